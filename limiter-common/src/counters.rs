@@ -1,0 +1,56 @@
+//! Why frames pass or drop, and the cells that count them.
+
+use bytemuck::Zeroable;
+
+use crate::word::Word;
+
+/// Columns of the pinned counters, so the numbers never change.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    WithinLimit = 0,
+    Allowed = 1,
+    Control = 2,
+    NotIp = 3,
+
+    SourceLimit = 16,
+    ControlLimit = 17,
+    Malformed = 18,
+    /// Another CPU held the source's slot for longer than a packet can wait.
+    Contended = 19,
+    /// Would have been dropped, and was let through.
+    DryRun = 20,
+}
+
+pub const REASONS: usize = 32;
+
+/// Reasons from this column on count as dropped.
+pub const FIRST_DROP: u8 = 16;
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Tally {
+    pub packets: Word,
+    pub bytes: Word,
+}
+
+impl Tally {
+    /// Counts one packet in a tally that only this CPU writes.
+    #[inline(always)]
+    pub fn bump(&self, size: u32) {
+        self.packets.bump(1);
+        self.bytes.bump(size.into());
+    }
+
+    #[inline(always)]
+    pub fn add(&self, packets: u64, bytes: u64) {
+        self.packets.add(packets);
+        self.bytes.add(bytes);
+    }
+
+    #[inline(always)]
+    pub fn clear(&self) {
+        self.packets.set(0);
+        self.bytes.set(0);
+    }
+}

@@ -1,0 +1,52 @@
+//! What each CPU keeps to itself. Part of the pinned format.
+
+use bytemuck::Zeroable;
+
+use crate::{
+    counters::{REASONS, Tally},
+    enforce::Charge,
+    plan::MAX_BUCKETS,
+    refusals::Refusals,
+    word::Word,
+};
+
+/// Rows of counters: enough for an old and a new policy side by side.
+pub const ROWS: usize = 256;
+
+/// The row of frames that reach no rule.
+pub const NO_RULE_ROW: u8 = 0;
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Cpu {
+    /// The last tick in which this CPU put a source on hold.
+    pub hold_tick: Word,
+    /// Slots claimed.
+    pub newcomers: Word,
+    /// Slots taken from a source whose bucket was not full.
+    pub evicted_in_debt: Word,
+    /// The tick in which `crowded_searches` were made.
+    pub search_tick: Word,
+    /// Searches of a whole group that found no free slot.
+    pub crowded_searches: Word,
+    /// No diagnostic is sent before this time.
+    pub next_report: Word,
+    /// Scratch space for one packet, as the BPF stack is too small.
+    pub charges: [Charge; MAX_BUCKETS],
+    pub outcome: Word,
+    reserved: [Word; 57 - 3 * MAX_BUCKETS],
+    pub tallies: [[Tally; REASONS]; ROWS],
+    pub refusals: Refusals,
+}
+
+/// What userspace tells a running program. Part of the pinned format.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Control {
+    /// Diagnostics are sent until this time, so they stop by themselves when their reader dies.
+    pub verbose_until: Word,
+    /// The clocks of a program loaded with [`crate::plan::Settings::scripted_clock`].
+    pub scripted_now: Word,
+    pub scripted_tick: Word,
+    reserved: [Word; 61],
+}

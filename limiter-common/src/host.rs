@@ -1,0 +1,87 @@
+//! What the data path needs from the place where it runs.
+
+use crate::{
+    cpu::Cpu,
+    enforce::{self, Request},
+    key::{Address, KeyHash},
+    plan::{BucketPlan, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings},
+    ranges::{Ranges, UNLISTED},
+    refusals::{self, Refused},
+    table::{self, Group, Slot, WAYS, Wanted},
+};
+
+/// Attempts before a packet gives up on a slot that another CPU is claiming: tens of
+/// milliseconds, enough for that CPU to return from an interrupt or from the hypervisor.
+pub const MAX_ATTEMPTS: u32 = 1 << 19;
+
+/// Lookups return `None` only past the end of a map, which a sound plan never asks for.
+///
+/// The provided methods are the seams at which the kernel splits the program into functions that
+/// the verifier checks once each.
+pub trait Host: Sized {
+    fn settings(&self) -> &Settings;
+    /// Nanoseconds on the monotonic clock.
+    fn now(&self) -> u64;
+    /// A counter that advances every few milliseconds and costs almost nothing to read.
+    fn tick(&self) -> u32;
+    fn cpu(&self) -> Option<&Cpu>;
+    fn group(&self, index: u32) -> Option<&Group>;
+    fn plans(&self) -> &Plans;
+    /// One word of the plan's lookup tables.
+    fn word(&self, index: u32) -> Option<u64>;
+
+    /// Tells whoever is listening of a drop.
+    #[inline(always)]
+    fn report(&self, _request: &Request) {}
+
+    #[inline(always)]
+    fn rule(&self, index: u32) -> &RulePlan {
+        &self.plans().rules[index as usize % RULE_PLACES]
+    }
+
+    /// The plan in this owner's place, which may be another owner's.
+    #[inline(always)]
+    fn bucket(&self, owner: u16) -> &BucketPlan {
+        &self.plans().buckets[usize::from(owner) % OWNER_PLACES]
+    }
+
+    #[inline(always)]
+    fn slot(&self, index: u32) -> Option<&Slot> {
+        Some(&self.group(index / WAYS as u32)?.0[index as usize % WAYS])
+    }
+
+    #[inline(always)]
+    fn class_of(&self, ranges: Ranges, address: Address, is_ipv6: bool) -> u32 {
+        ranges.class_of(self, address, is_ipv6).unwrap_or(UNLISTED)
+    }
+
+    #[inline(always)]
+    fn attempt(&self, request: &Request) -> Option<u8> {
+        if self.has_layers(request) {
+            enforce::attempt_layers(self, request)
+        } else {
+            enforce::attempt(self, request)
+        }
+    }
+
+    #[inline(always)]
+    fn has_layers(&self, request: &Request) -> bool {
+        self.settings().has_layers != 0 && self.rule(request.rule).buckets > 1
+    }
+
+    #[inline(always)]
+    fn search(&self, wanted: &Wanted) -> u32 {
+        table::search(self, wanted)
+    }
+
+    #[inline(always)]
+    fn record_refusal(&self, hash: KeyHash, slot: u32, size: u32, refused: Refused) {
+        refusals::record(self, hash, slot, size, refused);
+    }
+
+    /// Repeats [`Self::attempt`] until it succeeds, at most [`MAX_ATTEMPTS`] times.
+    #[inline(always)]
+    fn persist(&self, request: &Request) -> Option<u8> {
+        (0..MAX_ATTEMPTS).find_map(|_| self.attempt(request))
+    }
+}

@@ -1,0 +1,138 @@
+//! Who a bucket belongs to.
+
+use bytemuck::{Pod, Zeroable};
+
+/// An address as a 128-bit number. IPv4 and MAC addresses take its top bits.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct Address {
+    pub high: u64,
+    pub low: u64,
+}
+
+impl From<u128> for Address {
+    fn from(bits: u128) -> Self {
+        Self { high: (bits >> 64) as u64, low: bits as u64 }
+    }
+}
+
+impl From<Address> for u128 {
+    fn from(address: Address) -> Self {
+        u128::from(address.high) << 64 | u128::from(address.low)
+    }
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Ipv4 = 0,
+    Ipv6 = 1,
+    Mac = 2,
+}
+
+/// A family and a prefix length in one byte, so that a slot describes its own address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Shape(pub u8);
+
+impl Shape {
+    const FIRST_IPV6: u8 = 64;
+    const MAC: u8 = 255;
+
+    pub fn new(family: Family, prefix: u8) -> Self {
+        Self(match family {
+            Family::Ipv4 => prefix,
+            Family::Ipv6 => Self::FIRST_IPV6 + prefix,
+            Family::Mac => Self::MAC,
+        })
+    }
+
+    pub fn split(self) -> (Family, u8) {
+        match self.0 {
+            Self::MAC => (Family::Mac, 48),
+            ..Self::FIRST_IPV6 => (Family::Ipv4, self.0),
+            _ => (Family::Ipv6, self.0 - Self::FIRST_IPV6),
+        }
+    }
+}
+
+/// How one bucket turns the addresses of one family into keys.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Keying {
+    mask: Address,
+    /// The owner and the shape, as they stand in a slot's header.
+    label: u64,
+    /// The label's share of the hash.
+    salt: u64,
+}
+
+/// Random multipliers, drawn at attach, so that nobody can aim addresses at one group.
+pub type HashSecret = [u64; 5];
+
+impl Keying {
+    pub fn new(owner: u16, family: Family, prefix: u8, secret: &HashSecret) -> Self {
+        let label = u64::from(owner) << 8 | u64::from(Shape::new(family, prefix).0);
+        Self {
+            mask: (!u128::MAX.checked_shr(prefix.into()).unwrap_or(0)).into(),
+            label,
+            salt: label.wrapping_mul(secret[4]),
+        }
+    }
+
+    /// [`Self::key`] where the hash is already known.
+    #[inline(always)]
+    pub fn key_with_hash(&self, address: Address, hash: KeyHash) -> Key {
+        let address =
+            Address { high: address.high & self.mask.high, low: address.low & self.mask.low };
+        Key { address, label: self.label, hash }
+    }
+
+    #[inline(always)]
+    pub fn key(&self, address: Address, secret: &HashSecret) -> Key {
+        let (high, low) = (address.high & self.mask.high, address.low & self.mask.low);
+        // A multilinear hash of the 32-bit words is universal. The last step, a bijection,
+        // breaks up the even spacing that it gives to consecutive addresses.
+        let mut sum = self.salt.wrapping_add((high >> 32).wrapping_mul(secret[0]));
+        if (high << 32) | low != 0 {
+            sum = sum
+                .wrapping_add((high & 0xffff_ffff).wrapping_mul(secret[1]))
+                .wrapping_add((low >> 32).wrapping_mul(secret[2]))
+                .wrapping_add((low & 0xffff_ffff).wrapping_mul(secret[3]));
+        }
+        let hash = KeyHash((sum ^ (sum >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        self.key_with_hash(address, hash)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    pub address: Address,
+    pub label: u64,
+    pub hash: KeyHash,
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+pub struct KeyHash(pub u64);
+
+impl KeyHash {
+    /// Twenty-four bits that the choice of group does not use. The lowest three are the home way.
+    #[inline(always)]
+    pub fn fingerprint(self) -> u64 {
+        (self.0 >> 8) & 0xff_ffff
+    }
+
+    /// A number below `groups`.
+    #[inline(always)]
+    pub fn group(self, groups: u32) -> u32 {
+        (((self.0 >> 32) * u64::from(groups)) >> 32) as u32
+    }
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn owner(&self) -> u16 {
+        (self.label >> 8) as u16
+    }
+}

@@ -1,0 +1,107 @@
+//! A policy as the data path reads it. A plan belongs to one loaded program, and is not stored.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    bucket::Bucket,
+    clock::Clock,
+    key::{Family, HashSecret, Keying},
+    ranges::Ranges,
+};
+
+/// Buckets that one packet can be charged to.
+pub const MAX_BUCKETS: usize = 5;
+
+/// A bucket's plan is found at its owner's number modulo this. Part of the pinned format.
+pub const OWNER_PLACES: usize = 2048;
+
+pub const RULE_PLACES: usize = 128;
+
+/// The plan of the rule that meters ARP, PPP control and neighbour discovery.
+pub const CONTROL_RULE: u32 = 0;
+
+/// The plan of the policy's first rule.
+pub const FIRST_RULE: u32 = 1;
+
+/// The fullness of a full bucket.
+pub const FULL: i64 = 1 << 32;
+
+/// Constant for the life of a program, so the verifier deletes the code of unused features.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Settings {
+    pub secret: HashSecret,
+    /// Classes of source address, by family.
+    pub sources: [Ranges; 2],
+    /// Groups in the table, after the reserved ones.
+    pub groups: u32,
+    /// Some rule has more than one bucket.
+    pub has_layers: u8,
+    pub has_ethernet: u8,
+    pub has_source_ranges: u8,
+    /// Frames that reach no rule are never dropped.
+    pub dry_run: u8,
+    /// Time comes from [`crate::cpu::Control`], for tests.
+    pub scripted_clock: u8,
+    pub padding: [u8; 7],
+}
+
+/// A global variable, which the program reaches without a map lookup.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Plans {
+    pub rules: [RulePlan; RULE_PLACES],
+    /// By owner's place.
+    pub buckets: [BucketPlan; OWNER_PLACES],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct RulePlan {
+    /// The first bucket's keying, repeated here so that a held source needs nothing else.
+    pub keyings: Keyings,
+    /// The first is per source, and its slot holds the source's counters.
+    pub owners: [u16; MAX_BUCKETS],
+    pub buckets: u8,
+    pub row: u8,
+    /// The reason for a packet that fits.
+    pub pass_reason: u8,
+    pub dry_run: u8,
+    pub padding: [u8; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Keyings(pub [Keying; 3]);
+
+impl Keyings {
+    #[inline(always)]
+    pub fn of(&self, family: u32) -> &Keying {
+        const IPV4: u32 = Family::Ipv4 as u32;
+        const IPV6: u32 = Family::Ipv6 as u32;
+        match family {
+            IPV4 => &self.0[0],
+            IPV6 => &self.0[1],
+            _ => &self.0[2],
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct BucketPlan {
+    pub owner: u16,
+    /// The reason for a packet that does not fit.
+    pub drop_reason: u8,
+    /// One bucket for all sources, in the owner's reserved slot.
+    pub is_single: u8,
+    /// Tokens become fullness by this shift and this factor, as BPF divides slowly.
+    pub fullness_shift: u32,
+    pub fullness_factor: u64,
+    /// A refused source is put on hold if its balance is at most this, which leaves room for all
+    /// the tokens that arrive meanwhile.
+    pub hold_up_to: i64,
+    pub bucket: Bucket,
+    pub clock: Clock,
+    pub keyings: Keyings,
+}

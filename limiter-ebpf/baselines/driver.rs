@@ -1,0 +1,41 @@
+//! Feeds a program random sources, and the program that only drops.
+
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_ABORTED, XDP_DROP},
+    helpers::generated::bpf_get_prandom_u32,
+    macros::{map, xdp},
+    maps::{Array, ProgramArray},
+    programs::XdpContext,
+};
+
+/// Where the IPv4 source address stands in an untagged frame.
+const SOURCE_OFFSET: usize = 26;
+
+#[map]
+static SUBJECT: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// How many sources are sending.
+#[map]
+static SENDING: Array<u32> = Array::with_max_entries(1, 0);
+
+#[xdp(frags)]
+pub fn drive(context: XdpContext) -> u32 {
+    let Some(&sending) = SENDING.get(0) else { return XDP_ABORTED };
+    // SAFETY: the helper takes no arguments.
+    let source = (u64::from(unsafe { bpf_get_prandom_u32() }) * u64::from(sending)) >> 32;
+    if context.data() + SOURCE_OFFSET + 4 > context.data_end() {
+        return XDP_ABORTED;
+    }
+    let address = (0x0a00_0000 + source as u32).to_be();
+    // SAFETY: the four bytes are inside the frame, and the tail call gets this program's context.
+    unsafe {
+        ((context.data() + SOURCE_OFFSET) as *mut u32).write_unaligned(address);
+        SUBJECT.tail_call(&context, 0);
+    }
+    XDP_ABORTED
+}
+
+#[xdp(frags)]
+pub fn only_drop(_: XdpContext) -> u32 {
+    XDP_DROP
+}

@@ -1,0 +1,16 @@
+//! The kernel's side of limiter: maps, packet access and verdicts around `limiter_common`.
+#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+
+#[cfg(target_arch = "bpf")]
+mod diagnostics;
+#[cfg(target_arch = "bpf")]
+mod kernel;
+#[cfg(target_arch = "bpf")]
+mod maps;
+#[cfg(target_arch = "bpf")]
+mod xdp;
+
+mod runtime;
+#[cfg(not(target_arch = "bpf"))]
+#[cfg(not(test))]
+use runtime::main;

@@ -1,0 +1,48 @@
+//! The program's maps. The loader sets their sizes and reads them through shared memory.
+
+use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
+use limiter_common::{
+    cpu::{Control, Cpu},
+    opaque::opaque,
+    plan::{Plans, Settings},
+    table::Group,
+};
+
+// State, which outlives any one program.
+
+#[map]
+pub static TABLE: Array<Group> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Indexed by CPU, because a per-CPU map cannot be mapped into userspace.
+#[map]
+pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+// The plan, which belongs to this program.
+
+#[map]
+pub static WORDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[unsafe(no_mangle)]
+// SAFETY: `Settings` is plain data.
+static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+#[inline(always)]
+pub fn settings() -> &'static Settings {
+    // SAFETY: it is the static's own address. The compiler must not see the zeroes above, as the
+    // loader replaces them.
+    unsafe { &*(opaque(&raw const SETTINGS as u64) as *const Settings) }
+}
+
+/// Not read-only, as the clocks in it are written after the program is loaded.
+#[unsafe(no_mangle)]
+// SAFETY: `Plans` is plain data.
+static mut PLANS: Plans = unsafe { core::mem::zeroed() };
+
+#[inline(always)]
+pub fn plans() -> &'static Plans {
+    // SAFETY: as in `settings`, and nothing writes it once the program runs.
+    unsafe { &*(opaque(&raw const PLANS as u64) as *const Plans) }
+}

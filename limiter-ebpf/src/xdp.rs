@@ -1,0 +1,87 @@
+//! The XDP entry point.
+
+use aya_ebpf::{
+    bindings::xdp_md, helpers::generated::bpf_xdp_get_buff_len, macros::xdp, programs::XdpContext,
+};
+use bytemuck::Zeroable;
+use limiter_common::{
+    datapath::{Triage, Verdict, decide, triage_any},
+    enforce::Request,
+    frame::{Frame, Wire},
+    host::Host,
+    opaque::opaque,
+};
+
+use crate::kernel::Kernel;
+
+#[xdp(frags)]
+pub fn limiter(context: XdpContext) -> u32 {
+    decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
+}
+
+/// What [`limiter_triage`] returns in place of a verdict once it has filled in the request.
+const UNSETTLED: u32 = 0;
+
+/// Kept apart, or the compiler merges the two parsers and the short one stops being short.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn limiter_triage(context: *mut xdp_md, request: *mut Request) -> u32 {
+    // SAFETY: the caller passes a valid pointer; the verifier insists on the null check.
+    match (triage_any(&Kernel, &XdpFrame::new(context)), unsafe { request.as_mut() }) {
+        (Some(Triage::Decided(verdict)), _) => verdict as u32,
+        (Some(Triage::Unsettled(unsettled)), Some(request)) => {
+            *request = unsettled;
+            UNSETTLED
+        }
+        _ => Verdict::Pass as u32,
+    }
+}
+
+struct XdpFrame {
+    context: *mut xdp_md,
+    start: usize,
+    end: usize,
+    length: u32,
+}
+
+impl XdpFrame {
+    #[inline(always)]
+    fn new(context: *mut xdp_md) -> Self {
+        // SAFETY: the context is the one that the kernel passed in.
+        let length = unsafe { bpf_xdp_get_buff_len(context) } as u32;
+        let data = XdpContext::new(context);
+        Self { context, start: data.data(), end: data.data_end(), length }
+    }
+}
+
+impl Frame for XdpFrame {
+    #[inline(always)]
+    fn header<T: Wire>(&self, offset: usize) -> Option<&T> {
+        // Or the comparison is rewritten into a form that the verifier cannot tie to this pointer.
+        let header = opaque((self.start + offset) as u64) as usize;
+        if header + size_of::<T>() > self.end {
+            return None;
+        }
+        // SAFETY: the header lies inside the frame, and `Wire` makes any bytes a valid `T`.
+        unsafe {
+            core::hint::assert_unchecked(header != 0);
+            Some(&*(header as *const T))
+        }
+    }
+
+    #[inline(always)]
+    fn length(&self) -> u32 {
+        self.length
+    }
+
+    #[inline(always)]
+    fn triage(&self, _: &impl Host) -> Option<Triage> {
+        let mut request = Request::zeroed();
+        // SAFETY: the pointer comes from a reference.
+        Some(match unsafe { limiter_triage(self.context, &mut request) } {
+            UNSETTLED => Triage::Unsettled(request),
+            verdict if verdict == Verdict::Drop as u32 => Triage::Decided(Verdict::Drop),
+            _ => Triage::Decided(Verdict::Pass),
+        })
+    }
+}

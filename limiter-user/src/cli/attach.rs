@@ -1,0 +1,134 @@
+//! `attach`, `set` and `detach`.
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum, value_parser};
+
+use super::{describe, flags::LimitFlags, text};
+use crate::{
+    kernel::{Attachment, DEFAULT_SOURCES, MAX_SOURCES, Mode, PinRoot},
+    policy::{Policy, Prefix},
+    problem::Problem,
+};
+
+#[derive(Args)]
+#[command(mut_arg("rate", |rate| rate.required(true)))]
+pub struct Attach {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    #[command(flatten)]
+    flags: LimitFlags,
+    /// Sources to track at once, at 64 bytes each
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = value_parser!(u32).range(1..=i64::from(MAX_SOURCES)))]
+    max_sources: u32,
+    /// Where the program runs
+    #[arg(long, value_enum, default_value_t = ModeChoice::Auto)]
+    mode: ModeChoice,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeChoice {
+    /// Native if the driver allows it, or else generic
+    Auto,
+    /// In the driver, which is fastest
+    Native,
+    /// After the driver, on any device
+    Generic,
+}
+
+impl Attach {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let policy = self.flags.applied_to(Policy::default())?;
+        let mode = match self.mode {
+            ModeChoice::Auto => None,
+            ModeChoice::Native => Some(Mode::Native),
+            ModeChoice::Generic => Some(Mode::Generic),
+        };
+        let attached = Attachment::create(root, &self.interface, &policy, self.max_sources, mode)?;
+        let Attachment { interface, mode, state } = &attached.attachment;
+        if let Some(warning) = &attached.warning {
+            text::to_stderr(format_args!("warning: {warning}"));
+        }
+        if let Some(cause) = &attached.fallback {
+            writeln!(
+                out,
+                "Falling back to generic mode, as {interface} refused native XDP: {cause}."
+            )?;
+        }
+        writeln!(out, "Attached to {interface} in {mode} mode.")?;
+        describe::policy(out, &policy)?;
+        text::field(out, "table", describe::table_size(state.slots()))?;
+        if *mode == Mode::Generic {
+            writeln!(
+                out,
+                "Generic mode is slower than native, and turns receive offload (GRO, LRO) off."
+            )?;
+        }
+        writeln!(
+            out,
+            "This also covers SSH and replies to this host's own connections, unless they\n\
+             are allowed: limiter set {interface} --allow ADDRESS"
+        )?;
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Set {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    #[command(flatten)]
+    flags: LimitFlags,
+    /// Take this entry off the allow list; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    disallow: Vec<Prefix>,
+    /// End a dry run and start dropping; the same as --dry-run=false
+    #[arg(long, conflicts_with = "dry_run")]
+    no_dry_run: bool,
+}
+
+impl Set {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        if self.flags == LimitFlags::default() && self.disallow.is_empty() && !self.no_dry_run {
+            bail!(
+                Problem::new("nothing to set", "name what should change, such as --rate 500pps")
+                    .usage()
+            );
+        }
+        let attachment =
+            Attachment::change(root, &self.interface, |policy| self.edit(policy.clone()))?;
+        writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
+        Ok(describe::policy(out, attachment.state.policy())?)
+    }
+
+    fn edit(&self, mut policy: Policy) -> Result<Policy> {
+        if let Some(absent) = self.disallow.iter().find(|prefix| !policy.allow.contains(prefix)) {
+            bail!(Problem::new(
+                format!("{absent} is not an entry of the allow list"),
+                "name an entry exactly as `limiter status` shows it",
+            ));
+        }
+        policy.allow.retain(|prefix| !self.disallow.contains(prefix));
+        policy.dry_run &= !self.no_dry_run;
+        Ok(self.flags.applied_to(policy)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Detach {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+}
+
+impl Detach {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let was_attached = Attachment::remove(root, &self.interface)?;
+        let name = self.interface.escape_debug();
+        match was_attached {
+            true => writeln!(out, "Detached from {name}. Its traffic is no longer limited.")?,
+            false => writeln!(out, "Removed the state left from an earlier attachment to {name}.")?,
+        }
+        Ok(())
+    }
+}

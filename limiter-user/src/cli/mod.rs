@@ -1,0 +1,101 @@
+//! The command line. Each command parses, calls the library and prints.
+
+mod attach;
+mod demo;
+mod describe;
+mod flags;
+mod stats;
+mod status;
+mod text;
+mod watch;
+
+use std::{
+    io::{self, ErrorKind, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+#[doc(hidden)]
+pub use self::flags::policy_from_flags;
+use crate::{
+    kernel::{DEFAULT_PIN_DIR, PinRoot},
+    problem::Problem,
+};
+
+const EXAMPLE: &str = "\
+Example:
+  sudo limiter attach eth0 --rate 1000pps --capacity 200
+  sudo limiter watch eth0";
+
+/// Holds each source of traffic to a rate, in the kernel, with no daemon
+#[derive(Parser)]
+#[command(name = "limiter", version, after_help = EXAMPLE, max_term_width = 100)]
+struct Cli {
+    /// Where state is pinned, on a BPF filesystem
+    #[arg(long, global = true, value_name = "DIR", env = "LIMITER_PIN_DIR", default_value = DEFAULT_PIN_DIR, display_order = 900)]
+    pin_dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start limiting an interface's incoming traffic
+    Attach(attach::Attach),
+    /// Change the limit at once, keeping buckets and counters
+    Set(attach::Set),
+    /// Show what is in force; fails if the interface is not protected
+    Status(status::Status),
+    /// Show the counters and the worst offenders
+    Stats(stats::Stats),
+    /// Follow rates and offenders live
+    Watch(watch::Watch),
+    /// Stop limiting, and remove all state
+    Detach(attach::Detach),
+    /// See a flood limited, on a private network that leaves nothing behind
+    Demo,
+}
+
+/// Runs the `limiter` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(cli.command, &PinRoot::new(cli.pin_dir), &mut io::stdout()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => report(&error),
+    }
+}
+
+fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+    match command {
+        Command::Attach(command) => command.run(root, out),
+        Command::Set(command) => command.run(root, out),
+        Command::Status(command) => command.run(root, out),
+        Command::Stats(command) => command.run(root, out),
+        Command::Watch(command) => command.run(root, out),
+        Command::Detach(command) => command.run(root, out),
+        Command::Demo => demo::run(out),
+    }
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    let io_kind =
+        error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+    if io_kind == Some(ErrorKind::BrokenPipe) {
+        // The reader has seen enough, as `head` does.
+        return ExitCode::SUCCESS;
+    }
+    let help = match io_kind {
+        Some(ErrorKind::PermissionDenied) if !rustix::process::geteuid().is_root() => {
+            "\n  help: run the command again with sudo"
+        }
+        _ => "",
+    };
+    text::to_stderr(format_args!("error: {error:#}{help}"));
+    match error.downcast_ref::<Problem>() {
+        Some(Problem { is_usage: true, .. }) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
+}

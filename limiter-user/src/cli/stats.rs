@@ -1,0 +1,93 @@
+//! `stats`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::Args;
+use limiter_common::counters::FIRST_DROP;
+use serde::Serialize;
+
+use super::text;
+use crate::{
+    kernel::{Attachment, PinRoot},
+    stats::{Counts, Report, Traffic, reason_text},
+};
+
+#[derive(Args)]
+pub struct Stats {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    /// How many sources to list, worst first
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Output<'a> {
+    interface: &'a str,
+    dry_run: bool,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl Stats {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let Attachment { interface, state, .. } = Attachment::open(root, &self.interface)?;
+        let (report, dry_run) = (Report::of(&state, self.top), state.policy().dry_run);
+        if self.json {
+            return text::json(out, &Output { interface: &interface.name, dry_run, report });
+        }
+        if dry_run {
+            writeln!(out, "{interface} is in a dry run: what counts as dropped is let through.\n")?;
+        }
+        Ok(print(out, &report)?)
+    }
+}
+
+pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let row = |name: String, traffic: Traffic| {
+        [name, text::count(traffic.packets), text::bytes(traffic.bytes)]
+    };
+    let mut rows = Vec::new();
+    for (verdict, total, is_drop) in
+        [("passed", report.counts.passed, false), ("dropped", report.counts.dropped, true)]
+    {
+        rows.push(row(verdict.into(), total));
+        for (reason, traffic) in report.totals.reasons() {
+            if traffic.packets > 0 && is_drop == (reason as u8 >= FIRST_DROP) {
+                rows.push(row(format!("  {}", reason_text(reason).1), traffic));
+            }
+        }
+    }
+    text::table(out, ["TRAFFIC", "PACKETS", "BYTES"], rows)?;
+    counts_table(
+        out,
+        "SOURCE",
+        report.sources.iter().map(|entry| (entry.source.to_string(), entry.counts)),
+    )
+}
+
+/// Nothing, if there are no rows.
+fn counts_table(
+    out: &mut dyn Write,
+    heading: &str,
+    rows: impl ExactSizeIterator<Item = (String, Counts)>,
+) -> io::Result<()> {
+    if rows.len() == 0 {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let rows = rows.map(|(name, Counts { passed, dropped })| {
+        [
+            name,
+            text::count(passed.packets),
+            text::bytes(passed.bytes),
+            text::count(dropped.packets),
+            text::bytes(dropped.bytes),
+        ]
+    });
+    text::table(out, [heading, "PASSED", "BYTES", "DROPPED", "BYTES"], rows)
+}

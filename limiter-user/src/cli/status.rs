@@ -1,0 +1,142 @@
+//! `status`.
+
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::{describe, text};
+use crate::{
+    kernel::{Attachment, PinRoot, Standing, State},
+    policy::Limit,
+    stats::{Pressure, Sources, Totals},
+};
+
+/// How long newcomers are counted, to say how long the table remembers one.
+const SAMPLE: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Status {
+    /// [default: every interface that limiter is attached to]
+    #[arg(value_name = "IFACE")]
+    interface: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let Some(name) = &self.interface else { return self.list(root, out) };
+        let standing = Attachment::standing(root, name)?;
+        // The exit status has to tell the truth even if nobody reads the output.
+        let printed = match &standing {
+            _ if self.json => text::json(out, &as_json(name, &standing)),
+            Standing::Protected(attachment) => print(out, attachment),
+            Standing::Unprotected(_) => Ok(()),
+        };
+        match standing {
+            Standing::Protected(_) => printed,
+            Standing::Unprotected(problem) => Err(problem.into()),
+        }
+    }
+
+    fn list(&self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let names = Attachment::names(root)?;
+        let mut objects = Vec::new();
+        for name in &names {
+            match Attachment::standing(root, name)? {
+                standing if self.json => objects.push(as_json(name, &standing)),
+                Standing::Protected(attachment) => print(out, &attachment)?,
+                Standing::Unprotected(_) => writeln!(
+                    out,
+                    "{} is not protected: it was deleted, or a command was interrupted.",
+                    name.escape_debug()
+                )?,
+            }
+        }
+        if self.json {
+            text::json(out, &json!({ "interfaces": objects }))?;
+        } else if names.is_empty() {
+            writeln!(out, "limiter is not attached to any interface.")?;
+        }
+        Ok(())
+    }
+}
+
+fn sample(state: &State) -> (Totals, Pressure) {
+    let (started, before) = (Instant::now(), Totals::read(&state.cpus));
+    let used = Sources::of(state).slots_used;
+    std::thread::sleep(SAMPLE.saturating_sub(started.elapsed()));
+    let totals = Totals::read(&state.cpus);
+    let pressure = Pressure::new(state.slots(), used, &before, &totals, started.elapsed());
+    (totals, pressure)
+}
+
+fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
+    let Attachment { interface, mode, state } = attachment;
+    let age = text::duration(state.manifest.attached_at.elapsed().unwrap_or_default());
+    let standing = if state.policy().dry_run { "in a dry run" } else { "protected" };
+    writeln!(out, "{interface} is {standing}, in {mode} mode, since {age} ago.")?;
+    describe::policy(out, state.policy())?;
+    let (totals, pressure) = sample(state);
+    let counts = totals.counts();
+    let (passed, dropped) =
+        (text::count(counts.passed.packets), text::count(counts.dropped.packets));
+    text::field(out, "packets", format!("{passed} passed, {dropped} dropped"))?;
+    let used = text::count(pressure.used.into());
+    text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
+    text::field(
+        out,
+        "evicted",
+        format!("{} sources in debt", text::count(pressure.evicted_in_debt)),
+    )?;
+    let memory = match pressure.remembers_for_seconds {
+        Some(seconds) => format!(
+            "{}, so a first packet is remembered for about {seconds:.2} s",
+            text::rate(pressure.newcomers_per_second, "sources/s")
+        ),
+        None => "no new sources now, so none is being forgotten".into(),
+    };
+    Ok(text::field(out, "arriving", memory)?)
+}
+
+fn as_json(name: &str, standing: &Standing) -> Value {
+    let attachment = match standing {
+        Standing::Protected(attachment) => attachment,
+        Standing::Unprotected(problem) => {
+            return json!({ "interface": name, "protected": false, "reason": problem.cause });
+        }
+    };
+    let (state, policy) = (&attachment.state, attachment.state.policy());
+    let rules = policy.rules.iter().map(|rule| {
+        json!({ "name": rule.name, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
+    });
+    json!({
+        "interface": attachment.interface.name,
+        "protected": true,
+        "mode": attachment.mode,
+        "program_id": state.program_id,
+        "attached_at": humantime::format_rfc3339_seconds(state.manifest.attached_at).to_string(),
+        "dry_run": policy.dry_run,
+        "ipv4_prefix": policy.ipv4_prefix,
+        "ipv6_prefix": policy.ipv6_prefix,
+        "allow": policy.allow,
+        "rules": rules.collect::<Vec<_>>(),
+        "table": sample(state).1,
+    })
+}
+
+fn limit_json(limit: &Limit) -> Value {
+    json!({
+        "rate": limit.rate.to_string(),
+        "unit": limit.rate.unit,
+        "per_second": limit.rate.per_second(),
+        "capacity": limit.capacity(),
+        "cost": limit.cost(),
+    })
+}

@@ -1,0 +1,70 @@
+//! Numbers, tables and lines for people.
+
+use std::{
+    fmt::{Arguments, Display},
+    io::{self, Write},
+};
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use serde::Serialize;
+use thousands::Separable;
+use unit_prefix::NumberPrefix;
+
+pub fn count(number: u64) -> String {
+    number.separate_with_commas()
+}
+
+pub fn bytes(bytes: u64) -> String {
+    match NumberPrefix::binary(bytes as f64) {
+        NumberPrefix::Standalone(bytes) => format!("{bytes} B"),
+        NumberPrefix::Prefixed(prefix, amount) => format!("{amount:.1} {prefix}B"),
+    }
+}
+
+/// A rate with a decimal prefix on its unit: `12.3 kpps`.
+pub fn rate(per_second: f64, unit: &str) -> String {
+    match NumberPrefix::decimal(per_second) {
+        NumberPrefix::Standalone(amount) if amount > 0.0 && amount < 10.0 => {
+            format!("{amount:.1} {unit}")
+        }
+        NumberPrefix::Standalone(amount) => format!("{amount:.0} {unit}"),
+        NumberPrefix::Prefixed(prefix, amount) => format!("{amount:.1} {prefix}{unit}"),
+    }
+}
+
+/// To the second.
+pub fn duration(duration: std::time::Duration) -> impl Display {
+    humantime::format_duration(std::time::Duration::from_secs(duration.as_secs()))
+}
+
+pub fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
+    writeln!(out, "  {name:<9}{value}")
+}
+
+/// A table whose first column is text and whose others are numbers.
+pub fn table<const N: usize>(
+    out: &mut dyn Write,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+        if column.index > 0 {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    writeln!(out, "{}", table.trim_fmt())
+}
+
+/// One object on one line.
+pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
+    Ok(writeln!(out, "{}", serde_json::to_string(value)?)?)
+}
+
+/// Unlike `eprintln!`, does not panic when the terminal has gone.
+pub fn to_stderr(line: Arguments) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,192 @@
+//! Attaching, changing and detaching.
+//!
+//! Each has one step that counts: pinning the link, swapping its program, detaching it. A command
+//! that is killed leaves the old state or the new, and the next one sweeps up.
+
+use std::fs;
+
+use anyhow::{Result, bail};
+
+use super::{
+    Interface, Mode, PinRoot, Program, State, TimeSource, clock, link,
+    pins::{PinDir, keep_only_generation},
+    prerequisites,
+};
+use crate::{policy::Policy, problem::Problem};
+
+/// An interface that limiter protects.
+pub struct Attachment {
+    pub interface: Interface,
+    pub mode: Mode,
+    pub state: State,
+}
+
+pub struct Attached {
+    pub attachment: Attachment,
+    /// Why native mode was not used, if it was tried.
+    pub fallback: Option<String>,
+    pub warning: Option<String>,
+}
+
+pub enum Standing {
+    Protected(Box<Attachment>),
+    Unprotected(Problem),
+}
+
+impl Attachment {
+    pub fn create(
+        root: &PinRoot,
+        name: &str,
+        policy: &Policy,
+        max_sources: u32,
+        mode: Option<Mode>,
+    ) -> Result<Attached> {
+        let has_ethernet = Interface::named(name)?.has_ethernet()?;
+        prerequisites::to_load()?;
+        let warning = root.prepare()?;
+        let _lock = root.lock()?;
+        let interface = Interface::named(name)?;
+        if own_dir(root, &interface)?.is_some() {
+            bail!(Problem::new(
+                format!("limiter is already attached to {interface}"),
+                format!(
+                    "change it with `limiter set {interface}`, or remove it with `limiter detach {interface}`"
+                ),
+            ));
+        }
+        if let Some((id, _)) = interface.xdp {
+            bail!(link::foreign_program(&interface, id, root.path()));
+        }
+        sweep(root)?;
+
+        // A device without Ethernet headers has no driver path for XDP to run in.
+        let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
+        let dir = root.create_dir(&interface, 0)?;
+        let attached = Program::first(&dir, policy, max_sources, has_ethernet, TimeSource::Kernel)
+            .and_then(|mut program| link::create(program.xdp_mut()?, &interface, mode, &dir));
+        let fallback = attached.inspect_err(|_| drop(fs::remove_dir_all(&dir)))?;
+        Ok(Attached { attachment: Self::open(root, name)?, fallback, warning })
+    }
+
+    pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
+        match Self::standing(root, name)? {
+            Standing::Protected(attachment) => Ok(*attachment),
+            Standing::Unprotected(problem) => Err(problem.into()),
+        }
+    }
+
+    pub fn standing(root: &PinRoot, name: &str) -> Result<Standing> {
+        let mut interface = Interface::find(name)?;
+        // Readers take no lock, so a change may be caught halfway. Then look again.
+        loop {
+            let Some(seen) = interface else {
+                return Ok(Standing::Unprotected(Interface::unknown(name)?));
+            };
+            let standing = Self::standing_of(root, &seen);
+            if matches!(standing, Ok(Standing::Protected(_))) {
+                return standing;
+            }
+            interface = Interface::find(name)?;
+            if interface.as_ref().is_some_and(|now| now.xdp == seen.xdp) {
+                return standing;
+            }
+        }
+    }
+
+    fn standing_of(root: &PinRoot, interface: &Interface) -> Result<Standing> {
+        let Some((id, mode)) = interface.xdp else {
+            return Ok(Standing::Unprotected(Problem::new(
+                format!("{interface} is not protected: limiter is not attached to it"),
+                format!("attach it with `limiter attach {interface} --rate RATE`"),
+            )));
+        };
+        let Some(dir) = own_dir(root, interface)? else {
+            let foreign = link::foreign_program(interface, id, root.path());
+            return Ok(Standing::Unprotected(foreign));
+        };
+        let state = State::open(&dir.path, id)?;
+        Ok(Standing::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
+    }
+
+    /// The interfaces here that limiter protects, or did until they were deleted.
+    pub fn names(root: &PinRoot) -> Result<Vec<String>> {
+        let interfaces = Interface::all()?;
+        let running = |id| {
+            interfaces.iter().find(|interface| matches!(interface.xdp, Some((its, _)) if its == id))
+        };
+        let mut names: Vec<String> = root
+            .dirs()?
+            .iter()
+            .filter_map(|dir| match dir.live_program {
+                Some(id) => running(id).map(|interface| interface.name.clone()),
+                None => dir.local_name(),
+            })
+            .collect();
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// Replaces the policy with what `edit` makes of it, keeping buckets and counters.
+    pub fn change(
+        root: &PinRoot,
+        name: &str,
+        edit: impl FnOnce(&Policy) -> Result<Policy>,
+    ) -> Result<Self> {
+        prerequisites::to_load()?;
+        let _lock = root.lock()?;
+        let current = Self::open(root, name)?;
+        let policy = edit(current.state.policy())?;
+        let dir = &current.state.dir;
+        let swapped =
+            Program::next(&current.state, &policy, TimeSource::Kernel).and_then(|mut program| {
+                link::swap(program.xdp_mut()?, dir)?;
+                Ok(program.state)
+            });
+        keep_only_generation(dir, swapped.as_ref().unwrap_or(&current.state).program_id)?;
+        let state = swapped?;
+        clock::sleep_until(state.manifest.ledger.settled_at());
+        Ok(Self { state, ..current })
+    }
+
+    /// Detaches, reading nothing but the link, so that it works with any pinned format.
+    /// Gives false if there were only the remains of an attachment to remove.
+    pub fn remove(root: &PinRoot, name: &str) -> Result<bool> {
+        let _lock = root.lock()?;
+        let interface = Interface::find(name)?;
+        let own =
+            interface.as_ref().map(|interface| own_dir(root, interface)).transpose()?.flatten();
+        if let Some(dir) = &own {
+            dir.remove()?;
+        }
+        let swept = sweep(root)?;
+        if own.is_none() && !swept.iter().any(|swept| swept == name) {
+            bail!(match interface {
+                Some(ref interface @ Interface { xdp: Some((id, _)), .. }) => {
+                    link::foreign_program(interface, id, root.path())
+                }
+                Some(interface) => Problem::new(
+                    format!("limiter is not attached to {interface}"),
+                    "`limiter status` lists the interfaces that it is attached to",
+                ),
+                None => Interface::unknown(name)?,
+            });
+        }
+        Ok(own.is_some())
+    }
+}
+
+fn own_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
+    let Some((id, _)) = interface.xdp else { return Ok(None) };
+    Ok(root.dirs()?.into_iter().find(|dir| dir.live_program == Some(id)))
+}
+
+/// Removes pins that enforce nothing, and gives the names of their interfaces.
+fn sweep(root: &PinRoot) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for dir in root.dirs()?.iter().filter(|dir| dir.live_program.is_none()) {
+        dir.remove()?;
+        names.extend(dir.local_name());
+    }
+    Ok(names)
+}

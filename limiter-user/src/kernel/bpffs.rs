@@ -1,0 +1,79 @@
+//! Makes sure that pins go to a BPF filesystem that will outlive the command.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+use anyhow::{Context, Result, bail};
+use procfs::{
+    FromRead,
+    process::{MountInfo, MountInfos, Process},
+};
+use rustix::{
+    fs::{major, minor, statfs},
+    mount::{MountFlags, mount},
+};
+
+use crate::problem::Problem;
+
+const STANDARD_MOUNT: &str = "/sys/fs/bpf";
+
+const ELSEWHERE: &str = "under `ip netns exec`, which hides /sys/fs/bpf, use `nsenter --net=/run/netns/NAME` \
+                         instead, or give --pin-dir on a bpffs that was mounted outside";
+
+/// Mounts the standard bpffs if that is needed and will last. Gives a warning if the one that
+/// `pin_dir` is on lasts only as long as some other processes do.
+pub fn prepare(pin_dir: &Path) -> Result<Option<String>> {
+    let pin_dir = std::path::absolute(pin_dir)?;
+    let nearest = pin_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
+    if statfs(nearest)?.f_type as u32 != libc::BPF_FS_MAGIC as u32 {
+        if nearest != Path::new(STANDARD_MOUNT) || !shares_mounts_with_init()? {
+            bail!(Problem::new(
+                format!(
+                    "{pin_dir:?} is not on a BPF filesystem, so the limit would end with this command"
+                ),
+                format!("mount one with `mount -t bpf bpf {STANDARD_MOUNT}`; {ELSEWHERE}"),
+            ));
+        }
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount("bpf", STANDARD_MOUNT, "bpf", flags, c"mode=700")
+            .with_context(|| format!("cannot mount a BPF filesystem on {STANDARD_MOUNT}"))?;
+    }
+
+    let device = fs::metadata(nearest)?.dev();
+    let device = format!("{}:{}", major(device), minor(device));
+    let is_it = |mount: &MountInfo| mount.majmin == device;
+    if mounts("/proc/1/mountinfo").iter().any(is_it) {
+        return Ok(None);
+    }
+    let holder = procfs::process::all_processes()?
+        .flatten()
+        .filter(|process| process.pid as u32 != std::process::id())
+        .flat_map(|process| process.tasks().into_iter().flatten().flatten())
+        .find(|task| {
+            mounts(&format!("/proc/{}/task/{}/mountinfo", task.pid, task.tid)).iter().any(is_it)
+        });
+    match holder {
+        Some(task) => Ok(Some(format!(
+            "{pin_dir:?} is in a private mount namespace, and the limit ends when the last process there \
+             (such as {}) does",
+            task.pid
+        ))),
+        None => bail!(Problem::new(
+            format!(
+                "the BPF filesystem of {pin_dir:?} will vanish with this command, and the limit with it"
+            ),
+            ELSEWHERE,
+        )),
+    }
+}
+
+fn shares_mounts_with_init() -> Result<bool> {
+    // A mount's id is different in every namespace that has a copy of it.
+    let ours = Process::myself()?.mountinfo()?;
+    let init = mounts("/proc/1/mountinfo");
+    Ok(init.iter().any(|theirs| ours.iter().any(|mount| mount.mnt_id == theirs.mnt_id)))
+}
+
+/// Nothing, for a process that has gone or is hidden.
+fn mounts(mountinfo: &str) -> Vec<MountInfo> {
+    MountInfos::from_file(mountinfo).map_or_else(|_| Vec::new(), |mounts| mounts.0)
+}

@@ -1,0 +1,126 @@
+//! A network interface, and the XDP program on it.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use futures_util::TryStreamExt;
+use rtnetlink::packet_route::link::{LinkAttribute, LinkLayerType, LinkMessage, LinkXdp, Prop};
+use serde::Serialize;
+
+use super::netlink;
+use crate::problem::Problem;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// In the driver, before the kernel builds a socket buffer.
+    Native,
+    /// After the driver, on any device.
+    Generic,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub name: String,
+    pub index: u32,
+    pub mtu: u32,
+    /// The id of the XDP program that it runs, whoever attached it.
+    pub xdp: Option<(u32, Mode)>,
+    alternative_names: Vec<String>,
+    link_type: LinkLayerType,
+}
+
+impl Interface {
+    pub fn all() -> Result<Vec<Self>> {
+        netlink(async |handle| {
+            Ok(handle.link().get().execute().map_ok(Self::from).try_collect().await?)
+        })
+    }
+
+    pub fn find(name: &str) -> Result<Option<Self>> {
+        let is_named = |interface: &Self| {
+            interface.name == name || interface.alternative_names.iter().any(|other| other == name)
+        };
+        Ok(Self::all()?.into_iter().find(is_named))
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        match Self::find(name)? {
+            Some(interface) => Ok(interface),
+            None => Err(Self::unknown(name)?.into()),
+        }
+    }
+
+    pub(super) fn unknown(name: &str) -> Result<Problem> {
+        const SHOWN: usize = 12;
+        let all = Self::all()?;
+        let names: Vec<_> = all.iter().take(SHOWN).map(Self::to_string).collect();
+        let more = if all.len() > SHOWN { ", ..." } else { "" };
+        Ok(Problem::new(
+            format!("there is no interface named {name:?}"),
+            format!("choose one of {}{more}", names.join(", ")),
+        ))
+    }
+
+    /// Whether XDP sees frames start with an Ethernet header, or else with the IP header.
+    pub fn has_ethernet(&self) -> Result<bool> {
+        match self.link_type {
+            LinkLayerType::Ether | LinkLayerType::Loopback => Ok(true),
+            LinkLayerType::None | LinkLayerType::Ppp | LinkLayerType::Rawip => Ok(false),
+            other => bail!(Problem::new(
+                format!("{self} is a {other} device, whose frames limiter cannot read"),
+                "attach to the Ethernet, tun, WireGuard or PPP device that carries its traffic",
+            )),
+        }
+    }
+}
+
+/// The name, safe for a terminal: the kernel allows control characters in it.
+impl fmt::Display for Interface {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.name.escape_debug().fmt(f)
+    }
+}
+
+impl From<LinkMessage> for Interface {
+    fn from(message: LinkMessage) -> Self {
+        let mut interface = Self {
+            name: String::new(),
+            index: message.header.index,
+            mtu: 0,
+            xdp: None,
+            alternative_names: Vec::new(),
+            link_type: message.header.link_layer_type,
+        };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => interface.name = name,
+                LinkAttribute::Mtu(mtu) => interface.mtu = mtu,
+                LinkAttribute::Xdp(details) => interface.xdp = details.iter().find_map(program),
+                LinkAttribute::PropList(properties) => {
+                    for property in properties {
+                        if let Prop::AltIfName(name) = property {
+                            interface.alternative_names.push(name);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        interface
+    }
+}
+
+fn program(detail: &LinkXdp) -> Option<(u32, Mode)> {
+    match detail {
+        LinkXdp::DrvProgId(id) | LinkXdp::HwProgId(id) => Some((*id, Mode::Native)),
+        LinkXdp::SkbProgId(id) => Some((*id, Mode::Generic)),
+        _ => None,
+    }
+}

@@ -1,0 +1,24 @@
+//! Limiter's state in the kernel: programs, maps, links and pins.
+
+mod attachment;
+mod bpffs;
+mod clock;
+mod diagnostics;
+mod interface;
+mod link;
+mod manifest;
+mod mapped;
+mod netlink;
+mod pins;
+mod prerequisites;
+mod program;
+mod state;
+mod sys;
+
+pub use attachment::{Attached, Attachment, Standing};
+pub use diagnostics::Diagnostics;
+pub use interface::{Interface, Mode};
+pub(crate) use netlink::netlink;
+pub use pins::{DEFAULT_PIN_DIR, PinRoot};
+pub use program::{Program, TimeSource};
+pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State};

@@ -1,0 +1,173 @@
+//! The directory of pins: one subdirectory for each attachment.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, ErrorKind},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{
+    Interface, bpffs,
+    manifest::{GENERATION_PREFIX, generation_dir},
+    sys::RawLink,
+};
+use crate::problem::Problem;
+
+pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/limiter";
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct PinRoot {
+    path: PathBuf,
+    /// On a bpffs that is meant to vanish with this process.
+    is_transient: bool,
+}
+
+/// One attachment's pins, which may be the remains of one.
+pub(super) struct PinDir {
+    pub path: PathBuf,
+    /// The program that its link runs on a device, if it does.
+    pub live_program: Option<u32>,
+}
+
+impl PinRoot {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, is_transient: false }
+    }
+
+    pub(crate) fn transient(path: PathBuf) -> Self {
+        Self { path, is_transient: true }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes the directory, and gives a warning if it may not last.
+    pub(super) fn prepare(&self) -> Result<Option<String>> {
+        let warning = if self.is_transient { None } else { bpffs::prepare(&self.path)? };
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path).with_context(|| {
+            format!("cannot make {:?} (a bpffs allows no dot in a name)", self.path)
+        })?;
+        Ok(warning)
+    }
+
+    /// Keeps other changing commands out. Readers take no lock, so none can hold up a change.
+    pub(super) fn lock(&self) -> Result<Option<File>> {
+        let Some(root) = if_present(File::open(&self.path)).with_context(|| self.unreadable())?
+        else {
+            return Ok(None);
+        };
+        let started = Instant::now();
+        loop {
+            match root.try_lock() {
+                Ok(()) => return Ok(Some(root)),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
+                    bail!(Problem::new(
+                        format!(
+                            "another limiter command has been busy for {} s",
+                            LOCK_PATIENCE.as_secs()
+                        ),
+                        "let it finish or end it (`pgrep -a limiter` lists them), then try again",
+                    ))
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+    }
+
+    pub(super) fn dirs(&self) -> Result<Vec<PinDir>> {
+        let entries = if_present(fs::read_dir(&self.path)).with_context(|| self.unreadable())?;
+        let mut dirs = Vec::new();
+        for entry in entries.into_iter().flatten() {
+            let path = entry?.path();
+            if name_parts(&path).is_some() {
+                let link = if_present(RawLink::open(&link_pin(&path)))
+                    .with_context(|| self.unreadable())?;
+                let facts = link.map(|link| link.facts()).transpose()?;
+                let live_program =
+                    facts.filter(|facts| facts.has_device).map(|facts| facts.program_id);
+                dirs.push(PinDir { path, live_program });
+            }
+        }
+        Ok(dirs)
+    }
+
+    /// The name is only a label: a directory is recognised by its link, so renaming an interface
+    /// or moving it to another namespace loses nothing.
+    pub(super) fn create_dir(&self, interface: &Interface, serial: usize) -> io::Result<PathBuf> {
+        let name = format!("{}@{}@{serial}", label(&interface.name), namespace()?);
+        let path = self.path.join(name);
+        match DirBuilder::new().mode(0o700).create(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.create_dir(interface, serial + 1)
+            }
+            result => result.map(|()| path),
+        }
+    }
+
+    fn unreadable(&self) -> String {
+        format!("cannot open limiter's state in {:?}", self.path)
+    }
+}
+
+impl PinDir {
+    /// The name that the interface had at attach, if that was in this network namespace.
+    pub fn local_name(&self) -> Option<String> {
+        let (name, its_namespace) = name_parts(&self.path)?;
+        (namespace().ok()? == its_namespace).then(|| name.replace(':', "."))
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        if let Some(link) = if_present(RawLink::open(&link_pin(&self.path)))? {
+            link.detach()?;
+        }
+        fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
+    }
+}
+
+pub(super) fn link_pin(dir: &Path) -> PathBuf {
+    dir.join("link")
+}
+
+/// Removes what is pinned for every program but one.
+pub(super) fn keep_only_generation(dir: &Path, program_id: u32) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let is_generation = entry.file_name().to_string_lossy().starts_with(GENERATION_PREFIX);
+        if is_generation && entry.path() != generation_dir(dir, program_id) {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// A bpffs allows no dot in a name, and an interface's name never has a colon.
+fn label(interface: &str) -> String {
+    interface.replace('.', ":")
+}
+
+/// The label and the namespace in a directory's name. Anything else there is not limiter's.
+fn name_parts(dir: &Path) -> Option<(&str, u64)> {
+    let mut parts = dir.file_name()?.to_str()?.rsplitn(3, '@');
+    parts.next()?.parse::<usize>().ok()?;
+    let namespace = parts.next()?.parse().ok()?;
+    Some((parts.next()?, namespace))
+}
+
+fn namespace() -> io::Result<u64> {
+    Ok(fs::metadata("/proc/thread-self/ns/net")?.ino())
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

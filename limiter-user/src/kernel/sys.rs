@@ -1,0 +1,66 @@
+//! The BPF calls that aya does not offer.
+
+use std::{
+    ffi::CString,
+    io, mem,
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_link_info};
+
+/// A pinned XDP link, opened.
+pub struct RawLink(OwnedFd);
+
+pub struct LinkFacts {
+    pub program_id: u32,
+    /// False once the link is detached or its device is deleted.
+    pub has_device: bool,
+}
+
+impl RawLink {
+    pub fn open(pin: &Path) -> io::Result<Self> {
+        let path = CString::new(pin.as_os_str().as_bytes())?;
+        let fd = bpf(bpf_cmd::BPF_OBJ_GET, |attr| {
+            attr.__bindgen_anon_4.pathname = path.as_ptr() as u64
+        })?;
+        // SAFETY: the call returned a new descriptor that nothing else owns.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    pub fn facts(&self) -> io::Result<LinkFacts> {
+        // SAFETY: the structure holds only integers.
+        let mut info: bpf_link_info = unsafe { mem::zeroed() };
+        let address = &raw mut info as u64;
+        bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attr| {
+            attr.info.bpf_fd = self.0.as_raw_fd() as u32;
+            attr.info.info_len = size_of::<bpf_link_info>() as u32;
+            attr.info.info = address;
+        })?;
+        // SAFETY: every member of the union holds only integers.
+        let ifindex = unsafe { info.__bindgen_anon_1.xdp.ifindex };
+        Ok(LinkFacts { program_id: info.prog_id, has_device: ifindex != 0 })
+    }
+
+    /// Detaches now. Removing the pin alone would do it some time later.
+    pub fn detach(&self) -> io::Result<()> {
+        let fd = self.0.as_raw_fd() as u32;
+        bpf(bpf_cmd::BPF_LINK_DETACH, |attr| attr.link_detach.link_fd = fd).map(drop)
+    }
+}
+
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+    // SAFETY: the union holds only integers, and the kernel wants its unused bytes zero.
+    let mut attr: bpf_attr = unsafe { mem::zeroed() };
+    fill(&mut attr);
+    // SAFETY: `attr` has the size given, and the callers keep alive whatever it points to.
+    match unsafe {
+        libc::syscall(libc::SYS_bpf, command as u32, &raw mut attr, size_of::<bpf_attr>())
+    } {
+        ..0 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    limiter_user::cli::main()
+}

@@ -1,0 +1,126 @@
+//! An address or a network.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    str::FromStr,
+};
+
+use ipnet::IpNet;
+use limiter_common::key::{Address, Family};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::problem::Problem;
+
+/// Always without host bits.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
+pub struct Prefix(IpNet);
+
+impl Prefix {
+    pub fn new(address: IpAddr, length: u8) -> Option<Self> {
+        IpNet::new(address, length).ok().map(|net| Self(net.trunc()))
+    }
+
+    /// From the data path's form of an address.
+    pub fn from_key(family: Family, address: Address, length: u8) -> Option<Self> {
+        let address = match family {
+            Family::Ipv4 => Ipv4Addr::from((address.high >> 32) as u32).into(),
+            Family::Ipv6 => Ipv6Addr::from(u128::from(address)).into(),
+            Family::Mac => return None,
+        };
+        Self::new(address, length)
+    }
+
+    pub fn family(self) -> Family {
+        if self.0.addr().is_ipv4() { Family::Ipv4 } else { Family::Ipv6 }
+    }
+
+    pub fn length(self) -> u8 {
+        self.0.prefix_len()
+    }
+
+    /// The first address, in the top bits of the number as the data path has it.
+    pub fn first(self) -> u128 {
+        match self.0.addr() {
+            IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
+            IpAddr::V6(address) => address.to_bits(),
+        }
+    }
+
+    /// The number after the last address, unless the prefix ends the address space.
+    pub fn end(self) -> Option<u128> {
+        (self.first() | u128::MAX.checked_shr(self.length().into()).unwrap_or(0)).checked_add(1)
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0.contains(&other.0)
+    }
+}
+
+impl From<IpAddr> for Prefix {
+    fn from(address: IpAddr) -> Self {
+        Self(address.into())
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        // Not ipnet's parser: it reads 010 as ten, where other tools read eight.
+        let parsed = match text.trim().split_once('/') {
+            None => text.trim().parse::<IpAddr>().ok().map(Self::from),
+            Some((address, length)) => Option::zip(address.parse().ok(), length.parse().ok())
+                .and_then(|(address, length)| Self::new(address, length)),
+        };
+        let prefix = parsed.ok_or_else(|| {
+            Problem::new(
+                format!("{text:?} is not an address or a prefix"),
+                "write one such as 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32",
+            )
+        })?;
+        // Logs of dual-stack servers show IPv4 clients as ::ffff:192.0.2.7.
+        let mapped = match prefix.0.addr().to_canonical() {
+            IpAddr::V4(address) if prefix.length() >= 96 => {
+                Self::new(address.into(), prefix.length() - 96)
+            }
+            _ => None,
+        };
+        Ok(mapped.unwrap_or(prefix))
+    }
+}
+
+impl fmt::Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.length() == self.0.max_prefix_len() {
+            true => self.0.addr().fmt(f),
+            false => self.0.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefixes_are_written_in_one_form() {
+        for (text, canonical) in [
+            ("192.0.2.7/32", "192.0.2.7"),
+            ("192.0.2.7/24", "192.0.2.0/24"),
+            ("2001:DB8::1/64", "2001:db8::/64"),
+            ("::ffff:192.0.2.7", "192.0.2.7"),
+        ] {
+            assert_eq!(text.parse::<Prefix>().unwrap().to_string(), canonical);
+        }
+    }
+
+    #[test]
+    fn doubtful_prefixes_are_refused() {
+        for text in ["", "192.0.2", "192.0.2.0/33", "010.0.0.1/8", "example.com", "192.0.2.0/"] {
+            assert!(text.parse::<Prefix>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! An error that says what happened and what to do about it.
+
+use std::fmt;
+
+#[derive(Debug)]
+pub struct Problem {
+    pub cause: String,
+    pub remedy: String,
+    /// The command line itself is wrong, which has an exit status of its own.
+    pub is_usage: bool,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into(), is_usage: false }
+    }
+
+    pub fn usage(self) -> Self {
+        Self { is_usage: true, ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}\n  help: {}", self.cause, self.remedy)
+    }
+}
+
+impl std::error::Error for Problem {}

@@ -1,0 +1,73 @@
+//! What all CPUs have counted, by reason.
+
+use limiter_common::{
+    counters::{FIRST_DROP, REASONS, Reason},
+    cpu::Cpu,
+};
+
+use super::{Counts, Traffic};
+
+/// Each reason's stable name and its meaning.
+const NAMES: &[(Reason, &str, &str)] = &[
+    (Reason::WithinLimit, "within_limit", "within the limit"),
+    (Reason::Allowed, "allowed", "on the allow list"),
+    (Reason::Control, "control", "ARP and other link control"),
+    (Reason::NotIp, "not_ip", "not IP"),
+    (Reason::SourceLimit, "source_limit", "over the source's limit"),
+    (Reason::ControlLimit, "control_limit", "over the link control budget"),
+    (Reason::Malformed, "malformed", "malformed"),
+    (Reason::Contended, "contended", "bucket held by a stalled CPU"),
+    (Reason::DryRun, "dry_run", "let through by a dry run"),
+];
+
+/// A reason's stable name, and its meaning in words.
+pub fn reason_text(reason: Reason) -> (&'static str, &'static str) {
+    let entry = NAMES.iter().find(|entry| entry.0 == reason).expect("every reason has a name");
+    (entry.1, entry.2)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    by_reason: [Traffic; REASONS],
+    pub newcomers: u64,
+    pub evicted_in_debt: u64,
+}
+
+impl Totals {
+    pub fn read(cpus: &[Cpu]) -> Self {
+        let mut totals = Self::default();
+        for cpu in cpus {
+            totals.newcomers += cpu.newcomers.get();
+            totals.evicted_in_debt += cpu.evicted_in_debt.get();
+            for row in &cpu.tallies {
+                for (total, tally) in totals.by_reason.iter_mut().zip(row) {
+                    *total += tally.into();
+                }
+            }
+        }
+        totals
+    }
+
+    pub fn counts(&self) -> Counts {
+        let (passed, dropped) = self.by_reason.split_at(FIRST_DROP.into());
+        Counts { passed: passed.iter().copied().sum(), dropped: dropped.iter().copied().sum() }
+    }
+
+    pub fn of(&self, reason: Reason) -> Traffic {
+        self.by_reason[reason as usize]
+    }
+
+    pub fn reasons(&self) -> impl Iterator<Item = (Reason, Traffic)> {
+        NAMES.iter().map(|(reason, ..)| (*reason, self.of(*reason)))
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            by_reason: std::array::from_fn(|reason| {
+                self.by_reason[reason].since(earlier.by_reason[reason])
+            }),
+            newcomers: self.newcomers.saturating_sub(earlier.newcomers),
+            evicted_in_debt: self.evicted_in_debt.saturating_sub(earlier.evicted_in_debt),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Amounts of traffic.
+
+use std::{iter::Sum, ops::AddAssign};
+
+use limiter_common::counters::Tally;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Traffic {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl Traffic {
+    /// Never negative: a reader can catch drops on their way from a CPU to their slot.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            packets: self.packets.saturating_sub(earlier.packets),
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+        }
+    }
+}
+
+impl From<&Tally> for Traffic {
+    fn from(tally: &Tally) -> Self {
+        Self { packets: tally.packets.get(), bytes: tally.bytes.get() }
+    }
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        self.packets = self.packets.wrapping_add(other.packets);
+        self.bytes = self.bytes.wrapping_add(other.bytes);
+    }
+}
+
+impl Sum for Traffic {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut total = Self::default();
+        parts.for_each(|part| total += part);
+        total
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub passed: Traffic,
+    pub dropped: Traffic,
+}
+
+impl Counts {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            passed: self.passed.since(earlier.passed),
+            dropped: self.dropped.since(earlier.dropped),
+        }
+    }
+
+    pub fn packets(self) -> u64 {
+        self.passed.packets + self.dropped.packets
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.passed += other.passed;
+        self.dropped += other.dropped;
+    }
+}

@@ -1,0 +1,199 @@
+use std::{
+    fs::OpenOptions,
+    io::Write,
+    os::fd::AsRawFd,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use limiter_tests::{
+    frames::{ETHERNET_LENGTH, ip, udp, udp_of_size, v4},
+    on_two_cpus,
+    server::{Server, assert_says, json, limiter, packets, shell},
+};
+use serde_json::Value;
+
+const MODES: [&str; 2] = ["native", "generic"];
+
+#[test]
+#[ignore = "needs root"]
+fn a_flooder_is_held_and_everyone_else_is_untouched() {
+    for mode in MODES {
+        let server = Server::start();
+        limiter(&format!("attach eth0 --rate 1/hour --capacity 20 --mode {mode}"));
+        let (sender, receiver) = (server.sender(), server.receiver());
+        let (flood, polite) = (udp(ip("192.0.2.66")), udp(ip("2001:db8::7")));
+        sender.send(&flood, 500);
+        sender.send(&polite, 20);
+
+        assert_eq!(receiver.drain(), [vec![flood; 20], vec![polite; 20]].concat(), "{mode}");
+        let stats = json("stats eth0");
+        assert_eq!(packets(&stats), (40, 480));
+        assert_eq!(
+            stats["sources"][0],
+            serde_json::json!({
+                "source": "192.0.2.66",
+                "passed": {"packets": 20, "bytes": 20 * 46},
+                "dropped": {"packets": 480, "bytes": 480 * 46},
+            })
+        );
+        assert_eq!(stats["sources"][1]["source"], "2001:db8::/64");
+        assert_eq!(json("status eth0")["mode"], mode);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_source_on_two_cpus_gets_one_allowance() {
+    for mode in MODES {
+        let server = Server::start();
+        limiter(&format!("attach eth0 --rate 1/hour --capacity 30000 --mode {mode}"));
+        let senders = [server.sender(), server.sender()];
+        on_two_cpus(|cpu| senders[cpu].send(&udp(v4(1)), 50_000));
+        let stats = json("stats eth0");
+        assert_eq!(
+            [packets(&stats), packets(&stats["sources"][0])],
+            [(30_000, 70_000); 2],
+            "{mode}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_offender_stays_limited_in_a_crowd_larger_than_the_table() {
+    for mode in MODES {
+        let server = Server::start();
+        limiter(&format!("attach eth0 --rate 1/hour --capacity 5 --max-sources 256 --mode {mode}"));
+        let (senders, offender) = ([server.sender(), server.sender()], udp(ip("192.0.2.66")));
+        senders[0].send(&offender, 6);
+        on_two_cpus(|cpu| {
+            let crowd = (0..10_000).flat_map(|n| vec![udp(v4(n * 2 + cpu as u32)); 3]);
+            senders[cpu].send_all(&crowd.collect::<Vec<_>>());
+        });
+        senders[0].send(&offender, 4);
+        let stats = json("stats eth0");
+        assert_eq!(
+            (packets(&stats), packets(&stats["sources"][0])),
+            ((60_005, 5), (5, 5)),
+            "{mode}"
+        );
+        assert_eq!(json("status eth0")["table"]["used"], 256);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn changes_under_a_flood_leave_no_gap_and_refill_nothing() {
+    let server = Server::start();
+    limiter("attach eth0 --rate 1/hour --capacity 10");
+    let (sender, frame) = (server.sender(), udp(v4(1)));
+    let sent = std::thread::scope(|scope| {
+        let changes = scope.spawn(|| {
+            (2..8).for_each(|n| drop(limiter(&format!("set eth0 --rate {n}/day --capacity {n}0"))))
+        });
+        let mut sent = 0;
+        while sent == 0 || !changes.is_finished() {
+            sender.send(&frame, 1000);
+            sent += 1000;
+        }
+        sent
+    });
+    assert_eq!(packets(&json("stats eth0")), (10, sent - 10));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_sharp_cut_in_rate_leaves_no_debt() {
+    let server = Server::start();
+    limiter("attach eth0 --rate 1Gpps --capacity 100");
+    let (sender, frame) = (server.sender(), udp(v4(1)));
+    std::thread::scope(|scope| {
+        let change = scope.spawn(|| limiter("set eth0 --rate 100pps"));
+        while !change.is_finished() {
+            sender.send(&frame, 100);
+        }
+    });
+    std::thread::sleep(Duration::from_millis(100));
+    let receiver = server.receiver();
+    sender.send(&frame, 5);
+    assert_eq!(receiver.drain().len(), 5);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn jumbo_frames_are_charged_in_full() {
+    for mode in MODES {
+        let server = Server::start();
+        shell("ip link set eth0 mtu 9000");
+        server.on_client("ip link set eth0 mtu 9000");
+        limiter(&format!("attach eth0 --rate 1B/s --capacity 20000 --mode {mode}"));
+        server.sender().send(&udp_of_size(v4(1), 9000), 3);
+        let stats = json("stats eth0");
+        assert_eq!(
+            [&stats["passed"]["bytes"], &stats["dropped"]["bytes"]],
+            [18_000, 9000],
+            "{mode}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_tun_device_is_limited() {
+    let _server = Server::start();
+    let mut tun = OpenOptions::new().write(true).open("/dev/net/tun").unwrap();
+    // A `struct ifreq`: the name, then the flags.
+    let mut request = [0u8; 40];
+    request[..4].copy_from_slice(b"tun0");
+    request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
+    // SAFETY: the request is as long as the kernel expects.
+    assert_eq!(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) }, 0);
+    shell("ip link set tun0 up");
+    limiter("attach tun0 --rate 1/hour --capacity 3");
+    for _ in 0..5 {
+        tun.write_all(&udp(v4(1))[ETHERNET_LENGTH..]).unwrap();
+    }
+    assert_eq!(packets(&json("stats tun0")["sources"][0]), (3, 2));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_driver_without_native_xdp_falls_back_and_says_so() {
+    let _server = Server::start();
+    shell("ip link add br0.1 type bridge");
+    assert_says(
+        &limiter("attach br0.1 --rate 10pps"),
+        &["Falling back", "driver", "generic mode", "offload"],
+    );
+    limiter("detach br0.1");
+    assert_says(
+        &limiter_tests::server::refused("attach br0.1 --rate 10pps --mode native"),
+        &["driver", "--mode generic"],
+    );
+}
+
+/// What iperf3's server received, in bits a second.
+fn iperf3(server: &Server, options: &str) -> f64 {
+    server.add_addresses();
+    let mut listener = Command::new("timeout")
+        .args(["30", "iperf3", "-s1"])
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    let started = Instant::now();
+    while shell("ss -Hltn").is_empty() && started.elapsed() < Duration::from_secs(10) {}
+    let report = server.on_client(&format!("timeout 30 iperf3 -c 192.0.2.1 --json {options}"));
+    listener.wait().unwrap();
+    let report: Value = serde_json::from_str(&report).unwrap();
+    report["end"]["sum_received"]["bits_per_second"].as_f64().unwrap()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_tcp_flow_gets_close_to_a_byte_limit() {
+    let server = Server::start();
+    limiter("attach eth0 --rate 20mbit");
+    let megabits = iperf3(&server, "--time 5") / 1e6;
+    assert!((16.0..=21.5).contains(&megabits), "{megabits}");
+}

@@ -1,0 +1,103 @@
+use std::collections::HashSet;
+
+use limiter_common::counters::Reason;
+use limiter_tests::{
+    frames::{ip, udp, v4},
+    on_two_cpus,
+    scripted::{Drop, Link, Pass, secs},
+};
+use limiter_user::stats::Traffic;
+
+#[test]
+#[ignore = "needs root"]
+fn a_crowd_neither_frees_an_offender_nor_locks_out_a_newcomer() {
+    let (link, offender) =
+        (Link::with_table("--rate 1/min --capacity 3", 64), udp(ip("192.0.2.66")));
+    assert_eq!(link.passes_at(secs(0.0), &offender, 4), 3);
+    // Each of the crowd empties its bucket later than the offender did, and so owes more.
+    for source in 0..5000 {
+        assert_eq!(link.passes_at(secs(10.0), &udp(v4(source)), 3), 3);
+    }
+    assert_eq!([link.send(&offender), link.send(&udp(ip("192.0.2.10")))], [Drop, Pass]);
+    assert_eq!(link.report().totals.evicted_in_debt, 5002 - 64);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_newcomer_replaces_a_full_bucket_before_one_in_debt() {
+    let link = Link::with_table("--rate 1/s --capacity 1000", 8).with_real_ticks();
+    for source in 0..7 {
+        assert_eq!(link.passes_at(secs(0.0), &udp(v4(source)), 900), 900);
+    }
+    for source in 100..200 {
+        assert_eq!(link.send_at(secs(source.into()), &udp(v4(source)), 1), [Pass]);
+    }
+    assert_eq!(link.report().totals.evicted_in_debt, 0);
+    for source in 0..7 {
+        assert_eq!(link.passes_at(secs(200.0), &udp(v4(source)), 400), 300);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_table_with_room_tracks_every_source_exactly() {
+    let link = Link::with_table("--rate 1/s --capacity 2", 1 << 18).with_real_ticks();
+    // More offenders than a CPU's cache of refusals holds.
+    for _ in 0..5 {
+        (0..10_000).for_each(|source| _ = link.send(&udp(v4(source))));
+    }
+    let sources = link.report().sources;
+    assert_eq!(sources.len(), 10_000);
+    for entry in sources {
+        assert_eq!(entry.counts.passed, Traffic { packets: 2, bytes: 92 });
+        assert_eq!(entry.counts.dropped, Traffic { packets: 3, bytes: 138 });
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_cpus_racing_for_one_bucket_share_one_allowance() {
+    let link = Link::limited("--rate 1/s --capacity 1000000").with_real_ticks();
+    let drivers = [link.driver(1), link.driver(1)];
+    on_two_cpus(|cpu| drivers[cpu].send(1_000_000));
+    let counts = link.counts_of(v4(0)).unwrap();
+    assert_eq!((counts.passed.packets, counts.dropped.packets), (1_000_000, 1_000_000));
+    assert_eq!(link.report().counts, counts);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_cpus_claiming_a_slot_for_one_source_give_it_one_bucket() {
+    // Each round brings four new sources, and leaves the last round's rested and evictable.
+    let link = Link::with_table("--rate 1/s --capacity 1", 8).with_real_ticks();
+    let (ready, rounds) = (std::sync::atomic::AtomicU32::new(0), 20_000);
+    let meet = |round: u32| {
+        ready.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+        while ready.load(std::sync::atomic::Ordering::SeqCst) < 2 * (round + 1) {
+            std::hint::spin_loop();
+        }
+    };
+    on_two_cpus(|_| {
+        for round in 0..rounds {
+            let frames = [0, 1, 2, 3].map(|n| udp(v4(round * 4 + n)));
+            meet(round);
+            link.set_time(secs(f64::from(round) * 100.0));
+            frames.iter().for_each(|frame| _ = link.send(frame));
+        }
+    });
+    let totals = link.report().totals;
+    assert_eq!((totals.newcomers, totals.evicted_in_debt), (4 * u64::from(rounds), 0));
+    assert_eq!(totals.counts().passed.packets, 4 * u64::from(rounds));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_cpus_churning_a_tiny_table_corrupt_nothing() {
+    let link = Link::with_table("--rate 1/s --capacity 1000000", 16).with_real_ticks();
+    let drivers = [link.driver(40), link.driver(40)];
+    on_two_cpus(|cpu| drivers[cpu].send(1_000_000));
+    assert_eq!(link.counted(Reason::WithinLimit), 2_000_000);
+    let sources: Vec<_> = link.report().sources.iter().map(|entry| entry.source).collect();
+    assert_eq!(sources.iter().collect::<HashSet<_>>().len(), sources.len(), "{sources:?}");
+    assert!(sources.iter().all(|source| (0..40).any(|n| *source == v4(n).into())), "{sources:?}");
+}

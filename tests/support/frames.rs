@@ -1,0 +1,85 @@
+//! Builds frames, with a library that shares no code with limiter's parser.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+
+pub type Frame = Vec<u8>;
+
+pub const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub const SERVER_V4: [u8; 4] = [192, 0, 2, 1];
+pub const SERVER_V6: [u8; 16] = [0x20, 1, 0x0d, 0xb8, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1];
+
+pub const ETHERNET_LENGTH: usize = 14;
+
+pub fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+/// The `n`th address from 10.0.0.0.
+pub fn v4(n: u32) -> IpAddr {
+    Ipv4Addr::from(0x0a00_0000 + n).into()
+}
+
+/// The headers up to IP of a broadcast frame, which every device accepts.
+pub fn from(source: IpAddr) -> PacketBuilderStep<IpHeaders> {
+    let link = PacketBuilder::ethernet2(SENDER_MAC, [0xff; 6]);
+    match source {
+        IpAddr::V4(source) => link.ipv4(source.octets(), SERVER_V4, 64),
+        IpAddr::V6(source) => link.ipv6(source.octets(), SERVER_V6, 64),
+    }
+}
+
+/// A datagram to port 9 with 18 bytes of payload: 46 bytes in IPv4.
+pub fn udp(source: IpAddr) -> Frame {
+    udp_between(source, 40_000, 9, 18)
+}
+
+/// An IPv4 datagram of `size` bytes from the IP header on.
+pub fn udp_of_size(source: IpAddr, size: usize) -> Frame {
+    udp_between(source, 40_000, 9, size - 28)
+}
+
+pub fn udp_between(source: IpAddr, source_port: u16, port: u16, payload: usize) -> Frame {
+    let mut frame = Frame::new();
+    from(source).udp(source_port, port).write(&mut frame, &vec![0; payload]).unwrap();
+    frame
+}
+
+pub fn ethernet(sender: [u8; 6], ether_type: u16, payload: &[u8]) -> Frame {
+    [&[0xff; 6], &sender[..], &ether_type.to_be_bytes(), payload].concat()
+}
+
+pub fn arp(sender: [u8; 6]) -> Frame {
+    let request = [&[0, 1, 8, 0, 6, 4, 0, 1], &sender[..], &[192, 0, 2, 7], &[0; 6], &SERVER_V4];
+    ethernet(sender, 0x0806, &request.concat())
+}
+
+pub fn neighbour_solicitation(source: IpAddr, hop_limit: u8) -> Frame {
+    let mut frame = Frame::new();
+    from(source).icmpv6_raw(135, 0, [0; 4]).write(&mut frame, &SERVER_V6).unwrap();
+    frame[ETHERNET_LENGTH + 7] = hop_limit;
+    frame
+}
+
+/// Inserts one VLAN tag for each of `tag_types`, outermost first.
+pub fn tagged(frame: &[u8], tag_types: &[u16]) -> Frame {
+    let tags = tag_types.iter().flat_map(|tag_type| [tag_type.to_be_bytes(), [0, 100]]).flatten();
+    frame[..12].iter().copied().chain(tags).chain(frame[12..].iter().copied()).collect()
+}
+
+/// Moves the frame's payload into a PPPoE session, after the PPP `protocol` field.
+pub fn in_pppoe(frame: &[u8], protocol: &[u8]) -> Frame {
+    let payload = &frame[ETHERNET_LENGTH..];
+    let length = ((protocol.len() + payload.len()) as u16).to_be_bytes();
+    ethernet(SENDER_MAC, 0x8864, &[&[0x11, 0, 0, 1], &length[..], protocol, payload].concat())
+}
+
+/// Inserts an eight-byte extension header straight after the IPv6 header.
+pub fn with_extension(frame: &[u8], kind: u8, body: [u8; 7]) -> Frame {
+    let (next_header, end) = (ETHERNET_LENGTH + 6, ETHERNET_LENGTH + 40);
+    let mut extended = [&frame[..end], &[frame[next_header]], &body, &frame[end..]].concat();
+    extended[next_header] = kind;
+    extended[ETHERNET_LENGTH + 5] += 8;
+    extended
+}

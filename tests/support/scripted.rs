@@ -1,0 +1,113 @@
+//! The shipped bytecode, run by the kernel one frame at a time on a clock that the test sets.
+
+use std::{net::IpAddr, time::Duration};
+
+use aya::programs::{TestRun, TestRunOptions};
+use limiter_common::counters::Reason;
+pub use limiter_common::datapath::Verdict::{self, Drop, Pass};
+use limiter_user::{
+    cli::policy_from_flags,
+    kernel::{Program, TimeSource},
+    lab::PrivateBpffs,
+    policy::Policy,
+    stats::{Counts, Report},
+};
+
+use crate::baselines::Driver;
+
+/// The script starts on a machine that has been up for a while.
+const BOOT: Duration = Duration::from_secs(1000);
+
+pub fn secs(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+pub struct Link {
+    pub program: Program,
+    /// Whether the tick follows the clock. If not it advances at each frame, so nobody is on hold.
+    has_real_ticks: bool,
+    _bpffs: PrivateBpffs,
+}
+
+impl Link {
+    pub fn limited(flags: &str) -> Self {
+        Self::with_table(flags, 4096)
+    }
+
+    pub fn with_table(flags: &str, max_sources: u32) -> Self {
+        Self::new(&policy_from_flags(Policy::default(), flags).unwrap(), max_sources, true)
+    }
+
+    pub fn new(policy: &Policy, max_sources: u32, has_ethernet: bool) -> Self {
+        let bpffs = PrivateBpffs::new().unwrap();
+        let program =
+            Program::first(&bpffs.path(), policy, max_sources, has_ethernet, TimeSource::Scripted);
+        let link = Self { program: program.unwrap(), has_real_ticks: false, _bpffs: bpffs };
+        link.set_time(Duration::ZERO);
+        link
+    }
+
+    pub fn with_real_ticks(self) -> Self {
+        Self { has_real_ticks: true, ..self }
+    }
+
+    pub fn set_time(&self, time: Duration) {
+        let state = &self.program.state;
+        let now = (BOOT + time).as_nanos() as u64;
+        state.control().scripted_now.set(now);
+        if self.has_real_ticks {
+            state.control().scripted_tick.set(now / state.tick().as_nanos() as u64);
+        }
+    }
+
+    /// What `limiter set` does, at the time given.
+    pub fn set_at(&mut self, time: Duration, flags: &str) {
+        let policy = policy_from_flags(self.program.state.policy().clone(), flags).unwrap();
+        self.apply_at(time, &policy);
+    }
+
+    pub fn apply_at(&mut self, time: Duration, policy: &Policy) {
+        self.set_time(time);
+        self.program = Program::next(&self.program.state, policy, TimeSource::Scripted).unwrap();
+    }
+
+    pub fn send(&self, frame: &[u8]) -> Verdict {
+        if !self.has_real_ticks {
+            self.program.state.control().scripted_tick.add(1);
+        }
+        let options = TestRunOptions { data_in: Some(frame), ..Default::default() };
+        match self.program.xdp().unwrap().test_run(options).unwrap().return_value {
+            1 => Drop,
+            2 => Pass,
+            other => panic!("the program returned {other}"),
+        }
+    }
+
+    pub fn send_at(&self, time: Duration, frame: &[u8], times: usize) -> Vec<Verdict> {
+        self.set_time(time);
+        (0..times).map(|_| self.send(frame)).collect()
+    }
+
+    /// How many of the frames pass.
+    pub fn passes_at(&self, time: Duration, frame: &[u8], times: usize) -> usize {
+        self.send_at(time, frame, times).iter().filter(|verdict| **verdict == Pass).count()
+    }
+
+    pub fn driver(&self, sources: u32) -> Driver {
+        Driver::new(self.program.xdp().unwrap().fd().unwrap(), sources)
+    }
+
+    pub fn report(&self) -> Report {
+        Report::of(&self.program.state, usize::MAX)
+    }
+
+    /// The packets counted for one reason.
+    pub fn counted(&self, reason: Reason) -> u64 {
+        self.report().totals.of(reason).packets
+    }
+
+    pub fn counts_of(&self, address: IpAddr) -> Option<Counts> {
+        let sources = self.report().sources;
+        sources.iter().find(|entry| entry.source.contains(address.into())).map(|entry| entry.counts)
+    }
+}

@@ -1,0 +1,143 @@
+//! A host of its own for one test: the real binary, a veth pair and a BPF filesystem.
+
+use std::{
+    path::PathBuf,
+    process::{Command, Output},
+};
+
+use limiter_user::lab::Namespace;
+use rustix::{
+    mount::{MountFlags, MountPropagationFlags, mount, mount_change},
+    thread::{UnshareFlags, unshare_unsafe},
+};
+use serde_json::Value;
+
+use crate::wire::Wire;
+
+/// The name of the veth at both of its ends.
+pub const ETH: &str = "eth0";
+
+/// The calling thread, and every program that it starts, is the server.
+pub struct Server {
+    pub namespace: Namespace,
+    pub client: Namespace,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        let server = Self::without_bpffs();
+        mount("bpf", "/sys/fs/bpf", "bpf", MountFlags::empty(), c"mode=700").unwrap();
+        server
+    }
+
+    pub fn without_bpffs() -> Self {
+        let server = Self { namespace: quiet_namespace(), client: quiet_namespace() };
+        server.namespace.enter().unwrap();
+        // SAFETY: only `UnshareFlags::FILES` can break another thread's assumptions.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+        // A new sysfs hides any bpffs of the machine's, as `ip netns exec` does.
+        mount("sysfs", "/sys", "sysfs", MountFlags::empty(), None).unwrap();
+        server.plug_in();
+        server
+    }
+
+    pub fn plug_in(&self) {
+        self.namespace.connect(&self.client, ETH).unwrap();
+    }
+
+    /// Gives the server 192.0.2.1 and the client 192.0.2.7.
+    pub fn add_addresses(&self) {
+        self.namespace.add_address(ETH, crate::frames::SERVER_V4.into(), 24).unwrap();
+        self.client.add_address(ETH, [192, 0, 2, 7].into(), 24).unwrap();
+    }
+
+    pub fn sender(&self) -> Wire {
+        Wire::sender(&self.client, ETH)
+    }
+
+    pub fn receiver(&self) -> Wire {
+        Wire::receiver(&self.namespace, ETH)
+    }
+
+    /// Runs a shell command line on the client.
+    pub fn on_client(&self, line: &str) -> String {
+        self.client.run(|| Ok(shell(line))).unwrap()
+    }
+}
+
+/// A namespace whose kernel sends nothing of its own, so that counts are exact.
+pub fn quiet_namespace() -> Namespace {
+    let namespace = Namespace::new().unwrap();
+    namespace
+        .run(|| Ok(std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")?))
+        .unwrap();
+    namespace
+}
+
+/// The `limiter` that cargo built beside this test.
+pub fn binary() -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("limiter");
+    assert!(path.exists(), "{path:?} is not built: run the tests with `cargo xtask test`");
+    path
+}
+
+pub fn command(arguments: &str) -> Command {
+    let mut command = Command::new(binary());
+    command.args(arguments.split_whitespace()).env_remove("LIMITER_PIN_DIR");
+    command
+}
+
+/// Runs `limiter`, which must succeed, and gives what it printed.
+pub fn limiter(arguments: &str) -> String {
+    succeeded(command(arguments).output().unwrap(), arguments)
+}
+
+pub fn json(arguments: &str) -> Value {
+    serde_json::from_str(&limiter(&format!("{arguments} --json"))).unwrap()
+}
+
+/// The packets passed and dropped in an object of counts.
+pub fn packets(counts: &Value) -> (u64, u64) {
+    ["passed", "dropped"].map(|verdict| counts[verdict]["packets"].as_u64().unwrap()).into()
+}
+
+/// Runs `limiter`, which must fail with one error and a remedy, and gives the message.
+pub fn refused(arguments: &str) -> String {
+    refusal(command(arguments).output().unwrap())
+}
+
+pub fn refusal(output: Output) -> String {
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{message}");
+    assert_eq!(
+        (message.matches("error: ").count(), message.matches("help: ").count()),
+        (1, 1),
+        "{message}"
+    );
+    message
+}
+
+/// Runs a shell command line, which must succeed, and gives what it printed.
+pub fn shell(line: &str) -> String {
+    succeeded(Command::new("sh").args(["-c", line]).output().unwrap(), line)
+}
+
+fn succeeded(output: Output, what: &str) -> String {
+    let (out, errors) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "`{what}` failed: {out}{errors}");
+    out.into_owned()
+}
+
+/// Everything under the pin directory.
+pub fn pins() -> String {
+    shell("find /sys/fs/bpf -path '*/limiter/*' | sort")
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}

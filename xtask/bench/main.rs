@@ -1,0 +1,69 @@
+//! Measures the shipped program beside other limiters. docs/performance.md gives the method.
+
+mod cost;
+mod netfilter;
+mod subject;
+
+use clap::{Parser, ValueEnum};
+use comfy_table::{CellAlignment, Table, presets::ASCII_MARKDOWN};
+
+/// How many sources are sending, in each column.
+const SENDING: [u32; 5] = [1, 1000, 100_000, 1_000_000, 16_000_000];
+
+type Columns = [f64; SENDING.len()];
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Inside the kernel, beside the textbook design
+    Cost,
+    /// Over veth, beside nftables and hashlimit
+    Netfilter,
+}
+
+#[derive(Parser)]
+struct Options {
+    /// [default: all]
+    parts: Vec<Part>,
+}
+
+fn main() {
+    let Options { parts } = Options::parse();
+    limiter_tests::pin_to_cpu(0);
+    println!("Linux {}", rustix::system::uname().release().to_string_lossy());
+    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        match part {
+            Part::Cost => cost::run(),
+            Part::Netfilter => netfilter::run(),
+        }
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// Turns one result for each subject in each column into one row for each subject.
+fn rows<const N: usize>(measure: impl FnMut(u32) -> [f64; N]) -> [Columns; N] {
+    let columns = SENDING.map(measure);
+    std::array::from_fn(|subject| columns.map(|column| column[subject]))
+}
+
+fn ratio(theirs: Columns, ours: Columns) -> Columns {
+    std::array::from_fn(|column| theirs[column] / ours[column])
+}
+
+/// Each row is a name, its figures, and the decimals to show.
+fn print_table(title: &str, rows: &[(&str, Columns, usize)]) {
+    let mut table = Table::new();
+    table.load_style(ASCII_MARKDOWN);
+    table.set_header(["Sources sending", "1", "1,000", "100,000", "1 million", "16 million"]);
+    for (name, figures, decimals) in rows {
+        let figures = figures.map(|figure| format!("{figure:.decimals$}"));
+        table.add_row([name.to_string()].into_iter().chain(figures));
+    }
+    for column in table.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    println!("\n{title}\n\n{table}");
+}

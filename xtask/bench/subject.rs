@@ -1,0 +1,47 @@
+//! The XDP programs under measurement, each with fresh maps.
+
+use aya::programs::Xdp;
+use limiter_tests::baselines::Baseline;
+use limiter_user::{
+    cli::policy_from_flags,
+    kernel::{Program, TimeSource},
+    lab::PrivateBpffs,
+    policy::Policy,
+};
+
+pub const ROOM: u32 = 1 << 20;
+
+pub enum Subject {
+    Baseline(Baseline),
+    Limiter { program: Box<Program>, _pins: PrivateBpffs },
+}
+
+impl Subject {
+    pub fn only_drop() -> Self {
+        Self::Baseline(Baseline::load("only_drop"))
+    }
+
+    pub fn textbook() -> Self {
+        Self::Baseline(Baseline::load("textbook"))
+    }
+
+    pub fn limiter() -> Self {
+        Self::with_policy(
+            &policy_from_flags(Policy::default(), "--rate 1000pps --capacity 100").unwrap(),
+        )
+    }
+
+    /// Loaded exactly as `limiter attach` loads it.
+    pub fn with_policy(policy: &Policy) -> Self {
+        let pins = PrivateBpffs::new().unwrap();
+        let program = Program::first(&pins.path(), policy, ROOM, true, TimeSource::Kernel).unwrap();
+        Self::Limiter { program: Box::new(program), _pins: pins }
+    }
+
+    pub fn xdp(&mut self) -> &mut Xdp {
+        match self {
+            Self::Baseline(baseline) => baseline.xdp(),
+            Self::Limiter { program, .. } => program.xdp_mut().unwrap(),
+        }
+    }
+}

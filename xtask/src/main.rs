@@ -1,0 +1,68 @@
+//! Builds, tests and measures limiter. Each task installs what it needs.
+
+mod bpf;
+mod setup;
+mod suite;
+mod vm;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build limiter and show it holding a flood to its limit
+    Demo,
+    /// Run the lints and every test
+    Test {
+        /// Skip the lints, and run only the kernel tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run kernel tests on the oldest supported kernel, in QEMU
+    Vm {
+        /// Run the tests whose names contain any of these [default: the data path's]
+        filters: Vec<String>,
+    },
+    /// Measure the cost per packet beside other limiters
+    Bench {
+        /// Run only these parts: cost, netfilter
+        parts: Vec<String>,
+    },
+    /// Rebuild the committed BPF objects from their source
+    BuildEbpf,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let shell = Shell::new()?;
+    shell.change_dir(workspace());
+    match task {
+        Task::Demo => {
+            let limiter = setup::build(&shell, "limiter", &[])?;
+            Ok(setup::as_root(&shell, limiter).arg("demo").run()?)
+        }
+        Task::Test { filter: None } => suite::run(&shell),
+        Task::Test { filter: Some(filter) } => suite::kernel_tests(&shell, &filter),
+        Task::Bench { parts } => {
+            setup::require_programs(
+                &shell,
+                &[("nft", "nftables"), ("iptables-legacy", "iptables")],
+            )?;
+            let bench = setup::build(&shell, "limiter-bench", &["--features=xtask/bench"])?;
+            Ok(setup::as_root(&shell, bench).args(parts).run()?)
+        }
+        Task::Vm { filters } => vm::run(&shell, &filters),
+        Task::BuildEbpf => bpf::build(&shell),
+    }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+fn cargo(shell: &Shell) -> xshell::Cmd<'_> {
+    cmd!(shell, "cargo")
+}
