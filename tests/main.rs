@@ -3,18 +3,24 @@
 
 /// The real `limiter`, with real traffic over veth.
 mod binary {
+    mod bans;
     mod commands;
     mod demo;
     mod faults;
+    mod lockout;
+    mod policy;
     mod traffic;
     mod watch;
 }
 
 /// The shipped bytecode, on a scripted clock.
 mod bytecode {
+    mod bans;
     mod bucket;
     mod changes;
     mod frames;
+    mod layers;
     mod model;
+    mod rules;
     mod table;
 }

@@ -17,6 +17,9 @@ pub struct Bucket {
     pub capacity: u64,
     pub cost_per_packet: u64,
     pub cost_per_byte: u64,
+    /// The balance that admits a packet of any cost. It is the capacity in a token bucket, as a
+    /// larger packet could otherwise never pass.
+    pub always_enough: u64,
 }
 
 impl Bucket {
@@ -36,11 +39,10 @@ impl Bucket {
         accrued(word, issued, self.capacity)
     }
 
-    /// The balance that admits a packet. One larger than the bucket passes from a full bucket,
-    /// or it never could.
+    /// The balance that admits a packet.
     #[inline(always)]
     pub fn needs(&self, cost: u64) -> i64 {
-        cost.min(self.capacity) as i64
+        cost.min(self.always_enough) as i64
     }
 }
 
@@ -61,7 +63,8 @@ pub fn charged(balance: i64, issued: u64, cost: u64) -> u64 {
 mod tests {
     use super::*;
 
-    const FIVE: Bucket = Bucket { capacity: 5, cost_per_packet: 2, cost_per_byte: 0 };
+    const FIVE: Bucket =
+        Bucket { capacity: 5, cost_per_packet: 2, cost_per_byte: 0, always_enough: 5 };
 
     #[test]
     fn the_balance_rises_with_the_clock_up_to_the_capacity() {

@@ -12,6 +12,8 @@ pub enum Reason {
     Allowed = 1,
     Control = 2,
     NotIp = 3,
+    /// No rule matched, or one with no limit did.
+    Unlimited = 4,
 
     SourceLimit = 16,
     ControlLimit = 17,
@@ -20,6 +22,10 @@ pub enum Reason {
     Contended = 19,
     /// Would have been dropped, and was let through.
     DryRun = 20,
+    SubnetLimit = 21,
+    TotalLimit = 22,
+    Denied = 23,
+    Banned = 24,
 }
 
 pub const REASONS: usize = 32;

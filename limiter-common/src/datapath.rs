@@ -1,4 +1,4 @@
-//! One frame from arrival to verdict: parse, control traffic, lists, rule, buckets, count.
+//! One frame from arrival to verdict: parse, control traffic, lists, bans, rule, buckets, count.
 
 use crate::{
     counters::{FIRST_DROP, REASONS, Reason},
@@ -7,8 +7,9 @@ use crate::{
     frame::{self, Frame, Kind, Packet},
     host::Host,
     key::Family,
-    plan::{CONTROL_RULE, FIRST_RULE},
-    ranges::ALLOWED,
+    opaque::opaque,
+    plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE},
+    ranges::{ALLOWED, DENIED, UNLISTED},
 };
 
 /// Numbered as XDP numbers them.
@@ -29,7 +30,7 @@ pub enum Triage {
 pub fn decide(host: &impl Host, frame: &impl Frame) -> Option<Verdict> {
     let cpu = host.cpu()?;
     let triage = match plain_ipv4(host, frame) {
-        Some(packet) => triage(host, cpu, &packet),
+        Some(packet) => triage(host, cpu, &packet, plain_rule(host, &packet)),
         None => frame.triage(host)?,
     };
     Some(match triage {
@@ -38,44 +39,81 @@ pub fn decide(host: &impl Host, frame: &impl Frame) -> Option<Verdict> {
     })
 }
 
-/// The commonest frame gets its own copy of [`triage`], with its family and offsets folded in.
+/// The commonest frame under the commonest policy gets its own copy of [`triage`], with its family
+/// and offsets folded in.
 #[inline(always)]
 fn plain_ipv4(host: &impl Host, frame: &impl Frame) -> Option<Packet> {
-    if host.settings().has_ethernet == 0 { None } else { frame::untagged_ipv4(frame) }
-}
-
-#[inline(always)]
-pub fn triage_any(host: &impl Host, frame: &impl Frame) -> Option<Triage> {
-    Some(triage(host, host.cpu()?, &frame::parse(frame, host.settings().has_ethernet != 0)))
-}
-
-#[inline(always)]
-fn triage(host: &impl Host, cpu: &Cpu, packet: &Packet) -> Triage {
-    let rule = match packet.kind {
-        Kind::Ip if is_allowed(host, packet) => Err(Reason::Allowed),
-        Kind::Ip => Ok(FIRST_RULE),
-        Kind::Control => Ok(CONTROL_RULE),
-        Kind::NotIp => Err(Reason::NotIp),
-        Kind::Malformed => Err(Reason::Malformed),
-    };
-    match rule {
-        Ok(index) => check_hold(host, cpu, packet, index),
-        Err(reason) => Triage::Decided(count(
-            cpu,
-            NO_RULE_ROW,
-            reason as u8,
-            host.settings().dry_run,
-            packet.size,
-        )),
+    let settings = host.settings();
+    if settings.has_ethernet == 0 || settings.is_plain == 0 {
+        None
+    } else {
+        frame::untagged_ipv4(frame)
     }
 }
 
 #[inline(always)]
-fn is_allowed(host: &impl Host, packet: &Packet) -> bool {
-    let settings = host.settings();
-    let is_ipv6 = packet.family == Family::Ipv6;
-    settings.has_source_ranges != 0
-        && host.class_of(settings.sources[usize::from(is_ipv6)], packet.source, is_ipv6) == ALLOWED
+fn plain_rule(host: &impl Host, packet: &Packet) -> Result<u32, Reason> {
+    if source_class(host, packet) == ALLOWED { Err(Reason::Allowed) } else { Ok(FIRST_RULE) }
+}
+
+#[inline(always)]
+pub fn triage_any(host: &impl Host, frame: &impl Frame) -> Option<Triage> {
+    let packet = frame::parse(frame, host.settings().has_ethernet != 0);
+    let rule = match packet.kind {
+        Kind::Ip if host.settings().is_plain != 0 => plain_rule(host, &packet),
+        Kind::Ip => any_rule(host, frame, &packet),
+        Kind::Control => Ok(CONTROL_RULE),
+        Kind::NotIp => Err(Reason::NotIp),
+        Kind::Malformed => Err(Reason::Malformed),
+    };
+    Some(triage(host, host.cpu()?, &packet, rule))
+}
+
+/// The plan that an IP packet falls under, or the reason why it needs none.
+#[inline(always)]
+fn any_rule(host: &impl Host, frame: &impl Frame, packet: &Packet) -> Result<u32, Reason> {
+    let (settings, is_ipv6) = (host.settings(), packet.family == Family::Ipv6);
+    let mut rules = match source_class(host, packet) {
+        ALLOWED => return Err(Reason::Allowed),
+        DENIED => return Ok(DENIED_RULE),
+        class => host.word(class).unwrap_or(0),
+    };
+    if settings.has_manual_bans | settings.has_automatic_bans != 0
+        && host.is_banned(packet.source, is_ipv6)
+    {
+        return Ok(BANNED_RULE);
+    }
+    if settings.has_flow_rules != 0 {
+        rules &=
+            frame.rules_by_flow(host, frame.length().wrapping_sub(packet.size) as usize, is_ipv6);
+    }
+    // The zeroes below the lowest bit, counted without the table that `trailing_zeros` needs.
+    if rules == 0 {
+        Err(Reason::Unlimited)
+    } else {
+        Ok(FIRST_RULE + opaque(!rules & (rules - 1)).count_ones())
+    }
+}
+
+#[inline(always)]
+fn source_class(host: &impl Host, packet: &Packet) -> u32 {
+    let (settings, is_ipv6) = (host.settings(), packet.family == Family::Ipv6);
+    match settings.has_source_ranges {
+        0 => UNLISTED,
+        _ => host.class_of(settings.sources[usize::from(is_ipv6)], packet.source, is_ipv6),
+    }
+}
+
+#[inline(always)]
+fn triage(host: &impl Host, cpu: &Cpu, packet: &Packet, rule: Result<u32, Reason>) -> Triage {
+    let (row, reason) = match rule {
+        Ok(index) if host.settings().is_plain != 0 || host.rule(index).buckets != 0 => {
+            return check_hold(host, cpu, packet, index);
+        }
+        Ok(index) => (host.rule(index).row, Reason::Unlimited),
+        Err(reason) => (NO_RULE_ROW, reason),
+    };
+    Triage::Decided(count(cpu, row, reason as u8, host.settings().dry_run, packet.size))
 }
 
 #[inline(always)]
@@ -100,6 +138,9 @@ fn settle(host: &impl Host, cpu: &Cpu, mut request: Request) -> Verdict {
     });
     if reason >= FIRST_DROP {
         host.report(&request);
+        if host.settings().has_automatic_bans != 0 && reason == Reason::SourceLimit as u8 {
+            host.strike(&request);
+        }
     }
     let rule = host.rule(request.rule);
     count(cpu, rule.row, reason, rule.dry_run, request.size)

@@ -3,10 +3,12 @@
 use network_types::{
     eth::{EthHdr, EtherType},
     ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
+    udp::UdpHdr,
     vlan::VlanHdr,
 };
 
 use crate::{
+    classify::{self, RuleSet},
     datapath::{self, Triage},
     host::Host,
     key::{Address, Family},
@@ -44,6 +46,8 @@ unsafe impl Wire for VlanHdr {}
 unsafe impl Wire for Ipv4Hdr {}
 // SAFETY: as above.
 unsafe impl Wire for Ipv6Hdr {}
+// SAFETY: as above.
+unsafe impl Wire for UdpHdr {}
 
 pub trait Frame: Sized {
     /// The header at `offset`, if all of it can be read.
@@ -55,6 +59,12 @@ pub trait Frame: Sized {
     #[inline(always)]
     fn triage(&self, host: &impl Host) -> Option<Triage> {
         datapath::triage_any(host, self)
+    }
+
+    /// Another seam.
+    #[inline(always)]
+    fn rules_by_flow(&self, host: &impl Host, offset: usize, is_ipv6: bool) -> RuleSet {
+        classify::by_flow(host, self, offset, is_ipv6).unwrap_or(RuleSet::MAX)
     }
 }
 
@@ -194,7 +204,7 @@ fn ipv4(frame: &impl Frame, offset: usize, packet: &mut Packet) -> Option<Kind> 
         return None;
     }
     packet.family = Family::Ipv4;
-    packet.source.high = u64::from(u32::from_be_bytes(header.src_addr)) << 32;
+    packet.source = ipv4_address(header.src_addr);
     Some(Kind::Ip)
 }
 
@@ -216,7 +226,12 @@ fn ipv6(frame: &impl Frame, offset: usize, packet: &mut Packet) -> Option<Kind> 
 }
 
 #[inline(always)]
-fn ipv6_address(bytes: &[u8; 16]) -> Address {
+pub(crate) fn ipv4_address(bytes: [u8; 4]) -> Address {
+    Address { high: u64::from(u32::from_be_bytes(bytes)) << 32, low: 0 }
+}
+
+#[inline(always)]
+pub(crate) fn ipv6_address(bytes: &[u8; 16]) -> Address {
     let [high, low]: [[u8; 8]; 2] = bytemuck::cast(*bytes);
     Address { high: u64::from_be_bytes(high), low: u64::from_be_bytes(low) }
 }

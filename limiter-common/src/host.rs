@@ -1,6 +1,7 @@
 //! What the data path needs from the place where it runs.
 
 use crate::{
+    bans::{self, BanStore},
     cpu::Cpu,
     enforce::{self, Request},
     key::{Address, KeyHash},
@@ -18,10 +19,12 @@ pub const MAX_ATTEMPTS: u32 = 1 << 19;
 ///
 /// The provided methods are the seams at which the kernel splits the program into functions that
 /// the verifier checks once each.
-pub trait Host: Sized {
+pub trait Host: BanStore + Sized {
     fn settings(&self) -> &Settings;
     /// Nanoseconds on the monotonic clock.
     fn now(&self) -> u64;
+    /// [`Self::now`] as of the last tick, which is much cheaper to read.
+    fn coarse_now(&self) -> u64;
     /// A counter that advances every few milliseconds and costs almost nothing to read.
     fn tick(&self) -> u32;
     fn cpu(&self) -> Option<&Cpu>;
@@ -67,6 +70,16 @@ pub trait Host: Sized {
     #[inline(always)]
     fn has_layers(&self, request: &Request) -> bool {
         self.settings().has_layers != 0 && self.rule(request.rule).buckets > 1
+    }
+
+    #[inline(always)]
+    fn is_banned(&self, address: Address, is_ipv6: bool) -> bool {
+        bans::is_banned(self, is_ipv6, address)
+    }
+
+    #[inline(always)]
+    fn strike(&self, request: &Request) {
+        bans::strike(self, request);
     }
 
     #[inline(always)]

@@ -10,12 +10,15 @@
     expect(internal_features, reason = "core has no compare-and-swap for BPF")
 )]
 
+pub mod bans;
 pub mod bucket;
+pub mod classify;
 pub mod clock;
 pub mod counters;
 pub mod cpu;
 pub mod datapath;
 pub mod enforce;
+pub mod flow;
 pub mod frame;
 pub mod host;
 pub mod key;

@@ -3,7 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    bans::BanPlan,
     bucket::Bucket,
+    classify::Classifier,
     clock::Clock,
     key::{Family, HashSecret, Keying},
     ranges::Ranges,
@@ -20,8 +22,12 @@ pub const RULE_PLACES: usize = 128;
 /// The plan of the rule that meters ARP, PPP control and neighbour discovery.
 pub const CONTROL_RULE: u32 = 0;
 
+/// Plans whose buckets hold nothing, so that what they refuse is counted by source.
+pub const DENIED_RULE: u32 = 1;
+pub const BANNED_RULE: u32 = 2;
+
 /// The plan of the policy's first rule.
-pub const FIRST_RULE: u32 = 1;
+pub const FIRST_RULE: u32 = 3;
 
 /// The fullness of a full bucket.
 pub const FULL: i64 = 1 << 32;
@@ -33,6 +39,7 @@ pub struct Settings {
     pub secret: HashSecret,
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
+    pub classifier: Classifier,
     /// Groups in the table, after the reserved ones.
     pub groups: u32,
     /// Some rule has more than one bucket.
@@ -43,7 +50,13 @@ pub struct Settings {
     pub dry_run: u8,
     /// Time comes from [`crate::cpu::Control`], for tests.
     pub scripted_clock: u8,
-    pub padding: [u8; 7],
+    /// The first rule has a limit and takes every packet that is not allowed.
+    pub is_plain: u8,
+    /// Some rule looks at more than the source.
+    pub has_flow_rules: u8,
+    pub has_manual_bans: u8,
+    pub has_automatic_bans: u8,
+    pub padding: [u8; 3],
 }
 
 /// A global variable, which the program reaches without a map lookup.
@@ -53,6 +66,8 @@ pub struct Plans {
     pub rules: [RulePlan; RULE_PLACES],
     /// By owner's place.
     pub buckets: [BucketPlan; OWNER_PLACES],
+    /// When a policy on trial gives way to the one before it.
+    pub trial_ends: u64,
 }
 
 #[repr(C)]
@@ -68,6 +83,7 @@ pub struct RulePlan {
     pub pass_reason: u8,
     pub dry_run: u8,
     pub padding: [u8; 2],
+    pub ban: BanPlan,
 }
 
 #[repr(C)]

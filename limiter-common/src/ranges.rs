@@ -7,9 +7,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{host::Host, key::Address};
 
-/// The class of an address on no list.
-pub const UNLISTED: u32 = 0;
+// Any other class is the position, among the plan's words, of the rules that the address can match.
 pub const ALLOWED: u32 = u32::MAX;
+pub const DENIED: u32 = u32::MAX - 1;
+/// The class of every source if there are no ranges. Its word holds all the rules.
+pub const UNLISTED: u32 = 0;
 
 /// Bisections that cover the largest table.
 const MAX_STEPS: u32 = 24;

@@ -7,9 +7,10 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns, bpf_loop,
+    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns, bpf_loop,
 };
 use limiter_common::{
+    bans,
     cpu::Cpu,
     enforce::{self, Request},
     host::{Host, MAX_ATTEMPTS},
@@ -38,6 +39,15 @@ impl Host for Kernel {
         }
         // SAFETY: the helper takes no arguments.
         unsafe { bpf_ktime_get_ns() }
+    }
+
+    #[inline(always)]
+    fn coarse_now(&self) -> u64 {
+        if self.settings().scripted_clock != 0 {
+            return self.now();
+        }
+        // SAFETY: the helper takes no arguments.
+        unsafe { bpf_ktime_get_coarse_ns() }
     }
 
     #[inline(always)]
@@ -91,6 +101,17 @@ impl Host for Kernel {
             }
         };
         u8::try_from(outcome).ok()
+    }
+
+    #[inline(always)]
+    fn is_banned(&self, address: Address, is_ipv6: bool) -> bool {
+        limiter_is_banned(address.high, address.low, is_ipv6.into()) != 0
+    }
+
+    #[inline(always)]
+    fn strike(&self, request: &Request) {
+        // SAFETY: the pointer comes from a reference.
+        unsafe { limiter_strike(request) };
     }
 
     #[inline(always)]
@@ -168,4 +189,17 @@ unsafe extern "C" fn limiter_attempt_layers(request: *const Request) -> u32 {
 extern "C" fn limiter_record_refusal(hash: u64, slot: u32, size: u32, refused: u32) -> u32 {
     refusals::record(&Kernel, KeyHash(hash), slot, size, Refused(refused));
     0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_is_banned(high: u64, low: u64, is_ipv6: u32) -> u32 {
+    bans::is_banned(&Kernel, is_ipv6 != 0, Address { high, low }).into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn limiter_strike(request: *const Request) -> u32 {
+    // SAFETY: as in `limiter_search`.
+    unsafe { request.as_ref() }.and_then(|request| bans::strike(&Kernel, request)).is_some().into()
 }

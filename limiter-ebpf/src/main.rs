@@ -2,6 +2,8 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 #[cfg(target_arch = "bpf")]
+mod bans;
+#[cfg(target_arch = "bpf")]
 mod diagnostics;
 #[cfg(target_arch = "bpf")]
 mod kernel;

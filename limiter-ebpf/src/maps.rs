@@ -1,7 +1,12 @@
 //! The program's maps. The loader sets their sizes and reads them through shared memory.
 
-use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
+use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
+    macros::map,
+    maps::{Array, LpmTrie, LruHashMap, ProgramArray},
+};
 use limiter_common::{
+    bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
     cpu::{Control, Cpu},
     opaque::opaque,
     plan::{Plans, Settings},
@@ -20,7 +25,20 @@ pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
+#[map]
+pub static MANUAL_BANS: LpmTrie<BanPath, ManualBan> = LpmTrie::with_max_entries(MAX_BANS, 0);
+
+#[map]
+pub static AUTOMATIC_BANS: LruHashMap<Offender, AutomaticBan> = LruHashMap::with_max_entries(1, 0);
+
+#[map]
+pub static STRIKES: LruHashMap<Offender, Strikes> = LruHashMap::with_max_entries(1, 0);
+
 // The plan, which belongs to this program.
+
+/// The program that takes over when a trial ends.
+#[map]
+pub static FALLBACK: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[map]
 pub static WORDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);

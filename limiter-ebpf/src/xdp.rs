@@ -5,6 +5,7 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use limiter_common::{
+    classify::{self, RuleSet},
     datapath::{Triage, Verdict, decide, triage_any},
     enforce::Request,
     frame::{Frame, Wire},
@@ -12,10 +13,20 @@ use limiter_common::{
     opaque::opaque,
 };
 
-use crate::kernel::Kernel;
+use crate::{kernel::Kernel, maps};
 
 #[xdp(frags)]
 pub fn limiter(context: XdpContext) -> u32 {
+    decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
+}
+
+/// The entry point of a policy that has not been confirmed.
+#[xdp(frags)]
+pub fn limiter_trial(context: XdpContext) -> u32 {
+    if Kernel.coarse_now() >= Kernel.plans().trial_ends {
+        // SAFETY: the context is this program's own.
+        unsafe { maps::FALLBACK.tail_call(&context, 0) };
+    }
     decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
 }
 
@@ -37,6 +48,15 @@ unsafe extern "C" fn limiter_triage(context: *mut xdp_md, request: *mut Request)
     }
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_rules_by_flow(context: *mut xdp_md, offset: u32, is_ipv6: u32) -> RuleSet {
+    // No link-layer header is this long, but the verifier has to be shown.
+    let offset = offset as usize & 0x3f;
+    let frame = XdpFrame::with_length(context, 0);
+    classify::by_flow(&Kernel, &frame, offset, is_ipv6 != 0).unwrap_or(RuleSet::MAX)
+}
+
 struct XdpFrame {
     context: *mut xdp_md,
     start: usize,
@@ -48,7 +68,11 @@ impl XdpFrame {
     #[inline(always)]
     fn new(context: *mut xdp_md) -> Self {
         // SAFETY: the context is the one that the kernel passed in.
-        let length = unsafe { bpf_xdp_get_buff_len(context) } as u32;
+        Self::with_length(context, unsafe { bpf_xdp_get_buff_len(context) } as u32)
+    }
+
+    #[inline(always)]
+    fn with_length(context: *mut xdp_md, length: u32) -> Self {
         let data = XdpContext::new(context);
         Self { context, start: data.data(), end: data.data_end(), length }
     }
@@ -72,6 +96,11 @@ impl Frame for XdpFrame {
     #[inline(always)]
     fn length(&self) -> u32 {
         self.length
+    }
+
+    #[inline(always)]
+    fn rules_by_flow(&self, _: &impl Host, offset: usize, is_ipv6: bool) -> RuleSet {
+        limiter_rules_by_flow(self.context, offset as u32, is_ipv6.into())
     }
 
     #[inline(always)]

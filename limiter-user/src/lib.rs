@@ -8,6 +8,7 @@ pub mod cli;
 pub mod kernel;
 #[doc(hidden)]
 pub mod lab;
+mod lockout;
 mod plan;
 #[doc(hidden)]
 pub mod policy;

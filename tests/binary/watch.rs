@@ -1,10 +1,11 @@
 use std::{
+    process::Stdio,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use limiter_tests::{
-    frames::{ip, udp},
+    frames::{ip, udp, v4},
     server::{Server, assert_says, command, limiter, pins},
     terminal::Terminal,
 };
@@ -85,4 +86,27 @@ fn the_dashboard_says_so_when_the_limit_goes() {
         limiter("detach eth0");
         terminal.wait_for("not protected");
     });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_flood_of_new_sources_brings_the_advice_that_stops_it() {
+    let server = Server::start();
+    limiter("attach eth0 --rate 100pps");
+    let mut next_source = 0..;
+    let mut watch_a_flood = || {
+        let mut watch = command("watch eth0 --interval 300ms --count 2")
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let sender = server.sender();
+        while watch.try_wait().unwrap().is_none() {
+            sender
+                .send_all(&next_source.by_ref().take(500).map(|n| udp(v4(n))).collect::<Vec<_>>());
+        }
+        String::from_utf8(watch.wait_with_output().unwrap().stdout).unwrap()
+    };
+    assert_says(&watch_a_flood(), &["--subnet-rate", "--total-rate"]);
+    limiter("set eth0 --total-rate 100pps");
+    assert!(!watch_a_flood().contains("--total-rate"));
 }

@@ -1,7 +1,8 @@
 use limiter_tests::{
-    frames::{udp, udp_of_size, v4},
-    scripted::{Link, secs},
+    frames::{udp, udp_between, udp_of_size, v4},
+    scripted::{Link, policy, secs},
 };
+use limiter_user::kernel::Change;
 
 #[test]
 #[ignore = "needs root"]
@@ -42,4 +43,54 @@ fn a_change_from_packets_to_bytes_keeps_each_bucket_as_full_as_it_was() {
     assert_eq!(link.passes_at(secs(0.0), &frame, 100), 50);
     assert_eq!(link.passes_at(secs(3.0), &frame, 100), 3);
     assert_eq!(link.counts_of(v4(1)).unwrap().passed.packets, 58);
+}
+
+const TWO_RULES: &str = r#"
+    rule = [
+        { name = "dns", port = 53, limit = [{ rate = "1/s", capacity = 5 }, { rate = "1/min", capacity = 50 }] },
+        { name = "rest", limit = [{ rate = "1/s", capacity = 5 }] },
+    ]"#;
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_that_keeps_its_name_keeps_its_buckets_and_counters() {
+    let (mut link, dns, other) =
+        (Link::with_policy(TWO_RULES), udp_between(v4(1), 1, 53, 0), udp(v4(1)));
+    assert_eq!([&dns, &other].map(|frame| link.passes_at(secs(0.0), frame, 4)), [4, 4]);
+    let moved_and_renamed = r#"
+        rule = [
+            { name = "new", port = 1 },
+            { name = "dns", port = [53, 853], limit = [{ rate = "1/min", capacity = 50 }, { rate = "1/s", capacity = 5 }] },
+            { name = "renamed", limit = [{ rate = "1/s", capacity = 5 }] },
+        ]"#;
+    link.apply_at(secs(0.0), policy(moved_and_renamed));
+    assert_eq!([&dns, &other].map(|frame| link.passes_at(secs(0.0), frame, 9)), [1, 5]);
+
+    // The old "rest" is gone, so a rule of that name starts afresh, in the row that it had.
+    link.apply_at(secs(0.0), policy(TWO_RULES));
+    let report = link.report();
+    let rules: Vec<_> =
+        report.rules.iter().map(|rule| (&*rule.name, rule.counts.packets())).collect();
+    assert_eq!((rules, report.counts.packets()), (vec![("dns", 13), ("rest", 0)], 26));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_trial_ends_by_itself_and_keeps_the_balances() {
+    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 1000"), udp(v4(1)));
+    assert_eq!(link.passes_at(secs(0.0), &frame, 1000), 1000);
+    let faster = policy(
+        r#"deny = "10.0.0.2"
+        rule = [{ name = "default", limit = [{ rate = "10/s", capacity = 1000 }] }]"#,
+    );
+    link.apply_at(secs(0.0), Change { trial: Some(secs(10.0)), ..faster.into() });
+    assert_eq!(
+        [link.passes_at(secs(9.0), &frame, 200), link.passes_at(secs(9.0), &udp(v4(2)), 1)],
+        [90, 0]
+    );
+    // The trial's rate lasts a tenth of a second longer than its rules do.
+    assert_eq!(
+        [link.passes_at(secs(20.1), &frame, 200), link.passes_at(secs(20.1), &udp(v4(2)), 1)],
+        [11 + 10, 1]
+    );
 }

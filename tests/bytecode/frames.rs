@@ -3,8 +3,8 @@ use limiter_common::counters::Reason::{
 };
 use limiter_tests::{
     frames::{
-        self, ETHERNET_LENGTH, SENDER_MAC, arp, ethernet, in_pppoe, ip, neighbour_solicitation,
-        tagged, udp, v4, with_extension,
+        self, ETHERNET_LENGTH, SENDER_MAC, arp, changed, ethernet, in_pppoe, ip,
+        neighbour_solicitation, tagged, udp, v4, with_extension,
     },
     scripted::{Drop, Link, Pass, secs},
 };
@@ -12,11 +12,6 @@ use limiter_user::{cli::policy_from_flags, policy::Policy};
 
 const Q: u16 = 0x8100;
 const AD: u16 = 0x88a8;
-
-fn changed(mut frame: frames::Frame, offset: usize, bytes: &[u8]) -> frames::Frame {
-    frame[offset..offset + bytes.len()].copy_from_slice(bytes);
-    frame
-}
 
 #[test]
 #[ignore = "needs root"]

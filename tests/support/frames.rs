@@ -83,3 +83,27 @@ pub fn with_extension(frame: &[u8], kind: u8, body: [u8; 7]) -> Frame {
     extended[ETHERNET_LENGTH + 5] += 8;
     extended
 }
+
+pub fn tcp(source: IpAddr, port: u16, syn: bool, ack: bool) -> Frame {
+    let mut segment = from(source).tcp(40_000, port, 1, 1000);
+    if syn {
+        segment = segment.syn();
+    }
+    if ack {
+        segment = segment.ack(1);
+    }
+    let mut frame = Frame::new();
+    segment.write(&mut frame, &[]).unwrap();
+    frame
+}
+
+/// Inserts two words of no-operation options after the IPv4 header.
+pub fn with_options(frame: &[u8]) -> Frame {
+    let end = ETHERNET_LENGTH + 20;
+    changed([&frame[..end], &[1; 8], &frame[end..]].concat(), ETHERNET_LENGTH, &[0x47])
+}
+
+pub fn changed(mut frame: Frame, offset: usize, bytes: &[u8]) -> Frame {
+    frame[offset..offset + bytes.len()].copy_from_slice(bytes);
+    frame
+}

@@ -7,9 +7,9 @@ use limiter_common::counters::Reason;
 pub use limiter_common::datapath::Verdict::{self, Drop, Pass};
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{Program, TimeSource},
+    kernel::{Change, Program, TimeSource},
     lab::PrivateBpffs,
-    policy::Policy,
+    policy::{Policy, PolicyFile},
     stats::{Counts, Report},
 };
 
@@ -20,6 +20,12 @@ const BOOT: Duration = Duration::from_secs(1000);
 
 pub fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
+}
+
+pub fn policy(toml: &str) -> Policy {
+    PolicyFile::parse("policy.toml".as_ref(), toml.into())
+        .unwrap_or_else(|problem| panic!("{problem}"))
+        .policy
 }
 
 pub struct Link {
@@ -36,6 +42,10 @@ impl Link {
 
     pub fn with_table(flags: &str, max_sources: u32) -> Self {
         Self::new(&policy_from_flags(Policy::default(), flags).unwrap(), max_sources, true)
+    }
+
+    pub fn with_policy(toml: &str) -> Self {
+        Self::new(&policy(toml), 4096, true)
     }
 
     pub fn new(policy: &Policy, max_sources: u32, has_ethernet: bool) -> Self {
@@ -63,12 +73,13 @@ impl Link {
     /// What `limiter set` does, at the time given.
     pub fn set_at(&mut self, time: Duration, flags: &str) {
         let policy = policy_from_flags(self.program.state.policy().clone(), flags).unwrap();
-        self.apply_at(time, &policy);
+        self.apply_at(time, policy);
     }
 
-    pub fn apply_at(&mut self, time: Duration, policy: &Policy) {
+    pub fn apply_at(&mut self, time: Duration, change: impl Into<Change>) {
         self.set_time(time);
-        self.program = Program::next(&self.program.state, policy, TimeSource::Scripted).unwrap();
+        self.program =
+            Program::next(&self.program.state, change.into(), TimeSource::Scripted).unwrap();
     }
 
     pub fn send(&self, frame: &[u8]) -> Verdict {
@@ -91,6 +102,28 @@ impl Link {
     /// How many of the frames pass.
     pub fn passes_at(&self, time: Duration, frame: &[u8], times: usize) -> usize {
         self.send_at(time, frame, times).iter().filter(|verdict| **verdict == Pass).count()
+    }
+
+    /// The rule that counts the frame.
+    pub fn rule_of(&self, frame: &[u8]) -> Option<String> {
+        let rules = || Report::of(&self.program.state, 0).rules;
+        let before = rules();
+        self.send(frame);
+        rules()
+            .into_iter()
+            .zip(before)
+            .find(|(after, before)| after.counts != before.counts)
+            .map(|(rule, _)| rule.name)
+    }
+
+    /// Needs a program that looks for manual bans.
+    pub fn ban(&self, prefix: &str, duration: Option<Duration>) {
+        let state = &self.program.state;
+        state
+            .bans()
+            .unwrap()
+            .impose(prefix.parse().unwrap(), duration, state.control().scripted_now.get())
+            .unwrap();
     }
 
     pub fn driver(&self, sources: u32) -> Driver {

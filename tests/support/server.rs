@@ -21,6 +21,7 @@ pub const ETH: &str = "eth0";
 pub struct Server {
     pub namespace: Namespace,
     pub client: Namespace,
+    files: tempfile::TempDir,
 }
 
 impl Server {
@@ -31,7 +32,11 @@ impl Server {
     }
 
     pub fn without_bpffs() -> Self {
-        let server = Self { namespace: quiet_namespace(), client: quiet_namespace() };
+        let server = Self {
+            namespace: quiet_namespace(),
+            client: quiet_namespace(),
+            files: tempfile::tempdir().unwrap(),
+        };
         server.namespace.enter().unwrap();
         // SAFETY: only `UnshareFlags::FILES` can break another thread's assumptions.
         unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
@@ -40,6 +45,20 @@ impl Server {
         mount("sysfs", "/sys", "sysfs", MountFlags::empty(), None).unwrap();
         server.plug_in();
         server
+    }
+
+    /// Writes a file in the server's own directory, and gives its path.
+    pub fn file(&self, name: &str, contents: &str) -> String {
+        let path = self.files.path().join(name);
+        std::fs::write(&path, contents).unwrap();
+        path.display().to_string()
+    }
+
+    /// How many of `times` frames come through.
+    pub fn passes(&self, frame: &[u8], times: usize) -> usize {
+        let receiver = self.receiver();
+        self.sender().send(frame, times);
+        receiver.drain().iter().filter(|received| *received == frame).count()
     }
 
     pub fn plug_in(&self) {
@@ -84,7 +103,11 @@ pub fn binary() -> PathBuf {
 
 pub fn command(arguments: &str) -> Command {
     let mut command = Command::new(binary());
-    command.args(arguments.split_whitespace()).env_remove("LIMITER_PIN_DIR");
+    command
+        .args(arguments.split_whitespace())
+        .env_remove("LIMITER_PIN_DIR")
+        .env_remove("SSH_CONNECTION")
+        .env_remove("SSH_CLIENT");
     command
 }
 

@@ -2,6 +2,7 @@
 
 mod cost;
 mod netfilter;
+mod policy;
 mod subject;
 
 use clap::{Parser, ValueEnum};
@@ -18,6 +19,8 @@ enum Part {
     Cost,
     /// Over veth, beside nftables and hashlimit
     Netfilter,
+    /// Sixteen rules and a long deny list, beside the same in nftables
+    Policy,
 }
 
 #[derive(Parser)]
@@ -33,6 +36,7 @@ fn main() {
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Cost => cost::run(),
+            Part::Policy => policy::run(),
             Part::Netfilter => netfilter::run(),
         }
     }

@@ -6,6 +6,7 @@ use aya::{
     programs::XdpMode,
     sys::{Stats, enable_stats},
 };
+use fastrand::Rng;
 use limiter_tests::{
     frames::{self, Frame, v4},
     server::{ETH, quiet_namespace, shell},
@@ -36,7 +37,7 @@ pub fn run() {
             [Rig::xdp(Subject::textbook()), Rig::xdp(Subject::only_drop())],
             [Rig::xdp(Subject::limiter()), Rig::xdp(Subject::only_drop())],
         ];
-        measure(pairs, sending)
+        measure(pairs, sending, |source| frames::udp(v4(source)))
     });
     print_table(
         "Nanoseconds per packet over veth, above the same mechanism's plain drop",
@@ -56,11 +57,14 @@ pub fn meter_set(name: &str) -> String {
 }
 
 /// For each pair of a mechanism and its plain drop, how much longer the mechanism takes.
-pub fn measure<const N: usize>(mut pairs: [[Rig; 2]; N], sending: u32) -> [f64; N] {
+pub fn measure<const N: usize>(
+    mut pairs: [[Rig; 2]; N],
+    sending: u32,
+    frame: impl Fn(u32) -> Frame,
+) -> [f64; N] {
     let _run_times = enable_stats(Stats::RunTime).unwrap();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut batch =
-        || -> Vec<Frame> { (0..BATCH).map(|_| frames::udp(v4(random.u32(..sending)))).collect() };
+    let mut random = Rng::with_seed(1);
+    let mut batch = || -> Vec<Frame> { (0..BATCH).map(|_| frame(random.u32(..sending))).collect() };
     for _ in 0..(2 * sending.min(ROOM)).div_ceil(BATCH) {
         let frames = batch();
         pairs.iter().for_each(|[mechanism, _]| mechanism.wire.send_all(&frames));

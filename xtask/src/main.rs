@@ -28,7 +28,7 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, netfilter
+        /// Run only these parts: cost, netfilter, policy
         parts: Vec<String>,
     },
     /// Rebuild the committed BPF objects from their source

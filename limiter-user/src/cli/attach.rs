@@ -1,24 +1,35 @@
 //! `attach`, `set` and `detach`.
 
-use std::io::Write;
+use std::{io::Write, path::PathBuf};
 
 use anyhow::{Result, bail};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
 
-use super::{describe, flags::LimitFlags, text};
+use super::{
+    describe,
+    flags::{LimitFlags, POLICY_FLAGS},
+    text,
+};
 use crate::{
-    kernel::{Attachment, DEFAULT_SOURCES, MAX_SOURCES, Mode, PinRoot},
+    kernel::{Attachment, DEFAULT_SOURCES, Editor, MAX_SOURCES, Mode, PinRoot},
+    lockout,
     policy::{Policy, Prefix},
     problem::Problem,
 };
 
 #[derive(Args)]
-#[command(mut_arg("rate", |rate| rate.required(true)))]
+#[command(group = ArgGroup::new("policy").args(POLICY_FLAGS).multiple(true).required(true))]
 pub struct Attach {
     #[arg(value_name = "IFACE")]
     interface: String,
     #[command(flatten)]
     flags: LimitFlags,
+    /// Take the policy from a file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Attach even if the policy cuts off the default gateway or an SSH client
+    #[arg(long)]
+    force: bool,
     /// Sources to track at once, at 64 bytes each
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = value_parser!(u32).range(1..=i64::from(MAX_SOURCES)))]
     max_sources: u32,
@@ -39,7 +50,10 @@ enum ModeChoice {
 
 impl Attach {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let policy = self.flags.applied_to(Policy::default())?;
+        let policy = self.flags.or_file(self.config.as_deref())?;
+        if !self.force {
+            lockout::check(&policy, true, &[])?;
+        }
         let mode = match self.mode {
             ModeChoice::Auto => None,
             ModeChoice::Native => Some(Mode::Native),
@@ -86,6 +100,9 @@ pub struct Set {
     /// End a dry run and start dropping; the same as --dry-run=false
     #[arg(long, conflicts_with = "dry_run")]
     no_dry_run: bool,
+    /// Disallow it even if that cuts off the default gateway or an SSH client
+    #[arg(long)]
+    force: bool,
 }
 
 impl Set {
@@ -96,8 +113,13 @@ impl Set {
                     .usage()
             );
         }
-        let attachment =
-            Attachment::change(root, &self.interface, |policy| self.edit(policy.clone()))?;
+        let mut editor = Editor::open(root, &self.interface)?;
+        let policy = self.edit(editor.attachment.state.policy().clone())?;
+        if !self.disallow.is_empty() && !self.force {
+            editor.attachment.state.check_lockout(&policy)?;
+        }
+        editor.apply(policy.into())?;
+        let attachment = &editor.attachment;
         writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
         Ok(describe::policy(out, attachment.state.policy())?)
     }

@@ -5,35 +5,83 @@ use std::io::{self, Write};
 use limiter_common::table::Slot;
 
 use super::text::{self, field};
-use crate::policy::{Policy, Prefix};
+use crate::{
+    policy::{DEFAULT_RULE, Per, Policy, Rule, Side, some_of},
+    stats::BanReport,
+};
 
 pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
-    for limit in policy.rules.iter().flat_map(|rule| &rule.limits) {
-        field(out, "limit", limit)?;
+    match &policy.rules[..] {
+        [rule] if is_from_flags(rule) => {
+            rule.effects().iter().try_for_each(|effect| field(out, "limit", effect))?
+        }
+        rules => {
+            for rule in rules {
+                field(out, "rule", format!("{}: {}", rule_name(rule), rule.conditions()))?;
+                rule.effects()
+                    .iter()
+                    .try_for_each(|effect| field(out, "", format!("  {effect}")))?;
+            }
+        }
     }
-    field(
-        out,
-        "source",
-        format!("an IPv4 /{} or an IPv6 /{}", policy.ipv4_prefix, policy.ipv6_prefix),
-    )?;
-    field(out, "allowed", prefixes(&policy.allow))?;
+    for (name, per) in [("source", Per::Source), ("subnet", Per::Subnet)] {
+        if per == Per::Source || policy.limits().any(|limit| limit.per == per) {
+            let [ipv4, ipv6] = policy.prefix_lengths(per);
+            field(out, name, format!("an IPv4 /{ipv4} or an IPv6 /{ipv6}"))?;
+        }
+    }
+    if policy.listings(Side::Allow).next().is_none() {
+        field(out, "allowed", "nobody")?;
+    }
+    for (name, side) in [("allowed", Side::Allow), ("denied", Side::Deny)] {
+        let (inline, files) = policy.side(side);
+        if !inline.is_empty() {
+            field(out, name, some_of(inline, ", "))?;
+        }
+        for list in files {
+            let count = list.entries().len() as u64;
+            field(
+                out,
+                name,
+                format!(
+                    "{} prefix{} from {list}",
+                    text::count(count),
+                    if count == 1 { "" } else { "es" }
+                ),
+            )?;
+        }
+    }
     if policy.dry_run {
         field(out, "dry run", "drops are counted, and nothing is dropped")?;
     }
     Ok(())
 }
 
+/// The limits on one line, or else how many rules there are.
+pub fn summary(policy: &Policy) -> String {
+    match &policy.rules[..] {
+        [rule] => rule.effects().join("; "),
+        rules => format!("{} rules", rules.len()),
+    }
+}
+
+fn is_from_flags(rule: &Rule) -> bool {
+    *rule == Rule { name: DEFAULT_RULE.into(), limits: rule.limits.clone(), ..Rule::default() }
+}
+
+pub fn rule_name(rule: &Rule) -> String {
+    format!("{}{}", rule.name, if rule.dry_run { " (dry run)" } else { "" })
+}
+
+pub fn ban_origin(ban: &BanReport) -> String {
+    match (&ban.rule, ban.automatic) {
+        (Some(rule), _) => format!("by the rule {rule}"),
+        (None, true) => "by an earlier rule".into(),
+        (None, false) => "by hand".into(),
+    }
+}
+
 pub fn table_size(slots: u32) -> String {
     let memory = text::bytes(u64::from(slots) * size_of::<Slot>() as u64);
     format!("room for {} sources, in {memory}", text::count(slots.into()))
-}
-
-fn prefixes(list: &[Prefix]) -> String {
-    const SHOWN: usize = 8;
-    let shown = list.iter().take(SHOWN).map(Prefix::to_string).collect::<Vec<_>>().join(", ");
-    match list.len() {
-        0 => "nobody".into(),
-        1..=SHOWN => shown,
-        all => format!("{shown} and {} more", text::count((all - SHOWN) as u64)),
-    }
 }

@@ -1,24 +1,35 @@
 //! The limit flags, which are shorthand for a policy of one rule.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 use clap::{Args, Parser, value_parser};
 
 use crate::{
-    policy::{Capacity, DEFAULT_RULE, Limit, Policy, Prefix, Rate, Rule},
+    policy::{Capacity, DEFAULT_RULE, Limit, Per, Policy, Prefix, Rate, Rule},
     problem::Problem,
 };
+
+/// The flags that give a policy, of which one is needed.
+pub const POLICY_FLAGS: [&str; 4] = ["rate", "subnet_rate", "total_rate", "config"];
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct LimitFlags {
     /// What each source may send: 1000pps, 100/min, 10mbit, 5MB/s
     #[arg(long, allow_hyphen_values = true)]
-    pub rate: Option<Rate>,
+    rate: Option<Rate>,
     /// The largest burst, in tokens or bytes (200, 64KiB) [default: derived from the rate]
     #[arg(long, visible_alias = "burst", value_name = "N", allow_hyphen_values = true)]
     capacity: Option<Capacity>,
     /// The tokens that one packet costs [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = cost)]
     cost: Option<u64>,
+    /// What each /24 or /48 may send in all, or "off"
+    #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
+    subnet_rate: Option<SharedRate>,
+    /// What all sources together may send, or "off"
+    #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
+    total_rate: Option<SharedRate>,
     /// Never limit this address or prefix; may be repeated
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow: Vec<Prefix>,
@@ -33,6 +44,17 @@ pub struct LimitFlags {
     ipv6_prefix: Option<u8>,
 }
 
+#[derive(Clone, PartialEq)]
+struct SharedRate(Option<Rate>);
+
+impl std::str::FromStr for SharedRate {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        Ok(Self(if text.eq_ignore_ascii_case("off") { None } else { Some(text.parse()?) }))
+    }
+}
+
 fn cost(text: &str) -> Result<u64, Problem> {
     text.parse().map_err(|_| {
         Problem::new(
@@ -43,17 +65,37 @@ fn cost(text: &str) -> Result<u64, Problem> {
 }
 
 impl LimitFlags {
+    /// The policy of `config`, or else the one that these flags stand for.
+    pub fn or_file(&self, config: Option<&Path>) -> Result<Policy> {
+        let Some(path) = config else { return Ok(self.applied_to(Policy::default())?) };
+        // These two are about the moment and the operator, so they make sense on top of a file.
+        if *self != (Self { allow: self.allow.clone(), dry_run: self.dry_run, ..Self::default() }) {
+            bail!(
+                Problem::new(
+                    "only --allow and --dry-run can be added to --config",
+                    "put the other settings in the file"
+                )
+                .usage()
+            );
+        }
+        Ok(self.applied_to(super::policy::read(path)?)?)
+    }
+
     /// `policy` with whatever these flags name changed.
     pub fn applied_to(&self, mut policy: Policy) -> Result<Policy, Problem> {
-        if policy.rules.is_empty()
-            && let Some(rate) = &self.rate
-        {
-            policy
-                .rules
-                .push(Rule { name: DEFAULT_RULE.into(), limits: vec![Limit::new(rate.clone())] });
+        if self.rate.is_some() || self.capacity.is_some() || self.cost.is_some() {
+            let limit = limit_per(&mut policy, Per::Source, self.rate.as_ref())?;
+            limit.capacity = self.capacity.or(limit.capacity);
+            limit.cost = self.cost.or(limit.cost);
         }
-        if let Some(limit) = policy.rules.first_mut().and_then(|rule| rule.limits.first_mut()) {
-            self.edit(limit);
+        for (per, shared) in [(Per::Subnet, &self.subnet_rate), (Per::All, &self.total_rate)] {
+            match shared {
+                Some(SharedRate(Some(rate))) => _ = limit_per(&mut policy, per, Some(rate))?,
+                Some(SharedRate(None)) => {
+                    only_rule(&mut policy)?.limits.retain(|limit| limit.per != per)
+                }
+                None => {}
+            }
         }
         for prefix in &self.allow {
             if !policy.allow.contains(prefix) {
@@ -63,21 +105,60 @@ impl LimitFlags {
         policy.dry_run = self.dry_run.unwrap_or(policy.dry_run);
         policy.ipv4_prefix = self.ipv4_prefix.unwrap_or(policy.ipv4_prefix);
         policy.ipv6_prefix = self.ipv6_prefix.unwrap_or(policy.ipv6_prefix);
-        policy.validate().map_err(Problem::usage)?;
+        policy.validate().map_err(|invalid| invalid.problem.usage())?;
         Ok(policy)
     }
+}
 
-    fn edit(&self, limit: &mut Limit) {
-        if let Some(rate) = &self.rate {
-            // A capacity of 200 packets must not live on as one of 200 bytes.
-            if rate.unit != limit.rate.unit {
-                (limit.capacity, limit.cost) = (None, None);
-            }
-            limit.rate = rate.clone();
-        }
-        limit.capacity = self.capacity.or(limit.capacity);
-        limit.cost = self.cost.or(limit.cost);
+const EDIT_THE_FILE: &str =
+    "save the policy with `limiter status IFACE --config`, edit it, and `limiter apply` it";
+
+fn only_rule(policy: &mut Policy) -> Result<&mut Rule, Problem> {
+    if policy.rules.is_empty() {
+        policy.rules.push(Rule { name: DEFAULT_RULE.into(), ..Rule::default() });
     }
+    match &mut policy.rules[..] {
+        [rule] => Ok(rule),
+        rules => Err(Problem::new(
+            format!("the policy has {} rules, and a flag cannot say which to change", rules.len()),
+            EDIT_THE_FILE,
+        )),
+    }
+}
+
+/// The one limit of its kind, made if need be, and with `rate` if that is given.
+fn limit_per<'a>(
+    policy: &'a mut Policy,
+    per: Per,
+    rate: Option<&Rate>,
+) -> Result<&'a mut Limit, Problem> {
+    let limits = &mut only_rule(policy)?.limits;
+    let positions: Vec<_> = (0..limits.len()).filter(|index| limits[*index].per == per).collect();
+    let limit = match (&positions[..], rate) {
+        ([position], _) => &mut limits[*position],
+        ([], Some(rate)) => limits.push_mut(Limit::new(rate.clone(), per)),
+        ([], None) => {
+            return Err(
+                Problem::new("a capacity or a cost needs a rate per source", "add --rate").usage()
+            );
+        }
+        _ => {
+            return Err(Problem::new(
+                format!(
+                    "the rule has several limits per {per}, and a flag cannot say which to change"
+                ),
+                EDIT_THE_FILE,
+            ));
+        }
+    };
+    if let Some(rate) = rate {
+        // A capacity of 200 packets must not live on as one of 200 bytes.
+        if rate.unit != limit.rate.unit {
+            (limit.capacity, limit.cost) = (None, None);
+        }
+        limit.rate = rate.clone();
+    }
+    Ok(limit)
 }
 
 /// `policy` as a line of limit flags changes it.

@@ -1,9 +1,12 @@
 //! The command line. Each command parses, calls the library and prints.
 
 mod attach;
+mod ban;
 mod demo;
 mod describe;
+mod explain;
 mod flags;
+mod policy;
 mod stats;
 mod status;
 mod text;
@@ -47,6 +50,18 @@ enum Command {
     Attach(attach::Attach),
     /// Change the limit at once, keeping buckets and counters
     Set(attach::Set),
+    /// Check a policy file; needs no privileges
+    Check(policy::Check),
+    /// Switch to a policy file, all at once or not at all
+    Apply(policy::Apply),
+    /// Keep a policy that was applied with --confirm-within
+    Confirm(policy::Confirm),
+    /// Drop everything from an address or a prefix
+    Ban(ban::Ban),
+    /// Lift a ban, whether by hand or automatic
+    Unban(ban::Unban),
+    /// Say why an address passes or is dropped
+    Explain(explain::Explain),
     /// Show what is in force; fails if the interface is not protected
     Status(status::Status),
     /// Show the counters and the worst offenders
@@ -72,6 +87,12 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
     match command {
         Command::Attach(command) => command.run(root, out),
         Command::Set(command) => command.run(root, out),
+        Command::Check(command) => command.run(out),
+        Command::Apply(command) => command.run(root, out),
+        Command::Confirm(command) => command.run(root, out),
+        Command::Ban(command) => command.run(root, out),
+        Command::Unban(command) => command.run(root, out),
+        Command::Explain(command) => command.run(root, out),
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),
         Command::Watch(command) => command.run(root, out),

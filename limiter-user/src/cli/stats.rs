@@ -7,10 +7,11 @@ use clap::Args;
 use limiter_common::counters::FIRST_DROP;
 use serde::Serialize;
 
-use super::text;
+use super::{describe, text};
 use crate::{
-    kernel::{Attachment, PinRoot},
-    stats::{Counts, Report, Traffic, reason_text},
+    kernel::{Attachment, PinRoot, now},
+    policy::DEFAULT_RULE,
+    stats::{BanReport, Counts, Report, Traffic, reason_text},
 };
 
 #[derive(Args)]
@@ -31,19 +32,38 @@ struct Output<'a> {
     dry_run: bool,
     #[serde(flatten)]
     report: Report,
+    bans: Vec<BanReport>,
 }
 
 impl Stats {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let Attachment { interface, state, .. } = Attachment::open(root, &self.interface)?;
         let (report, dry_run) = (Report::of(&state, self.top), state.policy().dry_run);
+        let bans = BanReport::all(&state, now())?;
         if self.json {
-            return text::json(out, &Output { interface: &interface.name, dry_run, report });
+            return text::json(out, &Output { interface: &interface.name, dry_run, report, bans });
         }
         if dry_run {
             writeln!(out, "{interface} is in a dry run: what counts as dropped is let through.\n")?;
         }
-        Ok(print(out, &report)?)
+        print(out, &report)?;
+        Ok(print_bans(out, &bans, self.top)?)
+    }
+}
+
+fn print_bans(out: &mut dyn Write, bans: &[BanReport], most: usize) -> io::Result<()> {
+    if bans.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let rows = bans.iter().take(most).map(|ban| {
+        let left = ban.time_left().map_or("no end".into(), |left| text::duration(left).to_string());
+        [ban.source.to_string(), left, describe::ban_origin(ban)]
+    });
+    text::table(out, ["BANNED", "TIME LEFT", ""], rows)?;
+    match bans.len().saturating_sub(most) {
+        0 => Ok(()),
+        more => writeln!(out, "and {} more, which --top or --json shows", text::count(more as u64)),
     }
 }
 
@@ -63,6 +83,13 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         }
     }
     text::table(out, ["TRAFFIC", "PACKETS", "BYTES"], rows)?;
+    if report.rules.iter().any(|rule| rule.name != DEFAULT_RULE) {
+        counts_table(
+            out,
+            "RULE",
+            report.rules.iter().map(|rule| (rule.name.clone(), rule.counts)),
+        )?;
+    }
     counts_table(
         out,
         "SOURCE",

@@ -1,7 +1,7 @@
 //! `status`.
 
 use std::{
-    io::Write,
+    io::{BufWriter, Write},
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{describe, text};
 use crate::{
     kernel::{Attachment, PinRoot, Standing, State},
-    policy::Limit,
+    policy::{Limit, List},
     stats::{Pressure, Sources, Totals},
 };
 
@@ -27,6 +27,9 @@ pub struct Status {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Print the policy in force, as a file that applies again
+    #[arg(long, requires = "interface", conflicts_with = "json")]
+    config: bool,
 }
 
 impl Status {
@@ -36,6 +39,10 @@ impl Status {
         // The exit status has to tell the truth even if nobody reads the output.
         let printed = match &standing {
             _ if self.json => text::json(out, &as_json(name, &standing)),
+            Standing::Protected(attachment) if self.config => {
+                let mut buffered = BufWriter::new(out);
+                attachment.state.policy().export(&mut buffered).and_then(|()| Ok(buffered.flush()?))
+            }
             Standing::Protected(attachment) => print(out, attachment),
             Standing::Unprotected(_) => Ok(()),
         };
@@ -83,6 +90,16 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     let standing = if state.policy().dry_run { "in a dry run" } else { "protected" };
     writeln!(out, "{interface} is {standing}, in {mode} mode, since {age} ago.")?;
     describe::policy(out, state.policy())?;
+    if let Some(left) = state.trial_left() {
+        text::field(
+            out,
+            "on trial",
+            format!(
+                "the old policy returns in {} without `limiter confirm {interface}`",
+                text::duration(left)
+            ),
+        )?;
+    }
     let (totals, pressure) = sample(state);
     let counts = totals.counts();
     let (passed, dropped) =
@@ -114,7 +131,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
     };
     let (state, policy) = (&attachment.state, attachment.state.policy());
     let rules = policy.rules.iter().map(|rule| {
-        json!({ "name": rule.name, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
+        json!({ "name": rule.name, "dry_run": rule.dry_run, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
     });
     json!({
         "interface": attachment.interface.name,
@@ -126,6 +143,10 @@ fn as_json(name: &str, standing: &Standing) -> Value {
         "ipv4_prefix": policy.ipv4_prefix,
         "ipv6_prefix": policy.ipv6_prefix,
         "allow": policy.allow,
+        "deny": policy.deny,
+        "allow_files": lists_json(&policy.allow_files),
+        "deny_files": lists_json(&policy.deny_files),
+        "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
         "rules": rules.collect::<Vec<_>>(),
         "table": sample(state).1,
     })
@@ -133,10 +154,18 @@ fn as_json(name: &str, standing: &Standing) -> Value {
 
 fn limit_json(limit: &Limit) -> Value {
     json!({
+        "per": limit.per,
         "rate": limit.rate.to_string(),
         "unit": limit.rate.unit,
         "per_second": limit.rate.per_second(),
         "capacity": limit.capacity(),
         "cost": limit.cost(),
     })
+}
+
+fn lists_json(lists: &[List]) -> Value {
+    lists
+        .iter()
+        .map(|list| json!({ "path": list.path, "prefixes": list.entries().len() }))
+        .collect()
 }

@@ -3,6 +3,7 @@
 use std::{
     fmt::{Arguments, Display},
     io::{self, Write},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -33,9 +34,13 @@ pub fn rate(per_second: f64, unit: &str) -> String {
     }
 }
 
-/// To the second.
-pub fn duration(duration: std::time::Duration) -> impl Display {
-    humantime::format_duration(std::time::Duration::from_secs(duration.as_secs()))
+/// As precise as is useful: `250us`, `1s 500ms`, `9m 58s`.
+pub fn duration(duration: Duration) -> impl Display {
+    humantime::format_duration(match duration.as_millis() {
+        0 => Duration::from_micros(duration.as_micros() as u64 + 1),
+        millis @ 1..10_000 => Duration::from_millis(millis as u64),
+        _ => Duration::from_secs(duration.as_secs()),
+    })
 }
 
 pub fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {

@@ -1,6 +1,6 @@
-//! Attaching, changing and detaching.
+//! Attaching, finding and detaching.
 //!
-//! Each has one step that counts: pinning the link, swapping its program, detaching it. A command
+//! Every change has one step that counts: pinning the link, swapping it or detaching it. A command
 //! that is killed leaves the old state or the new, and the next one sweeps up.
 
 use std::fs;
@@ -8,9 +8,7 @@ use std::fs;
 use anyhow::{Result, bail};
 
 use super::{
-    Interface, Mode, PinRoot, Program, State, TimeSource, clock, link,
-    pins::{PinDir, keep_only_generation},
-    prerequisites,
+    Interface, Mode, PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites,
 };
 use crate::{policy::Policy, problem::Problem};
 
@@ -125,28 +123,6 @@ impl Attachment {
         names.sort();
         names.dedup();
         Ok(names)
-    }
-
-    /// Replaces the policy with what `edit` makes of it, keeping buckets and counters.
-    pub fn change(
-        root: &PinRoot,
-        name: &str,
-        edit: impl FnOnce(&Policy) -> Result<Policy>,
-    ) -> Result<Self> {
-        prerequisites::to_load()?;
-        let _lock = root.lock()?;
-        let current = Self::open(root, name)?;
-        let policy = edit(current.state.policy())?;
-        let dir = &current.state.dir;
-        let swapped =
-            Program::next(&current.state, &policy, TimeSource::Kernel).and_then(|mut program| {
-                link::swap(program.xdp_mut()?, dir)?;
-                Ok(program.state)
-            });
-        keep_only_generation(dir, swapped.as_ref().unwrap_or(&current.state).program_id)?;
-        let state = swapped?;
-        clock::sleep_until(state.manifest.ledger.settled_at());
-        Ok(Self { state, ..current })
     }
 
     /// Detaches, reading nothing but the link, so that it works with any pinned format.

@@ -31,14 +31,15 @@ impl Diagnostics {
             logger.flush();
         }
         let messages = self.messages.try_iter().collect();
-        if self.reader.as_ref().is_none_or(|(id, _)| *id != state.program_id) {
+        if self.reader.as_ref().is_none_or(|(id, _)| *id != state.deciding_program()) {
             let collector = Collector(self.sender.clone());
-            let mut logger = EbpfLogger::init_from_id_with_logger(state.program_id, collector)
-                .context("cannot read the program's diagnostics")?;
+            let mut logger =
+                EbpfLogger::init_from_id_with_logger(state.deciding_program(), collector)
+                    .context("cannot read the program's diagnostics")?;
             // Whatever is waiting was meant for an earlier reader.
             logger.flush();
             self.messages.try_iter().for_each(drop);
-            self.reader = Some((state.program_id, logger));
+            self.reader = Some((state.deciding_program(), logger));
         }
         state.control().verbose_until.set(clock::now() + lease.as_nanos() as u64);
         Ok(messages)

@@ -9,7 +9,7 @@ use aya::programs::{
     loaded_programs,
 };
 
-use super::{Interface, Mode, pins::link_pin, program::PROGRAM_NAME};
+use super::{Interface, Mode, object::Entry, pins::link_pin};
 use crate::problem::Problem;
 
 /// Attaches and pins. With no mode given it falls back to generic, and says why.
@@ -52,7 +52,7 @@ pub fn swap(xdp: &mut Xdp, dir: &Path) -> Result<()> {
 pub fn foreign_program(interface: &Interface, id: u32, pin_root: &Path) -> Problem {
     let info = loaded_programs().flatten().find(|info| info.id() == id);
     match info.as_ref().and_then(|info| info.name_as_str()) {
-        Some(PROGRAM_NAME) => Problem::new(
+        Some(name) if name == Entry::Plain.name() || name == Entry::Trial.name() => Problem::new(
             format!("{interface} runs a limiter (program {id}) whose state is not in {pin_root:?}"),
             "give the --pin-dir that it was attached with",
         ),

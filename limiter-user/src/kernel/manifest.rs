@@ -9,10 +9,10 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::mapped::{pin_bytes, pinned_bytes};
+use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
-    plan::{Ledger, Site},
-    policy::Policy,
+    plan::{BanKinds, Ledger, Site},
+    policy::{Entry, Policy},
     problem::Problem,
 };
 
@@ -29,6 +29,17 @@ pub struct Manifest {
     pub site: Site,
     pub policy: Policy,
     pub ledger: Ledger,
+    #[serde(default)]
+    pub bans: BanKinds,
+    #[serde(default)]
+    pub trial: Option<Trial>,
+}
+
+/// When the program gives way, and to which.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub ends: u64,
+    pub fallback: u32,
 }
 
 pub fn generation_dir(dir: &Path, program_id: u32) -> PathBuf {
@@ -37,7 +48,18 @@ pub fn generation_dir(dir: &Path, program_id: u32) -> PathBuf {
 
 impl Manifest {
     pub fn pin(&self, generation: &Path) -> Result<()> {
-        pin_bytes(&generation.join("manifest"), &serde_json::to_vec(self)?)
+        let pin = generation.join("manifest");
+        if pin.exists() {
+            std::fs::remove_file(&pin)?;
+        }
+        pin_bytes(&pin, &serde_json::to_vec(self)?)
+    }
+
+    pub fn pin_lists(&self, generation: &Path) -> Result<()> {
+        self.policy
+            .lists()
+            .enumerate()
+            .try_for_each(|(index, list)| pin_entries(&list_pin(generation, index), list.entries()))
     }
 
     pub fn open(generation: &Path) -> Result<Self> {
@@ -56,6 +78,14 @@ impl Manifest {
                 "use the newer limiter, or run `limiter detach`, which works with every format",
             ));
         }
-        serde_json::from_slice(&json).with_context(unreadable)
+        let mut manifest: Self = serde_json::from_slice(&json).with_context(unreadable)?;
+        for (index, list) in manifest.policy.lists_mut().enumerate() {
+            list.set_entries(Mapped::<Entry>::open(&list_pin(generation, index))?);
+        }
+        Ok(manifest)
     }
+}
+
+fn list_pin(generation: &Path, index: usize) -> PathBuf {
+    generation.join(format!("list-{index}"))
 }

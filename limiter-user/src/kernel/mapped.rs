@@ -54,13 +54,30 @@ impl<T: Zeroable> Deref for Mapped<T> {
     }
 }
 
+impl<T: Zeroable> AsRef<[T]> for Mapped<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
 /// Pins bytes as an array: a word that holds their length, then the bytes.
 pub fn pin_bytes(pin: &Path, bytes: &[u8]) -> Result<()> {
     let mut words = vec![0u64; 1 + bytes.len().div_ceil(8)];
     words[0] = bytes.len() as u64;
     bytemuck::cast_slice_mut(&mut words[1..])[..bytes.len()].copy_from_slice(bytes);
-    let array = Array::<MapData, u64>::create(words.len().try_into()?, BPF_F_MMAPABLE)?;
-    Mapped::new(array.map())?.fill(&words);
+    pin_entries(pin, &words)
+}
+
+pub fn pin_entries<T: Pod>(pin: &Path, entries: &[T]) -> Result<()> {
+    /// Gives aya the size of an entry.
+    #[derive(Clone, Copy)]
+    #[repr(transparent)]
+    struct Entry<T>(T);
+    // SAFETY: the two traits ask for the same.
+    unsafe impl<T: Pod> aya::Pod for Entry<T> {}
+
+    let array = Array::<MapData, Entry<T>>::create(entries.len().try_into()?, BPF_F_MMAPABLE)?;
+    Mapped::new(array.map())?.fill(entries);
     Ok(array.pin(pin)?)
 }
 

@@ -1,7 +1,9 @@
 //! Limiter's state in the kernel: programs, maps, links and pins.
 
 mod attachment;
+mod bans;
 mod bpffs;
+mod change;
 mod clock;
 mod diagnostics;
 mod interface;
@@ -9,6 +11,7 @@ mod link;
 mod manifest;
 mod mapped;
 mod netlink;
+mod object;
 mod pins;
 mod prerequisites;
 mod program;
@@ -16,9 +19,12 @@ mod state;
 mod sys;
 
 pub use attachment::{Attached, Attachment, Standing};
+pub use bans::{Bans, StandingBan};
+pub use change::Editor;
+pub use clock::now;
 pub use diagnostics::Diagnostics;
 pub use interface::{Interface, Mode};
 pub(crate) use netlink::netlink;
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
-pub use program::{Program, TimeSource};
+pub use program::{Change, Program, TimeSource};
 pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State};

@@ -136,12 +136,12 @@ pub(super) fn link_pin(dir: &Path) -> PathBuf {
     dir.join("link")
 }
 
-/// Removes what is pinned for every program but one.
-pub(super) fn keep_only_generation(dir: &Path, program_id: u32) -> io::Result<()> {
+/// Removes what is pinned for every other program.
+pub(super) fn keep_only_generations(dir: &Path, program_ids: &[u32]) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let is_generation = entry.file_name().to_string_lossy().starts_with(GENERATION_PREFIX);
-        if is_generation && entry.path() != generation_dir(dir, program_id) {
+        if is_generation && program_ids.iter().all(|id| entry.path() != generation_dir(dir, *id)) {
             fs::remove_dir_all(entry.path())?;
         }
     }

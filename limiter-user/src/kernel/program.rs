@@ -3,28 +3,27 @@
 use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use aya::{
-    Ebpf, EbpfLoader,
-    maps::{Array, Map},
-    programs::Xdp,
-};
-use bytemuck::Pod;
-use limiter_common::{plan::Plans, table::RESERVED_GROUPS};
+use aya::{Ebpf, programs::Xdp};
+use limiter_common::{plan::OWNER_PLACES, table::WAYS};
 
 use super::{
-    clock,
-    manifest::{Manifest, generation_dir},
-    mapped::Mapped,
-    state::{CONTROL, CPUS, State, TABLE, blank_manifest},
+    Bans, clock,
+    manifest::{FORMAT, Manifest, Trial, generation_dir},
+    object::{self, Entry},
+    state::{State, blank_manifest},
 };
-use crate::{plan::Plan, policy::Policy};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/limiter.o");
-
-pub(super) const PROGRAM_NAME: &str = "limiter";
+use crate::{
+    plan::{BanKinds, Ledger, Plan},
+    policy::Policy,
+    stats::Totals,
+};
 
 /// New rates start this long after the clocks are written, by when the program is swapped in.
 const SWAP_ALLOWANCE: Duration = Duration::from_millis(25);
+
+/// The program after a trial keeps the trial's rates for this long, as it takes over on a clock
+/// that is a tick behind.
+const HANDOVER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TimeSource {
@@ -33,9 +32,26 @@ pub enum TimeSource {
     Scripted,
 }
 
+/// A policy to load, and on what terms.
+pub struct Change {
+    pub policy: Policy,
+    /// The present policy returns after this long, unless the new one is confirmed.
+    pub trial: Option<Duration>,
+    /// Look for manual bans even if there are none yet.
+    pub expects_ban: bool,
+}
+
+impl From<Policy> for Change {
+    fn from(policy: Policy) -> Self {
+        Self { policy, trial: None, expects_ban: false }
+    }
+}
+
 /// A loaded program with its manifest pinned. No packet sees it until a link points at it.
 pub struct Program {
     ebpf: Ebpf,
+    entry: Entry,
+    plan: Plan,
     pub state: State,
 }
 
@@ -48,85 +64,128 @@ impl Program {
         has_ethernet: bool,
         time: TimeSource,
     ) -> Result<Self> {
-        Self::load(dir, &blank_manifest(max_sources, has_ethernet)?, policy, time)
+        Self::load(dir, &blank_manifest(max_sources, has_ethernet)?, policy.clone().into(), time)
     }
 
-    /// Continues the buckets and counters of `state` under another policy.
-    pub fn next(state: &State, policy: &Policy, time: TimeSource) -> Result<Self> {
-        Self::load(&state.dir, &state.manifest, policy, time)
+    /// Continues the buckets, counters and bans of `state` under another policy.
+    pub fn next(state: &State, change: Change, time: TimeSource) -> Result<Self> {
+        Self::load(&state.dir, &state.manifest, change, time)
     }
 
     pub fn xdp(&self) -> Result<&Xdp> {
-        Ok(self.ebpf.program(PROGRAM_NAME).context("the object has no XDP program")?.try_into()?)
+        Ok(self
+            .ebpf
+            .program(self.entry.name())
+            .context("the object has no XDP program")?
+            .try_into()?)
     }
 
     pub fn xdp_mut(&mut self) -> Result<&mut Xdp> {
-        xdp(&mut self.ebpf)
+        self.entry.program(&mut self.ebpf)
     }
 
-    fn load(dir: &Path, earlier: &Manifest, policy: &Policy, time: TimeSource) -> Result<Self> {
-        let ledger = earlier.ledger.successor(policy);
-        let mut plan = Plan::new(policy, &ledger, &earlier.site);
-        plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
-        let mut ebpf = load_object(dir, &plan)?;
-        let program_id = xdp(&mut ebpf)?.info()?.id();
-        fill(&ebpf, "WORDS", &plan.words)?;
-
-        let manifest = Manifest { policy: policy.clone(), ledger, ..earlier.clone() };
-        let mut state = State::with_manifest(dir, program_id, manifest)?;
-        let switch_at = match time {
-            TimeSource::Kernel => {
-                // A command that was killed may have left its own change of rate still to come.
-                clock::sleep_until(earlier.ledger.settled_at());
-                clock::now() + SWAP_ALLOWANCE.as_nanos() as u64
-            }
-            TimeSource::Scripted => state.control().scripted_now.get(),
+    fn load(dir: &Path, earlier: &Manifest, change: Change, time: TimeSource) -> Result<Self> {
+        let standing =
+            Bans::open(dir)?.kinds(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
+        let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
+        let bans = BanKinds {
+            // Neither program of a trial can be reloaded, so both must be ready for a ban.
+            manual: standing.manual || change.expects_ban || change.trial.is_some(),
+            automatic: standing.automatic
+                || policies
+                    .iter()
+                    .flatten()
+                    .any(|policy| policy.rules.iter().any(|rule| rule.ban.is_some())),
         };
-        state.manifest.ledger.start(switch_at);
-        plan.set_clocks(&state.manifest.ledger);
-        write_plans(&mut ebpf, &plan.plans)?;
+        let manifest = |policy: Policy| {
+            let (ledger, site) = (earlier.ledger.successor(&policy), earlier.site.clone());
+            Manifest {
+                format: FORMAT,
+                attached_at: earlier.attached_at,
+                site,
+                policy,
+                ledger,
+                bans,
+                trial: None,
+            }
+        };
+        let entry = if change.trial.is_some() { Entry::Trial } else { Entry::Plain };
+        let mut program = Self::verified(dir, manifest(change.policy), entry, time)?;
+        let mut fallback = None;
+        if let Some(duration) = change.trial {
+            let earlier =
+                Self::verified(dir, manifest(earlier.policy.clone()), Entry::Plain, time)?;
+            let generation = generation_dir(dir, program.state.program_id);
+            object::set_fallback(&mut program.ebpf, earlier.xdp()?, &generation)?;
+            fallback = Some((earlier, duration));
+        }
 
+        let ledger = program.state.manifest.ledger.clone();
+        if time == TimeSource::Scripted {
+            program.start(ledger, program.state.control().scripted_now.get(), fallback.as_mut())?;
+            return Ok(program);
+        }
+        // A command that was killed may have left its own change of rate still to come.
+        clock::sleep_until(earlier.ledger.settled_at());
+        let mut allowance = SWAP_ALLOWANCE.as_nanos() as u64;
+        loop {
+            let switch_at = clock::now() + allowance;
+            program.start(ledger.clone(), switch_at, fallback.as_mut())?;
+            if clock::now() + allowance / 2 < switch_at {
+                return Ok(program);
+            }
+            allowance *= 4;
+        }
+    }
+
+    /// Everything that takes long, so that little is left once the clocks are set.
+    fn verified(dir: &Path, manifest: Manifest, entry: Entry, time: TimeSource) -> Result<Self> {
+        let mut plan = Plan::new(&manifest.policy, &manifest.ledger, &manifest.site, manifest.bans);
+        plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
+        let mut ebpf = object::load(dir, &plan, entry)?;
+        let program_id = entry.program(&mut ebpf)?.info()?.id();
         let generation = generation_dir(dir, program_id);
         fs::create_dir(&generation)?;
-        state.manifest.pin(&generation)?;
-        Ok(Self { ebpf, state })
+        manifest.pin_lists(&generation)?;
+
+        let mut state = State::with_manifest(dir, program_id, manifest)?;
+        let totals = Totals::read(&state.cpus);
+        for rule in state.manifest.ledger.rules.iter_mut().filter(|rule| rule.is_new) {
+            rule.baseline = totals.row(rule.row);
+        }
+        for account in state.manifest.ledger.accounts().filter(|account| account.is_new) {
+            // A bucket for all sources is never claimed, so it is filled here.
+            let place = usize::from(account.owner) % OWNER_PLACES;
+            let now = if time == TimeSource::Kernel {
+                clock::now()
+            } else {
+                state.control().scripted_now.get()
+            };
+            state.table[place / WAYS].0[place % WAYS]
+                .word
+                .set(account.clock.read(now).wrapping_sub(account.capacity));
+        }
+        Ok(Self { ebpf, entry, plan, state })
     }
-}
 
-fn load_object(dir: &Path, plan: &Plan) -> Result<Ebpf> {
-    let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
-    let mut loader = EbpfLoader::new();
-    for (name, pin) in [TABLE, CPUS, CONTROL] {
-        loader.map_pin_path(name, dir.join(pin));
+    /// Sets the clocks and the end of any trial, and pins the manifest. It can be repeated.
+    fn start(
+        &mut self,
+        mut ledger: Ledger,
+        switch_at: u64,
+        fallback: Option<&mut (Self, Duration)>,
+    ) -> Result<()> {
+        ledger.start(switch_at);
+        if let Some((fallback, duration)) = fallback {
+            let ends = switch_at + duration.as_nanos() as u64;
+            let resumed = fallback.state.manifest.ledger.resuming_after(&ledger);
+            fallback.start(resumed, ends + HANDOVER.as_nanos() as u64, None)?;
+            self.state.manifest.trial = Some(Trial { ends, fallback: fallback.state.program_id });
+            self.plan.plans.trial_ends = ends;
+        }
+        self.plan.set_clocks(&ledger);
+        self.state.manifest.ledger = ledger;
+        object::write_plans(&mut self.ebpf, &self.plan.plans)?;
+        self.state.manifest.pin(&generation_dir(&self.state.dir, self.state.program_id))
     }
-    let mut ebpf = loader
-        .btf(None)
-        .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
-        .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
-        .map_max_entries(CPUS.0, cpus.try_into()?)
-        .map_max_entries("WORDS", plan.words.len().try_into()?)
-        .load(OBJECT)
-        .context(
-            "the kernel refused to make limiter's maps (is there memory for --max-sources?)",
-        )?;
-    xdp(&mut ebpf)?.load().context("the kernel refused limiter's program")?;
-    Ok(ebpf)
-}
-
-fn xdp(ebpf: &mut Ebpf) -> Result<&mut Xdp> {
-    Ok(ebpf.program_mut(PROGRAM_NAME).context("the object has no XDP program")?.try_into()?)
-}
-
-fn fill<T: Pod>(ebpf: &Ebpf, name: &str, entries: &[T]) -> Result<()> {
-    let Some(Map::Array(map)) = ebpf.map(name) else {
-        anyhow::bail!("the object has no array {name}")
-    };
-    Mapped::new(map)?.fill(entries);
-    Ok(())
-}
-
-fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {
-    let variables = ebpf.map_mut(".bss").context("the object has no variables")?;
-    let bytes: &[u8; size_of::<Plans>()] = bytemuck::cast_ref(plans);
-    Ok(Array::<_, [u8; size_of::<Plans>()]>::try_from(variables)?.set(0, bytes, 0)?)
 }

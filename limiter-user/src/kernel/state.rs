@@ -12,26 +12,25 @@ use limiter_common::{
 };
 
 use super::{
-    clock,
+    Bans, clock,
     manifest::{FORMAT, Manifest, generation_dir},
     mapped::Mapped,
+    object::{CONTROL, CPUS, TABLE},
 };
 use crate::{
-    plan::{Ledger, Site},
-    policy::Policy,
+    lockout,
+    plan::{BanKinds, Ledger, Site},
+    policy::{Policy, Side},
 };
 
 pub const DEFAULT_SOURCES: u32 = 1 << 18;
 pub const MAX_SOURCES: u32 = 1 << 24;
 
-/// The maps that outlive any one program: each one's name in the object, and its pin.
-pub(super) const TABLE: (&str, &str) = ("TABLE", "table");
-pub(super) const CPUS: (&str, &str) = ("CPUS", "cpus");
-pub(super) const CONTROL: (&str, &str) = ("CONTROL", "control");
-
 pub struct State {
     pub(super) dir: PathBuf,
+    /// The program on the link. After a trial, it hands packets to the one in `generation`.
     pub program_id: u32,
+    generation: u32,
     pub(crate) manifest: Manifest,
     pub table: Mapped<Group>,
     pub cpus: Mapped<Cpu>,
@@ -42,13 +41,17 @@ impl State {
     pub(super) fn open(dir: &Path, program_id: u32) -> Result<Self> {
         // The manifest comes first, as it says whether the rest can be understood.
         let manifest = Manifest::open(&generation_dir(dir, program_id))?;
-        Self::with_manifest(dir, program_id, manifest)
+        let Some(trial) = manifest.trial.filter(|trial| clock::now() >= trial.ends) else {
+            return Self::with_manifest(dir, program_id, manifest);
+        };
+        Ok(Self { program_id, ..Self::open(dir, trial.fallback)? })
     }
 
     pub(super) fn with_manifest(dir: &Path, program_id: u32, manifest: Manifest) -> Result<Self> {
         Ok(Self {
             dir: dir.to_owned(),
             program_id,
+            generation: program_id,
             manifest,
             table: Mapped::open(&dir.join(TABLE.1))?,
             cpus: Mapped::open(&dir.join(CPUS.1))?,
@@ -58,6 +61,42 @@ impl State {
 
     pub fn policy(&self) -> &Policy {
         &self.manifest.policy
+    }
+
+    /// The id of the program that decides packets now.
+    pub fn deciding_program(&self) -> u32 {
+        self.generation
+    }
+
+    /// The programs whose pins this state needs.
+    pub(super) fn generations(&self) -> Vec<u32> {
+        [self.program_id, self.generation]
+            .into_iter()
+            .chain(self.manifest.trial.map(|trial| trial.fallback))
+            .collect()
+    }
+
+    /// How long the policy has left, if it is on trial.
+    pub fn trial_left(&self) -> Option<Duration> {
+        self.manifest
+            .trial
+            .map(|trial| Duration::from_nanos(trial.ends.saturating_sub(clock::now())))
+    }
+
+    pub fn bans(&self) -> Result<Bans> {
+        Bans::open(&self.dir)
+    }
+
+    /// Refuses a policy that would cut off the host, by itself or by exposing it to a ban.
+    pub fn check_lockout(&self, policy: &Policy) -> Result<()> {
+        let mut banned: Vec<_> =
+            self.bans()?.standing(clock::now())?.iter().map(|ban| ban.prefix).collect();
+        // A ban that no allow entry held back is already in force, and was forced if it had to be.
+        let allowed: Vec<_> =
+            self.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
+        banned
+            .retain(|ban| allowed.iter().any(|entry| ban.contains(*entry) || entry.contains(*ban)));
+        lockout::check(policy, true, &banned)
     }
 
     pub fn control(&self) -> &Control {
@@ -88,5 +127,13 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         tick: clock::tick(),
     };
     let (policy, ledger) = (Policy::default(), Ledger::default());
-    Ok(Manifest { format: FORMAT, attached_at: SystemTime::now(), site, policy, ledger })
+    Ok(Manifest {
+        format: FORMAT,
+        attached_at: SystemTime::now(),
+        site,
+        policy,
+        ledger,
+        bans: BanKinds::default(),
+        trial: None,
+    })
 }

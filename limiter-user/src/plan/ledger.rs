@@ -8,12 +8,16 @@ use limiter_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Limit, Policy, Rule, Unit};
+use super::{Layer, Purpose, is_builtin, layered_rules};
+use crate::{
+    policy::{Per, Policy, Unit},
+    stats::Counts,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     last_owner: u16,
-    /// The control traffic's rule, then the policy's.
+    /// Limiter's own rules, then the policy's.
     pub rules: Vec<RuleEntry>,
 }
 
@@ -21,13 +25,22 @@ pub struct Ledger {
 pub struct RuleEntry {
     pub name: String,
     pub row: u8,
+    /// What the row had counted, for an earlier rule, when this one got it.
+    #[serde(default)]
+    pub baseline: Counts,
     pub accounts: Vec<Account>,
+    #[serde(skip)]
+    pub is_new: bool,
 }
 
 /// One limit's identity in the table, its fixed-point scale and its clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
     pub owner: u16,
+    #[serde(default)]
+    per: Per,
+    #[serde(default)]
+    counts_only: bool,
     unit: Unit,
     /// Units in a token or a byte.
     pub scale: u64,
@@ -38,33 +51,49 @@ pub struct Account {
     /// The slope that the clock takes on when the policy starts.
     #[serde(skip)]
     next_line: Line,
-}
-
-/// The budget of each neighbour for ARP, PPP control and neighbour discovery.
-pub fn control_rule() -> Rule {
-    let rate = "1000pps".parse().expect("a valid rate");
-    Rule { name: String::new(), limits: vec![Limit::new(rate)] }
+    #[serde(skip)]
+    pub is_new: bool,
 }
 
 impl Ledger {
     /// The ledger of `policy`, in which whatever continues from this one keeps its state.
     pub fn successor(&self, policy: &Policy) -> Self {
         let mut next = Self { last_owner: self.last_owner, rules: Vec::new() };
-        for rule in [control_rule()].iter().chain(&policy.rules) {
-            let earlier = self.rules.iter().find(|entry| entry.name == rule.name);
-            let row = earlier.map_or_else(|| self.free_row(&next, rule), |entry| entry.row);
-            let mut heirs = earlier.into_iter().flat_map(|entry| &entry.accounts);
-            let accounts = rule
-                .limits
-                .iter()
-                .map(|limit| match heirs.next() {
-                    Some(account) => account.continued(limit),
-                    None => Account::opened(self.free_owner(&mut next.last_owner), limit),
+        for rule in layered_rules(policy) {
+            let earlier = self.rule(&rule.name);
+            let row = earlier.map_or_else(|| self.free_row(&next, &rule.name), |entry| entry.row);
+            let inherited = inherit(earlier.map_or(&[], |entry| &entry.accounts), &rule.layers);
+            let accounts = rule.layers.iter().zip(inherited).map(|(layer, account)| {
+                account.unwrap_or_else(|| {
+                    Account::opened(self.free_owner(&mut next.last_owner), layer)
                 })
-                .collect();
-            next.rules.push(RuleEntry { name: rule.name.clone(), row, accounts });
+            });
+            let (accounts, baseline) =
+                (accounts.collect(), earlier.map(|entry| entry.baseline).unwrap_or_default());
+            next.rules.push(RuleEntry {
+                name: rule.name,
+                row,
+                baseline,
+                accounts,
+                is_new: earlier.is_none(),
+            });
         }
         next
+    }
+
+    /// This ledger, with its clocks carrying on from where those of a policy on trial will be.
+    pub fn resuming_after(&self, trial: &Self) -> Self {
+        let mut resumed = Self { last_owner: trial.last_owner, rules: self.rules.clone() };
+        for account in resumed.rules.iter_mut().flat_map(|rule| &mut rule.accounts) {
+            if let Some(on_trial) = trial.accounts().find(|other| other.owner == account.owner) {
+                account.clock = on_trial.clock;
+            }
+        }
+        resumed
+    }
+
+    pub fn rule(&self, name: &str) -> Option<&RuleEntry> {
+        self.rules.iter().find(|entry| entry.name == name)
     }
 
     /// Fixes the moment from which new rates apply.
@@ -85,8 +114,8 @@ impl Ledger {
         self.rules.iter().flat_map(|rule| &rule.accounts)
     }
 
-    fn free_row(&self, next: &Self, rule: &Rule) -> u8 {
-        if rule.name.is_empty() {
+    fn free_row(&self, next: &Self, name: &str) -> u8 {
+        if is_builtin(name) {
             return NO_RULE_ROW;
         }
         let is_free =
@@ -106,17 +135,43 @@ impl Ledger {
     }
 }
 
+/// Continues each earlier account in the layer that is most like it, wherever that now stands.
+fn inherit(earlier: &[Account], layers: &[Layer]) -> Vec<Option<Account>> {
+    let likenesses: [fn(&Account, &Account) -> bool; 3] = [
+        |was, now| was.unit == now.unit && !now.changes_rate(),
+        |was, now| was.unit == now.unit,
+        |_, _| true,
+    ];
+    let mut unclaimed: Vec<_> = earlier.iter().collect();
+    let mut accounts = vec![None; layers.len()];
+    for is_like in likenesses {
+        for (account, layer) in
+            accounts.iter_mut().zip(layers).filter(|(account, _)| account.is_none())
+        {
+            let kind = (layer.limit.per, layer.purpose == Purpose::CountOnly);
+            let fits = |was: &&Account| {
+                (was.per, was.counts_only) == kind && is_like(was, &was.continued(layer))
+            };
+            *account =
+                unclaimed.iter().position(fits).map(|at| unclaimed.remove(at).continued(layer));
+        }
+    }
+    accounts
+}
+
 impl Account {
-    fn opened(owner: u16, limit: &Limit) -> Self {
+    fn opened(owner: u16, layer: &Layer) -> Self {
+        let limit = &layer.limit;
         let scale = match limit.rate.unit {
             Unit::Tokens => 1_000_000,
             Unit::Bytes => 100,
         };
-        let account = Self::new(owner, scale, Clock::default(), limit);
-        Self { clock: Clock::steady(account.next_line), ..account }
+        let account = Self::new(owner, scale, Clock::default(), layer);
+        Self { clock: Clock::steady(account.next_line), is_new: true, ..account }
     }
 
-    fn continued(&self, limit: &Limit) -> Self {
+    fn continued(&self, layer: &Layer) -> Self {
+        let limit = &layer.limit;
         // A new unit gets the scale that keeps each bucket as full as it was.
         let keeping_fullness = self.capacity.div_ceil(limit.capacity());
         let scale = match limit.rate.unit {
@@ -124,14 +179,17 @@ impl Account {
             Unit::Tokens => keeping_fullness.clamp(1000, 1_000_000),
             Unit::Bytes => keeping_fullness.clamp(1, 1000),
         };
-        Self::new(self.owner, scale, self.clock, limit)
+        Self::new(self.owner, scale, self.clock, layer)
     }
 
-    fn new(owner: u16, scale: u64, clock: Clock, limit: &Limit) -> Self {
+    fn new(owner: u16, scale: u64, clock: Clock, Layer { limit, purpose, .. }: &Layer) -> Self {
         let (amount, nanoseconds) = limit.rate.as_fraction();
         let next_line = Line::issuing(u128::from(amount) * u128::from(scale), nanoseconds);
         Self {
             owner,
+            per: limit.per,
+            counts_only: *purpose == Purpose::CountOnly,
+            is_new: false,
             unit: limit.rate.unit,
             scale,
             capacity: limit.capacity() * scale,

@@ -1,43 +1,87 @@
 //! Lays out sorted ranges of addresses for `limiter_common::ranges`.
 
 use limiter_common::{
+    classify::{MAX_RULES, RuleSet},
     key::{Address, Family},
-    ranges::{ALLOWED, IPV4_WORDS, IPV6_WORDS, Ranges, UNLISTED},
+    ranges::{IPV4_WORDS, IPV6_WORDS, Ranges},
 };
 
-use crate::policy::Prefix;
+use crate::policy::{Prefix, Side};
 
 /// A directory of 2¹⁸ entries takes 2 MiB, beyond which it misses the cache as often as it saves.
 const MAX_DIRECTORY_BITS: u32 = 18;
 
-/// The address at which each class begins, ascending from zero.
-type Boundaries = Vec<(u128, u32)>;
+/// Who names a prefix.
+#[derive(Clone, Copy)]
+pub enum Tag {
+    Rule(usize),
+    List(Side),
+}
 
-pub fn allow_list(allow: &[Prefix], family: Family) -> Boundaries {
-    let mut edges: Vec<(u128, i32)> = Vec::new();
-    for prefix in allow.iter().filter(|prefix| prefix.family() == family) {
-        edges.push((prefix.first(), 1));
-        edges.extend(prefix.end().map(|end| (end, -1)));
+/// What holds for a range of addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Listed(Side),
+    Rules(RuleSet),
+}
+
+/// The address at which each class begins, ascending from zero.
+pub type Boundaries = Vec<(u128, Class)>;
+
+/// Cuts one family's addresses at the ends of every prefix. `always` are the rules that name none.
+pub fn partition(
+    prefixes: impl Iterator<Item = (Prefix, Tag)>,
+    family: Family,
+    always: RuleSet,
+) -> Boundaries {
+    const ALLOW: usize = MAX_RULES;
+    const DENY: usize = MAX_RULES + 1;
+    let mut edges = vec![(Address::default(), 0, 0)];
+    for (prefix, tag) in prefixes.filter(|(prefix, _)| prefix.family() == family) {
+        let tag = match tag {
+            Tag::Rule(index) => index,
+            Tag::List(Side::Allow) => ALLOW,
+            Tag::List(Side::Deny) => DENY,
+        } as u8;
+        edges.push((prefix.first().into(), tag, 1i8));
+        edges.extend(prefix.end().map(|end| (end.into(), tag, -1)));
     }
-    edges.push((0, 0));
-    edges.sort_unstable();
-    let mut boundaries = Boundaries::new();
-    let mut depth = 0;
+    edges.sort_unstable_by_key(|edge| edge.0);
+
+    let (mut depths, mut inside, mut boundaries) = ([0i32; DENY + 1], 0u128, Boundaries::new());
     for here in edges.chunk_by(|a, b| a.0 == b.0) {
-        depth += here.iter().map(|(_, step)| step).sum::<i32>();
-        let class = if depth > 0 { ALLOWED } else { UNLISTED };
+        for &(_, tag, step) in here {
+            depths[usize::from(tag)] += i32::from(step);
+            inside = inside & !(1 << tag) | u128::from(depths[usize::from(tag)] > 0) << tag;
+        }
+        let class = match (depths[ALLOW], depths[DENY]) {
+            (1.., _) => Class::Listed(Side::Allow),
+            (_, 1..) => Class::Listed(Side::Deny),
+            _ => Class::Rules(always | inside as RuleSet),
+        };
         if boundaries.last().is_none_or(|last| last.1 != class) {
-            boundaries.push((here[0].0, class));
+            boundaries.push((here[0].0.into(), class));
         }
     }
     boundaries
 }
 
-/// Appends the boundaries and their directory to `words`.
+/// Appends the boundaries' rule sets, the boundaries and their directory to `words`.
 pub fn lay_out(boundaries: &Boundaries, family: Family, words: &mut Vec<u64>) -> Ranges {
+    let mut positions = std::collections::BTreeMap::new();
+    let mut class_number = |class: Class| match class {
+        Class::Listed(Side::Allow) => limiter_common::ranges::ALLOWED,
+        Class::Listed(Side::Deny) => limiter_common::ranges::DENIED,
+        Class::Rules(rules) => *positions.entry(rules).or_insert_with(|| {
+            words.push(rules);
+            words.len() as u32 - 1
+        }),
+    };
+    let classes: Vec<u32> = boundaries.iter().map(|(_, class)| class_number(*class)).collect();
+
     let base = words.len() as u64;
-    for &(start, class) in boundaries {
-        let Address { high, low } = start.into();
+    for ((start, _), class) in boundaries.iter().zip(classes) {
+        let Address { high, low } = (*start).into();
         match family {
             Family::Ipv6 => words.extend([high, low, class.into()]),
             _ => words.push(high | u64::from(class)),

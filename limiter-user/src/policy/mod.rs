@@ -1,55 +1,165 @@
 //! What the operator asked for, validated.
 
+mod changes;
+mod export;
+mod file;
 mod limit;
+mod list;
+mod list_line;
+mod matching;
+mod period;
 mod prefix;
 mod quantity;
 mod rate;
+mod rule;
+mod syntax;
 
-pub use limit::Limit;
+use std::fmt::Display;
+
+pub use file::PolicyFile;
+pub use limit::{Limit, Per};
+use limiter_common::classify::MAX_RULES;
+pub use list::{Entry, List, Listing, Side};
+pub use matching::Ports;
+pub use period::Period;
 pub use prefix::Prefix;
 pub use quantity::{Capacity, Unit};
 pub use rate::Rate;
+pub use rule::{Ban, Rule};
 use serde::{Deserialize, Serialize};
+use serde_with::serde_as;
+use syntax::Texts;
 
 use crate::problem::Problem;
 
 /// The name of the one rule that the flags of `attach` stand for.
 pub const DEFAULT_RULE: &str = "default";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The version of the policy file's format.
+const VERSION: u32 = 1;
+
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
+    version: u32,
     /// Addresses that share this many leading bits are one source.
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
+    /// Addresses that share this many are one subnet.
+    pub ipv4_subnet: u8,
+    pub ipv6_subnet: u8,
     pub dry_run: bool,
+    #[serde_as(as = "Texts")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<Prefix>,
-    #[serde(rename = "rule")]
+    #[serde_as(as = "Texts")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deny: Vec<Prefix>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_files: Vec<List>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deny_files: Vec<List>,
+    #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         Self {
+            version: VERSION,
             ipv4_prefix: 32,
             ipv6_prefix: 64,
+            ipv4_subnet: 24,
+            ipv6_subnet: 48,
             dry_run: false,
             allow: Vec::new(),
+            deny: Vec::new(),
+            allow_files: Vec::new(),
+            deny_files: Vec::new(),
             rules: Vec::new(),
         }
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rule {
-    pub name: String,
-    #[serde(default, rename = "limit")]
-    pub limits: Vec<Limit>,
+/// A problem, and the keys and positions that lead to it.
+#[derive(Debug)]
+pub struct Invalid {
+    tables: Vec<(&'static str, usize)>,
+    key: &'static str,
+    pub problem: Problem,
+}
+
+impl Invalid {
+    fn at(key: &'static str, problem: Problem) -> Self {
+        Self { tables: Vec::new(), key, problem }
+    }
+
+    fn within(mut self, array: &'static str, index: usize) -> Self {
+        self.tables.insert(0, (array, index));
+        self
+    }
 }
 
 impl Policy {
-    pub fn validate(&self) -> Result<(), Problem> {
-        self.rules.iter().flat_map(|rule| &rule.limits).try_for_each(Limit::validate)
+    pub fn limits(&self) -> impl Iterator<Item = &Limit> {
+        self.rules.iter().flat_map(|rule| &rule.limits)
+    }
+
+    /// The IPv4 and IPv6 prefix lengths that share a bucket. A subnet is never finer than a source.
+    pub fn prefix_lengths(&self, per: Per) -> [u8; 2] {
+        match per {
+            Per::Source => [self.ipv4_prefix, self.ipv6_prefix],
+            Per::Subnet => {
+                [self.ipv4_subnet.min(self.ipv4_prefix), self.ipv6_subnet.min(self.ipv6_prefix)]
+            }
+            Per::All => [0, 0],
+        }
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        for (key, length, most) in [
+            ("ipv4_prefix", self.ipv4_prefix, 32),
+            ("ipv6_prefix", self.ipv6_prefix, 128),
+            ("ipv4_subnet", self.ipv4_subnet, 32),
+            ("ipv6_subnet", self.ipv6_subnet, 128),
+        ] {
+            if length > most {
+                let problem = Problem::new(
+                    format!("/{length} is longer than the address"),
+                    format!("choose at most {most}"),
+                );
+                return Err(Invalid::at(key, problem));
+            }
+        }
+        for (index, rule) in self.rules.iter().enumerate() {
+            let problem = if index == MAX_RULES {
+                Problem::new(
+                    format!("a policy has at most {MAX_RULES} rules"),
+                    "merge some: a rule takes lists of ports and prefixes",
+                )
+            } else if self.rules[..index].iter().any(|earlier| earlier.name == rule.name) {
+                Problem::new(
+                    format!("two rules are named {:?}", rule.name),
+                    "rename one: a name identifies a rule's buckets and counters",
+                )
+            } else {
+                rule.validate().map_err(|invalid| invalid.within("rule", index))?;
+                continue;
+            };
+            return Err(Invalid::at("name", problem).within("rule", index));
+        }
+        Ok(())
+    }
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of(items: &[impl Display], separator: &str) -> String {
+    const SHOWN: usize = 5;
+    let shown =
+        items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(separator);
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown}{separator}{more} more"),
     }
 }

@@ -23,6 +23,21 @@ impl Prefix {
         IpNet::new(address, length).ok().map(|net| Self(net.trunc()))
     }
 
+    pub fn parse(text: &str) -> Option<Self> {
+        // Not ipnet's parser: it reads 010 as ten, where other tools read eight.
+        let prefix = match text.split_once('/') {
+            None => text.parse::<IpAddr>().ok()?.into(),
+            Some((address, length)) => Self::new(address.parse().ok()?, length.parse().ok()?)?,
+        };
+        // Logs of dual-stack servers show IPv4 clients as ::ffff:192.0.2.7.
+        match prefix.0.addr().to_canonical() {
+            IpAddr::V4(address) if prefix.length() >= 96 => {
+                Self::new(address.into(), prefix.length() - 96)
+            }
+            _ => Some(prefix),
+        }
+    }
+
     /// From the data path's form of an address.
     pub fn from_key(family: Family, address: Address, length: u8) -> Option<Self> {
         let address = match family {
@@ -69,26 +84,12 @@ impl FromStr for Prefix {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        // Not ipnet's parser: it reads 010 as ten, where other tools read eight.
-        let parsed = match text.trim().split_once('/') {
-            None => text.trim().parse::<IpAddr>().ok().map(Self::from),
-            Some((address, length)) => Option::zip(address.parse().ok(), length.parse().ok())
-                .and_then(|(address, length)| Self::new(address, length)),
-        };
-        let prefix = parsed.ok_or_else(|| {
+        Self::parse(text.trim()).ok_or_else(|| {
             Problem::new(
                 format!("{text:?} is not an address or a prefix"),
                 "write one such as 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32",
             )
-        })?;
-        // Logs of dual-stack servers show IPv4 clients as ::ffff:192.0.2.7.
-        let mapped = match prefix.0.addr().to_canonical() {
-            IpAddr::V4(address) if prefix.length() >= 96 => {
-                Self::new(address.into(), prefix.length() - 96)
-            }
-            _ => None,
-        };
-        Ok(mapped.unwrap_or(prefix))
+        })
     }
 }
 

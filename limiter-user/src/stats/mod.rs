@@ -1,13 +1,15 @@
 //! Counters, read from the data path's memory into plain values.
 
+mod explanation;
 mod pressure;
 mod report;
 mod sources;
 mod totals;
 mod traffic;
 
+pub use explanation::{Explanation, FULL_PACKET, RuleStanding};
 pub use pressure::Pressure;
-pub use report::Report;
+pub use report::{BanReport, Report};
 pub use sources::{SourceCounts, Sources};
 pub use totals::{Totals, reason_text};
 pub use traffic::{Counts, Traffic};

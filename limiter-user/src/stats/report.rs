@@ -1,9 +1,16 @@
 //! The counters as `stats --json` gives them.
 
+use std::time::Duration;
+
+use anyhow::Result;
 use serde::{Serialize, Serializer};
 
 use super::{Counts, SourceCounts, Sources, Totals, reason_text};
-use crate::kernel::State;
+use crate::{
+    kernel::State,
+    plan::{Ledger, is_builtin},
+    policy::Prefix,
+};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -11,20 +18,84 @@ pub struct Report {
     pub counts: Counts,
     #[serde(rename = "reasons", serialize_with = "by_reason")]
     pub totals: Totals,
+    pub rules: Vec<RuleCounts>,
     pub sources: Vec<SourceCounts>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RuleCounts {
+    pub name: String,
+    #[serde(flatten)]
+    pub counts: Counts,
 }
 
 impl Report {
     pub fn of(state: &State, top: usize) -> Self {
-        Self::new(Totals::read(&state.cpus), Sources::of(state), top)
+        Self::cumulative(Totals::read(&state.cpus), Sources::of(state), &state.manifest.ledger, top)
     }
 
-    pub fn new(totals: Totals, sources: Sources, top: usize) -> Self {
-        Self { counts: totals.counts(), totals, sources: sources.worst(top) }
+    /// From totals that go back to the attach.
+    pub(crate) fn cumulative(
+        totals: Totals,
+        sources: Sources,
+        ledger: &Ledger,
+        top: usize,
+    ) -> Self {
+        let mut report = Self::recent(totals, sources, ledger, top);
+        for rule in &mut report.rules {
+            rule.counts = rule
+                .counts
+                .since(ledger.rule(&rule.name).map(|entry| entry.baseline).unwrap_or_default());
+        }
+        report
+    }
+
+    /// From the difference between two readings.
+    pub(crate) fn recent(totals: Totals, sources: Sources, ledger: &Ledger, top: usize) -> Self {
+        let rules = ledger.rules.iter().filter(|entry| !is_builtin(&entry.name));
+        let rules = rules
+            .map(|entry| RuleCounts { name: entry.name.clone(), counts: totals.row(entry.row) })
+            .collect();
+        Self { counts: totals.counts(), totals, rules, sources: sources.worst(top) }
     }
 }
 
 fn by_reason<S: Serializer>(totals: &Totals, serializer: S) -> Result<S::Ok, S::Error> {
     serializer
         .collect_map(totals.reasons().map(|(reason, traffic)| (reason_text(reason).0, traffic)))
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct BanReport {
+    pub source: Prefix,
+    pub automatic: bool,
+    /// The rule that imposed it, if that is still in the policy.
+    pub rule: Option<String>,
+    /// `None` for a ban with no end.
+    pub seconds_left: Option<f64>,
+}
+
+impl BanReport {
+    pub fn all(state: &State, now: u64) -> Result<Vec<Self>> {
+        let rule_of = |row| {
+            state
+                .manifest
+                .ledger
+                .rules
+                .iter()
+                .find(|entry| entry.row == row)
+                .map(|entry| entry.name.clone())
+        };
+        let reports = state.bans()?.standing(now)?.into_iter().map(|ban| Self {
+            source: ban.prefix,
+            automatic: ban.row.is_some(),
+            rule: ban.row.and_then(rule_of),
+            seconds_left: ban.time_left(now).map(|left| left.as_millis() as f64 / 1000.0),
+        });
+        Ok(reports.collect())
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.seconds_left.map(Duration::from_secs_f64)
+    }
 }

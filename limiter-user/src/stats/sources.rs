@@ -11,7 +11,11 @@ use limiter_common::{
 use serde::Serialize;
 
 use super::{Counts, Traffic};
-use crate::{kernel::State, plan::Ledger, policy::Prefix};
+use crate::{
+    kernel::State,
+    plan::{Ledger, is_control},
+    policy::Prefix,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct SourceCounts {
@@ -27,6 +31,13 @@ struct Reading {
     shape: Shape,
     address: Address,
     counts: Counts,
+}
+
+impl Reading {
+    fn source(&self) -> Option<Prefix> {
+        let (family, length) = self.shape.split();
+        Prefix::from_key(family, self.address, length)
+    }
 }
 
 /// One pass over the table.
@@ -48,7 +59,7 @@ impl Sources {
         for rule in &ledger.rules {
             for account in &rule.accounts {
                 owners[usize::from(account.owner) % OWNER_PLACES] =
-                    Some((account.owner, rule.name.is_empty()));
+                    Some((account.owner, is_control(&rule.name)));
             }
         }
         let mut sources = Self::default();
@@ -109,6 +120,17 @@ impl Sources {
         Self { readings: readings.collect(), slots_used: self.slots_used }
     }
 
+    /// The counters of the source that `address` belongs to, under all rules together.
+    pub fn counts_of(&self, address: Prefix) -> Option<Counts> {
+        let mut own = self
+            .readings
+            .iter()
+            .filter(|reading| reading.source().is_some_and(|source| source.contains(address)));
+        let mut counts = own.next()?.counts;
+        own.for_each(|reading| counts += reading.counts);
+        Some(counts)
+    }
+
     /// At most `count` sources: those with the most drops, then those with the most traffic.
     pub fn worst(mut self, count: usize) -> Vec<SourceCounts> {
         self.merge_rules();
@@ -125,11 +147,7 @@ impl Sources {
         }
         self.readings.sort_unstable_by_key(severity);
         let named = self.readings.iter().filter_map(|reading| {
-            let (family, length) = reading.shape.split();
-            Some(SourceCounts {
-                source: Prefix::from_key(family, reading.address, length)?,
-                counts: reading.counts,
-            })
+            Some(SourceCounts { source: reading.source()?, counts: reading.counts })
         });
         named.collect()
     }

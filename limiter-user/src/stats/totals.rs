@@ -1,8 +1,8 @@
-//! What all CPUs have counted, by reason.
+//! What all CPUs have counted, by reason and by rule.
 
 use limiter_common::{
     counters::{FIRST_DROP, REASONS, Reason},
-    cpu::Cpu,
+    cpu::{Cpu, ROWS},
 };
 
 use super::{Counts, Traffic};
@@ -13,7 +13,12 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::Allowed, "allowed", "on the allow list"),
     (Reason::Control, "control", "ARP and other link control"),
     (Reason::NotIp, "not_ip", "not IP"),
+    (Reason::Unlimited, "unlimited", "under no limit"),
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
+    (Reason::SubnetLimit, "subnet_limit", "over the subnet's limit"),
+    (Reason::TotalLimit, "total_limit", "over the total limit"),
+    (Reason::Denied, "denied", "on the deny list"),
+    (Reason::Banned, "banned", "banned"),
     (Reason::ControlLimit, "control_limit", "over the link control budget"),
     (Reason::Malformed, "malformed", "malformed"),
     (Reason::Contended, "contended", "bucket held by a stalled CPU"),
@@ -29,28 +34,37 @@ pub fn reason_text(reason: Reason) -> (&'static str, &'static str) {
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
     by_reason: [Traffic; REASONS],
+    by_row: Vec<Counts>,
     pub newcomers: u64,
     pub evicted_in_debt: u64,
 }
 
 impl Totals {
     pub fn read(cpus: &[Cpu]) -> Self {
-        let mut totals = Self::default();
+        let mut totals = Self { by_row: vec![Counts::default(); ROWS], ..Self::default() };
         for cpu in cpus {
             totals.newcomers += cpu.newcomers.get();
             totals.evicted_in_debt += cpu.evicted_in_debt.get();
-            for row in &cpu.tallies {
-                for (total, tally) in totals.by_reason.iter_mut().zip(row) {
-                    *total += tally.into();
-                }
+            for (row, of_row) in cpu.tallies.iter().zip(&mut totals.by_row) {
+                // Read once for both sums, so that the rules add up to the totals.
+                let traffic = row.each_ref().map(Traffic::from);
+                totals
+                    .by_reason
+                    .iter_mut()
+                    .zip(traffic)
+                    .for_each(|(total, traffic)| *total += traffic);
+                *of_row += by_verdict(&traffic);
             }
         }
         totals
     }
 
     pub fn counts(&self) -> Counts {
-        let (passed, dropped) = self.by_reason.split_at(FIRST_DROP.into());
-        Counts { passed: passed.iter().copied().sum(), dropped: dropped.iter().copied().sum() }
+        by_verdict(&self.by_reason)
+    }
+
+    pub fn row(&self, row: u8) -> Counts {
+        self.by_row.get(usize::from(row)).copied().unwrap_or_default()
     }
 
     pub fn of(&self, reason: Reason) -> Traffic {
@@ -66,8 +80,14 @@ impl Totals {
             by_reason: std::array::from_fn(|reason| {
                 self.by_reason[reason].since(earlier.by_reason[reason])
             }),
+            by_row: (0..=u8::MAX).map(|row| self.row(row).since(earlier.row(row))).collect(),
             newcomers: self.newcomers.saturating_sub(earlier.newcomers),
             evicted_in_debt: self.evicted_in_debt.saturating_sub(earlier.evicted_in_debt),
         }
     }
+}
+
+fn by_verdict(by_reason: &[Traffic; REASONS]) -> Counts {
+    let (passed, dropped) = by_reason.split_at(FIRST_DROP.into());
+    Counts { passed: passed.iter().copied().sum(), dropped: dropped.iter().copied().sum() }
 }

@@ -14,7 +14,7 @@ use ratatui::{
 };
 
 use super::sampler::Tick;
-use crate::cli::text;
+use crate::cli::{describe, text};
 
 const MESSAGES_SHOWN: usize = 5;
 
@@ -61,16 +61,24 @@ fn summary(tick: &Tick) -> Text<'static> {
             text::count(total)
         ))
     };
-    let limits: Vec<_> =
-        tick.policy.rules.iter().flat_map(|rule| &rule.limits).map(ToString::to_string).collect();
     let dropped = if tick.policy.dry_run { "would drop" } else { "dropped" };
-    Text::from(vec![
-        Line::from(format!("{} ({}): {}", tick.interface, tick.mode, limits.join("; "))).bold(),
+    let mut summary = Text::from(vec![
+        Line::from(format!(
+            "{} ({}): {}",
+            tick.interface,
+            tick.mode,
+            describe::summary(&tick.policy)
+        ))
+        .bold(),
         Line::default(),
         verdict("passed", tick.recent.counts.passed, tick.total.passed.packets).green(),
         verdict(dropped, tick.recent.counts.dropped, tick.total.dropped.packets).red(),
         Line::default(),
-    ])
+    ]);
+    if let Some(advice) = tick.advice() {
+        summary.extend(advice.lines().chain([""]).map(|line| Line::from(line.to_owned()).yellow()));
+    }
+    summary
 }
 
 fn sources(tick: &Tick) -> Table<'static> {

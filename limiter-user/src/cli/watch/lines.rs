@@ -50,6 +50,9 @@ fn as_text(tick: &Tick) -> String {
     {
         line += &format!(", worst {} at {}", worst.source, rates(worst.counts.dropped));
     }
+    if let Some(advice) = tick.advice() {
+        line += &format!(". {}", advice.replace('\n', " "));
+    }
     line
 }
 
@@ -67,6 +70,7 @@ fn as_json(tick: &Tick) -> Value {
         "dropped": tick.total.dropped,
         "per_second": rates(tick.recent.counts),
         "sources": sources.map(|entry| json!({ "source": entry.source, "per_second": rates(entry.counts) })).collect::<Vec<_>>(),
+        "advice": tick.advice(),
         "table": tick.pressure,
     })
 }

@@ -7,12 +7,15 @@ use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::{
     kernel::{Attachment, Diagnostics, Interface, Mode, PinRoot},
-    policy::Policy,
+    policy::{Per, Policy},
     stats::{Counts, Pressure, Report, Sources, Totals, Traffic},
 };
 
 /// More than any screen shows.
 const SOURCES_KEPT: usize = 200;
+
+/// New sources a second that count as a flood, if they also send a quarter of what passes.
+const FLOOD_OF_NEWCOMERS: f64 = 1000.0;
 
 pub struct Tick {
     pub time: SystemTime,
@@ -29,6 +32,23 @@ pub struct Tick {
 }
 
 impl Tick {
+    /// What to do about a flood of new sources, which no limit per source can stop.
+    pub fn advice(&self) -> Option<String> {
+        let newcomers = self.pressure.newcomers_per_second;
+        let is_flood = newcomers >= FLOOD_OF_NEWCOMERS
+            && newcomers * 4.0 >= self.packet_rate(self.recent.counts.passed);
+        if !is_flood || self.policy.limits().any(|limit| limit.per == Per::All) {
+            return None;
+        }
+        let remedy = match self.policy.rules.len() {
+            ..=1 => {
+                format!("limiter set {} --subnet-rate RATE, or --total-rate RATE", self.interface)
+            }
+            _ => r#"add a limit with per = "subnet" or per = "all" to the busiest rule"#.into(),
+        };
+        Some(format!("A flood of new sources, perhaps spoofed, is passing. To stop it:\n{remedy}"))
+    }
+
     pub fn packet_rate(&self, traffic: Traffic) -> f64 {
         traffic.packets as f64 / self.elapsed.as_secs_f64()
     }
@@ -107,9 +127,10 @@ impl Sampler {
             mode: attachment.mode,
             policy: state.policy().clone(),
             total: now.totals.counts(),
-            recent: Report::new(
+            recent: Report::recent(
                 now.totals.since(&before.totals),
                 now.sources.since(&before.sources),
+                &state.manifest.ledger,
                 SOURCES_KEPT,
             ),
             pressure: Pressure::new(

@@ -1,0 +1,42 @@
+//! The kernel's store of bans.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
+use bytemuck::Zeroable;
+use limiter_common::bans::{AutomaticBan, BanPath, BanStore, ManualBan, Offender, Strikes};
+
+use crate::{
+    kernel::Kernel,
+    maps::{AUTOMATIC_BANS, MANUAL_BANS, STRIKES},
+};
+
+impl BanStore for Kernel {
+    #[inline(always)]
+    fn manual_ban(&self, path: BanPath, bits: u32) -> Option<ManualBan> {
+        // Aligned, so that the compiler's merged stores are too.
+        #[repr(align(8))]
+        struct Aligned(Key<BanPath>);
+        MANUAL_BANS.get(&Aligned(Key::new(bits, path)).0).copied()
+    }
+
+    #[inline(always)]
+    fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan> {
+        // SAFETY: the kernel keeps the entry's memory valid while the program runs.
+        unsafe { AUTOMATIC_BANS.get(offender) }.copied()
+    }
+
+    #[inline(always)]
+    fn impose(&self, offender: &Offender, ban: AutomaticBan) {
+        // If this fails the source stays limited, and its next strikes try again.
+        let _ = AUTOMATIC_BANS.insert(offender, ban, 0);
+    }
+
+    #[inline(always)]
+    fn strikes(&self, offender: &Offender) -> Option<&Strikes> {
+        // SAFETY: as in `automatic_ban`.
+        let find = || unsafe { STRIKES.get(offender) };
+        find().or_else(|| {
+            let _ = STRIKES.insert(offender, Strikes::zeroed(), BPF_NOEXIST.into());
+            find()
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! The bans in force on one interface.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, bail};
+use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, lpm_trie::Key};
+use bytemuck::cast;
+use limiter_common::{
+    bans::{AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path},
+    key::Family,
+};
+
+use super::object::{AUTOMATIC_BANS, MANUAL_BANS};
+use crate::{plan::BanKinds, policy::Prefix, problem::Problem};
+
+// aya's `Pod` cannot be implemented here for types of another crate.
+type RawOffender = [u64; 3];
+type RawBan = [u64; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StandingBan {
+    pub prefix: Prefix,
+    until: u64,
+    /// The row of the rule that imposed it, unless an operator did.
+    pub row: Option<u8>,
+}
+
+impl StandingBan {
+    /// `None` for a ban with no end.
+    pub fn time_left(&self, now: u64) -> Option<Duration> {
+        (self.until != FOREVER).then(|| Duration::from_nanos(self.until.saturating_sub(now)))
+    }
+}
+
+/// Either map is absent until a program has needed it.
+pub struct Bans {
+    manual: Option<LpmTrie<MapData, BanPath, RawBan>>,
+    automatic: Option<HashMap<MapData, RawOffender, RawBan>>,
+}
+
+impl Bans {
+    pub(super) fn open(dir: &Path) -> Result<Self> {
+        let open = |pin: &str| {
+            dir.join(pin)
+                .exists()
+                .then(|| Map::from_map_data(MapData::from_pin(dir.join(pin))?))
+                .transpose()
+        };
+        Ok(Self {
+            manual: open(MANUAL_BANS.1)?.map(LpmTrie::try_from).transpose()?,
+            automatic: open(AUTOMATIC_BANS.1)?.map(HashMap::try_from).transpose()?,
+        })
+    }
+
+    /// Those that have not ended, each once: a manual ban hides an automatic one that it outlasts.
+    pub fn standing(&self, now: u64) -> Result<Vec<StandingBan>> {
+        let mut bans = self.all()?;
+        bans.retain(|ban| ban.until > now);
+        bans.sort_by_key(|ban| (ban.prefix, std::cmp::Reverse(ban.until)));
+        bans.dedup_by_key(|ban| ban.prefix);
+        Ok(bans)
+    }
+
+    pub(super) fn kinds(&self, now: u64) -> Result<BanKinds> {
+        let all = self.all()?;
+        let any = |is_automatic| {
+            all.iter().any(|ban| ban.until > now && ban.row.is_some() == is_automatic)
+        };
+        Ok(BanKinds { manual: any(false), automatic: any(true) })
+    }
+
+    /// Replaces any ban of the same prefix.
+    pub fn impose(&mut self, prefix: Prefix, duration: Option<Duration>, now: u64) -> Result<()> {
+        let until = duration.map_or(FOREVER, |duration| now + duration.as_nanos() as u64);
+        let key = key(prefix);
+        let ban: RawBan = cast(ManualBan { until, bits: key.prefix_len().into() });
+        let insert = |bans: &mut Self| bans.manual.as_mut().map(|trie| trie.insert(&key, ban, 0));
+        if let Some(Ok(())) = insert(self) {
+            return Ok(());
+        }
+        self.lift(|ban| ban.until <= now)?;
+        match insert(self) {
+            Some(Err(MapError::SyscallError(error)))
+                if error.io_error.raw_os_error() == Some(libc::ENOSPC) =>
+            {
+                bail!(Problem::new(
+                    format!("there are already {MAX_BANS} bans"),
+                    "lift some, or move them to a list in the policy's deny_files",
+                ))
+            }
+            Some(result) => Ok(result?),
+            None => bail!("the running program has no map of bans"),
+        }
+    }
+
+    /// Removes every ban that `is_chosen`, and gives those.
+    pub fn lift(&mut self, is_chosen: impl Fn(&StandingBan) -> bool) -> Result<Vec<StandingBan>> {
+        let (manual, automatic) = (self.manual_bans()?, self.automatic_bans()?);
+        let mut lifted = Vec::new();
+        for ban in manual.into_iter().filter(&is_chosen) {
+            self.manual.iter_mut().try_for_each(|trie| trie.remove(&key(ban.prefix)))?;
+            lifted.push(ban);
+        }
+        for (offender, ban) in automatic.into_iter().filter(|(_, ban)| is_chosen(ban)) {
+            // The kernel may have evicted it meanwhile, which is as good.
+            self.automatic.iter_mut().for_each(|map| drop(map.remove(&offender)));
+            lifted.push(ban);
+        }
+        Ok(lifted)
+    }
+
+    fn all(&self) -> Result<Vec<StandingBan>> {
+        let mut bans = self.manual_bans()?;
+        bans.extend(self.automatic_bans()?.into_iter().map(|(_, ban)| ban));
+        Ok(bans)
+    }
+
+    fn manual_bans(&self) -> Result<Vec<StandingBan>> {
+        let mut bans = Vec::new();
+        for entry in self.manual.iter().flat_map(LpmTrie::iter) {
+            let (key, ban) = entry?;
+            let [family, address @ ..] = key.data();
+            let family = if family == Family::Ipv4 as u32 { Family::Ipv4 } else { Family::Ipv6 };
+            let address = u128::from_be_bytes(cast(address)).into();
+            let prefix = Prefix::from_key(family, address, (key.prefix_len() - FAMILY_BITS) as u8);
+            bans.extend(prefix.map(|prefix| StandingBan {
+                prefix,
+                until: cast::<_, ManualBan>(ban).until,
+                row: None,
+            }));
+        }
+        Ok(bans)
+    }
+
+    fn automatic_bans(&self) -> Result<Vec<(RawOffender, StandingBan)>> {
+        let mut bans = Vec::new();
+        // A walk starts over when its place is evicted, so in a storm of bans it has to be bounded.
+        for entry in self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize) {
+            let (key, ban) = entry?;
+            let (offender, AutomaticBan { until, row }): (Offender, _) = (cast(key), cast(ban));
+            let (family, length) = offender.shape().split();
+            let prefix = Prefix::from_key(family, offender.address, length);
+            bans.extend(
+                prefix.map(|prefix| (key, StandingBan { prefix, until, row: Some(row as u8) })),
+            );
+        }
+        Ok(bans)
+    }
+}
+
+fn key(prefix: Prefix) -> Key<BanPath> {
+    Key::new(
+        FAMILY_BITS + u32::from(prefix.length()),
+        ban_path(prefix.family() as u32, prefix.first().into()),
+    )
+}

@@ -1,0 +1,100 @@
+//! Changes to an attachment, made one at a time.
+
+use std::{fs::File, time::Duration};
+
+use anyhow::{Result, bail};
+
+use super::{
+    Attachment, Change, PinRoot, Program, StandingBan, TimeSource, clock, link,
+    pins::keep_only_generations, prerequisites,
+};
+use crate::{policy::Prefix, problem::Problem};
+
+/// A confirmation this close to the end of a trial could lose the race with it.
+const LAST_CALL: Duration = Duration::from_millis(50);
+
+/// An attachment that no other command can change meanwhile.
+pub struct Editor {
+    pub attachment: Attachment,
+    _lock: Option<File>,
+}
+
+impl Editor {
+    pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
+        prerequisites::to_load()?;
+        let lock = root.lock()?;
+        Ok(Self { attachment: Attachment::open(root, name)?, _lock: lock })
+    }
+
+    /// Swaps in another policy, keeping buckets, counters and bans.
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        let Attachment { interface, state, .. } = &self.attachment;
+        if let Some(left) = state.trial_left() {
+            bail!(Problem::new(
+                format!("{interface} has a policy on trial for another {} s", left.as_secs() + 1),
+                format!(
+                    "keep it with `limiter confirm {interface}`, or wait for the old one to return"
+                ),
+            ));
+        }
+        self.swap(change, false)
+    }
+
+    /// Makes the policy on trial permanent.
+    pub fn confirm(&mut self) -> Result<()> {
+        if self.attachment.state.trial_left().is_none() {
+            bail!(self.nothing_to_confirm());
+        }
+        self.swap(self.attachment.state.policy().clone().into(), true)
+    }
+
+    pub fn ban(&mut self, prefix: Prefix, duration: Option<Duration>) -> Result<()> {
+        let state = &self.attachment.state;
+        if !state.manifest.bans.manual {
+            self.swap(Change { expects_ban: true, ..state.policy().clone().into() }, false)?;
+        }
+        self.attachment.state.bans()?.impose(prefix, duration, clock::now())
+    }
+
+    /// Lifts every ban inside `prefix`, and gives those that had not ended.
+    pub fn unban(&mut self, prefix: Prefix) -> Result<Vec<StandingBan>> {
+        let (state, now) = (&self.attachment.state, clock::now());
+        let mut bans = state.bans()?;
+        let mut lifted = bans.lift(|ban| prefix.contains(ban.prefix))?;
+        lifted.retain(|ban| ban.time_left(now) != Some(Duration::ZERO));
+        // With the last manual ban gone, packets need not pay for looking.
+        if !lifted.is_empty()
+            && state.manifest.bans.manual
+            && !bans.kinds(now)?.manual
+            && state.trial_left().is_none()
+        {
+            self.swap(state.policy().clone().into(), false)?;
+        }
+        Ok(lifted)
+    }
+
+    fn swap(&mut self, change: Change, ends_trial: bool) -> Result<()> {
+        let state = &self.attachment.state;
+        let swapped = Program::next(state, change, TimeSource::Kernel).and_then(|mut program| {
+            if ends_trial && state.trial_left().is_none_or(|left| left < LAST_CALL) {
+                bail!(self.nothing_to_confirm());
+            }
+            link::swap(program.xdp_mut()?, &state.dir)?;
+            Ok(program.state)
+        });
+        keep_only_generations(&state.dir, &swapped.as_ref().unwrap_or(state).generations())?;
+        self.attachment.state = swapped?;
+        clock::sleep_until(self.attachment.state.manifest.ledger.settled_at());
+        Ok(())
+    }
+
+    fn nothing_to_confirm(&self) -> Problem {
+        Problem::new(
+            format!(
+                "{} has no policy on trial; if it had one, the old policy has returned",
+                self.attachment.interface
+            ),
+            "see what is in force with `limiter status`, and apply the new policy again",
+        )
+    }
+}

@@ -1,0 +1,88 @@
+//! The BPF object, and how a plan gets into it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, Map, ProgramArray},
+    programs::Xdp,
+};
+use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS};
+
+use super::mapped::Mapped;
+use crate::plan::Plan;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/limiter.o");
+
+/// The maps that outlive any one program: each one's name in the object, and its pin.
+pub const TABLE: (&str, &str) = ("TABLE", "table");
+pub const CPUS: (&str, &str) = ("CPUS", "cpus");
+pub const CONTROL: (&str, &str) = ("CONTROL", "control");
+pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
+pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
+const STRIKES: (&str, &str) = ("STRIKES", "strikes");
+
+#[derive(Clone, Copy)]
+pub enum Entry {
+    Plain,
+    /// Hands every packet to another program once its time is up.
+    Trial,
+}
+
+impl Entry {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "limiter",
+            Self::Trial => "limiter_trial",
+        }
+    }
+
+    pub fn program(self, ebpf: &mut Ebpf) -> Result<&mut Xdp> {
+        Ok(ebpf.program_mut(self.name()).context("the object has no XDP program")?.try_into()?)
+    }
+}
+
+/// Uses the maps that are pinned in `dir`, and pins those that are not.
+pub fn load(dir: &Path, plan: &Plan, entry: Entry) -> Result<Ebpf> {
+    let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+    let mut loader = EbpfLoader::new();
+    for (name, pin) in [TABLE, CPUS, CONTROL, MANUAL_BANS] {
+        loader.map_pin_path(name, dir.join(pin));
+    }
+    // These take their whole memory at once, so only a policy that bans pays for them.
+    if plan.settings.has_automatic_bans != 0 {
+        for (name, pin) in [AUTOMATIC_BANS, STRIKES] {
+            loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_BANS);
+        }
+    }
+    let mut ebpf = loader
+        .btf(None)
+        .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
+        .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
+        .map_max_entries(CPUS.0, cpus.try_into()?)
+        .map_max_entries("WORDS", plan.words.len().try_into()?)
+        .load(OBJECT)
+        .context(
+            "the kernel refused to make limiter's maps (is there memory for --max-sources?)",
+        )?;
+    entry.program(&mut ebpf)?.load().context("the kernel refused limiter's program")?;
+    let Some(Map::Array(words)) = ebpf.map("WORDS") else {
+        bail!("the object has no lookup tables")
+    };
+    Mapped::new(words)?.fill(&plan.words);
+    Ok(ebpf)
+}
+
+pub fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {
+    let variables = ebpf.map_mut(".bss").context("the object has no variables")?;
+    let bytes: &[u8; size_of::<Plans>()] = bytemuck::cast_ref(plans);
+    Ok(Array::<_, [u8; size_of::<Plans>()]>::try_from(variables)?.set(0, bytes, 0)?)
+}
+
+pub fn set_fallback(ebpf: &mut Ebpf, fallback: &Xdp, generation: &Path) -> Result<()> {
+    let map = ebpf.map_mut("FALLBACK").context("the object has no place for a fallback")?;
+    // The kernel empties an array of programs that is neither open nor pinned.
+    map.pin(generation.join("fallback"))?;
+    Ok(ProgramArray::try_from(map)?.set(0, fallback.fd()?, 0)?)
+}

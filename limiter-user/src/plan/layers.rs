@@ -1,0 +1,99 @@
+//! The rules that the data path runs, limiter's own included, and the buckets of each.
+
+use limiter_common::counters::Reason;
+
+use crate::policy::{Ban, Capacity, Limit, Per, Policy, Rule};
+
+/// The names of limiter's own rules in a ledger. No policy can use them.
+const CONTROL: &str = "";
+const DENIED: &str = " denied";
+const BANNED: &str = " banned";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Limit,
+    /// Admits everything, so that a rule with only shared limits still counts by source.
+    CountOnly,
+    /// Admits nothing.
+    Block,
+}
+
+pub struct Layer {
+    pub limit: Limit,
+    pub purpose: Purpose,
+    pub drop_reason: Reason,
+    pub prefix_lengths: [u8; 2],
+}
+
+pub struct LayeredRule {
+    pub name: String,
+    /// The finest first, so that an offender is refused before it touches what it shares.
+    pub layers: Vec<Layer>,
+    pub pass_reason: Reason,
+    pub dry_run: bool,
+    pub ban: Option<Ban>,
+}
+
+pub fn is_builtin(name: &str) -> bool {
+    [CONTROL, DENIED, BANNED].contains(&name)
+}
+
+pub fn is_control(name: &str) -> bool {
+    name == CONTROL
+}
+
+/// In the order of their plans.
+pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
+    let builtin = |name: &str, layer| LayeredRule {
+        name: name.into(),
+        layers: vec![layer],
+        pass_reason: Reason::Control,
+        dry_run: policy.dry_run,
+        ban: None,
+    };
+    let control = Layer {
+        limit: fixed_limit("1000pps"),
+        purpose: Purpose::Limit,
+        drop_reason: Reason::ControlLimit,
+        prefix_lengths: [32, 128],
+    };
+    let mut rules = vec![
+        builtin(CONTROL, control),
+        builtin(DENIED, per_source(policy, Purpose::Block, Reason::Denied)),
+        builtin(BANNED, per_source(policy, Purpose::Block, Reason::Banned)),
+    ];
+    rules.extend(policy.rules.iter().map(|rule| layered(policy, rule)));
+    rules
+}
+
+fn layered(policy: &Policy, rule: &Rule) -> LayeredRule {
+    let layer = |limit: &Limit| Layer {
+        limit: limit.clone(),
+        purpose: Purpose::Limit,
+        drop_reason: match limit.per {
+            Per::Source => Reason::SourceLimit,
+            Per::Subnet => Reason::SubnetLimit,
+            Per::All => Reason::TotalLimit,
+        },
+        prefix_lengths: policy.prefix_lengths(limit.per),
+    };
+    let mut layers: Vec<_> = rule.limits.iter().map(layer).collect();
+    layers.sort_by_key(|layer| layer.limit.per);
+    if layers.first().is_some_and(|first| first.limit.per != Per::Source) {
+        layers.insert(0, per_source(policy, Purpose::CountOnly, Reason::SourceLimit));
+    }
+    let dry_run = policy.dry_run || rule.dry_run;
+    // A ban would drop packets, which a dry run never does.
+    let ban = rule.ban.filter(|_| !dry_run);
+    LayeredRule { name: rule.name.clone(), layers, pass_reason: Reason::WithinLimit, dry_run, ban }
+}
+
+/// A slot for each source. Its clock only tells eviction how long the source has been idle.
+fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
+    let limit = Limit { capacity: Some(Capacity { amount: 1, unit: None }), ..fixed_limit("1/s") };
+    Layer { limit, purpose, drop_reason, prefix_lengths: policy.prefix_lengths(Per::Source) }
+}
+
+fn fixed_limit(rate: &str) -> Limit {
+    Limit::new(rate.parse().expect("a valid rate"), Per::Source)
+}

@@ -1,0 +1,97 @@
+//! What differs between two policies, in words.
+
+use super::{Policy, Prefix, Rule, Side, some_of};
+
+impl Policy {
+    /// One line for each difference, marked `+`, `-` or `~`.
+    pub fn changes_from(&self, old: &Self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for ((key, was), (_, now)) in old.settings().into_iter().zip(self.settings()) {
+            if was != now {
+                lines.push(format!("~ {key}: {was} -> {now}"));
+            }
+        }
+        for side in [Side::Allow, Side::Deny] {
+            let (was, now) = (old.sorted(side), self.sorted(side));
+            for (mark, prefixes) in
+                [('+', missing_from(&was, &now)), ('-', missing_from(&now, &was))]
+            {
+                if !prefixes.is_empty() {
+                    lines.push(format!("{mark} {side} {}", some_of(&prefixes, ", ")));
+                }
+            }
+        }
+        for rule in old.rules.iter().filter(|rule| self.rule(&rule.name).is_none()) {
+            lines.push(format!("- rule {}, with its buckets and counters", rule.name));
+        }
+        for rule in &self.rules {
+            let earlier = old.rule(&rule.name);
+            if earlier != Some(rule) {
+                lines.push(format!(
+                    "{} rule {}",
+                    if earlier.is_some() { '~' } else { '+' },
+                    rule.name
+                ));
+                let (was, now) = (earlier.map(facts).unwrap_or_default(), facts(rule));
+                lines.extend(
+                    was.iter()
+                        .filter(|fact| !now.contains(fact))
+                        .map(|fact| format!("    - {fact}")),
+                );
+                lines.extend(
+                    now.iter()
+                        .filter(|fact| !was.contains(fact))
+                        .map(|fact| format!("    + {fact}")),
+                );
+            }
+        }
+        if self.order_of_rules_in(old) != old.order_of_rules_in(self) {
+            lines.push(format!("~ order of rules: {}", self.order_of_rules_in(self).join(", ")));
+        }
+        lines
+    }
+
+    fn settings(&self) -> [(&str, String); 5] {
+        [
+            ("ipv4_prefix", self.ipv4_prefix.to_string()),
+            ("ipv6_prefix", self.ipv6_prefix.to_string()),
+            ("ipv4_subnet", self.ipv4_subnet.to_string()),
+            ("ipv6_subnet", self.ipv6_subnet.to_string()),
+            ("dry_run", self.dry_run.to_string()),
+        ]
+    }
+
+    fn sorted(&self, side: Side) -> Vec<Prefix> {
+        let mut prefixes: Vec<_> = self.listings(side).map(|listing| listing.prefix).collect();
+        prefixes.sort_unstable();
+        prefixes.dedup();
+        prefixes
+    }
+
+    fn rule(&self, name: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.name == name)
+    }
+
+    /// The names of this policy's rules that `other` has too.
+    fn order_of_rules_in(&self, other: &Self) -> Vec<&str> {
+        self.rules
+            .iter()
+            .map(|rule| &*rule.name)
+            .filter(|name| other.rule(name).is_some())
+            .collect()
+    }
+}
+
+/// Those of `wanted` that `held` lacks. Both are sorted.
+fn missing_from(held: &[Prefix], wanted: &[Prefix]) -> Vec<Prefix> {
+    let mut held = held.iter().peekable();
+    let is_missing = |prefix: &&Prefix| {
+        while held.next_if(|held| held < prefix).is_some() {}
+        held.peek() != Some(prefix)
+    };
+    wanted.iter().filter(is_missing).copied().collect()
+}
+
+fn facts(rule: &Rule) -> Vec<String> {
+    [format!("matches {}", rule.conditions())].into_iter().chain(rule.effects()).collect()
+}

@@ -1,0 +1,34 @@
+//! Writes a policy as a file that applies again.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::{Policy, Side};
+
+impl Policy {
+    /// The entries of list files are written out, as the files may have changed since.
+    pub fn export(&self, out: &mut dyn Write) -> Result<()> {
+        for side in [Side::Allow, Side::Deny] {
+            let mut listings = self.listings(side).peekable();
+            if listings.peek().is_none() {
+                continue;
+            }
+            writeln!(out, "{side} = [")?;
+            let mut current = None;
+            for listing in listings {
+                if let Some((list, _)) = listing.origin
+                    && current.replace(&raw const *list) != Some(list)
+                {
+                    writeln!(out, "    # from {list}")?;
+                }
+                writeln!(out, "    \"{}\",", listing.prefix)?;
+            }
+            writeln!(out, "]")?;
+        }
+        let (allow, deny, allow_files, deny_files) = Default::default();
+        let rest =
+            Self { allow, deny, allow_files, deny_files, rules: self.rules.clone(), ..*self };
+        Ok(write!(out, "{}", toml::to_string(&rest)?)?)
+    }
+}

@@ -1,0 +1,162 @@
+//! Reads a policy file, and points at the line and key of whatever is wrong with it.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use toml::de::{DeValue, Deserializer};
+
+use super::{Invalid, Policy, VERSION, list::MAX_ENTRIES};
+use crate::problem::Problem;
+
+/// Room for what `status --config` prints of the largest lists.
+const MAX_FILE_SIZE: u64 = 256 << 20;
+
+pub struct PolicyFile {
+    pub policy: Policy,
+    source: Source,
+}
+
+struct Source {
+    path: PathBuf,
+    text: String,
+}
+
+impl PolicyFile {
+    /// Reads and validates the policy, and the lists that it names.
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        Self::parse(path, read_text(path)?)
+    }
+
+    /// Lists are looked for beside `path`.
+    pub fn parse(path: &Path, text: String) -> Result<Self, Problem> {
+        let source = Source { path: path.to_owned(), text };
+        let mut policy = source.deserialize()?;
+        policy.validate().map_err(|invalid| source.explain(invalid))?;
+        let mut room = MAX_ENTRIES;
+        for (key, lists) in
+            [("allow_files", &mut policy.allow_files), ("deny_files", &mut policy.deny_files)]
+        {
+            for list in lists {
+                let list_path = path.parent().unwrap_or(path).join(&list.path);
+                let text = read_text(&list_path)
+                    .map_err(|problem| source.explain(Invalid::at(key, problem)))?;
+                list.parse(list_path, &text, &mut room)?;
+            }
+        }
+        if policy.rules.is_empty() && policy.deny.is_empty() && policy.deny_files.is_empty() {
+            return Err(Problem::new(
+                format!("{}: the policy has no rule and denies nobody", shown(path)),
+                "add a [[rule]] with a name and a [[rule.limit]] with a rate",
+            ));
+        }
+        Ok(Self { policy, source })
+    }
+
+    /// `file:line` of a rule.
+    pub fn position_of_rule(&self, index: usize) -> String {
+        self.source.position(self.source.offset_of(&[("rule", index)], "name"))
+    }
+}
+
+impl Source {
+    fn deserialize(&self) -> Result<Policy, Problem> {
+        const SYNTAX: &str = "a policy is TOML: text goes in quotes, as in rate = \"100pps\"";
+        let table = toml::de::DeTable::parse(&self.text)
+            .map_err(|error| self.toml_error(&error, None, SYNTAX))?;
+        // A later version may have keys that this one would call unknown.
+        if let Some(version) = table.get_ref().get("version")
+            && u32::deserialize(toml::de::ValueDeserializer::from(version.clone())).ok()
+                != Some(VERSION)
+        {
+            let remedy = "use a newer limiter, or write version = 1";
+            let problem = Problem::new(
+                format!("this limiter reads only version {VERSION} of the format"),
+                remedy,
+            );
+            return Err(self.explain(Invalid::at("version", problem)));
+        }
+        serde_path_to_error::deserialize(Deserializer::from(table)).map_err(|error| {
+            let keys = error.path().iter().filter_map(|segment| match segment {
+                serde_path_to_error::Segment::Map { key } => Some(key.as_str()),
+                _ => None,
+            });
+            let key = keys.collect::<Vec<_>>().join(".");
+            self.toml_error(error.inner(), Some(&key), "correct that key; keys are in lower case")
+        })
+    }
+
+    fn toml_error(&self, error: &toml::de::Error, key: Option<&str>, remedy: &str) -> Problem {
+        // A value's own problem arrives as text, with its remedy inside.
+        let (cause, remedy) =
+            error.message().split_once("\n  help: ").unwrap_or((error.message(), remedy));
+        let cause =
+            cause.replace("unknown field", "unknown key").replace("missing field", "missing key");
+        self.problem_at(error.span().map_or(0, |span| span.start), key, Problem::new(cause, remedy))
+    }
+
+    fn explain(&self, Invalid { tables, key, problem }: Invalid) -> Problem {
+        let keys: Vec<_> = tables.iter().map(|(array, _)| *array).chain([key]).collect();
+        self.problem_at(self.offset_of(&tables, key), Some(&keys.join(".")), problem)
+    }
+
+    fn problem_at(&self, offset: usize, key: Option<&str>, problem: Problem) -> Problem {
+        let line = self.text.lines().nth(self.line_at(offset) - 1).unwrap_or_default();
+        let key =
+            key.filter(|key| !key.is_empty()).map(|key| format!("{key}: ")).unwrap_or_default();
+        let cause = printable(&format!("{}: {key}{}", self.position(offset), problem.cause));
+        Problem::new(format!("{cause}\n  | {}", excerpt(line)), problem.remedy)
+    }
+
+    /// Where the key's value starts, or else its table.
+    fn offset_of(&self, tables: &[(&str, usize)], key: &str) -> usize {
+        let Ok(root) = toml::de::DeTable::parse(&self.text) else { return 0 };
+        let root = toml::Spanned::new(0..0, DeValue::Table(root.into_inner()));
+        let table = tables.iter().try_fold(&root, |table, (array, index)| {
+            table.get_ref().get(*array)?.get_ref().get(*index)
+        });
+        table.map_or(0, |table| table.get_ref().get(key).unwrap_or(table).span().start)
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+
+    fn position(&self, offset: usize) -> String {
+        format!("{}:{}", shown(&self.path), self.line_at(offset))
+    }
+}
+
+/// Honours a byte-order mark. Bytes that are not UTF-8, as in a comment in Latin-1, become U+FFFD.
+fn read_text(path: &Path) -> Result<String, Problem> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
+        .map_err(|error| {
+            Problem::new(
+                format!("cannot read {}: {error}", shown(path)),
+                "check the path and its permissions",
+            )
+        })?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        let cause = format!("{} is larger than {} MiB", shown(path), MAX_FILE_SIZE >> 20);
+        return Err(Problem::new(cause, "check that it is the right file"));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+pub(super) fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// The start of a line of someone's file, safe for a terminal.
+pub(super) fn excerpt(line: &str) -> String {
+    printable(&line.trim().chars().take(100).collect::<String>())
+}
+
+fn printable(text: &str) -> String {
+    text.replace('\t', " ").replace(char::is_control, "\u{fffd}")
+}

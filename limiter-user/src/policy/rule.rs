@@ -1,0 +1,161 @@
+//! Which packets get which limits.
+
+use std::{fmt::Display, ops::Not};
+
+use serde::{Deserialize, Serialize};
+use serde_with::{serde_as, skip_serializing_none};
+
+use super::{
+    Invalid, Limit, Per, Period, Prefix,
+    matching::{Ports, Protocol, TCP, WITH_PORTS},
+    syntax::{Text, Texts},
+};
+use crate::problem::Problem;
+
+pub const MAX_LIMITS: usize = 4;
+const MAX_NAME_LENGTH: usize = 64;
+
+/// A condition that is left out matches everything.
+#[serde_as]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub name: String,
+    #[serde_as(as = "Option<Texts>")]
+    pub from: Option<Vec<Prefix>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub to: Option<Vec<Prefix>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub protocol: Option<Vec<Protocol>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub source_port: Option<Vec<Ports>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub port: Option<Vec<Ports>>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub syn: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub dry_run: bool,
+    pub ban: Option<Ban>,
+    #[serde(default, rename = "limit", skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Limit>,
+}
+
+/// Bans a source that is refused `after` times `within` a window.
+#[serde_as]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ban {
+    pub after: u64,
+    #[serde_as(as = "Text")]
+    pub within: Period,
+    #[serde_as(as = "Text")]
+    #[serde(rename = "for")]
+    pub duration: Period,
+}
+
+impl Rule {
+    pub fn matches_source(&self, source: Prefix) -> bool {
+        self.from.as_ref().is_none_or(|from| from.iter().any(|prefix| prefix.contains(source)))
+    }
+
+    /// Ports and SYN narrow the protocols too.
+    pub fn matches_protocol(&self, number: u8) -> bool {
+        let has_ports = self.port.is_some() || self.source_port.is_some();
+        self.protocol
+            .as_ref()
+            .is_none_or(|all| all.iter().any(|protocol| protocol.0.contains(&number)))
+            && (!has_ports || WITH_PORTS.contains(&number))
+            && (!self.syn || number == TCP)
+    }
+
+    pub fn looks_past_the_source(&self) -> bool {
+        self.to.is_some()
+            || self.protocol.is_some()
+            || self.source_port.is_some()
+            || self.port.is_some()
+            || self.syn
+    }
+
+    /// The conditions in words: `udp, port 53`.
+    pub fn conditions(&self) -> String {
+        fn listed<T: Display>(label: &str, items: &Option<Vec<T>>) -> Option<String> {
+            items.as_ref().map(|items| format!("{label}{}", super::some_of(items, " or ")))
+        }
+        let conditions = [
+            listed("", &self.protocol),
+            self.syn.then(|| "SYN".into()),
+            listed("from ", &self.from),
+            listed("source port ", &self.source_port),
+            listed("to ", &self.to),
+            listed("port ", &self.port),
+        ];
+        let conditions: Vec<_> = conditions.into_iter().flatten().collect();
+        if conditions.is_empty() { "all traffic".into() } else { conditions.join(", ") }
+    }
+
+    /// What happens to a packet that matches, in words.
+    pub fn effects(&self) -> Vec<String> {
+        let mut effects: Vec<_> = self.limits.iter().map(Limit::to_string).collect();
+        effects.extend(self.limits.is_empty().then(|| "no limit".into()));
+        effects.extend(self.ban.map(|Ban { after, within, duration }| {
+            format!("ban for {duration} after {after} refusals within {within}")
+        }));
+        effects.extend(self.dry_run.then(|| "dry run".into()));
+        effects
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        let name = &self.name;
+        let is_printable = name.chars().all(|c| c.escape_debug().len() <= 2 && !c.is_control());
+        if name.is_empty()
+            || name.trim() != name
+            || name.chars().count() > MAX_NAME_LENGTH
+            || !is_printable
+        {
+            let remedy = format!(
+                "use 1 to {MAX_NAME_LENGTH} printable characters, with no space at either end"
+            );
+            return Err(Invalid::at(
+                "name",
+                Problem::new(format!("{name:?} is not a usable name"), remedy),
+            ));
+        }
+        let lengths = [
+            ("from", self.from.as_ref().map(Vec::len)),
+            ("to", self.to.as_ref().map(Vec::len)),
+            ("protocol", self.protocol.as_ref().map(Vec::len)),
+            ("source_port", self.source_port.as_ref().map(Vec::len)),
+            ("port", self.port.as_ref().map(Vec::len)),
+        ];
+        if let Some((key, _)) = lengths.iter().find(|(_, length)| *length == Some(0)) {
+            let problem = Problem::new(
+                "an empty list matches nothing",
+                "fill it in, or leave the key out to match everything",
+            );
+            return Err(Invalid::at(key, problem));
+        }
+        if self.limits.len() > MAX_LIMITS {
+            let problem = Problem::new(
+                format!("a rule has at most {MAX_LIMITS} limits"),
+                "remove the loosest one",
+            );
+            return Err(Invalid::at("rate", problem).within("limit", MAX_LIMITS));
+        }
+        for (index, limit) in self.limits.iter().enumerate() {
+            limit.validate().map_err(|invalid| invalid.within("limit", index))?;
+        }
+        let problem = match self.ban {
+            Some(Ban { after: 0, .. }) => Problem::new(
+                "a ban after 0 refusals would ban everyone",
+                "set `after` to at least 1",
+            ),
+            Some(_) if self.limits.iter().all(|limit| limit.per != Per::Source) => Problem::new(
+                "a source is banned for exceeding its own limit, and this rule gives it none",
+                "add a [[rule.limit]] with per = \"source\", or remove `ban`",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Invalid::at("ban", problem))
+    }
+}

@@ -1,0 +1,125 @@
+//! `limiter check`, which needs no privileges.
+
+use std::process::Command;
+
+/// Whether the policy is valid, and all that was said about it.
+fn check(policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> (bool, String) {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("p.toml"), policy).unwrap();
+    std::fs::write(dir.path().join("list.txt"), list).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_limiter"))
+        .arg("check")
+        .arg(dir.path().join("p.toml"))
+        .output()
+        .unwrap();
+    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.success(), said.replace(&format!("{}/", dir.path().display()), ""))
+}
+
+#[test]
+fn an_error_names_its_file_line_and_key_and_a_remedy() {
+    let rule = "[[rule]]\nname = 'a'\n";
+    let limit = &format!("{rule}[[rule.limit]]\nrate = '5pps'\n");
+    let many: String = (0..65).map(|n| format!("[[rule]]\nname = '{n}'\n")).collect();
+    for (policy, start) in [
+        ("\nalow = []".into(), "p.toml:2: alow: unknown key `alow`"),
+        (format!("{limit}Capacity = 5"), "p.toml:5: rule.limit.Capacity: unknown key"),
+        (format!("{rule}[[rule.limit]]\nrate = 5pps"), "p.toml:4: "),
+        (format!("{rule}[[rule.limit]]\nrate = '10mbps'"), "p.toml:4: rule.limit.rate: the rate"),
+        (format!("{rule}[[rule.limit]]\ncapacity = 5"), "p.toml:3: rule.limit: missing key `rate`"),
+        (format!("{limit}capacity = 2\ncost = 3"), "p.toml:6: rule.limit.cost: a packet costs 3"),
+        (format!("{limit}per = 'host'"), "p.toml:5: rule.limit.per: "),
+        (format!("{rule}port = [\n53,\n70000,\n]"), "p.toml:5: rule.port: \"70000\""),
+        (format!("{rule}protocol = 'dns'"), "p.toml:3: rule.protocol: "),
+        (format!("{rule}from = []"), "p.toml:3: rule.from: an empty list"),
+        (
+            format!("{rule}ban = {{ after = 5, within = '1s', for = '1m' }}"),
+            "p.toml:3: rule.ban: a source is banned",
+        ),
+        (
+            format!("{rule}ban = {{ after = 5, within = 10, for = '1m' }}"),
+            "p.toml:3: rule.ban.within: ",
+        ),
+        (format!("{rule}{rule}"), "p.toml:4: rule.name: two rules"),
+        ("[[rule]]\nname = \"\\u001b[2J\"".into(), "p.toml:2: rule.name: "),
+        (
+            format!("{rule}{}", "[[rule.limit]]\nrate = 1\n".repeat(5)),
+            "p.toml:12: rule.limit.rate: a rule has at most 4",
+        ),
+        (many, "p.toml:130: rule.name: a policy has at most 64"),
+        ("deny = ['10.0.0.0/8',\n'10.0.0.256']".into(), "p.toml:2: deny: \"10.0.0.256\""),
+        ("\ndeny_files = ['absent.txt']".into(), "p.toml:2: deny_files: cannot read absent.txt"),
+        ("deny_files = ['list.txt']".into(), "list.txt:2: this is not an address"),
+        ("ipv4_prefix = 33".into(), "p.toml:1: ipv4_prefix: "),
+        ("version = 2\nnovelty = true".into(), "p.toml:1: version: "),
+        (String::new(), "p.toml: the policy has no rule"),
+    ] {
+        let (is_valid, said) = check(&policy, "10.0.0.1\n\x1b[2J\n");
+        assert!(!is_valid && said.starts_with(&format!("error: {start}")), "{start}\n{said}");
+        assert!(said.matches("help: ").count() == 1 && !said.contains('\x1b'), "{said}");
+    }
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_policy() {
+    let (policy, list) = (
+        "deny_files = ['list.txt']\n[[rule]]\nname = 'a'\nprotocol = 'udp'\n",
+        "# café\n10.0.0.0/8\n10.1.2.3/16\n2001:db8::/32\n",
+    );
+    let clean = check(policy, list);
+    assert!(clean.0 && clean.1.contains("3 prefixes"), "{clean:?}");
+    let from_windows = |text: &str| format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    let utf16 = |text: &str| {
+        from_windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()
+    };
+    assert_eq!(check(from_windows(policy), from_windows(list)), clean);
+    assert_eq!(check(utf16(policy), utf16(list)), clean);
+    assert_eq!(
+        check(policy.replace("udp", "UDP"), format!("Network\n{}", list.to_uppercase())),
+        clean
+    );
+    assert_eq!(check(policy, list.replace('\n', "\r")), clean);
+    assert_eq!(check(policy, list.chars().map(|latin1| latin1 as u8).collect::<Vec<_>>()), clean);
+}
+
+#[test]
+fn a_rule_that_can_never_match_gets_a_warning() {
+    for (earlier, rule, why) in [
+        ("{ name = 'a' }", "port = 53", Some("\"a\"")),
+        (
+            "{ name = 'a', port = '1-10' }, { name = 'b', port = '11-20' }",
+            "port = '5-15'",
+            Some("\"a\" or \"b\""),
+        ),
+        (
+            "{ name = 'a', protocol = 'tcp', from = '10.0.0.0/8' }",
+            "syn = true, from = '10.1.0.0/16'",
+            Some("\"a\""),
+        ),
+        ("{ name = 'a', port = 1 }", "protocol = 'icmp', port = 53", Some("contradict")),
+        ("{ name = 'a', port = 1 }", "from = '10.0.0.1', to = '2001:db8::1'", Some("contradict")),
+        ("{ name = 'a', port = 1 }", "from = '203.0.113.7'", Some("lists cover")),
+        ("{ name = 'a', port = '1-10' }, { name = 'b', port = '12-20' }", "port = '5-15'", None),
+        ("{ name = 'a', syn = true }", "protocol = 'tcp'", None),
+        ("{ name = 'a', from = '0.0.0.0/0' }", "port = 53", None),
+    ] {
+        let (is_valid, said) = check(
+            format!("deny = '203.0.113.0/24'\nrule = [{earlier},\n{{ name = 'z', {rule} }}]"),
+            "",
+        );
+        let warning = said
+            .lines()
+            .find(|line| line.starts_with("warning: p.toml:3: the rule \"z\" can never match"));
+        assert!(is_valid && warning.is_some() == why.is_some(), "{rule}\n{said}");
+        assert!(warning.zip(why).is_none_or(|(warning, why)| warning.contains(why)), "{said}");
+    }
+}
+
+#[test]
+fn the_examples_are_valid_and_draw_no_warning() {
+    for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap() {
+        let (is_valid, said) = check(std::fs::read(example.unwrap().path()).unwrap(), "");
+        assert!(is_valid && !said.contains("warning"), "{said}");
+    }
+}

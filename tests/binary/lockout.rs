@@ -1,0 +1,40 @@
+use std::net::{TcpListener, TcpStream};
+
+use limiter_tests::server::{Server, assert_says, command, json, limiter, refusal, refused, shell};
+
+#[test]
+#[ignore = "needs root"]
+fn denying_or_banning_the_gateway_needs_force() {
+    let server = Server::start();
+    server.add_addresses();
+    shell("ip route add default nexthop via 192.0.2.253 nexthop via 192.0.2.254");
+    server.file("bogons.txt", "10.0.0.0/8\n192.0.2.254/31\n");
+    let file = server.file("policy.toml", "deny_files = ['bogons.txt']");
+    let complaint = ["192.0.2.254/31", "bogons.txt:2", "default gateway 192.0.2.254", "--force"];
+    assert_says(&refused(&format!("attach eth0 --config {file}")), &complaint);
+
+    limiter(&format!("attach eth0 --config {file} --allow 192.0.2.254"));
+    assert_says(&refused("set eth0 --disallow 192.0.2.254"), &complaint);
+    assert_says(&refused(&format!("apply eth0 {file}")), &complaint);
+    assert_says(&refused("ban eth0 192.0.2.0/24"), &["default gateway 192.0.2.253"]);
+    assert_eq!(json("stats eth0")["bans"], serde_json::json!([]));
+    limiter("ban eth0 192.0.2.0/24 --force");
+    limiter(&format!("apply eth0 {file} --force"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn banning_a_connected_ssh_client_needs_force() {
+    let server = Server::start();
+    server.add_addresses();
+    limiter("attach eth0 --rate 1000pps");
+    let _listener = TcpListener::bind("192.0.2.1:22").unwrap();
+    let _session = server.client.run(|| Ok(TcpStream::connect("192.0.2.1:22")?)).unwrap();
+    assert_says(&refused("ban eth0 192.0.2.0/28"), &["SSH client 192.0.2.7"]);
+
+    let over_another_port = command("ban eth0 2001:db8::/32")
+        .env("SSH_CONNECTION", "2001:db8::5 40000 2001:db8::1 2222")
+        .output();
+    assert_says(&refusal(over_another_port.unwrap()), &["SSH client 2001:db8::5"]);
+    limiter("ban eth0 192.0.2.8");
+}
