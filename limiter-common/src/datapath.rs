@@ -20,22 +20,17 @@ pub enum Verdict {
     Pass = 2,
 }
 
-/// How far a frame gets without the precise clock or the table.
-pub enum Triage {
-    Decided(Verdict),
-    Unsettled(Request),
-}
-
 #[inline(always)]
 pub fn decide(host: &impl Host, frame: &impl Frame) -> Option<Verdict> {
     let cpu = host.cpu()?;
-    let triage = match plain_ipv4(host, frame) {
-        Some(packet) => triage(host, cpu, &packet, plain_rule(host, &packet)),
-        None => frame.triage(host)?,
+    let mut request = Request::blank();
+    let verdict = match plain_ipv4(host, frame) {
+        Some(packet) => triage(host, cpu, &packet, plain_rule(host, &packet), &mut request),
+        None => frame.triage(host, &mut request),
     };
-    Some(match triage {
-        Triage::Decided(verdict) => verdict,
-        Triage::Unsettled(request) => settle(host, cpu, request),
+    Some(match verdict {
+        Some(verdict) => verdict,
+        None => settle(host, cpu, &mut request),
     })
 }
 
@@ -57,7 +52,7 @@ fn plain_rule(host: &impl Host, packet: &Packet) -> Result<u32, Reason> {
 }
 
 #[inline(always)]
-pub fn triage_any(host: &impl Host, frame: &impl Frame) -> Option<Triage> {
+pub fn triage_any(host: &impl Host, frame: &impl Frame, request: &mut Request) -> Option<Verdict> {
     let packet = frame::parse(frame, host.settings().has_ethernet != 0);
     let rule = match packet.kind {
         Kind::Ip if host.settings().is_plain != 0 => plain_rule(host, &packet),
@@ -66,7 +61,8 @@ pub fn triage_any(host: &impl Host, frame: &impl Frame) -> Option<Triage> {
         Kind::NotIp => Err(Reason::NotIp),
         Kind::Malformed => Err(Reason::Malformed),
     };
-    Some(triage(host, host.cpu()?, &packet, rule))
+    let Some(cpu) = host.cpu() else { return Some(Verdict::Pass) };
+    triage(host, cpu, &packet, rule, request)
 }
 
 /// The plan that an IP packet falls under, or the reason why it needs none.
@@ -104,42 +100,56 @@ fn source_class(host: &impl Host, packet: &Packet) -> u32 {
     }
 }
 
+/// Gives the verdict if that needs neither the precise clock nor the table, or else fills in `request`.
 #[inline(always)]
-fn triage(host: &impl Host, cpu: &Cpu, packet: &Packet, rule: Result<u32, Reason>) -> Triage {
+fn triage(
+    host: &impl Host,
+    cpu: &Cpu,
+    packet: &Packet,
+    rule: Result<u32, Reason>,
+    request: &mut Request,
+) -> Option<Verdict> {
     let (row, reason) = match rule {
         Ok(index) if host.settings().is_plain != 0 || host.rule(index).buckets != 0 => {
-            return check_hold(host, cpu, packet, index);
+            return check_hold(host, cpu, packet, index, request);
         }
         Ok(index) => (host.rule(index).row, Reason::Unlimited),
         Err(reason) => (NO_RULE_ROW, reason),
     };
-    Triage::Decided(count(cpu, row, reason as u8, host.settings().dry_run, packet.size))
+    Some(count(cpu, row, reason as u8, host.settings().dry_run, packet.size))
 }
 
 #[inline(always)]
-fn check_hold(host: &impl Host, cpu: &Cpu, packet: &Packet, index: u32) -> Triage {
+fn check_hold(
+    host: &impl Host,
+    cpu: &Cpu,
+    packet: &Packet,
+    index: u32,
+    request: &mut Request,
+) -> Option<Verdict> {
     let rule = host.rule(index);
     let (address, family, size) = (packet.source, packet.family as u32, packet.size);
     let tick = host.tick();
     let hash = rule.keyings.of(family).key(address, &host.settings().secret).hash;
+    *request = Request { address, hash, family, size, rule: index, is_retry: 0 };
     if cpu.hold_tick.get() == u64::from(tick)
         && let Some(reason) = cpu.refusals.find(hash).and_then(|entry| entry.repeat(tick, size))
     {
-        return Triage::Decided(count(cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
+        return Some(count(cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
     }
-    Triage::Unsettled(Request { address, hash, family, size, rule: index, is_retry: 0 })
+    None
 }
 
 #[inline(always)]
-fn settle(host: &impl Host, cpu: &Cpu, mut request: Request) -> Verdict {
-    let reason = host.attempt(&request).unwrap_or_else(|| {
+fn settle(host: &impl Host, cpu: &Cpu, request: &mut Request) -> Verdict {
+    let reason = host.attempt(request).unwrap_or_else(|| {
         request.is_retry = 1;
-        host.persist(&request).unwrap_or(Reason::Contended as u8)
+        host.persist(request).unwrap_or(Reason::Contended as u8)
     });
     if reason >= FIRST_DROP {
-        host.report(&request);
+        host.report(request);
         if host.settings().has_automatic_bans != 0 && reason == Reason::SourceLimit as u8 {
-            host.strike(&request);
+            host.strike(request);
         }
     }
     let rule = host.rule(request.rule);

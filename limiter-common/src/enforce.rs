@@ -3,13 +3,14 @@
 //! Here `None` means that another CPU got in between, that nothing was charged, and that the
 //! attempt should be repeated.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 
 use crate::{
     bucket::charged,
     cpu::Cpu,
     host::Host,
     key::{Address, Key, KeyHash},
+    opaque::opaque,
     plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES, RulePlan},
     refusals::Refused,
     table::{self, Slot, Wanted},
@@ -18,7 +19,7 @@ use crate::{
 
 /// A packet on its way through a rule's buckets.
 #[repr(C)]
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Request {
     pub address: Address,
     /// The hash of its key in the rule's first bucket.
@@ -28,6 +29,14 @@ pub struct Request {
     pub size: u32,
     pub rule: u32,
     pub is_retry: u32,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn blank() -> Self {
+        // Known zeroes would become a call to memset, which BPF does a byte at a time.
+        bytemuck::cast([opaque(0); 5])
+    }
 }
 
 /// A bucket that has been checked and not yet charged.

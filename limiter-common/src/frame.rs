@@ -9,7 +9,8 @@ use network_types::{
 
 use crate::{
     classify::{self, RuleSet},
-    datapath::{self, Triage},
+    datapath::{self, Verdict},
+    enforce::Request,
     host::Host,
     key::{Address, Family},
 };
@@ -57,8 +58,8 @@ pub trait Frame: Sized {
 
     /// A seam, like those of [`Host`].
     #[inline(always)]
-    fn triage(&self, host: &impl Host) -> Option<Triage> {
-        datapath::triage_any(host, self)
+    fn triage(&self, host: &impl Host, request: &mut Request) -> Option<Verdict> {
+        datapath::triage_any(host, self, request)
     }
 
     /// Another seam.

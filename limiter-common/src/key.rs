@@ -113,7 +113,7 @@ pub struct Key {
 }
 
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct KeyHash(pub u64);
 
 impl KeyHash {

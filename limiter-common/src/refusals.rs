@@ -5,7 +5,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::{host::Host, key::KeyHash, table::Slot, word::Word};
+use crate::{host::Host, key::KeyHash, opaque::opaque, table::Slot, word::Word};
 
 const ENTRIES: usize = 8192;
 
@@ -29,10 +29,13 @@ impl Refusals {
 
     #[inline(always)]
     pub fn find(&self, hash: KeyHash) -> Option<&Refusal> {
-        let [first, second] = self.pair(hash);
+        let [first, _] = self.pair(hash);
         if first.hash.get() == hash.0 {
             return Some(first);
         }
+        // Worked out afresh, so that the first probe keeps nothing alive for this one.
+        core::hint::cold_path();
+        let [_, second] = self.pair(KeyHash(opaque(hash.0)));
         (second.hash.get() == hash.0).then_some(second)
     }
 

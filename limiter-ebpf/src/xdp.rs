@@ -3,10 +3,9 @@
 use aya_ebpf::{
     bindings::xdp_md, helpers::generated::bpf_xdp_get_buff_len, macros::xdp, programs::XdpContext,
 };
-use bytemuck::Zeroable;
 use limiter_common::{
     classify::{self, RuleSet},
-    datapath::{Triage, Verdict, decide, triage_any},
+    datapath::{Verdict, decide, triage_any},
     enforce::Request,
     frame::{Frame, Wire},
     host::Host,
@@ -38,14 +37,9 @@ const UNSETTLED: u32 = 0;
 #[inline(never)]
 unsafe extern "C" fn limiter_triage(context: *mut xdp_md, request: *mut Request) -> u32 {
     // SAFETY: the caller passes a valid pointer; the verifier insists on the null check.
-    match (triage_any(&Kernel, &XdpFrame::new(context)), unsafe { request.as_mut() }) {
-        (Some(Triage::Decided(verdict)), _) => verdict as u32,
-        (Some(Triage::Unsettled(unsettled)), Some(request)) => {
-            *request = unsettled;
-            UNSETTLED
-        }
-        _ => Verdict::Pass as u32,
-    }
+    let Some(request) = (unsafe { request.as_mut() }) else { return Verdict::Pass as u32 };
+    triage_any(&Kernel, &XdpFrame::new(context), request)
+        .map_or(UNSETTLED, |verdict| verdict as u32)
 }
 
 #[unsafe(no_mangle)]
@@ -104,13 +98,12 @@ impl Frame for XdpFrame {
     }
 
     #[inline(always)]
-    fn triage(&self, _: &impl Host) -> Option<Triage> {
-        let mut request = Request::zeroed();
+    fn triage(&self, _: &impl Host, request: &mut Request) -> Option<Verdict> {
         // SAFETY: the pointer comes from a reference.
-        Some(match unsafe { limiter_triage(self.context, &mut request) } {
-            UNSETTLED => Triage::Unsettled(request),
-            verdict if verdict == Verdict::Drop as u32 => Triage::Decided(Verdict::Drop),
-            _ => Triage::Decided(Verdict::Pass),
-        })
+        match unsafe { limiter_triage(self.context, request) } {
+            UNSETTLED => None,
+            verdict if verdict == Verdict::Drop as u32 => Some(Verdict::Drop),
+            _ => Some(Verdict::Pass),
+        }
     }
 }
