@@ -107,6 +107,7 @@ fn boot_files(shell: &Shell, unpacked: &Path, job: &str) -> Result<(PathBuf, Pat
     let steps = [
         "export PATH=/usr/sbin:/usr/bin:/sbin:/bin",
         "mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs devtmpfs /dev",
+        "mount -t tmpfs tmpfs /run; export TMPDIR=/run",
         "uname -sr",
         &format!("{job} && echo \"{PASSED}\""),
         "echo o > /proc/sysrq-trigger; sleep 60\n",
