@@ -49,7 +49,7 @@ pub fn run() {
         ];
         // Each source keeps to one port, so that there are as many buckets as sources.
         measure(pairs, sending, |source| {
-            udp_between(v4(source), 40_000, PORTS.start + (source as u16 + 7) % 16, 18)
+            udp_between(v4(source), 40_000, PORTS.start + ((source + 7) % 16) as u16, 18)
         })
     });
     print_table(
