@@ -9,18 +9,23 @@ mod binary {
     mod faults;
     mod lockout;
     mod policy;
+    mod simulate;
     mod traffic;
     mod watch;
 }
 
 /// The shipped bytecode, on a scripted clock.
 mod bytecode {
+    mod actions;
     mod bans;
     mod bucket;
     mod changes;
     mod frames;
     mod layers;
+    mod meter_models;
+    mod meters;
     mod model;
+    mod offline;
     mod rules;
     mod table;
 }

@@ -76,6 +76,23 @@ pub struct Strikes {
     count: Word,
 }
 
+impl Strikes {
+    /// Gives whether that was one too many.
+    #[inline(always)]
+    fn add(&self, ban: &BanPlan, now: u64) -> bool {
+        if now >= self.window_ends.get() {
+            self.count.set(0);
+            self.window_ends.set(now + ban.within);
+        }
+        self.count.add(1);
+        let is_out = self.count.get() >= ban.after;
+        if is_out {
+            self.window_ends.set(0);
+        }
+        is_out
+    }
+}
+
 /// When a rule bans. `after` is zero in a rule that never does.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -91,8 +108,8 @@ pub trait BanStore {
     fn manual_ban(&self, path: BanPath, bits: u32) -> Option<ManualBan>;
     fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan>;
     fn impose(&self, offender: &Offender, ban: AutomaticBan);
-    /// Made, with no strikes, if there are none.
-    fn strikes(&self, offender: &Offender) -> Option<&Strikes>;
+    /// Gives `visit` the offender's strikes, made empty if there were none.
+    fn with_strikes<T>(&self, offender: &Offender, visit: impl FnOnce(&Strikes) -> T) -> Option<T>;
 }
 
 #[inline(always)]
@@ -128,15 +145,9 @@ pub fn strike(host: &impl Host, request: &Request) -> Option<()> {
         return None;
     }
     let offender = Offender::of(host, request.family, request.address);
-    let strikes = host.strikes(&Offender { row: rule.row.into(), ..offender })?;
     let now = host.coarse_now();
-    if now >= strikes.window_ends.get() {
-        strikes.count.set(0);
-        strikes.window_ends.set(now + rule.ban.within);
-    }
-    strikes.count.add(1);
-    if strikes.count.get() >= rule.ban.after {
-        strikes.window_ends.set(0);
+    let of_rule = Offender { row: rule.row.into(), ..offender };
+    if host.with_strikes(&of_rule, |strikes| strikes.add(&rule.ban, now))? {
         host.impose(
             &offender,
             AutomaticBan { until: now + rule.ban.duration, row: rule.row.into() },

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 /// The deepest debt that a word can express. Anything further below zero is a word so old that
 /// the clock has wrapped past it, and so a full bucket.
-const MAX_DEBT: u64 = 1 << 44;
+pub const MAX_DEBT: u64 = 1 << 44;
 
 /// Every quantity is in the limit's own fixed-point units.
 #[repr(C)]
@@ -17,8 +17,8 @@ pub struct Bucket {
     pub capacity: u64,
     pub cost_per_packet: u64,
     pub cost_per_byte: u64,
-    /// The balance that admits a packet of any cost. It is the capacity in a token bucket, as a
-    /// larger packet could otherwise never pass.
+    /// The balance that admits a packet of any cost. It is the capacity in a strict bucket, as a
+    /// larger packet could otherwise never pass, and the least unit in a loose one.
     pub always_enough: u64,
 }
 

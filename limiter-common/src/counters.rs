@@ -14,6 +14,13 @@ pub enum Reason {
     NotIp = 3,
     /// No rule matched, or one with no limit did.
     Unlimited = 4,
+    GreenDscp = 5,
+    YellowPassed = 6,
+    YellowDscp = 7,
+    /// Over a limit, or red, and passed all the same.
+    ExcessPassed = 8,
+    ExcessDscp = 9,
+    Ecn = 10,
 
     SourceLimit = 16,
     ControlLimit = 17,

@@ -4,8 +4,6 @@ use bytemuck::Zeroable;
 
 use crate::{
     counters::{REASONS, Tally},
-    enforce::Charge,
-    plan::MAX_BUCKETS,
     refusals::Refusals,
     word::Word,
 };
@@ -31,10 +29,9 @@ pub struct Cpu {
     pub crowded_searches: Word,
     /// No diagnostic is sent before this time.
     pub next_report: Word,
-    /// Scratch space for one packet, as the BPF stack is too small.
-    pub charges: [Charge; MAX_BUCKETS],
-    pub outcome: Word,
-    reserved: [Word; 57 - 3 * MAX_BUCKETS],
+    /// Programs of format 1 scribble here.
+    retired: [Word; 16],
+    reserved: [Word; 42],
     pub tallies: [[Tally; REASONS]; ROWS],
     pub refusals: Refusals,
 }

@@ -1,4 +1,4 @@
-//! One frame from arrival to verdict: parse, control traffic, lists, bans, rule, buckets, count.
+//! One frame from arrival to verdict: parse, control traffic, lists, bans, rule, meters, action, count.
 
 use crate::{
     counters::{FIRST_DROP, REASONS, Reason},
@@ -7,6 +7,7 @@ use crate::{
     frame::{self, Frame, Kind, Packet},
     host::Host,
     key::Family,
+    marking::Marks,
     opaque::opaque,
     plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE},
     ranges::{ALLOWED, DENIED, UNLISTED},
@@ -30,7 +31,8 @@ pub fn decide(host: &impl Host, frame: &impl Frame) -> Option<Verdict> {
     };
     Some(match verdict {
         Some(verdict) => verdict,
-        None => settle(host, cpu, &mut request),
+        None if host.settings().has_marks == 0 => settle(host, cpu, &mut request),
+        None => settle_and_mark(host, cpu, frame, &mut request)?,
     })
 }
 
@@ -138,6 +140,26 @@ fn check_hold(
         return Some(count(cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
     }
     None
+}
+
+#[inline(always)]
+fn settle_and_mark(
+    host: &impl Host,
+    cpu: &Cpu,
+    frame: &impl Frame,
+    request: &mut Request,
+) -> Option<Verdict> {
+    let (scratch, is_ipv6) = (host.scratch()?, request.family == Family::Ipv6 as u32);
+    let offset = frame.length().wrapping_sub(request.size) as usize;
+    scratch.is_ecn_capable.set(frame.is_ecn_capable(offset, is_ipv6).into());
+    scratch.marks.set(0);
+    let verdict = settle(host, cpu, request);
+    let marks = Marks(scratch.marks.get() as u16);
+    if marks != Marks::default() && verdict == Verdict::Pass && host.rule(request.rule).dry_run == 0
+    {
+        frame.mark(offset, is_ipv6, marks);
+    }
+    Some(verdict)
 }
 
 #[inline(always)]

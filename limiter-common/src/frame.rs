@@ -13,6 +13,7 @@ use crate::{
     enforce::Request,
     host::Host,
     key::{Address, Family},
+    marking::{self, Marks},
 };
 
 pub const MAX_VLAN_TAGS: usize = 4;
@@ -37,12 +38,16 @@ const NEIGHBOUR_DISCOVERY: core::ops::RangeInclusive<u8> = 133..=137;
 /// It has an alignment of one, no padding, and no invalid bit pattern.
 pub unsafe trait Wire {}
 
+/// A header that may stand at an odd address, as it can in a capture file.
+#[repr(C, packed)]
+struct Packed<T>(T);
+
 // SAFETY: each of these is packed or holds only bytes, and has only integer fields.
 unsafe impl<const N: usize> Wire for [u8; N] {}
 // SAFETY: as above.
-unsafe impl Wire for EthHdr {}
+unsafe impl Wire for Packed<EthHdr> {}
 // SAFETY: as above.
-unsafe impl Wire for VlanHdr {}
+unsafe impl Wire for Packed<VlanHdr> {}
 // SAFETY: as above.
 unsafe impl Wire for Ipv4Hdr {}
 // SAFETY: as above.
@@ -67,14 +72,28 @@ pub trait Frame: Sized {
     fn rules_by_flow(&self, host: &impl Host, offset: usize, is_ipv6: bool) -> RuleSet {
         classify::by_flow(host, self, offset, is_ipv6).unwrap_or(RuleSet::MAX)
     }
+
+    /// And another.
+    #[inline(always)]
+    fn is_ecn_capable(&self, offset: usize, is_ipv6: bool) -> bool {
+        marking::is_ecn_capable(self, offset, is_ipv6)
+    }
+
+    /// Rewrites the IP header at `offset`, in a frame that is going anywhere.
+    #[inline(always)]
+    fn mark(&self, _offset: usize, _is_ipv6: bool, _marks: Marks) {}
+}
+
+pub fn header_in<T: Wire>(bytes: &[u8], offset: usize) -> Option<&T> {
+    const { assert!(align_of::<T>() == 1) };
+    let bytes = bytes.get(offset..offset + size_of::<T>())?;
+    // SAFETY: `bytes` is as long as `T`, and `Wire` makes any bytes a valid `T`.
+    Some(unsafe { &*bytes.as_ptr().cast() })
 }
 
 impl Frame for &[u8] {
     fn header<T: Wire>(&self, offset: usize) -> Option<&T> {
-        const { assert!(align_of::<T>() == 1) };
-        let bytes = self.get(offset..offset + size_of::<T>())?;
-        // SAFETY: `bytes` is as long as `T`, and `Wire` makes any bytes a valid `T`.
-        Some(unsafe { &*bytes.as_ptr().cast() })
+        header_in(self, offset)
     }
 
     fn length(&self) -> u32 {
@@ -111,7 +130,7 @@ impl Packet {
 /// What [`parse`] gives, if the frame is IPv4 straight after an Ethernet header.
 #[inline(always)]
 pub fn untagged_ipv4(frame: &impl Frame) -> Option<Packet> {
-    if frame.header::<EthHdr>(0)?.ether_type != IPV4 {
+    if { frame.header::<Packed<EthHdr>>(0)?.0.ether_type } != IPV4 {
         return None;
     }
     let mut packet = Packet::unparsed(frame.length().wrapping_sub(EthHdr::LEN as u32));
@@ -143,16 +162,16 @@ fn bare_ip(frame: &impl Frame, packet: &mut Packet) -> Option<Kind> {
 
 #[inline(always)]
 fn ethernet(frame: &impl Frame, offset: &mut usize, packet: &mut Packet) -> Option<Kind> {
-    let header: &EthHdr = frame.header(0)?;
+    let header: &Packed<EthHdr> = frame.header(0)?;
     *offset = EthHdr::LEN;
-    let kind = match unwrap_link(frame, offset, header.ether_type)? {
+    let kind = match unwrap_link(frame, offset, header.0.ether_type)? {
         IPV4 => ipv4(frame, *offset, packet)?,
         IPV6 => ipv6(frame, *offset, packet)?,
         ARP | PPPOE_DISCOVERY => Kind::Control,
         _ => Kind::NotIp,
     };
     if kind == Kind::Control {
-        let [a, b, c, d, e, f] = header.src_addr;
+        let [a, b, c, d, e, f] = header.0.src_addr;
         packet.family = Family::Mac;
         packet.source = Address { high: u64::from_be_bytes([a, b, c, d, e, f, 0, 0]), low: 0 };
     }
@@ -166,7 +185,7 @@ fn unwrap_link(frame: &impl Frame, offset: &mut usize, mut ether_type: u16) -> O
         if !is_vlan(ether_type) {
             break;
         }
-        ether_type = frame.header::<VlanHdr>(*offset)?.ether_type;
+        ether_type = frame.header::<Packed<VlanHdr>>(*offset)?.0.ether_type;
         *offset += VlanHdr::LEN;
     }
     if is_vlan(ether_type) {

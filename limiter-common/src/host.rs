@@ -5,10 +5,12 @@ use crate::{
     cpu::Cpu,
     enforce::{self, Request},
     key::{Address, KeyHash},
+    layers::{self, Scratch, Step},
     plan::{BucketPlan, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings},
     ranges::{Ranges, UNLISTED},
     refusals::{self, Refused},
     table::{self, Group, Slot, WAYS, Wanted},
+    window::Logs,
 };
 
 /// Attempts before a packet gives up on a slot that another CPU is claiming: tens of
@@ -28,6 +30,8 @@ pub trait Host: BanStore + Sized {
     /// A counter that advances every few milliseconds and costs almost nothing to read.
     fn tick(&self) -> u32;
     fn cpu(&self) -> Option<&Cpu>;
+    fn scratch(&self) -> Option<&Scratch>;
+    fn logs(&self) -> impl Logs;
     fn group(&self, index: u32) -> Option<&Group>;
     fn plans(&self) -> &Plans;
     /// One word of the plan's lookup tables.
@@ -61,7 +65,7 @@ pub trait Host: BanStore + Sized {
     #[inline(always)]
     fn attempt(&self, request: &Request) -> Option<u8> {
         if self.has_layers(request) {
-            enforce::attempt_layers(self, request)
+            layers::attempt(self, request)
         } else {
             enforce::attempt(self, request)
         }
@@ -69,7 +73,22 @@ pub trait Host: BanStore + Sized {
 
     #[inline(always)]
     fn has_layers(&self, request: &Request) -> bool {
-        self.settings().has_layers != 0 && self.rule(request.rule).buckets > 1
+        self.settings().has_layers != 0 && self.rule(request.rule).is_layered != 0
+    }
+
+    #[inline(always)]
+    fn step(&self, step: Step, request: &Request, position: u32) -> Option<u8> {
+        layers::step(self, step, request, position)
+    }
+
+    #[inline(always)]
+    fn commit(&self, request: &Request) -> Option<u8> {
+        layers::commit(self, request)
+    }
+
+    #[inline(always)]
+    fn undo(&self, locked: u32, charged: u32) {
+        layers::undo(self, locked, charged);
     }
 
     #[inline(always)]

@@ -8,11 +8,14 @@ use crate::{
     classify::Classifier,
     clock::Clock,
     key::{Family, HashSecret, Keying},
+    meter::Action,
     ranges::Ranges,
+    refusals::Refused,
+    window::{Pool, Window},
 };
 
-/// Buckets that one packet can be charged to.
-pub const MAX_BUCKETS: usize = 5;
+/// Buckets that one packet can be charged to: two for each limit, and one to count by source.
+pub const MAX_BUCKETS: usize = 9;
 
 /// A bucket's plan is found at its owner's number modulo this. Part of the pinned format.
 pub const OWNER_PLACES: usize = 2048;
@@ -40,9 +43,11 @@ pub struct Settings {
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
     pub classifier: Classifier,
+    /// Has no sets in a policy without sliding windows.
+    pub logs: Pool,
     /// Groups in the table, after the reserved ones.
     pub groups: u32,
-    /// Some rule has more than one bucket.
+    /// Some rule is layered.
     pub has_layers: u8,
     pub has_ethernet: u8,
     pub has_source_ranges: u8,
@@ -56,7 +61,9 @@ pub struct Settings {
     pub has_flow_rules: u8,
     pub has_manual_bans: u8,
     pub has_automatic_bans: u8,
-    pub padding: [u8; 3],
+    /// Some action sets a DSCP or ECN.
+    pub has_marks: u8,
+    pub padding: [u8; 2],
 }
 
 /// A global variable, which the program reaches without a map lookup.
@@ -76,13 +83,15 @@ pub struct RulePlan {
     /// The first bucket's keying, repeated here so that a held source needs nothing else.
     pub keyings: Keyings,
     /// The first is per source, and its slot holds the source's counters.
-    pub owners: [u16; MAX_BUCKETS],
+    pub owners: [u16; MAX_BUCKETS.next_power_of_two()],
     pub buckets: u8,
     pub row: u8,
     /// The reason for a packet that fits.
     pub pass_reason: u8,
     pub dry_run: u8,
-    pub padding: [u8; 2],
+    /// It needs [`crate::layers`].
+    pub is_layered: u8,
+    pub padding: [u8; 3],
     pub ban: BanPlan,
 }
 
@@ -120,4 +129,21 @@ pub struct BucketPlan {
     pub bucket: Bucket,
     pub clock: Clock,
     pub keyings: Keyings,
+    /// One of [`crate::meter::role`].
+    pub role: u32,
+    /// By colour.
+    pub actions: [Action; 3],
+    /// The debt that marked packets may run up before they are dropped too.
+    pub overdraft: u64,
+    pub window: Window,
+    /// What names the log of a bucket for all sources.
+    pub single_hash: u64,
+}
+
+impl BucketPlan {
+    #[inline(always)]
+    pub fn refusal(&self, size: u32, may_hold: bool) -> Refused {
+        let held_from_size = if self.bucket.cost_per_byte == 0 { 0 } else { size };
+        Refused::new(self.drop_reason, may_hold.then_some(held_from_size))
+    }
 }

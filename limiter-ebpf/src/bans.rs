@@ -31,12 +31,13 @@ impl BanStore for Kernel {
     }
 
     #[inline(always)]
-    fn strikes(&self, offender: &Offender) -> Option<&Strikes> {
+    fn with_strikes<T>(&self, offender: &Offender, visit: impl FnOnce(&Strikes) -> T) -> Option<T> {
         // SAFETY: as in `automatic_ban`.
         let find = || unsafe { STRIKES.get(offender) };
-        find().or_else(|| {
+        let strikes = find().or_else(|| {
             let _ = STRIKES.insert(offender, Strikes::zeroed(), BPF_NOEXIST.into());
             find()
-        })
+        });
+        strikes.map(visit)
     }
 }

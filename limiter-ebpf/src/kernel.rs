@@ -15,14 +15,16 @@ use limiter_common::{
     enforce::{self, Request},
     host::{Host, MAX_ATTEMPTS},
     key::{Address, KeyHash},
+    layers::{Scratch, Step},
     opaque::opaque,
     plan::{Plans, Settings},
     ranges::{Ranges, UNLISTED},
     refusals::{self, Refused},
     table::{self, CONTENDED, Group, Wanted},
+    window::Logs,
 };
 
-use crate::{diagnostics, maps};
+use crate::{diagnostics, layers, maps};
 
 pub struct Kernel;
 
@@ -66,6 +68,16 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn scratch(&self) -> Option<&Scratch> {
+        maps::SCRATCH.get(0)
+    }
+
+    #[inline(always)]
+    fn logs(&self) -> impl Logs {
+        Self
+    }
+
+    #[inline(always)]
     fn group(&self, index: u32) -> Option<&Group> {
         maps::TABLE.get(index)
     }
@@ -92,15 +104,27 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn attempt(&self, request: &Request) -> Option<u8> {
-        // SAFETY: the pointer comes from a reference.
-        let outcome = unsafe {
-            if self.has_layers(request) {
-                limiter_attempt_layers(request)
-            } else {
-                limiter_attempt(request)
-            }
+        let outcome = if self.has_layers(request) {
+            layers::limiter_attempt_layers(request)
+        } else {
+            limiter_attempt(request)
         };
         u8::try_from(outcome).ok()
+    }
+
+    #[inline(always)]
+    fn step(&self, step: Step, request: &Request, position: u32) -> Option<u8> {
+        u8::try_from(layers::step(step, request, position)).ok()
+    }
+
+    #[inline(always)]
+    fn commit(&self, request: &Request) -> Option<u8> {
+        u8::try_from(layers::limiter_commit(request)).ok()
+    }
+
+    #[inline(always)]
+    fn undo(&self, locked: u32, charged: u32) {
+        layers::limiter_undo(locked, charged);
     }
 
     #[inline(always)]
@@ -110,8 +134,7 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn strike(&self, request: &Request) {
-        // SAFETY: the pointer comes from a reference.
-        unsafe { limiter_strike(request) };
+        limiter_strike(request);
     }
 
     #[inline(always)]
@@ -129,8 +152,8 @@ impl Host for Kernel {
     fn persist(&self, request: &Request) -> Option<u8> {
         extern "C" fn once(_: u64, request: &Request) -> u64 {
             let outcome = Kernel.attempt(request).map_or(AGAIN, u32::from);
-            if let Some(cpu) = Kernel.cpu() {
-                cpu.outcome.set(outcome.into());
+            if let Some(scratch) = Kernel.scratch() {
+                scratch.outcome.set(outcome.into());
             }
             opaque((outcome != AGAIN).into()) & 1
         }
@@ -138,12 +161,19 @@ impl Host for Kernel {
         unsafe {
             bpf_loop(MAX_ATTEMPTS, once as *mut c_void, &raw const *request as *mut c_void, 0)
         };
-        u8::try_from(self.cpu()?.outcome.get()).ok()
+        u8::try_from(self.scratch()?.outcome.get()).ok()
     }
 }
 
 /// A global function returns one integer, and this one is not a reason.
 const AGAIN: u32 = u32::MAX;
+
+/// The body of a global function whose caller made the pointer from a reference.
+#[inline(always)]
+pub fn outcome_of(request: *const Request, work: impl FnOnce(&Request) -> Option<u8>) -> u32 {
+    // SAFETY: the verifier proves the pointer valid or null, and insists on the check.
+    unsafe { request.as_ref() }.and_then(work).map_or(AGAIN, u32::from)
+}
 
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -168,20 +198,8 @@ unsafe extern "C" fn limiter_search(wanted: *const Wanted) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-unsafe extern "C" fn limiter_attempt(request: *const Request) -> u32 {
-    // SAFETY: as in `limiter_search`.
-    unsafe { request.as_ref() }
-        .and_then(|request| enforce::attempt(&Kernel, request))
-        .map_or(AGAIN, u32::from)
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn limiter_attempt_layers(request: *const Request) -> u32 {
-    // SAFETY: as in `limiter_search`.
-    unsafe { request.as_ref() }
-        .and_then(|request| enforce::attempt_layers(&Kernel, request))
-        .map_or(AGAIN, u32::from)
+extern "C" fn limiter_attempt(request: *const Request) -> u32 {
+    outcome_of(request, |request| enforce::attempt(&Kernel, request))
 }
 
 #[unsafe(no_mangle)]
@@ -199,7 +217,6 @@ extern "C" fn limiter_is_banned(high: u64, low: u64, is_ipv6: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-unsafe extern "C" fn limiter_strike(request: *const Request) -> u32 {
-    // SAFETY: as in `limiter_search`.
-    unsafe { request.as_ref() }.and_then(|request| bans::strike(&Kernel, request)).is_some().into()
+extern "C" fn limiter_strike(request: *const Request) -> u32 {
+    outcome_of(request, |request| bans::strike(&Kernel, request).map(|()| 0))
 }

@@ -3,14 +3,17 @@
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
     macros::map,
-    maps::{Array, LpmTrie, LruHashMap, ProgramArray},
+    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray},
 };
 use limiter_common::{
     bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
     cpu::{Control, Cpu},
+    layers::Scratch,
     opaque::opaque,
     plan::{Plans, Settings},
     table::Group,
+    window::LogSet,
+    word::Word,
 };
 
 // State, which outlives any one program.
@@ -34,7 +37,16 @@ pub static AUTOMATIC_BANS: LruHashMap<Offender, AutomaticBan> = LruHashMap::with
 #[map]
 pub static STRIKES: LruHashMap<Offender, Strikes> = LruHashMap::with_max_entries(1, 0);
 
-// The plan, which belongs to this program.
+#[map]
+pub static LOG_SETS: Array<LogSet> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static LOG_TIMES: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+// What belongs to this program.
+
+#[map]
+pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 /// The program that takes over when a trial ends.
 #[map]

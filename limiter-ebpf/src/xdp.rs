@@ -9,6 +9,7 @@ use limiter_common::{
     enforce::Request,
     frame::{Frame, Wire},
     host::Host,
+    marking::{self, HeaderStart, Marks},
     opaque::opaque,
 };
 
@@ -45,10 +46,32 @@ unsafe extern "C" fn limiter_triage(context: *mut xdp_md, request: *mut Request)
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn limiter_rules_by_flow(context: *mut xdp_md, offset: u32, is_ipv6: u32) -> RuleSet {
-    // No link-layer header is this long, but the verifier has to be shown.
-    let offset = offset as usize & 0x3f;
     let frame = XdpFrame::with_length(context, 0);
-    classify::by_flow(&Kernel, &frame, offset, is_ipv6 != 0).unwrap_or(RuleSet::MAX)
+    classify::by_flow(&Kernel, &frame, bounded(offset), is_ipv6 != 0).unwrap_or(RuleSet::MAX)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_is_ecn_capable(context: *mut xdp_md, offset: u32, is_ipv6: u32) -> u32 {
+    let frame = XdpFrame::with_length(context, 0);
+    marking::is_ecn_capable(&frame, bounded(offset), is_ipv6 != 0).into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_mark(context: *mut xdp_md, offset: u32, is_ipv6: u32, marks: u32) -> u32 {
+    let header = XdpFrame::with_length(context, 0).pointer::<HeaderStart>(bounded(offset));
+    // SAFETY: the header lies inside the frame, which nothing else refers to.
+    header
+        .map(|header| Marks(marks as u16).apply(unsafe { &mut *header }, is_ipv6 != 0))
+        .is_some()
+        .into()
+}
+
+/// No link-layer header is this long, but the verifier has to be shown.
+#[inline(always)]
+fn bounded(offset: u32) -> usize {
+    offset as usize & 0x3f
 }
 
 struct XdpFrame {
@@ -70,21 +93,34 @@ impl XdpFrame {
         let data = XdpContext::new(context);
         Self { context, start: data.data(), end: data.data_end(), length }
     }
+
+    #[inline(always)]
+    fn pointer<T>(&self, offset: usize) -> Option<*mut T> {
+        // Or the comparison is rewritten into a form that the verifier cannot tie to this pointer.
+        let header = opaque((self.start + offset) as u64) as usize;
+        (header + size_of::<T>() <= self.end).then_some(header as *mut T)
+    }
 }
 
 impl Frame for XdpFrame {
     #[inline(always)]
     fn header<T: Wire>(&self, offset: usize) -> Option<&T> {
-        // Or the comparison is rewritten into a form that the verifier cannot tie to this pointer.
-        let header = opaque((self.start + offset) as u64) as usize;
-        if header + size_of::<T>() > self.end {
-            return None;
-        }
+        let header = self.pointer::<T>(offset)?;
         // SAFETY: the header lies inside the frame, and `Wire` makes any bytes a valid `T`.
         unsafe {
-            core::hint::assert_unchecked(header != 0);
-            Some(&*(header as *const T))
+            core::hint::assert_unchecked(!header.is_null());
+            Some(&*header)
         }
+    }
+
+    #[inline(always)]
+    fn is_ecn_capable(&self, offset: usize, is_ipv6: bool) -> bool {
+        limiter_is_ecn_capable(self.context, offset as u32, is_ipv6.into()) != 0
+    }
+
+    #[inline(always)]
+    fn mark(&self, offset: usize, is_ipv6: bool, marks: Marks) {
+        limiter_mark(self.context, offset as u32, is_ipv6.into(), marks.0.into());
     }
 
     #[inline(always)]

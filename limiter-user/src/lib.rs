@@ -9,9 +9,14 @@ pub mod kernel;
 #[doc(hidden)]
 pub mod lab;
 mod lockout;
+#[doc(hidden)]
+pub mod offline;
 mod plan;
 #[doc(hidden)]
 pub mod policy;
 mod problem;
+#[doc(hidden)]
+pub mod replay;
+mod simulate;
 #[doc(hidden)]
 pub mod stats;

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use etherparse::{IpHeaders, Ipv4Header, PacketBuilder, PacketBuilderStep};
 
 pub type Frame = Vec<u8>;
 
@@ -101,6 +101,17 @@ pub fn tcp(source: IpAddr, port: u16, syn: bool, ack: bool) -> Frame {
 pub fn with_options(frame: &[u8]) -> Frame {
     let end = ETHERNET_LENGTH + 20;
     changed([&frame[..end], &[1; 8], &frame[end..]].concat(), ETHERNET_LENGTH, &[0x47])
+}
+
+/// The untagged frame with another DSCP and ECN, and a right checksum.
+pub fn with_traffic_class(frame: &[u8], class: u8) -> Frame {
+    let packet = &frame[ETHERNET_LENGTH..];
+    let Ok((mut header, _)) = Ipv4Header::from_slice(packet) else {
+        return changed(frame.to_vec(), ETHERNET_LENGTH, &[0x60 | class >> 4, class << 4]);
+    };
+    (header.dscp, header.ecn) = ((class >> 2).try_into().unwrap(), (class & 3).try_into().unwrap());
+    header.header_checksum = header.calc_header_checksum();
+    changed(frame.to_vec(), ETHERNET_LENGTH, &header.to_bytes())
 }
 
 pub fn changed(mut frame: Frame, offset: usize, bytes: &[u8]) -> Frame {

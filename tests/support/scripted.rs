@@ -10,7 +10,7 @@ use limiter_user::{
     kernel::{Change, Program, TimeSource},
     lab::PrivateBpffs,
     policy::{Policy, PolicyFile},
-    stats::{Counts, Report},
+    stats::{Counts, Report, Totals},
 };
 
 use crate::baselines::Driver;
@@ -83,15 +83,34 @@ impl Link {
     }
 
     pub fn send(&self, frame: &[u8]) -> Verdict {
+        self.output_for(frame).0
+    }
+
+    /// The verdict, and the frame as the program left it.
+    pub fn output_for(&self, frame: &[u8]) -> (Verdict, Vec<u8>) {
         if !self.has_real_ticks {
             self.program.state.control().scripted_tick.add(1);
         }
-        let options = TestRunOptions { data_in: Some(frame), ..Default::default() };
+        let mut output = vec![0; frame.len()];
+        let options = TestRunOptions {
+            data_in: Some(frame),
+            data_out: Some(&mut output),
+            ..Default::default()
+        };
         match self.program.xdp().unwrap().test_run(options).unwrap().return_value {
-            1 => Drop,
-            2 => Pass,
+            1 => (Drop, output),
+            2 => (Pass, output),
             other => panic!("the program returned {other}"),
         }
+    }
+
+    /// Sends the frame, and gives what it was counted as.
+    pub fn reason_for(&self, frame: &[u8]) -> Reason {
+        let totals = || Totals::read(&self.program.state.cpus);
+        let (before, verdict) = (totals(), self.send(frame));
+        let counted = totals().since(&before);
+        assert_eq!(counted.counts().passed.packets, u64::from(verdict == Pass));
+        counted.reasons().find(|(_, traffic)| traffic.packets > 0).unwrap().0
     }
 
     pub fn send_at(&self, time: Duration, frame: &[u8], times: usize) -> Vec<Verdict> {

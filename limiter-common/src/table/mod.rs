@@ -28,6 +28,12 @@ pub fn home(hash: KeyHash, groups: u32) -> u32 {
     group * WAYS as u32 + hash.fingerprint() as u32 % WAYS as u32
 }
 
+/// The slot of a limit's bucket for all sources.
+pub fn reserved(table: &[Group], owner: u16) -> &Slot {
+    let place = usize::from(owner) % OWNER_PLACES;
+    &table[place / WAYS].0[place % WAYS]
+}
+
 /// A key that was not at home, and what is needed to give it a slot.
 #[repr(C)]
 pub struct Wanted {

@@ -3,15 +3,15 @@
 use std::{io::Write, path::PathBuf};
 
 use anyhow::{Result, bail};
-use clap::{ArgGroup, Args, ValueEnum, value_parser};
+use clap::{ArgGroup, Args, ValueEnum};
 
 use super::{
     describe,
-    flags::{LimitFlags, POLICY_FLAGS},
+    flags::{LimitFlags, POLICY_FLAGS, source_count},
     text,
 };
 use crate::{
-    kernel::{Attachment, DEFAULT_SOURCES, Editor, MAX_SOURCES, Mode, PinRoot},
+    kernel::{Attachment, DEFAULT_SOURCES, Editor, Mode, PinRoot},
     lockout,
     policy::{Policy, Prefix},
     problem::Problem,
@@ -22,8 +22,6 @@ use crate::{
 pub struct Attach {
     #[arg(value_name = "IFACE")]
     interface: String,
-    #[command(flatten)]
-    flags: LimitFlags,
     /// Take the policy from a file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -31,11 +29,13 @@ pub struct Attach {
     #[arg(long)]
     force: bool,
     /// Sources to track at once, at 64 bytes each
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = value_parser!(u32).range(1..=i64::from(MAX_SOURCES)))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
     max_sources: u32,
     /// Where the program runs
     #[arg(long, value_enum, default_value_t = ModeChoice::Auto)]
     mode: ModeChoice,
+    #[command(flatten)]
+    flags: LimitFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -62,7 +62,7 @@ impl Attach {
         let attached = Attachment::create(root, &self.interface, &policy, self.max_sources, mode)?;
         let Attachment { interface, mode, state } = &attached.attachment;
         if let Some(warning) = &attached.warning {
-            text::to_stderr(format_args!("warning: {warning}"));
+            text::warn(warning);
         }
         if let Some(cause) = &attached.fallback {
             writeln!(
@@ -73,6 +73,7 @@ impl Attach {
         writeln!(out, "Attached to {interface} in {mode} mode.")?;
         describe::policy(out, &policy)?;
         text::field(out, "table", describe::table_size(state.slots()))?;
+        describe::logs(out, state.manifest.logs)?;
         if *mode == Mode::Generic {
             writeln!(
                 out,
@@ -121,7 +122,8 @@ impl Set {
         editor.apply(policy.into())?;
         let attachment = &editor.attachment;
         writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
-        Ok(describe::policy(out, attachment.state.policy())?)
+        describe::policy(out, attachment.state.policy())?;
+        Ok(describe::logs(out, attachment.state.manifest.logs)?)
     }
 
     fn edit(&self, mut policy: Policy) -> Result<Policy> {

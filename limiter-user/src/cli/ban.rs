@@ -42,9 +42,7 @@ impl Ban {
             lockout::check(policy, false, &[prefix])?;
         }
         if policy.dry_run {
-            text::to_stderr(format_args!(
-                "warning: this is a dry run, so banned packets are counted and let through"
-            ));
+            text::warn("this is a dry run, so banned packets are counted and let through");
         }
         editor.ban(prefix, self.duration.map(|period| period.0))?;
         let term =
@@ -95,7 +93,7 @@ impl Unban {
             );
         }
         if let Some(obstacle) = obstacle {
-            text::to_stderr(format_args!("warning: {obstacle}"));
+            text::warn(obstacle);
         }
         let mut prefixes: Vec<_> = lifted.iter().map(|ban| ban.prefix).collect();
         prefixes.dedup();

@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 
-use limiter_common::table::Slot;
+use limiter_common::{
+    table::Slot,
+    window::{LOGS_IN_A_SET, Pool},
+};
 
 use super::text::{self, field};
 use crate::{
-    policy::{DEFAULT_RULE, Per, Policy, Rule, Side, some_of},
+    policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
     stats::BanReport,
 };
 
@@ -66,7 +69,13 @@ pub fn summary(policy: &Policy) -> String {
 }
 
 fn is_from_flags(rule: &Rule) -> bool {
-    *rule == Rule { name: DEFAULT_RULE.into(), limits: rule.limits.clone(), ..Rule::default() }
+    *rule
+        == Rule {
+            name: DEFAULT_RULE.into(),
+            limits: rule.limits.clone(),
+            action: rule.action,
+            ..Rule::default()
+        }
 }
 
 pub fn rule_name(rule: &Rule) -> String {
@@ -84,4 +93,18 @@ pub fn ban_origin(ban: &BanReport) -> String {
 pub fn table_size(slots: u32) -> String {
     let memory = text::bytes(u64::from(slots) * size_of::<Slot>() as u64);
     format!("room for {} sources, in {memory}", text::count(slots.into()))
+}
+
+/// Nothing, for a policy without sliding windows.
+pub fn logs(out: &mut dyn Write, pool: Pool) -> io::Result<()> {
+    let logs = u64::from(pool.sets) * LOGS_IN_A_SET as u64;
+    if logs == 0 {
+        return Ok(());
+    }
+    let memory = text::bytes(logs * bytes_per_log(pool.length));
+    field(
+        out,
+        "windows",
+        format!("room for the logs of {} sources, in {memory}", text::count(logs)),
+    )
 }

@@ -97,9 +97,10 @@ fn print_rules(
             let owner = bucket.shared_by.map_or("all sources".into(), |prefix| prefix.to_string());
             // Rounded down, so that a bucket just short of a packet does not seem to hold one.
             let balance = (bucket.balance * 100.0).floor() / 100.0;
+            let yellow = if bucket.is_outer { ", green or yellow" } else { "" };
             writeln!(
                 out,
-                "    {} for {owner}: {balance} of {} {unit} left",
+                "    {} for {owner}{yellow}: {balance} of {} {unit} left",
                 bucket.limit.rate,
                 bucket.limit.capacity()
             )?;

@@ -3,27 +3,93 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use clap::{Args, Parser, value_parser};
+use clap::{Args, Parser, builder::RangedI64ValueParser, value_parser};
 
 use crate::{
-    policy::{Capacity, DEFAULT_RULE, Limit, Per, Policy, Prefix, Rate, Rule},
+    kernel::MAX_SOURCES,
+    policy::{
+        Action, Capacity, Conformance, DEFAULT_RULE, Limit, Meter, Per, Policy, Prefix, Rate, Rule,
+    },
     problem::Problem,
 };
 
 /// The flags that give a policy, of which one is needed.
 pub const POLICY_FLAGS: [&str; 4] = ["rate", "subnet_rate", "total_rate", "config"];
 
+/// The flags that describe one limit.
 #[derive(Args, Clone, Default, PartialEq)]
-pub struct LimitFlags {
+pub struct MeterFlags {
     /// What each source may send: 1000pps, 100/min, 10mbit, 5MB/s
     #[arg(long, allow_hyphen_values = true)]
-    rate: Option<Rate>,
+    pub rate: Option<Rate>,
     /// The largest burst, in tokens or bytes (200, 64KiB) [default: derived from the rate]
     #[arg(long, visible_alias = "burst", value_name = "N", allow_hyphen_values = true)]
-    capacity: Option<Capacity>,
+    pub capacity: Option<Capacity>,
     /// The tokens that one packet costs [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = cost)]
-    cost: Option<u64>,
+    pub cost: Option<u64>,
+    /// What is done with the excess: drop, pass, ecn or dscp:NAME [default: drop]
+    #[arg(long, alias = "red")]
+    action: Option<Action>,
+    /// How traffic is measured [default: token-bucket]
+    #[arg(long, ignore_case = true, help_heading = METERS)]
+    meter: Option<Meter>,
+    /// For token-bucket [default: strict]
+    #[arg(long, ignore_case = true, help_heading = METERS)]
+    conformance: Option<Conformance>,
+    /// For srtcm: the burst that is yellow [default: the capacity]
+    #[arg(long, value_name = "N", help_heading = METERS)]
+    excess_capacity: Option<Capacity>,
+    /// For trtcm: the rate above which traffic is red
+    #[arg(long, value_name = "RATE", help_heading = METERS)]
+    peak_rate: Option<Rate>,
+    /// For trtcm: the burst at the peak rate [default: derived from it]
+    #[arg(long, value_name = "N", help_heading = METERS)]
+    peak_capacity: Option<Capacity>,
+    /// For srtcm and trtcm: the action for green packets [default: pass]
+    #[arg(long, value_name = "ACTION", help_heading = METERS)]
+    green: Option<Action>,
+    /// The action for yellow packets; red ones get --action [default: pass]
+    #[arg(long, value_name = "ACTION", help_heading = METERS)]
+    yellow: Option<Action>,
+}
+
+const METERS: &str = "Meters";
+
+impl MeterFlags {
+    /// The policy of one limit that these flags stand for.
+    pub fn policy(&self) -> Result<Policy, Problem> {
+        LimitFlags { meter: self.clone(), ..LimitFlags::default() }.applied_to(Policy::default())
+    }
+
+    fn apply(&self, policy: &mut Policy) -> Result<(), Problem> {
+        if let Some(action) = self.action {
+            let rule = only_rule(policy)?;
+            rule.action = Some(action);
+            rule.limits.iter_mut().for_each(|limit| limit.action = None);
+        }
+        if *self == (Self { action: self.action, ..Self::default() }) {
+            return Ok(());
+        }
+        let limit = limit_per(policy, Per::Source, self.rate.as_ref())?;
+        limit.meter = self.meter.or(limit.meter);
+        limit.shed_unused();
+        limit.capacity = self.capacity.or(limit.capacity);
+        limit.cost = self.cost.or(limit.cost);
+        limit.conformance = self.conformance.or(limit.conformance);
+        limit.excess_capacity = self.excess_capacity.or(limit.excess_capacity);
+        limit.peak_rate = self.peak_rate.clone().or(limit.peak_rate.take());
+        limit.peak_capacity = self.peak_capacity.or(limit.peak_capacity);
+        limit.green = self.green.or(limit.green);
+        limit.yellow = self.yellow.or(limit.yellow);
+        Ok(())
+    }
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct LimitFlags {
+    #[command(flatten)]
+    meter: MeterFlags,
     /// What each /24 or /48 may send in all, or "off"
     #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
     subnet_rate: Option<SharedRate>,
@@ -42,6 +108,9 @@ pub struct LimitFlags {
     /// IPv6 addresses that share this many bits are one source [default: 64]
     #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=128))]
     ipv6_prefix: Option<u8>,
+    /// For sliding-window: the sources to keep logs for [default: as many as fit in 64 MiB]
+    #[arg(long, value_name = "N", help_heading = METERS)]
+    window_sources: Option<u32>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -55,7 +124,11 @@ impl std::str::FromStr for SharedRate {
     }
 }
 
-fn cost(text: &str) -> Result<u64, Problem> {
+pub fn source_count() -> RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=i64::from(MAX_SOURCES))
+}
+
+pub fn cost(text: &str) -> Result<u64, Problem> {
     text.parse().map_err(|_| {
         Problem::new(
             format!("the cost {text:?} is not a whole number of tokens"),
@@ -83,11 +156,7 @@ impl LimitFlags {
 
     /// `policy` with whatever these flags name changed.
     pub fn applied_to(&self, mut policy: Policy) -> Result<Policy, Problem> {
-        if self.rate.is_some() || self.capacity.is_some() || self.cost.is_some() {
-            let limit = limit_per(&mut policy, Per::Source, self.rate.as_ref())?;
-            limit.capacity = self.capacity.or(limit.capacity);
-            limit.cost = self.cost.or(limit.cost);
-        }
+        self.meter.apply(&mut policy)?;
         for (per, shared) in [(Per::Subnet, &self.subnet_rate), (Per::All, &self.total_rate)] {
             match shared {
                 Some(SharedRate(Some(rate))) => _ = limit_per(&mut policy, per, Some(rate))?,
@@ -105,6 +174,7 @@ impl LimitFlags {
         policy.dry_run = self.dry_run.unwrap_or(policy.dry_run);
         policy.ipv4_prefix = self.ipv4_prefix.unwrap_or(policy.ipv4_prefix);
         policy.ipv6_prefix = self.ipv6_prefix.unwrap_or(policy.ipv6_prefix);
+        policy.window_sources = self.window_sources.or(policy.window_sources);
         policy.validate().map_err(|invalid| invalid.problem.usage())?;
         Ok(policy)
     }
@@ -138,9 +208,11 @@ fn limit_per<'a>(
         ([position], _) => &mut limits[*position],
         ([], Some(rate)) => limits.push_mut(Limit::new(rate.clone(), per)),
         ([], None) => {
-            return Err(
-                Problem::new("a capacity or a cost needs a rate per source", "add --rate").usage()
-            );
+            return Err(Problem::new(
+                "a capacity, a cost or a meter needs a rate per source",
+                "add --rate",
+            )
+            .usage());
         }
         _ => {
             return Err(Problem::new(
@@ -154,7 +226,8 @@ fn limit_per<'a>(
     if let Some(rate) = rate {
         // A capacity of 200 packets must not live on as one of 200 bytes.
         if rate.unit != limit.rate.unit {
-            (limit.capacity, limit.cost) = (None, None);
+            (limit.capacity, limit.excess_capacity, limit.peak_capacity, limit.cost) =
+                Default::default();
         }
         limit.rate = rate.clone();
     }

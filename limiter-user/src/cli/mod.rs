@@ -7,6 +7,10 @@ mod describe;
 mod explain;
 mod flags;
 mod policy;
+mod replay;
+mod screen;
+mod signals;
+mod simulate;
 mod stats;
 mod status;
 mod text;
@@ -70,6 +74,10 @@ enum Command {
     Watch(watch::Watch),
     /// Stop limiting, and remove all state
     Detach(attach::Detach),
+    /// Try a limit on requests of your own; needs no privileges
+    Simulate(simulate::Simulate),
+    /// See what a limit would have done to a capture, or get one suggested; needs no privileges
+    Replay(replay::Replay),
     /// See a flood limited, on a private network that leaves nothing behind
     Demo,
 }
@@ -97,6 +105,8 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Stats(command) => command.run(root, out),
         Command::Watch(command) => command.run(root, out),
         Command::Detach(command) => command.run(root, out),
+        Command::Simulate(command) => command.run(out),
+        Command::Replay(command) => command.run(out),
         Command::Demo => demo::run(out),
     }
 }

@@ -35,9 +35,7 @@ pub fn read(path: &Path) -> Result<Policy> {
             false => format!("its packets all go to {}; move it up", some_of(&takers, " or ")),
         };
         let (position, name) = (file.position_of_rule(index), &rules[index].name);
-        text::to_stderr(format_args!(
-            "warning: {position}: the rule {name:?} can never match: {why}"
-        ));
+        text::warn(format_args!("{position}: the rule {name:?} can never match: {why}"));
     }
     Ok(file.policy)
 }

@@ -107,6 +107,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     text::field(out, "packets", format!("{passed} passed, {dropped} dropped"))?;
     let used = text::count(pressure.used.into());
     text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
+    describe::logs(out, state.manifest.logs)?;
     text::field(
         out,
         "evicted",
@@ -131,7 +132,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
     };
     let (state, policy) = (&attachment.state, attachment.state.policy());
     let rules = policy.rules.iter().map(|rule| {
-        json!({ "name": rule.name, "dry_run": rule.dry_run, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
+        json!({ "name": rule.name, "dry_run": rule.dry_run, "limits": rule.limits_in_effect().map(limit_json).collect::<Vec<_>>() })
     });
     json!({
         "interface": attachment.interface.name,
@@ -152,7 +153,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
     })
 }
 
-fn limit_json(limit: &Limit) -> Value {
+fn limit_json(limit: Limit) -> Value {
     json!({
         "per": limit.per,
         "rate": limit.rate.to_string(),
@@ -160,6 +161,8 @@ fn limit_json(limit: &Limit) -> Value {
         "per_second": limit.rate.per_second(),
         "capacity": limit.capacity(),
         "cost": limit.cost(),
+        "meter": limit.meter(),
+        "action": limit.actions()[2],
     })
 }
 

@@ -73,3 +73,7 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
 pub fn to_stderr(line: Arguments) {
     let _ = writeln!(io::stderr(), "{line}");
 }
+
+pub fn warn(warning: impl Display) {
+    to_stderr(format_args!("warning: {warning}"));
+}

@@ -5,8 +5,8 @@ use std::{fs::File, time::Duration};
 use anyhow::{Result, bail};
 
 use super::{
-    Attachment, Change, PinRoot, Program, StandingBan, TimeSource, clock, link,
-    pins::keep_only_generations, prerequisites,
+    Attachment, Change, PinRoot, Program, StandingBan, TimeSource, clock, link, pins::keep_only,
+    prerequisites,
 };
 use crate::{policy::Prefix, problem::Problem};
 
@@ -82,7 +82,7 @@ impl Editor {
             link::swap(program.xdp_mut()?, &state.dir)?;
             Ok(program.state)
         });
-        keep_only_generations(&state.dir, &swapped.as_ref().unwrap_or(state).generations())?;
+        keep_only(&state.dir, &swapped.as_ref().unwrap_or(state).needed_dirs())?;
         self.attachment.state = swapped?;
         clock::sleep_until(self.attachment.state.manifest.ledger.settled_at());
         Ok(())

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use limiter_common::window::Pool;
 use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
@@ -17,10 +18,7 @@ use crate::{
 };
 
 /// The version of everything that is pinned. docs/architecture.md lists what that covers.
-pub const FORMAT: u32 = 1;
-
-/// Starts the name of each program's directory.
-pub const GENERATION_PREFIX: &str = "program-";
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -33,6 +31,15 @@ pub struct Manifest {
     pub bans: BanKinds,
     #[serde(default)]
     pub trial: Option<Trial>,
+    #[serde(default, with = "PoolFields")]
+    pub logs: Pool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Pool")]
+struct PoolFields {
+    sets: u32,
+    length: u32,
 }
 
 /// When the program gives way, and to which.
@@ -43,7 +50,7 @@ pub struct Trial {
 }
 
 pub fn generation_dir(dir: &Path, program_id: u32) -> PathBuf {
-    dir.join(format!("{GENERATION_PREFIX}{program_id}"))
+    dir.join(format!("program-{program_id}"))
 }
 
 impl Manifest {

@@ -8,6 +8,7 @@ mod clock;
 mod diagnostics;
 mod interface;
 mod link;
+mod logs;
 mod manifest;
 mod mapped;
 mod netlink;

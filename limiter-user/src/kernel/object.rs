@@ -8,9 +8,9 @@ use aya::{
     maps::{Array, Map, ProgramArray},
     programs::Xdp,
 };
-use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS};
+use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS, window::LOGS_IN_A_SET};
 
-use super::mapped::Mapped;
+use super::{logs, mapped::Mapped};
 use crate::plan::Plan;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/limiter.o");
@@ -54,6 +54,15 @@ pub fn load(dir: &Path, plan: &Plan, entry: Entry) -> Result<Ebpf> {
     if plan.settings.has_automatic_bans != 0 {
         for (name, pin) in [AUTOMATIC_BANS, STRIKES] {
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_BANS);
+        }
+    }
+    let pool = plan.settings.logs;
+    if pool.sets != 0 {
+        let dir = logs::pool_dir(dir, pool);
+        std::fs::create_dir_all(&dir)?;
+        let times = pool.sets * LOGS_IN_A_SET as u32 * pool.length;
+        for ((name, pin), entries) in [(logs::SETS, pool.sets), (logs::TIMES, times)] {
+            loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, entries);
         }
     }
     let mut ebpf = loader

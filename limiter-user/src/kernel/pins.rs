@@ -10,11 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{
-    Interface, bpffs,
-    manifest::{GENERATION_PREFIX, generation_dir},
-    sys::RawLink,
-};
+use super::{Interface, bpffs, sys::RawLink};
 use crate::problem::Problem;
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/limiter";
@@ -136,13 +132,12 @@ pub(super) fn link_pin(dir: &Path) -> PathBuf {
     dir.join("link")
 }
 
-/// Removes what is pinned for every other program.
-pub(super) fn keep_only_generations(dir: &Path, program_ids: &[u32]) -> io::Result<()> {
+/// Removes the subdirectories that only other programs needed.
+pub(super) fn keep_only(dir: &Path, needed: &[PathBuf]) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        let is_generation = entry.file_name().to_string_lossy().starts_with(GENERATION_PREFIX);
-        if is_generation && program_ids.iter().all(|id| entry.path() != generation_dir(dir, *id)) {
-            fs::remove_dir_all(entry.path())?;
+        let path = entry?.path();
+        if path.is_dir() && !needed.contains(&path) {
+            fs::remove_dir_all(path)?;
         }
     }
     Ok(())

@@ -4,10 +4,11 @@ use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, programs::Xdp};
-use limiter_common::{plan::OWNER_PLACES, table::WAYS};
+use limiter_common::window::Pool;
 
 use super::{
     Bans, clock,
+    logs::{PinnedLogs, pool_dir},
     manifest::{FORMAT, Manifest, Trial, generation_dir},
     object::{self, Entry},
     state::{State, blank_manifest},
@@ -30,6 +31,15 @@ pub enum TimeSource {
     Kernel,
     /// Whatever a test writes to [`State::control`].
     Scripted,
+}
+
+impl TimeSource {
+    fn now(self, state: &State) -> u64 {
+        match self {
+            Self::Kernel => clock::now(),
+            Self::Scripted => state.control().scripted_now.get(),
+        }
+    }
 }
 
 /// A policy to load, and on what terms.
@@ -92,11 +102,17 @@ impl Program {
             // Neither program of a trial can be reloaded, so both must be ready for a ban.
             manual: standing.manual || change.expects_ban || change.trial.is_some(),
             automatic: standing.automatic
-                || policies
-                    .iter()
-                    .flatten()
-                    .any(|policy| policy.rules.iter().any(|rule| rule.ban.is_some())),
+                || policies.iter().flatten().any(|policy| policy.bans_automatically()),
         };
+        let pools = policies.iter().flatten().map(|policy| earlier.site.pool_for(policy));
+        let logs = pools.fold(Pool::default(), |a, b| Pool {
+            sets: a.sets.max(b.sets),
+            length: a.length.max(b.length),
+        });
+        if logs != earlier.logs && pool_dir(dir, logs).exists() {
+            // Left half filled by a command that was killed.
+            fs::remove_dir_all(pool_dir(dir, logs))?;
+        }
         let manifest = |policy: Policy| {
             let (ledger, site) = (earlier.ledger.successor(&policy), earlier.site.clone());
             Manifest {
@@ -107,6 +123,7 @@ impl Program {
                 ledger,
                 bans,
                 trial: None,
+                logs,
             }
         };
         let entry = if change.trial.is_some() { Entry::Trial } else { Entry::Plain };
@@ -120,9 +137,14 @@ impl Program {
             fallback = Some((earlier, duration));
         }
 
+        if logs != earlier.logs {
+            let now = time.now(&program.state);
+            program.state.logs.take_over(&PinnedLogs::open(dir, earlier.logs)?, now);
+        }
+
         let ledger = program.state.manifest.ledger.clone();
         if time == TimeSource::Scripted {
-            program.start(ledger, program.state.control().scripted_now.get(), fallback.as_mut())?;
+            program.start(ledger, time.now(&program.state), fallback.as_mut())?;
             return Ok(program);
         }
         // A command that was killed may have left its own change of rate still to come.
@@ -140,7 +162,13 @@ impl Program {
 
     /// Everything that takes long, so that little is left once the clocks are set.
     fn verified(dir: &Path, manifest: Manifest, entry: Entry, time: TimeSource) -> Result<Self> {
-        let mut plan = Plan::new(&manifest.policy, &manifest.ledger, &manifest.site, manifest.bans);
+        let mut plan = Plan::new(
+            &manifest.policy,
+            &manifest.ledger,
+            &manifest.site,
+            manifest.bans,
+            manifest.logs,
+        );
         plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
         let mut ebpf = object::load(dir, &plan, entry)?;
         let program_id = entry.program(&mut ebpf)?.info()?.id();
@@ -153,18 +181,7 @@ impl Program {
         for rule in state.manifest.ledger.rules.iter_mut().filter(|rule| rule.is_new) {
             rule.baseline = totals.row(rule.row);
         }
-        for account in state.manifest.ledger.accounts().filter(|account| account.is_new) {
-            // A bucket for all sources is never claimed, so it is filled here.
-            let place = usize::from(account.owner) % OWNER_PLACES;
-            let now = if time == TimeSource::Kernel {
-                clock::now()
-            } else {
-                state.control().scripted_now.get()
-            };
-            state.table[place / WAYS].0[place % WAYS]
-                .word
-                .set(account.clock.read(now).wrapping_sub(account.capacity));
-        }
+        state.manifest.ledger.fill_new_buckets(&state.table, time.now(&state));
         Ok(Self { ebpf, entry, plan, state })
     }
 

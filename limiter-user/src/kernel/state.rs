@@ -8,11 +8,13 @@ use std::{
 use anyhow::Result;
 use limiter_common::{
     cpu::{Control, Cpu},
-    table::{Group, WAYS},
+    table::Group,
+    window::Pool,
 };
 
 use super::{
     Bans, clock,
+    logs::{PinnedLogs, pool_dir},
     manifest::{FORMAT, Manifest, generation_dir},
     mapped::Mapped,
     object::{CONTROL, CPUS, TABLE},
@@ -21,6 +23,7 @@ use crate::{
     lockout,
     plan::{BanKinds, Ledger, Site},
     policy::{Policy, Side},
+    stats::View,
 };
 
 pub const DEFAULT_SOURCES: u32 = 1 << 18;
@@ -35,6 +38,7 @@ pub struct State {
     pub table: Mapped<Group>,
     pub cpus: Mapped<Cpu>,
     control: Mapped<Control>,
+    pub(super) logs: PinnedLogs,
 }
 
 impl State {
@@ -52,6 +56,7 @@ impl State {
             dir: dir.to_owned(),
             program_id,
             generation: program_id,
+            logs: PinnedLogs::open(dir, manifest.logs)?,
             manifest,
             table: Mapped::open(&dir.join(TABLE.1))?,
             cpus: Mapped::open(&dir.join(CPUS.1))?,
@@ -68,12 +73,26 @@ impl State {
         self.generation
     }
 
-    /// The programs whose pins this state needs.
-    pub(super) fn generations(&self) -> Vec<u32> {
-        [self.program_id, self.generation]
-            .into_iter()
-            .chain(self.manifest.trial.map(|trial| trial.fallback))
+    /// The subdirectories whose pins this state needs.
+    pub(super) fn needed_dirs(&self) -> Vec<PathBuf> {
+        let fallback = self.manifest.trial.map(|trial| trial.fallback);
+        let programs = [self.program_id, self.generation].into_iter().chain(fallback);
+        programs
+            .map(|id| generation_dir(&self.dir, id))
+            .chain([pool_dir(&self.dir, self.manifest.logs)])
             .collect()
+    }
+
+    pub fn view(&self) -> View<'_> {
+        let Manifest { policy, ledger, site, .. } = &self.manifest;
+        View {
+            policy,
+            ledger,
+            site,
+            table: &self.table,
+            cpus: &self.cpus,
+            logs: self.logs.slices(),
+        }
     }
 
     /// How long the policy has left, if it is on trial.
@@ -108,7 +127,7 @@ impl State {
     }
 
     pub fn slots(&self) -> u32 {
-        self.manifest.site.groups * WAYS as u32
+        self.manifest.site.slots()
     }
 }
 
@@ -119,13 +138,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         bytemuck::bytes_of_mut(&mut secret),
         rustix::rand::GetRandomFlags::empty(),
     )?;
-    let site = Site {
-        // An odd multiplier maps no two IPv4 addresses to one hash.
-        secret: secret.map(|multiplier| multiplier | 1),
-        groups: max_sources.div_ceil(WAYS as u32),
-        has_ethernet,
-        tick: clock::tick(),
-    };
+    let site = Site::new(max_sources, has_ethernet, secret, clock::tick());
     let (policy, ledger) = (Policy::default(), Ledger::default());
     Ok(Manifest {
         format: FORMAT,
@@ -135,5 +148,6 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         ledger,
         bans: BanKinds::default(),
         trial: None,
+        logs: Pool::default(),
     })
 }

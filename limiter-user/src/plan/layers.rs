@@ -12,6 +12,8 @@ const BANNED: &str = " banned";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Limit,
+    /// The second bucket of a three-colour meter.
+    Outer,
     /// Admits everything, so that a rule with only shared limits still counts by source.
     CountOnly,
     /// Admits nothing.
@@ -67,17 +69,22 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
 }
 
 fn layered(policy: &Policy, rule: &Rule) -> LayeredRule {
-    let layer = |limit: &Limit| Layer {
-        limit: limit.clone(),
-        purpose: Purpose::Limit,
+    let layer = |limit: Limit, purpose| Layer {
+        purpose,
         drop_reason: match limit.per {
             Per::Source => Reason::SourceLimit,
             Per::Subnet => Reason::SubnetLimit,
             Per::All => Reason::TotalLimit,
         },
         prefix_lengths: policy.prefix_lengths(limit.per),
+        limit,
     };
-    let mut layers: Vec<_> = rule.limits.iter().map(layer).collect();
+    let mut layers = Vec::new();
+    for limit in rule.limits_in_effect() {
+        let outer = limit.outer();
+        layers.push(layer(limit, Purpose::Limit));
+        layers.extend(outer.map(|outer| layer(outer, Purpose::Outer)));
+    }
     layers.sort_by_key(|layer| layer.limit.per);
     if layers.first().is_some_and(|first| first.limit.per != Per::Source) {
         layers.insert(0, per_source(policy, Purpose::CountOnly, Reason::SourceLimit));

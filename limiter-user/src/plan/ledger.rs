@@ -5,6 +5,7 @@ use limiter_common::{
     clock::{Clock, Line},
     cpu::NO_RULE_ROW,
     plan::OWNER_PLACES,
+    table::{self, Group},
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,8 @@ pub struct Account {
     per: Per,
     #[serde(default)]
     counts_only: bool,
+    #[serde(default)]
+    is_outer: bool,
     unit: Unit,
     /// Units in a token or a byte.
     pub scale: u64,
@@ -63,13 +66,20 @@ impl Ledger {
             let earlier = self.rule(&rule.name);
             let row = earlier.map_or_else(|| self.free_row(&next, &rule.name), |entry| entry.row);
             let inherited = inherit(earlier.map_or(&[], |entry| &entry.accounts), &rule.layers);
-            let accounts = rule.layers.iter().zip(inherited).map(|(layer, account)| {
-                account.unwrap_or_else(|| {
-                    Account::opened(self.free_owner(&mut next.last_owner), layer)
-                })
-            });
-            let (accounts, baseline) =
-                (accounts.collect(), earlier.map(|entry| entry.baseline).unwrap_or_default());
+            let mut accounts: Vec<Account> = Vec::new();
+            for (layer, account) in rule.layers.iter().zip(inherited) {
+                // The two buckets of a meter are compared, so they need one scale.
+                let scale = accounts
+                    .last()
+                    .filter(|_| layer.purpose == Purpose::Outer)
+                    .map(|committed| committed.scale);
+                let account =
+                    account.filter(|account| scale.is_none_or(|scale| scale == account.scale));
+                accounts.push(account.unwrap_or_else(|| {
+                    Account::opened(self.free_owner(&mut next.last_owner), scale, layer)
+                }));
+            }
+            let baseline = earlier.map(|entry| entry.baseline).unwrap_or_default();
             next.rules.push(RuleEntry {
                 name: rule.name,
                 row,
@@ -102,6 +112,14 @@ impl Ledger {
             if account.changes_rate() {
                 account.clock = account.clock.switching(switch_at, account.next_line);
             }
+        }
+    }
+
+    /// A bucket for all sources is never claimed, so each new one is filled here.
+    pub fn fill_new_buckets(&self, table: &[Group], now: u64) {
+        for account in self.accounts().filter(|account| account.is_new) {
+            let full = account.clock.read(now).wrapping_sub(account.capacity);
+            table::reserved(table, account.owner).word.set(full);
         }
     }
 
@@ -148,9 +166,14 @@ fn inherit(earlier: &[Account], layers: &[Layer]) -> Vec<Option<Account>> {
         for (account, layer) in
             accounts.iter_mut().zip(layers).filter(|(account, _)| account.is_none())
         {
-            let kind = (layer.limit.per, layer.purpose == Purpose::CountOnly);
+            let kind = (
+                layer.limit.per,
+                layer.purpose == Purpose::CountOnly,
+                layer.purpose == Purpose::Outer,
+            );
             let fits = |was: &&Account| {
-                (was.per, was.counts_only) == kind && is_like(was, &was.continued(layer))
+                (was.per, was.counts_only, was.is_outer) == kind
+                    && is_like(was, &was.continued(layer))
             };
             *account =
                 unclaimed.iter().position(fits).map(|at| unclaimed.remove(at).continued(layer));
@@ -160,12 +183,11 @@ fn inherit(earlier: &[Account], layers: &[Layer]) -> Vec<Option<Account>> {
 }
 
 impl Account {
-    fn opened(owner: u16, layer: &Layer) -> Self {
-        let limit = &layer.limit;
-        let scale = match limit.rate.unit {
+    fn opened(owner: u16, scale: Option<u64>, layer: &Layer) -> Self {
+        let scale = scale.unwrap_or(match layer.limit.rate.unit {
             Unit::Tokens => 1_000_000,
             Unit::Bytes => 100,
-        };
+        });
         let account = Self::new(owner, scale, Clock::default(), layer);
         Self { clock: Clock::steady(account.next_line), is_new: true, ..account }
     }
@@ -189,6 +211,7 @@ impl Account {
             owner,
             per: limit.per,
             counts_only: *purpose == Purpose::CountOnly,
+            is_outer: *purpose == Purpose::Outer,
             is_new: false,
             unit: limit.rate.unit,
             scale,

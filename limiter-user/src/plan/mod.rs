@@ -1,5 +1,6 @@
 //! Compiles a policy into what the data path reads.
 
+mod buckets;
 mod classifier;
 mod layers;
 mod ledger;
@@ -7,21 +8,23 @@ mod ranges;
 
 use std::time::Duration;
 
+pub use buckets::bucket_plans;
 pub use classifier::Fields;
 pub use layers::{Layer, LayeredRule, Purpose, is_builtin, is_control, layered_rules};
 pub use ledger::{Account, Ledger, RuleEntry};
 use limiter_common::{
     bans::BanPlan,
-    bucket::Bucket,
-    key::{Family, HashSecret, Keying},
-    plan::{BucketPlan, FULL, Keyings, OWNER_PLACES, Plans, RulePlan, Settings},
+    key::HashSecret,
+    plan::{BucketPlan, OWNER_PLACES, Plans, RulePlan, Settings},
+    table::WAYS,
+    window::{LOGS_IN_A_SET, Pool},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Per, Policy, Rule, Side, Unit};
+use crate::policy::{Action, Meter, Policy, Rule, Side, bytes_per_log};
 
-/// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
-const LONGEST_HOLD_IN_TICKS: u32 = 6;
+/// What the logs of sliding windows take at most, unless the policy asks for more.
+const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
 
 /// What is fixed at attach. Part of the pinned format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +33,26 @@ pub struct Site {
     pub groups: u32,
     pub has_ethernet: bool,
     pub tick: Duration,
+}
+
+impl Site {
+    pub fn new(max_sources: u32, has_ethernet: bool, secret: HashSecret, tick: Duration) -> Self {
+        // An odd multiplier maps no two IPv4 addresses to one hash.
+        let secret = secret.map(|multiplier| multiplier | 1);
+        Self { secret, groups: max_sources.div_ceil(WAYS as u32), has_ethernet, tick }
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.groups * WAYS as u32
+    }
+
+    /// The logs that the policy's sliding windows need.
+    pub fn pool_for(&self, policy: &Policy) -> Pool {
+        let Some(length) = policy.longest_window() else { return Pool::default() };
+        let affordable = (DEFAULT_WINDOW_BYTES / bytes_per_log(length)) as u32;
+        let logs = policy.window_sources.unwrap_or(self.slots().min(affordable));
+        Pool { sets: logs.div_ceil(LOGS_IN_A_SET as u32), length }
+    }
 }
 
 /// The kinds of ban that a program looks for. Part of the pinned format.
@@ -46,7 +69,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, ledger: &Ledger, site: &Site, bans: BanKinds) -> Self {
+    pub fn new(policy: &Policy, ledger: &Ledger, site: &Site, bans: BanKinds, logs: Pool) -> Self {
         let mut plans = bytemuck::zeroed_box::<Plans>();
         for (place, (rule, entry)) in layered_rules(policy).iter().zip(&ledger.rules).enumerate() {
             let buckets = bucket_plans(rule, entry, site);
@@ -62,7 +85,15 @@ impl Plan {
         let mut settings = Settings {
             secret: site.secret,
             groups: site.groups,
-            has_layers: plans.rules.iter().any(|rule| rule.buckets > 1).into(),
+            logs,
+            has_layers: plans.rules.iter().any(|rule| rule.is_layered != 0).into(),
+            has_marks: policy
+                .rules
+                .iter()
+                .flat_map(Rule::limits_in_effect)
+                .flat_map(|limit| limit.actions())
+                .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn))
+                .into(),
             has_ethernet: site.has_ethernet.into(),
             dry_run: policy.dry_run.into(),
             is_plain: (!blocks && policy.rules.first().is_some_and(takes_everything)).into(),
@@ -84,10 +115,13 @@ impl Plan {
 }
 
 fn rule_plan(rule: &LayeredRule, entry: &RuleEntry, buckets: &[BucketPlan]) -> RulePlan {
+    let is_simple =
+        |Layer { limit, .. }: &Layer| limit.meter() == Meter::TokenBucket && limit.only_drops();
     RulePlan {
         keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
         owners: std::array::from_fn(|index| buckets.get(index).map_or(0, |bucket| bucket.owner)),
         buckets: buckets.len() as u8,
+        is_layered: (buckets.len() > 1 || !rule.layers.iter().all(is_simple)).into(),
         row: entry.row,
         pass_reason: rule.pass_reason as u8,
         dry_run: rule.dry_run.into(),
@@ -97,60 +131,5 @@ fn rule_plan(rule: &LayeredRule, entry: &RuleEntry, buckets: &[BucketPlan]) -> R
             duration: ban.duration.nanoseconds(),
         }),
         ..RulePlan::default()
-    }
-}
-
-pub fn bucket_plans(rule: &LayeredRule, entry: &RuleEntry, site: &Site) -> Vec<BucketPlan> {
-    let mut plans: Vec<_> = rule
-        .layers
-        .iter()
-        .zip(&entry.accounts)
-        .map(|(layer, account)| bucket_plan(layer, account, site))
-        .collect();
-    let shallow: Vec<_> =
-        plans.iter().filter(|plan| plan.hold_up_to < 0).map(|plan| plan.owner).collect();
-    for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
-        // A hold would let a shallow bucket overflow, and would hide the strikes that lead to a ban.
-        if shallow.iter().any(|owner| *owner != plan.owner)
-            || (rule.ban.is_some() && layer.limit.per == Per::Source)
-        {
-            plan.hold_up_to = i64::MIN;
-        }
-    }
-    plans
-}
-
-fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
-    let (limit, capacity) = (&layer.limit, account.capacity);
-    let (amount, nanoseconds) = limit.rate.as_fraction();
-    let longest_hold = (site.tick * LONGEST_HOLD_IN_TICKS).as_nanos();
-    let issued_during_hold = (u128::from(amount) * u128::from(account.scale) * longest_hold)
-        .div_ceil(nanoseconds.into());
-    let (cost, full) = (
-        limit.cost() * account.scale,
-        Bucket { capacity, always_enough: capacity, ..Bucket::default() },
-    );
-    let [ipv4, ipv6] = layer.prefix_lengths;
-    let families = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)];
-    // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
-    let fullness_shift = capacity.ilog2().saturating_sub(15);
-    BucketPlan {
-        owner: account.owner,
-        drop_reason: layer.drop_reason as u8,
-        is_single: (limit.per == Per::All).into(),
-        fullness_shift,
-        fullness_factor: FULL as u64 / (capacity >> fullness_shift),
-        hold_up_to: capacity as i64 - issued_during_hold as i64,
-        bucket: match (layer.purpose, limit.rate.unit) {
-            (Purpose::Limit, Unit::Tokens) => Bucket { cost_per_packet: cost, ..full },
-            (Purpose::Limit, Unit::Bytes) => Bucket { cost_per_byte: cost, ..full },
-            (Purpose::CountOnly, _) => full,
-            (Purpose::Block, _) => Bucket { capacity: 0, cost_per_packet: cost, ..full },
-        },
-        clock: account.clock,
-        keyings: Keyings(
-            families
-                .map(|(family, prefix)| Keying::new(account.owner, family, prefix, &site.secret)),
-        ),
     }
 }

@@ -1,11 +1,13 @@
-//! One rate, with its capacity and cost.
+//! One rate, with its meter, capacity and actions.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_with::{DeserializeFromStr, SerializeDisplay, serde_as, skip_serializing_none};
+use serde_with::{serde_as, skip_serializing_none};
 
-use super::{Capacity, Invalid, Rate, Unit, syntax::Text};
+use super::{
+    Action, Capacity, Conformance, Invalid, Meter, Rate, Unit, keyword::keywords, syntax::Text,
+};
 use crate::problem::Problem;
 
 const MAX_TOKENS: u64 = 1_000_000_000;
@@ -17,51 +19,14 @@ const DEFAULT_BYTE_DEPTH: Duration = Duration::from_millis(250);
 /// TCP opens with ten full segments.
 const MIN_DEFAULT_BYTES: u64 = 15_000;
 
-/// Who shares one bucket.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    SerializeDisplay,
-    DeserializeFromStr,
-)]
-pub enum Per {
+keywords!(
+    /// Who shares one bucket.
+    Per, "something that a limit can be per", {
     #[default]
-    Source,
-    Subnet,
-    All,
-}
-
-impl FromStr for Per {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        let found = [Self::Source, Self::Subnet, Self::All]
-            .into_iter()
-            .find(|per| per.to_string().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| {
-            Problem::new(
-                format!("a limit cannot be per {text:?}"),
-                r#"write "source", "subnet" or "all""#,
-            )
-        })
-    }
-}
-
-impl fmt::Display for Per {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Source => "source",
-            Self::Subnet => "subnet",
-            Self::All => "all",
-        })
-    }
-}
+    Source = "source",
+    Subnet = "subnet",
+    All = "all",
+});
 
 #[serde_as]
 #[skip_serializing_none]
@@ -75,11 +40,60 @@ pub struct Limit {
     #[serde_as(as = "Option<Text>")]
     pub capacity: Option<Capacity>,
     pub cost: Option<u64>,
+    pub meter: Option<Meter>,
+    pub conformance: Option<Conformance>,
+    #[serde_as(as = "Option<Text>")]
+    pub excess_capacity: Option<Capacity>,
+    #[serde_as(as = "Option<Text>")]
+    pub peak_rate: Option<Rate>,
+    #[serde_as(as = "Option<Text>")]
+    pub peak_capacity: Option<Capacity>,
+    pub green: Option<Action>,
+    pub yellow: Option<Action>,
+    /// For what exceeds the limit, or is red.
+    #[serde(alias = "red")]
+    pub action: Option<Action>,
 }
 
 impl Limit {
     pub fn new(rate: Rate, per: Per) -> Self {
-        Self { per, rate, capacity: None, cost: None }
+        Self {
+            per,
+            rate,
+            capacity: None,
+            cost: None,
+            meter: None,
+            conformance: None,
+            excess_capacity: None,
+            peak_rate: None,
+            peak_capacity: None,
+            green: None,
+            yellow: None,
+            action: None,
+        }
+    }
+
+    pub fn meter(&self) -> Meter {
+        self.meter.unwrap_or_default()
+    }
+
+    /// For green, yellow and red.
+    pub fn actions(&self) -> [Action; 3] {
+        let passing = |action: Option<Action>| action.unwrap_or(Action::Pass);
+        [passing(self.green), passing(self.yellow), self.action.unwrap_or(Action::Drop)]
+    }
+
+    /// Whether it is green and passes, or else is dropped.
+    pub fn only_drops(&self) -> bool {
+        !self.meter().has_three_colours() && self.actions()[2] == Action::Drop
+    }
+
+    pub fn is_loose(&self) -> bool {
+        self.conformance == Some(Conformance::Loose)
+    }
+
+    pub(super) fn may_borrow(&self) -> bool {
+        self.is_loose() || self.action == Some(Action::Ecn)
     }
 
     /// The tokens that a packet costs, or that a byte does under a rate in bytes.
@@ -90,6 +104,7 @@ impl Limit {
     /// The capacity as given, or else derived from the rate.
     pub fn capacity(&self) -> u64 {
         let derived = || match self.rate.unit {
+            _ if self.meter() == Meter::SlidingWindow => self.rate.count,
             Unit::Tokens => {
                 self.rate.over(Duration::from_secs(1)).max(self.rate.count).max(self.cost())
             }
@@ -107,6 +122,13 @@ impl Limit {
 
     /// Checks that the parts make sense together.
     pub(super) fn validate(&self) -> Result<(), Invalid> {
+        self.validate_meter()?;
+        self.validate_bucket("capacity")?;
+        let key = if self.meter() == Meter::Srtcm { "excess_capacity" } else { "peak_capacity" };
+        self.outer().map_or(Ok(()), |outer| outer.validate_bucket(key))
+    }
+
+    fn validate_bucket(&self, capacity_key: &'static str) -> Result<(), Invalid> {
         let (rate, capacity, cost) = (&self.rate, self.capacity(), self.cost());
         let refuse =
             |key, cause: String, remedy: &str| Err(Invalid::at(key, Problem::new(cause, remedy)));
@@ -114,14 +136,14 @@ impl Limit {
             let remedy =
                 "give both in packets (1000pps and 200) or both in bytes (10mbit and 64KiB)";
             return refuse(
-                "capacity",
+                capacity_key,
                 format!("the capacity is not in the same unit as the rate {rate}"),
                 remedy,
             );
         }
         if capacity > self.max_capacity() {
             let remedy = format!("choose at most {}", self.max_capacity());
-            return refuse("capacity", format!("the capacity {capacity} is too large"), &remedy);
+            return refuse(capacity_key, format!("the capacity {capacity} is too large"), &remedy);
         }
         if cost == 0 {
             return refuse(
@@ -150,16 +172,31 @@ impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let sharers =
             if self.per == Per::All { "in total".into() } else { format!("per {}", self.per) };
-        write!(f, "{} {sharers}, capacity {}", self.rate, self.capacity())?;
-        if self.rate.unit == Unit::Bytes {
-            write!(f, " bytes")?;
+        let bytes = if self.rate.unit == Unit::Bytes { " bytes" } else { "" };
+        write!(f, "{} {sharers}", self.rate)?;
+        if self.meter() == Meter::SlidingWindow {
+            write!(f, ", in any sliding window")?;
+        } else {
+            let derived = if self.capacity.is_none() { " (derived)" } else { "" };
+            write!(f, ", capacity {}{bytes}{derived}", self.capacity())?;
         }
-        if self.capacity.is_none() {
-            write!(f, " (derived)")?;
+        match (self.meter(), self.outer()) {
+            (Meter::Srtcm, _) => write!(f, ", excess capacity {}{bytes}", self.excess_capacity())?,
+            (_, Some(peak)) => {
+                write!(f, ", peak {} with capacity {}{bytes}", peak.rate, peak.capacity())?
+            }
+            _ if self.is_loose() => write!(f, ", loose")?,
+            _ => {}
         }
         if self.cost() != 1 {
             write!(f, ", {} tokens a packet", self.cost())?;
         }
-        Ok(())
+        match self.actions() {
+            [green, yellow, red] if self.meter().has_three_colours() => {
+                write!(f, "; green: {green}, yellow: {yellow}, red: {red}")
+            }
+            [.., Action::Drop] => Ok(()),
+            [.., action] => write!(f, "; over it: {action}"),
+        }
     }
 }

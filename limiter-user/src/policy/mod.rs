@@ -1,12 +1,15 @@
 //! What the operator asked for, validated.
 
+mod action;
 mod changes;
 mod export;
 mod file;
+mod keyword;
 mod limit;
 mod list;
 mod list_line;
 mod matching;
+mod meter;
 mod period;
 mod prefix;
 mod quantity;
@@ -16,11 +19,13 @@ mod syntax;
 
 use std::fmt::Display;
 
+pub use action::Action;
 pub use file::PolicyFile;
 pub use limit::{Limit, Per};
-use limiter_common::classify::MAX_RULES;
+use limiter_common::{classify::MAX_RULES, window::Log};
 pub use list::{Entry, List, Listing, Side};
 pub use matching::Ports;
+pub use meter::{Conformance, Meter};
 pub use period::Period;
 pub use prefix::Prefix;
 pub use quantity::{Capacity, Unit};
@@ -38,6 +43,9 @@ pub const DEFAULT_RULE: &str = "default";
 /// The version of the policy file's format.
 const VERSION: u32 = 1;
 
+/// The most memory that the logs of sliding windows may take.
+const MAX_WINDOW_BYTES: u64 = 4 << 30;
+
 #[serde_as]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -50,6 +58,9 @@ pub struct Policy {
     pub ipv4_subnet: u8,
     pub ipv6_subnet: u8,
     pub dry_run: bool,
+    /// The logs that sliding windows have room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_sources: Option<u32>,
     #[serde_as(as = "Texts")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<Prefix>,
@@ -73,6 +84,7 @@ impl Default for Policy {
             ipv4_subnet: 24,
             ipv6_subnet: 48,
             dry_run: false,
+            window_sources: None,
             allow: Vec::new(),
             deny: Vec::new(),
             allow_files: Vec::new(),
@@ -104,6 +116,23 @@ impl Invalid {
 impl Policy {
     pub fn limits(&self) -> impl Iterator<Item = &Limit> {
         self.rules.iter().flat_map(|rule| &rule.limits)
+    }
+
+    /// The same, with no dry run anywhere.
+    pub fn enforcing(mut self) -> Self {
+        self.dry_run = false;
+        self.rules.iter_mut().for_each(|rule| rule.dry_run = false);
+        self
+    }
+
+    pub fn bans_automatically(&self) -> bool {
+        self.rules.iter().any(|rule| rule.ban.is_some())
+    }
+
+    /// The most packets in any sliding window, if there is one.
+    pub fn longest_window(&self) -> Option<u32> {
+        let windows = self.limits().filter(|limit| limit.meter() == Meter::SlidingWindow);
+        windows.map(|limit| limit.rate.count as u32).max()
     }
 
     /// The IPv4 and IPv6 prefix lengths that share a bucket. A subnet is never finer than a source.
@@ -149,8 +178,23 @@ impl Policy {
             };
             return Err(Invalid::at("name", problem).within("rule", index));
         }
+        let most = MAX_WINDOW_BYTES / bytes_per_log(self.longest_window().unwrap_or(0));
+        if self.window_sources.is_some_and(|sources| !(1..=most).contains(&sources.into())) {
+            let problem = Problem::new(
+                format!(
+                    "sliding windows need room for a source, in at most {} GiB",
+                    MAX_WINDOW_BYTES >> 30
+                ),
+                format!("choose from 1 to {most} window sources"),
+            );
+            return Err(Invalid::at("window_sources", problem));
+        }
         Ok(())
     }
+}
+
+pub fn bytes_per_log(length: u32) -> u64 {
+    (size_of::<Log>() + length as usize * size_of::<u64>()) as u64
 }
 
 /// The first few of `items`, and how many more there are.

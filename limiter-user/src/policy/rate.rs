@@ -20,6 +20,7 @@ pub struct Rate {
     per_nanosecond: Exact,
     /// The amount as written, rounded up: 100 in `100/min`.
     pub count: u64,
+    is_whole: bool,
     text: String,
 }
 
@@ -31,7 +32,20 @@ impl Rate {
 
     /// What accrues in `time`, rounded up.
     pub fn over(&self, time: Duration) -> u64 {
-        (self.per_nanosecond * time.as_nanos()).ceil().to_integer() as u64
+        self.scaled_over(1, time)
+    }
+
+    /// The same, in `scale` parts to a token or a byte.
+    pub fn scaled_over(&self, scale: u64, time: Duration) -> u64 {
+        (self.per_nanosecond * (u128::from(scale) * time.as_nanos())).ceil().to_integer() as u64
+    }
+
+    /// The period as written, in nanoseconds, if the amount as written is whole.
+    pub fn window(&self) -> Option<u64> {
+        let period = Exact::from(u128::from(self.count)) / self.per_nanosecond;
+        self.is_whole
+            .then(|| period.to_integer().try_into().ok())?
+            .filter(|period| *period < 1 << 62)
     }
 
     pub fn per_second(&self) -> f64 {
@@ -42,7 +56,9 @@ impl Rate {
 
 impl PartialEq for Rate {
     fn eq(&self, other: &Self) -> bool {
-        (self.unit, self.per_nanosecond) == (other.unit, other.per_nanosecond)
+        // The count as written is the size of a sliding window.
+        (self.unit, self.per_nanosecond, self.count)
+            == (other.unit, other.per_nanosecond, other.count)
     }
 }
 
@@ -89,7 +105,7 @@ impl FromStr for Rate {
         }
         let count = amount.ceil().to_integer().try_into().unwrap_or(u64::MAX);
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Self { unit, per_nanosecond, count, text })
+        Ok(Self { unit, per_nanosecond, count, is_whole: amount.is_integer(), text })
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
 use super::{
-    Invalid, Limit, Per, Period, Prefix,
+    Action, Invalid, Limit, Per, Period, Prefix,
     matching::{Ports, Protocol, TCP, WITH_PORTS},
     syntax::{Text, Texts},
 };
@@ -36,6 +36,8 @@ pub struct Rule {
     pub syn: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub dry_run: bool,
+    /// For the limits that name none of their own.
+    pub action: Option<Action>,
     pub ban: Option<Ban>,
     #[serde(default, rename = "limit", skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<Limit>,
@@ -55,6 +57,13 @@ pub struct Ban {
 }
 
 impl Rule {
+    /// The limits, with what they take from the rule filled in.
+    pub fn limits_in_effect(&self) -> impl Iterator<Item = Limit> {
+        self.limits
+            .iter()
+            .map(|limit| Limit { action: limit.action.or(self.action), ..limit.clone() })
+    }
+
     pub fn matches_source(&self, source: Prefix) -> bool {
         self.from.as_ref().is_none_or(|from| from.iter().any(|prefix| prefix.contains(source)))
     }
@@ -96,7 +105,7 @@ impl Rule {
 
     /// What happens to a packet that matches, in words.
     pub fn effects(&self) -> Vec<String> {
-        let mut effects: Vec<_> = self.limits.iter().map(Limit::to_string).collect();
+        let mut effects: Vec<_> = self.limits_in_effect().map(|limit| limit.to_string()).collect();
         effects.extend(self.limits.is_empty().then(|| "no limit".into()));
         effects.extend(self.ban.map(|Ban { after, within, duration }| {
             format!("ban for {duration} after {after} refusals within {within}")
@@ -107,7 +116,8 @@ impl Rule {
 
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         let name = &self.name;
-        let is_printable = name.chars().all(|c| c.escape_debug().len() <= 2 && !c.is_control());
+        let is_printable =
+            !name.contains(char::is_control) && !name.escape_debug().to_string().contains(r"\u{");
         if name.is_empty()
             || name.trim() != name
             || name.chars().count() > MAX_NAME_LENGTH
@@ -142,8 +152,15 @@ impl Rule {
             );
             return Err(Invalid::at("rate", problem).within("limit", MAX_LIMITS));
         }
-        for (index, limit) in self.limits.iter().enumerate() {
+        for (index, limit) in self.limits_in_effect().enumerate() {
             limit.validate().map_err(|invalid| invalid.within("limit", index))?;
+        }
+        if self.action.is_some() && self.limits.is_empty() {
+            let problem = Problem::new(
+                "an action is for what exceeds a limit, and this rule has none",
+                "add a [[rule.limit]], or put the sources on the deny list",
+            );
+            return Err(Invalid::at("action", problem));
         }
         let problem = match self.ban {
             Some(Ban { after: 0, .. }) => Problem::new(

@@ -6,6 +6,7 @@ mod report;
 mod sources;
 mod totals;
 mod traffic;
+mod view;
 
 pub use explanation::{Explanation, FULL_PACKET, RuleStanding};
 pub use pressure::Pressure;
@@ -13,3 +14,4 @@ pub use report::{BanReport, Report};
 pub use sources::{SourceCounts, Sources};
 pub use totals::{Totals, reason_text};
 pub use traffic::{Counts, Traffic};
+pub use view::{BucketStanding, View};

@@ -1,7 +1,5 @@
 //! The counters of each tracked source.
 
-use std::cmp::Reverse;
-
 use limiter_common::{
     cpu::Cpu,
     key::{Address, Shape},
@@ -134,13 +132,8 @@ impl Sources {
     /// At most `count` sources: those with the most drops, then those with the most traffic.
     pub fn worst(mut self, count: usize) -> Vec<SourceCounts> {
         self.merge_rules();
-        let severity = |reading: &Reading| {
-            (
-                Reverse((reading.counts.dropped.packets, reading.counts.passed.packets)),
-                reading.shape,
-                reading.address,
-            )
-        };
+        let severity =
+            |reading: &Reading| (reading.counts.severity(), reading.shape, reading.address);
         if count < self.readings.len() {
             self.readings.select_nth_unstable_by_key(count, severity);
             self.readings.truncate(count);

@@ -1,6 +1,6 @@
 //! Amounts of traffic.
 
-use std::{iter::Sum, ops::AddAssign};
+use std::{cmp::Reverse, iter::Sum, ops::AddAssign};
 
 use limiter_common::counters::Tally;
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,11 @@ impl Counts {
             passed: self.passed.since(earlier.passed),
             dropped: self.dropped.since(earlier.dropped),
         }
+    }
+
+    /// Sorts those with the most drops first, then those with the most traffic.
+    pub fn severity(self) -> Reverse<(u64, u64)> {
+        Reverse((self.dropped.packets, self.passed.packets))
     }
 
     pub fn packets(self) -> u64 {

@@ -12,9 +12,9 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::sampler::Sampler;
+use super::signals::until_stopped;
 use crate::{kernel::PinRoot, problem::Problem};
 
 const INTERVALS: std::ops::RangeInclusive<Duration> =
@@ -53,32 +53,12 @@ impl Watch {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let sampler = Sampler::new(root.clone(), self.interface, self.interval, self.verbose)?;
         let is_screen = io::stdout().is_terminal() && !self.json && self.count.is_none();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async {
+        until_stopped(async {
             let ticks = sampler.start();
-            let view = async {
-                match is_screen {
-                    true => terminal::show(ticks).await,
-                    false => lines::print(out, ticks, self.json, self.count).await,
-                }
-            };
-            tokio::select! {
-                biased;
-                result = told_to_stop() => result,
-                result = view => result,
+            match is_screen {
+                true => terminal::show(ticks).await,
+                false => lines::print(out, ticks, self.json, self.count).await,
             }
         })
     }
-}
-
-async fn told_to_stop() -> Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-        _ = hangup.recv() => {}
-    }
-    Ok(())
 }

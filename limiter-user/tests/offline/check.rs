@@ -1,20 +1,14 @@
-//! `limiter check`, which needs no privileges.
-
-use std::process::Command;
+use crate::limiter;
 
 /// Whether the policy is valid, and all that was said about it.
 fn check(policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> (bool, String) {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("p.toml"), policy).unwrap();
     std::fs::write(dir.path().join("list.txt"), list).unwrap();
-    let output = Command::new(env!("CARGO_BIN_EXE_limiter"))
-        .arg("check")
-        .arg(dir.path().join("p.toml"))
-        .output()
-        .unwrap();
-    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
-    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    (output.status.success(), said.replace(&format!("{}/", dir.path().display()), ""))
+    let outcome = limiter(&format!("check {}/p.toml", dir.path().display()));
+    assert!(matches!(outcome.status, Some(0 | 1)), "{}", outcome.errors);
+    let said = outcome.out + &outcome.errors;
+    (outcome.status == Some(0), said.replace(&format!("{}/", dir.path().display()), ""))
 }
 
 #[test]

@@ -1,13 +1,6 @@
-//! What the real binary does before it needs any privilege.
+//! The interface in these does not exist, so nothing can be attached.
 
-use std::process::Command;
-
-/// The exit status and standard error. The interface does not exist, so nothing can be attached.
-fn limiter(arguments: &str) -> (Option<i32>, String) {
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_limiter")).args(arguments.split(' ')).output().unwrap();
-    (output.status.code(), String::from_utf8(output.stderr).unwrap())
-}
+use crate::limiter;
 
 #[test]
 fn a_limit_that_makes_no_sense_is_wrong_usage_with_a_remedy() {
@@ -27,19 +20,25 @@ fn a_limit_that_makes_no_sense_is_wrong_usage_with_a_remedy() {
         ("--rate 5 --ipv4-prefix 33", "0..=32"),
         ("--rate 5 --max-sources 20000000", "16777216"),
         ("--capacity 5", "--rate"),
+        ("--meter sliding-window --rate 5000/min", "token-bucket"),
+        ("--meter sliding-window --rate 1mbit", "whole packets"),
+        ("--meter sliding-window --rate 5/s --capacity 9", "has no capacity"),
+        ("--meter sliding-window --rate 999/s --window-sources 9000000", "4 GiB"),
+        ("--meter trtcm --rate 5", "--peak-rate"),
+        ("--meter trtcm --rate 5 --peak-rate 4", "at or above"),
+        ("--rate 5 --yellow drop", "has no yellow"),
+        ("--rate 5 --action dscp:64", "up to 63"),
     ] {
-        let (status, message) = limiter(&format!("attach no-such-link {flags}"));
-        assert!(status == Some(2) && message.contains(remedy), "{flags}: {status:?} {message}");
+        limiter(&format!("attach no-such-link {flags}")).assert_refused(2, remedy);
     }
 }
 
 #[test]
 fn set_with_nothing_to_change_is_wrong_usage() {
-    assert_eq!(limiter("set no-such-link").0, Some(2));
+    limiter("set no-such-link").assert_refused(2, "nothing to set");
 }
 
 #[test]
 fn control_characters_in_a_name_do_not_reach_the_terminal() {
-    let (status, message) = limiter("status \x1b[2J");
-    assert!(status == Some(1) && !message.contains('\x1b'), "{message:?}");
+    limiter("status \x1b[2J").assert_refused(1, r"\u{1b}[2J");
 }

@@ -1,0 +1,183 @@
+//! `replay`.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use super::{
+    flags::{LimitFlags, POLICY_FLAGS, source_count},
+    stats, text,
+};
+use crate::{
+    kernel::DEFAULT_SOURCES,
+    policy::Unit,
+    problem::Problem,
+    replay::{self, Suggestions, Summary},
+    stats::Report,
+};
+
+/// A shorter capture says little of what sources sustain.
+const SHORTEST_USEFUL: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("policy").args(POLICY_FLAGS).arg("suggest").multiple(true).required(true))]
+pub struct Replay {
+    /// A pcap or pcapng file, or - for standard input
+    capture: PathBuf,
+    /// Propose limits that this traffic would have fitted
+    #[arg(long, conflicts_with_all = POLICY_FLAGS)]
+    suggest: bool,
+    /// Take the policy from a file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// How many sources to list, worst first
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Sources to track at once
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
+    max_sources: u32,
+    #[command(flatten)]
+    flags: LimitFlags,
+}
+
+#[derive(Serialize)]
+struct Output {
+    seconds: f64,
+    cut_off: bool,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl Replay {
+    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        let policy = self.flags.or_file(self.config.as_deref())?;
+        if self.suggest {
+            let found = replay::suggest(self.open()?, &policy, self.max_sources)?;
+            warn_of_flaws(&found.capture);
+            return if self.json {
+                text::json(out, &found)
+            } else {
+                print_suggestions(out, &found)
+            };
+        }
+        let replayed =
+            replay::replay(self.open()?, policy.enforcing(), self.max_sources, self.top)?;
+        let (capture, report) = (replayed.capture, replayed.report);
+        warn_of_flaws(&capture);
+        if replayed.unreadable > 0 {
+            text::warn(format_args!(
+                "the snap length cut {} packets off inside their IP header, so they count as malformed; capture with -s 128",
+                text::count(replayed.unreadable)
+            ));
+        }
+        if replayed.forgot_sources {
+            text::warn(format_args!(
+                "there were more than {} sources, so the counts of quiet ones are incomplete; the totals are exact",
+                text::count(self.max_sources.into())
+            ));
+        }
+        if self.json {
+            let (seconds, cut_off) = (capture.duration.as_secs_f64(), capture.is_cut_off);
+            return text::json(out, &Output { seconds, cut_off, report });
+        }
+        writeln!(out, "Replayed {}.\n", extent(&capture))?;
+        Ok(stats::print(out, &report)?)
+    }
+
+    /// Shows progress on a terminal, until the reader is dropped.
+    fn open(&self) -> Result<impl Read> {
+        let (input, length): (Box<dyn Read>, _) = if self.capture.as_os_str() == "-" {
+            if io::stdin().is_terminal() {
+                bail!(
+                    Problem::new(
+                        "standard input is a terminal",
+                        "pipe a capture in, or name a file"
+                    )
+                    .usage()
+                );
+            }
+            (Box::new(io::stdin().lock()), None)
+        } else {
+            let unreadable = |error| {
+                Problem::new(
+                    format!("cannot read {:?}: {error}", self.capture),
+                    "check the path and its permissions",
+                )
+            };
+            let file = File::open(&self.capture).map_err(unreadable)?;
+            let metadata = file.metadata()?;
+            if metadata.is_dir() {
+                bail!(unreadable(io::ErrorKind::IsADirectory.into()));
+            }
+            (Box::new(file), metadata.is_file().then_some(metadata.len()))
+        };
+        let template = if length.is_some() {
+            "{wide_bar} {bytes}/{total_bytes}, {eta} left"
+        } else {
+            "{spinner} {bytes}"
+        };
+        let bar = ProgressBar::with_draw_target(length, ProgressDrawTarget::stderr())
+            .with_style(ProgressStyle::with_template(template)?)
+            .with_finish(ProgressFinish::AndClear);
+        Ok(bar.wrap_read(input))
+    }
+}
+
+fn extent(capture: &Summary) -> String {
+    format!("{} packets over {:.3} s", text::count(capture.frames), capture.duration.as_secs_f64())
+}
+
+fn warn_of_flaws(capture: &Summary) {
+    if capture.is_cut_off {
+        text::warn(format_args!(
+            "the capture is cut off in the middle of a packet; these results are for the {} before it",
+            text::count(capture.frames)
+        ));
+    }
+    if capture.out_of_order > 0 {
+        text::warn(format_args!(
+            "{} timestamps step backwards, and each is taken as the latest one before it",
+            text::count(capture.out_of_order)
+        ));
+    }
+}
+
+fn print_suggestions(out: &mut dyn Write, found: &Suggestions) -> Result<()> {
+    writeln!(
+        out,
+        "Read {}, from {} sources.",
+        extent(&found.capture),
+        text::count(found.sources as u64)
+    )?;
+    for of_unit in found.suggestions.chunk_by(|a, b| a.unit == b.unit) {
+        let unit = if of_unit[0].unit == Unit::Bytes { "BYTES" } else { "PACKETS" };
+        writeln!(out, "\nSOURCES THAT LOSE NOTHING  A LIMIT IN {unit}")?;
+        for suggestion in of_unit {
+            let share = format!(
+                "{}% (all but {})",
+                suggestion.percent,
+                text::count(suggestion.sources_limited as u64)
+            );
+            writeln!(out, "{:<27}{}", share.replace(" (all but 0)", ""), suggestion.flags)?;
+        }
+    }
+    writeln!(
+        out,
+        "\nThese fit the capture closely. Leave room for a busier day, and start with --dry-run."
+    )?;
+    if found.capture.duration < SHORTEST_USEFUL {
+        writeln!(out, "A capture of several minutes at a busy hour would be a better guide.")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! The full-screen terminal, which is given back however the command ends.
+
+use std::{io, mem::ManuallyDrop};
+
+use anyhow::Result;
+use crossterm::{
+    cursor::Show,
+    event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers},
+    execute,
+};
+use futures_util::StreamExt;
+use ratatui::{DefaultTerminal, Frame};
+
+pub struct Screen {
+    terminal: ManuallyDrop<DefaultTerminal>,
+    events: EventStream,
+}
+
+pub enum Input {
+    Key(KeyCode),
+    /// The screen needs drawing again.
+    Redraw,
+    /// Ctrl-C, or the terminal has gone.
+    End,
+}
+
+impl Screen {
+    pub fn open() -> Result<Self> {
+        Ok(Self { terminal: ManuallyDrop::new(ratatui::try_init()?), events: EventStream::new() })
+    }
+
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> Result<()> {
+        self.terminal.draw(draw)?;
+        Ok(())
+    }
+
+    pub async fn input(&mut self) -> Result<Input> {
+        Ok(match self.events.next().await.transpose()? {
+            None
+            | Some(Event::Key(KeyEvent {
+                code: KeyCode::Char('c'),
+                modifiers: KeyModifiers::CONTROL,
+                ..
+            })) => Input::End,
+            Some(Event::Key(key)) => Input::Key(key.code),
+            Some(_) => Input::Redraw,
+        })
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        // Not the terminal's own drop: that panics in `eprintln!` once an SSH session has gone.
+        let _ = ratatui::try_restore();
+        let _ = execute!(io::stdout(), Show);
+    }
+}

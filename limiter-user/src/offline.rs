@@ -1,0 +1,163 @@
+//! The kernel's own data path, run in this process on a clock that the caller sets.
+
+use std::{
+    cell::{Cell, RefCell},
+    num::NonZero,
+    time::Duration,
+};
+
+use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
+use limiter_common::{
+    bans::{AutomaticBan, BanPath, BanStore, MAX_BANS, ManualBan, Offender, Strikes},
+    cpu::Cpu,
+    datapath::{Verdict, decide},
+    frame::Frame,
+    host::Host,
+    key::HashSecret,
+    layers::Scratch,
+    plan::{Plans, Settings},
+    table::{Group, RESERVED_GROUPS},
+    window::{LOGS_IN_A_SET, LogSet, LogSlices, Logs},
+    word::Word,
+};
+use lru::LruCache;
+
+use crate::{
+    plan::{BanKinds, Ledger, Plan, Site},
+    policy::Policy,
+    stats::View,
+};
+
+/// Fixed, so that the same input always gives the same result.
+const SECRET: HashSecret = [
+    0xbf58_476d_1ce4_e5b9,
+    0x94d0_49bb_1331_11eb,
+    0xff51_afd7_ed55_8ccd,
+    0xc4ce_b9fe_1a85_ec53,
+    0x2545_f491_4f6c_dd1d,
+];
+
+pub struct Engine {
+    policy: Policy,
+    ledger: Ledger,
+    site: Site,
+    plan: Plan,
+    table: Box<[Group]>,
+    cpu: Box<Cpu>,
+    scratch: Box<Scratch>,
+    log_sets: Box<[LogSet]>,
+    log_times: Box<[Word]>,
+    bans: RefCell<LruCache<Offender, AutomaticBan>>,
+    strikes: RefCell<LruCache<Offender, Strikes>>,
+    now: Cell<u64>,
+    /// Advances at each frame, so that nobody is on hold and every verdict is the meter's own.
+    tick: Cell<u32>,
+}
+
+impl Engine {
+    pub fn new(policy: Policy, max_sources: u32) -> Self {
+        let site = Site::new(max_sources, true, SECRET, Duration::from_millis(1));
+        let (ledger, pool) = (Ledger::default().successor(&policy), site.pool_for(&policy));
+        let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
+        let table = zeroed_slice_box((RESERVED_GROUPS + site.groups) as usize);
+        ledger.fill_new_buckets(&table, 0);
+        let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
+        Self {
+            plan: Plan::new(&policy, &ledger, &site, bans, pool),
+            policy,
+            ledger,
+            site,
+            table,
+            cpu: zeroed_box(),
+            scratch: zeroed_box(),
+            log_sets: zeroed_slice_box(pool.sets as usize),
+            log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
+            bans: LruCache::new(room).into(),
+            strikes: LruCache::new(room).into(),
+            now: 0.into(),
+            tick: 0.into(),
+        }
+    }
+
+    /// The clock never goes back: an earlier time is taken as the latest one so far.
+    pub fn send(&self, now: u64, frame: &impl Frame) -> Verdict {
+        self.now.set(self.now.get().max(now));
+        self.tick.set(self.tick.get().wrapping_add(1));
+        decide(self, frame).unwrap_or(Verdict::Pass)
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View {
+            policy: &self.policy,
+            ledger: &self.ledger,
+            site: &self.site,
+            table: &self.table,
+            cpus: std::slice::from_ref(&self.cpu),
+            logs: self.log_slices(),
+        }
+    }
+
+    fn log_slices(&self) -> LogSlices<'_> {
+        LogSlices { pool: self.plan.settings.logs, sets: &self.log_sets, times: &self.log_times }
+    }
+}
+
+impl Host for Engine {
+    fn settings(&self) -> &Settings {
+        &self.plan.settings
+    }
+
+    fn now(&self) -> u64 {
+        self.now.get()
+    }
+
+    fn coarse_now(&self) -> u64 {
+        self.now.get()
+    }
+
+    fn tick(&self) -> u32 {
+        self.tick.get()
+    }
+
+    fn cpu(&self) -> Option<&Cpu> {
+        Some(&self.cpu)
+    }
+
+    fn scratch(&self) -> Option<&Scratch> {
+        Some(&self.scratch)
+    }
+
+    fn logs(&self) -> impl Logs {
+        self.log_slices()
+    }
+
+    fn group(&self, index: u32) -> Option<&Group> {
+        self.table.get(index as usize)
+    }
+
+    fn plans(&self) -> &Plans {
+        &self.plan.plans
+    }
+
+    fn word(&self, index: u32) -> Option<u64> {
+        self.plan.words.get(index as usize).copied()
+    }
+}
+
+impl BanStore for Engine {
+    fn manual_ban(&self, _: BanPath, _: u32) -> Option<ManualBan> {
+        None
+    }
+
+    fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan> {
+        self.bans.borrow_mut().get(offender).copied()
+    }
+
+    fn impose(&self, offender: &Offender, ban: AutomaticBan) {
+        self.bans.borrow_mut().put(*offender, ban);
+    }
+
+    fn with_strikes<T>(&self, offender: &Offender, visit: impl FnOnce(&Strikes) -> T) -> Option<T> {
+        Some(visit(self.strikes.borrow_mut().get_or_insert(*offender, Strikes::zeroed)))
+    }
+}

@@ -1,0 +1,105 @@
+//! The plan of each bucket of a rule.
+
+use limiter_common::{
+    bucket::{Bucket, MAX_DEBT},
+    counters::Reason,
+    key::{Address, Family, Keying},
+    meter::{self, Colour, role},
+    plan::{BucketPlan, FULL, Keyings},
+    window::Window,
+};
+
+use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site};
+use crate::policy::{Action, Meter, Per, Unit};
+
+/// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
+const LONGEST_HOLD_IN_TICKS: u32 = 6;
+
+pub fn bucket_plans(rule: &LayeredRule, entry: &RuleEntry, site: &Site) -> Vec<BucketPlan> {
+    let layers = rule.layers.iter().zip(&entry.accounts);
+    let mut plans: Vec<_> =
+        layers.map(|(layer, account)| bucket_plan(layer, account, site)).collect();
+    let shallow: Vec<_> =
+        plans.iter().filter(|plan| plan.hold_up_to < 0).map(|plan| plan.owner).collect();
+    for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
+        // A hold would let a shallow bucket overflow, and would hide the strikes that lead to a ban.
+        if shallow.iter().any(|owner| *owner != plan.owner)
+            || (rule.ban.is_some() && layer.limit.per == Per::Source)
+        {
+            plan.hold_up_to = i64::MIN;
+        }
+    }
+    plans
+}
+
+fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
+    let (limit, capacity) = (&layer.limit, account.capacity);
+    let longest_hold = site.tick * LONGEST_HOLD_IN_TICKS;
+    let [ipv4, ipv6] = layer.prefix_lengths;
+    let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
+        .map(|(family, prefix)| Keying::new(account.owner, family, prefix, &site.secret));
+    // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
+    let fullness_shift = capacity.ilog2().saturating_sub(15);
+    let [green, yellow, red] = limit.actions();
+    let window = limit.rate.window().filter(|_| limit.meter() == Meter::SlidingWindow);
+    BucketPlan {
+        owner: account.owner,
+        drop_reason: layer.drop_reason as u8,
+        is_single: (limit.per == Per::All).into(),
+        fullness_shift,
+        fullness_factor: FULL as u64 / (capacity >> fullness_shift),
+        hold_up_to: capacity as i64 - limit.rate.scaled_over(account.scale, longest_hold) as i64,
+        bucket: bucket(layer, account),
+        clock: account.clock,
+        keyings: Keyings(keyings),
+        role: match (limit.meter(), layer.purpose) {
+            (Meter::Srtcm, Purpose::Outer) => role::SINGLE_RATE_OUTER,
+            (Meter::Trtcm, Purpose::Outer) => role::TWO_RATE_OUTER,
+            (Meter::Srtcm | Meter::Trtcm, _) => role::COMMITTED,
+            _ => role::ALONE,
+        },
+        actions: [
+            action(green, Colour::Green),
+            action(yellow, Colour::Yellow),
+            action(red, Colour::Red),
+        ],
+        overdraft: if red == Action::Ecn { capacity.min(MAX_DEBT / 2) } else { 0 },
+        window: window.map_or_else(Window::default, |nanoseconds| Window {
+            count: limit.rate.count,
+            nanoseconds,
+            hold_beyond: longest_hold.as_nanos() as u64,
+        }),
+        single_hash: keyings[0].key(Address::default(), &site.secret).hash.0,
+    }
+}
+
+fn bucket(Layer { limit, purpose, .. }: &Layer, account: &Account) -> Bucket {
+    let (capacity, cost) = (account.capacity, limit.cost() * account.scale);
+    let always_enough = match limit.meter() {
+        Meter::Srtcm | Meter::Trtcm => u64::MAX,
+        _ if limit.is_loose() => 1,
+        _ => capacity,
+    };
+    let free = Bucket { capacity, always_enough, ..Bucket::default() };
+    match (purpose, limit.rate.unit) {
+        (Purpose::CountOnly, _) => free,
+        (Purpose::Block, _) => Bucket { capacity: 0, cost_per_packet: cost, ..free },
+        (_, Unit::Tokens) => Bucket { cost_per_packet: cost, ..free },
+        (_, Unit::Bytes) => Bucket { cost_per_byte: cost, ..free },
+    }
+}
+
+fn action(action: Action, colour: Colour) -> meter::Action {
+    let (passed, marked) = match colour {
+        Colour::Green => (Reason::WithinLimit, Reason::GreenDscp),
+        Colour::Yellow => (Reason::YellowPassed, Reason::YellowDscp),
+        Colour::Red => (Reason::ExcessPassed, Reason::ExcessDscp),
+    };
+    let (kind, dscp, reason) = match action {
+        Action::Pass => (meter::Action::PASS, 0, passed),
+        Action::Drop => (meter::Action::DROP, 0, passed),
+        Action::Dscp(dscp) => (meter::Action::DSCP, dscp, marked),
+        Action::Ecn => (meter::Action::ECN, 0, Reason::Ecn),
+    };
+    meter::Action { kind, dscp, reason: reason as u8, padding: 0 }
+}

@@ -1,0 +1,124 @@
+//! A policy and the memory of its data path, whether that runs in the kernel or offline.
+
+use std::{net::IpAddr, time::Duration};
+
+use limiter_common::{
+    cpu::Cpu,
+    key::KeyHash,
+    meter,
+    plan::BucketPlan,
+    table::{self, Group, WAYS},
+    window::{LogSlices, Logs},
+};
+
+use crate::{
+    plan::{Ledger, Purpose, Site, bucket_plans, layered_rules},
+    policy::{Limit, Meter, Policy, Prefix, Rule},
+};
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub policy: &'a Policy,
+    pub ledger: &'a Ledger,
+    pub site: &'a Site,
+    pub table: &'a [Group],
+    pub cpus: &'a [Cpu],
+    pub logs: LogSlices<'a>,
+}
+
+pub struct BucketStanding {
+    /// Of a three-colour meter, the one bucket's rate and capacity.
+    pub limit: Limit,
+    pub is_outer: bool,
+    /// The addresses that share the bucket.
+    pub shared_by: Option<Prefix>,
+    /// In tokens or bytes.
+    pub balance: f64,
+    /// Until a packet fits.
+    pub wait: Duration,
+    /// Until the balance next stops or starts rising, if it is not at rest.
+    pub bends_in: Option<Duration>,
+}
+
+impl View<'_> {
+    /// The buckets that a packet of `size` bytes from `address` meets under `rule`.
+    pub fn buckets(
+        &self,
+        rule: &Rule,
+        address: IpAddr,
+        size: u32,
+        now: u64,
+    ) -> Vec<BucketStanding> {
+        let layered =
+            layered_rules(self.policy).into_iter().find(|layered| layered.name == rule.name);
+        let Some((layered, entry)) = layered.zip(self.ledger.rule(&rule.name)) else {
+            return Vec::new();
+        };
+        let plans = bucket_plans(&layered, entry, self.site);
+        let (mut standings, mut committed) = (Vec::new(), 0);
+        for ((layer, account), plan) in layered.layers.into_iter().zip(&entry.accounts).zip(plans) {
+            let (word, hash) = self.word(&plan, address.into());
+            let issued = plan.clock.read(now);
+            let balance = plan.bucket.balance(word.unwrap_or(plan.bucket.full(issued)), issued);
+            let tokens = |units: i64| units as f64 / account.scale as f64;
+            let time_to_accrue = |units: i64| {
+                let seconds = tokens(units.max(0)) / layer.limit.rate.per_second();
+                Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+            };
+            let spare =
+                meter::spare(plan.role, std::mem::replace(&mut committed, balance), balance);
+            let mut standing = BucketStanding {
+                limit: layer.limit.clone(),
+                is_outer: layer.purpose == Purpose::Outer,
+                shared_by: Prefix::new(
+                    address,
+                    layer.prefix_lengths[usize::from(address.is_ipv6())],
+                )
+                .filter(|_| plan.is_single == 0),
+                balance: tokens(balance),
+                wait: time_to_accrue(plan.bucket.needs(plan.bucket.cost(size)) - spare),
+                bends_in: Some(time_to_accrue(plan.bucket.capacity as i64 - balance))
+                    .filter(|time| !time.is_zero()),
+            };
+            if layer.limit.meter() == Meter::SlidingWindow {
+                let expiries = self.expiries(&plan, hash, now);
+                standing.balance = (plan.window.count - expiries.len() as u64) as f64;
+                standing.bends_in = expiries.last().copied();
+                if standing.balance == 0.0 {
+                    standing.wait = standing.wait.max(standing.bends_in.unwrap_or_default());
+                }
+            }
+            if layer.purpose != Purpose::CountOnly {
+                standings.push(standing);
+            }
+        }
+        standings
+    }
+
+    /// The word, unless the source has no slot and so a full bucket, and what names its log.
+    fn word(&self, plan: &BucketPlan, source: Prefix) -> (Option<u64>, KeyHash) {
+        if plan.is_single != 0 {
+            return (
+                Some(table::reserved(self.table, plan.owner).word.get()),
+                KeyHash(plan.single_hash),
+            );
+        }
+        let key =
+            plan.keyings.of(source.family() as u32).key(source.first().into(), &self.site.secret);
+        let group = &self.table[table::home(key.hash, self.site.groups) as usize / WAYS];
+        (group.0.iter().find(|slot| slot.holds(&key)).map(|slot| slot.word.get()), key.hash)
+    }
+
+    /// How long each accepted packet has left in the window, latest first.
+    fn expiries(&self, plan: &BucketPlan, hash: KeyHash, now: u64) -> Vec<Duration> {
+        let is_own = |index| self.logs.log(index).is_some_and(|log| log.hash.get() == hash.0);
+        let Some(seen) = self.logs.best_for(hash, now).filter(|seen| is_own(seen.index)) else {
+            return Vec::new();
+        };
+        (1..=seen.state.filled().min(plan.window.count as u32))
+            .filter_map(|age| self.logs.accepted_at(seen, age))
+            .map(|time| Duration::from_nanos((time + plan.window.nanoseconds).saturating_sub(now)))
+            .take_while(|left| !left.is_zero())
+            .collect()
+    }
+}
