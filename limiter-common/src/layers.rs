@@ -28,6 +28,7 @@ pub struct Scratch {
     /// What the kernel's loop of attempts came to.
     pub outcome: Word,
     now: Word,
+    buckets: Word,
     reason: Word,
     /// The reason of the action that chose the DSCP.
     dscp_reason: Word,
@@ -36,6 +37,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// The count is read afresh each time, or Linux 6.1 cannot see that the loop ends.
+    #[inline(always)]
+    fn positions(&self) -> impl Iterator<Item = u64> {
+        (0..MAX_BUCKETS as u64).take_while(|position| *position < self.buckets.get())
+    }
+
     #[inline(always)]
     fn charge(&self, position: u32) -> &Charge {
         &self.charges[position as usize % self.charges.len()]
@@ -108,9 +115,10 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     for note in [&scratch.marks, &scratch.reason, &scratch.dscp_reason] {
         note.set(0);
     }
-    for position in positions(host, request) {
-        host.step(Step::Read, request, position)?;
-        let outcome = host.step(Step::Judge, request, position)?;
+    scratch.buckets.set(host.rule(request.rule).buckets.into());
+    for position in scratch.positions() {
+        host.step(Step::Read, request, position as u32)?;
+        let outcome = host.step(Step::Judge, request, position as u32)?;
         if outcome != FITS {
             return Some(outcome);
         }
@@ -134,11 +142,6 @@ pub fn step(host: &impl Host, step: Step, request: &Request, position: u32) -> O
         },
         Step::Append => host.logs().append(charge.log()?, &plan.window, now).map(|()| FITS),
     }
-}
-
-#[inline(always)]
-fn positions(host: &impl Host, request: &Request) -> core::ops::Range<u32> {
-    0..u32::from(host.rule(request.rule).buckets).min(MAX_BUCKETS as u32)
 }
 
 #[inline(always)]
@@ -246,24 +249,27 @@ fn judge(
 /// Locks the logs, charges the buckets and writes the logs, or else undoes what it did.
 #[inline(always)]
 pub fn commit(host: &impl Host, request: &Request) -> Option<u8> {
-    let (scratch, all) = (host.scratch()?, positions(host, request));
-    let with_logs = if host.settings().logs.sets != 0 { all.end } else { 0 };
-    for position in 0..with_logs {
-        if host.step(Step::Lock, request, position).is_none() {
-            host.undo(position, 0);
-            return None;
+    let (scratch, has_logs) = (host.scratch()?, host.settings().logs.sets != 0);
+    if has_logs {
+        for position in scratch.positions() {
+            if host.step(Step::Lock, request, position as u32).is_none() {
+                host.undo(position as u32, 0);
+                return None;
+            }
         }
     }
-    for position in all {
-        let charge = scratch.charge(position);
+    for position in scratch.positions() {
+        let charge = scratch.charge(position as u32);
         let slot = host.slot(charge.slot.get() as u32)?;
         if !slot.word.replace(charge.seen.get(), charge.next.get()) {
-            host.undo(with_logs, position);
+            host.undo(scratch.buckets.get() as u32, position as u32);
             return None;
         }
     }
-    for position in 0..with_logs {
-        host.step(Step::Append, request, position);
+    if has_logs {
+        for position in scratch.positions() {
+            host.step(Step::Append, request, position as u32);
+        }
     }
     let source_slot = host.slot(scratch.charge(0).slot.get() as u32)?;
     Some(admit(host.rule(request.rule), source_slot, request).max(scratch.reason.get() as u8))
