@@ -4,13 +4,19 @@
 /// The real `limiter`, with real traffic over veth.
 mod binary {
     mod bans;
+    mod capture;
     mod commands;
     mod demo;
+    mod doctor;
     mod faults;
     mod lockout;
+    mod metrics;
+    mod package;
     mod policy;
+    mod privileges;
     mod simulate;
     mod traffic;
+    mod upgrade;
     mod watch;
 }
 

@@ -31,7 +31,9 @@ pub struct Cpu {
     pub next_report: Word,
     /// Programs of format 1 scribble here.
     retired: [Word; 16],
-    reserved: [Word; 42],
+    /// Drops that this CPU may still copy for a capture.
+    pub samples_left: Word,
+    reserved: [Word; 41],
     pub tallies: [[Tally; REASONS]; ROWS],
     pub refusals: Refusals,
 }

@@ -11,6 +11,7 @@ use crate::{
     opaque::opaque,
     plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE},
     ranges::{ALLOWED, DENIED, UNLISTED},
+    samples,
 };
 
 /// Numbered as XDP numbers them.
@@ -31,7 +32,7 @@ pub fn decide(host: &impl Host, frame: &impl Frame) -> Option<Verdict> {
     };
     Some(match verdict {
         Some(verdict) => verdict,
-        None if host.settings().has_marks == 0 => settle(host, cpu, &mut request),
+        None if host.settings().has_marks == 0 => settle(host, cpu, frame, &mut request),
         None => settle_and_mark(host, cpu, frame, &mut request)?,
     })
 }
@@ -64,6 +65,9 @@ pub fn triage_any(host: &impl Host, frame: &impl Frame, request: &mut Request) -
         Kind::Malformed => Err(Reason::Malformed),
     };
     let Some(cpu) = host.cpu() else { return Some(Verdict::Pass) };
+    if packet.kind == Kind::Malformed {
+        samples::offer(cpu, frame);
+    }
     triage(host, cpu, &packet, rule, request)
 }
 
@@ -153,7 +157,7 @@ fn settle_and_mark(
     let offset = frame.length().wrapping_sub(request.size) as usize;
     scratch.is_ecn_capable.set(frame.is_ecn_capable(offset, is_ipv6).into());
     scratch.marks.set(0);
-    let verdict = settle(host, cpu, request);
+    let verdict = settle(host, cpu, frame, request);
     let marks = Marks(scratch.marks.get() as u16);
     if marks != Marks::default() && verdict == Verdict::Pass && host.rule(request.rule).dry_run == 0
     {
@@ -163,13 +167,14 @@ fn settle_and_mark(
 }
 
 #[inline(always)]
-fn settle(host: &impl Host, cpu: &Cpu, request: &mut Request) -> Verdict {
+fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Frame, request: &mut Request) -> Verdict {
     let reason = host.attempt(request).unwrap_or_else(|| {
         request.is_retry = 1;
         host.persist(request).unwrap_or(Reason::Contended as u8)
     });
     if reason >= FIRST_DROP {
         host.report(request);
+        samples::offer(cpu, frame);
         if host.settings().has_automatic_bans != 0 && reason == Reason::SourceLimit as u8 {
             host.strike(request);
         }

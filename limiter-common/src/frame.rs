@@ -82,6 +82,10 @@ pub trait Frame: Sized {
     /// Rewrites the IP header at `offset`, in a frame that is going anywhere.
     #[inline(always)]
     fn mark(&self, _offset: usize, _is_ipv6: bool, _marks: Marks) {}
+
+    /// Copies the frame to whoever is capturing drops.
+    #[inline(always)]
+    fn sample(&self) {}
 }
 
 pub fn header_in<T: Wire>(bytes: &[u8], offset: usize) -> Option<&T> {

@@ -29,6 +29,7 @@ pub mod opaque;
 pub mod plan;
 pub mod ranges;
 pub mod refusals;
+pub mod samples;
 pub mod table;
 pub mod window;
 pub mod word;

@@ -87,7 +87,8 @@ impl Refused {
 pub fn record(host: &impl Host, hash: KeyHash, slot: u32, size: u32, refused: Refused) {
     let Some(cpu) = host.cpu() else { return };
     let tick = u64::from(host.tick());
-    if refused.held_from_size() != Refused::NO_HOLD {
+    // Held packets are never sampled, which keeps the check off their path.
+    if refused.held_from_size() != Refused::NO_HOLD && cpu.samples_left.get() == 0 {
         cpu.hold_tick.set(tick);
     }
     let entry = cpu.refusals.find(hash).unwrap_or_else(|| cpu.refusals.vacancy(hash, tick as u32));
@@ -125,8 +126,9 @@ impl Refusal {
         self.drops.set(0);
         self.slot.set(index.into());
         self.hash.set(hash.0);
+        // A source has another slot once the table has been resized.
         if pending.packets != 0
-            && let Some(slot) = host.slot(pending.slot)
+            && let Some(slot) = host.slot(if pending.hash == hash { index } else { pending.slot })
             && pending.belongs_to(slot)
         {
             slot.dropped.add(pending.packets, pending.bytes);
@@ -146,6 +148,11 @@ impl Refusal {
             packets: drops & ((1 << PACKET_BITS) - 1),
             bytes: drops >> PACKET_BITS,
         }
+    }
+
+    /// Sends pending drops to their source's slot in a resized table.
+    pub fn follow(&self, pending: &Pending, slot: u32) {
+        self.slot.replace(pending.slot.into(), slot.into());
     }
 
     #[inline(always)]

@@ -42,6 +42,10 @@ mod access {
             self.0.fetch_add(amount, AcqRel);
         }
 
+        pub fn update(&self, change: impl FnMut(u64) -> u64) {
+            self.0.update(AcqRel, Acquire, change);
+        }
+
         /// Stores `next` if the word still holds `seen`.
         #[inline]
         pub fn replace(&self, seen: u64, next: u64) -> bool {

@@ -12,6 +12,8 @@ mod layers;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
+mod samples;
+#[cfg(target_arch = "bpf")]
 mod xdp;
 
 mod runtime;

@@ -3,7 +3,7 @@
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
     macros::map,
-    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray},
+    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
 use limiter_common::{
     bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
@@ -11,6 +11,7 @@ use limiter_common::{
     layers::Scratch,
     opaque::opaque,
     plan::{Plans, Settings},
+    samples::RING_BYTES,
     table::Group,
     window::LogSet,
     word::Word,
@@ -42,6 +43,9 @@ pub static LOG_SETS: Array<LogSet> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static LOG_TIMES: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 // What belongs to this program.
 

@@ -1,7 +1,10 @@
 //! The XDP entry point.
 
 use aya_ebpf::{
-    bindings::xdp_md, helpers::generated::bpf_xdp_get_buff_len, macros::xdp, programs::XdpContext,
+    bindings::xdp_md,
+    helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    macros::xdp,
+    programs::XdpContext,
 };
 use limiter_common::{
     classify::{self, RuleSet},
@@ -13,7 +16,7 @@ use limiter_common::{
     opaque::opaque,
 };
 
-use crate::{kernel::Kernel, maps};
+use crate::{kernel::Kernel, maps, samples};
 
 #[xdp(frags)]
 pub fn limiter(context: XdpContext) -> u32 {
@@ -66,6 +69,14 @@ extern "C" fn limiter_mark(context: *mut xdp_md, offset: u32, is_ipv6: u32, mark
         .map(|header| Marks(marks as u16).apply(unsafe { &mut *header }, is_ipv6 != 0))
         .is_some()
         .into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
+    // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+    let copy = |buffer, count| unsafe { bpf_xdp_load_bytes(context, 0, buffer, count) };
+    samples::send(XdpFrame::new(context).length, copy).is_some().into()
 }
 
 /// No link-layer header is this long, but the verifier has to be shown.
@@ -121,6 +132,11 @@ impl Frame for XdpFrame {
     #[inline(always)]
     fn mark(&self, offset: usize, is_ipv6: bool, marks: Marks) {
         limiter_mark(self.context, offset as u32, is_ipv6.into(), marks.0.into());
+    }
+
+    #[inline(always)]
+    fn sample(&self) {
+        limiter_sample(self.context);
     }
 
     #[inline(always)]

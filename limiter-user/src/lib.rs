@@ -17,6 +17,7 @@ pub mod policy;
 mod problem;
 #[doc(hidden)]
 pub mod replay;
+mod serve;
 mod simulate;
 #[doc(hidden)]
 pub mod stats;

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     num::NonZero,
+    ops::Deref,
     time::Duration,
 };
 
@@ -17,7 +18,7 @@ use limiter_common::{
     layers::Scratch,
     plan::{Plans, Settings},
     table::{Group, RESERVED_GROUPS},
-    window::{LOGS_IN_A_SET, LogSet, LogSlices, Logs},
+    window::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool},
     word::Word,
 };
 use lru::LruCache;
@@ -37,12 +38,12 @@ const SECRET: HashSecret = [
     0x2545_f491_4f6c_dd1d,
 ];
 
-pub struct Engine {
+pub struct Engine<Table = Box<[Group]>> {
     policy: Policy,
     ledger: Ledger,
     site: Site,
     plan: Plan,
-    table: Box<[Group]>,
+    table: Table,
     cpu: Box<Cpu>,
     scratch: Box<Scratch>,
     log_sets: Box<[LogSet]>,
@@ -58,9 +59,30 @@ impl Engine {
     pub fn new(policy: Policy, max_sources: u32) -> Self {
         let site = Site::new(max_sources, true, SECRET, Duration::from_millis(1));
         let (ledger, pool) = (Ledger::default().successor(&policy), site.pool_for(&policy));
-        let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
         let table = zeroed_slice_box((RESERVED_GROUPS + site.groups) as usize);
         ledger.fill_new_buckets(&table, 0);
+        Self::with_table(policy, ledger, site, pool, table)
+    }
+}
+
+impl<'a> Engine<&'a [Group]> {
+    /// Works on a table that belongs to the kernel.
+    pub(crate) fn over(view: View<'a>) -> Self {
+        // Buckets do not depend on the lists, which take long to lay out.
+        let policy = view.policy.without_lists();
+        Self::with_table(
+            policy,
+            view.ledger.clone(),
+            view.site.clone(),
+            Pool::default(),
+            view.table,
+        )
+    }
+}
+
+impl<Table: Deref<Target = [Group]>> Engine<Table> {
+    fn with_table(policy: Policy, ledger: Ledger, site: Site, pool: Pool, table: Table) -> Self {
+        let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
         Self {
             plan: Plan::new(&policy, &ledger, &site, bans, pool),
@@ -79,11 +101,15 @@ impl Engine {
         }
     }
 
-    /// The clock never goes back: an earlier time is taken as the latest one so far.
     pub fn send(&self, now: u64, frame: &impl Frame) -> Verdict {
+        self.advance(now);
+        decide(self, frame).unwrap_or(Verdict::Pass)
+    }
+
+    /// The clock never goes back: an earlier time is taken as the latest one so far.
+    pub(crate) fn advance(&self, now: u64) {
         self.now.set(self.now.get().max(now));
         self.tick.set(self.tick.get().wrapping_add(1));
-        decide(self, frame).unwrap_or(Verdict::Pass)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -102,7 +128,7 @@ impl Engine {
     }
 }
 
-impl Host for Engine {
+impl<Table: Deref<Target = [Group]>> Host for Engine<Table> {
     fn settings(&self) -> &Settings {
         &self.plan.settings
     }
@@ -144,7 +170,7 @@ impl Host for Engine {
     }
 }
 
-impl BanStore for Engine {
+impl<Table> BanStore for Engine<Table> {
     fn manual_ban(&self, _: BanPath, _: u32) -> Option<ManualBan> {
         None
     }

@@ -130,20 +130,12 @@ fn no_packet_sees_half_a_policy_or_none() {
     let by_rule =
         server.file("rule.toml", "rule = [{ name = 'all', limit = [{ rate = '1/day' }] }]");
     limiter(&format!("attach eth0 --config {by_rule}"));
-    let (sender, frame) = (server.sender(), udp(v4(1)));
-    sender.send(&frame, 1);
-    let mut sent = 0;
-    std::thread::scope(|scope| {
-        let changes = scope.spawn(|| {
-            [&by_list, &by_rule]
-                .repeat(4)
-                .iter()
-                .for_each(|file| drop(limiter(&format!("apply eth0 {file}"))))
-        });
-        while !changes.is_finished() {
-            sender.send(&frame, 1000);
-            sent += 1000;
-        }
+    server.sender().send(&udp(v4(1)), 1);
+    let ((), sent) = server.flooded(&udp(v4(1)), || {
+        [&by_list, &by_rule]
+            .repeat(4)
+            .iter()
+            .for_each(|file| drop(limiter(&format!("apply eth0 {file}"))))
     });
     assert_eq!(packets(&json("stats eth0")), (1, sent));
 }

@@ -87,17 +87,8 @@ fn an_offender_stays_limited_in_a_crowd_larger_than_the_table() {
 fn changes_under_a_flood_leave_no_gap_and_refill_nothing() {
     let server = Server::start();
     limiter("attach eth0 --rate 1/hour --capacity 10");
-    let (sender, frame) = (server.sender(), udp(v4(1)));
-    let sent = std::thread::scope(|scope| {
-        let changes = scope.spawn(|| {
-            (2..8).for_each(|n| drop(limiter(&format!("set eth0 --rate {n}/day --capacity {n}0"))))
-        });
-        let mut sent = 0;
-        while sent == 0 || !changes.is_finished() {
-            sender.send(&frame, 1000);
-            sent += 1000;
-        }
-        sent
+    let ((), sent) = server.flooded(&udp(v4(1)), || {
+        (2..8).for_each(|n| drop(limiter(&format!("set eth0 --rate {n}/day --capacity {n}0"))))
     });
     assert_eq!(packets(&json("stats eth0")), (10, sent - 10));
 }

@@ -1,32 +1,17 @@
-use std::{
-    process::Stdio,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::{Duration, Instant},
-};
+use std::{process::Stdio, time::Instant};
 
 use limiter_tests::{
     frames::{ip, udp, v4},
-    server::{Server, assert_says, command, limiter, pins},
+    server::{Server, assert_says, command, json, limiter, pins},
     terminal::Terminal,
 };
 use serde_json::Value;
 
 /// Runs `work` while 192.0.2.66 floods a limit of 100 pps.
-fn during_a_flood<T>(work: impl FnOnce() -> T) -> T {
+fn during_a_flood<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let server = Server::start();
     limiter("attach eth0 --rate 100pps --capacity 10");
-    let (sender, is_done, started) = (server.sender(), AtomicBool::new(false), Instant::now());
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Relaxed) && started.elapsed() < Duration::from_secs(30) {
-                sender.send(&udp(ip("192.0.2.66")), 50);
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        });
-        let result = work();
-        is_done.store(true, Relaxed);
-        result
-    })
+    server.flooded(&udp(ip("192.0.2.66")), work).0
 }
 
 #[test]
@@ -109,4 +94,53 @@ fn a_flood_of_new_sources_brings_the_advice_that_stops_it() {
     assert_says(&watch_a_flood(), &["--subnet-rate", "--total-rate"]);
     limiter("set eth0 --total-rate 100pps");
     assert!(!watch_a_flood().contains("--total-rate"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_selected_source_can_be_explained_banned_and_unbanned() {
+    during_a_flood(|| {
+        let terminal = Terminal::run("watch eth0 --interval 100ms");
+        terminal.wait_for(">192.0.2.66");
+        terminal.press("Enter");
+        terminal.wait_for("192.0.2.66 is over a limit");
+        terminal.press("Escape");
+        terminal.wait_for("SOURCE");
+        terminal.press("b 1 h Enter");
+        terminal.wait_for("Banned 192.0.2.66 from eth0 for 1h");
+        assert_eq!(json("stats eth0")["bans"][0]["source"], "192.0.2.66");
+        terminal.press("Space 3");
+        assert_says(&terminal.wait_for("drop: banned"), &["drop: over the source's limit"]);
+        terminal.press("Tab");
+        terminal.wait_for("by hand");
+        terminal.press("u");
+        terminal.wait_for("Unbanned 192.0.2.66");
+        assert_eq!(json("stats eth0")["bans"], serde_json::json!([]));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_dashboard_sorts_searches_and_survives_any_size_without_colour() {
+    const LONGEST: &str = "2001:1db8:aaaa:bbbb:cccc:dddd:eeee:fffe/127";
+    let server = Server::start();
+    limiter("attach eth0 --rate 100pps --capacity 10 --ipv6-prefix 127");
+    let look = || {
+        let terminal = Terminal::with_environment("NO_COLOR=1", "watch eth0 --interval 300ms");
+        terminal.wait_for("Sources (2)");
+        terminal.press("s s s");
+        assert_says(&terminal.wait_for("*SOURCE"), &[">10.0.0.1 ", LONGEST]);
+        let codes = terminal.tmux("capture-pane -pe");
+        assert!(codes.contains("\x1b[7m") && !codes.contains("\x1b[3"), "{codes:?}");
+        terminal.press("/ c c c Enter p");
+        assert!(!terminal.wait_for("matching ccc").contains("10.0.0.1"));
+        for size in ["-x 1 -y 1", "-x 20 -y 5", "-x 200 -y 60"] {
+            terminal.tmux(&format!("resize-window {size}"));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        assert_says(&terminal.wait_for("REASON"), &[LONGEST]);
+        terminal.press("q");
+        terminal.assert_restored();
+    };
+    server.flooded(&udp(v4(1)), || server.flooded(&udp(ip(&LONGEST[..39])), look));
 }

@@ -3,6 +3,7 @@
 use std::{
     path::PathBuf,
     process::{Command, Output},
+    time::{Duration, Instant},
 };
 
 use limiter_user::lab::Namespace;
@@ -16,6 +17,8 @@ use crate::wire::Wire;
 
 /// The name of the veth at both of its ends.
 pub const ETH: &str = "eth0";
+
+const LONGEST_FLOOD: Duration = Duration::from_secs(900);
 
 /// The calling thread, and every program that it starts, is the server.
 pub struct Server {
@@ -61,6 +64,20 @@ impl Server {
         receiver.drain().iter().filter(|received| *received == frame).count()
     }
 
+    /// Runs `work` while `frame` floods in, and gives its result and the frames sent.
+    pub fn flooded<T: Send>(&self, frame: &[u8], work: impl FnOnce() -> T + Send) -> (T, u64) {
+        let (sender, started, mut sent) = (self.sender(), Instant::now(), 0);
+        std::thread::scope(|scope| {
+            let work = scope.spawn(work);
+            while (sent == 0 || !work.is_finished()) && started.elapsed() < LONGEST_FLOOD {
+                sender.send(frame, 200);
+                sent += 200;
+                std::thread::sleep(Duration::from_micros(200));
+            }
+            (work.join().unwrap(), sent)
+        })
+    }
+
     pub fn plug_in(&self) {
         self.namespace.connect(&self.client, ETH).unwrap();
     }
@@ -94,9 +111,13 @@ pub fn quiet_namespace() -> Namespace {
     namespace
 }
 
-/// The `limiter` that cargo built beside this test.
 pub fn binary() -> PathBuf {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("limiter");
+    built("limiter")
+}
+
+/// Something that was built beside this test.
+pub fn built(name: &str) -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "{path:?} is not built: run the tests with `cargo xtask test`");
     path
 }

@@ -1,8 +1,9 @@
 //! `limiter` on a real terminal of 80 by 24, in a tmux server of the test's own.
 
-use std::time::{Duration, Instant};
-
-use crate::server::{binary, shell};
+use crate::{
+    daemon::wait_for,
+    server::{binary, shell},
+};
 
 pub struct Terminal {
     tmux: String,
@@ -10,9 +11,16 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn run(arguments: &str) -> Self {
+        Self::with_environment("NO_COLOR=", arguments)
+    }
+
+    pub fn with_environment(variables: &str, arguments: &str) -> Self {
         let terminal =
             Self { tmux: format!("tmux -u -f /dev/null -L limiter-test-{}", fastrand::u64(..)) };
-        let script = format!("{} {arguments}; echo exit=$?; stty -a; sleep 60", binary().display());
+        let script = format!(
+            "{variables} {} {arguments}; echo exit=$?; stty -a; sleep 60",
+            binary().display()
+        );
         terminal.tmux(&format!("new-session -d -x 80 -y 24 'trap : INT; {script}'"));
         terminal
     }
@@ -28,15 +36,7 @@ impl Terminal {
     /// The screen, once it shows `text`.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {
-        let started = Instant::now();
-        loop {
-            let screen = self.tmux("capture-pane -p");
-            if screen.contains(text) {
-                return screen;
-            }
-            assert!(started.elapsed() < Duration::from_secs(15), "no {text:?} on:\n{screen}");
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        wait_for(text, || self.tmux("capture-pane -p"))
     }
 
     /// Checks that the program ended well and left the terminal as it found it.

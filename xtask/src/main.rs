@@ -1,6 +1,8 @@
 //! Builds, tests and measures limiter. Each task installs what it needs.
 
 mod bpf;
+mod history;
+mod package;
 mod setup;
 mod suite;
 mod vm;
@@ -31,6 +33,8 @@ enum Task {
         /// Run only these parts: cost, netfilter, policy
         parts: Vec<String>,
     },
+    /// Build a tarball and a .deb in target/package
+    Package,
     /// Rebuild the committed BPF objects from their source
     BuildEbpf,
 }
@@ -55,6 +59,7 @@ fn main() -> Result<()> {
             Ok(setup::as_root(&shell, bench).args(parts).run()?)
         }
         Task::Vm { filters } => vm::run(&shell, &filters),
+        Task::Package => package::release(&shell),
         Task::BuildEbpf => bpf::build(&shell),
     }
 }

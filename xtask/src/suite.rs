@@ -2,15 +2,28 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{bpf, cargo, setup, vm};
+use crate::{bpf, cargo, history, package, setup, vm};
+
+/// What the kernel tests run, and the Debian package of each.
+const PROGRAMS: &[(&str, &str)] = &[
+    ("ip", "iproute2"),
+    ("ethtool", "ethtool"),
+    ("iperf3", "iperf3"),
+    ("tmux", "tmux"),
+    ("tcpdump", "tcpdump"),
+    ("prometheus", "prometheus"),
+    ("systemd-analyze", "systemd"),
+];
 
 pub fn run(shell: &Shell) -> Result<()> {
     setup::require_component(shell, "fmt", "rustfmt")?;
     setup::require_component(shell, "clippy", "clippy")?;
     cmd!(shell, "cargo fmt --all --check").run()?;
+    setup::require_programs(shell, &[("shellcheck", "shellcheck")])?;
+    cmd!(shell, "shellcheck .ci/run").args(shell.read_dir("packaging/debian")?).run()?;
     cmd!(shell, "cargo check --locked --workspace --all-targets --all-features").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
@@ -22,13 +35,18 @@ pub fn run(shell: &Shell) -> Result<()> {
 
 /// Builds as the user, and runs only the test binary as root.
 pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
-    setup::require_programs(
-        shell,
-        &[("ip", "iproute2"), ("ethtool", "ethtool"), ("iperf3", "iperf3"), ("tmux", "tmux")],
-    )?;
+    setup::require_programs(shell, PROGRAMS)?;
     let tests = build_kernel_tests(shell)?;
+    let outputs = tests.ancestors().nth(2).context("the tests are outside the target directory")?;
+    package::build(shell, &outputs.join("limiter"), &outputs.join("package"))?;
     // One at a time: floods in one test would starve the clocks of another.
-    setup::as_root(shell, tests).args(["--include-ignored", "--test-threads=1", filter]).run()?;
+    let mut run =
+        setup::as_root(shell, &tests).args(["--include-ignored", "--test-threads=1", filter]);
+    if !history::first_release(shell, &outputs.join("limiter-first"))? {
+        eprintln!("SKIPPED: the upgrade from the first release, which needs the git history");
+        run = run.arg("--skip=the_first_release");
+    }
+    run.run()?;
     Ok(())
 }
 

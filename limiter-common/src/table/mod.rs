@@ -34,6 +34,17 @@ pub fn reserved(table: &[Group], owner: u16) -> &Slot {
     &table[place / WAYS].0[place % WAYS]
 }
 
+/// For readers, which claim nothing.
+pub fn find<'a>(table: &'a [Group], key: &Key) -> Option<&'a Slot> {
+    let groups = table.len() as u32 - RESERVED_GROUPS;
+    table[home(key.hash, groups) as usize / WAYS].0.iter().find(|slot| slot.holds(key))
+}
+
+/// Every slot, in the order of their indexes.
+pub fn slots(table: &[Group]) -> impl Iterator<Item = &Slot> {
+    table.iter().flat_map(|group| &group.0)
+}
+
 /// A key that was not at home, and what is needed to give it a slot.
 #[repr(C)]
 pub struct Wanted {

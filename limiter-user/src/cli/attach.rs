@@ -1,4 +1,4 @@
-//! `attach`, `set` and `detach`.
+//! `attach`, `set`, `upgrade` and `detach`.
 
 use std::{io::Write, path::PathBuf};
 
@@ -136,6 +136,30 @@ impl Set {
         policy.allow.retain(|prefix| !self.disallow.contains(prefix));
         policy.dry_run &= !self.no_dry_run;
         Ok(self.flags.applied_to(policy)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Upgrade {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    /// Also resize the table, to this many sources at 64 bytes each
+    #[arg(long, value_name = "N", value_parser = source_count())]
+    max_sources: Option<u32>,
+}
+
+impl Upgrade {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let mut editor = Editor::open(root, &self.interface)?;
+        editor.upgrade(self.max_sources)?;
+        let Attachment { interface, state, .. } = &editor.attachment;
+        let version = env!("CARGO_PKG_VERSION");
+        writeln!(
+            out,
+            "{interface} now runs limiter {version}, with its buckets, bans and counters."
+        )?;
+        text::field(out, "table", describe::table_size(state.slots()))?;
+        Ok(describe::logs(out, state.manifest.logs)?)
     }
 }
 

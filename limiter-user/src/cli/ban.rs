@@ -5,7 +5,6 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::text;
 use crate::{
     kernel::{Editor, PinRoot, now},
     lockout,
@@ -17,19 +16,20 @@ use crate::{
 #[derive(Args)]
 pub struct Ban {
     #[arg(value_name = "IFACE")]
-    interface: String,
+    pub interface: String,
     #[arg(value_name = "CIDR")]
-    prefix: Prefix,
+    pub prefix: Prefix,
     /// End the ban after this long [default: never]
     #[arg(long = "for", value_name = "TIME")]
-    duration: Option<Period>,
+    pub duration: Option<Period>,
     /// Ban it even if that cuts off the default gateway or an SSH client
     #[arg(long)]
-    force: bool,
+    pub force: bool,
 }
 
 impl Ban {
-    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+    /// Gives any warning.
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<Option<String>> {
         let (mut editor, prefix) = (Editor::open(root, &self.interface)?, self.prefix);
         let policy = editor.attachment.state.policy();
         if let Some(listing) = policy.listing_of(Side::Allow, prefix) {
@@ -41,27 +41,29 @@ impl Ban {
         if !self.force {
             lockout::check(policy, false, &[prefix])?;
         }
-        if policy.dry_run {
-            text::warn("this is a dry run, so banned packets are counted and let through");
-        }
+        let warning = policy
+            .dry_run
+            .then(|| "this is a dry run, so banned packets are counted and let through".into());
         editor.ban(prefix, self.duration.map(|period| period.0))?;
         let term =
             self.duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
-        Ok(writeln!(out, "Banned {prefix} from {} {term}.", editor.attachment.interface)?)
+        writeln!(out, "Banned {prefix} from {} {term}.", editor.attachment.interface)?;
+        Ok(warning)
     }
 }
 
 #[derive(Args)]
 pub struct Unban {
     #[arg(value_name = "IFACE")]
-    interface: String,
+    pub interface: String,
     /// Every ban inside this prefix is lifted
     #[arg(value_name = "CIDR")]
-    prefix: Prefix,
+    pub prefix: Prefix,
 }
 
 impl Unban {
-    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+    /// Gives any warning.
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<Option<String>> {
         let (mut editor, prefix) = (Editor::open(root, &self.interface)?, self.prefix);
         // An automatic ban is of a whole source, which any address in it identifies.
         let source = BanReport::all(&editor.attachment.state, now())?
@@ -92,11 +94,9 @@ impl Unban {
                 obstacle.unwrap_or_else(|| Problem::new(format!("{prefix} is not banned"), remedy))
             );
         }
-        if let Some(obstacle) = obstacle {
-            text::warn(obstacle);
-        }
         let mut prefixes: Vec<_> = lifted.iter().map(|ban| ban.prefix).collect();
         prefixes.dedup();
-        Ok(writeln!(out, "Unbanned {}.", some_of(&prefixes, ", "))?)
+        writeln!(out, "Unbanned {}.", some_of(&prefixes, ", "))?;
+        Ok(obstacle.map(|obstacle| obstacle.to_string()))
     }
 }

@@ -1,6 +1,9 @@
 //! A policy in words.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use limiter_common::{
     table::Slot,
@@ -9,6 +12,7 @@ use limiter_common::{
 
 use super::text::{self, field};
 use crate::{
+    kernel::Interface,
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
     stats::BanReport,
 };
@@ -82,12 +86,15 @@ pub fn rule_name(rule: &Rule) -> String {
     format!("{}{}", rule.name, if rule.dry_run { " (dry run)" } else { "" })
 }
 
-pub fn ban_origin(ban: &BanReport) -> String {
-    match (&ban.rule, ban.automatic) {
-        (Some(rule), _) => format!("by the rule {rule}"),
-        (None, true) => "by an earlier rule".into(),
-        (None, false) => "by hand".into(),
-    }
+pub fn ban_term(ban: &BanReport) -> String {
+    ban.time_left().map_or("no end".into(), |left| text::duration(left).to_string())
+}
+
+pub fn trial(left: Duration, interface: &Interface) -> String {
+    format!(
+        "the old policy returns in {} without `limiter confirm {interface}`",
+        text::duration(left)
+    )
 }
 
 pub fn table_size(slots: u32) -> String {

@@ -33,7 +33,7 @@ impl Explain {
 
 pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
     // A flooder's bucket holds a few tokens at many instants, so one look would not give it away.
-    let counts = || Sources::of(state).counts_of(address.into());
+    let counts = || Sources::of(state).merged().counts_of(address.into());
     let before = counts().unwrap_or_default();
     std::thread::sleep(SAMPLE);
     let counts = counts();
@@ -54,7 +54,7 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
                 out,
                 "{address} is dropped, because {} is banned {}.",
                 ban.source,
-                describe::ban_origin(&ban)
+                ban.origin()
             )?;
             match ban.time_left() {
                 Some(left) => writeln!(out, "It passes again in {}.", text::duration(left))?,

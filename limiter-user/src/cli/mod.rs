@@ -2,13 +2,16 @@
 
 mod attach;
 mod ban;
+mod capture;
 mod demo;
 mod describe;
+mod doctor;
 mod explain;
 mod flags;
 mod policy;
 mod replay;
 mod screen;
+mod serve;
 mod signals;
 mod simulate;
 mod stats;
@@ -23,7 +26,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[doc(hidden)]
 pub use self::flags::policy_from_flags;
@@ -72,6 +75,14 @@ enum Command {
     Stats(stats::Stats),
     /// Follow rates and offenders live
     Watch(watch::Watch),
+    /// Write a sample of dropped packets, which tcpdump cannot see, as a capture
+    Capture(capture::Capture),
+    /// Export Prometheus metrics, and log who is limited or banned
+    Serve(serve::Serve),
+    /// Switch to this binary's program, keeping buckets, bans and counters
+    Upgrade(attach::Upgrade),
+    /// Check that this host and its interfaces can run limiter
+    Doctor(doctor::Doctor),
     /// Stop limiting, and remove all state
     Detach(attach::Detach),
     /// Try a limit on requests of your own; needs no privileges
@@ -91,6 +102,12 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// What man pages and completions are made from.
+#[doc(hidden)]
+pub fn definition() -> clap::Command {
+    Cli::command()
+}
+
 fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
     match command {
         Command::Attach(command) => command.run(root, out),
@@ -98,12 +115,20 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Check(command) => command.run(out),
         Command::Apply(command) => command.run(root, out),
         Command::Confirm(command) => command.run(root, out),
-        Command::Ban(command) => command.run(root, out),
-        Command::Unban(command) => command.run(root, out),
+        Command::Ban(command) => {
+            command.run(root, out).map(|warning| warning.iter().for_each(text::warn))
+        }
+        Command::Unban(command) => {
+            command.run(root, out).map(|warning| warning.iter().for_each(text::warn))
+        }
         Command::Explain(command) => command.run(root, out),
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),
         Command::Watch(command) => command.run(root, out),
+        Command::Capture(command) => command.run(root, out),
+        Command::Serve(command) => command.run(root),
+        Command::Upgrade(command) => command.run(root, out),
+        Command::Doctor(command) => command.run(root, out),
         Command::Detach(command) => command.run(root, out),
         Command::Simulate(command) => command.run(out),
         Command::Replay(command) => command.run(out),

@@ -7,9 +7,10 @@ use crossterm::{
     cursor::Show,
     event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers},
     execute,
+    style::Colored,
 };
 use futures_util::StreamExt;
-use ratatui::{DefaultTerminal, Frame};
+use ratatui::{DefaultTerminal, Frame, style::Color};
 
 pub struct Screen {
     terminal: ManuallyDrop<DefaultTerminal>,
@@ -30,7 +31,13 @@ impl Screen {
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> Result<()> {
-        self.terminal.draw(draw)?;
+        self.terminal.draw(|frame| {
+            draw(frame);
+            // crossterm would turn each colour into a code that also ends bold and reverse.
+            if Colored::ansi_color_disabled_memoized() {
+                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            }
+        })?;
         Ok(())
     }
 

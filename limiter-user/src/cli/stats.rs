@@ -56,10 +56,10 @@ fn print_bans(out: &mut dyn Write, bans: &[BanReport], most: usize) -> io::Resul
         return Ok(());
     }
     writeln!(out)?;
-    let rows = bans.iter().take(most).map(|ban| {
-        let left = ban.time_left().map_or("no end".into(), |left| text::duration(left).to_string());
-        [ban.source.to_string(), left, describe::ban_origin(ban)]
-    });
+    let rows = bans
+        .iter()
+        .take(most)
+        .map(|ban| [ban.source.to_string(), describe::ban_term(ban), ban.origin()]);
     text::table(out, ["BANNED", "TIME LEFT", ""], rows)?;
     match bans.len().saturating_sub(most) {
         0 => Ok(()),

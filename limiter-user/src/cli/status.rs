@@ -90,15 +90,15 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     let standing = if state.policy().dry_run { "in a dry run" } else { "protected" };
     writeln!(out, "{interface} is {standing}, in {mode} mode, since {age} ago.")?;
     describe::policy(out, state.policy())?;
-    if let Some(left) = state.trial_left() {
+    if state.is_outdated() {
         text::field(
             out,
-            "on trial",
-            format!(
-                "the old policy returns in {} without `limiter confirm {interface}`",
-                text::duration(left)
-            ),
+            "program",
+            format!("of an earlier release; `limiter upgrade {interface}` replaces it"),
         )?;
+    }
+    if let Some(left) = state.trial_left() {
+        text::field(out, "on trial", describe::trial(left, interface))?;
     }
     let (totals, pressure) = sample(state);
     let counts = totals.counts();

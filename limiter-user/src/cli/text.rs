@@ -34,6 +34,14 @@ pub fn rate(per_second: f64, unit: &str) -> String {
     }
 }
 
+/// `950`, `12.3k`.
+pub fn short(number: f64) -> String {
+    match NumberPrefix::decimal(number) {
+        NumberPrefix::Standalone(amount) => format!("{amount:.0}"),
+        NumberPrefix::Prefixed(prefix, amount) => format!("{amount:.1}{prefix}"),
+    }
+}
+
 /// As precise as is useful: `250us`, `1s 500ms`, `9m 58s`.
 pub fn duration(duration: Duration) -> impl Display {
     humantime::format_duration(match duration.as_millis() {

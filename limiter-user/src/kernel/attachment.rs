@@ -106,6 +106,18 @@ impl Attachment {
         Ok(Standing::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
     }
 
+    /// For features that a program of an earlier release lacks.
+    pub fn require_current(&self) -> Result<(), Problem> {
+        let interface = &self.interface;
+        match self.state.is_outdated() {
+            false => Ok(()),
+            true => Err(Problem::new(
+                format!("{interface} runs the program of an earlier limiter"),
+                format!("run `limiter upgrade {interface}` first, which keeps all its state"),
+            )),
+        }
+    }
+
     /// The interfaces here that limiter protects, or did until they were deleted.
     pub fn names(root: &PinRoot) -> Result<Vec<String>> {
         let interfaces = Interface::all()?;

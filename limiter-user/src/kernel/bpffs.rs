@@ -19,30 +19,48 @@ const STANDARD_MOUNT: &str = "/sys/fs/bpf";
 const ELSEWHERE: &str = "under `ip netns exec`, which hides /sys/fs/bpf, use `nsenter --net=/run/netns/NAME` \
                          instead, or give --pin-dir on a bpffs that was mounted outside";
 
-/// Mounts the standard bpffs if that is needed and will last. Gives a warning if the one that
-/// `pin_dir` is on lasts only as long as some other processes do.
+pub enum Standing {
+    Lasting,
+    /// The standard one is missing, and would last if it were mounted.
+    Mountable,
+    /// It lasts only as long as some other processes do, as this warning says.
+    Borrowed(String),
+}
+
+/// Mounts the standard bpffs if that is needed, and gives any warning.
 pub fn prepare(pin_dir: &Path) -> Result<Option<String>> {
+    match standing(pin_dir)? {
+        Standing::Lasting => Ok(None),
+        Standing::Borrowed(warning) => Ok(Some(warning)),
+        Standing::Mountable => {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            mount("bpf", STANDARD_MOUNT, "bpf", flags, c"mode=700")
+                .with_context(|| format!("cannot mount a BPF filesystem on {STANDARD_MOUNT}"))?;
+            Ok(None)
+        }
+    }
+}
+
+pub fn standing(pin_dir: &Path) -> Result<Standing> {
     let pin_dir = std::path::absolute(pin_dir)?;
     let nearest = pin_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
     if statfs(nearest)?.f_type as u32 != libc::BPF_FS_MAGIC as u32 {
-        if nearest != Path::new(STANDARD_MOUNT) || !shares_mounts_with_init()? {
-            bail!(Problem::new(
-                format!(
-                    "{pin_dir:?} is not on a BPF filesystem, so the limit would end with this command"
-                ),
-                format!("mount one with `mount -t bpf bpf {STANDARD_MOUNT}`; {ELSEWHERE}"),
-            ));
+        if nearest == Path::new(STANDARD_MOUNT) && shares_mounts_with_init()? {
+            return Ok(Standing::Mountable);
         }
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        mount("bpf", STANDARD_MOUNT, "bpf", flags, c"mode=700")
-            .with_context(|| format!("cannot mount a BPF filesystem on {STANDARD_MOUNT}"))?;
+        bail!(Problem::new(
+            format!(
+                "{pin_dir:?} is not on a BPF filesystem, so the limit would end with this command"
+            ),
+            format!("mount one with `mount -t bpf bpf {STANDARD_MOUNT}`; {ELSEWHERE}"),
+        ));
     }
 
     let device = fs::metadata(nearest)?.dev();
     let device = format!("{}:{}", major(device), minor(device));
     let is_it = |mount: &MountInfo| mount.majmin == device;
     if mounts("/proc/1/mountinfo").iter().any(is_it) {
-        return Ok(None);
+        return Ok(Standing::Lasting);
     }
     let holder = procfs::process::all_processes()?
         .flatten()
@@ -52,7 +70,7 @@ pub fn prepare(pin_dir: &Path) -> Result<Option<String>> {
             mounts(&format!("/proc/{}/task/{}/mountinfo", task.pid, task.tid)).iter().any(is_it)
         });
     match holder {
-        Some(task) => Ok(Some(format!(
+        Some(task) => Ok(Standing::Borrowed(format!(
             "{pin_dir:?} is in a private mount namespace, and the limit ends when the last process there \
              (such as {}) does",
             task.pid

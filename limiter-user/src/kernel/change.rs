@@ -5,8 +5,8 @@ use std::{fs::File, time::Duration};
 use anyhow::{Result, bail};
 
 use super::{
-    Attachment, Change, PinRoot, Program, StandingBan, TimeSource, clock, link, pins::keep_only,
-    prerequisites,
+    Attachment, Change, PinRoot, Program, StandingBan, TimeSource, clock, link, prerequisites,
+    resize::Migration,
 };
 use crate::{policy::Prefix, problem::Problem};
 
@@ -38,6 +38,11 @@ impl Editor {
             ));
         }
         self.swap(change, false)
+    }
+
+    /// Swaps in this binary's program, with a table of another size if that is given.
+    pub fn upgrade(&mut self, max_sources: Option<u32>) -> Result<()> {
+        self.apply(Change { max_sources, ..self.attachment.state.policy().clone().into() })
     }
 
     /// Makes the policy on trial permanent.
@@ -79,10 +84,15 @@ impl Editor {
             if ends_trial && state.trial_left().is_none_or(|left| left < LAST_CALL) {
                 bail!(self.nothing_to_confirm());
             }
+            let migration = (program.state.slots() != state.slots())
+                .then(|| Migration::begin(state, &program.state));
             link::swap(program.xdp_mut()?, &state.dir)?;
+            if let Some(migration) = migration {
+                migration.finish(&program.state);
+            }
             Ok(program.state)
         });
-        keep_only(&state.dir, &swapped.as_ref().unwrap_or(state).needed_dirs())?;
+        swapped.as_ref().unwrap_or(state).sweep()?;
         self.attachment.state = swapped?;
         clock::sleep_until(self.attachment.state.manifest.ledger.settled_at());
         Ok(())

@@ -5,10 +5,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya_log::EbpfLogger;
 
 use super::{State, clock};
+use crate::problem::Problem;
 
 pub struct Diagnostics {
     /// The reader of one program's messages, and that program's id.
@@ -34,8 +35,14 @@ impl Diagnostics {
         if self.reader.as_ref().is_none_or(|(id, _)| *id != state.deciding_program()) {
             let collector = Collector(self.sender.clone());
             let mut logger =
-                EbpfLogger::init_from_id_with_logger(state.deciding_program(), collector)
-                    .context("cannot read the program's diagnostics")?;
+                EbpfLogger::init_from_id_with_logger(state.deciding_program(), collector).map_err(
+                    |error| {
+                        Problem::new(
+                            format!("cannot read the program's diagnostics: {error}"),
+                            "run it with sudo or CAP_SYS_ADMIN, or leave out -v",
+                        )
+                    },
+                )?;
             // Whatever is waiting was meant for an earlier reader.
             logger.flush();
             self.messages.try_iter().for_each(drop);

@@ -68,6 +68,10 @@ impl Interface {
         ))
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.link_type == LinkLayerType::Loopback
+    }
+
     /// Whether XDP sees frames start with an Ethernet header, or else with the IP header.
     pub fn has_ethernet(&self) -> Result<bool> {
         match self.link_type {

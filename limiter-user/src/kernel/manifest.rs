@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The version of everything that is pinned. docs/architecture.md lists what that covers.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {

@@ -1,6 +1,6 @@
 //! The BPF object, and how a plan gets into it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use aya::{
@@ -11,12 +11,13 @@ use aya::{
 use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS, window::LOGS_IN_A_SET};
 
 use super::{logs, mapped::Mapped};
-use crate::plan::Plan;
+use crate::plan::{Plan, Site};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/limiter.o");
 
 /// The maps that outlive any one program: each one's name in the object, and its pin.
-pub const TABLE: (&str, &str) = ("TABLE", "table");
+const TABLE: (&str, &str) = ("TABLE", "table");
+pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
 pub const CPUS: (&str, &str) = ("CPUS", "cpus");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
@@ -43,11 +44,22 @@ impl Entry {
     }
 }
 
+/// A resized table has a directory of its own, so that it can stand beside the one in use.
+pub fn table_dir(dir: &Path, site: &Site) -> PathBuf {
+    if site.is_resized { dir.join(format!("table-{}", site.groups)) } else { dir.to_owned() }
+}
+
+pub fn table_pin(dir: &Path, site: &Site) -> PathBuf {
+    table_dir(dir, site).join(TABLE.1)
+}
+
 /// Uses the maps that are pinned in `dir`, and pins those that are not.
-pub fn load(dir: &Path, plan: &Plan, entry: Entry) -> Result<Ebpf> {
+pub fn load(dir: &Path, site: &Site, plan: &Plan, entry: Entry) -> Result<Ebpf> {
     let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
     let mut loader = EbpfLoader::new();
-    for (name, pin) in [TABLE, CPUS, CONTROL, MANUAL_BANS] {
+    std::fs::create_dir_all(table_dir(dir, site))?;
+    loader.map_pin_path(TABLE.0, table_pin(dir, site));
+    for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES] {
         loader.map_pin_path(name, dir.join(pin));
     }
     // These take their whole memory at once, so only a policy that bans pays for them.

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, ErrorKind},
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -50,6 +50,18 @@ impl PinRoot {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path).with_context(|| {
             format!("cannot make {:?} (a bpffs allows no dot in a name)", self.path)
         })?;
+        // Anybody may write to a bpffs that was mounted with no mode.
+        let owner = fs::metadata(&self.path)?.uid();
+        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
+            bail!(Problem::new(
+                format!("{:?} belongs to user {owner}, who could remove the limit", self.path),
+                "remove that directory, or give another --pin-dir",
+            ));
+        }
+        // A directory that holds anything else, such as the bpffs itself, is not ours to close.
+        if fs::read_dir(&self.path)?.flatten().all(|entry| name_parts(&entry.path()).is_some()) {
+            fs::set_permissions(&self.path, fs::Permissions::from_mode(0o700))?;
+        }
         Ok(warning)
     }
 
@@ -160,7 +172,7 @@ fn namespace() -> io::Result<u64> {
     Ok(fs::metadata("/proc/thread-self/ns/net")?.ino())
 }
 
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

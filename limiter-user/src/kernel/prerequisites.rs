@@ -9,6 +9,10 @@ use crate::problem::Problem;
 const OLDEST_KERNEL: (u8, u8) = (6, 1);
 
 pub fn to_load() -> Result<()> {
+    kernel().and_then(|()| privileges())
+}
+
+pub fn kernel() -> Result<()> {
     let (major, minor) = OLDEST_KERNEL;
     if KernelVersion::current()? < KernelVersion::new(major, minor, 0) {
         bail!(Problem::new(
@@ -16,6 +20,10 @@ pub fn to_load() -> Result<()> {
             format!("boot Linux {major}.{minor} or later"),
         ));
     }
+    Ok(())
+}
+
+pub fn privileges() -> Result<()> {
     let held = capabilities(None)?.effective;
     let may_load = held.contains(CapabilitySet::SYS_ADMIN)
         || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);

@@ -8,7 +8,7 @@ use limiter_common::window::Pool;
 
 use super::{
     Bans, clock,
-    logs::{PinnedLogs, pool_dir},
+    logs::PinnedLogs,
     manifest::{FORMAT, Manifest, Trial, generation_dir},
     object::{self, Entry},
     state::{State, blank_manifest},
@@ -49,11 +49,13 @@ pub struct Change {
     pub trial: Option<Duration>,
     /// Look for manual bans even if there are none yet.
     pub expects_ban: bool,
+    /// Gives the program an empty table of this size, for [`super::resize`] to fill.
+    pub max_sources: Option<u32>,
 }
 
 impl From<Policy> for Change {
     fn from(policy: Policy) -> Self {
-        Self { policy, trial: None, expects_ban: false }
+        Self { policy, trial: None, expects_ban: false, max_sources: None }
     }
 }
 
@@ -79,6 +81,8 @@ impl Program {
 
     /// Continues the buckets, counters and bans of `state` under another policy.
     pub fn next(state: &State, change: Change, time: TimeSource) -> Result<Self> {
+        // A command that was killed may have left a table or a pool half filled.
+        state.sweep()?;
         Self::load(&state.dir, &state.manifest, change, time)
     }
 
@@ -104,17 +108,14 @@ impl Program {
             automatic: standing.automatic
                 || policies.iter().flatten().any(|policy| policy.bans_automatically()),
         };
-        let pools = policies.iter().flatten().map(|policy| earlier.site.pool_for(policy));
+        let site = earlier.site.resized(change.max_sources.unwrap_or(earlier.site.slots()));
+        let pools = policies.iter().flatten().map(|policy| site.pool_for(policy));
         let logs = pools.fold(Pool::default(), |a, b| Pool {
             sets: a.sets.max(b.sets),
             length: a.length.max(b.length),
         });
-        if logs != earlier.logs && pool_dir(dir, logs).exists() {
-            // Left half filled by a command that was killed.
-            fs::remove_dir_all(pool_dir(dir, logs))?;
-        }
         let manifest = |policy: Policy| {
-            let (ledger, site) = (earlier.ledger.successor(&policy), earlier.site.clone());
+            let (ledger, site) = (earlier.ledger.successor(&policy), site.clone());
             Manifest {
                 format: FORMAT,
                 attached_at: earlier.attached_at,
@@ -170,7 +171,7 @@ impl Program {
             manifest.logs,
         );
         plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
-        let mut ebpf = object::load(dir, &plan, entry)?;
+        let mut ebpf = object::load(dir, &manifest.site, &plan, entry)?;
         let program_id = entry.program(&mut ebpf)?.info()?.id();
         let generation = generation_dir(dir, program_id);
         fs::create_dir(&generation)?;

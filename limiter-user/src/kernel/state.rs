@@ -17,7 +17,8 @@ use super::{
     logs::{PinnedLogs, pool_dir},
     manifest::{FORMAT, Manifest, generation_dir},
     mapped::Mapped,
-    object::{CONTROL, CPUS, TABLE},
+    object::{CONTROL, CPUS, table_dir, table_pin},
+    pins::{if_present, keep_only},
 };
 use crate::{
     lockout,
@@ -57,8 +58,8 @@ impl State {
             program_id,
             generation: program_id,
             logs: PinnedLogs::open(dir, manifest.logs)?,
+            table: Mapped::open(&table_pin(dir, &manifest.site))?,
             manifest,
-            table: Mapped::open(&dir.join(TABLE.1))?,
             cpus: Mapped::open(&dir.join(CPUS.1))?,
             control: Mapped::open(&dir.join(CONTROL.1))?,
         })
@@ -73,14 +74,24 @@ impl State {
         self.generation
     }
 
-    /// The subdirectories whose pins this state needs.
-    pub(super) fn needed_dirs(&self) -> Vec<PathBuf> {
-        let fallback = self.manifest.trial.map(|trial| trial.fallback);
-        let programs = [self.program_id, self.generation].into_iter().chain(fallback);
-        programs
-            .map(|id| generation_dir(&self.dir, id))
-            .chain([pool_dir(&self.dir, self.manifest.logs)])
-            .collect()
+    /// Removes the pins that only other programs needed.
+    pub(super) fn sweep(&self) -> Result<()> {
+        let Manifest { site, logs, trial, .. } = &self.manifest;
+        let programs =
+            [self.program_id, self.generation].into_iter().chain(trial.map(|trial| trial.fallback));
+        let mut needed: Vec<_> = programs.map(|id| generation_dir(&self.dir, id)).collect();
+        needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, site)]);
+        keep_only(&self.dir, &needed)?;
+        if site.is_resized {
+            let first = table_pin(&self.dir, &Site { is_resized: false, ..site.clone() });
+            if_present(std::fs::remove_file(first))?;
+        }
+        Ok(())
+    }
+
+    /// Whether an earlier release loaded the program, which then lacks this one's features.
+    pub fn is_outdated(&self) -> bool {
+        self.manifest.format < FORMAT
     }
 
     pub fn view(&self) -> View<'_> {

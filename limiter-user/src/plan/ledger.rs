@@ -18,6 +18,9 @@ use crate::{
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     last_owner: u16,
+    /// How many changes have removed a rule.
+    #[serde(default)]
+    pub removals: u32,
     /// Limiter's own rules, then the policy's.
     pub rules: Vec<RuleEntry>,
 }
@@ -41,7 +44,7 @@ pub struct Account {
     #[serde(default)]
     per: Per,
     #[serde(default)]
-    counts_only: bool,
+    pub counts_only: bool,
     #[serde(default)]
     is_outer: bool,
     unit: Unit,
@@ -61,7 +64,7 @@ pub struct Account {
 impl Ledger {
     /// The ledger of `policy`, in which whatever continues from this one keeps its state.
     pub fn successor(&self, policy: &Policy) -> Self {
-        let mut next = Self { last_owner: self.last_owner, rules: Vec::new() };
+        let mut next = Self { rules: Vec::new(), ..*self };
         for rule in layered_rules(policy) {
             let earlier = self.rule(&rule.name);
             let row = earlier.map_or_else(|| self.free_row(&next, &rule.name), |entry| entry.row);
@@ -88,12 +91,14 @@ impl Ledger {
                 is_new: earlier.is_none(),
             });
         }
+        next.removals += u32::from(self.rules.iter().any(|entry| next.rule(&entry.name).is_none()));
         next
     }
 
     /// This ledger, with its clocks carrying on from where those of a policy on trial will be.
     pub fn resuming_after(&self, trial: &Self) -> Self {
-        let mut resumed = Self { last_owner: trial.last_owner, rules: self.rules.clone() };
+        let mut resumed = Self { rules: self.rules.clone(), ..*trial };
+        resumed.removals += 1;
         for account in resumed.rules.iter_mut().flat_map(|rule| &mut rule.accounts) {
             if let Some(on_trial) = trial.accounts().find(|other| other.owner == account.owner) {
                 account.clock = on_trial.clock;

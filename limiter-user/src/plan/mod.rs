@@ -26,20 +26,33 @@ use crate::policy::{Action, Meter, Policy, Rule, Side, bytes_per_log};
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
 
-/// What is fixed at attach. Part of the pinned format.
+/// What no policy changes. Part of the pinned format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     pub secret: HashSecret,
     pub groups: u32,
     pub has_ethernet: bool,
     pub tick: Duration,
+    #[serde(default)]
+    pub is_resized: bool,
 }
 
 impl Site {
     pub fn new(max_sources: u32, has_ethernet: bool, secret: HashSecret, tick: Duration) -> Self {
         // An odd multiplier maps no two IPv4 addresses to one hash.
         let secret = secret.map(|multiplier| multiplier | 1);
-        Self { secret, groups: max_sources.div_ceil(WAYS as u32), has_ethernet, tick }
+        Self {
+            secret,
+            groups: max_sources.div_ceil(WAYS as u32),
+            has_ethernet,
+            tick,
+            is_resized: false,
+        }
+    }
+
+    pub fn resized(&self, max_sources: u32) -> Self {
+        let groups = max_sources.div_ceil(WAYS as u32);
+        Self { groups, is_resized: self.is_resized || groups != self.groups, ..self.clone() }
     }
 
     pub fn slots(&self) -> u32 {

@@ -26,9 +26,11 @@ impl Policy {
             }
             writeln!(out, "]")?;
         }
+        Ok(write!(out, "{}", toml::to_string(&self.without_lists())?)?)
+    }
+
+    pub fn without_lists(&self) -> Self {
         let (allow, deny, allow_files, deny_files) = Default::default();
-        let rest =
-            Self { allow, deny, allow_files, deny_files, rules: self.rules.clone(), ..*self };
-        Ok(write!(out, "{}", toml::to_string(&rest)?)?)
+        Self { allow, deny, allow_files, deny_files, rules: self.rules.clone(), ..*self }
     }
 }

@@ -52,6 +52,10 @@ impl Prefix {
         if self.0.addr().is_ipv4() { Family::Ipv4 } else { Family::Ipv6 }
     }
 
+    pub fn address(self) -> IpAddr {
+        self.0.addr()
+    }
+
     pub fn length(self) -> u8 {
         self.0.prefix_len()
     }

@@ -3,6 +3,7 @@
 mod explanation;
 mod pressure;
 mod report;
+mod sampler;
 mod sources;
 mod totals;
 mod traffic;
@@ -11,7 +12,8 @@ mod view;
 pub use explanation::{Explanation, FULL_PACKET, RuleStanding};
 pub use pressure::Pressure;
 pub use report::{BanReport, Report};
-pub use sources::{SourceCounts, Sources};
+pub use sampler::{Sampler, Tick};
+pub use sources::{Merged, Reading, SourceCounts, Sources};
 pub use totals::{Totals, reason_text};
 pub use traffic::{Counts, Traffic};
 pub use view::{BucketStanding, View};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 
-use super::{Counts, SourceCounts, Sources, Totals, reason_text};
+use super::{Counts, Merged, SourceCounts, Sources, Totals, reason_text};
 use crate::{
     kernel::State,
     plan::{Ledger, is_builtin},
@@ -31,13 +31,18 @@ pub struct RuleCounts {
 
 impl Report {
     pub fn of(state: &State, top: usize) -> Self {
-        Self::cumulative(Totals::read(&state.cpus), Sources::of(state), &state.manifest.ledger, top)
+        Self::cumulative(
+            Totals::read(&state.cpus),
+            &Sources::of(state).merged(),
+            &state.manifest.ledger,
+            top,
+        )
     }
 
     /// From totals that go back to the attach.
     pub(crate) fn cumulative(
         totals: Totals,
-        sources: Sources,
+        sources: &Merged,
         ledger: &Ledger,
         top: usize,
     ) -> Self {
@@ -51,7 +56,7 @@ impl Report {
     }
 
     /// From the difference between two readings.
-    pub(crate) fn recent(totals: Totals, sources: Sources, ledger: &Ledger, top: usize) -> Self {
+    pub(crate) fn recent(totals: Totals, sources: &Merged, ledger: &Ledger, top: usize) -> Self {
         let rules = ledger.rules.iter().filter(|entry| !is_builtin(&entry.name));
         let rules = rules
             .map(|entry| RuleCounts { name: entry.name.clone(), counts: totals.row(entry.row) })
@@ -93,6 +98,14 @@ impl BanReport {
             seconds_left: ban.time_left(now).map(|left| left.as_millis() as f64 / 1000.0),
         });
         Ok(reports.collect())
+    }
+
+    pub fn origin(&self) -> String {
+        match (&self.rule, self.automatic) {
+            (Some(rule), _) => format!("by the rule {rule}"),
+            (None, true) => "by an earlier rule".into(),
+            (None, false) => "by hand".into(),
+        }
     }
 
     pub fn time_left(&self) -> Option<Duration> {

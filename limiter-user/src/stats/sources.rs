@@ -1,17 +1,20 @@
-//! The counters of each tracked source.
+//! The counters and balance of each tracked source.
 
+use std::{cmp::Ordering, collections::hash_map::Entry};
+
+use foldhash::HashMap;
 use limiter_common::{
-    cpu::Cpu,
+    bucket::accrued,
     key::{Address, Shape},
     plan::OWNER_PLACES,
-    table::{Group, RESERVED_GROUPS, WAYS},
+    table::{self, RESERVED_GROUPS, WAYS},
 };
 use serde::Serialize;
 
-use super::{Counts, Traffic};
+use super::{Counts, Traffic, View};
 use crate::{
-    kernel::State,
-    plan::{Ledger, is_control},
+    kernel::{State, now},
+    plan::{is_builtin, is_control},
     policy::Prefix,
 };
 
@@ -22,74 +25,102 @@ pub struct SourceCounts {
     pub counts: Counts,
 }
 
+/// One slot. There may be millions, so it is kept to the size of one.
 #[derive(Clone, Copy)]
-struct Reading {
+pub struct Reading {
     slot: u32,
     owner: u16,
     shape: Shape,
     address: Address,
-    counts: Counts,
+    pub counts: Counts,
+    /// In tokens or bytes. Infinite where the slot only counts.
+    pub balance: f32,
+    /// The balance as a share of the capacity.
+    pub fullness: f32,
 }
 
 impl Reading {
-    fn source(&self) -> Option<Prefix> {
+    pub fn source(&self) -> Option<Prefix> {
         let (family, length) = self.shape.split();
         Prefix::from_key(family, self.address, length)
     }
+
+    fn identity(&self) -> (Shape, Address) {
+        (self.shape, self.address)
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        self.counts += other.counts;
+        if other.fullness < self.fullness {
+            (self.balance, self.fullness) = (other.balance, other.fullness);
+        }
+    }
+}
+
+/// What turns one limit's words into balances.
+#[derive(Clone, Copy, Default)]
+struct Gauge {
+    owner: u16,
+    is_control: bool,
+    is_limit: bool,
+    issued: u64,
+    capacity: u64,
+    scale: u64,
 }
 
 /// One pass over the table.
 #[derive(Default)]
 pub struct Sources {
-    /// In the order of their slots.
+    /// In the order of their slots, until they are merged.
     readings: Vec<Reading>,
     pub slots_used: u32,
 }
 
 impl Sources {
     pub fn of(state: &State) -> Self {
-        Self::read(&state.table, &state.cpus, &state.manifest.ledger)
-    }
-
-    pub(crate) fn read(table: &[Group], cpus: &[Cpu], ledger: &Ledger) -> Self {
-        // The owner in each place, and whether its keys are senders of control traffic.
-        let mut owners = vec![None; OWNER_PLACES];
-        for rule in &ledger.rules {
-            for account in &rule.accounts {
-                owners[usize::from(account.owner) % OWNER_PLACES] =
-                    Some((account.owner, is_control(&rule.name)));
-            }
-        }
         let mut sources = Self::default();
-        let slots = table.iter().flat_map(|group| &group.0).zip(0..);
-        for (slot, index) in slots.skip(RESERVED_GROUPS as usize * WAYS) {
-            let header = slot.header();
-            let owner = header.owner();
-            let Some((_, is_control)) =
-                owners[usize::from(owner) % OWNER_PLACES].filter(|live| live.0 == owner)
-            else {
-                continue;
-            };
-            sources.slots_used += 1;
-            let counts = Counts { passed: (&slot.passed).into(), dropped: (&slot.dropped).into() };
-            let reading = Reading {
-                slot: index,
-                owner,
-                shape: header.shape(),
-                address: slot.address(),
-                counts,
-            };
-            // A slot that changed hands while it was read would mix two sources.
-            if !is_control && counts.packets() > 0 && slot.header().identity() == header.identity()
-            {
-                sources.readings.push(reading);
-            }
-        }
-        sources.add_pending_drops(table, cpus);
+        sources.refresh(state.view(), now());
         sources
     }
 
-    fn add_pending_drops(&mut self, table: &[Group], cpus: &[Cpu]) {
+    /// Reads the table again, into the memory of the last pass.
+    pub fn refresh(&mut self, view: View, now: u64) {
+        let gauges = gauges(view, now);
+        self.readings.clear();
+        self.slots_used = 0;
+        for (slot, index) in table::slots(view.table).zip(0..).skip(RESERVED_GROUPS as usize * WAYS)
+        {
+            let header = slot.header();
+            let gauge = &gauges[usize::from(header.owner()) % OWNER_PLACES];
+            if header.owner() == 0 || gauge.owner != header.owner() {
+                continue;
+            }
+            self.slots_used += 1;
+            let units = match gauge.is_limit {
+                true => accrued(slot.word.get(), gauge.issued, gauge.capacity) as f32,
+                false => f32::INFINITY,
+            };
+            let reading = Reading {
+                slot: index,
+                owner: gauge.owner,
+                shape: header.shape(),
+                address: slot.address(),
+                counts: slot.into(),
+                balance: units / gauge.scale as f32,
+                fullness: units / gauge.capacity as f32,
+            };
+            // A slot that changed hands while it was read would mix two sources.
+            if !gauge.is_control
+                && reading.counts.packets() > 0
+                && slot.header().identity() == header.identity()
+            {
+                self.readings.push(reading);
+            }
+        }
+        self.add_pending_drops(view);
+    }
+
+    fn add_pending_drops(&mut self, View { table, cpus, .. }: View) {
         let pending = cpus.iter().flat_map(|cpu| &cpu.refusals.0).map(|refusal| refusal.pending());
         for pending in pending.filter(|pending| pending.packets > 0) {
             let index = pending.slot as usize;
@@ -109,8 +140,7 @@ impl Sources {
         let readings = self.readings.iter().filter_map(|now| {
             while before.next_if(|then| then.slot < now.slot).is_some() {}
             let same = before.peek().filter(|then| {
-                (then.slot, then.owner, then.shape, then.address)
-                    == (now.slot, now.owner, now.shape, now.address)
+                (then.slot, then.owner, then.identity()) == (now.slot, now.owner, now.identity())
             });
             let counts = same.map_or(now.counts, |then| now.counts.since(then.counts));
             (counts.packets() > 0).then_some(Reading { counts, ..*now })
@@ -118,45 +148,100 @@ impl Sources {
         Self { readings: readings.collect(), slots_used: self.slots_used }
     }
 
-    /// The counters of the source that `address` belongs to, under all rules together.
-    pub fn counts_of(&self, address: Prefix) -> Option<Counts> {
-        let mut own = self
-            .readings
+    /// Joins the slots that one source has under different rules.
+    pub fn merged(mut self) -> Merged {
+        let mut tenants = vec![0u32; OWNER_PLACES];
+        self.readings
             .iter()
-            .filter(|reading| reading.source().is_some_and(|source| source.contains(address)));
-        let mut counts = own.next()?.counts;
-        own.for_each(|reading| counts += reading.counts);
-        Some(counts)
+            .for_each(|reading| tenants[usize::from(reading.owner) % OWNER_PLACES] += 1);
+        // One rule usually has nearly all the sources, and only the others need hashing.
+        let largest = (0..OWNER_PLACES).max_by_key(|place| tenants[*place]);
+        let mut others: HashMap<_, Reading> = HashMap::default();
+        self.readings.retain(|reading| {
+            if Some(usize::from(reading.owner) % OWNER_PLACES) == largest {
+                return true;
+            }
+            match others.entry(reading.identity()) {
+                Entry::Occupied(mut earlier) => earlier.get_mut().absorb(reading),
+                Entry::Vacant(vacant) => _ = vacant.insert(*reading),
+            }
+            false
+        });
+        if !others.is_empty() {
+            for reading in &mut self.readings {
+                others.remove(&reading.identity()).inspect(|other| reading.absorb(other));
+            }
+        }
+        self.readings.extend(others.into_values());
+        Merged(self.readings)
+    }
+}
+
+fn gauges(view: View, now: u64) -> Vec<Gauge> {
+    let mut gauges = vec![Gauge::default(); OWNER_PLACES];
+    for rule in &view.ledger.rules {
+        for account in &rule.accounts {
+            gauges[usize::from(account.owner) % OWNER_PLACES] = Gauge {
+                owner: account.owner,
+                is_control: is_control(&rule.name),
+                is_limit: !is_builtin(&rule.name) && !account.counts_only,
+                issued: account.clock.read(now),
+                capacity: account.capacity,
+                scale: account.scale,
+            };
+        }
+    }
+    gauges
+}
+
+/// One reading for each source, in no order.
+#[derive(Default)]
+pub struct Merged(pub Vec<Reading>);
+
+impl Merged {
+    /// The counters of the source that `address` belongs to.
+    pub fn counts_of(&self, address: Prefix) -> Option<Counts> {
+        let is_own =
+            |reading: &&Reading| reading.source().is_some_and(|source| source.contains(address));
+        self.0.iter().filter(is_own).map(|reading| reading.counts).reduce(|mut sum, counts| {
+            sum += counts;
+            sum
+        })
     }
 
     /// At most `count` sources: those with the most drops, then those with the most traffic.
-    pub fn worst(mut self, count: usize) -> Vec<SourceCounts> {
-        self.merge_rules();
-        let severity =
-            |reading: &Reading| (reading.counts.severity(), reading.shape, reading.address);
-        if count < self.readings.len() {
-            self.readings.select_nth_unstable_by_key(count, severity);
-            self.readings.truncate(count);
-        }
-        self.readings.sort_unstable_by_key(severity);
-        let named = self.readings.iter().filter_map(|reading| {
+    pub fn worst(&self, count: usize) -> Vec<SourceCounts> {
+        let worst =
+            self.first(count, |_| true, |a, b| a.counts.severity().cmp(&b.counts.severity()));
+        let named = |reading: &Reading| {
             Some(SourceCounts { source: reading.source()?, counts: reading.counts })
-        });
-        named.collect()
+        };
+        worst.iter().filter_map(named).collect()
     }
 
-    /// A source has a slot under each rule that it has matched.
-    fn merge_rules(&mut self) {
-        if self.readings.windows(2).all(|pair| pair[0].owner == pair[1].owner) {
-            return;
-        }
-        self.readings.sort_unstable_by_key(|reading| (reading.address, reading.shape));
-        self.readings.dedup_by(|next, kept| {
-            let is_same = (next.address, next.shape) == (kept.address, kept.shape);
-            if is_same {
-                kept.counts += next.counts;
+    /// The first `count` of those that are wanted, in `order` and then by address.
+    pub fn first(
+        &self,
+        count: usize,
+        mut is_wanted: impl FnMut(&Reading) -> bool,
+        order: impl Fn(&Reading, &Reading) -> Ordering,
+    ) -> Vec<Reading> {
+        let order =
+            |a: &Reading, b: &Reading| order(a, b).then_with(|| a.identity().cmp(&b.identity()));
+        let (mut kept, mut beaten) = (Vec::new(), None);
+        for reading in &self.0 {
+            if beaten.as_ref().is_none_or(|beaten| order(reading, beaten).is_lt())
+                && is_wanted(reading)
+            {
+                kept.push(*reading);
+                if kept.len() > count.saturating_mul(2) {
+                    beaten = Some(*kept.select_nth_unstable_by(count, order).1);
+                    kept.truncate(count);
+                }
             }
-            is_same
-        });
+        }
+        kept.sort_unstable_by(order);
+        kept.truncate(count);
+        kept
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, iter::Sum, ops::AddAssign};
 
-use limiter_common::counters::Tally;
+use limiter_common::{counters::Tally, table::Slot};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +63,12 @@ impl Counts {
 
     pub fn packets(self) -> u64 {
         self.passed.packets + self.dropped.packets
+    }
+}
+
+impl From<&Slot> for Counts {
+    fn from(slot: &Slot) -> Self {
+        Self { passed: (&slot.passed).into(), dropped: (&slot.dropped).into() }
     }
 }
 

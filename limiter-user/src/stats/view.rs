@@ -7,7 +7,7 @@ use limiter_common::{
     key::KeyHash,
     meter,
     plan::BucketPlan,
-    table::{self, Group, WAYS},
+    table::{self, Group},
     window::{LogSlices, Logs},
 };
 
@@ -105,8 +105,7 @@ impl View<'_> {
         }
         let key =
             plan.keyings.of(source.family() as u32).key(source.first().into(), &self.site.secret);
-        let group = &self.table[table::home(key.hash, self.site.groups) as usize / WAYS];
-        (group.0.iter().find(|slot| slot.holds(&key)).map(|slot| slot.word.get()), key.hash)
+        (table::find(self.table, &key).map(|slot| slot.word.get()), key.hash)
     }
 
     /// How long each accepted packet has left in the window, latest first.

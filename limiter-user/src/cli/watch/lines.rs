@@ -5,8 +5,11 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::sampler::{Tick, Ticks};
-use crate::{cli::text, stats::Counts};
+use super::feed::Ticks;
+use crate::{
+    cli::text,
+    stats::{Counts, Tick},
+};
 
 const SOURCES_IN_JSON: usize = 10;
 
@@ -17,8 +20,8 @@ pub async fn print(
     count: Option<u64>,
 ) -> Result<()> {
     for _ in 0..count.unwrap_or(u64::MAX) {
-        let Some(tick) = ticks.recv().await.transpose()? else { break };
-        for message in &tick.messages {
+        let Some((tick, messages)) = ticks.recv().await.transpose()? else { break };
+        for message in &messages {
             text::to_stderr(format_args!("kernel: {message}"));
         }
         match json {
@@ -37,16 +40,13 @@ fn as_text(tick: &Tick) -> String {
             text::rate(tick.bit_rate(traffic), "bit/s")
         )
     };
-    let mut line = format!(
-        "{} {} passed {}, {} {}",
-        humantime::format_rfc3339_seconds(tick.time),
-        tick.interface,
-        rates(tick.recent.counts.passed),
-        if tick.policy.dry_run { "would drop" } else { "dropped" },
-        rates(tick.recent.counts.dropped),
-    );
+    let verdicts = tick
+        .verdicts(tick.recent.counts)
+        .map(|(name, traffic)| format!("{name} {}", rates(traffic)));
+    let time = humantime::format_rfc3339_seconds(tick.time);
+    let mut line = format!("{time} {} {}", tick.attachment.interface, verdicts.join(", "));
     if let Some(worst) =
-        tick.recent.sources.first().filter(|worst| worst.counts.dropped.packets > 0)
+        tick.sources.worst(1).pop().filter(|worst| worst.counts.dropped.packets > 0)
     {
         line += &format!(", worst {} at {}", worst.source, rates(worst.counts.dropped));
     }
@@ -61,13 +61,13 @@ fn as_json(tick: &Tick) -> Value {
         |traffic| json!({ "packets": tick.packet_rate(traffic), "bits": tick.bit_rate(traffic) });
     let rates =
         |counts: Counts| json!({ "passed": rate(counts.passed), "dropped": rate(counts.dropped) });
-    let sources = tick.recent.sources.iter().take(SOURCES_IN_JSON);
+    let sources = tick.sources.worst(SOURCES_IN_JSON).into_iter();
     json!({
         "time": humantime::format_rfc3339_millis(tick.time).to_string(),
-        "interface": tick.interface.name,
-        "dry_run": tick.policy.dry_run,
-        "passed": tick.total.passed,
-        "dropped": tick.total.dropped,
+        "interface": tick.attachment.interface.name,
+        "dry_run": tick.policy().dry_run,
+        "passed": tick.total.counts.passed,
+        "dropped": tick.total.counts.dropped,
         "per_second": rates(tick.recent.counts),
         "sources": sources.map(|entry| json!({ "source": entry.source, "per_second": rates(entry.counts) })).collect::<Vec<_>>(),
         "advice": tick.advice(),

@@ -1,9 +1,12 @@
 //! `watch`: a dashboard on a terminal, one line a tick in a pipe.
 
-mod dashboard;
+mod controls;
+mod feed;
 mod lines;
-mod sampler;
+mod panels;
+mod query;
 mod terminal;
+mod view;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -13,7 +16,6 @@ use std::{
 use anyhow::Result;
 use clap::Args;
 
-use self::sampler::Sampler;
 use super::signals::until_stopped;
 use crate::{kernel::PinRoot, problem::Problem};
 
@@ -51,12 +53,11 @@ fn interval(text: &str) -> Result<Duration, Problem> {
 
 impl Watch {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let sampler = Sampler::new(root.clone(), self.interface, self.interval, self.verbose)?;
+        let ticks = feed::start(root.clone(), self.interface, self.interval, self.verbose)?;
         let is_screen = io::stdout().is_terminal() && !self.json && self.count.is_none();
         until_stopped(async {
-            let ticks = sampler.start();
             match is_screen {
-                true => terminal::show(ticks).await,
+                true => terminal::show(root, ticks).await,
                 false => lines::print(out, ticks, self.json, self.count).await,
             }
         })

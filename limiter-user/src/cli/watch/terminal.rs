@@ -1,20 +1,69 @@
-//! Runs the dashboard on the terminal.
+//! Runs the dashboard on the terminal, and the commands that its keys ask for.
 
 use anyhow::Result;
-use crossterm::event::KeyCode;
+use tokio::task::JoinSet;
 
-use super::{dashboard::Dashboard, sampler::Ticks};
-use crate::cli::screen::{Input, Screen};
+use super::{
+    controls::{Dashboard, Errand},
+    feed::Ticks,
+    view,
+};
+use crate::{
+    cli::{
+        ban::{Ban, Unban},
+        explain,
+        screen::{Input, Screen},
+    },
+    kernel::{Attachment, PinRoot},
+};
 
-pub async fn show(mut ticks: Ticks) -> Result<()> {
-    let (mut screen, mut dashboard) = (Screen::open()?, Dashboard::default());
+pub async fn show(root: &PinRoot, mut ticks: Ticks) -> Result<()> {
+    let (mut screen, mut dashboard, mut errands) =
+        (Screen::open()?, Dashboard::default(), JoinSet::new());
     loop {
-        screen.draw(|frame| dashboard.draw(frame))?;
-        tokio::select! {
-            Some(tick) = ticks.recv() => dashboard.update(tick?),
-            input = screen.input() => if let Input::End | Input::Key(KeyCode::Char('q') | KeyCode::Esc) = input? {
-                return Ok(());
-            },
+        screen.draw(|frame| view::draw(frame, &dashboard))?;
+        let input = tokio::select! {
+            Some(tick) = ticks.recv() => tick.map(|(tick, messages)| dashboard.update(tick, messages)).map(|()| Input::Redraw)?,
+            Some(said) = errands.join_next() => said.map(|said| dashboard.show(said)).map(|()| Input::Redraw)?,
+            input = screen.input() => input?,
+        };
+        let errand = match input {
+            Input::Key(key) => dashboard.press(key),
+            Input::Redraw => None,
+            Input::End => Some(Errand::Quit),
+        };
+        match (errand, &dashboard.tick) {
+            (Some(Errand::Quit), _) => return Ok(()),
+            (Some(errand), Some(tick)) => {
+                let (root, name) = (root.clone(), tick.attachment.interface.name.clone());
+                errands.spawn_blocking(move || {
+                    perform(errand, &root, name).unwrap_or_else(|error| format!("error: {error:#}"))
+                });
+                dashboard.show("Working...".into());
+            }
+            _ => {}
         }
     }
+}
+
+/// Gives what the command would have printed.
+fn perform(errand: Errand, root: &PinRoot, interface: String) -> Result<String> {
+    let mut said = Vec::new();
+    let warning = match errand {
+        Errand::Quit => None,
+        Errand::Explain(source) => {
+            explain::print(
+                &mut said,
+                &Attachment::open(root, &interface)?.state,
+                source.address(),
+            )?;
+            None
+        }
+        Errand::Ban(prefix, duration) => {
+            Ban { interface, prefix, duration, force: false }.run(root, &mut said)?
+        }
+        Errand::Unban(prefix) => Unban { interface, prefix }.run(root, &mut said)?,
+    };
+    Ok(String::from_utf8(said)?
+        + &warning.map(|warning| format!("warning: {warning}")).unwrap_or_default())
 }

@@ -1,0 +1,32 @@
+//! Copies dropped frames into the ring that `limiter capture` reads.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use limiter_common::{
+    host::Host,
+    opaque::opaque,
+    samples::{SNAP_LENGTH, Sample},
+};
+
+use crate::{kernel::Kernel, maps};
+
+/// `copy` fills a buffer with the frame's first bytes, and gives zero if it did.
+#[inline(always)]
+pub fn send(length: u32, copy: impl FnOnce(*mut c_void, u32) -> i64) -> Option<()> {
+    let mut entry = maps::SAMPLES.reserve::<Sample>(0)?;
+    let sample = entry.as_mut_ptr();
+    // SAFETY: the entry is this program's until it is submitted.
+    let bytes = unsafe {
+        (*sample).time = Kernel.now();
+        (*sample).length = length.into();
+        &raw mut (*sample).bytes
+    };
+    // From 1 to the snap length, in a form whose bounds every verifier follows.
+    let count = opaque(u64::from(length).wrapping_sub(1)).min(SNAP_LENGTH as u64 - 1) + 1;
+    match copy(bytes.cast(), count as u32) {
+        0 => entry.submit(BPF_RB_NO_WAKEUP.into()),
+        _ => entry.discard(BPF_RB_NO_WAKEUP.into()),
+    }
+    Some(())
+}

@@ -1,0 +1,217 @@
+//! The dashboard's state, and what each key does to it.
+
+use std::collections::VecDeque;
+
+use crossterm::event::KeyCode;
+
+use super::query::Query;
+use crate::{
+    policy::{Period, Prefix},
+    stats::{BanReport, Reading, Tick},
+};
+
+/// Ticks that the graphs remember: more than the widest terminal shows.
+const HISTORY: usize = 400;
+const MESSAGES_SHOWN: usize = 3;
+const LONGEST_ENTRY: usize = 43;
+const PAGE: isize = 10;
+const USUAL_BAN: &str = "10m";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Tab {
+    #[default]
+    Sources,
+    Rules,
+    Reasons,
+    Bans,
+}
+
+pub const TABS: [Tab; 4] = [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans];
+
+#[derive(Default)]
+pub enum Mode {
+    #[default]
+    Browsing,
+    Searching,
+    /// Holds its source, so that a tick in between cannot change who is banned.
+    Banning(Prefix, String),
+    /// A command's output, and the lines of it that are scrolled away.
+    Reading(String, u16),
+}
+
+/// What a key asks of the world outside the dashboard.
+pub enum Errand {
+    Quit,
+    Explain(Prefix),
+    Ban(Prefix, Option<Period>),
+    Unban(Prefix),
+}
+
+/// Passed and dropped, each in packets and in bits a second.
+pub type Rates = [[f64; 2]; 2];
+
+#[derive(Default)]
+pub struct Dashboard {
+    pub tick: Option<Tick>,
+    /// The latest first.
+    pub history: VecDeque<Rates>,
+    pub messages: VecDeque<String>,
+    pub query: Query,
+    pub sources: Vec<Reading>,
+    pub bans: Vec<BanReport>,
+    pub tab: Tab,
+    pub mode: Mode,
+    pub cursor: usize,
+    /// Once the cursor has been moved, it follows its source up and down the list.
+    follows: bool,
+}
+
+impl Dashboard {
+    pub fn update(&mut self, tick: Tick, messages: Vec<String>) {
+        self.messages.extend(messages);
+        self.messages.drain(..self.messages.len().saturating_sub(MESSAGES_SHOWN));
+        let rates = |(_, traffic)| [tick.packet_rate(traffic), tick.bit_rate(traffic)];
+        self.history.push_front(tick.verdicts(tick.recent.counts).map(rates));
+        self.history.truncate(HISTORY);
+        self.tick = Some(tick);
+        self.relist();
+    }
+
+    pub fn press(&mut self, key: KeyCode) -> Option<Errand> {
+        match (&mut self.mode, key) {
+            (Mode::Browsing, _) => return self.command(key),
+            (Mode::Reading(text, scrolled), KeyCode::Down) => {
+                *scrolled = (*scrolled + 1).min(text.lines().count() as u16)
+            }
+            (Mode::Reading(_, scrolled), KeyCode::Up) => *scrolled = scrolled.saturating_sub(1),
+            (Mode::Searching, KeyCode::Esc) => {
+                self.mode = Mode::Browsing;
+                return self.command(key);
+            }
+            (Mode::Reading(..), _) | (_, KeyCode::Esc) | (Mode::Searching, KeyCode::Enter) => {
+                self.mode = Mode::Browsing
+            }
+            (Mode::Searching, _) => {
+                edit(&mut self.query.search, key);
+                self.relist();
+            }
+            (Mode::Banning(source, typed), KeyCode::Enter) => {
+                let duration = match typed.as_str() {
+                    "" => USUAL_BAN.parse().map(Some),
+                    "forever" => Ok(None),
+                    typed => typed.parse().map(Some),
+                };
+                match duration {
+                    Ok(duration) => return Some(Errand::Ban(*source, duration)),
+                    Err(problem) => self.show(format!("error: {problem}")),
+                }
+            }
+            (Mode::Banning(_, typed), _) => edit(typed, key),
+        }
+        None
+    }
+
+    pub fn show(&mut self, text: String) {
+        self.mode = Mode::Reading(text, 0);
+    }
+
+    /// What to type, and the keys that work now.
+    pub fn hint(&self) -> String {
+        match &self.mode {
+            Mode::Browsing => {
+                "Tab view  s sort  / find  p pps/bits  Enter explain  b ban  u unban  q quit".into()
+            }
+            Mode::Searching => format!("Find: {}_  Enter keeps  Esc clears", self.query.search),
+            Mode::Banning(source, typed) => {
+                format!("Ban {source} for (1h, forever) [{USUAL_BAN}]: {typed}_")
+            }
+            Mode::Reading(..) => "Up and Down scroll  Any other key goes back".into(),
+        }
+    }
+
+    fn command(&mut self, key: KeyCode) -> Option<Errand> {
+        match key {
+            KeyCode::Char('q') => return Some(Errand::Quit),
+            KeyCode::Esc if self.query.search.is_empty() => return Some(Errand::Quit),
+            KeyCode::Enter | KeyCode::Char('e') => return self.target().map(Errand::Explain),
+            KeyCode::Char('u') => return self.target().map(Errand::Unban),
+            KeyCode::Char('b') => self.mode = Mode::Banning(self.target()?, String::new()),
+            KeyCode::Char('/') => self.mode = Mode::Searching,
+            KeyCode::Tab | KeyCode::Right => self.turn_to(self.tab as usize + 1),
+            KeyCode::BackTab | KeyCode::Left => self.turn_to(self.tab as usize + TABS.len() - 1),
+            KeyCode::Char(digit @ '1'..='4') => self.turn_to(digit as usize - '1' as usize),
+            KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
+            KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
+            KeyCode::PageDown => self.move_by(PAGE),
+            KeyCode::PageUp => self.move_by(-PAGE),
+            KeyCode::End => self.move_by(isize::MAX),
+            KeyCode::Home => self.turn_to(self.tab as usize),
+            KeyCode::Esc => self.requery(|query| query.search.clear()),
+            KeyCode::Char('s') => self.requery(|query| query.order = query.order.next()),
+            KeyCode::Char('p') => self.requery(|query| query.in_bits = !query.in_bits),
+            _ => {}
+        }
+        None
+    }
+
+    fn requery(&mut self, change: impl FnOnce(&mut Query)) {
+        change(&mut self.query);
+        self.turn_to(self.tab as usize);
+        self.relist();
+    }
+
+    fn turn_to(&mut self, position: usize) {
+        (self.tab, self.cursor, self.follows) = (TABS[position % TABS.len()], 0, false);
+    }
+
+    fn move_by(&mut self, rows: isize) {
+        self.cursor =
+            self.cursor.saturating_add_signed(rows).min(self.row_count().saturating_sub(1));
+        self.follows = true;
+    }
+
+    fn relist(&mut self) {
+        let (Some(tick), selected) = (&self.tick, self.source_at(self.cursor)) else { return };
+        self.sources = self.query.run(&tick.sources);
+        self.bans = tick.bans.clone();
+        self.bans.retain(self.query.matcher(|ban: &BanReport| Some(ban.source)));
+        let is_selected =
+            |row: &usize| self.follows && selected.is_some() && self.source_at(*row) == selected;
+        let last = self.row_count().saturating_sub(1);
+        self.cursor = (0..=last).find(is_selected).unwrap_or(self.cursor.min(last));
+    }
+
+    fn row_count(&self) -> usize {
+        self.tick.as_ref().map_or(0, |tick| match self.tab {
+            Tab::Sources => self.sources.len(),
+            Tab::Rules => tick.total.rules.len(),
+            Tab::Reasons => {
+                tick.total.totals.reasons().filter(|(_, traffic)| traffic.packets > 0).count()
+            }
+            Tab::Bans => self.bans.len(),
+        })
+    }
+
+    fn source_at(&self, row: usize) -> Option<Prefix> {
+        match self.tab {
+            Tab::Sources => self.sources.get(row)?.source(),
+            Tab::Bans => self.bans.get(row).map(|ban| ban.source),
+            Tab::Rules | Tab::Reasons => None,
+        }
+    }
+
+    /// The selected source, or else one that was searched for and is not sending.
+    fn target(&self) -> Option<Prefix> {
+        self.source_at(self.cursor).or_else(|| Prefix::parse(&self.query.search))
+    }
+}
+
+fn edit(text: &mut String, key: KeyCode) {
+    match key {
+        KeyCode::Char(character) if character.is_ascii_graphic() && text.len() < LONGEST_ENTRY => {
+            text.push(character.to_ascii_lowercase())
+        }
+        KeyCode::Backspace => _ = text.pop(),
+        _ => {}
+    }
+}

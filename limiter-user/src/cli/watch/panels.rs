@@ -1,0 +1,105 @@
+//! The dashboard's lists.
+
+use limiter_common::counters::FIRST_DROP;
+use ratatui::{
+    layout::Constraint::{Fill, Length},
+    style::{Style, Stylize},
+    text::Line,
+    widgets::{Row, Table},
+};
+
+use super::{
+    controls::{Dashboard, Tab},
+    query::Order,
+};
+use crate::{
+    cli::{describe, text},
+    stats::{Reading, Tick, Traffic, reason_text},
+};
+
+pub fn rate(per_second: f64, in_bits: bool) -> String {
+    text::rate(per_second, if in_bits { "bit/s" } else { "pps" })
+}
+
+pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
+    let in_bits = dashboard.query.in_bits;
+    let rate = |traffic| {
+        rate(if in_bits { tick.bit_rate(traffic) } else { tick.packet_rate(traffic) }, in_bits)
+    };
+    let sum = |traffic: Traffic| {
+        if in_bits { text::bytes(traffic.bytes) } else { text::count(traffic.packets) }
+    };
+    match tab {
+        Tab::Sources => {
+            let rows = dashboard.sources.iter().filter_map(|reading| {
+                let (passed, dropped) = (reading.counts.passed, reading.counts.dropped);
+                let cells =
+                    [reading.source()?.to_string(), rate(passed), rate(dropped), balance(reading)];
+                Some(row(cells, dropped.packets > 0))
+            });
+            let columns = [
+                ("SOURCE", Order::Address),
+                ("PASSED", Order::Passed),
+                ("DROPPED", Order::Dropped),
+                ("BALANCE", Order::Balance),
+            ];
+            let mark = |order| if order == dashboard.query.order { "*" } else { "" };
+            // The rest of 80 columns holds the longest IPv6 prefix.
+            list(columns.map(|(name, order)| format!("{}{name}", mark(order))), &[12, 12, 9], rows)
+        }
+        Tab::Rules => {
+            let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
+                let (passed, dropped) = (now.counts.passed, now.counts.dropped);
+                row(
+                    [now.name.clone(), rate(passed), rate(dropped), sum(total.counts.dropped)],
+                    dropped.packets > 0,
+                )
+            });
+            list(["RULE", "PASSED", "DROPPED", "DROPPED IN ALL"], &[12, 12, 17], rows)
+        }
+        Tab::Reasons => {
+            let mut reasons: Vec<_> =
+                tick.total.totals.reasons().filter(|(_, total)| total.packets > 0).collect();
+            reasons.sort_by_key(|(reason, _)| (*reason as u8) < FIRST_DROP);
+            let rows = reasons.into_iter().map(|(reason, total)| {
+                let is_drop = reason as u8 >= FIRST_DROP;
+                let name =
+                    format!("{}: {}", if is_drop { "drop" } else { "pass" }, reason_text(reason).1);
+                row([name, rate(tick.recent.totals.of(reason)), sum(total)], is_drop)
+            });
+            list(["REASON", "NOW", "IN ALL"], &[12, 15], rows)
+        }
+        Tab::Bans => {
+            let rows = dashboard.bans.iter().map(|ban| {
+                row([ban.source.to_string(), describe::ban_term(ban), ban.origin()], false)
+            });
+            list(["BANNED", "TIME LEFT", ""], &[12, 22], rows)
+        }
+    }
+}
+
+fn balance(reading: &Reading) -> String {
+    if reading.balance.is_finite() {
+        text::short(reading.balance.floor().into())
+    } else {
+        "-".into()
+    }
+}
+
+/// A name, then figures.
+fn row<const N: usize>(cells: [impl Into<String>; N], is_dropping: bool) -> Row<'static> {
+    let mut lines = cells.into_iter().map(|cell| Line::from(cell.into()));
+    let row = Row::new(lines.next().into_iter().chain(lines.map(Line::right_aligned)));
+    if is_dropping { row.red() } else { row }
+}
+
+fn list<const N: usize>(
+    header: [impl Into<String>; N],
+    widths: &[u16],
+    rows: impl Iterator<Item = Row<'static>>,
+) -> Table<'static> {
+    Table::new(rows, [Fill(1)].into_iter().chain(widths.iter().copied().map(Length)))
+        .header(row(header, false).reversed())
+        .highlight_symbol(">")
+        .row_highlight_style(Style::new().bold())
+}

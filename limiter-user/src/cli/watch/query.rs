@@ -1,0 +1,72 @@
+//! Which sources the dashboard lists, and in what order.
+
+use std::{cmp::Ordering, fmt::Write};
+
+use crate::{
+    policy::Prefix,
+    stats::{Merged, Reading, Traffic},
+};
+
+/// More than anybody scrolls through.
+const ROWS: usize = 1000;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Order {
+    #[default]
+    Dropped,
+    Passed,
+    Balance,
+    Address,
+}
+
+impl Order {
+    pub fn next(self) -> Self {
+        match self {
+            Self::Dropped => Self::Passed,
+            Self::Passed => Self::Balance,
+            Self::Balance => Self::Address,
+            Self::Address => Self::Dropped,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Query {
+    pub order: Order,
+    pub in_bits: bool,
+    /// A prefix, or else any part of an address.
+    pub search: String,
+}
+
+impl Query {
+    pub fn run(&self, sources: &Merged) -> Vec<Reading> {
+        sources.first(ROWS, self.matcher(|reading: &Reading| reading.source()), |a, b| {
+            self.compare(a, b)
+        })
+    }
+
+    pub fn matcher<T>(&self, source_of: impl Fn(&T) -> Option<Prefix>) -> impl FnMut(&T) -> bool {
+        let (wanted, mut text) = (Prefix::parse(&self.search), String::new());
+        move |item| {
+            self.search.is_empty()
+                || source_of(item).is_some_and(|source| {
+                    text.clear();
+                    wanted.is_some_and(|wanted| wanted.contains(source) || source.contains(wanted))
+                        || (write!(text, "{source}").is_ok() && text.contains(&self.search))
+                })
+        }
+    }
+
+    fn compare(&self, a: &Reading, b: &Reading) -> Ordering {
+        let amount = |traffic: Traffic| if self.in_bits { traffic.bytes } else { traffic.packets };
+        let most_passed = amount(b.counts.passed).cmp(&amount(a.counts.passed));
+        match self.order {
+            Order::Dropped => {
+                amount(b.counts.dropped).cmp(&amount(a.counts.dropped)).then(most_passed)
+            }
+            Order::Passed => most_passed,
+            Order::Balance => a.fullness.total_cmp(&b.fullness),
+            Order::Address => Ordering::Equal,
+        }
+    }
+}

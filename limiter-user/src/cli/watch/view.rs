@@ -1,0 +1,132 @@
+//! The screen of `watch`.
+
+use ratatui::{
+    Frame,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
+    style::{Color, Stylize},
+    text::{Line, Span, Text},
+    widgets::{Block, Clear, Paragraph, RenderDirection, Sparkline, TableState, Wrap},
+};
+
+use super::{
+    controls::{Dashboard, Mode, TABS, Tab},
+    panels,
+};
+use crate::{
+    cli::{describe, text},
+    stats::Tick,
+};
+
+/// From this width on, the reasons stand beside the other lists.
+const WIDE: u16 = 150;
+
+pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
+    let Some(tick) = &dashboard.tick else {
+        return frame.render_widget("Measuring...", frame.area());
+    };
+    let notes = notes(tick, dashboard);
+    let graph_height = (frame.area().height * 3 / 10).min(14);
+    let heights = [
+        Length(1),
+        Length(graph_height),
+        Length(notes.height() as u16),
+        Length(1),
+        Fill(1),
+        Length(1),
+    ];
+    let [title, graphs, status, tabs, list, footer] = Layout::vertical(heights).areas(frame.area());
+
+    let attachment = &tick.attachment;
+    let heading = format!(
+        "{} ({}): {}",
+        attachment.interface,
+        attachment.mode,
+        describe::summary(tick.policy())
+    );
+    frame.render_widget(heading.bold(), title);
+    draw_graphs(frame, graphs, tick, dashboard);
+    frame.render_widget(notes, status);
+    frame.render_widget(tab_line(tick, dashboard), tabs);
+
+    let is_split = list.width >= WIDE && dashboard.tab != Tab::Reasons;
+    let [main, side] = Layout::horizontal([Fill(4), Fill(if is_split { 3 } else { 0 })])
+        .spacing(u16::from(is_split) * 2)
+        .areas(list);
+    let mut cursor = TableState::new().with_selected(dashboard.cursor);
+    frame.render_stateful_widget(panels::table(dashboard.tab, tick, dashboard), main, &mut cursor);
+    frame.render_widget(panels::table(Tab::Reasons, tick, dashboard), side);
+
+    let hint = Span::from(dashboard.hint());
+    let is_prompt = matches!(dashboard.mode, Mode::Searching | Mode::Banning(..));
+    frame.render_widget(if is_prompt { hint.bold() } else { hint.dim() }, footer);
+    if let Mode::Reading(text, scrolled) = &dashboard.mode {
+        let paragraph =
+            Paragraph::new(text.as_str()).wrap(Wrap { trim: false }).scroll((*scrolled, 0));
+        frame.render_widget(Clear, tabs.union(list));
+        frame.render_widget(paragraph.block(Block::bordered()), tabs.union(list));
+    }
+}
+
+/// Side by side and each on its own scale, as a flood would flatten what passes.
+fn draw_graphs(frame: &mut Frame, area: Rect, tick: &Tick, dashboard: &Dashboard) {
+    let (in_bits, areas) =
+        (dashboard.query.in_bits, Layout::horizontal([Fill(1); 2]).areas::<2>(area));
+    for (verdict, (name, total)) in tick.verdicts(tick.total.counts).into_iter().enumerate() {
+        let shown = dashboard.history.iter().take(areas[verdict].width.saturating_sub(2).into());
+        let rates: Vec<_> = shown.map(|rates| rates[verdict][usize::from(in_bits)]).collect();
+        let peak = rates.iter().copied().fold(0.0, f64::max);
+        let [packets, bits] = dashboard.history[0][verdict];
+        let now = format!(" {name} {}, {} ", text::rate(packets, "pps"), text::rate(bits, "bit/s"));
+        let sum =
+            if in_bits { text::bytes(total.bytes) } else { text::short(total.packets as f64) };
+        let scale = format!(" peak {}, {sum} in all ", panels::rate(peak, in_bits));
+        let colour = [Color::Green, Color::Red][verdict];
+        let graph = Sparkline::default()
+            .data(rates.iter().map(|rate| (rate / peak * 1000.0) as u64))
+            .direction(RenderDirection::RightToLeft)
+            .block(Block::bordered().title(now.bold()).title_bottom(scale))
+            .fg(colour);
+        frame.render_widget(graph, areas[verdict]);
+    }
+}
+
+fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
+    let table = &tick.pressure;
+    let mut notes = Text::from(format!(
+        "table: {}% of {} used, {} new a second, {} evicted in debt",
+        u64::from(table.used) * 100 / u64::from(table.slots),
+        text::count(table.slots.into()),
+        text::short(table.newcomers_per_second.round()),
+        text::count(table.evicted_in_debt),
+    ));
+    let trial = tick
+        .attachment
+        .state
+        .trial_left()
+        .map(|left| describe::trial(left, &tick.attachment.interface));
+    for warning in trial.iter().chain(&tick.advice()) {
+        notes.extend(warning.lines().map(|line| line.to_owned().yellow()));
+    }
+    notes.extend(dashboard.messages.iter().map(|message| message.clone().dim()));
+    notes
+}
+
+fn tab_line(tick: &Tick, dashboard: &Dashboard) -> Line<'static> {
+    let count = |number: usize| text::count(number as u64);
+    let tabs = TABS.map(|tab| {
+        let name = match tab {
+            Tab::Sources => format!("Sources ({})", count(tick.sources.0.len())),
+            Tab::Rules => "Rules".into(),
+            Tab::Reasons => "Reasons".into(),
+            Tab::Bans => format!("Bans ({})", count(tick.bans.len())),
+        };
+        if tab == dashboard.tab { format!("[{name}] ").bold() } else { format!(" {name}  ").dim() }
+    });
+    let search = &dashboard.query.search;
+    tabs.into_iter()
+        .chain((!search.is_empty()).then(|| format!(" matching {search}").yellow()))
+        .collect()
+}

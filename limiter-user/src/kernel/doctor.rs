@@ -1,0 +1,162 @@
+//! Finds what would keep limiter from running well, and changes nothing.
+
+use anyhow::Result;
+
+use super::{
+    Attachment, Interface, Mode, PinRoot, Standing, bpffs,
+    driver::{self, XdpSupport},
+    prerequisites,
+};
+use crate::problem::Problem;
+
+/// What fits in one page beside XDP's headroom and the kernel's notes.
+const ONE_PAGE_MTU: u32 = 3498;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Fine,
+    Hinders,
+    Blocks,
+}
+
+pub struct Finding {
+    pub subject: &'static str,
+    pub severity: Severity,
+    pub fact: String,
+    /// What it prevents, and how to fix it.
+    pub advice: Option<(&'static str, String)>,
+}
+
+impl Finding {
+    fn fine(subject: &'static str, fact: impl Into<String>) -> Self {
+        Self { subject, severity: Severity::Fine, fact: fact.into(), advice: None }
+    }
+
+    fn hinders(
+        subject: &'static str,
+        fact: String,
+        prevents: &'static str,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { subject, severity: Severity::Hinders, fact, advice: Some((prevents, fix.into())) }
+    }
+
+    fn blocks(subject: &'static str, error: anyhow::Error, prevents: &'static str) -> Self {
+        let Problem { cause, remedy, .. } = error.downcast().unwrap_or_else(|other| {
+            Problem::new(format!("{other:#}"), "run the command again with sudo")
+        });
+        Self { severity: Severity::Blocks, ..Self::hinders(subject, cause, prevents, remedy) }
+    }
+
+    /// The finding of a check that `attach` makes too.
+    fn required(subject: &'static str, check: Result<impl Into<String>>) -> Self {
+        match check {
+            Ok(fact) => Self::fine(subject, fact),
+            Err(error) => Self::blocks(subject, error, "attaching"),
+        }
+    }
+}
+
+pub fn examine_host(root: &PinRoot) -> Vec<Finding> {
+    let release = format!("Linux {}", rustix::system::uname().release().to_string_lossy());
+    let pins = match bpffs::standing(root.path()) {
+        Ok(bpffs::Standing::Borrowed(warning)) => Finding::hinders(
+            "bpffs",
+            warning,
+            "a limit that outlives those processes",
+            "give --pin-dir on a bpffs that the host has mounted",
+        ),
+        Ok(bpffs::Standing::Mountable) => {
+            Finding::fine("bpffs", "not mounted; `attach` will mount it")
+        }
+        standing => {
+            Finding::required("bpffs", standing.map(|_| format!("holds {:?}", root.path())))
+        }
+    };
+    vec![
+        Finding::required("kernel", prerequisites::kernel().map(|()| release)),
+        Finding::required("privileges", prerequisites::privileges().map(|()| "enough to attach")),
+        pins,
+    ]
+}
+
+pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> {
+    let support = driver::xdp_support(interface);
+    let kind = |has_ethernet| if has_ethernet { "Ethernet frames" } else { "bare IP packets" };
+    vec![
+        Finding::required("device", interface.has_ethernet().map(kind)),
+        program(root, interface),
+        native_support(interface, support.as_ref()),
+        mtu(interface, support.as_ref()),
+        offloads(interface),
+    ]
+}
+
+fn program(root: &PinRoot, interface: &Interface) -> Finding {
+    if interface.xdp.is_none() {
+        return Finding::fine("XDP", "no program is attached");
+    }
+    match Attachment::standing(root, &interface.name) {
+        Ok(Standing::Protected(attachment)) => match attachment.require_current() {
+            Ok(()) => {
+                Finding::fine("XDP", format!("limiter is attached, in {} mode", attachment.mode))
+            }
+            Err(Problem { cause, remedy, .. }) => {
+                Finding::hinders("XDP", cause, "this release's features and fixes", remedy)
+            }
+        },
+        Ok(Standing::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
+        Err(error) => Finding::blocks("XDP", error, "reading or changing the limit"),
+    }
+}
+
+fn native_support(interface: &Interface, support: Option<&XdpSupport>) -> Finding {
+    match support {
+        _ if matches!(interface.xdp, Some((_, Mode::Native))) => {
+            Finding::fine("driver", "runs native XDP")
+        }
+        Some(XdpSupport { is_native: true, .. }) => Finding::fine("driver", "supports native XDP"),
+        Some(_) => Finding::hinders(
+            "driver",
+            "does not offer native XDP, as it is set up now".into(),
+            "full speed: `attach` falls back to generic mode, which also turns receive offload off",
+            "attach to the physical device under it, or use a card whose driver has XDP",
+        ),
+        None => {
+            Finding::fine("driver", "unknown before Linux 6.3; `attach` tries native XDP and says")
+        }
+    }
+}
+
+fn mtu(interface: &Interface, support: Option<&XdpSupport>) -> Finding {
+    let mtu = interface.mtu;
+    if mtu <= ONE_PAGE_MTU || support.is_some_and(|its| its.has_fragments || !its.is_native) {
+        return Finding::fine("MTU", mtu.to_string());
+    }
+    Finding::hinders(
+        "MTU",
+        format!("{mtu}, and the driver does not offer XDP on frames larger than a page"),
+        "native mode, with most drivers",
+        format!("lower it with `ip link set {interface} mtu 1500`, or accept generic mode"),
+    )
+}
+
+fn offloads(interface: &Interface) -> Finding {
+    match driver::merging_offloads(interface) {
+        Ok(names) if names.is_empty() => {
+            Finding::fine("offloads", "none merges packets before XDP")
+        }
+        Ok(names) => Finding::hinders(
+            "offloads",
+            format!("packets are merged before XDP sees them, by {}", names.join(" and ")),
+            "exact limits in packets, and native mode with many drivers",
+            format!("turn that off with `ethtool -K {interface} {} off`", names.join(" off ")),
+        ),
+        Err(error) => Finding::hinders(
+            "offloads",
+            format!("the kernel does not list them: {error:#}"),
+            "this check",
+            format!("see that lro and rx-gro-hw are off in `ethtool -k {interface}`"),
+        ),
+    }
+}

@@ -1,0 +1,152 @@
+//! The Prometheus metrics. Their names and labels are public, and docs/operations.md lists them.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use limiter_common::{counters::FIRST_DROP, cpu::NO_RULE_ROW};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use super::monitor::{Snapshot, Snapshots};
+use crate::stats::{Counts, Merged, Report, Totals, Traffic, reason_text};
+
+/// A name that ends in `_total` is a counter, and any other a gauge.
+type Metric = (&'static str, &'static str);
+
+const PROTECTED: Metric = ("protected", "1 while limiter is attached to the interface");
+const DRY_RUN: Metric = ("dry_run", "1 while drops are only counted");
+const BY_RULE: [Metric; 2] =
+    [("packets_total", "Packets seen, by rule"), ("bytes_total", "Bytes seen, by rule")];
+const BY_REASON: [Metric; 2] = [
+    ("reason_packets_total", "Packets seen, by reason"),
+    ("reason_bytes_total", "Bytes seen, by reason"),
+];
+const TOP: [Metric; 2] = [
+    ("top_source_packet_rate", "Packets a second from the worst sources"),
+    ("top_source_byte_rate", "Bytes a second from the worst sources"),
+];
+const BANS: Metric = ("bans", "Bans in force");
+const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
+const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
+const NEWCOMERS: Metric = ("new_sources_total", "Sources seen that had no slot");
+const EVICTIONS: Metric =
+    ("evictions_in_debt_total", "Sources forgotten before their bucket had refilled");
+
+pub fn render(snapshots: &Snapshots) -> Result<String> {
+    let mut page = Page::default();
+    for (interface, snapshot) in snapshots {
+        page.interface = interface;
+        page.add(PROTECTED, &[], f64::from(snapshot.is_some()))?;
+        if let Some(snapshot) = snapshot {
+            page.add_counters(snapshot)?;
+            page.add_gauges(snapshot)?;
+        }
+    }
+    Ok(TextEncoder::new().encode_to_string(&page.registry.gather())?)
+}
+
+enum Family {
+    Counter(CounterVec),
+    Gauge(GaugeVec),
+}
+
+#[derive(Default)]
+struct Page<'a> {
+    registry: Registry,
+    families: HashMap<&'static str, Family>,
+    interface: &'a str,
+}
+
+impl Page<'_> {
+    /// Read at the scrape, or the age of the last tick would show as jitter in every rate.
+    fn add_counters(&mut self, Snapshot { tick, .. }: &Snapshot) -> Result<()> {
+        let (state, ledger) = (&tick.attachment.state, &tick.attachment.state.manifest.ledger);
+        let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), ledger, 0);
+        let mut unaccounted = report.counts;
+        let rules = report.rules.iter().map(|rule| (rule.name.as_str(), rule.counts));
+        for (rule, counts) in rules.chain([("(none)", report.totals.row(NO_RULE_ROW))]) {
+            self.add_counts(BY_RULE, ("rule", rule), counts, 1.0)?;
+            unaccounted = unaccounted.since(counts);
+        }
+        if unaccounted != Counts::default() {
+            // A new series each time it jumps, or the jump would be read as traffic.
+            self.add_counts(
+                BY_RULE,
+                ("rule", &format!("(removed {})", ledger.removals)),
+                unaccounted,
+                1.0,
+            )?;
+        }
+        for (reason, traffic) in report.totals.reasons() {
+            let verdict = if reason as u8 >= FIRST_DROP { "dropped" } else { "passed" };
+            self.add_traffic(
+                BY_REASON,
+                [("reason", reason_text(reason).0), ("verdict", verdict)],
+                traffic,
+                1.0,
+            )?;
+        }
+        self.add(NEWCOMERS, &[], report.totals.newcomers as f64)?;
+        self.add(EVICTIONS, &[], report.totals.evicted_in_debt as f64)
+    }
+
+    fn add_gauges(&mut self, Snapshot { tick, top }: &Snapshot) -> Result<()> {
+        self.add(DRY_RUN, &[], tick.policy().dry_run.into())?;
+        self.add(SLOTS, &[], tick.pressure.slots.into())?;
+        self.add(USED_SLOTS, &[], tick.pressure.used.into())?;
+        for (kind, automatic) in [("manual", false), ("automatic", true)] {
+            let bans = tick.bans.iter().filter(|ban| ban.automatic == automatic);
+            self.add(BANS, &[("kind", kind)], bans.count() as f64)?;
+        }
+        let seconds = tick.elapsed.as_secs_f64();
+        top.iter().try_for_each(|entry| {
+            self.add_counts(TOP, ("source", &entry.source.to_string()), entry.counts, seconds)
+        })
+    }
+
+    fn add_counts(
+        &mut self,
+        metrics: [Metric; 2],
+        label: (&str, &str),
+        counts: Counts,
+        divisor: f64,
+    ) -> Result<()> {
+        self.add_traffic(metrics, [label, ("verdict", "passed")], counts.passed, divisor)?;
+        self.add_traffic(metrics, [label, ("verdict", "dropped")], counts.dropped, divisor)
+    }
+
+    fn add_traffic(
+        &mut self,
+        [packets, bytes]: [Metric; 2],
+        labels: [(&str, &str); 2],
+        traffic: Traffic,
+        divisor: f64,
+    ) -> Result<()> {
+        self.add(packets, &labels, traffic.packets as f64 / divisor)?;
+        self.add(bytes, &labels, traffic.bytes as f64 / divisor)
+    }
+
+    fn add(&mut self, (name, help): Metric, labels: &[(&str, &str)], value: f64) -> Result<()> {
+        let (names, values): (Vec<_>, Vec<_>) =
+            [("interface", self.interface)].iter().chain(labels).copied().unzip();
+        if !self.families.contains_key(name) {
+            let options = Opts::new(name, help).namespace("limiter");
+            let family = if name.ends_with("_total") {
+                let counters = CounterVec::new(options, &names)?;
+                self.registry
+                    .register(Box::new(counters.clone()))
+                    .map(|()| Family::Counter(counters))
+            } else {
+                let gauges = GaugeVec::new(options, &names)?;
+                self.registry.register(Box::new(gauges.clone())).map(|()| Family::Gauge(gauges))
+            };
+            self.families.insert(name, family?);
+        }
+        match &self.families[name] {
+            Family::Counter(counters) => {
+                counters.get_metric_with_label_values(&values)?.inc_by(value)
+            }
+            Family::Gauge(gauges) => gauges.get_metric_with_label_values(&values)?.add(value),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,12 @@
+//! What `limiter serve` does beside the kernel: metrics, and a log of who is limited.
+
+mod http;
+mod journal;
+mod metrics;
+mod monitor;
+
+pub use http::export;
+pub use monitor::Monitor;
+
+/// Takes one line for the operator's log.
+pub type Log = fn(std::fmt::Arguments);

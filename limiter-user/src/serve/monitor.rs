@@ -1,0 +1,112 @@
+//! Samples each interface about once a second, whoever is or is not scraping.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::{Log, journal::Journal};
+use crate::{
+    kernel::{Attachment, PinRoot, Standing},
+    stats::{Sampler, SourceCounts, Tick},
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Scans of very large tables are spaced out, to take at most one part in this many of a CPU.
+const DUTY: u32 = 10;
+
+pub struct Snapshot {
+    pub tick: Tick,
+    pub top: Vec<SourceCounts>,
+}
+
+/// By interface, with nothing for one that is not protected.
+pub type Snapshots = BTreeMap<String, Option<Arc<Snapshot>>>;
+pub type Board = watch::Receiver<Snapshots>;
+
+#[derive(Default)]
+struct Followed {
+    sampler: Option<Sampler>,
+    journal: Journal,
+    /// Why it is not protected, as last logged.
+    complaint: Option<String>,
+}
+
+pub struct Monitor {
+    root: PinRoot,
+    /// With no interface named, each one that is ever seen attached is followed.
+    discovers: bool,
+    top: usize,
+    followed: BTreeMap<String, Followed>,
+    log: Log,
+}
+
+impl Monitor {
+    pub fn new(root: PinRoot, names: &[String], top: usize, log: Log) -> Self {
+        let followed = names.iter().map(|name| (name.clone(), Followed::default())).collect();
+        Self { root, discovers: names.is_empty(), top, followed, log }
+    }
+
+    /// Fails at once if the pinned state cannot be read.
+    pub fn start(mut self) -> Result<Board> {
+        Attachment::names(&self.root)?;
+        let (sender, board) = watch::channel(self.round());
+        std::thread::spawn(move || {
+            let mut took = Duration::ZERO;
+            while !sender.is_closed() {
+                std::thread::sleep(INTERVAL.max(took * DUTY) - took);
+                let started = Instant::now();
+                sender.send_replace(self.round());
+                took = started.elapsed();
+            }
+        });
+        Ok(board)
+    }
+
+    fn round(&mut self) -> Snapshots {
+        if self.discovers {
+            for name in Attachment::names(&self.root).unwrap_or_default() {
+                self.followed.entry(name).or_default();
+            }
+        }
+        let log = self.log;
+        let snapshots = self.followed.iter_mut().map(|(name, followed)| {
+            let shown = name.escape_debug();
+            let tick = followed.sample(&self.root, name);
+            let complaint = tick.as_ref().err().cloned();
+            if complaint != followed.complaint {
+                log(format_args!("{shown}: {}", complaint.as_deref().unwrap_or("protected again")));
+                followed.complaint = complaint;
+            }
+            let snapshot = tick.ok().map(|tick| {
+                followed
+                    .journal
+                    .lines(&tick)
+                    .iter()
+                    .for_each(|line| log(format_args!("{shown}: {line}")));
+                let top = tick.sources.worst(self.top);
+                Arc::new(Snapshot { tick: Tick { sources: Default::default(), ..tick }, top })
+            });
+            (name.clone(), snapshot)
+        });
+        snapshots.collect()
+    }
+}
+
+impl Followed {
+    fn sample(&mut self, root: &PinRoot, name: &str) -> Result<Tick, String> {
+        let first_line = |error: anyhow::Error| format!("{error:#}").replace("\n ", ";");
+        match Attachment::standing(root, name).map_err(first_line)? {
+            Standing::Protected(attachment) => {
+                let sampler = self.sampler.get_or_insert_with(|| Sampler::new(&attachment));
+                sampler.sample(*attachment).map_err(first_line)
+            }
+            Standing::Unprotected(problem) => Err(problem.cause),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Reads the counters again and again, and works out what happened in between.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::Result;
+
+use super::{BanReport, Counts, Merged, Pressure, Report, Sources, Totals, Traffic};
+use crate::{
+    kernel::{Attachment, now},
+    policy::{Per, Policy},
+};
+
+/// New sources a second that count as a flood, if they also send a quarter of what passes.
+const FLOOD_OF_NEWCOMERS: f64 = 1000.0;
+
+pub struct Tick {
+    pub time: SystemTime,
+    pub elapsed: Duration,
+    pub attachment: Arc<Attachment>,
+    /// Since attach, without sources.
+    pub total: Report,
+    /// During this tick, without sources.
+    pub recent: Report,
+    /// Those that sent anything during this tick.
+    pub sources: Merged,
+    pub bans: Vec<BanReport>,
+    pub pressure: Pressure,
+}
+
+impl Tick {
+    pub fn policy(&self) -> &Policy {
+        self.attachment.state.policy()
+    }
+
+    /// What to do about a flood of new sources, which no limit per source can stop.
+    pub fn advice(&self) -> Option<String> {
+        let newcomers = self.pressure.newcomers_per_second;
+        let is_flood = newcomers >= FLOOD_OF_NEWCOMERS
+            && newcomers * 4.0 >= self.packet_rate(self.recent.counts.passed);
+        if !is_flood || self.policy().limits().any(|limit| limit.per == Per::All) {
+            return None;
+        }
+        let interface = &self.attachment.interface;
+        let remedy = match self.policy().rules.len() {
+            ..=1 => format!("limiter set {interface} --subnet-rate RATE, or --total-rate RATE"),
+            _ => r#"add a limit with per = "subnet" or per = "all" to the busiest rule"#.into(),
+        };
+        Some(format!("A flood of new sources, perhaps spoofed, is passing. To stop it:\n{remedy}"))
+    }
+
+    pub fn packet_rate(&self, traffic: Traffic) -> f64 {
+        traffic.packets as f64 / self.elapsed.as_secs_f64()
+    }
+
+    pub fn bit_rate(&self, traffic: Traffic) -> f64 {
+        traffic.bytes as f64 * 8.0 / self.elapsed.as_secs_f64()
+    }
+
+    /// Passed and dropped, each with its name.
+    pub fn verdicts(&self, counts: Counts) -> [(&'static str, Traffic); 2] {
+        let dropped = if self.policy().dry_run { "would drop" } else { "dropped" };
+        [("passed", counts.passed), (dropped, counts.dropped)]
+    }
+}
+
+pub struct Sampler {
+    pub read_at: Instant,
+    attached_at: SystemTime,
+    slots: u32,
+    totals: Totals,
+    sources: Sources,
+    /// The pass before the last, kept for its memory.
+    spare: Sources,
+}
+
+impl Sampler {
+    pub fn new(Attachment { state, .. }: &Attachment) -> Self {
+        Self {
+            read_at: Instant::now(),
+            attached_at: state.manifest.attached_at,
+            slots: state.slots(),
+            totals: Totals::read(&state.cpus),
+            sources: Sources::of(state),
+            spare: Sources::default(),
+        }
+    }
+
+    /// Takes the interface opened afresh, so that no change of policy is missed.
+    pub fn sample(&mut self, attachment: Attachment) -> Result<Tick> {
+        let (state, read_at) = (&attachment.state, Instant::now());
+        if self.attached_at != state.manifest.attached_at {
+            (self.totals, self.sources) = Default::default();
+        } else if self.slots != state.slots() {
+            // Every source has moved, so this tick has nothing to compare them with.
+            self.sources = Sources::of(state);
+        }
+        let (totals, elapsed) = (Totals::read(&state.cpus), read_at - self.read_at);
+        std::mem::swap(&mut self.sources, &mut self.spare);
+        self.sources.refresh(state.view(), now());
+        let (ledger, none) = (&state.manifest.ledger, Merged::default());
+        let before = std::mem::replace(&mut self.totals, totals.clone());
+        (self.read_at, self.attached_at, self.slots) =
+            (read_at, state.manifest.attached_at, state.slots());
+        Ok(Tick {
+            time: SystemTime::now(),
+            elapsed,
+            pressure: Pressure::new(
+                state.slots(),
+                self.sources.slots_used,
+                &before,
+                &totals,
+                elapsed,
+            ),
+            recent: Report::recent(totals.since(&before), &none, ledger, 0),
+            total: Report::cumulative(totals, &none, ledger, 0),
+            sources: self.sources.since(&self.spare).merged(),
+            bans: BanReport::all(state, now())?,
+            attachment: attachment.into(),
+        })
+    }
+}

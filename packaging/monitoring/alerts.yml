@@ -1,0 +1,47 @@
+groups:
+  - name: limiter
+    rules:
+      - alert: LimiterUnprotected
+        expr: limiter_protected == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} is not protected"
+          description: "Run `limiter doctor {{ $labels.interface }}`, then attach again."
+
+      - alert: LimiterFlood
+        expr: sum without (rule) (rate(limiter_packets_total{verdict="dropped"}[2m])) > 10000
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.interface }} drops {{ $value | humanize }} packets a second"
+          description: "Run `limiter watch {{ $labels.interface }}` to see from whom."
+
+      - alert: LimiterTotalLimitReached
+        expr: rate(limiter_reason_packets_total{reason="total_limit"}[2m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A total limit on {{ $labels.interface }} is refusing polite sources too"
+          description: "Ban the worst sources, or raise the limit."
+
+      - alert: LimiterTableTooSmall
+        expr: rate(limiter_evictions_in_debt_total[5m]) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.interface }} forgets sources that are still in debt"
+          description: "Run `limiter upgrade {{ $labels.interface }} --max-sources N` with a larger N."
+
+      - alert: LimiterDryRun
+        expr: limiter_dry_run == 1
+        for: 1d
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.interface }} has dropped nothing for a day, as it is in a dry run"
+          description: "End it with `limiter set {{ $labels.interface }} --no-dry-run`."

@@ -1,0 +1,138 @@
+use std::{io::Write, net::TcpStream, process::Command, time::Instant};
+
+use limiter_tests::{
+    daemon::{Daemon, http, wait_for},
+    frames::{SENDER_MAC, arp, udp, udp_between, v4},
+    server::{Server, assert_says, binary, command, json, limiter, packets, shell},
+};
+
+const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/monitoring");
+
+fn serve(arguments: &str) -> Daemon {
+    shell("ip link set lo up");
+    let daemon = Daemon::start(&mut command(&format!("serve {arguments}")));
+    daemon.wait_for("serving metrics at http://127.0.0.1:");
+    daemon
+}
+
+fn scrape() -> String {
+    http(9743, "GET /metrics")
+}
+
+fn sum(page: &str, verdict: &str) -> u64 {
+    let series = page
+        .lines()
+        .filter(|line| line.starts_with("limiter_packets_total") && line.contains(verdict));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_series_add_up_to_the_totals_whatever_the_rules_are_called() {
+    let server = Server::start();
+    let rest = "{ name = 'rest', limit = [{ rate = '1/hour', capacity = 2 }] }";
+    let both = format!(
+        r#"rule = [{{ name = 'd"n\s', port = 53, limit = [{{ rate = '3/hour' }}] }}, {rest}]"#
+    );
+    limiter(&format!("attach eth0 --config {}", server.file("both.toml", &both)));
+    limiter("ban eth0 10.0.0.9");
+    let _serve = serve("eth0 eth7");
+    for frame in [udp_between(v4(1), 9, 53, 0), udp(v4(1)), udp(v4(9)), arp(SENDER_MAC)] {
+        server.sender().send(&frame, 5);
+    }
+    let page = scrape();
+    assert_says(
+        &page,
+        &[
+            r#"limiter_packets_total{interface="eth0",rule="d\"n\\s",verdict="dropped"} 2"#,
+            r#"limiter_bytes_total{interface="eth0",rule="rest",verdict="passed"} 92"#,
+            r#"limiter_reason_packets_total{interface="eth0",reason="banned",verdict="dropped"} 5"#,
+            r#"limiter_bans{interface="eth0",kind="manual"} 1"#,
+            r#"limiter_protected{interface="eth7"} 0"#,
+        ],
+    );
+    assert_eq!((sum(&page, "passed"), sum(&page, "dropped")), packets(&json("stats eth0")));
+    shell(&format!("promtool check metrics < {}", server.file("page", &page)));
+
+    limiter(&format!("apply eth0 {}", server.file("one.toml", &format!("rule = [{rest}]"))));
+    let page = wait_for("(removed 1)", scrape);
+    assert_eq!((sum(&page, "passed"), sum(&page, "dropped")), (10, 10));
+    limiter("detach eth0");
+    wait_for(r#"limiter_protected{interface="eth0"} 0"#, scrape);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn serve_needs_no_capability_changes_nothing_and_outlasts_slow_clients() {
+    let _server = Server::start();
+    limiter("attach eth0 --rate 10pps");
+    shell("ip link set lo up");
+    let mut powerless = Command::new("setpriv");
+    powerless.current_dir(binary().parent().unwrap()).args([
+        "--bounding-set=-all",
+        "./limiter",
+        "serve",
+        "--metrics",
+        ":9743",
+    ]);
+    let serve = Daemon::start(&mut powerless);
+    serve.wait_for("http://127.0.0.1:9743/metrics");
+    let slow: Vec<_> = (0..400).map(|_| TcpStream::connect("127.0.0.1:9743").unwrap()).collect();
+    slow.iter().for_each(|mut client| drop(client.write_all(b"GET /met")));
+    assert_says(&scrape(), &[r#"limiter_protected{interface="eth0"} 1"#]);
+    assert_says(&http(9743, "POST /metrics"), &["read-only"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_log_names_who_is_limited_or_banned_at_a_bounded_rate() {
+    let server = Server::start();
+    limiter("attach eth0 --rate 1/hour");
+    let (serve, started) = (serve("--top 3"), Instant::now());
+    server.sender().send(&udp(v4(0)), 5);
+    serve.wait_for("eth0: 10.0.0.0 is limited");
+    limiter("ban eth0 10.1.0.0/16");
+    serve.wait_for("eth0: 10.1.0.0/16 is banned by hand");
+    serve.wait_for("eth0: 10.0.0.0 is no longer limited");
+
+    let crowd: Vec<_> = (0..20_000).map(|n| udp(v4(n / 2))).collect();
+    server.sender().send_all(&crowd);
+    let log = serve.wait_for("more such changes");
+    assert!(log.lines().count() as u64 <= 11 * (started.elapsed().as_secs() + 1), "{log}");
+    assert!(scrape().matches("limiter_top_source_packet_rate{").count() <= 2 * 3);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn prometheus_scrapes_it_and_runs_the_shipped_queries() {
+    let server = Server::start();
+    limiter("attach eth0 --rate 10pps --total-rate 5pps");
+    let _serve = serve("eth0 eth7");
+    shell(&format!("promtool check rules {MONITORING}/alerts.yml"));
+    let settings = format!(
+        "global: {{scrape_interval: 500ms, evaluation_interval: 1s}}\nrule_files: ['{MONITORING}/alerts.yml']\n\
+         scrape_configs: [{{job_name: limiter, static_configs: [{{targets: ['127.0.0.1:9743']}}]}}]"
+    );
+    let settings = server.file("prometheus.yml", &settings);
+    let _prometheus = Daemon::start(Command::new("prometheus").args([
+        format!("--config.file={settings}"),
+        format!("--storage.tsdb.path={settings}.data"),
+        "--web.listen-address=127.0.0.1:9090".into(),
+    ]));
+    let dashboard: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(format!("{MONITORING}/grafana.json")).unwrap())
+            .unwrap();
+    server.flooded(&udp(v4(1)), || {
+        wait_for("LimiterUnprotected", || http(9090, "GET /api/v1/alerts"));
+        for panel in dashboard["panels"].as_array().unwrap() {
+            let query = panel["targets"][0]["expr"].as_str().unwrap();
+            let query = query
+                .replace("$instance", ".*")
+                .replace("$interface", "eth0")
+                .replace("$__rate_interval", "5s");
+            let mut promtool = Command::new("promtool");
+            promtool.args(["query", "instant", "http://127.0.0.1:9090", &query]);
+            wait_for(" => ", || format!("{query}: {:?}", promtool.output().unwrap()));
+        }
+    });
+}

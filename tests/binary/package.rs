@@ -1,0 +1,45 @@
+use limiter_tests::server::{Server, assert_says, built, shell};
+
+#[test]
+#[ignore = "needs root"]
+fn the_package_installs_runs_and_is_removed_without_a_trace() {
+    let _server = Server::without_bpffs();
+    let (root, packages) = (tempfile::tempdir().unwrap(), built("package"));
+    let (root, packages) = (root.path().display(), packages.display());
+    shell(&format!("mkdir -p {root}/var/lib/dpkg"));
+    let dpkg = format!(
+        "dpkg --root={root} --log=/dev/null --force-depends --force-script-chrootless --path-include='*'"
+    );
+    shell(&format!("{dpkg} --install {packages}/limiter_*.deb"));
+    let files = shell(&format!("cd {root}/usr && find * -type f | sort"));
+    assert_says(
+        &files,
+        &[
+            "man1/limiter-attach.1.gz",
+            "completions/limiter",
+            "_limiter",
+            "limiter.fish",
+            "grafana.json",
+        ],
+    );
+    assert_eq!(
+        shell(&format!("tar -tzf {packages}/*.tar.gz | grep -v '/$' | cut -d/ -f2- | sort")),
+        files
+    );
+    assert_says(
+        &shell(&format!("cd / && {root}/usr/bin/limiter demo")),
+        &["Nothing is left behind"],
+    );
+
+    let units = tempfile::tempdir().unwrap();
+    let complaints = shell(&format!(
+        "cd {} && cp {root}/usr/lib/systemd/system/* . && sed -i 's,/usr/bin/,{root}&,' * &&
+         systemd-analyze verify --man=no ./limiter@eth0.service ./limiter-serve.service 2>&1 &&
+         systemd-analyze security --offline=true --threshold=30 ./limiter-serve.service >/dev/null",
+        units.path().display()
+    ));
+    assert!(!complaints.contains("limiter"), "{complaints}");
+
+    shell(&format!("{dpkg} --purge limiter"));
+    assert_eq!(shell(&format!("ls {root}")), "var\n");
+}

@@ -1,0 +1,81 @@
+//! Builds a tarball and a Debian package.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{cargo, setup, workspace};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Each file or directory that ships, and the directory under the prefix that it goes in.
+const CONTENTS: &[(&str, &str)] = &[
+    ("packaging/systemd/.", "lib/systemd/system"),
+    ("packaging/monitoring", "share/limiter"),
+    ("examples", "share/doc/limiter"),
+    ("docs", "share/doc/limiter"),
+    ("README.md", "share/doc/limiter"),
+    ("LICENSE-APACHE", "share/doc/limiter"),
+    ("LICENSE-GPL2", "share/doc/limiter"),
+    ("LICENSE-MIT", "share/doc/limiter"),
+];
+
+pub fn release(shell: &Shell) -> Result<()> {
+    let limiter = setup::build(shell, "limiter", &["--release"])?;
+    let destination = workspace().join("target/package");
+    build(shell, &limiter, &destination)?;
+    shell.read_dir(destination)?.iter().for_each(|path| println!("{}", path.display()));
+    Ok(())
+}
+
+pub fn build(shell: &Shell, limiter: &Path, destination: &Path) -> Result<()> {
+    setup::require_programs(shell, &[("dpkg-deb", "dpkg")])?;
+    let staging = shell.create_temp_dir()?;
+    let root = shell.create_dir(staging.path().join("root"))?;
+    let prefix = root.join("usr");
+    shell.copy_file(limiter, shell.create_dir(prefix.join("bin"))?)?;
+    for (source, directory) in CONTENTS {
+        let directory = shell.create_dir(prefix.join(directory))?;
+        cmd!(shell, "cp -R {source} {directory}").quiet().run()?;
+    }
+    let examples = cargo(shell).args(["build", "--locked", "--workspace", "--example", "manuals"]);
+    let manuals = setup::executable(examples, "manuals")?;
+    cmd!(shell, "{manuals} {prefix}/share").quiet().run()?;
+    cmd!(shell, "gzip -9nr {prefix}/share/man").quiet().run()?;
+
+    shell.create_dir(root.join("etc/limiter"))?;
+    cmd!(shell, "cp -R packaging/debian {root}/DEBIAN").quiet().run()?;
+    let architecture = cmd!(shell, "dpkg --print-architecture").read()?;
+    shell.write_file(root.join("DEBIAN/control"), control(shell, &architecture)?)?;
+    cmd!(shell, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
+
+    shell.remove_path(destination)?;
+    shell.create_dir(destination)?;
+    let name = format!("limiter-{VERSION}-{}", std::env::consts::ARCH);
+    cmd!(shell, "tar -czf {destination}/{name}.tar.gz --owner=0 --group=0 --sort=name -C {root}")
+        .args([&format!("--transform=s,^usr,{name},"), "usr"])
+        .quiet()
+        .run()?;
+    cmd!(shell, "dpkg-deb --root-owner-group -Zgzip --build {root} {destination}")
+        .quiet()
+        .ignore_stdout()
+        .run()?;
+    Ok(())
+}
+
+fn control(shell: &Shell, architecture: &str) -> Result<String> {
+    let libc = cmd!(shell, "getconf GNU_LIBC_VERSION").read()?;
+    let libc = libc.split(' ').nth(1).context("getconf gives no version of glibc")?;
+    Ok(format!(
+        "Package: limiter\n\
+         Version: {VERSION}\n\
+         Architecture: {architecture}\n\
+         Maintainer: The limiter project\n\
+         Section: net\n\
+         Priority: optional\n\
+         Depends: libc6 (>= {libc}), libgcc-s1\n\
+         Description: per-source traffic limiter in XDP\n \
+         Holds each source of network traffic to a rate, in the kernel, with no daemon.\n"
+    ))
+}
