@@ -38,6 +38,8 @@ const SECRET: HashSecret = [
     0x2545_f491_4f6c_dd1d,
 ];
 
+const TICK: Duration = Duration::from_millis(4);
+
 pub struct Engine<Table = Box<[Group]>> {
     policy: Policy,
     ledger: Ledger,
@@ -51,13 +53,11 @@ pub struct Engine<Table = Box<[Group]>> {
     bans: RefCell<LruCache<Offender, AutomaticBan>>,
     strikes: RefCell<LruCache<Offender, Strikes>>,
     now: Cell<u64>,
-    /// Advances at each frame, so that nobody is on hold and every verdict is the meter's own.
-    tick: Cell<u32>,
 }
 
 impl Engine {
     pub fn new(policy: Policy, max_sources: u32) -> Self {
-        let site = Site::new(max_sources, true, SECRET, Duration::from_millis(1));
+        let site = Site::new(max_sources, true, SECRET, TICK);
         let (ledger, pool) = (Ledger::default().successor(&policy), site.pool_for(&policy));
         let table = zeroed_slice_box((RESERVED_GROUPS + site.groups) as usize);
         ledger.fill_new_buckets(&table, 0);
@@ -84,8 +84,11 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
     fn with_table(policy: Policy, ledger: Ledger, site: Site, pool: Pool, table: Table) -> Self {
         let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
+        let mut plan = Plan::new(&policy, &ledger, &site, bans, pool);
+        // Nobody is put on hold, so every verdict is the meter's own.
+        plan.plans.buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
         Self {
-            plan: Plan::new(&policy, &ledger, &site, bans, pool),
+            plan,
             policy,
             ledger,
             site,
@@ -97,19 +100,13 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
             bans: LruCache::new(room).into(),
             strikes: LruCache::new(room).into(),
             now: 0.into(),
-            tick: 0.into(),
         }
     }
 
-    pub fn send(&self, now: u64, frame: &impl Frame) -> Verdict {
-        self.advance(now);
-        decide(self, frame).unwrap_or(Verdict::Pass)
-    }
-
     /// The clock never goes back: an earlier time is taken as the latest one so far.
-    pub(crate) fn advance(&self, now: u64) {
+    pub fn send(&self, now: u64, frame: &impl Frame) -> Verdict {
         self.now.set(self.now.get().max(now));
-        self.tick.set(self.tick.get().wrapping_add(1));
+        decide(self, frame).unwrap_or(Verdict::Pass)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -142,7 +139,7 @@ impl<Table: Deref<Target = [Group]>> Host for Engine<Table> {
     }
 
     fn tick(&self) -> u32 {
-        self.tick.get()
+        (self.now.get() / TICK.as_nanos() as u64) as u32
     }
 
     fn cpu(&self) -> Option<&Cpu> {

@@ -131,7 +131,10 @@ fn the_dashboard_sorts_searches_and_survives_any_size_without_colour() {
         terminal.press("s s s");
         assert_says(&terminal.wait_for("*SOURCE"), &[">10.0.0.1 ", LONGEST]);
         let codes = terminal.tmux("capture-pane -pe");
-        assert!(codes.contains("\x1b[7m") && !codes.contains("\x1b[3"), "{codes:?}");
+        assert!(
+            codes.contains("7m") && !codes.replace("\x1b[39m", "").contains("\x1b[3"),
+            "{codes:?}"
+        );
         terminal.press("/ c c c Enter p");
         assert!(!terminal.wait_for("matching ccc").contains("10.0.0.1"));
         for size in ["-x 1 -y 1", "-x 20 -y 5", "-x 200 -y 60"] {

@@ -1,10 +1,12 @@
 //! What an interface's driver says of itself.
 
 use anyhow::Result;
-use netlink_bindings::{ethtool, netdev};
+use ethtool::{EthtoolAttr, EthtoolFeatureAttr};
+use futures_util::TryStreamExt;
+use netlink_bindings::netdev;
 use netlink_socket2::NetlinkSocket;
 
-use super::Interface;
+use super::{Interface, netlink::block_on};
 
 /// Each offload that merges received packets: the kernel's name for it, and ethtool's.
 const MERGING_OFFLOADS: [(&str, &str); 2] = [("rx-lro", "lro"), ("rx-gro-hw", "rx-gro-hw")];
@@ -30,16 +32,15 @@ pub fn xdp_support(interface: &Interface) -> Option<XdpSupport> {
 
 /// Those that are on. Ordinary GRO is not among them, as it comes after native XDP.
 pub fn merging_offloads(interface: &Interface) -> Result<Vec<&'static str>> {
-    let mut request = ethtool::Request::new().op_features_get_do();
-    request.encode().nested_header().push_dev_index(interface.index);
-    let mut socket = NetlinkSocket::new();
-    let mut replies = socket.request(&request)?;
-    let mut found = Vec::new();
-    for bit in replies.recv_one()?.get_active()?.get_bits()?.get_bit() {
-        let name = bit.get_name()?.to_bytes();
-        found.extend(
-            MERGING_OFFLOADS.iter().find(|(its, _)| its.as_bytes() == name).map(|names| names.1),
-        );
-    }
-    Ok(found)
+    let replies: Vec<_> = block_on(async {
+        let (connection, mut handle, _) = ethtool::new_connection()?;
+        tokio::spawn(connection);
+        Ok(handle.feature().get(Some(&interface.name)).execute().await?.try_collect().await?)
+    })?;
+    let is_on = |name: &str| {
+        replies.iter().flat_map(|reply| &reply.payload.nlas).any(|attribute| {
+            matches!(attribute, EthtoolAttr::Feature(EthtoolFeatureAttr::Active(bits)) if bits.iter().any(|bit| bit.value && bit.name == name))
+        })
+    };
+    Ok(MERGING_OFFLOADS.into_iter().filter(|names| is_on(names.0)).map(|names| names.1).collect())
 }

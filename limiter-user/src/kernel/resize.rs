@@ -85,7 +85,8 @@ impl<'a> Migration<'a> {
             let place = match key_of(engine, from) {
                 _ if index < RESERVED_SLOTS => index as u32,
                 Some(key) => {
-                    engine.advance(now);
+                    // Or the search would take this for a flood, and stop looking for free slots.
+                    engine.cpu().inspect(|cpu| cpu.crowded_searches.set(0));
                     let issued = engine.bucket(key.owner()).clock.read(now);
                     engine.search(&Wanted { key, now, issued })
                 }

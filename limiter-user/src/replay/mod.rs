@@ -16,7 +16,7 @@ use limiter_common::{
 };
 pub use reader::Summary;
 pub use suggest::{Suggestions, suggest};
-use tally::Tally;
+use tally::Counter;
 
 use crate::{
     offline::Engine,
@@ -35,16 +35,18 @@ pub struct Replayed {
 
 pub fn replay(input: impl Read, policy: Policy, max_sources: u32, top: usize) -> Result<Replayed> {
     let grouping = Grouping::of(&policy);
-    let (engine, mut tally) = (Engine::new(policy, max_sources), Tally::new(max_sources as usize));
+    let (engine, mut counter) =
+        (Engine::new(policy, max_sources), Counter::start(max_sources as usize));
     let mut unreadable = 0;
     let capture = reader::read(input, |now, frame| {
         let (packet, verdict) = (frame.packet(), engine.send(now, frame));
         unreadable += u64::from(packet.kind == Kind::Malformed && frame.is_cut_short());
         if let Some(source) = grouping.source_of(&packet) {
-            tally.count(source, packet.size, verdict == Verdict::Drop);
+            counter.count((source, packet.size, verdict == Verdict::Drop));
         }
         Ok(())
     })?;
+    let tally = counter.finish();
     let view = engine.view();
     // Not the table's own counts, which leave out whoever was allowed, unlimited or evicted.
     let mut report =

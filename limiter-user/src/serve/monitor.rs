@@ -103,10 +103,16 @@ impl Followed {
         let first_line = |error: anyhow::Error| format!("{error:#}").replace("\n ", ";");
         match Attachment::standing(root, name).map_err(first_line)? {
             Standing::Protected(attachment) => {
-                let sampler = self.sampler.get_or_insert_with(|| Sampler::new(&attachment));
-                sampler.sample(*attachment).map_err(first_line)
+                let attachment: Arc<_> = attachment.into();
+                let sampler =
+                    self.sampler.get_or_insert_with(|| Sampler::new(Arc::clone(&attachment)));
+                sampler.sample(attachment).map_err(first_line)
             }
-            Standing::Unprotected(problem) => Err(problem.cause),
+            Standing::Unprotected(problem) => {
+                // It would keep the table's memory from being freed.
+                self.sampler = None;
+                Err(problem.cause)
+            }
         }
     }
 }

@@ -68,8 +68,8 @@ impl Tick {
 
 pub struct Sampler {
     pub read_at: Instant,
-    attached_at: SystemTime,
-    slots: u32,
+    /// Kept while its program runs, as mapping a large table afresh costs more than reading it.
+    mapped: Arc<Attachment>,
     totals: Totals,
     sources: Sources,
     /// The pass before the last, kept for its memory.
@@ -77,33 +77,34 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(Attachment { state, .. }: &Attachment) -> Self {
+    pub fn new(attachment: Arc<Attachment>) -> Self {
         Self {
             read_at: Instant::now(),
-            attached_at: state.manifest.attached_at,
-            slots: state.slots(),
-            totals: Totals::read(&state.cpus),
-            sources: Sources::of(state),
+            totals: Totals::read(&attachment.state.cpus),
+            sources: Sources::of(&attachment.state),
             spare: Sources::default(),
+            mapped: attachment,
         }
     }
 
     /// Takes the interface opened afresh, so that no change of policy is missed.
-    pub fn sample(&mut self, attachment: Attachment) -> Result<Tick> {
-        let (state, read_at) = (&attachment.state, Instant::now());
-        if self.attached_at != state.manifest.attached_at {
+    pub fn sample(&mut self, attachment: Arc<Attachment>) -> Result<Tick> {
+        let (state, earlier, read_at) = (&attachment.state, &self.mapped.state, Instant::now());
+        if earlier.manifest.attached_at != state.manifest.attached_at {
             (self.totals, self.sources) = Default::default();
-        } else if self.slots != state.slots() {
+        } else if earlier.slots() != state.slots() {
             // Every source has moved, so this tick has nothing to compare them with.
             self.sources = Sources::of(state);
         }
+        if earlier.deciding_program() != state.deciding_program() {
+            self.mapped = attachment.clone();
+        }
         let (totals, elapsed) = (Totals::read(&state.cpus), read_at - self.read_at);
-        std::mem::swap(&mut self.sources, &mut self.spare);
-        self.sources.refresh(state.view(), now());
-        let (ledger, none) = (&state.manifest.ledger, Merged::default());
         let before = std::mem::replace(&mut self.totals, totals.clone());
-        (self.read_at, self.attached_at, self.slots) =
-            (read_at, state.manifest.attached_at, state.slots());
+        self.read_at = read_at;
+        std::mem::swap(&mut self.sources, &mut self.spare);
+        self.sources.refresh(self.mapped.state.view());
+        let (ledger, none) = (&state.manifest.ledger, Merged::default());
         Ok(Tick {
             time: SystemTime::now(),
             elapsed,
@@ -118,7 +119,7 @@ impl Sampler {
             total: Report::cumulative(totals, &none, ledger, 0),
             sources: self.sources.since(&self.spare).merged(),
             bans: BanReport::all(state, now())?,
-            attachment: attachment.into(),
+            attachment,
         })
     }
 }

@@ -5,6 +5,7 @@ use std::{cmp::Ordering, collections::hash_map::Entry};
 use foldhash::HashMap;
 use limiter_common::{
     bucket::accrued,
+    clock::Clock,
     key::{Address, Shape},
     plan::OWNER_PLACES,
     table::{self, RESERVED_GROUPS, WAYS},
@@ -17,6 +18,8 @@ use crate::{
     plan::{is_builtin, is_control},
     policy::Prefix,
 };
+
+const SLOTS_PER_CLOCK_READING: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct SourceCounts {
@@ -63,7 +66,7 @@ struct Gauge {
     owner: u16,
     is_control: bool,
     is_limit: bool,
-    issued: u64,
+    clock: Clock,
     capacity: u64,
     scale: u64,
 }
@@ -79,17 +82,21 @@ pub struct Sources {
 impl Sources {
     pub fn of(state: &State) -> Self {
         let mut sources = Self::default();
-        sources.refresh(state.view(), now());
+        sources.refresh(state.view());
         sources
     }
 
     /// Reads the table again, into the memory of the last pass.
-    pub fn refresh(&mut self, view: View, now: u64) {
-        let gauges = gauges(view, now);
+    pub fn refresh(&mut self, view: View) {
+        let (gauges, mut time) = (gauges(view), 0);
         self.readings.clear();
         self.slots_used = 0;
         for (slot, index) in table::slots(view.table).zip(0..).skip(RESERVED_GROUPS as usize * WAYS)
         {
+            // A bucket that was charged after the time was read would seem to be in debt.
+            if index % SLOTS_PER_CLOCK_READING == 0 {
+                time = now();
+            }
             let header = slot.header();
             let gauge = &gauges[usize::from(header.owner()) % OWNER_PLACES];
             if header.owner() == 0 || gauge.owner != header.owner() {
@@ -97,7 +104,7 @@ impl Sources {
             }
             self.slots_used += 1;
             let units = match gauge.is_limit {
-                true => accrued(slot.word.get(), gauge.issued, gauge.capacity) as f32,
+                true => accrued(slot.word.get(), gauge.clock.read(time), gauge.capacity) as f32,
                 false => f32::INFINITY,
             };
             let reading = Reading {
@@ -177,7 +184,7 @@ impl Sources {
     }
 }
 
-fn gauges(view: View, now: u64) -> Vec<Gauge> {
+fn gauges(view: View) -> Vec<Gauge> {
     let mut gauges = vec![Gauge::default(); OWNER_PLACES];
     for rule in &view.ledger.rules {
         for account in &rule.accounts {
@@ -185,7 +192,7 @@ fn gauges(view: View, now: u64) -> Vec<Gauge> {
                 owner: account.owner,
                 is_control: is_control(&rule.name),
                 is_limit: !is_builtin(&rule.name) && !account.counts_only,
-                issued: account.clock.read(now),
+                clock: account.clock,
                 capacity: account.capacity,
                 scale: account.scale,
             };
