@@ -8,6 +8,7 @@ mod binary {
     mod commands;
     mod demo;
     mod doctor;
+    mod egress;
     mod faults;
     mod lockout;
     mod metrics;
@@ -18,6 +19,8 @@ mod binary {
     mod traffic;
     mod upgrade;
     mod watch;
+    mod with_fq;
+    mod without_fq;
 }
 
 /// The shipped bytecode, on a scripted clock.
@@ -26,6 +29,7 @@ mod bytecode {
     mod bans;
     mod bucket;
     mod changes;
+    mod delay;
     mod frames;
     mod layers;
     mod meter_models;

@@ -21,6 +21,7 @@ pub enum Reason {
     ExcessPassed = 8,
     ExcessDscp = 9,
     Ecn = 10,
+    Delayed = 11,
 
     SourceLimit = 16,
     ControlLimit = 17,
@@ -48,10 +49,10 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Counts one packet in a tally that only this CPU writes.
+    /// Counts one frame in a tally that only this CPU writes.
     #[inline(always)]
-    pub fn bump(&self, size: u32) {
-        self.packets.bump(1);
+    pub fn bump(&self, packets: u64, size: u32) {
+        self.packets.bump(packets);
         self.bytes.bump(size.into());
     }
 

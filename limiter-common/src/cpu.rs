@@ -33,7 +33,9 @@ pub struct Cpu {
     retired: [Word; 16],
     /// Drops that this CPU may still copy for a capture.
     pub samples_left: Word,
-    reserved: [Word; 41],
+    /// Summed over delayed packets.
+    pub delay_microseconds: Word,
+    reserved: [Word; 40],
     pub tallies: [[Tally; REASONS]; ROWS],
     pub refusals: Refusals,
 }
@@ -47,5 +49,25 @@ pub struct Control {
     /// The clocks of a program loaded with [`crate::plan::Settings::scripted_clock`].
     pub scripted_now: Word,
     pub scripted_tick: Word,
-    reserved: [Word; 61],
+    /// The number of the policy in force, which picks the tc programs. It only rises.
+    pub turn: Word,
+    reserved: [Word; 60],
+}
+
+impl Control {
+    #[inline(always)]
+    pub fn begin_turn(&self, turn: u64) {
+        if self.turn.get() < turn {
+            self.turn.set(turn);
+        }
+    }
+}
+
+/// Turns whose tc programs can be loaded at once.
+pub const TURNS: u32 = 4;
+
+/// Where a turn's program for one direction stands in the array of tc programs.
+#[inline(always)]
+pub fn hook_index(turn: u64, is_egress: bool) -> u32 {
+    turn as u32 % TURNS * 2 + u32::from(is_egress)
 }

@@ -2,14 +2,15 @@
 
 use crate::{
     counters::{FIRST_DROP, REASONS, Reason},
-    cpu::{Cpu, NO_RULE_ROW},
+    cpu::Cpu,
     enforce::Request,
     frame::{self, Frame, Kind, Packet},
     host::Host,
     key::Family,
+    layers::CHECKED,
     marking::Marks,
     opaque::opaque,
-    plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE},
+    plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, hook, part},
     ranges::{ALLOWED, DENIED, UNLISTED},
     samples,
 };
@@ -62,10 +63,11 @@ pub fn triage_any(host: &impl Host, frame: &impl Frame, request: &mut Request) -
         Kind::Ip => any_rule(host, frame, &packet),
         Kind::Control => Ok(CONTROL_RULE),
         Kind::NotIp => Err(Reason::NotIp),
+        Kind::Malformed if host.settings().hook != hook::XDP => Err(Reason::NotIp),
         Kind::Malformed => Err(Reason::Malformed),
     };
     let Some(cpu) = host.cpu() else { return Some(Verdict::Pass) };
-    if packet.kind == Kind::Malformed {
+    if rule == Err(Reason::Malformed) {
         samples::offer(cpu, frame);
     }
     triage(host, cpu, &packet, rule, request)
@@ -115,14 +117,20 @@ fn triage(
     rule: Result<u32, Reason>,
     request: &mut Request,
 ) -> Option<Verdict> {
+    if host.settings().hook == hook::TC_INGRESS
+        && !rule.is_ok_and(|index| host.rule(index).part == part::QUEUE)
+    {
+        // XDP has dealt with it.
+        return Some(Verdict::Pass);
+    }
     let (row, reason) = match rule {
         Ok(index) if host.settings().is_plain != 0 || host.rule(index).buckets != 0 => {
             return check_hold(host, cpu, packet, index, request);
         }
-        Ok(index) => (host.rule(index).row, Reason::Unlimited),
-        Err(reason) => (NO_RULE_ROW, reason),
+        Ok(index) => (host.rule(index).row, host.rule(index).pass_reason),
+        Err(reason) => (host.settings().no_rule_row, reason as u8),
     };
-    Some(count(cpu, row, reason as u8, host.settings().dry_run, packet.size))
+    Some(count(host, cpu, row, reason, host.settings().dry_run, packet.size))
 }
 
 #[inline(always)]
@@ -138,10 +146,11 @@ fn check_hold(
     let tick = host.tick();
     let hash = rule.keyings.of(family).key(address, &host.settings().secret).hash;
     *request = Request { address, hash, family, size, rule: index, is_retry: 0 };
-    if cpu.hold_tick.get() == u64::from(tick)
+    if host.settings().hook == hook::XDP
+        && cpu.hold_tick.get() == u64::from(tick)
         && let Some(reason) = cpu.refusals.find(hash).and_then(|entry| entry.repeat(tick, size))
     {
-        return Some(count(cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
+        return Some(count(host, cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
     }
     None
 }
@@ -172,6 +181,9 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Frame, request: &mut Request
         request.is_retry = 1;
         host.persist(request).unwrap_or(Reason::Contended as u8)
     });
+    if host.settings().has_layers != 0 && reason == CHECKED {
+        return Verdict::Pass;
+    }
     if reason >= FIRST_DROP {
         host.report(request);
         samples::offer(cpu, frame);
@@ -180,17 +192,17 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Frame, request: &mut Request
         }
     }
     let rule = host.rule(request.rule);
-    count(cpu, rule.row, reason, rule.dry_run, request.size)
+    count(host, cpu, rule.row, reason, rule.dry_run, request.size)
 }
 
 /// The one place where frames are counted.
 #[inline(always)]
-fn count(cpu: &Cpu, row: u8, reason: u8, dry_run: u8, size: u32) -> Verdict {
+fn count(host: &impl Host, cpu: &Cpu, row: u8, reason: u8, dry_run: u8, size: u32) -> Verdict {
     let row = &cpu.tallies[usize::from(row)];
     if reason >= FIRST_DROP && dry_run != 0 {
-        row[Reason::DryRun as usize].bump(size);
+        row[Reason::DryRun as usize].bump(host.segments(), size);
         return Verdict::Pass;
     }
-    row[usize::from(reason) % REASONS].bump(size);
+    row[usize::from(reason) % REASONS].bump(host.segments(), size);
     if reason >= FIRST_DROP { Verdict::Drop } else { Verdict::Pass }
 }

@@ -60,7 +60,7 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     let (balance, cost) = (plan.bucket.balance(word, issued), plan.bucket.cost(request.size));
     if balance >= plan.bucket.needs(cost) {
         let next = charged(balance, issued, cost);
-        return slot.word.replace(word, next).then(|| admit(rule, slot, request));
+        return slot.word.replace(word, next).then(|| admit(rule, slot, 1, request));
     }
     if request.may_have_stalled(balance) {
         return None;
@@ -69,8 +69,8 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
 }
 
 #[inline(always)]
-pub(crate) fn admit(rule: &RulePlan, source_slot: &Slot, request: &Request) -> u8 {
-    source_slot.passed.add(1, request.size.into());
+pub(crate) fn admit(rule: &RulePlan, source_slot: &Slot, packets: u64, request: &Request) -> u8 {
+    source_slot.passed.add(packets, request.size.into());
     rule.pass_reason
 }
 

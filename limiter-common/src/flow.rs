@@ -19,6 +19,7 @@ const ROUTING: u8 = IpProto::Ipv6Route as u8;
 const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
 const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
+const TCP_LENGTH_OFFSET: usize = 12;
 const TCP_FLAGS_OFFSET: usize = 13;
 const TCP_SYN: u8 = 0x02;
 const TCP_ACK: u8 = 0x10;
@@ -43,7 +44,20 @@ impl Flow {
     pub fn ports(&self, frame: &impl Frame) -> Option<(u16, u16)> {
         // Every protocol with ports starts as UDP does.
         let header: &UdpHdr = frame.header(self.transport?)?;
-        Some((u16::from_be_bytes(header.src), u16::from_be_bytes(header.dst)))
+        let (source, destination) =
+            (u16::from_be_bytes(header.src), u16::from_be_bytes(header.dst));
+        Some(if frame.is_outgoing() { (destination, source) } else { (source, destination) })
+    }
+
+    /// Where the payload starts, in a packet that is TCP or else taken for UDP.
+    #[inline(always)]
+    pub fn payload_offset(&self, frame: &impl Frame) -> Option<usize> {
+        let transport = self.transport?;
+        if self.protocol != Some(IpProto::Tcp as u8) {
+            return Some(transport + UdpHdr::LEN);
+        }
+        let [words] = frame.header::<[u8; 1]>(transport + TCP_LENGTH_OFFSET)?;
+        Some(transport + usize::from(words >> 4) * 4)
     }
 
     /// Whether this, read as TCP, opens a connection.
@@ -59,7 +73,11 @@ impl Flow {
         let length = usize::from(header.vihl & 0x0f) * 4;
         let is_first = u16::from_be_bytes(header.frags) & 0x1fff == 0;
         Some(Self {
-            destination: ipv4_address(header.dst_addr),
+            destination: ipv4_address(if frame.is_outgoing() {
+                header.src_addr
+            } else {
+                header.dst_addr
+            }),
             protocol: Some(header.proto),
             transport: is_first.then_some(offset + length),
         })
@@ -68,8 +86,15 @@ impl Flow {
     #[inline(always)]
     fn ipv6(frame: &impl Frame, offset: usize) -> Option<Self> {
         let header: &Ipv6Hdr = frame.header(offset)?;
-        let mut flow =
-            Self { destination: ipv6_address(&header.dst_addr), protocol: None, transport: None };
+        let mut flow = Self {
+            destination: ipv6_address(if frame.is_outgoing() {
+                &header.src_addr
+            } else {
+                &header.dst_addr
+            }),
+            protocol: None,
+            transport: None,
+        };
         let (mut next, mut offset) = (header.next_hdr, offset + Ipv6Hdr::LEN);
         for _ in 0..=MAX_EXTENSION_HEADERS {
             if !is_extension(next) {

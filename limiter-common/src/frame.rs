@@ -61,6 +61,12 @@ pub trait Frame: Sized {
     /// The whole frame's length, which may be more than can be read.
     fn length(&self) -> u32;
 
+    /// An outgoing frame is read in a mirror: its destination stands for its source, and so on.
+    #[inline(always)]
+    fn is_outgoing(&self) -> bool {
+        false
+    }
+
     /// A seam, like those of [`Host`].
     #[inline(always)]
     fn triage(&self, host: &impl Host, request: &mut Request) -> Option<Verdict> {
@@ -228,7 +234,8 @@ fn ipv4(frame: &impl Frame, offset: usize, packet: &mut Packet) -> Option<Kind> 
         return None;
     }
     packet.family = Family::Ipv4;
-    packet.source = ipv4_address(header.src_addr);
+    packet.source =
+        ipv4_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     Some(Kind::Ip)
 }
 
@@ -239,7 +246,8 @@ fn ipv6(frame: &impl Frame, offset: usize, packet: &mut Packet) -> Option<Kind> 
         return None;
     }
     packet.family = Family::Ipv6;
-    packet.source = ipv6_address(&header.src_addr);
+    packet.source =
+        ipv6_address(if frame.is_outgoing() { &header.dst_addr } else { &header.src_addr });
     // Routers lower the hop limit, so only a neighbour can claim the control budget.
     let is_discovery = header.next_hdr == IpProto::Ipv6Icmp as u8
         && header.hop_limit == 255

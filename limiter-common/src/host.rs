@@ -6,7 +6,7 @@ use crate::{
     enforce::{self, Request},
     key::{Address, KeyHash},
     layers::{self, Scratch, Step},
-    plan::{BucketPlan, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings},
+    plan::{BucketPlan, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook},
     ranges::{Ranges, UNLISTED},
     refusals::{self, Refused},
     table::{self, Group, Slot, WAYS, Wanted},
@@ -36,6 +36,15 @@ pub trait Host: BanStore + Sized {
     fn plans(&self) -> &Plans;
     /// One word of the plan's lookup tables.
     fn word(&self, index: u32) -> Option<u64>;
+
+    /// The packets that the frame in hand stands for. Only tc knows of more than one.
+    #[inline(always)]
+    fn segments(&self) -> u64 {
+        match self.settings().hook {
+            hook::XDP => 1,
+            _ => self.scratch().map_or(1, |scratch| scratch.segments.get()),
+        }
+    }
 
     /// Tells whoever is listening of a drop.
     #[inline(always)]

@@ -6,14 +6,14 @@
 use bytemuck::Zeroable;
 
 use crate::{
-    bucket::charged,
+    bucket::{MAX_DEBT, charged},
     counters::Reason,
     enforce::{Located, Request, admit, locate, refuse},
     host::Host,
     key::KeyHash,
     marking::Marks,
     meter::{self, Action, Colour, role},
-    plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES},
+    plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES, part},
     table,
     window::{LogState, Logs, Seen},
     word::Word,
@@ -25,6 +25,12 @@ use crate::{
 pub struct Scratch {
     pub is_ecn_capable: Word,
     pub marks: Word,
+    pub segments: Word,
+    /// The bytes of headers that a merged packet has only on the wire.
+    pub repeated_headers: Word,
+    /// When a packet that is to be queued may leave.
+    pub departure: Word,
+    wait: Word,
     /// What the kernel's loop of attempts came to.
     pub outcome: Word,
     now: Word,
@@ -104,6 +110,9 @@ pub enum Step {
 /// What a step gives when it has nothing against the packet.
 pub const FITS: u8 = Reason::WithinLimit as u8;
 
+/// What a rule of [`part::CHECK`] gives for a packet that goes on to tc. It is no [`Reason`].
+pub const CHECKED: u8 = 15;
+
 /// What [`Step::ConsultLog`] gives otherwise.
 const NO_ROOM_YET: u8 = 1;
 const NO_ROOM_FOR_LONG: u8 = 2;
@@ -112,7 +121,7 @@ const NO_ROOM_FOR_LONG: u8 = 2;
 pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     let scratch = host.scratch()?;
     scratch.now.set(host.now());
-    for note in [&scratch.marks, &scratch.reason, &scratch.dscp_reason] {
+    for note in [&scratch.marks, &scratch.reason, &scratch.dscp_reason, &scratch.wait] {
         note.set(0);
     }
     scratch.buckets.set(host.rule(request.rule).buckets.into());
@@ -122,6 +131,10 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
         if outcome != FITS {
             return Some(outcome);
         }
+    }
+    if host.rule(request.rule).part == part::CHECK {
+        scratch.marks.set(0);
+        return Some(CHECKED);
     }
     host.commit(request)
 }
@@ -199,7 +212,9 @@ fn judge(
     position: u32,
 ) -> Option<u8> {
     let charge = scratch.charge(position);
-    let (balance, cost) = (charge.balance.get() as i64, plan.bucket.cost(request.size));
+    let cost = plan.bucket.cost(request.size) + plan.bucket.cost_per_packet * (host.segments() - 1);
+    let (balance, cost) =
+        (charge.balance.get() as i64, cost.min(plan.bucket.capacity + MAX_DEBT / 2));
     let overdraft = plan.overdraft as i64;
     if request.may_have_stalled(balance + overdraft) {
         return None;
@@ -229,7 +244,7 @@ fn judge(
     };
 
     let (action, is_red) = (plan.actions[colour as usize], colour == Colour::Red);
-    let borrows = is_red && action.kind == Action::ECN;
+    let borrows = is_red && matches!(action.kind, Action::ECN | Action::DELAY);
     let is_hopeless =
         action.kind == Action::DROP || (borrows && spare + overdraft < plan.bucket.needs(cost));
     if is_hopeless || (action.kind == Action::ECN && scratch.is_ecn_capable.get() == 0) {
@@ -241,6 +256,10 @@ fn judge(
     }
     if borrows || !is_red {
         charge.take(cost);
+    }
+    if action.kind == Action::DELAY {
+        let wait = plan.time_to_accrue.read((plan.bucket.needs(cost) - balance) as u64);
+        scratch.wait.set(scratch.wait.get().max(wait));
     }
     scratch.note(action);
     Some(FITS)
@@ -271,8 +290,15 @@ pub fn commit(host: &impl Host, request: &Request) -> Option<u8> {
             host.step(Step::Append, request, position as u32);
         }
     }
+    let (rule, wait) = (host.rule(request.rule), scratch.wait.get());
+    if rule.part == part::QUEUE {
+        scratch.departure.set(scratch.now.get() + wait);
+    }
+    if wait != 0 {
+        host.cpu()?.delay_microseconds.bump((wait + 500) / 1000 * host.segments());
+    }
     let source_slot = host.slot(scratch.charge(0).slot.get() as u32)?;
-    Some(admit(host.rule(request.rule), source_slot, request).max(scratch.reason.get() as u8))
+    Some(admit(rule, source_slot, host.segments(), request).max(scratch.reason.get() as u8))
 }
 
 /// Unlocks the logs before position `locked`, and refunds the buckets before position `charged`.

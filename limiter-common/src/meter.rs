@@ -56,4 +56,5 @@ impl Action {
     pub const DROP: u8 = 1;
     pub const DSCP: u8 = 2;
     pub const ECN: u8 = 3;
+    pub const DELAY: u8 = 4;
 }

@@ -6,7 +6,7 @@ use crate::{
     bans::BanPlan,
     bucket::Bucket,
     classify::Classifier,
-    clock::Clock,
+    clock::{Clock, Line},
     key::{Family, HashSecret, Keying},
     meter::Action,
     ranges::Ranges,
@@ -35,11 +35,30 @@ pub const FIRST_RULE: u32 = 3;
 /// The fullness of a full bucket.
 pub const FULL: i64 = 1 << 32;
 
+/// Where a program runs.
+pub mod hook {
+    pub const XDP: u8 = 0;
+    /// After XDP, for the rules that delay.
+    pub const TC_INGRESS: u8 = 1;
+    pub const TC_EGRESS: u8 = 2;
+}
+
+/// What one program does of a rule's work. An incoming delay is shared: XDP checks and tc charges.
+pub mod part {
+    pub const WHOLE: u8 = 0;
+    /// Drop what is hopeless, and leave the rest uncharged and uncounted.
+    pub const CHECK: u8 = 1;
+    /// The whole, and then send the packet through the queue.
+    pub const QUEUE: u8 = 2;
+}
+
 /// Constant for the life of a program, so the verifier deletes the code of unused features.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     pub secret: HashSecret,
+    /// Unless it is zero, the XDP program makes this the turn in force.
+    pub turn: u64,
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
     pub classifier: Classifier,
@@ -63,7 +82,10 @@ pub struct Settings {
     pub has_automatic_bans: u8,
     /// Some action sets a DSCP or ECN.
     pub has_marks: u8,
-    pub padding: [u8; 2],
+    /// One of [`hook`].
+    pub hook: u8,
+    /// The row of frames that reach no rule.
+    pub no_rule_row: u8,
 }
 
 /// A global variable, which the program reaches without a map lookup.
@@ -91,7 +113,9 @@ pub struct RulePlan {
     pub dry_run: u8,
     /// It needs [`crate::layers`].
     pub is_layered: u8,
-    pub padding: [u8; 3],
+    /// One of [`part`].
+    pub part: u8,
+    pub padding: [u8; 2],
     pub ban: BanPlan,
 }
 
@@ -133,8 +157,10 @@ pub struct BucketPlan {
     pub role: u32,
     /// By colour.
     pub actions: [Action; 3],
-    /// The debt that marked packets may run up before they are dropped too.
+    /// The debt that marked or delayed packets may run up before they are dropped too.
     pub overdraft: u64,
+    /// Turns units into the nanoseconds that they take to accrue.
+    pub time_to_accrue: Line,
     pub window: Window,
     /// What names the log of a bucket for all sources.
     pub single_hash: u64,

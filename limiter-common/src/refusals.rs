@@ -113,7 +113,7 @@ impl Refusal {
         if (hold >> 32) as u32 != tick || size < refused.held_from_size() {
             return None;
         }
-        self.gather(size);
+        self.gather(1, size);
         Some(refused.reason())
     }
 
@@ -121,7 +121,7 @@ impl Refusal {
     fn count(&self, host: &impl Host, hash: KeyHash, index: u32, size: u32) {
         let pending = self.pending();
         if pending.hash == hash && pending.slot == index && pending.packets < WRITE_BACK_AT {
-            return self.gather(size);
+            return self.gather(host.segments(), size);
         }
         self.drops.set(0);
         self.slot.set(index.into());
@@ -135,7 +135,7 @@ impl Refusal {
         }
         // The first drop goes straight to the slot, where it marks an offender against eviction.
         if let Some(slot) = host.slot(index) {
-            slot.dropped.add(1, size.into());
+            slot.dropped.add(host.segments(), size.into());
         }
     }
 
@@ -156,8 +156,8 @@ impl Refusal {
     }
 
     #[inline(always)]
-    fn gather(&self, size: u32) {
-        self.drops.bump(u64::from(size) << PACKET_BITS | 1);
+    fn gather(&self, packets: u64, size: u32) {
+        self.drops.bump(u64::from(size) << PACKET_BITS | packets);
     }
 }
 

@@ -6,6 +6,8 @@ mod bans;
 #[cfg(target_arch = "bpf")]
 mod diagnostics;
 #[cfg(target_arch = "bpf")]
+mod entry;
+#[cfg(target_arch = "bpf")]
 mod kernel;
 #[cfg(target_arch = "bpf")]
 mod layers;
@@ -13,6 +15,8 @@ mod layers;
 mod maps;
 #[cfg(target_arch = "bpf")]
 mod samples;
+#[cfg(target_arch = "bpf")]
+mod tc;
 #[cfg(target_arch = "bpf")]
 mod xdp;
 

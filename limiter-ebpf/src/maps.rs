@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use limiter_common::{
     bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
-    cpu::{Control, Cpu},
+    cpu::{Control, Cpu, TURNS},
     layers::Scratch,
     opaque::opaque,
     plan::{Plans, Settings},
@@ -47,10 +47,18 @@ pub static LOG_TIMES: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
+/// The tc programs of each turn.
+#[map]
+pub static HOOKS: ProgramArray = ProgramArray::with_max_entries(2 * TURNS, 0);
+
 // What belongs to this program.
 
 #[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+/// Where tc reads headers to: a cell for each size, as long as the longest.
+#[map]
+pub static HEADERS: PerCpuArray<[[u8; 40]; 41]> = PerCpuArray::with_max_entries(1, 0);
 
 /// The program that takes over when a trial ends.
 #[map]

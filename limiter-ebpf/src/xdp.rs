@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use limiter_common::{
     classify::{self, RuleSet},
-    datapath::{Verdict, decide, triage_any},
+    datapath::{Verdict, decide},
     enforce::Request,
     frame::{Frame, Wire},
     host::Host,
@@ -16,11 +16,15 @@ use limiter_common::{
     opaque::opaque,
 };
 
-use crate::{kernel::Kernel, maps, samples};
+use crate::{
+    entry::{bounded, triage_into, verdict_from},
+    kernel::Kernel,
+    maps, samples,
+};
 
 #[xdp(frags)]
 pub fn limiter(context: XdpContext) -> u32 {
-    decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
+    run(&context)
 }
 
 /// The entry point of a policy that has not been confirmed.
@@ -30,20 +34,27 @@ pub fn limiter_trial(context: XdpContext) -> u32 {
         // SAFETY: the context is this program's own.
         unsafe { maps::FALLBACK.tail_call(&context, 0) };
     }
-    decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
+    run(&context)
 }
 
-/// What [`limiter_triage`] returns in place of a verdict once it has filled in the request.
-const UNSETTLED: u32 = 0;
+#[inline(always)]
+fn run(context: &XdpContext) -> u32 {
+    // Done here, so that tc changes policy in the same instant even if the command is killed.
+    let turn = Kernel.settings().turn;
+    if turn != 0
+        && let Some(control) = maps::CONTROL.get(0)
+    {
+        control.begin_turn(turn);
+    }
+    decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
+}
 
 /// Kept apart, or the compiler merges the two parsers and the short one stops being short.
 #[unsafe(no_mangle)]
 #[inline(never)]
 unsafe extern "C" fn limiter_triage(context: *mut xdp_md, request: *mut Request) -> u32 {
-    // SAFETY: the caller passes a valid pointer; the verifier insists on the null check.
-    let Some(request) = (unsafe { request.as_mut() }) else { return Verdict::Pass as u32 };
-    triage_any(&Kernel, &XdpFrame::new(context), request)
-        .map_or(UNSETTLED, |verdict| verdict as u32)
+    // SAFETY: the caller passes a pointer that came from a reference.
+    unsafe { triage_into(&XdpFrame::new(context), request) }
 }
 
 #[unsafe(no_mangle)]
@@ -77,12 +88,6 @@ extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
     // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
     let copy = |buffer, count| unsafe { bpf_xdp_load_bytes(context, 0, buffer, count) };
     samples::send(XdpFrame::new(context).length, copy).is_some().into()
-}
-
-/// No link-layer header is this long, but the verifier has to be shown.
-#[inline(always)]
-fn bounded(offset: u32) -> usize {
-    offset as usize & 0x3f
 }
 
 struct XdpFrame {
@@ -152,10 +157,6 @@ impl Frame for XdpFrame {
     #[inline(always)]
     fn triage(&self, _: &impl Host, request: &mut Request) -> Option<Verdict> {
         // SAFETY: the pointer comes from a reference.
-        match unsafe { limiter_triage(self.context, request) } {
-            UNSETTLED => None,
-            verdict if verdict == Verdict::Drop as u32 => Some(Verdict::Drop),
-            _ => Some(Verdict::Pass),
-        }
+        verdict_from(unsafe { limiter_triage(self.context, request) })
     }
 }

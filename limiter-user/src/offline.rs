@@ -24,7 +24,7 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    plan::{BanKinds, Ledger, Plan, Site},
+    plan::{BanKinds, Hook, Ledger, Plan, Site},
     policy::Policy,
     stats::View,
 };
@@ -84,11 +84,8 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
     fn with_table(policy: Policy, ledger: Ledger, site: Site, pool: Pool, table: Table) -> Self {
         let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
-        let mut plan = Plan::new(&policy, &ledger, &site, bans, pool);
-        // Nobody is put on hold, so every verdict is the meter's own.
-        plan.plans.buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
         Self {
-            plan,
+            plan: Plan::new(&policy, &ledger, &site, bans, pool, Hook::Offline),
             policy,
             ledger,
             site,

@@ -1,17 +1,10 @@
-use std::{
-    fs::OpenOptions,
-    io::Write,
-    os::fd::AsRawFd,
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::{fs::OpenOptions, io::Write, os::fd::AsRawFd, time::Duration};
 
 use limiter_tests::{
     frames::{ETHERNET_LENGTH, ip, udp, udp_of_size, v4},
-    on_two_cpus,
+    iperf, on_two_cpus,
     server::{Server, assert_says, json, limiter, packets, shell},
 };
-use serde_json::Value;
 
 const MODES: [&str; 2] = ["native", "generic"];
 
@@ -164,27 +157,12 @@ fn a_driver_without_native_xdp_falls_back_and_says_so() {
     );
 }
 
-/// What iperf3's server received, in bits a second.
-fn iperf3(server: &Server, options: &str) -> f64 {
-    server.add_addresses();
-    let mut listener = Command::new("timeout")
-        .args(["30", "iperf3", "-s1"])
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    let started = Instant::now();
-    while shell("ss -Hltn").is_empty() && started.elapsed() < Duration::from_secs(10) {}
-    let report = server.on_client(&format!("timeout 30 iperf3 -c 192.0.2.1 --json {options}"));
-    listener.wait().unwrap();
-    let report: Value = serde_json::from_str(&report).unwrap();
-    report["end"]["sum_received"]["bits_per_second"].as_f64().unwrap()
-}
-
 #[test]
 #[ignore = "needs root"]
 fn one_tcp_flow_gets_close_to_a_byte_limit() {
     let server = Server::start();
     limiter("attach eth0 --rate 20mbit");
-    let megabits = iperf3(&server, "--time 5") / 1e6;
+    server.add_addresses();
+    let megabits = iperf::megabits(&server, 5201, "--time 6");
     assert!((16.0..=21.5).contains(&megabits), "{megabits}");
 }

@@ -3,6 +3,7 @@
 pub mod baselines;
 pub mod daemon;
 pub mod frames;
+pub mod iperf;
 pub mod scripted;
 pub mod server;
 pub mod terminal;

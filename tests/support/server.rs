@@ -179,6 +179,13 @@ pub fn pins() -> String {
     shell("find /sys/fs/bpf -path '*/limiter/*' | sort")
 }
 
+/// The devices, qdiscs and filters of the server.
+pub fn network() -> String {
+    shell(
+        "ip -brief link | cut -d' ' -f1; tc qdisc; tc filter show dev eth0 ingress; tc filter show dev eth0 egress",
+    )
+}
+
 #[track_caller]
 pub fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {

@@ -23,7 +23,16 @@ impl Wire {
 
     /// Receives what the interface hands to the network stack, which is after XDP.
     pub fn receiver(namespace: &Namespace, interface: &str) -> Self {
-        let wire = Self::open(namespace, interface, libc::ETH_P_ALL as u16);
+        Self::listening(namespace, interface, libc::ETH_P_ALL)
+    }
+
+    /// Receives IPv4 later than that, after tc and any queue.
+    pub fn ip_receiver(namespace: &Namespace, interface: &str) -> Self {
+        Self::listening(namespace, interface, libc::ETH_P_IP)
+    }
+
+    fn listening(namespace: &Namespace, interface: &str, protocol: i32) -> Self {
+        let wire = Self::open(namespace, interface, protocol as u16);
         sockopt::set_socket_recv_buffer_size_force(&wire.0, 256 << 20).unwrap();
         let quiet = Some(Duration::from_millis(50));
         sockopt::set_socket_timeout(&wire.0, sockopt::Timeout::Recv, quiet).unwrap();
@@ -57,6 +66,12 @@ impl Wire {
 
     pub fn send(&self, frame: &[u8], times: usize) {
         self.send_all(&vec![frame; times]);
+    }
+
+    /// Sends a frame that an egress filter may drop.
+    pub fn offer(&self, frame: &[u8]) {
+        let sent = rustix::net::send(&self.0, frame, SendFlags::empty());
+        assert!(matches!(sent, Ok(_) | Err(rustix::io::Errno::NOBUFS)), "{sent:?}");
     }
 
     pub fn send_all(&self, frames: &[impl AsRef<[u8]>]) {

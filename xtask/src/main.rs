@@ -26,6 +26,7 @@ enum Task {
     /// Run kernel tests on the oldest supported kernel, in QEMU
     Vm {
         /// Run the tests whose names contain any of these [default: the data path's]
+        #[arg(allow_hyphen_values = true)]
         filters: Vec<String>,
     },
     /// Measure the cost per packet beside other limiters

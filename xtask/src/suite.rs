@@ -8,11 +8,12 @@ use xshell::{Shell, cmd};
 use crate::{bpf, cargo, history, package, setup, vm};
 
 /// What the kernel tests run, and the Debian package of each.
-const PROGRAMS: &[(&str, &str)] = &[
+pub const PROGRAMS: &[(&str, &str)] = &[
     ("ip", "iproute2"),
     ("ethtool", "ethtool"),
     ("iperf3", "iperf3"),
     ("tmux", "tmux"),
+    ("ping", "iputils-ping"),
     ("tcpdump", "tcpdump"),
     ("prometheus", "prometheus"),
     ("systemd-analyze", "systemd"),
@@ -45,6 +46,14 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
     if !history::first_release(shell, &outputs.join("limiter-first"))? {
         eprintln!("SKIPPED: the upgrade from the first release, which needs the git history");
         run = run.arg("--skip=the_first_release");
+    }
+    // The guest has fq and netem, and runs the tests that need them.
+    run = run.arg("--skip=with_fq::");
+    let probe =
+        setup::as_root(shell, "unshare").args("--net tc qdisc add dev lo root fq".split(' '));
+    if probe.quiet().ignore_stderr().run().is_ok() {
+        eprintln!("SKIPPED: the tests that need a kernel without fq");
+        run = run.arg("--skip=without_fq::");
     }
     run.run()?;
     Ok(())

@@ -14,18 +14,37 @@ use xshell::{Shell, cmd};
 use crate::{setup, suite};
 
 /// Emulation is too slow for tests that flood or race.
-const DEFAULT_TESTS: &[&str] =
-    &["bytecode::", "a_flooder_is_held", "jumbo_frames", "a_tun_device", "--skip=two_cpus"];
+const DEFAULT_TESTS: &[&str] = &[
+    "bytecode::",
+    "a_flooder_is_held",
+    "jumbo_frames",
+    "a_tun_device",
+    "a_capture_holds",
+    "egress::",
+    "with_fq::",
+    "--skip=two_cpus",
+];
 
-const MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "veth", "tun"];
+const MODULES: &[&str] = &[
+    "virtio_pci",
+    "9pnet_virtio",
+    "9p",
+    "veth",
+    "tun",
+    "ifb",
+    "sch_fq",
+    "sch_netem",
+    "sch_ingress",
+    "sch_tbf",
+    "cls_bpf",
+    "act_mirred",
+];
 
 const PASSED: &str = "the guest's tests passed";
 
 pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
-    setup::require_programs(
-        shell,
-        &[("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio"), ("ip", "iproute2")],
-    )?;
+    setup::require_programs(shell, &[("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")])?;
+    setup::require_programs(shell, suite::PROGRAMS)?;
     let tests = suite::build_kernel_tests(shell)?;
     let Some(unpacked) = unpack_packages(shell)? else {
         eprintln!("SKIPPED: the tests on Linux 6.1, which need Debian 12's packages for amd64");

@@ -74,6 +74,7 @@ impl Attach {
         describe::policy(out, &policy)?;
         text::field(out, "table", describe::table_size(state.slots()))?;
         describe::logs(out, state.manifest.logs)?;
+        describe::queue(out, state)?;
         if *mode == Mode::Generic {
             writeln!(
                 out,

@@ -71,7 +71,7 @@ pub fn run(out: &mut dyn Write) -> Result<()> {
     }
 
     writeln!(out, "\n$ limiter stats {INTERFACE}")?;
-    stats::print(out, &Report::of(&attached.attachment.state, senders.len()))?;
+    stats::print(out, &Report::of(&attached.attachment.state, senders.len()), None)?;
     server.run(|| Attachment::remove(&bpffs.pin_root(), INTERFACE))?;
     writeln!(out, "\nNothing is left behind. To protect a real interface:")?;
     Ok(writeln!(out, "  sudo limiter attach eth0 {LIMIT}")?)

@@ -12,15 +12,18 @@ use limiter_common::{
 
 use super::text::{self, field};
 use crate::{
-    kernel::Interface,
+    kernel::{Interface, Queue, State},
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
-    stats::BanReport,
+    stats::{BanReport, Report},
 };
 
 pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
     match &policy.rules[..] {
         [rule] if is_from_flags(rule) => {
-            rule.effects().iter().try_for_each(|effect| field(out, "limit", effect))?
+            rule.effects().iter().try_for_each(|effect| field(out, "limit", effect))?;
+            if rule.direction.is_some() {
+                field(out, "covers", rule.conditions())?;
+            }
         }
         rules => {
             for rule in rules {
@@ -78,6 +81,8 @@ fn is_from_flags(rule: &Rule) -> bool {
             name: DEFAULT_RULE.into(),
             limits: rule.limits.clone(),
             action: rule.action,
+            max_delay: rule.max_delay,
+            direction: rule.direction,
             ..Rule::default()
         }
 }
@@ -97,6 +102,19 @@ pub fn trial(left: Duration, interface: &Interface) -> String {
     )
 }
 
+/// Nothing, if no packet has waited.
+pub fn delays(report: &Report, queue: Option<Queue>) -> Option<String> {
+    let mean = text::duration(report.totals.mean_delay()?);
+    let queue = queue.map(|Queue { waiting, overflowed }| {
+        format!(
+            "; {} wait now, and a full queue lost {}",
+            text::count(waiting),
+            text::count(overflowed)
+        )
+    });
+    Some(format!("Delayed packets waited {mean} on average{}.", queue.unwrap_or_default()))
+}
+
 pub fn table_size(slots: u32) -> String {
     let memory = text::bytes(u64::from(slots) * size_of::<Slot>() as u64);
     format!("room for {} sources, in {memory}", text::count(slots.into()))
@@ -114,4 +132,16 @@ pub fn logs(out: &mut dyn Write, pool: Pool) -> io::Result<()> {
         "windows",
         format!("room for the logs of {} sources, in {memory}", text::count(logs)),
     )
+}
+
+/// Nothing, for a policy that delays no packet.
+pub fn queue(out: &mut dyn Write, state: &State) -> io::Result<()> {
+    match state.manifest.plumbing.queue_length {
+        0 => Ok(()),
+        length => field(
+            out,
+            "queue",
+            format!("up to {} packets from all sources", text::count(length.into())),
+        ),
+    }
 }

@@ -82,16 +82,23 @@ fn print_rules(
 ) -> io::Result<()> {
     let tightest = rules.iter().min_by(|a, b| a.fullness().total_cmp(&b.fullness()));
     match tightest.filter(|standing| is_dropping || !standing.wait().is_zero()) {
-        Some(standing) => {
-            writeln!(out, "{address} is over a limit of the rule {}.", standing.rule.name)?
-        }
+        Some(standing) => writeln!(
+            out,
+            "{address} is over a limit of the rule {}.",
+            standing.direction.label(&standing.rule.name)
+        )?,
         None if rules.is_empty() => {
             return writeln!(out, "{address} passes, as no rule matches it.");
         }
         None => writeln!(out, "{address} is within its limits.")?,
     }
     for standing in rules {
-        writeln!(out, "  {}: {}", describe::rule_name(standing.rule), standing.rule.conditions())?;
+        writeln!(
+            out,
+            "  {}: {}",
+            standing.direction.label(&describe::rule_name(standing.rule)),
+            standing.rule.conditions()
+        )?;
         for bucket in &standing.buckets {
             let unit = if bucket.limit.rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
             let owner = bucket.shared_by.map_or("all sources".into(), |prefix| prefix.to_string());

@@ -8,7 +8,8 @@ use clap::{Args, Parser, builder::RangedI64ValueParser, value_parser};
 use crate::{
     kernel::MAX_SOURCES,
     policy::{
-        Action, Capacity, Conformance, DEFAULT_RULE, Limit, Meter, Per, Policy, Prefix, Rate, Rule,
+        Action, Capacity, Conformance, DEFAULT_RULE, Direction, Limit, Meter, Per, Period, Policy,
+        Prefix, Rate, Rule,
     },
     problem::Problem,
 };
@@ -28,9 +29,12 @@ pub struct MeterFlags {
     /// The tokens that one packet costs [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = cost)]
     pub cost: Option<u64>,
-    /// What is done with the excess: drop, pass, ecn or dscp:NAME [default: drop]
+    /// What is done with the excess: drop, delay, pass, ecn or dscp:NAME [default: drop]
     #[arg(long, alias = "red")]
     action: Option<Action>,
+    /// For --action delay: drop what would wait longer than this [default: 50ms]
+    #[arg(long, value_name = "TIME")]
+    max_delay: Option<Period>,
     /// How traffic is measured [default: token-bucket]
     #[arg(long, ignore_case = true, help_heading = METERS)]
     meter: Option<Meter>,
@@ -68,7 +72,12 @@ impl MeterFlags {
             rule.action = Some(action);
             rule.limits.iter_mut().for_each(|limit| limit.action = None);
         }
-        if *self == (Self { action: self.action, ..Self::default() }) {
+        if self.max_delay.is_some() || self.action.is_some_and(|action| action != Action::Delay) {
+            let rule = only_rule(policy)?;
+            rule.max_delay = self.max_delay;
+            rule.limits.iter_mut().for_each(|limit| limit.max_delay = None);
+        }
+        if *self == (Self { action: self.action, max_delay: self.max_delay, ..Self::default() }) {
             return Ok(());
         }
         let limit = limit_per(policy, Per::Source, self.rate.as_ref())?;
@@ -90,6 +99,9 @@ impl MeterFlags {
 pub struct LimitFlags {
     #[command(flatten)]
     meter: MeterFlags,
+    /// Which traffic is limited [default: ingress]
+    #[arg(long, ignore_case = true)]
+    direction: Option<Direction>,
     /// What each /24 or /48 may send in all, or "off"
     #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
     subnet_rate: Option<SharedRate>,
@@ -157,6 +169,9 @@ impl LimitFlags {
     /// `policy` with whatever these flags name changed.
     pub fn applied_to(&self, mut policy: Policy) -> Result<Policy, Problem> {
         self.meter.apply(&mut policy)?;
+        if let Some(direction) = self.direction {
+            only_rule(&mut policy)?.direction = Some(direction).filter(|given| !given.is_ingress());
+        }
         for (per, shared) in [(Per::Subnet, &self.subnet_rate), (Per::All, &self.total_rate)] {
             match shared {
                 Some(SharedRate(Some(rate))) => _ = limit_per(&mut policy, per, Some(rate))?,

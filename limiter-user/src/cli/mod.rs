@@ -53,7 +53,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start limiting an interface's incoming traffic
+    /// Start limiting an interface's traffic
     Attach(attach::Attach),
     /// Change the limit at once, keeping buckets and counters
     Set(attach::Set),

@@ -13,16 +13,22 @@ use super::{describe, text};
 use crate::{
     kernel::{Change, Editor, PinRoot},
     plan::Fields,
-    policy::{Period, Policy, PolicyFile, some_of},
+    policy::{Direction, Period, Policy, PolicyFile, some_of},
     problem::Problem,
 };
 
 /// Reads a policy file, and warns of rules that can never match.
 pub fn read(path: &Path) -> Result<Policy> {
     let file = PolicyFile::read(path)?;
-    let rules = &file.policy.rules;
+    Direction::WAYS.into_iter().for_each(|way| warn_of_unreachable(&file, way));
+    Ok(file.policy)
+}
+
+fn warn_of_unreachable(file: &PolicyFile, way: Direction) {
+    let policy = file.policy.facing(way);
+    let rules = &policy.rules;
     let unreachable =
-        if rules.is_empty() { Vec::new() } else { Fields::new(&file.policy).unreachable() };
+        if rules.is_empty() { Vec::new() } else { Fields::new(&policy).unreachable() };
     for (index, takers) in unreachable {
         let takers: Vec<_> = (0..index)
             .filter(|earlier| takers >> earlier & 1 == 1)
@@ -34,10 +40,10 @@ pub fn read(path: &Path) -> Result<Policy> {
             }
             false => format!("its packets all go to {}; move it up", some_of(&takers, " or ")),
         };
-        let (position, name) = (file.position_of_rule(index), &rules[index].name);
+        let name = &rules[index].name;
+        let (position, name) = (file.position_of_rule(name), way.label(name));
         text::warn(format_args!("{position}: the rule {name:?} can never match: {why}"));
     }
-    Ok(file.policy)
 }
 
 #[derive(Args)]

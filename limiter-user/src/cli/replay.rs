@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     kernel::DEFAULT_SOURCES,
-    policy::Unit,
+    policy::{Direction, Unit},
     problem::Problem,
     replay::{self, Suggestions, Summary},
     stats::Report,
@@ -71,6 +71,9 @@ impl Replay {
                 print_suggestions(out, &found)
             };
         }
+        if !policy.facing(Direction::Egress).rules.is_empty() {
+            text::warn("every packet is taken as incoming, so limits on egress are not replayed");
+        }
         let replayed =
             replay::replay(self.open()?, policy.enforcing(), self.max_sources, self.top)?;
         let (capture, report) = (replayed.capture, replayed.report);
@@ -92,7 +95,7 @@ impl Replay {
             return text::json(out, &Output { seconds, cut_off, report });
         }
         writeln!(out, "Replayed {}.\n", extent(&capture))?;
-        Ok(stats::print(out, &report)?)
+        Ok(stats::print(out, &report, None)?)
     }
 
     /// Shows progress on a terminal, until the reader is dropped.

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{describe, text};
 use crate::{
-    kernel::{Attachment, PinRoot, now},
+    kernel::{Attachment, PinRoot, Queue, now},
     policy::DEFAULT_RULE,
     stats::{BanReport, Counts, Report, Traffic, reason_text},
 };
@@ -33,20 +33,25 @@ struct Output<'a> {
     #[serde(flatten)]
     report: Report,
     bans: Vec<BanReport>,
+    queue: Option<Queue>,
 }
 
 impl Stats {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let Attachment { interface, state, .. } = Attachment::open(root, &self.interface)?;
+        let attachment = Attachment::open(root, &self.interface)?;
+        let (queue, Attachment { interface, state, .. }) = (attachment.queue()?, attachment);
         let (report, dry_run) = (Report::of(&state, self.top), state.policy().dry_run);
         let bans = BanReport::all(&state, now())?;
         if self.json {
-            return text::json(out, &Output { interface: &interface.name, dry_run, report, bans });
+            return text::json(
+                out,
+                &Output { interface: &interface.name, dry_run, report, bans, queue },
+            );
         }
         if dry_run {
             writeln!(out, "{interface} is in a dry run: what counts as dropped is let through.\n")?;
         }
-        print(out, &report)?;
+        print(out, &report, queue)?;
         Ok(print_bans(out, &bans, self.top)?)
     }
 }
@@ -67,7 +72,7 @@ fn print_bans(out: &mut dyn Write, bans: &[BanReport], most: usize) -> io::Resul
     }
 }
 
-pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub fn print(out: &mut dyn Write, report: &Report, queue: Option<Queue>) -> io::Result<()> {
     let row = |name: String, traffic: Traffic| {
         [name, text::count(traffic.packets), text::bytes(traffic.bytes)]
     };
@@ -83,17 +88,20 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         }
     }
     text::table(out, ["TRAFFIC", "PACKETS", "BYTES"], rows)?;
-    if report.rules.iter().any(|rule| rule.name != DEFAULT_RULE) {
+    if let Some(delays) = describe::delays(report, queue) {
+        writeln!(out, "\n{delays}")?;
+    }
+    if report.rules.len() > 1 || report.rules.iter().any(|rule| rule.name != DEFAULT_RULE) {
         counts_table(
             out,
             "RULE",
-            report.rules.iter().map(|rule| (rule.name.clone(), rule.counts)),
+            report.rules.iter().map(|rule| (rule.direction.label(&rule.name), rule.counts)),
         )?;
     }
     counts_table(
         out,
         "SOURCE",
-        report.sources.iter().map(|entry| (entry.source.to_string(), entry.counts)),
+        report.sources.iter().map(|entry| (entry.to_string(), entry.counts)),
     )
 }
 

@@ -35,7 +35,7 @@ pub struct Status {
 impl Status {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let Some(name) = &self.interface else { return self.list(root, out) };
-        let standing = Attachment::standing(root, name)?;
+        let standing = Attachment::verified_standing(root, name)?;
         // The exit status has to tell the truth even if nobody reads the output.
         let printed = match &standing {
             _ if self.json => text::json(out, &as_json(name, &standing)),
@@ -56,12 +56,12 @@ impl Status {
         let names = Attachment::names(root)?;
         let mut objects = Vec::new();
         for name in &names {
-            match Attachment::standing(root, name)? {
+            match Attachment::verified_standing(root, name)? {
                 standing if self.json => objects.push(as_json(name, &standing)),
                 Standing::Protected(attachment) => print(out, &attachment)?,
                 Standing::Unprotected(_) => writeln!(
                     out,
-                    "{} is not protected: it was deleted, or a command was interrupted.",
+                    "{0} is not protected: `limiter status {0}` says why.",
                     name.escape_debug()
                 )?,
             }
@@ -108,6 +108,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     let used = text::count(pressure.used.into());
     text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
     describe::logs(out, state.manifest.logs)?;
+    describe::queue(out, state)?;
     text::field(
         out,
         "evicted",
@@ -132,7 +133,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
     };
     let (state, policy) = (&attachment.state, attachment.state.policy());
     let rules = policy.rules.iter().map(|rule| {
-        json!({ "name": rule.name, "dry_run": rule.dry_run, "limits": rule.limits_in_effect().map(limit_json).collect::<Vec<_>>() })
+        json!({ "name": rule.name, "direction": rule.direction.unwrap_or_default(), "dry_run": rule.dry_run, "limits": rule.limits_in_effect().map(limit_json).collect::<Vec<_>>() })
     });
     json!({
         "interface": attachment.interface.name,
@@ -163,6 +164,7 @@ fn limit_json(limit: Limit) -> Value {
         "cost": limit.cost(),
         "meter": limit.meter(),
         "action": limit.actions()[2],
+        "max_delay_seconds": limit.max_delay().map(|most| most.as_secs_f64()),
     })
 }
 

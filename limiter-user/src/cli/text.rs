@@ -45,7 +45,7 @@ pub fn short(number: f64) -> String {
 /// As precise as is useful: `250us`, `1s 500ms`, `9m 58s`.
 pub fn duration(duration: Duration) -> impl Display {
     humantime::format_duration(match duration.as_millis() {
-        0 => Duration::from_micros(duration.as_micros() as u64 + 1),
+        0 => Duration::from_micros(duration.as_nanos().div_ceil(1000) as u64),
         millis @ 1..10_000 => Duration::from_millis(millis as u64),
         _ => Duration::from_secs(duration.as_secs()),
     })

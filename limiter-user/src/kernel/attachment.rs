@@ -3,14 +3,13 @@
 //! Every change has one step that counts: pinning the link, swapping it or detaching it. A command
 //! that is killed leaves the old state or the new, and the next one sweeps up.
 
-use std::fs;
-
 use anyhow::{Result, bail};
 
 use super::{
-    Interface, Mode, PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites,
+    Interface, Mode, PinRoot, Program, State, TimeSource, link, pins::PinDir, plumbing,
+    prerequisites,
 };
-use crate::{policy::Policy, problem::Problem};
+use crate::{plan::Plumbing, policy::Policy, problem::Problem};
 
 /// An interface that limiter protects.
 pub struct Attachment {
@@ -60,9 +59,15 @@ impl Attachment {
         // A device without Ethernet headers has no driver path for XDP to run in.
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
-        let attached = Program::first(&dir, policy, max_sources, has_ethernet, TimeSource::Kernel)
-            .and_then(|mut program| link::create(program.xdp_mut()?, &interface, mode, &dir));
-        let fallback = attached.inspect_err(|_| drop(fs::remove_dir_all(&dir)))?;
+        let attached = plumbing::install(&dir, &interface, Plumbing::of(policy)).and_then(|()| {
+            let mut program =
+                Program::first(&dir, policy, max_sources, has_ethernet, TimeSource::Kernel)?;
+            let fallback = link::create(program.xdp_mut()?, &interface, mode, &dir)?;
+            program.state.control().begin_turn(program.state.manifest.turn);
+            Ok(fallback)
+        });
+        let fallback =
+            attached.inspect_err(|_| drop(PinDir { path: dir, live_program: None }.remove()))?;
         Ok(Attached { attachment: Self::open(root, name)?, fallback, warning })
     }
 
@@ -88,6 +93,22 @@ impl Attachment {
             if interface.as_ref().is_some_and(|now| now.xdp == seen.xdp) {
                 return standing;
             }
+        }
+    }
+
+    /// [`Self::standing`], where a policy that is only partly enforced does not count.
+    pub fn verified_standing(root: &PinRoot, name: &str) -> Result<Standing> {
+        let standing = Self::standing(root, name)?;
+        let Standing::Protected(attachment) = &standing else { return Ok(standing) };
+        match attachment.damage()? {
+            None => Ok(standing),
+            // A change may have taken the plumbing away together with the policy that needed it.
+            Some(_)
+                if Interface::find(name)?.is_none_or(|now| now.xdp != attachment.interface.xdp) =>
+            {
+                Self::verified_standing(root, name)
+            }
+            Some(problem) => Ok(Standing::Unprotected(problem)),
         }
     }
 

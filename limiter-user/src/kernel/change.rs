@@ -5,8 +5,8 @@ use std::{fs::File, time::Duration};
 use anyhow::{Result, bail};
 
 use super::{
-    Attachment, Change, PinRoot, Program, StandingBan, TimeSource, clock, link, prerequisites,
-    resize::Migration,
+    Attachment, Change, PinRoot, Program, StandingBan, State, TimeSource, clock, link, plumbing,
+    prerequisites, resize::Migration,
 };
 use crate::{policy::Prefix, problem::Problem};
 
@@ -79,23 +79,34 @@ impl Editor {
     }
 
     fn swap(&mut self, change: Change, ends_trial: bool) -> Result<()> {
+        let swapped =
+            self.load_and_swap(change, ends_trial).map(|state| self.attachment.state = state);
         let state = &self.attachment.state;
-        let swapped = Program::next(state, change, TimeSource::Kernel).and_then(|mut program| {
-            if ends_trial && state.trial_left().is_none_or(|left| left < LAST_CALL) {
-                bail!(self.nothing_to_confirm());
-            }
-            let migration = (program.state.slots() != state.slots())
-                .then(|| Migration::begin(state, &program.state));
-            link::swap(program.xdp_mut()?, &state.dir)?;
-            if let Some(migration) = migration {
-                migration.finish(&program.state);
-            }
-            Ok(program.state)
-        });
-        swapped.as_ref().unwrap_or(state).sweep()?;
-        self.attachment.state = swapped?;
-        clock::sleep_until(self.attachment.state.manifest.ledger.settled_at());
-        Ok(())
+        plumbing::settle(state)?;
+        state.sweep()?;
+        clock::sleep_until(state.manifest.ledger.settled_at());
+        swapped
+    }
+
+    fn load_and_swap(&self, change: Change, ends_trial: bool) -> Result<State> {
+        let Attachment { interface, state, .. } = &self.attachment;
+        // The old policy goes on using its plumbing until the swap.
+        let wanted = change.plumbing(state.policy());
+        if !wanted.is_empty() {
+            plumbing::install(&state.dir, interface, wanted.union(state.manifest.plumbing))?;
+        }
+        let mut program = Program::next(state, change, TimeSource::Kernel)?;
+        if ends_trial && state.trial_left().is_none_or(|left| left < LAST_CALL) {
+            bail!(self.nothing_to_confirm());
+        }
+        let migration = (program.state.slots() != state.slots())
+            .then(|| Migration::begin(state, &program.state));
+        link::swap(program.xdp_mut()?, &state.dir)?;
+        program.state.control().begin_turn(program.state.manifest.turn);
+        if let Some(migration) = migration {
+            migration.finish(&program.state);
+        }
+        Ok(program.state)
     }
 
     fn nothing_to_confirm(&self) -> Problem {

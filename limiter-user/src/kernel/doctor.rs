@@ -97,13 +97,21 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
         return Finding::fine("XDP", "no program is attached");
     }
     match Attachment::standing(root, &interface.name) {
-        Ok(Standing::Protected(attachment)) => match attachment.require_current() {
+        Ok(Standing::Protected(attachment)) => match attachment
+            .damage()
+            .ok()
+            .flatten()
+            .map_or_else(|| attachment.require_current(), Err)
+        {
             Ok(()) => {
                 Finding::fine("XDP", format!("limiter is attached, in {} mode", attachment.mode))
             }
-            Err(Problem { cause, remedy, .. }) => {
-                Finding::hinders("XDP", cause, "this release's features and fixes", remedy)
-            }
+            Err(Problem { cause, remedy, .. }) => Finding::hinders(
+                "XDP",
+                cause,
+                "some of the policy or of this release's features",
+                remedy,
+            ),
         },
         Ok(Standing::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
         Err(error) => Finding::blocks("XDP", error, "reading or changing the limit"),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
-    plan::{BanKinds, Ledger, Site},
+    plan::{BanKinds, Ledger, Plumbing, Site},
     policy::{Entry, Policy},
     problem::Problem,
 };
@@ -33,6 +33,12 @@ pub struct Manifest {
     pub trial: Option<Trial>,
     #[serde(default, with = "PoolFields")]
     pub logs: Pool,
+    /// On trial, also what the policy before it needs.
+    #[serde(default)]
+    pub plumbing: Plumbing,
+    /// Zero unless this policy or the one before it has tc programs.
+    #[serde(default)]
+    pub turn: u64,
 }
 
 #[derive(Serialize, Deserialize)]

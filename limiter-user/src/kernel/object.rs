@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, Map, ProgramArray},
-    programs::Xdp,
+    programs::{SchedClassifier, Xdp},
 };
 use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS, window::LOGS_IN_A_SET};
 
@@ -22,6 +22,7 @@ pub const CPUS: (&str, &str) = ("CPUS", "cpus");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
+pub const HOOKS: (&str, &str) = ("HOOKS", "hooks");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
 #[derive(Clone, Copy)]
@@ -54,7 +55,7 @@ pub fn table_pin(dir: &Path, site: &Site) -> PathBuf {
 }
 
 /// Uses the maps that are pinned in `dir`, and pins those that are not.
-pub fn load(dir: &Path, site: &Site, plan: &Plan, entry: Entry) -> Result<Ebpf> {
+pub fn load(dir: &Path, site: &Site, plan: &Plan) -> Result<Ebpf> {
     let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
     let mut loader = EbpfLoader::new();
     std::fs::create_dir_all(table_dir(dir, site))?;
@@ -77,7 +78,7 @@ pub fn load(dir: &Path, site: &Site, plan: &Plan, entry: Entry) -> Result<Ebpf> 
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, entries);
         }
     }
-    let mut ebpf = loader
+    let ebpf = loader
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
@@ -87,12 +88,29 @@ pub fn load(dir: &Path, site: &Site, plan: &Plan, entry: Entry) -> Result<Ebpf> 
         .context(
             "the kernel refused to make limiter's maps (is there memory for --max-sources?)",
         )?;
-    entry.program(&mut ebpf)?.load().context("the kernel refused limiter's program")?;
     let Some(Map::Array(words)) = ebpf.map("WORDS") else {
         bail!("the object has no lookup tables")
     };
     Mapped::new(words)?.fill(&plan.words);
     Ok(ebpf)
+}
+
+/// The object, for those of its tc programs that serve every policy.
+pub fn load_dispatchers(dir: &Path) -> Result<Ebpf> {
+    let mut loader = EbpfLoader::new();
+    for (name, pin) in [CONTROL, HOOKS] {
+        loader.map_pin_path(name, dir.join(pin));
+    }
+    loader.btf(None).load(OBJECT).context("the kernel refused to make limiter's maps")
+}
+
+pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier> {
+    let program: &mut SchedClassifier =
+        ebpf.program_mut(name).context("the object has no tc program")?.try_into()?;
+    if program.fd().is_err() {
+        program.load().context("the kernel refused limiter's tc program")?;
+    }
+    Ok(program)
 }
 
 pub fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {

@@ -10,8 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{Interface, bpffs, sys::RawLink};
-use crate::problem::Problem;
+use super::{Interface, bpffs, plumbing, sys::RawLink};
+use crate::{plan::Plumbing, problem::Problem};
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/limiter";
 
@@ -135,6 +135,10 @@ impl PinDir {
     pub fn remove(&self) -> Result<()> {
         if let Some(link) = if_present(RawLink::open(&link_pin(&self.path)))? {
             link.detach()?;
+        }
+        // What was made in another namespace is out of reach, and ends with that namespace.
+        if self.local_name().is_some() {
+            plumbing::prune(&self.path, Plumbing::default())?;
         }
         fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
     }

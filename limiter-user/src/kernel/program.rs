@@ -3,19 +3,24 @@
 use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use aya::{Ebpf, programs::Xdp};
-use limiter_common::window::Pool;
+use aya::{
+    Ebpf,
+    programs::{SchedClassifier, Xdp},
+};
+use limiter_common::{cpu::Control, window::Pool};
 
 use super::{
     Bans, clock,
     logs::PinnedLogs,
     manifest::{FORMAT, Manifest, Trial, generation_dir},
+    mapped::Mapped,
     object::{self, Entry},
+    plumbing,
     state::{State, blank_manifest},
 };
 use crate::{
-    plan::{BanKinds, Ledger, Plan},
-    policy::Policy,
+    plan::{BanKinds, Hook, Ledger, Plan, Plumbing},
+    policy::{Direction, Policy},
     stats::Totals,
 };
 
@@ -25,6 +30,8 @@ const SWAP_ALLOWANCE: Duration = Duration::from_millis(25);
 /// The program after a trial keeps the trial's rates for this long, as it takes over on a clock
 /// that is a tick behind.
 const HANDOVER: Duration = Duration::from_millis(100);
+
+const TC_PROGRAM: &str = "limiter_tc";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TimeSource {
@@ -53,6 +60,13 @@ pub struct Change {
     pub max_sources: Option<u32>,
 }
 
+impl Change {
+    pub(super) fn plumbing(&self, earlier: &Policy) -> Plumbing {
+        let fallback = self.trial.map(|_| Plumbing::of(earlier)).unwrap_or_default();
+        Plumbing::of(&self.policy).union(fallback)
+    }
+}
+
 impl From<Policy> for Change {
     fn from(policy: Policy) -> Self {
         Self { policy, trial: None, expects_ban: false, max_sources: None }
@@ -64,6 +78,7 @@ pub struct Program {
     ebpf: Ebpf,
     entry: Entry,
     plan: Plan,
+    tc: Vec<(Direction, Ebpf, Plan)>,
     pub state: State,
 }
 
@@ -98,6 +113,11 @@ impl Program {
         self.entry.program(&mut self.ebpf)
     }
 
+    pub fn tc(&mut self, way: Direction) -> Result<Option<&mut SchedClassifier>> {
+        let found = self.tc.iter_mut().find(|(its, ..)| *its == way);
+        found.map(|(_, ebpf, _)| object::classifier(ebpf, TC_PROGRAM)).transpose()
+    }
+
     fn load(dir: &Path, earlier: &Manifest, change: Change, time: TimeSource) -> Result<Self> {
         let standing =
             Bans::open(dir)?.kinds(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
@@ -114,7 +134,14 @@ impl Program {
             sets: a.sets.max(b.sets),
             length: a.length.max(b.length),
         });
-        let manifest = |policy: Policy| {
+        let plumbing = change.plumbing(&earlier.policy);
+        let last_turn = match dir.join(object::CONTROL.1) {
+            pin if pin.exists() => Mapped::<Control>::open(&pin)?[0].turn.get(),
+            _ => 0,
+        };
+        let last_turn = last_turn.max(earlier.turn + u64::from(earlier.trial.is_some()));
+        let takes_turns = !plumbing.union(earlier.plumbing).is_empty();
+        let manifest = |policy: Policy, turns_later: u64| {
             let (ledger, site) = (earlier.ledger.successor(&policy), site.clone());
             Manifest {
                 format: FORMAT,
@@ -125,14 +152,16 @@ impl Program {
                 bans,
                 trial: None,
                 logs,
+                plumbing,
+                turn: if takes_turns { last_turn + turns_later } else { 0 },
             }
         };
         let entry = if change.trial.is_some() { Entry::Trial } else { Entry::Plain };
-        let mut program = Self::verified(dir, manifest(change.policy), entry, time)?;
+        let mut program = Self::verified(dir, manifest(change.policy, 1), entry, time)?;
         let mut fallback = None;
         if let Some(duration) = change.trial {
             let earlier =
-                Self::verified(dir, manifest(earlier.policy.clone()), Entry::Plain, time)?;
+                Self::verified(dir, manifest(earlier.policy.clone(), 2), Entry::Plain, time)?;
             let generation = generation_dir(dir, program.state.program_id);
             object::set_fallback(&mut program.ebpf, earlier.xdp()?, &generation)?;
             fallback = Some((earlier, duration));
@@ -163,15 +192,20 @@ impl Program {
 
     /// Everything that takes long, so that little is left once the clocks are set.
     fn verified(dir: &Path, manifest: Manifest, entry: Entry, time: TimeSource) -> Result<Self> {
-        let mut plan = Plan::new(
-            &manifest.policy,
-            &manifest.ledger,
-            &manifest.site,
-            manifest.bans,
-            manifest.logs,
-        );
-        plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
-        let mut ebpf = object::load(dir, &manifest.site, &plan, entry)?;
+        let load = |hook| {
+            let Manifest { policy, ledger, site, bans, logs, turn, .. } = &manifest;
+            let mut plan = Plan::new(policy, ledger, site, *bans, *logs, hook);
+            plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
+            plan.settings.turn = *turn;
+            object::load(dir, site, &plan).map(|ebpf| (ebpf, plan))
+        };
+        let (mut ebpf, plan) = load(Hook::Xdp)?;
+        entry.program(&mut ebpf)?.load().context("the kernel refused limiter's program")?;
+        let ways =
+            Direction::WAYS.into_iter().filter(|way| Plumbing::of(&manifest.policy).has(*way));
+        let tc = ways
+            .map(|way| load(Hook::Tc(way)).map(|(ebpf, plan)| (way, ebpf, plan)))
+            .collect::<Result<_>>()?;
         let program_id = entry.program(&mut ebpf)?.info()?.id();
         let generation = generation_dir(dir, program_id);
         fs::create_dir(&generation)?;
@@ -183,7 +217,12 @@ impl Program {
             rule.baseline = totals.row(rule.row);
         }
         state.manifest.ledger.fill_new_buckets(&state.table, time.now(&state));
-        Ok(Self { ebpf, entry, plan, state })
+        let turn = state.manifest.turn;
+        let mut program = Self { ebpf, entry, plan, tc, state };
+        for way in Direction::WAYS.into_iter().filter(|_| turn != 0) {
+            plumbing::set_hook(dir, turn, way, program.tc(way)?.as_deref())?;
+        }
+        Ok(program)
     }
 
     /// Sets the clocks and the end of any trial, and pins the manifest. It can be repeated.
@@ -201,9 +240,12 @@ impl Program {
             self.state.manifest.trial = Some(Trial { ends, fallback: fallback.state.program_id });
             self.plan.plans.trial_ends = ends;
         }
-        self.plan.set_clocks(&ledger);
+        let tc = self.tc.iter_mut().map(|(_, ebpf, plan)| (ebpf, plan));
+        for (ebpf, plan) in tc.chain([(&mut self.ebpf, &mut self.plan)]) {
+            plan.set_clocks(&ledger);
+            object::write_plans(ebpf, &plan.plans)?;
+        }
         self.state.manifest.ledger = ledger;
-        object::write_plans(&mut self.ebpf, &self.plan.plans)?;
         self.state.manifest.pin(&generation_dir(&self.state.dir, self.state.program_id))
     }
 }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     lockout,
-    plan::{BanKinds, Ledger, Site},
+    plan::{BanKinds, Ledger, Plumbing, Site},
     policy::{Policy, Side},
     stats::View,
 };
@@ -160,5 +160,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         bans: BanKinds::default(),
         trial: None,
         logs: Pool::default(),
+        plumbing: Plumbing::default(),
+        turn: 0,
     })
 }

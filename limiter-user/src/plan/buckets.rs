@@ -2,6 +2,7 @@
 
 use limiter_common::{
     bucket::{Bucket, MAX_DEBT},
+    clock::Line,
     counters::Reason,
     key::{Address, Family, Keying},
     meter::{self, Colour, role},
@@ -10,7 +11,7 @@ use limiter_common::{
 };
 
 use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site};
-use crate::policy::{Action, Meter, Per, Unit};
+use crate::policy::{Action, Meter, Per, Rate, Unit};
 
 /// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
 const LONGEST_HOLD_IN_TICKS: u32 = 6;
@@ -42,6 +43,11 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
     let window = limit.rate.window().filter(|_| limit.meter() == Meter::SlidingWindow);
+    let overdraft = match limit.max_delay() {
+        Some(most) => limit.rate.scaled_over(account.scale, most),
+        None if red == Action::Ecn => capacity,
+        None => 0,
+    };
     BucketPlan {
         owner: account.owner,
         drop_reason: layer.drop_reason as u8,
@@ -63,7 +69,8 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
             action(yellow, Colour::Yellow),
             action(red, Colour::Red),
         ],
-        overdraft: if red == Action::Ecn { capacity.min(MAX_DEBT / 2) } else { 0 },
+        overdraft: overdraft.min(MAX_DEBT / 2),
+        time_to_accrue: time_to_accrue(&limit.rate, account.scale),
         window: window.map_or_else(Window::default, |nanoseconds| Window {
             count: limit.rate.count,
             nanoseconds,
@@ -71,6 +78,13 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
         }),
         single_hash: keyings[0].key(Address::default(), &site.secret).hash.0,
     }
+}
+
+fn time_to_accrue(rate: &Rate, scale: u64) -> Line {
+    let (amount, nanoseconds) = rate.as_fraction();
+    let units = u128::from(amount) * u128::from(scale);
+    let excess_bits = u64::BITS.saturating_sub(units.leading_zeros());
+    Line::issuing((nanoseconds >> excess_bits).into(), (units >> excess_bits) as u64)
 }
 
 fn bucket(Layer { limit, purpose, .. }: &Layer, account: &Account) -> Bucket {
@@ -100,6 +114,7 @@ fn action(action: Action, colour: Colour) -> meter::Action {
         Action::Drop => (meter::Action::DROP, 0, passed),
         Action::Dscp(dscp) => (meter::Action::DSCP, dscp, marked),
         Action::Ecn => (meter::Action::ECN, 0, Reason::Ecn),
+        Action::Delay => (meter::Action::DELAY, 0, Reason::Delayed),
     };
     meter::Action { kind, dscp, reason: reason as u8, padding: 0 }
 }

@@ -2,12 +2,15 @@
 
 use limiter_common::counters::Reason;
 
-use crate::policy::{Ban, Capacity, Limit, Per, Policy, Rule};
+use crate::policy::{Ban, Capacity, Direction, Limit, Per, Policy, Rule};
 
 /// The names of limiter's own rules in a ledger. No policy can use them.
 const CONTROL: &str = "";
 const DENIED: &str = " denied";
 const BANNED: &str = " banned";
+
+/// What starts the name of each rule for outgoing traffic.
+const EGRESS: &str = " egress ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -36,15 +39,31 @@ pub struct LayeredRule {
     pub ban: Option<Ban>,
 }
 
+impl LayeredRule {
+    /// A dry run counts delays and makes none.
+    pub fn queues(&self) -> bool {
+        !self.dry_run && self.layers.iter().any(|layer| layer.limit.max_delay().is_some())
+    }
+}
+
+/// A rule's name in a ledger.
+pub fn ledger_name(way: Direction, name: &str) -> String {
+    if way.is_ingress() { name.into() } else { format!("{EGRESS}{name}") }
+}
+
+pub fn split_name(name: &str) -> (Direction, &str) {
+    name.strip_prefix(EGRESS).map_or((Direction::Ingress, name), |rest| (Direction::Egress, rest))
+}
+
 pub fn is_builtin(name: &str) -> bool {
-    [CONTROL, DENIED, BANNED].contains(&name)
+    [CONTROL, DENIED, BANNED].contains(&split_name(name).1)
 }
 
 pub fn is_control(name: &str) -> bool {
-    name == CONTROL
+    split_name(name).1 == CONTROL
 }
 
-/// In the order of their plans.
+/// For each direction in use: limiter's own, then the policy's.
 pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
     let builtin = |name: &str, layer| LayeredRule {
         name: name.into(),
@@ -64,11 +83,21 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         builtin(DENIED, per_source(policy, Purpose::Block, Reason::Denied)),
         builtin(BANNED, per_source(policy, Purpose::Block, Reason::Banned)),
     ];
-    rules.extend(policy.rules.iter().map(|rule| layered(policy, rule)));
+    let facing = |way| {
+        policy.rules.iter().filter_map(move |rule| Some(layered(policy, &rule.facing(way)?, way)))
+    };
+    rules.extend(facing(Direction::Ingress));
+    if facing(Direction::Egress).next().is_some() {
+        // The host's own control traffic needs no budget.
+        let control =
+            layered(policy, &Rule { name: CONTROL.into(), ..Rule::default() }, Direction::Egress);
+        rules.push(LayeredRule { pass_reason: Reason::Control, ..control });
+        rules.extend(facing(Direction::Egress));
+    }
     rules
 }
 
-fn layered(policy: &Policy, rule: &Rule) -> LayeredRule {
+fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
     let layer = |limit: Limit, purpose| Layer {
         purpose,
         drop_reason: match limit.per {
@@ -92,7 +121,8 @@ fn layered(policy: &Policy, rule: &Rule) -> LayeredRule {
     let dry_run = policy.dry_run || rule.dry_run;
     // A ban would drop packets, which a dry run never does.
     let ban = rule.ban.filter(|_| !dry_run);
-    LayeredRule { name: rule.name.clone(), layers, pass_reason: Reason::WithinLimit, dry_run, ban }
+    let pass_reason = if layers.is_empty() { Reason::Unlimited } else { Reason::WithinLimit };
+    LayeredRule { name: ledger_name(way, &rule.name), layers, pass_reason, dry_run, ban }
 }
 
 /// A slot for each source. Its clock only tells eviction how long the source has been idle.

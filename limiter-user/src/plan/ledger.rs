@@ -9,7 +9,7 @@ use limiter_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Layer, Purpose, is_builtin, layered_rules};
+use super::{Layer, Purpose, is_builtin, layered_rules, split_name};
 use crate::{
     policy::{Per, Policy, Unit},
     stats::Counts,
@@ -138,7 +138,7 @@ impl Ledger {
     }
 
     fn free_row(&self, next: &Self, name: &str) -> u8 {
-        if is_builtin(name) {
+        if is_builtin(name) && split_name(name).0.is_ingress() {
             return NO_RULE_ROW;
         }
         let is_free =

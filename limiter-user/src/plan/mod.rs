@@ -2,6 +2,7 @@
 
 mod buckets;
 mod classifier;
+mod hooks;
 mod layers;
 mod ledger;
 mod ranges;
@@ -10,18 +11,23 @@ use std::time::Duration;
 
 pub use buckets::bucket_plans;
 pub use classifier::Fields;
-pub use layers::{Layer, LayeredRule, Purpose, is_builtin, is_control, layered_rules};
+pub use hooks::{Hook, Plumbing};
+pub use layers::{
+    Layer, LayeredRule, Purpose, is_builtin, is_control, layered_rules, ledger_name, split_name,
+};
 pub use ledger::{Account, Ledger, RuleEntry};
 use limiter_common::{
     bans::BanPlan,
     key::HashSecret,
-    plan::{BucketPlan, OWNER_PLACES, Plans, RulePlan, Settings},
+    plan::{
+        BucketPlan, CONTROL_RULE, FIRST_RULE, OWNER_PLACES, Plans, RulePlan, Settings, hook, part,
+    },
     table::WAYS,
     window::{LOGS_IN_A_SET, Pool},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Action, Meter, Policy, Rule, Side, bytes_per_log};
+use crate::policy::{Action, Direction, Meter, Policy, Rule, Side, bytes_per_log};
 
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
@@ -82,15 +88,27 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, ledger: &Ledger, site: &Site, bans: BanKinds, logs: Pool) -> Self {
-        let mut plans = bytemuck::zeroed_box::<Plans>();
-        for (place, (rule, entry)) in layered_rules(policy).iter().zip(&ledger.rules).enumerate() {
-            let buckets = bucket_plans(rule, entry, site);
-            plans.rules[place] = rule_plan(rule, entry, &buckets);
-            for bucket in buckets {
-                plans.buckets[usize::from(bucket.owner) % OWNER_PLACES] = bucket;
+    pub fn new(
+        policy: &Policy,
+        ledger: &Ledger,
+        site: &Site,
+        bans: BanKinds,
+        logs: Pool,
+        hook: Hook,
+    ) -> Self {
+        let plans = plans(policy, ledger, site, hook);
+        // Only the first program that a packet meets has to look for reasons to block it.
+        let (policy, bans, place) = match hook {
+            Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, hook::XDP),
+            Hook::Tc(Direction::Egress) => {
+                (policy.facing(Direction::Egress), BanKinds::default(), hook::TC_EGRESS)
             }
-        }
+            Hook::Tc(way) => (
+                policy.facing(way).without_denials(),
+                BanKinds { manual: false, ..bans },
+                hook::TC_INGRESS,
+            ),
+        };
         let takes_everything = |rule: &Rule| {
             rule.from.is_none() && !rule.looks_past_the_source() && !rule.limits.is_empty()
         };
@@ -109,13 +127,18 @@ impl Plan {
                 .into(),
             has_ethernet: site.has_ethernet.into(),
             dry_run: policy.dry_run.into(),
-            is_plain: (!blocks && policy.rules.first().is_some_and(takes_everything)).into(),
+            hook: place,
+            no_rule_row: plans.rules[CONTROL_RULE as usize].row,
+            is_plain: (place == hook::XDP
+                && !blocks
+                && policy.rules.first().is_some_and(takes_everything))
+            .into(),
             has_flow_rules: policy.rules.iter().any(Rule::looks_past_the_source).into(),
             has_manual_bans: bans.manual.into(),
             has_automatic_bans: bans.automatic.into(),
             ..Settings::default()
         };
-        let words = Fields::new(policy).lay_out(&mut settings);
+        let words = Fields::new(&policy).lay_out(&mut settings);
         Self { settings, plans, words }
     }
 
@@ -127,14 +150,51 @@ impl Plan {
     }
 }
 
-fn rule_plan(rule: &LayeredRule, entry: &RuleEntry, buckets: &[BucketPlan]) -> RulePlan {
+/// The rules of one direction, and the buckets of both, as they share a table.
+fn plans(policy: &Policy, ledger: &Ledger, site: &Site, hook: Hook) -> Box<Plans> {
+    let mut plans = bytemuck::zeroed_box::<Plans>();
+    let way = if let Hook::Tc(way) = hook { way } else { Direction::Ingress };
+    let (mut builtin_places, mut places) = (CONTROL_RULE.., FIRST_RULE..);
+    for (rule, entry) in layered_rules(policy).iter().zip(&ledger.rules) {
+        let mut buckets = bucket_plans(rule, entry, site);
+        if hook != Hook::Xdp {
+            buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
+        }
+        if split_name(&rule.name).0 == way
+            && let Some(place) =
+                if is_builtin(&rule.name) { builtin_places.next() } else { places.next() }
+        {
+            plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
+        }
+        for bucket in buckets {
+            plans.buckets[usize::from(bucket.owner) % OWNER_PLACES] = bucket;
+        }
+    }
+    plans
+}
+
+fn rule_plan(
+    rule: &LayeredRule,
+    entry: &RuleEntry,
+    buckets: &[BucketPlan],
+    hook: Hook,
+) -> RulePlan {
     let is_simple =
         |Layer { limit, .. }: &Layer| limit.meter() == Meter::TokenBucket && limit.only_drops();
     RulePlan {
         keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
         owners: std::array::from_fn(|index| buckets.get(index).map_or(0, |bucket| bucket.owner)),
         buckets: buckets.len() as u8,
-        is_layered: (buckets.len() > 1 || !rule.layers.iter().all(is_simple)).into(),
+        part: match hook {
+            Hook::Xdp if rule.queues() => part::CHECK,
+            Hook::Tc(_) if rule.queues() => part::QUEUE,
+            _ => part::WHOLE,
+        },
+        // Only the layered path knows of merged packets.
+        is_layered: (matches!(hook, Hook::Tc(_))
+            || buckets.len() > 1
+            || !rule.layers.iter().all(is_simple))
+        .into(),
         row: entry.row,
         pass_reason: rule.pass_reason as u8,
         dry_run: rule.dry_run.into(),

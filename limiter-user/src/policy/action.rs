@@ -13,6 +13,8 @@ pub enum Action {
     Dscp(u8),
     /// Mark it as congested if its sender understands that, or else drop it.
     Ecn,
+    /// Hold it until its tokens exist.
+    Delay,
 }
 
 impl FromStr for Action {
@@ -30,11 +32,11 @@ impl FromStr for Action {
                     )
                 });
         }
-        let named = [Self::Pass, Self::Drop, Self::Ecn];
+        let named = [Self::Pass, Self::Drop, Self::Ecn, Self::Delay];
         named.into_iter().find(|action| action.to_string() == lower).ok_or_else(|| {
             Problem::new(
                 format!("{text:?} is not an action"),
-                "write drop, pass, ecn, or a DSCP such as dscp:af11",
+                "write drop, delay, pass, ecn, or a DSCP such as dscp:af11",
             )
         })
     }
@@ -60,6 +62,7 @@ impl fmt::Display for Action {
             Self::Drop => f.write_str("drop"),
             Self::Dscp(number) => write!(f, "dscp:{number}"),
             Self::Ecn => f.write_str("ecn"),
+            Self::Delay => f.write_str("delay"),
         }
     }
 }

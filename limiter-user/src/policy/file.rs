@@ -57,7 +57,8 @@ impl PolicyFile {
     }
 
     /// `file:line` of a rule.
-    pub fn position_of_rule(&self, index: usize) -> String {
+    pub fn position_of_rule(&self, name: &str) -> String {
+        let index = self.policy.rules.iter().position(|rule| rule.name == name).unwrap_or(0);
         self.source.position(self.source.offset_of(&[("rule", index)], "name"))
     }
 }

@@ -4,7 +4,7 @@
 macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident, $noun:literal, { $($(#[$about:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
         #[derive(serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
         pub enum $name {
             $($(#[$about])* #[value(name = $word)] $variant,)+

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
 use super::{
-    Action, Capacity, Conformance, Invalid, Meter, Rate, Unit, keyword::keywords, syntax::Text,
+    Action, Capacity, Conformance, Invalid, Meter, Period, Rate, Unit, keyword::keywords,
+    syntax::Text,
 };
 use crate::problem::Problem;
 
@@ -15,6 +16,11 @@ const MAX_BYTES: u64 = 1_000_000_000_000;
 
 /// A dropped TCP flow can stall for a 200 ms timeout. The bucket has to hold what accrues meanwhile.
 const DEFAULT_BYTE_DEPTH: Duration = Duration::from_millis(250);
+
+/// A queue absorbs bursts in place of the bucket, which then only has to cover scheduling jitter.
+const DEFAULT_SHAPED_DEPTH: Duration = Duration::from_millis(10);
+
+const DEFAULT_MAX_DELAY: Duration = Duration::from_millis(50);
 
 /// TCP opens with ten full segments.
 const MIN_DEFAULT_BYTES: u64 = 15_000;
@@ -53,6 +59,8 @@ pub struct Limit {
     /// For what exceeds the limit, or is red.
     #[serde(alias = "red")]
     pub action: Option<Action>,
+    #[serde_as(as = "Option<Text>")]
+    pub max_delay: Option<Period>,
 }
 
 impl Limit {
@@ -70,6 +78,7 @@ impl Limit {
             green: None,
             yellow: None,
             action: None,
+            max_delay: None,
         }
     }
 
@@ -93,7 +102,13 @@ impl Limit {
     }
 
     pub(super) fn may_borrow(&self) -> bool {
-        self.is_loose() || self.action == Some(Action::Ecn)
+        self.is_loose() || matches!(self.action, Some(Action::Ecn | Action::Delay))
+    }
+
+    /// The longest that a packet waits, if this limit delays.
+    pub fn max_delay(&self) -> Option<Duration> {
+        (self.action == Some(Action::Delay))
+            .then(|| self.max_delay.map_or(DEFAULT_MAX_DELAY, |given| given.0))
     }
 
     /// The tokens that a packet costs, or that a byte does under a rate in bytes.
@@ -107,6 +122,9 @@ impl Limit {
             _ if self.meter() == Meter::SlidingWindow => self.rate.count,
             Unit::Tokens => {
                 self.rate.over(Duration::from_secs(1)).max(self.rate.count).max(self.cost())
+            }
+            Unit::Bytes if self.max_delay().is_some() => {
+                self.rate.over(DEFAULT_SHAPED_DEPTH).max(MIN_DEFAULT_BYTES)
             }
             Unit::Bytes => self.rate.over(DEFAULT_BYTE_DEPTH).max(MIN_DEFAULT_BYTES),
         };
@@ -123,6 +141,7 @@ impl Limit {
     /// Checks that the parts make sense together.
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         self.validate_meter()?;
+        self.validate_delay()?;
         self.validate_bucket("capacity")?;
         let key = if self.meter() == Meter::Srtcm { "excess_capacity" } else { "peak_capacity" };
         self.outer().map_or(Ok(()), |outer| outer.validate_bucket(key))
@@ -194,6 +213,9 @@ impl fmt::Display for Limit {
         match self.actions() {
             [green, yellow, red] if self.meter().has_three_colours() => {
                 write!(f, "; green: {green}, yellow: {yellow}, red: {red}")
+            }
+            _ if let Some(most) = self.max_delay() => {
+                write!(f, "; over it: delay by up to {}", Period(most))
             }
             [.., Action::Drop] => Ok(()),
             [.., action] => write!(f, "; over it: {action}"),

@@ -2,11 +2,14 @@
 
 use limiter_common::window::MAX_COUNT;
 
-use super::{Invalid, Limit, Unit, keyword::keywords};
+use super::{Action, Invalid, Limit, Unit, keyword::keywords};
 use crate::problem::Problem;
 
 /// Keeps the debt that one packet can leave inside what a bucket's word can express.
 const MAX_BORROWED_COST: u64 = 1_000_000;
+
+/// Senders have retransmitted long before this.
+const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_secs(2);
 
 keywords!(Meter, "a meter", {
     /// A rate, with bursts up to a capacity
@@ -73,6 +76,26 @@ impl Limit {
 
     pub fn excess_capacity(&self) -> u64 {
         self.excess_capacity.map_or(self.capacity(), |given| given.amount)
+    }
+
+    pub(super) fn validate_delay(&self) -> Result<(), Invalid> {
+        let (key, cause, remedy) = match self.max_delay() {
+            _ if self.actions().contains(&Action::Delay) && self.meter() != Meter::TokenBucket => (
+                "meter",
+                format!("the meter {} cannot delay packets", self.meter()),
+                "use the meter token-bucket, or another action",
+            ),
+            None if self.max_delay.is_some() => (
+                "max_delay",
+                "a longest delay needs the action delay".into(),
+                "add that action, or leave it out",
+            ),
+            Some(most) if most > LONGEST_DELAY => {
+                ("max_delay", format!("a delay of {most:?} is too long"), "choose at most 2s")
+            }
+            _ => return Ok(()),
+        };
+        Err(Invalid::at(key, Problem::new(cause, remedy)))
     }
 
     pub(super) fn validate_meter(&self) -> Result<(), Invalid> {

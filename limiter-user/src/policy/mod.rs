@@ -2,6 +2,7 @@
 
 mod action;
 mod changes;
+mod direction;
 mod export;
 mod file;
 mod keyword;
@@ -20,6 +21,7 @@ mod syntax;
 use std::fmt::Display;
 
 pub use action::Action;
+pub use direction::Direction;
 pub use file::PolicyFile;
 pub use limit::{Limit, Per};
 use limiter_common::{classify::MAX_RULES, window::Log};
@@ -162,9 +164,12 @@ impl Policy {
             }
         }
         for (index, rule) in self.rules.iter().enumerate() {
-            let problem = if index == MAX_RULES {
+            let problem = if self.rules[..=index].iter().map(Rule::ways).sum::<usize>() > MAX_RULES
+            {
                 Problem::new(
-                    format!("a policy has at most {MAX_RULES} rules"),
+                    format!(
+                        "a policy has at most {MAX_RULES} rules, and one in both directions counts twice"
+                    ),
                     "merge some: a rule takes lists of ports and prefixes",
                 )
             } else if self.rules[..index].iter().any(|earlier| earlier.name == rule.name) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
 use super::{
-    Action, Invalid, Limit, Per, Period, Prefix,
+    Action, Direction, Invalid, Limit, Per, Period, Prefix,
     matching::{Ports, Protocol, TCP, WITH_PORTS},
     syntax::{Text, Texts},
 };
@@ -22,6 +22,7 @@ const MAX_NAME_LENGTH: usize = 64;
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub name: String,
+    pub direction: Option<Direction>,
     #[serde_as(as = "Option<Texts>")]
     pub from: Option<Vec<Prefix>>,
     #[serde_as(as = "Option<Texts>")]
@@ -38,6 +39,8 @@ pub struct Rule {
     pub dry_run: bool,
     /// For the limits that name none of their own.
     pub action: Option<Action>,
+    #[serde_as(as = "Option<Text>")]
+    pub max_delay: Option<Period>,
     pub ban: Option<Ban>,
     #[serde(default, rename = "limit", skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<Limit>,
@@ -59,9 +62,15 @@ pub struct Ban {
 impl Rule {
     /// The limits, with what they take from the rule filled in.
     pub fn limits_in_effect(&self) -> impl Iterator<Item = Limit> {
-        self.limits
-            .iter()
-            .map(|limit| Limit { action: limit.action.or(self.action), ..limit.clone() })
+        self.limits.iter().map(|limit| {
+            let action = limit.action.or(self.action);
+            let inherited = self.max_delay.filter(|_| action == Some(Action::Delay));
+            Limit { action, max_delay: limit.max_delay.or(inherited), ..limit.clone() }
+        })
+    }
+
+    pub fn delays(&self) -> bool {
+        self.limits_in_effect().any(|limit| limit.max_delay().is_some())
     }
 
     pub fn matches_source(&self, source: Prefix) -> bool {
@@ -100,7 +109,13 @@ impl Rule {
             listed("port ", &self.port),
         ];
         let conditions: Vec<_> = conditions.into_iter().flatten().collect();
-        if conditions.is_empty() { "all traffic".into() } else { conditions.join(", ") }
+        let conditions =
+            if conditions.is_empty() { "all traffic".into() } else { conditions.join(", ") };
+        match self.direction.unwrap_or_default() {
+            Direction::Ingress => conditions,
+            Direction::Egress => format!("{conditions}, outgoing and by destination"),
+            Direction::Both => format!("{conditions}, each way"),
+        }
     }
 
     /// What happens to a packet that matches, in words.
@@ -162,10 +177,21 @@ impl Rule {
             );
             return Err(Invalid::at("action", problem));
         }
+        if self.max_delay.is_some() && !self.delays() {
+            let problem = Problem::new(
+                "a longest delay needs the action delay",
+                "add that action, or leave it out",
+            );
+            return Err(Invalid::at("max_delay", problem));
+        }
         let problem = match self.ban {
             Some(Ban { after: 0, .. }) => Problem::new(
                 "a ban after 0 refusals would ban everyone",
                 "set `after` to at least 1",
+            ),
+            Some(_) if self.direction == Some(Direction::Egress) => Problem::new(
+                "a ban is for what a source sends, and this rule sees only outgoing traffic",
+                "change its direction, or remove `ban`",
             ),
             Some(_) if self.limits.iter().all(|limit| limit.per != Per::Source) => Problem::new(
                 "a source is banned for exceeding its own limit, and this rule gives it none",

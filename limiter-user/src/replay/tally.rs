@@ -9,7 +9,10 @@ use std::{
 use foldhash::HashMap;
 
 use super::{Grouping, Source};
-use crate::stats::{Counts, SourceCounts, Traffic};
+use crate::{
+    policy::Direction,
+    stats::{Counts, SourceCounts, Traffic},
+};
 
 const BATCH: usize = 16_384;
 
@@ -75,7 +78,11 @@ impl Tally {
         let mut worst = self.take_worst(count);
         worst.sort_unstable_by_key(severity);
         let named = worst.into_iter().filter_map(|(source, counts)| {
-            Some(SourceCounts { source: grouping.prefix(source)?, counts })
+            Some(SourceCounts {
+                source: grouping.prefix(source)?,
+                direction: Direction::Ingress,
+                counts,
+            })
         });
         named.collect()
     }

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use crate::{policy::Prefix, stats::Tick};
+use crate::{
+    policy::{Direction, Prefix},
+    stats::{SourceCounts, Tick},
+};
 
 /// Ticks are at least a second apart, so this bounds the lines a second.
 const LINES_PER_TICK: usize = 10;
@@ -40,7 +43,8 @@ impl Journal {
         let verb = if tick.policy().dry_run { "would be" } else { "is" };
         for reading in tick.sources.0.iter().filter(|reading| reading.counts.dropped.packets > 0) {
             let has_room = self.limited.len() < MOST_REMEMBERED;
-            if let Some(source) = reading.source()
+            if let Some(SourceCounts { source, direction: Direction::Ingress, .. }) =
+                reading.named()
                 && (has_room || self.limited.contains_key(&source))
                 && self.limited.insert(source, now).is_none()
                 && !self.banned.contains(&source)

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use limiter_common::{counters::FIRST_DROP, cpu::NO_RULE_ROW};
+use limiter_common::counters::FIRST_DROP;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::monitor::{Snapshot, Snapshots};
-use crate::stats::{Counts, Merged, Report, Totals, Traffic, reason_text};
+use crate::{
+    plan::{is_control, split_name},
+    stats::{Counts, Merged, Report, Totals, Traffic, reason_text},
+};
 
 /// A name that ends in `_total` is a counter, and any other a gauge.
 type Metric = (&'static str, &'static str);
@@ -24,6 +27,10 @@ const TOP: [Metric; 2] = [
     ("top_source_packet_rate", "Packets a second from the worst sources"),
     ("top_source_byte_rate", "Bytes a second from the worst sources"),
 ];
+const DELAYED: Metric = ("delayed_packets_total", "Packets that waited for their tokens");
+const DELAY: Metric = ("delay_seconds_total", "The time that they waited, summed");
+const QUEUED: Metric = ("queued_packets", "Packets that are waiting");
+const OVERFLOWS: Metric = ("queue_overflows_total", "Packets lost to a full queue");
 const BANS: Metric = ("bans", "Bans in force");
 const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
 const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
@@ -62,9 +69,17 @@ impl Page<'_> {
         let (state, ledger) = (&tick.attachment.state, &tick.attachment.state.manifest.ledger);
         let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), ledger, 0);
         let mut unaccounted = report.counts;
-        let rules = report.rules.iter().map(|rule| (rule.name.as_str(), rule.counts));
-        for (rule, counts) in rules.chain([("(none)", report.totals.row(NO_RULE_ROW))]) {
-            self.add_counts(BY_RULE, ("rule", rule), counts, 1.0)?;
+        let rules =
+            report.rules.iter().map(|rule| (rule.name.as_str(), rule.direction, rule.counts));
+        let no_rule = ledger.rules.iter().filter(|entry| is_control(&entry.name)).map(|entry| {
+            (
+                "(none)",
+                split_name(&entry.name).0,
+                report.totals.row(entry.row).since(entry.baseline),
+            )
+        });
+        for (rule, direction, counts) in rules.chain(no_rule) {
+            self.add_counts(BY_RULE, ("rule", &direction.label(rule)), counts, 1.0)?;
             unaccounted = unaccounted.since(counts);
         }
         if unaccounted != Counts::default() {
@@ -85,6 +100,8 @@ impl Page<'_> {
                 1.0,
             )?;
         }
+        self.add(DELAYED, &[], report.delayed.traffic.packets as f64)?;
+        self.add(DELAY, &[], report.totals.delay.as_secs_f64())?;
         self.add(NEWCOMERS, &[], report.totals.newcomers as f64)?;
         self.add(EVICTIONS, &[], report.totals.evicted_in_debt as f64)
     }
@@ -93,13 +110,17 @@ impl Page<'_> {
         self.add(DRY_RUN, &[], tick.policy().dry_run.into())?;
         self.add(SLOTS, &[], tick.pressure.slots.into())?;
         self.add(USED_SLOTS, &[], tick.pressure.used.into())?;
+        if let Some(queue) = tick.queue {
+            self.add(QUEUED, &[], queue.waiting as f64)?;
+            self.add(OVERFLOWS, &[], queue.overflowed as f64)?;
+        }
         for (kind, automatic) in [("manual", false), ("automatic", true)] {
             let bans = tick.bans.iter().filter(|ban| ban.automatic == automatic);
             self.add(BANS, &[("kind", kind)], bans.count() as f64)?;
         }
         let seconds = tick.elapsed.as_secs_f64();
         top.iter().try_for_each(|entry| {
-            self.add_counts(TOP, ("source", &entry.source.to_string()), entry.counts, seconds)
+            self.add_counts(TOP, ("source", &entry.to_string()), entry.counts, seconds)
         })
     }
 

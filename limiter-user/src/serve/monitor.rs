@@ -101,7 +101,7 @@ impl Monitor {
 impl Followed {
     fn sample(&mut self, root: &PinRoot, name: &str) -> Result<Tick, String> {
         let first_line = |error: anyhow::Error| format!("{error:#}").replace("\n ", ";");
-        match Attachment::standing(root, name).map_err(first_line)? {
+        match Attachment::verified_standing(root, name).map_err(first_line)? {
             Standing::Protected(attachment) => {
                 let attachment: Arc<_> = attachment.into();
                 let sampler =

@@ -30,6 +30,8 @@ pub struct Event {
     pub time: Duration,
     /// What became of the request, unless this is only time passing.
     pub outcome: Option<(Verdict, Reason)>,
+    /// How long the request waits in the queue.
+    pub delay: Option<Duration>,
     /// The balance afterwards.
     pub tokens: f64,
 }
@@ -93,7 +95,7 @@ impl Run {
         let reason = counted.reasons().find(|(_, traffic)| traffic.packets > 0);
         *if verdict == Verdict::Pass { &mut self.accepted } else { &mut self.refused } += 1;
         self.plot(verdict == Verdict::Drop);
-        self.log(reason.map(|(reason, _)| (verdict, reason)));
+        self.log(reason.map(|(reason, _)| (verdict, reason)), counted.mean_delay());
     }
 
     pub fn advance_to(&mut self, time: Duration) {
@@ -110,7 +112,7 @@ impl Run {
 
     /// Logs the balance at a time when nothing is sent.
     pub fn note_idle(&mut self) {
-        self.log(None);
+        self.log(None, None);
     }
 
     pub fn tokens(&self) -> f64 {
@@ -129,7 +131,7 @@ impl Run {
 
     fn standing(&self) -> BucketStanding {
         let view = self.engine.view();
-        view.buckets(&view.policy.rules[0], SOURCE, 0, self.now.as_nanos() as u64).remove(0)
+        view.buckets(&view.policy.rules[0].name, SOURCE, 0, self.now.as_nanos() as u64).remove(0)
     }
 
     fn present(&self, is_refusal: bool) -> Change {
@@ -148,8 +150,8 @@ impl Run {
         }
     }
 
-    fn log(&mut self, outcome: Option<(Verdict, Reason)>) {
-        let event = Event { time: self.now, outcome, tokens: self.tokens() };
+    fn log(&mut self, outcome: Option<(Verdict, Reason)>, delay: Option<Duration>) {
+        let event = Event { time: self.now, outcome, delay, tokens: self.tokens() };
         remember(&mut self.events, event, self.memory.events);
     }
 }

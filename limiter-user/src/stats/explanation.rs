@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::{BanReport, BucketStanding};
 use crate::{
     kernel::State,
-    policy::{Listing, Prefix, Rule, Side},
+    plan::ledger_name,
+    policy::{Direction, Listing, Prefix, Rule, Side},
 };
 
 /// Under a limit in bytes, the wait is given for a packet of this size.
@@ -22,6 +23,7 @@ pub enum Explanation<'a> {
 
 pub struct RuleStanding<'a> {
     pub rule: &'a Rule,
+    pub direction: Direction,
     pub buckets: Vec<BucketStanding>,
 }
 
@@ -53,13 +55,20 @@ impl<'a> Explanation<'a> {
             return Ok(Self::Banned(longest));
         }
         let mut standings = Vec::new();
-        for rule in policy.rules.iter().filter(|rule| rule.matches_source(source)) {
-            standings.push(RuleStanding {
-                rule,
-                buckets: state.view().buckets(rule, address, FULL_PACKET, now),
-            });
-            if !rule.looks_past_the_source() {
-                break;
+        for direction in Direction::WAYS {
+            let rules =
+                policy.rules.iter().filter_map(|rule| Some((rule, rule.facing(direction)?)));
+            for (rule, facing) in rules.filter(|(_, facing)| facing.matches_source(source)) {
+                let buckets = state.view().buckets(
+                    &ledger_name(direction, &rule.name),
+                    address,
+                    FULL_PACKET,
+                    now,
+                );
+                standings.push(RuleStanding { rule, direction, buckets });
+                if !facing.looks_past_the_source() {
+                    break;
+                }
             }
         }
         Ok(Self::Rules(standings))

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use limiter_common::counters::Reason;
 use serde::{Serialize, Serializer};
 
-use super::{Counts, Merged, SourceCounts, Sources, Totals, reason_text};
+use super::{Counts, Merged, SourceCounts, Sources, Totals, Traffic, reason_text};
 use crate::{
     kernel::State,
-    plan::{Ledger, is_builtin},
-    policy::Prefix,
+    plan::{Ledger, is_builtin, ledger_name, split_name},
+    policy::{Direction, Prefix},
 };
 
 #[derive(Serialize)]
@@ -18,13 +19,22 @@ pub struct Report {
     pub counts: Counts,
     #[serde(rename = "reasons", serialize_with = "by_reason")]
     pub totals: Totals,
+    pub delayed: Delays,
     pub rules: Vec<RuleCounts>,
     pub sources: Vec<SourceCounts>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Delays {
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    pub mean_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RuleCounts {
     pub name: String,
+    pub direction: Direction,
     #[serde(flatten)]
     pub counts: Counts,
 }
@@ -48,9 +58,8 @@ impl Report {
     ) -> Self {
         let mut report = Self::recent(totals, sources, ledger, top);
         for rule in &mut report.rules {
-            rule.counts = rule
-                .counts
-                .since(ledger.rule(&rule.name).map(|entry| entry.baseline).unwrap_or_default());
+            let entry = ledger.rule(&ledger_name(rule.direction, &rule.name));
+            rule.counts = rule.counts.since(entry.map(|entry| entry.baseline).unwrap_or_default());
         }
         report
     }
@@ -59,9 +68,14 @@ impl Report {
     pub(crate) fn recent(totals: Totals, sources: &Merged, ledger: &Ledger, top: usize) -> Self {
         let rules = ledger.rules.iter().filter(|entry| !is_builtin(&entry.name));
         let rules = rules
-            .map(|entry| RuleCounts { name: entry.name.clone(), counts: totals.row(entry.row) })
+            .map(|entry| {
+                let (direction, name) = split_name(&entry.name);
+                RuleCounts { name: name.into(), direction, counts: totals.row(entry.row) }
+            })
             .collect();
-        Self { counts: totals.counts(), totals, rules, sources: sources.worst(top) }
+        let mean_seconds = totals.mean_delay().map(|mean| mean.as_secs_f64());
+        let delayed = Delays { traffic: totals.of(Reason::Delayed), mean_seconds };
+        Self { counts: totals.counts(), totals, delayed, rules, sources: sources.worst(top) }
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{BanReport, Counts, Merged, Pressure, Report, Sources, Totals, Traffic};
 use crate::{
-    kernel::{Attachment, now},
+    kernel::{Attachment, Queue, now},
     policy::{Per, Policy},
 };
 
@@ -28,6 +28,7 @@ pub struct Tick {
     pub sources: Merged,
     pub bans: Vec<BanReport>,
     pub pressure: Pressure,
+    pub queue: Option<Queue>,
 }
 
 impl Tick {
@@ -119,6 +120,7 @@ impl Sampler {
             total: Report::cumulative(totals, &none, ledger, 0),
             sources: self.sources.since(&self.spare).merged(),
             bans: BanReport::all(state, now())?,
+            queue: attachment.queue()?,
             attachment,
         })
     }

@@ -1,6 +1,6 @@
 //! The counters and balance of each tracked source.
 
-use std::{cmp::Ordering, collections::hash_map::Entry};
+use std::{cmp::Ordering, collections::hash_map::Entry, fmt};
 
 use foldhash::HashMap;
 use limiter_common::{
@@ -15,8 +15,8 @@ use serde::Serialize;
 use super::{Counts, Traffic, View};
 use crate::{
     kernel::{State, now},
-    plan::{is_builtin, is_control},
-    policy::Prefix,
+    plan::{is_builtin, is_control, split_name},
+    policy::{Direction, Prefix},
 };
 
 const SLOTS_PER_CLOCK_READING: u32 = 256;
@@ -24,8 +24,17 @@ const SLOTS_PER_CLOCK_READING: u32 = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct SourceCounts {
     pub source: Prefix,
+    /// For egress, `source` is the destination.
+    #[serde(skip_serializing_if = "Direction::is_ingress")]
+    pub direction: Direction,
     #[serde(flatten)]
     pub counts: Counts,
+}
+
+impl fmt::Display for SourceCounts {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", if self.direction.is_ingress() { "" } else { "to " }, self.source)
+    }
 }
 
 /// One slot. There may be millions, so it is kept to the size of one.
@@ -34,6 +43,7 @@ pub struct Reading {
     slot: u32,
     owner: u16,
     shape: Shape,
+    direction: Direction,
     address: Address,
     pub counts: Counts,
     /// In tokens or bytes. Infinite where the slot only counts.
@@ -48,8 +58,16 @@ impl Reading {
         Prefix::from_key(family, self.address, length)
     }
 
-    fn identity(&self) -> (Shape, Address) {
-        (self.shape, self.address)
+    pub fn named(&self) -> Option<SourceCounts> {
+        Some(SourceCounts {
+            source: self.source()?,
+            direction: self.direction,
+            counts: self.counts,
+        })
+    }
+
+    fn identity(&self) -> (Shape, Address, Direction) {
+        (self.shape, self.address, self.direction)
     }
 
     fn absorb(&mut self, other: &Self) {
@@ -64,6 +82,7 @@ impl Reading {
 #[derive(Clone, Copy, Default)]
 struct Gauge {
     owner: u16,
+    direction: Direction,
     is_control: bool,
     is_limit: bool,
     clock: Clock,
@@ -111,6 +130,7 @@ impl Sources {
                 slot: index,
                 owner: gauge.owner,
                 shape: header.shape(),
+                direction: gauge.direction,
                 address: slot.address(),
                 counts: slot.into(),
                 balance: units / gauge.scale as f32,
@@ -190,6 +210,7 @@ fn gauges(view: View) -> Vec<Gauge> {
         for account in &rule.accounts {
             gauges[usize::from(account.owner) % OWNER_PLACES] = Gauge {
                 owner: account.owner,
+                direction: split_name(&rule.name).0,
                 is_control: is_control(&rule.name),
                 is_limit: !is_builtin(&rule.name) && !account.counts_only,
                 clock: account.clock,
@@ -220,10 +241,7 @@ impl Merged {
     pub fn worst(&self, count: usize) -> Vec<SourceCounts> {
         let worst =
             self.first(count, |_| true, |a, b| a.counts.severity().cmp(&b.counts.severity()));
-        let named = |reading: &Reading| {
-            Some(SourceCounts { source: reading.source()?, counts: reading.counts })
-        };
-        worst.iter().filter_map(named).collect()
+        worst.iter().filter_map(Reading::named).collect()
     }
 
     /// The first `count` of those that are wanted, in `order` and then by address.

@@ -1,5 +1,7 @@
 //! What all CPUs have counted, by reason and by rule.
 
+use std::time::Duration;
+
 use limiter_common::{
     counters::{FIRST_DROP, REASONS, Reason},
     cpu::{Cpu, ROWS},
@@ -20,6 +22,7 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::ExcessPassed, "excess_passed", "over a limit, and let through"),
     (Reason::ExcessDscp, "excess_dscp", "over a limit, and given a DSCP"),
     (Reason::Ecn, "ecn", "marked as congested"),
+    (Reason::Delayed, "delayed", "over a limit, and delayed"),
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
     (Reason::SubnetLimit, "subnet_limit", "over the subnet's limit"),
     (Reason::TotalLimit, "total_limit", "over the total limit"),
@@ -43,6 +46,8 @@ pub struct Totals {
     by_row: Vec<Counts>,
     pub newcomers: u64,
     pub evicted_in_debt: u64,
+    /// Summed over delayed packets.
+    pub delay: Duration,
 }
 
 impl Totals {
@@ -51,6 +56,7 @@ impl Totals {
         for cpu in cpus {
             totals.newcomers += cpu.newcomers.get();
             totals.evicted_in_debt += cpu.evicted_in_debt.get();
+            totals.delay += Duration::from_micros(cpu.delay_microseconds.get());
             for (row, of_row) in cpu.tallies.iter().zip(&mut totals.by_row) {
                 // Read once for both sums, so that the rules add up to the totals.
                 let traffic = row.each_ref().map(Traffic::from);
@@ -77,6 +83,11 @@ impl Totals {
         self.by_reason[reason as usize]
     }
 
+    pub fn mean_delay(&self) -> Option<Duration> {
+        let packets = self.of(Reason::Delayed).packets;
+        (packets > 0).then(|| self.delay.div_f64(packets as f64))
+    }
+
     pub fn reasons(&self) -> impl Iterator<Item = (Reason, Traffic)> {
         NAMES.iter().map(|(reason, ..)| (*reason, self.of(*reason)))
     }
@@ -89,6 +100,7 @@ impl Totals {
             by_row: (0..=u8::MAX).map(|row| self.row(row).since(earlier.row(row))).collect(),
             newcomers: self.newcomers.saturating_sub(earlier.newcomers),
             evicted_in_debt: self.evicted_in_debt.saturating_sub(earlier.evicted_in_debt),
+            delay: self.delay.saturating_sub(earlier.delay),
         }
     }
 }

@@ -13,7 +13,7 @@ use limiter_common::{
 
 use crate::{
     plan::{Ledger, Purpose, Site, bucket_plans, layered_rules},
-    policy::{Limit, Meter, Policy, Prefix, Rule},
+    policy::{Limit, Meter, Policy, Prefix},
 };
 
 #[derive(Clone, Copy)]
@@ -41,17 +41,10 @@ pub struct BucketStanding {
 }
 
 impl View<'_> {
-    /// The buckets that a packet of `size` bytes from `address` meets under `rule`.
-    pub fn buckets(
-        &self,
-        rule: &Rule,
-        address: IpAddr,
-        size: u32,
-        now: u64,
-    ) -> Vec<BucketStanding> {
-        let layered =
-            layered_rules(self.policy).into_iter().find(|layered| layered.name == rule.name);
-        let Some((layered, entry)) = layered.zip(self.ledger.rule(&rule.name)) else {
+    /// The buckets that a packet of `size` bytes from `address` meets under the ledger's rule `name`.
+    pub fn buckets(&self, name: &str, address: IpAddr, size: u32, now: u64) -> Vec<BucketStanding> {
+        let layered = layered_rules(self.policy).into_iter().find(|layered| layered.name == name);
+        let Some((layered, entry)) = layered.zip(self.ledger.rule(name)) else {
             return Vec::new();
         };
         let plans = bucket_plans(&layered, entry, self.site);

@@ -15,7 +15,7 @@ use clap::Args;
 use limiter_common::counters::Reason;
 
 use self::{controls::Session, script::Request};
-use super::{flags::MeterFlags, signals::until_stopped};
+use super::{flags::MeterFlags, signals::until_stopped, text};
 use crate::{
     policy::{Action, Limit},
     problem::Problem,
@@ -95,6 +95,9 @@ fn in_words(event: &Event, limit: &Limit) -> String {
         return if event.tokens >= limit.capacity() as f64 { "idle, at the cap" } else { "idle" }
             .into();
     };
+    if let Some(delay) = event.delay {
+        return format!("delayed by {}", text::duration(delay));
+    }
     let remark = event.outcome.and_then(|(_, reason)| match reason {
         Reason::GreenDscp | Reason::YellowDscp | Reason::ExcessDscp => Some("DSCP set"),
         Reason::Ecn => Some("ECN mark"),

@@ -66,6 +66,8 @@ struct Line {
     /// Given only where there is more to a limit than passing and dropping.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delay: Option<f64>,
 }
 
 pub fn print(out: &mut dyn Write, command: &Simulate) -> Result<()> {
@@ -94,6 +96,7 @@ pub fn print(out: &mut dyn Write, command: &Simulate) -> Result<()> {
                     tokens,
                     colour: colour(event, limit),
                     reason,
+                    delay: event.delay.map(|delay| delay.as_secs_f64()),
                 },
             )
         });

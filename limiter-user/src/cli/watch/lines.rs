@@ -48,7 +48,14 @@ fn as_text(tick: &Tick) -> String {
     if let Some(worst) =
         tick.sources.worst(1).pop().filter(|worst| worst.counts.dropped.packets > 0)
     {
-        line += &format!(", worst {} at {}", worst.source, rates(worst.counts.dropped));
+        line += &format!(", worst {worst} at {}", rates(worst.counts.dropped));
+    }
+    if let Some(mean) = tick.recent.totals.mean_delay() {
+        line += &format!(
+            ", delayed {} by {}",
+            rates(tick.recent.delayed.traffic),
+            text::duration(mean)
+        );
     }
     if let Some(advice) = tick.advice() {
         line += &format!(". {}", advice.replace('\n', " "));
@@ -69,7 +76,9 @@ fn as_json(tick: &Tick) -> Value {
         "passed": tick.total.counts.passed,
         "dropped": tick.total.counts.dropped,
         "per_second": rates(tick.recent.counts),
-        "sources": sources.map(|entry| json!({ "source": entry.source, "per_second": rates(entry.counts) })).collect::<Vec<_>>(),
+        "sources": sources.map(|entry| json!({ "source": entry.source, "direction": entry.direction, "per_second": rates(entry.counts) })).collect::<Vec<_>>(),
+        "delayed": { "per_second": rate(tick.recent.delayed.traffic), "mean_seconds": tick.recent.delayed.mean_seconds },
+        "queue": tick.queue,
         "advice": tick.advice(),
         "table": tick.pressure,
     })

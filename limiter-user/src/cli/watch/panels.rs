@@ -34,7 +34,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             let rows = dashboard.sources.iter().filter_map(|reading| {
                 let (passed, dropped) = (reading.counts.passed, reading.counts.dropped);
                 let cells =
-                    [reading.source()?.to_string(), rate(passed), rate(dropped), balance(reading)];
+                    [reading.named()?.to_string(), rate(passed), rate(dropped), balance(reading)];
                 Some(row(cells, dropped.packets > 0))
             });
             let columns = [
@@ -45,13 +45,18 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             ];
             let mark = |order| if order == dashboard.query.order { "*" } else { "" };
             // The rest of 80 columns holds the longest IPv6 prefix.
-            list(columns.map(|(name, order)| format!("{}{name}", mark(order))), &[12, 12, 9], rows)
+            list(columns.map(|(name, order)| format!("{}{name}", mark(order))), &[12, 12, 8], rows)
         }
         Tab::Rules => {
             let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
                 let (passed, dropped) = (now.counts.passed, now.counts.dropped);
                 row(
-                    [now.name.clone(), rate(passed), rate(dropped), sum(total.counts.dropped)],
+                    [
+                        now.direction.label(&now.name),
+                        rate(passed),
+                        rate(dropped),
+                        sum(total.counts.dropped),
+                    ],
                     dropped.packets > 0,
                 )
             });

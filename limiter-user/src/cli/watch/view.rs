@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     cli::{describe, text},
+    kernel::Queue,
     stats::Tick,
 };
 
@@ -102,6 +103,15 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
         text::short(table.newcomers_per_second.round()),
         text::count(table.evicted_in_debt),
     ));
+    if let Some(Queue { waiting, overflowed }) = tick.queue {
+        notes.push_line(format!(
+            "queue: {} delayed by {}, {} waiting, {} overflowed",
+            text::rate(tick.packet_rate(tick.recent.delayed.traffic), "pps"),
+            text::duration(tick.recent.totals.mean_delay().unwrap_or_default()),
+            text::count(waiting),
+            text::count(overflowed),
+        ));
+    }
     let trial = tick
         .attachment
         .state

@@ -1,0 +1,236 @@
+//! Sets up and takes down what shaping and egress limits need: filters, and a device with a queue.
+//!
+//! Each step can be repeated. A note is pinned before anything is made, so that the next command
+//! can finish or undo the work of one that was killed.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use aya::{
+    maps::{Map, MapData, ProgramArray},
+    programs::SchedClassifier,
+};
+use limiter_common::cpu::{TURNS, hook_index};
+use rtnetlink::{LinkMessageBuilder, LinkUnspec, packet_route::link::InfoKind};
+use serde::Serialize;
+
+use super::{
+    Attachment, Interface, State, netlink,
+    object::{self, HOOKS},
+    pins::if_present,
+    tc::{self, Filter},
+};
+use crate::{plan::Plumbing, policy::Direction, problem::Problem};
+
+/// Links whose target is the interface's index. The second says that limiter made its `clsact`.
+const PLUMBED: &str = "plumbed";
+const MADE_CLSACT: &str = "made-clsact";
+
+/// Longer than any packet is delayed.
+const LONGEST_DRAIN: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Queue {
+    pub waiting: u64,
+    /// Packets that were counted as passed, and then found the queue full.
+    pub overflowed: u64,
+}
+
+/// Adds what is missing. None of it affects a packet until a turn begins that has tc programs.
+pub fn install(dir: &Path, interface: &Interface, wanted: Plumbing) -> Result<()> {
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    let (device, qdisc) = (interface.index, tc::filter_qdisc(interface.index)?);
+    if wanted.has(Direction::Egress) && qdisc.as_deref() == Some("ingress") {
+        bail!(Problem::new(
+            format!("{interface} has an `ingress` qdisc, which leaves no place for egress filters"),
+            "move its filters to a `clsact` qdisc, which has both",
+        ));
+    }
+    note(dir, PLUMBED, device)?;
+    let queue =
+        (wanted.queue_length != 0).then(|| make_queue(device, wanted.queue_length)).transpose()?;
+    if qdisc.is_none() {
+        note(dir, MADE_CLSACT, device)?;
+        tc::add_clsact(device)
+            .with_context(|| format!("cannot add a clsact qdisc to {interface}"))?;
+    }
+    let mut ebpf = object::load_dispatchers(dir)?;
+    for (way, dispatcher) in Direction::WAYS.into_iter().zip(["limiter_ingress", "limiter_egress"])
+    {
+        for (which, name) in
+            [(Filter::Selector, "limiter_select"), (Filter::Dispatcher, dispatcher)]
+        {
+            if wanted.has(way) {
+                tc::set_filter(device, way, which, object::classifier(&mut ebpf, name)?, queue).map_err(|error| {
+                    Problem::new(
+                        format!("cannot add a tc filter to the {way} of {interface}: {error}"),
+                        "limiter needs priority 1 there, so move any other filter to a later one; \
+                         the kernel needs cls_bpf and act_mirred",
+                    )
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Removes whatever `kept` does not need.
+pub fn prune(dir: &Path, kept: Plumbing) -> Result<()> {
+    let Some(target) = if_present(fs::read_link(dir.join(PLUMBED)))? else { return Ok(()) };
+    let device = target.to_string_lossy().parse()?;
+    if kept.is_empty() {
+        // This alone stops the tc programs, and is the quickest step.
+        if_present(fs::remove_file(dir.join(HOOKS.1)))?;
+    }
+    let qdisc = tc::filter_qdisc(device)?;
+    // An `ingress` qdisc lists its one set of filters for either direction.
+    let ways = || {
+        Direction::WAYS
+            .into_iter()
+            .filter(|way| way.is_ingress() || qdisc.as_deref() == Some("clsact"))
+    };
+    for way in ways().filter(|way| qdisc.is_some() && !kept.has(*way)) {
+        let present = tc::filters(device, way)?;
+        for which in [Filter::Dispatcher, Filter::Selector] {
+            if present.contains(&(which as u32)) {
+                tc::remove_filter(device, way, which)?;
+            }
+        }
+    }
+    if kept.queue_length == 0 {
+        remove_queue(device)?;
+    } else if let Some(queue) = Interface::find(&queue_name(device))? {
+        tc::set_fq(queue.index, kept.queue_length)?;
+    }
+    if kept.is_empty() {
+        let is_unused =
+            || ways().all(|way| tc::filters(device, way).is_ok_and(|filters| filters.is_empty()));
+        if dir.join(MADE_CLSACT).is_symlink() && qdisc.as_deref() == Some("clsact") && is_unused() {
+            tc::remove_clsact(device)?;
+        }
+        if_present(fs::remove_file(dir.join(MADE_CLSACT)))?;
+        fs::remove_file(dir.join(PLUMBED))?;
+    }
+    Ok(())
+}
+
+/// Begins the turn of a policy whose XDP program is on the link, and frees what others needed.
+pub fn settle(state: &State) -> Result<()> {
+    let (turn, dir) = (state.manifest.turn, &state.dir);
+    if turn != 0 {
+        state.control().begin_turn(turn);
+        // A packet may have read the last turn and not yet called its program.
+        std::thread::sleep(Duration::from_millis(2));
+        for later in 1 + u64::from(state.manifest.trial.is_some())..TURNS.into() {
+            Direction::WAYS
+                .into_iter()
+                .try_for_each(|way| set_hook(dir, turn + later, way, None))?;
+        }
+    }
+    prune(dir, state.manifest.plumbing)
+}
+
+pub fn set_hook(
+    dir: &Path,
+    turn: u64,
+    way: Direction,
+    program: Option<&SchedClassifier>,
+) -> Result<()> {
+    let (pin, index) = (dir.join(HOOKS.1), hook_index(turn, !way.is_ingress()));
+    if !pin.exists() {
+        return Ok(());
+    }
+    let mut hooks = ProgramArray::try_from(Map::ProgramArray(MapData::from_pin(pin)?))?;
+    match program {
+        Some(program) => hooks.set(index, program.fd()?, 0)?,
+        // It fails only if the place is already empty.
+        None => drop(hooks.clear_index(&index)),
+    }
+    Ok(())
+}
+
+impl Attachment {
+    /// Nothing, for a policy that delays no packet.
+    pub fn queue(&self) -> Result<Option<Queue>> {
+        if self.state.manifest.plumbing.queue_length == 0 {
+            return Ok(None);
+        }
+        let device = Interface::find(&queue_name(self.interface.index))?;
+        let counts =
+            device.map(|device| tc::backlog_and_drops(device.index)).transpose()?.flatten();
+        Ok(counts
+            .map(|(waiting, drops)| Queue { waiting: waiting.into(), overflowed: drops.into() }))
+    }
+
+    /// Says so if somebody has removed a filter or the queue, which no link protects.
+    pub fn damage(&self) -> Result<Option<Problem>> {
+        let (plumbing, interface) = (self.state.manifest.plumbing, &self.interface);
+        let mut is_whole = plumbing.queue_length == 0 || self.queue()?.is_some();
+        for way in Direction::WAYS.into_iter().filter(|way| plumbing.has(*way)) {
+            is_whole &= tc::filters(interface.index, way)?.contains(&(Filter::Dispatcher as u32));
+        }
+        Ok((!is_whole).then(|| {
+            Problem::new(
+                format!(
+                    "{interface} is not protected: limiter's tc filters or its queue were removed"
+                ),
+                format!("`limiter upgrade {interface}` puts them back"),
+            )
+        }))
+    }
+}
+
+fn note(dir: &Path, name: &str, device: u32) -> std::io::Result<()> {
+    if dir.join(name).is_symlink() { Ok(()) } else { symlink(device.to_string(), dir.join(name)) }
+}
+
+fn queue_name(device: u32) -> String {
+    format!("limiter{device}")
+}
+
+/// An IFB device takes packets from either direction and hands them back, so the interface's own
+/// qdiscs stay as they are.
+fn make_queue(device: u32, length: u32) -> Result<u32> {
+    let cannot_delay = |lack: &str| {
+        Problem::new(
+            format!("this kernel has no {lack}, so packets cannot be delayed"),
+            "use the action drop or ecn, or a kernel with the modules sch_fq and ifb",
+        )
+    };
+    let name = queue_name(device);
+    if Interface::find(&name)?.is_none() {
+        let ifb = LinkMessageBuilder::<LinkUnspec>::new_with_info_kind(InfoKind::Ifb)
+            .name(name.clone())
+            .up()
+            .build();
+        netlink(async |handle| match handle.link().add(ifb).execute().await {
+            Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code() == -libc::EOPNOTSUPP => {
+                bail!(cannot_delay("IFB devices"))
+            }
+            made => Ok(made?),
+        })?;
+    }
+    let queue = Interface::named(&name)?.index;
+    match tc::set_fq(queue, length) {
+        Err(error) if tc::errno(&error) == Some(libc::ENOENT) => bail!(cannot_delay("fq qdisc")),
+        set => set.map(|()| queue).with_context(|| format!("cannot put an fq qdisc on {name}")),
+    }
+}
+
+fn remove_queue(device: u32) -> Result<()> {
+    let Some(queue) = Interface::find(&queue_name(device))? else { return Ok(()) };
+    let started = Instant::now();
+    while tc::backlog_and_drops(queue.index)?.is_some_and(|(waiting, _)| waiting != 0)
+        && started.elapsed() < LONGEST_DRAIN
+    {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    netlink(async |handle| Ok(handle.link().del(queue.index).execute().await?))
+}

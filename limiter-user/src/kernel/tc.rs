@@ -1,0 +1,187 @@
+//! The qdiscs and filters that limiter uses, over route netlink.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Result, bail};
+use aya::programs::SchedClassifier;
+use futures_util::{StreamExt, TryStreamExt};
+use rtnetlink::{
+    packet_core::{
+        DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage,
+        NetlinkPayload,
+    },
+    packet_route::{
+        RouteNetlinkMessage,
+        tc::{
+            TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption,
+            TcActionType, TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage,
+            TcMirror, TcMirrorActionType, TcOption,
+        },
+    },
+};
+
+use super::netlink;
+use crate::policy::Direction;
+
+/// Ahead of everybody else's, as a filter that accepts a packet hides it from later ones.
+const PRIORITY: u32 = 1;
+
+const TCA_BPF_ACT: u16 = 1;
+const TCA_FQ_PLIMIT: u16 = 1;
+const TCA_FQ_FLOW_PLIMIT: u16 = 2;
+const TCA_FQ_RATE_ENABLE: u16 = 5;
+const TCA_FQ_ORPHAN_MASK: u16 = 10;
+
+/// The numbers are the filters' handles. A new filter goes before others of its priority.
+#[derive(Clone, Copy)]
+pub enum Filter {
+    Selector = 0x11_317e01,
+    Dispatcher = 0x11_317e02,
+}
+
+/// The kind of the qdisc that holds a device's filters, if it has one.
+pub fn filter_qdisc(device: u32) -> Result<Option<String>> {
+    let attributes =
+        qdisc(device, TcHandle::CLSACT)?.into_iter().flat_map(|qdisc| qdisc.attributes);
+    Ok(attributes
+        .filter_map(
+            |attribute| if let TcAttribute::Kind(kind) = attribute { Some(kind) } else { None },
+        )
+        .next())
+}
+
+pub fn add_clsact(device: u32) -> Result<()> {
+    request(RouteNetlinkMessage::NewQueueDiscipline(clsact(device)))
+}
+
+pub fn remove_clsact(device: u32) -> Result<()> {
+    request(RouteNetlinkMessage::DelQueueDiscipline(clsact(device)))
+}
+
+/// Makes `fq` the root qdisc, or resizes it. It only keeps each packet until its time.
+pub fn set_fq(device: u32, length: u32) -> Result<()> {
+    let options = [
+        (TCA_FQ_PLIMIT, length),
+        (TCA_FQ_FLOW_PLIMIT, length),
+        (TCA_FQ_RATE_ENABLE, 0),
+        (TCA_FQ_ORPHAN_MASK, 0xffff),
+    ];
+    let options = options
+        .map(|(kind, value)| TcOption::Other(DefaultNla::new(kind, value.to_ne_bytes().into())));
+    let mut fq = message(device, TcHandle::ROOT, 1 << 16, "fq");
+    fq.attributes.push(TcAttribute::Options(options.into()));
+    request(RouteNetlinkMessage::NewQueueDiscipline(fq))
+}
+
+/// The packets in the root qdisc, and those that it has dropped.
+pub fn backlog_and_drops(device: u32) -> Result<Option<(u32, u32)>> {
+    let mut attributes =
+        qdisc(device, TcHandle::ROOT)?.into_iter().flat_map(|qdisc| qdisc.attributes);
+    Ok(attributes.find_map(|attribute| {
+        if let TcAttribute::Stats(its) = attribute { Some((its.qlen, its.drops)) } else { None }
+    }))
+}
+
+/// Adds a filter or replaces it in one step. What a selector matches goes to the device `queue`.
+pub fn set_filter(
+    device: u32,
+    way: Direction,
+    which: Filter,
+    program: &SchedClassifier,
+    queue: Option<u32>,
+) -> Result<()> {
+    let mut options = vec![
+        TcFilterBpfOption::ProgFd(program.fd()?.as_fd().as_raw_fd() as u32),
+        TcFilterBpfOption::ProgName("limiter".into()),
+    ];
+    options.extend(match which {
+        Filter::Dispatcher => Some(TcFilterBpfOption::Flags(TcBpfFlags::DirectAction)),
+        Filter::Selector => queue.map(|queue| {
+            TcFilterBpfOption::Other(DefaultNla::new(TCA_BPF_ACT, redirect_to(queue)))
+        }),
+    });
+    let mut filter = filter(device, way, which);
+    filter.attributes.push(TcAttribute::Options(options.into_iter().map(TcOption::Bpf).collect()));
+    request(RouteNetlinkMessage::NewTrafficFilter(filter))
+}
+
+pub fn remove_filter(device: u32, way: Direction, which: Filter) -> Result<()> {
+    request(RouteNetlinkMessage::DelTrafficFilter(filter(device, way, which)))
+}
+
+/// The handles of one direction's filters, whoever made them.
+pub fn filters(device: u32, way: Direction) -> Result<Vec<u32>> {
+    netlink(async |handle| {
+        let all = handle.traffic_filter(device as i32).get();
+        let found = if way.is_ingress() { all.ingress() } else { all.egress() }.execute();
+        Ok(found.map_ok(|filter| u32::from(filter.header.handle)).try_collect().await?)
+    })
+}
+
+/// The errno with which the kernel refused a request.
+pub fn errno(error: &anyhow::Error) -> Option<i32> {
+    error.downcast_ref::<std::io::Error>()?.raw_os_error()
+}
+
+fn qdisc(device: u32, parent: TcHandle) -> Result<Option<TcMessage>> {
+    let all: Vec<_> =
+        netlink(async |handle| Ok(handle.qdisc().get().execute().try_collect().await?))?;
+    Ok(all
+        .into_iter()
+        .find(|qdisc| (qdisc.header.index as u32, qdisc.header.parent) == (device, parent)))
+}
+
+fn clsact(device: u32) -> TcMessage {
+    message(device, TcHandle::CLSACT, 0xffff << 16, "clsact")
+}
+
+fn filter(device: u32, way: Direction, which: Filter) -> TcMessage {
+    let minor = if way.is_ingress() { TcHandle::MIN_INGRESS } else { TcHandle::MIN_EGRESS };
+    let mut filter = message(device, TcHandle { minor, ..TcHandle::CLSACT }, which as u32, "bpf");
+    filter.header.info = PRIORITY << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
+    filter
+}
+
+fn message(device: u32, parent: TcHandle, handle: u32, kind: &str) -> TcMessage {
+    let mut message = TcMessage::with_index(device as i32);
+    (message.header.parent, message.header.handle) = (parent, handle.into());
+    message.attributes.push(TcAttribute::Kind(kind.into()));
+    message
+}
+
+/// A `mirred` action, since `bpf_redirect` to an IFB device loses the packet on Linux 6.1.
+fn redirect_to(device: u32) -> Vec<u8> {
+    let mut mirror = TcMirror::default();
+    (mirror.generic.action, mirror.eaction, mirror.ifindex) =
+        (TcActionType::Stolen, TcMirrorActionType::EgressRedir, device);
+    let mut action = TcAction::default();
+    action.attributes = vec![
+        TcActionAttribute::Kind(TcActionMirror::KIND.into()),
+        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(
+            mirror,
+        ))]),
+    ];
+    let mut bytes = vec![0; action.buffer_len()];
+    action.emit(&mut bytes);
+    bytes
+}
+
+fn request(payload: RouteNetlinkMessage) -> Result<()> {
+    let is_new = matches!(
+        payload,
+        RouteNetlinkMessage::NewQueueDiscipline(_) | RouteNetlinkMessage::NewTrafficFilter(_)
+    );
+    let mut message = NetlinkMessage::from(payload);
+    message.header.flags = NLM_F_REQUEST | NLM_F_ACK | if is_new { NLM_F_CREATE } else { 0 };
+    netlink(async |mut handle| {
+        let mut replies = handle.request(message)?;
+        while let Some(reply) = replies.next().await {
+            if let NetlinkPayload::Error(error) = reply.payload
+                && error.code.is_some()
+            {
+                bail!(error.to_io());
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,69 @@
+//! The places where a policy needs a program, and the queue that it needs.
+
+use serde::{Deserialize, Serialize};
+
+use super::{layered_rules, split_name};
+use crate::policy::{Direction, Policy, Unit};
+
+/// Sources that can all have a full backlog without displacing each other's packets.
+const BACKLOGGED_SOURCES: u64 = 1024;
+
+/// An IP packet in the shortest Ethernet frame.
+const SMALLEST_PACKET: u64 = 46;
+
+const QUEUE_LENGTHS: std::ops::RangeInclusive<u64> = 10_000..=3_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    /// In this process, where delays are only counted and nobody is put on hold.
+    Offline,
+    Xdp,
+    Tc(Direction),
+}
+
+/// What a policy needs of tc. Part of the pinned format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plumbing {
+    ingress: bool,
+    egress: bool,
+    /// In packets. Zero where nothing is delayed.
+    pub queue_length: u32,
+}
+
+impl Plumbing {
+    pub fn of(policy: &Policy) -> Self {
+        let (mut plumbing, mut backlog) = (Self::default(), 0);
+        for rule in layered_rules(policy) {
+            let is_ingress = split_name(&rule.name).0.is_ingress();
+            plumbing.ingress |= is_ingress && rule.queues();
+            plumbing.egress |= !is_ingress;
+            for limit in rule.layers.iter().map(|layer| &layer.limit).filter(|_| rule.queues()) {
+                let least =
+                    if limit.rate.unit == Unit::Bytes { SMALLEST_PACKET } else { limit.cost() };
+                backlog += limit.max_delay().map_or(0, |most| limit.rate.over(most) / least + 1);
+            }
+        }
+        if backlog != 0 {
+            let length = backlog.saturating_mul(BACKLOGGED_SOURCES);
+            plumbing.queue_length =
+                length.clamp(*QUEUE_LENGTHS.start(), *QUEUE_LENGTHS.end()) as u32;
+        }
+        plumbing
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            ingress: self.ingress || other.ingress,
+            egress: self.egress || other.egress,
+            queue_length: self.queue_length.max(other.queue_length),
+        }
+    }
+
+    pub fn has(self, way: Direction) -> bool {
+        if way.is_ingress() { self.ingress } else { self.egress }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+}

@@ -1,0 +1,61 @@
+//! Which way traffic goes, and what a policy means for each way.
+
+use super::{Policy, Rule, keyword::keywords};
+
+keywords!(Direction, "a direction", {
+    /// Incoming traffic, by source
+    #[default]
+    Ingress = "ingress",
+    /// Outgoing traffic, by destination
+    Egress = "egress",
+    /// Each way, with buckets of its own
+    Both = "both",
+});
+
+impl Direction {
+    pub const WAYS: [Self; 2] = [Self::Ingress, Self::Egress];
+
+    pub fn is_ingress(&self) -> bool {
+        *self == Self::Ingress
+    }
+
+    /// A rule's name, as it is shown for this direction.
+    pub fn label(self, name: &str) -> String {
+        if self.is_ingress() { name.into() } else { format!("{name} ({self})") }
+    }
+}
+
+impl Rule {
+    /// The rule as the data path applies it one way, where `from` always means the far end.
+    pub fn facing(&self, way: Direction) -> Option<Self> {
+        let mut rule = self.clone();
+        match self.direction.unwrap_or_default() {
+            Direction::Both => {}
+            own if own != way => return None,
+            Direction::Ingress => {}
+            Direction::Egress => {
+                std::mem::swap(&mut rule.from, &mut rule.to);
+                std::mem::swap(&mut rule.source_port, &mut rule.port);
+            }
+        }
+        rule.ban = rule.ban.filter(|_| way.is_ingress());
+        Some(rule)
+    }
+
+    /// How many of the data path's rules it takes.
+    pub(super) fn ways(&self) -> usize {
+        1 + usize::from(self.direction == Some(Direction::Both))
+    }
+}
+
+impl Policy {
+    pub fn facing(&self, way: Direction) -> Self {
+        let rules = self.rules.iter().filter_map(|rule| rule.facing(way)).collect();
+        let policy = Self { rules, ..self.clone() };
+        if way.is_ingress() { policy } else { policy.without_denials() }
+    }
+
+    pub fn without_denials(self) -> Self {
+        Self { deny: Vec::new(), deny_files: Vec::new(), ..self }
+    }
+}

@@ -1,0 +1,46 @@
+use aya::programs::{TestRun, TestRunOptions};
+use limiter_common::counters::Reason;
+use limiter_tests::{
+    frames::{udp_of_size, v4},
+    scripted::{Drop, Link, Pass, secs},
+};
+use limiter_user::policy::Direction;
+
+const TC_ACT_SHOT: u32 = 2;
+
+/// Gives whether the tc program lets the frame go on.
+fn through_tc(link: &mut Link, frame: &[u8]) -> bool {
+    let program = link.program.tc(Direction::Ingress).unwrap().unwrap();
+    program
+        .test_run(TestRunOptions { data_in: Some(frame), ..Default::default() })
+        .unwrap()
+        .return_value
+        != TC_ACT_SHOT
+}
+
+#[test]
+#[ignore = "needs root"]
+fn xdp_only_checks_and_drops_what_tc_would_hold_too_long() {
+    let mut link = Link::limited("--rate 100kB/s --capacity 1000 --action delay --max-delay 30ms");
+    let frame = udp_of_size(v4(1), 1000);
+    assert_eq!(link.passes_at(secs(0.0), &frame, 50), 50);
+    assert_eq!(link.report().counts.packets(), 0);
+    assert_eq!([(); 5].map(|()| through_tc(&mut link, &frame)), [true, true, true, true, false]);
+    assert_eq!([link.send(&frame), link.send(&udp_of_size(v4(2), 1000))], [Drop, Pass]);
+    assert_eq!(
+        (link.counted(Reason::Delayed), link.report().totals.delay),
+        (3, secs(0.01 + 0.02 + 0.03))
+    );
+    assert_eq!(link.send_at(secs(0.01), &frame, 1), [Pass]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn tc_leaves_alone_what_xdp_has_charged() {
+    let mut link = Link::with_policy(
+        "rule = [{ name = 'drop', from = '10.0.0.1', limit = [{ rate = 1 }] }, { name = 'delay', action = 'delay', limit = [{ rate = 1 }] }]",
+    );
+    let frame = udp_of_size(v4(1), 100);
+    assert_eq!((link.send(&frame), through_tc(&mut link, &frame)), (Pass, true));
+    assert_eq!(link.report().counts.packets(), 1);
+}
