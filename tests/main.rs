@@ -5,6 +5,7 @@
 mod binary {
     mod bans;
     mod capture;
+mod cluster;
     mod commands;
     mod demo;
     mod doctor;

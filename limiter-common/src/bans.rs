@@ -34,7 +34,8 @@ pub fn ban_path(family: u32, address: Address) -> BanPath {
 pub struct ManualBan {
     pub until: u64,
     /// The length of its key, family included.
-    pub bits: u64,
+    pub bits: u32,
+    pub is_from_cluster: u32,
 }
 
 /// A source, and for strikes also the rule that it offends against.
@@ -132,7 +133,7 @@ pub fn is_banned(host: &impl Host, is_ipv6: bool, address: Address) -> bool {
         if host.coarse_now() < ban.until {
             return true;
         }
-        bits = (ban.bits as u32).wrapping_sub(1);
+        bits = ban.bits.wrapping_sub(1);
     }
     false
 }

@@ -51,7 +51,22 @@ pub struct Control {
     pub scripted_tick: Word,
     /// The number of the policy in force, which picks the tc programs. It only rises.
     pub turn: Word,
-    reserved: [Word; 60],
+    /// Counts changes to the bans, whoever makes them.
+    pub ban_changes: Word,
+    pub cluster: Membership,
+    reserved: [Word; 54],
+}
+
+/// What `serve` says of its cluster. All zero outside one.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Membership {
+    /// It keeps renewing this, so the data path stops counting for a `serve` that has died.
+    pub until: Word,
+    pub node: Word,
+    pub synced_at: Word,
+    pub peers: Word,
+    pub differing_peers: Word,
 }
 
 impl Control {

@@ -12,6 +12,7 @@ use crate::{
     opaque::opaque,
     plan::RulePlan,
     refusals::Refused,
+    sightings,
     table::{self, Slot, Wanted},
 };
 
@@ -60,7 +61,10 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     let (balance, cost) = (plan.bucket.balance(word, issued), plan.bucket.cost(request.size));
     if balance >= plan.bucket.needs(cost) {
         let next = charged(balance, issued, cost);
-        return slot.word.replace(word, next).then(|| admit(rule, slot, 1, request));
+        slot.word.replace(word, next).then_some(())?;
+        let reason = admit(rule, slot, 1, request);
+        sightings::note(host, plan, plan.usage(slot, 1, request.size), index);
+        return Some(reason);
     }
     if request.may_have_stalled(balance) {
         return None;

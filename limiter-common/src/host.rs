@@ -46,6 +46,10 @@ pub trait Host: BanStore + Sized {
         }
     }
 
+    fn is_in_cluster(&self, now: u64) -> bool;
+    /// Adds a slot to this CPU's [`crate::sightings::Sightings`].
+    fn sight(&self, slot: u32);
+
     /// Tells whoever is listening of a drop.
     #[inline(always)]
     fn report(&self, _request: &Request) {}

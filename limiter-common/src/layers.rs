@@ -14,7 +14,7 @@ use crate::{
     marking::Marks,
     meter::{self, Action, Colour, role},
     plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES, part},
-    table,
+    sightings, table,
     window::{LogState, Logs, Seen},
     word::Word,
 };
@@ -105,6 +105,7 @@ pub enum Step {
     Judge,
     Lock,
     Append,
+    Share,
 }
 
 /// What a step gives when it has nothing against the packet.
@@ -154,6 +155,7 @@ pub fn step(host: &impl Host, step: Step, request: &Request, position: u32) -> O
             None => Some(FITS),
         },
         Step::Append => host.logs().append(charge.log()?, &plan.window, now).map(|()| FITS),
+        Step::Share => share(host, request, plan, charge, position),
     }
 }
 
@@ -265,6 +267,26 @@ fn judge(
     Some(FITS)
 }
 
+/// Counts what a shared bucket was charged. The first bucket's slot already has it.
+#[inline(always)]
+fn share(
+    host: &impl Host,
+    request: &Request,
+    plan: &BucketPlan,
+    charge: &Charge,
+    position: u32,
+) -> Option<u8> {
+    if plan.sighting_mask != u64::MAX && charge.cost.get() != 0 {
+        let index = charge.slot.get() as u32;
+        let (count, step) = plan.usage(host.slot(index)?, host.segments(), request.size);
+        if position != 0 {
+            count.add(step);
+        }
+        sightings::note(host, plan, (count, step), index);
+    }
+    Some(FITS)
+}
+
 /// Locks the logs, charges the buckets and writes the logs, or else undoes what it did.
 #[inline(always)]
 pub fn commit(host: &impl Host, request: &Request) -> Option<u8> {
@@ -298,7 +320,13 @@ pub fn commit(host: &impl Host, request: &Request) -> Option<u8> {
         host.cpu()?.delay_microseconds.bump((wait + 500) / 1000 * host.segments());
     }
     let source_slot = host.slot(scratch.charge(0).slot.get() as u32)?;
-    Some(admit(rule, source_slot, host.segments(), request).max(scratch.reason.get() as u8))
+    let reason = admit(rule, source_slot, host.segments(), request);
+    if host.is_in_cluster(scratch.now.get()) {
+        for position in scratch.positions() {
+            host.step(Step::Share, request, position as u32);
+        }
+    }
+    Some(reason.max(scratch.reason.get() as u8))
 }
 
 /// Unlocks the logs before position `locked`, and refunds the buckets before position `charged`.

@@ -164,6 +164,8 @@ pub struct BucketPlan {
     pub window: Window,
     /// What names the log of a bucket for all sources.
     pub single_hash: u64,
+    /// One less than the packets or bytes between sightings. All ones in a bucket that is never shared.
+    pub sighting_mask: u64,
 }
 
 impl BucketPlan {

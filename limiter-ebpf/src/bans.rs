@@ -6,7 +6,7 @@ use limiter_common::bans::{AutomaticBan, BanPath, BanStore, ManualBan, Offender,
 
 use crate::{
     kernel::Kernel,
-    maps::{AUTOMATIC_BANS, MANUAL_BANS, STRIKES},
+    maps::{AUTOMATIC_BANS, CONTROL, MANUAL_BANS, STRIKES},
 };
 
 impl BanStore for Kernel {
@@ -28,6 +28,7 @@ impl BanStore for Kernel {
     fn impose(&self, offender: &Offender, ban: AutomaticBan) {
         // If this fails the source stays limited, and its next strikes try again.
         let _ = AUTOMATIC_BANS.insert(offender, ban, 0);
+        CONTROL.get(0).inspect(|control| control.ban_changes.add(1));
     }
 
     #[inline(always)]

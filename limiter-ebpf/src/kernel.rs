@@ -93,6 +93,16 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn is_in_cluster(&self, now: u64) -> bool {
+        maps::CONTROL.get(0).is_some_and(|control| now < control.cluster.until.get())
+    }
+
+    #[inline(always)]
+    fn sight(&self, slot: u32) {
+        limiter_sight(slot);
+    }
+
+    #[inline(always)]
     fn report(&self, request: &Request) {
         diagnostics::report(request);
     }
@@ -219,4 +229,15 @@ extern "C" fn limiter_is_banned(high: u64, low: u64, is_ipv6: u32) -> u32 {
 #[inline(never)]
 extern "C" fn limiter_strike(request: *const Request) -> u32 {
     outcome_of(request, |request| bans::strike(&Kernel, request).map(|()| 0))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_sight(slot: u32) -> u32 {
+    // SAFETY: the helper takes no arguments.
+    maps::SIGHTINGS
+        .get(unsafe { bpf_get_smp_processor_id() })
+        .map(|ring| ring.push(slot))
+        .is_some()
+        .into()
 }

@@ -54,6 +54,7 @@ steps! {
     Judge => limiter_judge,
     Lock => limiter_lock_log,
     Append => limiter_append_to_log,
+    Share => limiter_share,
 }
 
 #[unsafe(no_mangle)]

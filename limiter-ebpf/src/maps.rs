@@ -12,6 +12,7 @@ use limiter_common::{
     opaque::opaque,
     plan::{Plans, Settings},
     samples::RING_BYTES,
+    sightings::Sightings,
     table::Group,
     window::LogSet,
     word::Word,
@@ -46,6 +47,10 @@ pub static LOG_TIMES: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+
+/// Indexed by CPU.
+#[map]
+pub static SIGHTINGS: Array<Sightings> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The tc programs of each turn.
 #[map]

@@ -5,6 +5,8 @@
 
 pub mod cli;
 #[doc(hidden)]
+pub mod cluster;
+#[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]
 pub mod lab;

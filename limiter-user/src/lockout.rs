@@ -27,16 +27,8 @@ pub fn check(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> Result<
     if bans.is_empty() && !(with_deny_lists && policy.listings(Side::Deny).next().is_some()) {
         return Ok(());
     }
-    let gateways = gateways()?.into_iter().map(|address| ("default gateway", address));
-    let clients = ssh_clients()?.into_iter().map(|address| ("connected SSH client", address));
-    let lifelines: Vec<_> = gateways
-        .chain(clients)
-        .map(|(role, address)| (role, Prefix::from(address.to_canonical())))
-        .collect();
-    let covered_by = |prefix: Prefix| {
-        let mut covered = lifelines.iter().filter(move |(_, address)| prefix.contains(*address));
-        covered.find(|(_, address)| policy.listing_of(Side::Allow, *address).is_none())
-    };
+    let lifelines = Lifelines::find()?;
+    let covered_by = |prefix| lifelines.covered_by(prefix, policy);
     let denied = policy.listings(Side::Deny).filter(|_| with_deny_lists).find_map(|listing| {
         covered_by(listing.prefix).map(|lifeline| (listing.to_string(), lifeline))
     });
@@ -52,6 +44,28 @@ pub fn check(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> Result<
         ));
     }
     Ok(())
+}
+
+/// The addresses that must get through, each with what it is.
+pub struct Lifelines(Vec<(&'static str, Prefix)>);
+
+impl Lifelines {
+    pub fn find() -> Result<Self> {
+        let gateways = gateways()?.into_iter().map(|address| ("default gateway", address));
+        let clients = ssh_clients()?.into_iter().map(|address| ("connected SSH client", address));
+        Ok(Self(
+            gateways
+                .chain(clients)
+                .map(|(role, address)| (role, address.to_canonical().into()))
+                .collect(),
+        ))
+    }
+
+    /// The first in `prefix` that the policy does not allow.
+    pub fn covered_by(&self, prefix: Prefix, policy: &Policy) -> Option<(&'static str, Prefix)> {
+        let mut covered = self.0.iter().copied().filter(|(_, address)| prefix.contains(*address));
+        covered.find(|(_, address)| policy.listing_of(Side::Allow, *address).is_none())
+    }
 }
 
 /// Through any interface, as a bond, bridge or VLAN may stand between it and the limited one.

@@ -17,6 +17,7 @@ use limiter_common::{
     key::HashSecret,
     layers::Scratch,
     plan::{Plans, Settings},
+    sightings::Sightings,
     table::{Group, RESERVED_GROUPS},
     window::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool},
     word::Word,
@@ -47,6 +48,8 @@ pub struct Engine<Table = Box<[Group]>> {
     plan: Plan,
     table: Table,
     cpu: Box<Cpu>,
+    sightings: Box<Sightings>,
+    pub is_in_cluster: bool,
     scratch: Box<Scratch>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
@@ -91,6 +94,8 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
             site,
             table,
             cpu: zeroed_box(),
+            sightings: zeroed_box(),
+            is_in_cluster: false,
             scratch: zeroed_box(),
             log_sets: zeroed_slice_box(pool.sets as usize),
             log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
@@ -113,6 +118,7 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
             site: &self.site,
             table: &self.table,
             cpus: std::slice::from_ref(&self.cpu),
+            sightings: std::slice::from_ref(&self.sightings),
             logs: self.log_slices(),
         }
     }
@@ -157,6 +163,14 @@ impl<Table: Deref<Target = [Group]>> Host for Engine<Table> {
 
     fn plans(&self) -> &Plans {
         &self.plan.plans
+    }
+
+    fn is_in_cluster(&self, _: u64) -> bool {
+        self.is_in_cluster
+    }
+
+    fn sight(&self, slot: u32) {
+        self.sightings.push(slot);
     }
 
     fn word(&self, index: u32) -> Option<u64> {

@@ -45,3 +45,12 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} has dropped nothing for a day, as it is in a dry run"
           description: "End it with `limiter set {{ $labels.interface }} --no-dry-run`."
+
+      - alert: LimiterClusterOutOfSync
+        expr: limiter_cluster_sync_age_seconds > 5 or limiter_cluster_differing_peers > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has lost Redis, or a peer has another policy"
+          description: "The log of `limiter serve` says which."

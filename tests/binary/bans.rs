@@ -15,7 +15,7 @@ fn a_ban_lasts_through_changes_until_it_is_lifted() {
     assert_eq!([1, 9, 256].map(|source| server.passes(&udp(v4(source)), 1)), [0, 1, 1]);
     assert_eq!(
         json("stats eth0")["bans"],
-        serde_json::json!([{"source": "10.0.0.0/24", "automatic": false, "rule": null, "seconds_left": null}])
+        serde_json::json!([{"source": "10.0.0.0/24", "automatic": false, "from_cluster": false, "rule": null, "seconds_left": null}])
     );
     assert_says(&limiter("explain eth0 10.0.0.1"), &["10.0.0.0/24 is banned by hand"]);
 

@@ -1,6 +1,7 @@
 //! What the tests and the benchmark share: frames, sockets, and limiters to send them to.
 
 pub mod baselines;
+pub mod cluster;
 pub mod daemon;
 pub mod frames;
 pub mod iperf;

@@ -7,7 +7,7 @@ use limiter_common::counters::Reason;
 pub use limiter_common::datapath::Verdict::{self, Drop, Pass};
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{Change, Program, TimeSource},
+    kernel::{Change, Program, StandingBan, TimeSource},
     lab::PrivateBpffs,
     policy::{Policy, PolicyFile},
     stats::{Counts, Report, Totals},
@@ -138,10 +138,11 @@ impl Link {
     /// Needs a program that looks for manual bans.
     pub fn ban(&self, prefix: &str, duration: Option<Duration>) {
         let state = &self.program.state;
+        let now = state.control().scripted_now.get();
         state
             .bans()
             .unwrap()
-            .impose(prefix.parse().unwrap(), duration, state.control().scripted_now.get())
+            .impose(StandingBan::by_hand(prefix.parse().unwrap(), duration, now), now)
             .unwrap();
     }
 

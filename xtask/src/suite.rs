@@ -13,6 +13,8 @@ pub const PROGRAMS: &[(&str, &str)] = &[
     ("ethtool", "ethtool"),
     ("iperf3", "iperf3"),
     ("tmux", "tmux"),
+    ("redis-server", "redis-server"),
+    ("openssl", "openssl"),
     ("ping", "iputils-ping"),
     ("tcpdump", "tcpdump"),
     ("prometheus", "prometheus"),

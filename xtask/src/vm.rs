@@ -129,7 +129,7 @@ fn boot_files(shell: &Shell, unpacked: &Path, job: &str) -> Result<(PathBuf, Pat
         "mount -t tmpfs tmpfs /run; export TMPDIR=/run",
         "uname -sr",
         &format!("{job} && echo \"{PASSED}\""),
-        "echo o > /proc/sysrq-trigger; sleep 60\n",
+        "echo o > /proc/sysrq-trigger; while :; do :; done\n",
     ];
     shell.write_file(script, steps.join("\n"))?;
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::{
-    kernel::{Editor, PinRoot, now},
+    kernel::{Editor, PinRoot, StandingBan, now},
     lockout,
     policy::{Period, Prefix, Side, some_of},
     problem::Problem,
@@ -44,7 +44,7 @@ impl Ban {
         let warning = policy
             .dry_run
             .then(|| "this is a dry run, so banned packets are counted and let through".into());
-        editor.ban(prefix, self.duration.map(|period| period.0))?;
+        editor.ban(&[StandingBan::by_hand(prefix, self.duration.map(|period| period.0), now())])?;
         let term =
             self.duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
         writeln!(out, "Banned {prefix} from {} {term}.", editor.attachment.interface)?;
@@ -69,7 +69,8 @@ impl Unban {
         let source = BanReport::all(&editor.attachment.state, now())?
             .into_iter()
             .find(|ban| ban.automatic && ban.source.contains(prefix));
-        let lifted = editor.unban(source.map_or(prefix, |ban| ban.source))?;
+        let lifted = editor
+            .unban(|banned| source.as_ref().map_or(prefix, |ban| ban.source).contains(banned))?;
 
         let (interface, state) = (&editor.attachment.interface, &editor.attachment.state);
         let wider =

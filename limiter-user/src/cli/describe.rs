@@ -14,7 +14,7 @@ use super::text::{self, field};
 use crate::{
     kernel::{Interface, Queue, State},
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
-    stats::{BanReport, Report},
+    stats::{BanReport, ClusterReport, Report},
 };
 
 pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
@@ -113,6 +113,19 @@ pub fn delays(report: &Report, queue: Option<Queue>) -> Option<String> {
         )
     });
     Some(format!("Delayed packets waited {mean} on average{}.", queue.unwrap_or_default()))
+}
+
+pub fn cluster(report: ClusterReport) -> String {
+    let ClusterReport { in_sync, peers, differing_peers, seconds_since_sync } = report;
+    let age = seconds_since_sync.map_or("never synced".into(), |seconds| {
+        format!("synced {} ago", text::duration(Duration::from_secs_f64(seconds)))
+    });
+    let peers = format!("{peers} peer{}", if peers == 1 { "" } else { "s" });
+    match differing_peers {
+        _ if !in_sync => format!("{age}, so limits are local; see the log of `serve`"),
+        0 => format!("{peers}, {age}"),
+        differing => format!("{peers}, {differing} with another policy, {age}"),
+    }
 }
 
 pub fn table_size(slots: u32) -> String {

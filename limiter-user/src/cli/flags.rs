@@ -9,7 +9,7 @@ use crate::{
     kernel::MAX_SOURCES,
     policy::{
         Action, Capacity, Conformance, DEFAULT_RULE, Direction, Limit, Meter, Per, Period, Policy,
-        Prefix, Rate, Rule,
+        Prefix, Rate, Rule, Scope,
     },
     problem::Problem,
 };
@@ -56,6 +56,9 @@ pub struct MeterFlags {
     /// The action for yellow packets; red ones get --action [default: pass]
     #[arg(long, value_name = "ACTION", help_heading = METERS)]
     yellow: Option<Action>,
+    /// For token-bucket: whether a cluster shares the limit per source [default: cluster]
+    #[arg(long, ignore_case = true, help_heading = METERS)]
+    scope: Option<Scope>,
 }
 
 const METERS: &str = "Meters";
@@ -91,6 +94,7 @@ impl MeterFlags {
         limit.peak_capacity = self.peak_capacity.or(limit.peak_capacity);
         limit.green = self.green.or(limit.green);
         limit.yellow = self.yellow.or(limit.yellow);
+        limit.scope = self.scope.or(limit.scope);
         Ok(())
     }
 }

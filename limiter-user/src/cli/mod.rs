@@ -77,7 +77,7 @@ enum Command {
     Watch(watch::Watch),
     /// Write a sample of dropped packets, which tcpdump cannot see, as a capture
     Capture(capture::Capture),
-    /// Export Prometheus metrics, and log who is limited or banned
+    /// Export Prometheus metrics, log who is limited, and share limits across a cluster
     Serve(serve::Serve),
     /// Switch to this binary's program, keeping buckets, bans and counters
     Upgrade(attach::Upgrade),

@@ -1,6 +1,7 @@
 //! `check`, `apply` and `confirm`.
 
 use std::{
+    collections::BTreeSet,
     io::Write,
     path::{Path, PathBuf},
     time::Duration,
@@ -13,7 +14,7 @@ use super::{describe, text};
 use crate::{
     kernel::{Change, Editor, PinRoot},
     plan::Fields,
-    policy::{Direction, Period, Policy, PolicyFile, some_of},
+    policy::{Direction, Limit, Meter, Period, Policy, PolicyFile, some_of},
     problem::Problem,
 };
 
@@ -55,7 +56,20 @@ impl Check {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let policy = read(&self.file)?;
         writeln!(out, "The policy is valid.")?;
-        Ok(describe::policy(out, &policy)?)
+        describe::policy(out, &policy)?;
+        let meters: BTreeSet<_> = policy
+            .limits()
+            .map(Limit::meter)
+            .filter(|meter| *meter != Meter::TokenBucket)
+            .collect();
+        for meter in meters {
+            text::field(
+                out,
+                "note",
+                format!("in a cluster, the meter {meter} stays local to each node"),
+            )?;
+        }
+        Ok(())
     }
 }
 

@@ -1,30 +1,58 @@
 //! `serve`.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::{
+    net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs},
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::{signals::until_stopped, text};
 use crate::{
-    kernel::PinRoot,
+    cluster::{ClusterName, Member, Server},
+    kernel::{PinRoot, require_loading},
+    policy::read_text,
     problem::Problem,
     serve::{Monitor, export},
 };
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:9743";
+const DEFAULT_PORT: u16 = 9743;
 
 #[derive(Args)]
 pub struct Serve {
     /// [default: every interface that limiter is or becomes attached to]
-    #[arg(value_name = "IFACE")]
+    #[arg(value_name = "IFACE", env = "LIMITER_INTERFACES", value_delimiter = ',')]
     interfaces: Vec<String>,
-    /// Where Prometheus scrapes; a port alone is on loopback
-    #[arg(long, value_name = "ADDR", env = "LIMITER_METRICS", value_parser = address, default_value = DEFAULT_ADDRESS)]
-    metrics: SocketAddr,
+    /// Where Prometheus scrapes; a port alone is on loopback [default: 9743, or none in a cluster]
+    #[arg(long, value_name = "ADDR", env = "LIMITER_METRICS", value_parser = address)]
+    metrics: Option<SocketAddr>,
     /// How many of the worst sources to export, up to 1000
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(..=1000))]
     top: u16,
+    /// Share limits and bans with the other nodes of this name
+    #[arg(long, value_name = "NAME", env = "LIMITER_CLUSTER", requires_all = ["server", "interfaces"])]
+    cluster: Option<ClusterName>,
+    /// The Redis that they meet in: redis://, rediss:// or unix://
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "LIMITER_REDIS",
+        hide_env_values = true,
+        group = "server",
+        requires = "cluster"
+    )]
+    redis: Option<String>,
+    /// A file that holds that URL, which keeps its password out of `ps`
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "LIMITER_REDIS_FILE",
+        group = "server",
+        requires = "cluster"
+    )]
+    redis_file: Option<PathBuf>,
 }
 
 fn address(text: &str) -> Result<SocketAddr, Problem> {
@@ -40,18 +68,58 @@ fn address(text: &str) -> Result<SocketAddr, Problem> {
 
 impl Serve {
     pub fn run(self, root: &PinRoot) -> Result<()> {
-        let listener = TcpListener::bind(self.metrics).map_err(|error| {
-            Problem::new(
-                format!("cannot listen on {}: {error}", self.metrics),
-                "choose another address with --metrics",
-            )
-        })?;
+        let members = self.members(root)?;
+        let address =
+            self.metrics.or(members.is_empty().then(|| (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()));
+        let listener = address.map(listen).transpose()?;
         let board = Monitor::new(root.clone(), &self.interfaces, self.top.into(), text::to_stderr)
             .start()?;
-        text::to_stderr(format_args!(
-            "serving metrics at http://{}/metrics",
-            listener.local_addr()?
-        ));
-        until_stopped(export(listener, board))
+        if let Some(listener) = &listener {
+            text::to_stderr(format_args!(
+                "serving metrics at http://{}/metrics",
+                listener.local_addr()?
+            ));
+        }
+        let is_stopping = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            for member in members {
+                scope.spawn(|| member.run(&is_stopping));
+            }
+            let result = until_stopped(async {
+                match listener {
+                    Some(listener) => export(listener, board).await,
+                    None => std::future::pending().await,
+                }
+            });
+            is_stopping.store(true, Relaxed);
+            result
+        })
     }
+
+    fn members(&self, root: &PinRoot) -> Result<Vec<Member>> {
+        let Some(cluster) = &self.cluster else { return Ok(Vec::new()) };
+        let url = self.redis_file.as_deref().map(read_text).transpose()?.or(self.redis.clone());
+        let server: Server = url.unwrap_or_default().trim().parse()?;
+        // The first ban from another node needs a program that looks for bans.
+        require_loading()?;
+        let member = |name: &String| {
+            Member::new(
+                root.clone(),
+                name.clone(),
+                server.clone(),
+                cluster.clone(),
+                text::to_stderr,
+            )
+        };
+        self.interfaces.iter().map(member).collect()
+    }
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
+    TcpListener::bind(address).map_err(|error| {
+        Problem::new(
+            format!("cannot listen on {address}: {error}"),
+            "choose another address with --metrics",
+        )
+    })
 }

@@ -13,7 +13,7 @@ use super::{describe, text};
 use crate::{
     kernel::{Attachment, PinRoot, Standing, State},
     policy::{Limit, List},
-    stats::{Pressure, Sources, Totals},
+    stats::{ClusterReport, Pressure, Sources, Totals},
 };
 
 /// How long newcomers are counted, to say how long the table remembers one.
@@ -100,6 +100,9 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     if let Some(left) = state.trial_left() {
         text::field(out, "on trial", describe::trial(left, interface))?;
     }
+    if let Some(report) = ClusterReport::of(state) {
+        text::field(out, "cluster", describe::cluster(report))?;
+    }
     let (totals, pressure) = sample(state);
     let counts = totals.counts();
     let (passed, dropped) =
@@ -150,6 +153,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
         "deny_files": lists_json(&policy.deny_files),
         "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
         "rules": rules.collect::<Vec<_>>(),
+        "cluster": ClusterReport::of(state),
         "table": sample(state).1,
     })
 }
@@ -163,6 +167,7 @@ fn limit_json(limit: Limit) -> Value {
         "capacity": limit.capacity(),
         "cost": limit.cost(),
         "meter": limit.meter(),
+        "scope": limit.scope(),
         "action": limit.actions()[2],
         "max_delay_seconds": limit.max_delay().map(|most| most.as_secs_f64()),
     })

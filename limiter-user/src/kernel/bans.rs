@@ -20,12 +20,18 @@ type RawBan = [u64; 2];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StandingBan {
     pub prefix: Prefix,
-    until: u64,
+    pub until: u64,
+    pub is_from_cluster: bool,
     /// The row of the rule that imposed it, unless an operator did.
     pub row: Option<u8>,
 }
 
 impl StandingBan {
+    pub fn by_hand(prefix: Prefix, duration: Option<Duration>, now: u64) -> Self {
+        let until = duration.map_or(FOREVER, |duration| now + duration.as_nanos() as u64);
+        Self { prefix, until, is_from_cluster: false, row: None }
+    }
+
     /// `None` for a ban with no end.
     pub fn time_left(&self, now: u64) -> Option<Duration> {
         (self.until != FOREVER).then(|| Duration::from_nanos(self.until.saturating_sub(now)))
@@ -70,10 +76,13 @@ impl Bans {
     }
 
     /// Replaces any ban of the same prefix.
-    pub fn impose(&mut self, prefix: Prefix, duration: Option<Duration>, now: u64) -> Result<()> {
-        let until = duration.map_or(FOREVER, |duration| now + duration.as_nanos() as u64);
-        let key = key(prefix);
-        let ban: RawBan = cast(ManualBan { until, bits: key.prefix_len().into() });
+    pub fn impose(&mut self, ban: StandingBan, now: u64) -> Result<()> {
+        let key = key(ban.prefix);
+        let ban: RawBan = cast(ManualBan {
+            until: ban.until,
+            bits: key.prefix_len(),
+            is_from_cluster: ban.is_from_cluster.into(),
+        });
         let insert = |bans: &mut Self| bans.manual.as_mut().map(|trie| trie.insert(&key, ban, 0));
         if let Some(Ok(())) = insert(self) {
             return Ok(());
@@ -123,9 +132,11 @@ impl Bans {
             let family = if family == Family::Ipv4 as u32 { Family::Ipv4 } else { Family::Ipv6 };
             let address = u128::from_be_bytes(cast(address)).into();
             let prefix = Prefix::from_key(family, address, (key.prefix_len() - FAMILY_BITS) as u8);
+            let ManualBan { until, is_from_cluster, .. } = cast(ban);
             bans.extend(prefix.map(|prefix| StandingBan {
                 prefix,
-                until: cast::<_, ManualBan>(ban).until,
+                until,
+                is_from_cluster: is_from_cluster != 0,
                 row: None,
             }));
         }
@@ -140,9 +151,9 @@ impl Bans {
             let (offender, AutomaticBan { until, row }): (Offender, _) = (cast(key), cast(ban));
             let (family, length) = offender.shape().split();
             let prefix = Prefix::from_key(family, offender.address, length);
-            bans.extend(
-                prefix.map(|prefix| (key, StandingBan { prefix, until, row: Some(row as u8) })),
-            );
+            bans.extend(prefix.map(|prefix| {
+                (key, StandingBan { prefix, until, is_from_cluster: false, row: Some(row as u8) })
+            }));
         }
         Ok(bans)
     }

@@ -53,19 +53,24 @@ impl Editor {
         self.swap(self.attachment.state.policy().clone().into(), true)
     }
 
-    pub fn ban(&mut self, prefix: Prefix, duration: Option<Duration>) -> Result<()> {
+    pub fn ban(&mut self, bans: &[StandingBan]) -> Result<()> {
         let state = &self.attachment.state;
         if !state.manifest.bans.manual {
             self.swap(Change { expects_ban: true, ..state.policy().clone().into() }, false)?;
         }
-        self.attachment.state.bans()?.impose(prefix, duration, clock::now())
+        let state = &self.attachment.state;
+        let mut store = state.bans()?;
+        let imposed = bans.iter().try_for_each(|ban| store.impose(*ban, clock::now()));
+        state.control().ban_changes.add(1);
+        imposed
     }
 
-    /// Lifts every ban inside `prefix`, and gives those that had not ended.
-    pub fn unban(&mut self, prefix: Prefix) -> Result<Vec<StandingBan>> {
+    /// Lifts every ban whose prefix `is_chosen`, and gives those that had not ended.
+    pub fn unban(&mut self, is_chosen: impl Fn(Prefix) -> bool) -> Result<Vec<StandingBan>> {
         let (state, now) = (&self.attachment.state, clock::now());
         let mut bans = state.bans()?;
-        let mut lifted = bans.lift(|ban| prefix.contains(ban.prefix))?;
+        let mut lifted = bans.lift(|ban| is_chosen(ban.prefix))?;
+        state.control().ban_changes.add(1);
         lifted.retain(|ban| ban.time_left(now) != Some(Duration::ZERO));
         // With the last manual ban gone, packets need not pay for looking.
         if !lifted.is_empty()

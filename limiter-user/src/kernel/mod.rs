@@ -35,6 +35,7 @@ pub use interface::{Interface, Mode};
 pub(crate) use netlink::netlink;
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use plumbing::Queue;
+pub use prerequisites::to_load as require_loading;
 pub use program::{Change, Program, TimeSource};
 pub use samples::Samples;
-pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State};
+pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State, random_words};

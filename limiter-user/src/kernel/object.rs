@@ -22,6 +22,7 @@ pub const CPUS: (&str, &str) = ("CPUS", "cpus");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
+pub const SIGHTINGS: (&str, &str) = ("SIGHTINGS", "sightings");
 pub const HOOKS: (&str, &str) = ("HOOKS", "hooks");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
@@ -60,7 +61,7 @@ pub fn load(dir: &Path, site: &Site, plan: &Plan) -> Result<Ebpf> {
     let mut loader = EbpfLoader::new();
     std::fs::create_dir_all(table_dir(dir, site))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, site));
-    for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES] {
+    for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, SIGHTINGS] {
         loader.map_pin_path(name, dir.join(pin));
     }
     // These take their whole memory at once, so only a policy that bans pays for them.
@@ -83,6 +84,7 @@ pub fn load(dir: &Path, site: &Site, plan: &Plan) -> Result<Ebpf> {
         .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
         .map_max_entries(CPUS.0, cpus.try_into()?)
+        .map_max_entries(SIGHTINGS.0, cpus.try_into()?)
         .map_max_entries("WORDS", plan.words.len().try_into()?)
         .load(OBJECT)
         .context(

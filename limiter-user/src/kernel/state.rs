@@ -8,6 +8,7 @@ use std::{
 use anyhow::Result;
 use limiter_common::{
     cpu::{Control, Cpu},
+    sightings::Sightings,
     table::Group,
     window::Pool,
 };
@@ -17,8 +18,9 @@ use super::{
     logs::{PinnedLogs, pool_dir},
     manifest::{FORMAT, Manifest, generation_dir},
     mapped::Mapped,
-    object::{CONTROL, CPUS, table_dir, table_pin},
-    pins::{if_present, keep_only},
+    object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
+    pins::{if_present, keep_only, link_pin},
+    sys::RawLink,
 };
 use crate::{
     lockout,
@@ -39,6 +41,8 @@ pub struct State {
     pub table: Mapped<Group>,
     pub cpus: Mapped<Cpu>,
     control: Mapped<Control>,
+    /// Absent before format 3.
+    sightings: Option<Mapped<Sightings>>,
     pub(super) logs: PinnedLogs,
 }
 
@@ -58,6 +62,9 @@ impl State {
             program_id,
             generation: program_id,
             logs: PinnedLogs::open(dir, manifest.logs)?,
+            sightings: (manifest.format >= 3)
+                .then(|| Mapped::open(&dir.join(SIGHTINGS.1)))
+                .transpose()?,
             table: Mapped::open(&table_pin(dir, &manifest.site))?,
             manifest,
             cpus: Mapped::open(&dir.join(CPUS.1))?,
@@ -102,8 +109,16 @@ impl State {
             site,
             table: &self.table,
             cpus: &self.cpus,
+            sightings: self.sightings.as_deref().unwrap_or_default(),
             logs: self.logs.slices(),
         }
+    }
+
+    /// Whether this is still the policy in force, found out much faster than by opening it again.
+    pub fn is_in_force(&self) -> bool {
+        let facts = RawLink::open(&link_pin(&self.dir)).and_then(|link| link.facts());
+        facts.is_ok_and(|link| link.has_device && link.program_id == self.program_id)
+            && self.trial_left() != Some(Duration::ZERO)
     }
 
     /// How long the policy has left, if it is on trial.
@@ -144,12 +159,7 @@ impl State {
 
 /// The manifest of an interface that has never had a policy.
 pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Manifest> {
-    let mut secret = [0u64; 5];
-    rustix::rand::getrandom(
-        bytemuck::bytes_of_mut(&mut secret),
-        rustix::rand::GetRandomFlags::empty(),
-    )?;
-    let site = Site::new(max_sources, has_ethernet, secret, clock::tick());
+    let site = Site::new(max_sources, has_ethernet, random_words()?, clock::tick());
     let (policy, ledger) = (Policy::default(), Ledger::default());
     Ok(Manifest {
         format: FORMAT,
@@ -163,4 +173,13 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         plumbing: Plumbing::default(),
         turn: 0,
     })
+}
+
+pub fn random_words<const N: usize>() -> Result<[u64; N]> {
+    let mut words = [0u64; N];
+    rustix::rand::getrandom(
+        bytemuck::bytes_of_mut(&mut words),
+        rustix::rand::GetRandomFlags::empty(),
+    )?;
+    Ok(words)
 }

@@ -11,7 +11,10 @@ use limiter_common::{
 };
 
 use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site};
-use crate::policy::{Action, Meter, Per, Rate, Unit};
+use crate::{
+    cluster::PERIOD,
+    policy::{Action, Limit, Meter, Per, Rate, Scope, Unit},
+};
 
 /// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
 const LONGEST_HOLD_IN_TICKS: u32 = 6;
@@ -77,7 +80,14 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
             hold_beyond: longest_hold.as_nanos() as u64,
         }),
         single_hash: keyings[0].key(Address::default(), &site.secret).hash.0,
+        sighting_mask: sighting_mask(limit),
     }
+}
+
+/// A source is sighted well before it has spent its burst, or a sync period's worth of its rate.
+fn sighting_mask(limit: &Limit) -> u64 {
+    let between = (limit.capacity() / 4).min(limit.rate.over(PERIOD)) / limit.cost();
+    if limit.scope() == Scope::Cluster { (1 << between.max(1).ilog2()) - 1 } else { u64::MAX }
 }
 
 fn time_to_accrue(rate: &Rate, scale: u64) -> Line {

@@ -2,7 +2,7 @@
 
 use limiter_common::counters::Reason;
 
-use crate::policy::{Ban, Capacity, Direction, Limit, Per, Policy, Rule};
+use crate::policy::{Action, Ban, Capacity, Direction, Limit, Per, Policy, Rule, Scope};
 
 /// The names of limiter's own rules in a ledger. No policy can use them.
 const CONTROL: &str = "";
@@ -115,7 +115,15 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         layers.extend(outer.map(|outer| layer(outer, Purpose::Outer)));
     }
     layers.sort_by_key(|layer| layer.limit.per);
-    if layers.first().is_some_and(|first| first.limit.per != Per::Source) {
+    // A cluster reads what a bucket was charged from its slot's count, so the two must agree.
+    let passes_uncharged = |limit: &Limit| {
+        limit.scope() == Scope::Cluster
+            && matches!(limit.action, Some(Action::Pass | Action::Dscp(_)))
+    };
+    if layers
+        .first()
+        .is_some_and(|first| first.limit.per != Per::Source || passes_uncharged(&first.limit))
+    {
         layers.insert(0, per_source(policy, Purpose::CountOnly, Reason::SourceLimit));
     }
     let dry_run = policy.dry_run || rule.dry_run;
@@ -132,5 +140,8 @@ fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
 }
 
 fn fixed_limit(rate: &str) -> Limit {
-    Limit::new(rate.parse().expect("a valid rate"), Per::Source)
+    Limit {
+        scope: Some(Scope::Node),
+        ..Limit::new(rate.parse().expect("a valid rate"), Per::Source)
+    }
 }

@@ -34,6 +34,14 @@ keywords!(
     All = "all",
 });
 
+keywords!(Scope, "a scope", {
+    /// One allowance across the cluster, once `serve` has joined one
+    #[default]
+    Cluster = "cluster",
+    /// An allowance on each node
+    Node = "node",
+});
+
 #[serde_as]
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +69,7 @@ pub struct Limit {
     pub action: Option<Action>,
     #[serde_as(as = "Option<Text>")]
     pub max_delay: Option<Period>,
+    pub scope: Option<Scope>,
 }
 
 impl Limit {
@@ -79,6 +88,7 @@ impl Limit {
             yellow: None,
             action: None,
             max_delay: None,
+            scope: None,
         }
     }
 
@@ -95,6 +105,14 @@ impl Limit {
     /// Whether it is green and passes, or else is dropped.
     pub fn only_drops(&self) -> bool {
         !self.meter().has_three_colours() && self.actions()[2] == Action::Drop
+    }
+
+    pub fn scope(&self) -> Scope {
+        self.scope.unwrap_or(if self.meter() == Meter::TokenBucket {
+            Scope::Cluster
+        } else {
+            Scope::Node
+        })
     }
 
     pub fn is_loose(&self) -> bool {
@@ -206,6 +224,9 @@ impl fmt::Display for Limit {
             }
             _ if self.is_loose() => write!(f, ", loose")?,
             _ => {}
+        }
+        if self.scope == Some(Scope::Node) {
+            write!(f, ", on each node")?;
         }
         if self.cost() != 1 {
             write!(f, ", {} tokens a packet", self.cost())?;

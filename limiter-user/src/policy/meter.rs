@@ -2,7 +2,7 @@
 
 use limiter_common::window::MAX_COUNT;
 
-use super::{Action, Invalid, Limit, Unit, keyword::keywords};
+use super::{Action, Invalid, Limit, Scope, Unit, keyword::keywords};
 use crate::problem::Problem;
 
 /// Keeps the debt that one packet can leave inside what a bucket's word can express.
@@ -134,6 +134,11 @@ impl Limit {
                     "raise it, and give both in the same unit",
                 )
             }
+            _ if meter != Meter::TokenBucket && self.scope() == Scope::Cluster => refuse(
+                "scope",
+                format!("the meter {meter} cannot be shared by a cluster"),
+                USE_A_BUCKET,
+            ),
             _ if self.may_borrow() && self.cost() > MAX_BORROWED_COST => refuse(
                 "cost",
                 format!("a cost of {} is too much to borrow", self.cost()),

@@ -22,8 +22,8 @@ use std::fmt::Display;
 
 pub use action::Action;
 pub use direction::Direction;
-pub use file::PolicyFile;
-pub use limit::{Limit, Per};
+pub use file::{PolicyFile, read_text};
+pub use limit::{Limit, Per, Scope};
 use limiter_common::{classify::MAX_RULES, window::Log};
 pub use list::{Entry, List, Listing, Side};
 pub use matching::Ports;

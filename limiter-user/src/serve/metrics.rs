@@ -9,7 +9,7 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use super::monitor::{Snapshot, Snapshots};
 use crate::{
     plan::{is_control, split_name},
-    stats::{Counts, Merged, Report, Totals, Traffic, reason_text},
+    stats::{ClusterReport, Counts, Merged, Report, Totals, Traffic, reason_text},
 };
 
 /// A name that ends in `_total` is a counter, and any other a gauge.
@@ -31,6 +31,11 @@ const DELAYED: Metric = ("delayed_packets_total", "Packets that waited for their
 const DELAY: Metric = ("delay_seconds_total", "The time that they waited, summed");
 const QUEUED: Metric = ("queued_packets", "Packets that are waiting");
 const OVERFLOWS: Metric = ("queue_overflows_total", "Packets lost to a full queue");
+const PEERS: Metric = ("cluster_peers", "Other nodes heard from in the last second");
+const DIFFERING_PEERS: Metric =
+    ("cluster_differing_peers", "Those of them that have another policy");
+const SYNC_AGE: Metric =
+    ("cluster_sync_age_seconds", "The time since the last exchange with Redis");
 const BANS: Metric = ("bans", "Bans in force");
 const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
 const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
@@ -114,8 +119,15 @@ impl Page<'_> {
             self.add(QUEUED, &[], queue.waiting as f64)?;
             self.add(OVERFLOWS, &[], queue.overflowed as f64)?;
         }
-        for (kind, automatic) in [("manual", false), ("automatic", true)] {
-            let bans = tick.bans.iter().filter(|ban| ban.automatic == automatic);
+        if let Some(cluster) = ClusterReport::of(&tick.attachment.state) {
+            self.add(PEERS, &[], cluster.peers as f64)?;
+            self.add(DIFFERING_PEERS, &[], cluster.differing_peers as f64)?;
+            self.add(SYNC_AGE, &[], cluster.seconds_since_sync.unwrap_or(f64::INFINITY))?;
+        }
+        for (kind, origin) in
+            [("manual", (false, false)), ("automatic", (true, false)), ("cluster", (false, true))]
+        {
+            let bans = tick.bans.iter().filter(|ban| (ban.automatic, ban.from_cluster) == origin);
             self.add(BANS, &[("kind", kind)], bans.count() as f64)?;
         }
         let seconds = tick.elapsed.as_secs_f64();

@@ -1,5 +1,6 @@
 //! Counters, read from the data path's memory into plain values.
 
+mod cluster;
 mod explanation;
 mod pressure;
 mod report;
@@ -9,6 +10,7 @@ mod totals;
 mod traffic;
 mod view;
 
+pub use cluster::ClusterReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStanding};
 pub use pressure::Pressure;
 pub use report::{BanReport, Report};

@@ -88,6 +88,7 @@ fn by_reason<S: Serializer>(totals: &Totals, serializer: S) -> Result<S::Ok, S::
 pub struct BanReport {
     pub source: Prefix,
     pub automatic: bool,
+    pub from_cluster: bool,
     /// The rule that imposed it, if that is still in the policy.
     pub rule: Option<String>,
     /// `None` for a ban with no end.
@@ -108,6 +109,7 @@ impl BanReport {
         let reports = state.bans()?.standing(now)?.into_iter().map(|ban| Self {
             source: ban.prefix,
             automatic: ban.row.is_some(),
+            from_cluster: ban.is_from_cluster,
             rule: ban.row.and_then(rule_of),
             seconds_left: ban.time_left(now).map(|left| left.as_millis() as f64 / 1000.0),
         });
@@ -118,6 +120,7 @@ impl BanReport {
         match (&self.rule, self.automatic) {
             (Some(rule), _) => format!("by the rule {rule}"),
             (None, true) => "by an earlier rule".into(),
+            (None, false) if self.from_cluster => "by another node".into(),
             (None, false) => "by hand".into(),
         }
     }

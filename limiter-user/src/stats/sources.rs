@@ -83,7 +83,8 @@ impl Reading {
 struct Gauge {
     owner: u16,
     direction: Direction,
-    is_control: bool,
+    /// Its slots hold the counters of sources.
+    is_listed: bool,
     is_limit: bool,
     clock: Clock,
     capacity: u64,
@@ -137,7 +138,7 @@ impl Sources {
                 fullness: units / gauge.capacity as f32,
             };
             // A slot that changed hands while it was read would mix two sources.
-            if !gauge.is_control
+            if gauge.is_listed
                 && reading.counts.packets() > 0
                 && slot.header().identity() == header.identity()
             {
@@ -207,11 +208,11 @@ impl Sources {
 fn gauges(view: View) -> Vec<Gauge> {
     let mut gauges = vec![Gauge::default(); OWNER_PLACES];
     for rule in &view.ledger.rules {
-        for account in &rule.accounts {
+        for (position, account) in rule.accounts.iter().enumerate() {
             gauges[usize::from(account.owner) % OWNER_PLACES] = Gauge {
                 owner: account.owner,
                 direction: split_name(&rule.name).0,
-                is_control: is_control(&rule.name),
+                is_listed: position == 0 && !is_control(&rule.name),
                 is_limit: !is_builtin(&rule.name) && !account.counts_only,
                 clock: account.clock,
                 capacity: account.capacity,

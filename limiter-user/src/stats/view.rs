@@ -7,6 +7,7 @@ use limiter_common::{
     key::KeyHash,
     meter,
     plan::BucketPlan,
+    sightings::Sightings,
     table::{self, Group},
     window::{LogSlices, Logs},
 };
@@ -23,6 +24,7 @@ pub struct View<'a> {
     pub site: &'a Site,
     pub table: &'a [Group],
     pub cpus: &'a [Cpu],
+    pub sightings: &'a [Sightings],
     pub logs: LogSlices<'a>,
 }
 

@@ -1,6 +1,7 @@
 //! The real binary, in what needs no privileges.
 
 mod check;
+mod cluster;
 mod replay;
 mod simulate;
 mod usage;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::feed::Ticks;
 use crate::{
-    cli::text,
-    stats::{Counts, Tick},
+    cli::{describe, text},
+    stats::{ClusterReport, Counts, Tick},
 };
 
 const SOURCES_IN_JSON: usize = 10;
@@ -57,6 +57,9 @@ fn as_text(tick: &Tick) -> String {
             text::duration(mean)
         );
     }
+    if let Some(report) = ClusterReport::of(&tick.attachment.state) {
+        line += &format!("; cluster: {}", describe::cluster(report));
+    }
     if let Some(advice) = tick.advice() {
         line += &format!(". {}", advice.replace('\n', " "));
     }
@@ -79,6 +82,7 @@ fn as_json(tick: &Tick) -> Value {
         "sources": sources.map(|entry| json!({ "source": entry.source, "direction": entry.direction, "per_second": rates(entry.counts) })).collect::<Vec<_>>(),
         "delayed": { "per_second": rate(tick.recent.delayed.traffic), "mean_seconds": tick.recent.delayed.mean_seconds },
         "queue": tick.queue,
+        "cluster": ClusterReport::of(&tick.attachment.state),
         "advice": tick.advice(),
         "table": tick.pressure,
     })

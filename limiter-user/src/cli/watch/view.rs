@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cli::{describe, text},
     kernel::Queue,
-    stats::Tick,
+    stats::{ClusterReport, Tick},
 };
 
 /// From this width on, the reasons stand beside the other lists.
@@ -112,6 +112,10 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
             text::count(overflowed),
         ));
     }
+    notes.extend(
+        ClusterReport::of(&tick.attachment.state)
+            .map(|report| format!("cluster: {}", describe::cluster(report))),
+    );
     let trial = tick
         .attachment
         .state

@@ -1,0 +1,139 @@
+//! Carries rulings between the kernel and Redis.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use anyhow::Result;
+
+use super::{
+    batch::{Id, NodeId, Ruling},
+    peers::Peers,
+    rulings::Rulings,
+    store::Store,
+};
+use crate::{
+    kernel::{Editor, PinRoot, StandingBan, State, now},
+    lockout::Lifelines,
+};
+
+/// In a storm of bans, reading them takes at most one part in this many of the time.
+const DUTY: u32 = 10;
+
+pub struct BanSync {
+    rulings: Rulings,
+    /// The digest of what Redis holds for this node.
+    pub published: Id,
+    /// The digest of what was last read from each peer.
+    merged: BTreeMap<NodeId, Id>,
+    /// The kernel's count of changes when its bans were last read.
+    changes_seen: Option<u64>,
+    next_look: Instant,
+}
+
+impl BanSync {
+    pub fn new() -> Self {
+        Self {
+            rulings: Rulings::default(),
+            published: 0,
+            merged: BTreeMap::new(),
+            changes_seen: None,
+            next_look: Instant::now(),
+        }
+    }
+
+    /// Notes local changes, whether or not Redis can be reached.
+    pub fn look(&mut self, state: &State, node: NodeId) -> Result<()> {
+        let started = Instant::now();
+        if started >= self.next_look {
+            self.observe(state, node)?;
+            self.rulings.forget_ended(now());
+            self.next_look = started + started.elapsed() * DUTY;
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, state: &State, node: NodeId) -> Result<()> {
+        let changes = Some(state.control().ban_changes.get());
+        if changes != self.changes_seen {
+            self.rulings.observe(&state.bans()?.standing(now())?, node, now());
+            self.changes_seen = changes;
+        }
+        Ok(())
+    }
+
+    pub fn publish(&mut self, store: &mut Store) -> Result<()> {
+        if !store.has_rulings || self.published != self.rulings.digest {
+            store.publish_rulings(&self.rulings.all())?;
+            self.published = self.rulings.digest;
+        }
+        Ok(())
+    }
+
+    /// Reads the rulings of one peer that may know more, and gives those that are news.
+    pub fn fetch(&mut self, store: &mut Store, peers: &Peers) -> Result<Vec<Ruling>> {
+        self.merged.retain(|merged, _| peers.iter().any(|(id, _)| id == merged));
+        let differing = peers.iter().filter(|(id, peer)| {
+            peer.batch.bans != self.rulings.digest && self.merged.get(id) != Some(&peer.batch.bans)
+        });
+        // Any will do, as long as it is not always the same one.
+        let Some((id, peer)) =
+            differing.max_by_key(|(_, peer)| peer.batch.bans.wrapping_mul(peer.batch.time))
+        else {
+            return Ok(Vec::new());
+        };
+        let Some(theirs) = store.rulings_of(*id)? else { return Ok(Vec::new()) };
+        self.merged.insert(*id, peer.batch.bans);
+        Ok(self.rulings.news(theirs, peer.batch.time, peer.made_at))
+    }
+
+    /// Changes the kernel to match, and gives a line about each ban that would cut this host off.
+    pub fn apply(
+        &mut self,
+        news: Vec<Ruling>,
+        root: &PinRoot,
+        interface: &str,
+        node: NodeId,
+    ) -> Result<Vec<String>> {
+        // If this fails, the rulings are fetched again.
+        let merged = std::mem::take(&mut self.merged);
+        let (mut editor, lifelines) = (Editor::open(root, interface)?, Lifelines::find()?);
+        // With other commands locked out, none of their changes can be overwritten unseen.
+        self.observe(&editor.attachment.state, node)?;
+        let news = self.rulings.news(news, 0, 0);
+        let policy = editor.attachment.state.policy().clone();
+        let lifeline_in = |ruling: &Ruling| {
+            lifelines.covered_by(ruling.prefix, &policy).filter(|_| ruling.is_ban)
+        };
+
+        let lifted: BTreeSet<_> =
+            news.iter().filter(|ruling| !ruling.is_ban).map(|ruling| ruling.prefix).collect();
+        if !lifted.is_empty() {
+            editor.unban(|prefix| lifted.contains(&prefix))?;
+        }
+        let bans: Vec<_> = news
+            .iter()
+            .filter(|ruling| ruling.is_ban && lifeline_in(ruling).is_none())
+            .map(|ruling| StandingBan {
+                prefix: ruling.prefix,
+                until: ruling.until,
+                is_from_cluster: true,
+                row: None,
+            })
+            .collect();
+        if !bans.is_empty() {
+            editor.ban(&bans)?;
+        }
+        news.iter().for_each(|ruling| self.rulings.adopt(*ruling, lifeline_in(ruling).is_none()));
+        self.merged = merged;
+        let ignored = news.iter().filter_map(|ruling| {
+            let (role, address) = lifeline_in(ruling)?;
+            Some(format!(
+                "ignoring the cluster's ban of {}, which covers the {role} {address}",
+                ruling.prefix
+            ))
+        });
+        Ok(ignored.collect())
+    }
+}

@@ -1,0 +1,73 @@
+//! What nodes tell each other, in postcard's encoding. A change needs a new [`FORMAT`].
+
+use std::hash::Hasher;
+
+use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
+
+use crate::policy::Prefix;
+
+/// Part of every key, so nodes of different formats never read each other.
+pub const FORMAT: u32 = 1;
+
+pub type NodeId = u64;
+
+/// A [`digest`] that names a limit or a bucket on every node.
+pub type Id = u64;
+
+/// A node's whole state rather than a change to it, so reading one twice or missing one is harmless.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// On the node's own monotonic clock, which is never compared with another's.
+    pub time: u64,
+    pub name: String,
+    pub policy: Id,
+    /// The digest of its bans, which are fetched only when that is news.
+    pub bans: Id,
+    /// By limit, each in the order of its buckets' ids.
+    pub usage: Vec<(Id, Vec<Usage>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    #[serde(with = "postcard::fixint::le")]
+    pub bucket: Id,
+    /// Tokens or bytes since the node began to list this bucket.
+    pub consumed: u64,
+    /// The node sees more than its even share, and asks the others what they see.
+    pub is_busy: bool,
+}
+
+/// The latest word on one prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ruling {
+    pub prefix: Prefix,
+    /// Of two rulings the higher stands.
+    pub stamp: (u64, NodeId),
+    pub is_ban: bool,
+    /// When it can be forgotten, on the clock of the node that holds it.
+    pub until: u64,
+}
+
+/// The same on every machine and in every release.
+pub fn digest(value: &impl Serialize) -> Id {
+    let mut hasher = SipHasher13::new();
+    hasher.write(&postcard::to_stdvec(value).expect("plain values can be encoded"));
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_is_still_read_and_written() {
+        let usage = vec![(4, vec![Usage { bucket: 5, consumed: 300, is_busy: true }])];
+        let batch = Batch { time: 1, name: "a".into(), policy: 2, bans: 3, usage };
+        let bytes = [1, 1, b'a', 2, 3, 1, 4, 1, 5, 0, 0, 0, 0, 0, 0, 0, 0xac, 2, 1];
+        assert_eq!(postcard::to_stdvec(&batch).unwrap(), bytes);
+        let ruling =
+            Ruling { prefix: "::/0".parse().unwrap(), stamp: (1, 2), is_ban: true, until: 3 };
+        assert_eq!(postcard::from_bytes::<Ruling>(b"\x04::/0\x01\x02\x01\x03").unwrap(), ruling);
+    }
+}

@@ -1,0 +1,134 @@
+//! A node's own buckets, as the cluster reads and charges them.
+//!
+//! It never claims a slot: a process that was killed while it held one would stall the kernel.
+
+use limiter_common::{
+    bucket::charged,
+    key::Key,
+    plan::{BucketPlan, OWNER_PLACES},
+    sightings::SIGHTINGS,
+    table::{Slot, WAYS},
+};
+
+use super::batch::{Id, digest};
+use crate::{
+    plan::{bucket_plans, layered_rules},
+    policy::Scope,
+    stats::View,
+};
+
+/// Amounts are in tokens or bytes, and count an overdraft as part of the balance.
+pub struct SharedLimit {
+    pub id: Id,
+    pub rate: f64,
+    pub capacity: f64,
+    cost: u64,
+    scale: f64,
+    plan: BucketPlan,
+}
+
+/// Where one bucket is, for as long as its source keeps the slot.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub limit: usize,
+    slot: u32,
+    key: Key,
+}
+
+pub struct Buckets {
+    pub limits: Vec<SharedLimit>,
+    /// How far each CPU's sightings have been read.
+    read: Vec<u64>,
+}
+
+impl Buckets {
+    pub fn new(view: View) -> Self {
+        let mut limits = Vec::new();
+        for (rule, entry) in layered_rules(view.policy).iter().zip(&view.ledger.rules) {
+            let layers =
+                rule.layers.iter().zip(&entry.accounts).zip(bucket_plans(rule, entry, view.site));
+            let shared = layers.filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster);
+            for (position, ((layer, account), plan)) in shared.enumerate() {
+                let (limit, scale) = (&layer.limit, account.scale as f64);
+                limits.push(SharedLimit {
+                    id: digest(&(&rule.name, position as u64, limit.per, limit.rate.unit)),
+                    rate: limit.rate.per_second(),
+                    capacity: (plan.bucket.capacity + plan.overdraft) as f64 / scale,
+                    cost: limit.cost(),
+                    scale,
+                    plan,
+                });
+            }
+        }
+        Self { limits, read: view.sightings.iter().map(|ring| ring.written.get()).collect() }
+    }
+
+    /// The buckets that the data path has pointed to since the last call.
+    pub fn sighted(&mut self, view: View) -> Vec<(Id, Place)> {
+        let mut slots = Vec::new();
+        for (ring, read) in view.sightings.iter().zip(&mut self.read) {
+            let written = ring.written.get();
+            let oldest =
+                std::mem::replace(read, written).max(written.saturating_sub(SIGHTINGS as u64));
+            slots.extend((oldest..written).map(|position| ring.at(position).get() as u32));
+        }
+        slots.sort_unstable();
+        slots.dedup();
+        slots.into_iter().filter_map(|slot| self.identify(view, slot)).collect()
+    }
+
+    fn identify(&self, view: View, index: u32) -> Option<(Id, Place)> {
+        let slot = slot_at(view, index)?;
+        let header = slot.header();
+        let is_owner = |limit: &SharedLimit| match limit.plan.is_single {
+            0 => limit.plan.owner == header.owner(),
+            _ => usize::from(limit.plan.owner) % OWNER_PLACES == index as usize,
+        };
+        let limit = self.limits.iter().position(is_owner)?;
+        let SharedLimit { id, plan, .. } = &self.limits[limit];
+        let key =
+            plan.keyings.of(header.shape().split().0 as u32).key(slot.address(), &view.site.secret);
+        Some((
+            digest(&(id, header.shape().0, u128::from(key.address))),
+            Place { limit, slot: index, key },
+        ))
+    }
+
+    /// What the bucket has been charged on this node. Nothing, once its source has been evicted.
+    pub fn consumed(&self, view: View, place: &Place) -> Option<u64> {
+        let limit = &self.limits[place.limit];
+        Some(limit.plan.usage(self.slot(view, place)?, 0, 0).0.get() * limit.cost)
+    }
+
+    pub fn debt(&self, view: View, place: &Place, now: u64) -> Option<f64> {
+        let SharedLimit { plan, scale, .. } = &self.limits[place.limit];
+        let balance = plan.bucket.balance(self.slot(view, place)?.word.get(), plan.clock.read(now));
+        Some((plan.bucket.capacity as i64 - balance) as f64 / scale)
+    }
+
+    /// Takes away whatever the bucket holds above `most`.
+    pub fn lower(&self, view: View, place: &Place, most: f64, now: u64) -> Option<()> {
+        let SharedLimit { plan, scale, .. } = &self.limits[place.limit];
+        let (most, issued) = ((most * scale) as i64 - plan.overdraft as i64, plan.clock.read(now));
+        let word = &slot_at(view, place.slot)?.word;
+        loop {
+            // As in the data path, the word is read before the slot's key is checked.
+            let seen = word.get();
+            self.slot(view, place)?;
+            if plan.bucket.balance(seen, issued) <= most
+                || word.replace(seen, charged(most, issued, 0))
+            {
+                return Some(());
+            }
+        }
+    }
+
+    fn slot<'a>(&self, view: View<'a>, place: &Place) -> Option<&'a Slot> {
+        slot_at(view, place.slot)
+            .filter(|slot| self.limits[place.limit].plan.is_single != 0 || slot.holds(&place.key))
+    }
+}
+
+fn slot_at(view: View<'_>, index: u32) -> Option<&Slot> {
+    Some(&view.table.get(index as usize / WAYS)?.0[index as usize % WAYS])
+}

@@ -1,0 +1,30 @@
+//! One limit across many machines. docs/cluster.md gives the method and its bounds.
+//!
+//! Each node keeps enforcing in its own kernel. Redis only carries each node's latest [`Batch`].
+
+mod allowance;
+mod ban_sync;
+mod batch;
+mod buckets;
+mod member;
+mod node;
+mod peers;
+mod rulings;
+mod store;
+
+use std::time::Duration;
+
+pub use batch::{Batch, NodeId};
+pub use member::Member;
+pub use node::Node;
+pub use store::{ClusterName, Server};
+
+/// The time between exchanges.
+pub const PERIOD: Duration = Duration::from_millis(50);
+
+/// After this long without news a peer has gone, and what it admitted meanwhile is forgiven.
+pub const SILENCE: Duration = Duration::from_secs(1);
+
+fn seconds_between(earlier: u64, later: u64) -> f64 {
+    later.saturating_sub(earlier) as f64 / 1e9
+}
