@@ -5,7 +5,7 @@
 mod binary {
     mod bans;
     mod capture;
-mod cluster;
+    mod cluster;
     mod commands;
     mod demo;
     mod doctor;
@@ -38,5 +38,8 @@ mod bytecode {
     mod model;
     mod offline;
     mod rules;
+    mod shortcut;
     mod table;
 }
+
+mod stress;

@@ -35,7 +35,13 @@ pub struct Cpu {
     pub samples_left: Word,
     /// Summed over delayed packets.
     pub delay_microseconds: Word,
-    reserved: [Word; 40],
+    /// Packets that found their bucket full, and when the latest batch of them began.
+    pub full_buckets: Word,
+    pub full_buckets_since: Word,
+    pub shortcut_until: Word,
+    /// Packets admitted without the table.
+    pub shortcuts: Word,
+    reserved: [Word; 36],
     pub tallies: [[Tally; REASONS]; ROWS],
     pub refusals: Refusals,
 }
@@ -54,7 +60,9 @@ pub struct Control {
     /// Counts changes to the bans, whoever makes them.
     pub ban_changes: Word,
     pub cluster: Membership,
-    reserved: [Word; 54],
+    /// No shortcut is taken until this time, so that no debt is lost with its program.
+    pub changing_until: Word,
+    reserved: [Word; 53],
 }
 
 /// What `serve` says of its cluster. All zero outside one.

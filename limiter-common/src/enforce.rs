@@ -10,8 +10,9 @@ use crate::{
     host::Host,
     key::{Address, Key, KeyHash},
     opaque::opaque,
-    plan::RulePlan,
+    plan::{BucketPlan, FIRST_RULE, RulePlan},
     refusals::Refused,
+    shortcut::{self, Cell},
     sightings,
     table::{self, Slot, Wanted},
 };
@@ -57,12 +58,72 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     let key = rule.keyings.of(request.family).key_with_hash(request.address, request.hash);
     let plan = host.bucket(key.owner());
     let issued = plan.clock.read(now);
-    let Located { index, slot, word } = locate(host, home, key, now, issued)?;
-    let (balance, cost) = (plan.bucket.balance(word, issued), plan.bucket.cost(request.size));
+    let found = locate(host, home, key, now, issued)?;
+    let balance = plan.bucket.balance(found.word, issued);
+    note_if_full(host, request, plan, balance, now);
+    charge(host, request, plan, found, balance, issued)
+}
+
+/// [`attempt`] while a flood keeps the [`shortcut`] in use.
+#[inline(always)]
+pub fn attempt_in_flood(host: &impl Host, request: &Request) -> Option<u8> {
+    let (rule, limits) = (host.rule(FIRST_RULE), &host.settings().shortcut);
+    let (plan, word) = (host.bucket(rule.owners[0]), host.shortcut()?.cell(request.hash));
+    let now = host.now();
+    let issued = plan.clock.read(now);
+    let cell = Cell::read(word, limits, issued);
+    if shortcut::take(host, plan, request, word, cell, now)? {
+        return Some(rule.pass_reason);
+    }
+    core::hint::cold_path();
+    host.attempt_past_cell(request, now, issued)
+}
+
+/// The rest of that, for a packet that has to go to the table.
+#[inline(always)]
+pub fn attempt_past_cell(host: &impl Host, request: &Request, now: u64, issued: u64) -> Option<u8> {
+    let home = Located::at(host, table::home(request.hash, host.settings().groups))?;
+    let key = host
+        .rule(FIRST_RULE)
+        .keyings
+        .of(request.family)
+        .key_with_hash(request.address, request.hash);
+    let found = locate(host, home, key, now, issued)?;
+    let (plan, shortcut, limits) =
+        (host.bucket(key.owner()), host.shortcut()?, &host.settings().shortcut);
+    shortcut.end_upkeep_if_calm(now);
+    let (word, capacity) = (shortcut.cell(request.hash), plan.bucket.capacity as i64);
+    let cell = Cell::read(word, limits, issued);
+    let balance =
+        plan.bucket.balance(found.word, issued).min(capacity - cell.owed_by(limits, request)?);
+    cell.cover(word, limits, capacity - balance + plan.bucket.cost(request.size) as i64)?;
+    note_if_full(host, request, plan, balance, now);
+    charge(host, request, plan, found, balance, issued)
+}
+
+#[inline(always)]
+fn note_if_full(host: &impl Host, request: &Request, plan: &BucketPlan, balance: i64, now: u64) {
+    if balance == plan.bucket.capacity as i64
+        && host.has_shortcut(request)
+        && let Some(cpu) = host.cpu()
+    {
+        shortcut::note_full_bucket(host, cpu, now);
+    }
+}
+
+#[inline(always)]
+fn charge(
+    host: &impl Host,
+    request: &Request,
+    plan: &BucketPlan,
+    found: Located,
+    balance: i64,
+    issued: u64,
+) -> Option<u8> {
+    let (Located { index, slot, word }, cost) = (found, plan.bucket.cost(request.size));
     if balance >= plan.bucket.needs(cost) {
-        let next = charged(balance, issued, cost);
-        slot.word.replace(word, next).then_some(())?;
-        let reason = admit(rule, slot, 1, request);
+        slot.word.replace(word, charged(balance, issued, cost)).then_some(())?;
+        let reason = admit(host.rule(request.rule), slot, 1, request);
         sightings::note(host, plan, plan.usage(slot, 1, request.size), index);
         return Some(reason);
     }

@@ -6,9 +6,10 @@ use crate::{
     enforce::{self, Request},
     key::{Address, KeyHash},
     layers::{self, Scratch, Step},
-    plan::{BucketPlan, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook},
+    plan::{BucketPlan, FIRST_RULE, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook},
     ranges::{Ranges, UNLISTED},
     refusals::{self, Refused},
+    shortcut::{self, Shortcut},
     table::{self, Group, Slot, WAYS, Wanted},
     window::Logs,
 };
@@ -44,6 +45,27 @@ pub trait Host: BanStore + Sized {
             hook::XDP => 1,
             _ => self.scratch().map_or(1, |scratch| scratch.segments.get()),
         }
+    }
+
+    /// Only the kernel has one.
+    #[inline(always)]
+    fn shortcut(&self) -> Option<&Shortcut> {
+        None
+    }
+
+    #[inline(always)]
+    fn renew_shortcut(&self, now: u64) {
+        shortcut::renew(self, now);
+    }
+
+    #[inline(always)]
+    fn has_shortcut(&self, request: &Request) -> bool {
+        self.settings().shortcut.most_cost != 0 && request.rule == FIRST_RULE
+    }
+
+    #[inline(always)]
+    fn is_changing(&self, _now: u64) -> bool {
+        false
     }
 
     fn is_in_cluster(&self, now: u64) -> bool;
@@ -82,6 +104,11 @@ pub trait Host: BanStore + Sized {
         } else {
             enforce::attempt(self, request)
         }
+    }
+
+    #[inline(always)]
+    fn attempt_past_cell(&self, request: &Request, now: u64, issued: u64) -> Option<u8> {
+        enforce::attempt_past_cell(self, request, now, issued)
     }
 
     #[inline(always)]

@@ -30,6 +30,7 @@ pub mod plan;
 pub mod ranges;
 pub mod refusals;
 pub mod samples;
+pub mod shortcut;
 pub mod sightings;
 pub mod table;
 pub mod window;

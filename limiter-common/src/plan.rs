@@ -11,6 +11,7 @@ use crate::{
     meter::Action,
     ranges::Ranges,
     refusals::Refused,
+    shortcut::ShortcutPlan,
     window::{Pool, Window},
 };
 
@@ -62,6 +63,8 @@ pub struct Settings {
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
     pub classifier: Classifier,
+    /// For the first rule.
+    pub shortcut: ShortcutPlan,
     /// Has no sets in a policy without sliding windows.
     pub logs: Pool,
     /// Groups in the table, after the reserved ones.

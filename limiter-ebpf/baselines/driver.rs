@@ -8,7 +8,7 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 
-/// Where the IPv4 source address stands in an untagged frame.
+/// Where an untagged frame has its IPv4 source, or the second half of its IPv6 source's /64.
 const SOURCE_OFFSET: usize = 26;
 
 #[map]
@@ -18,11 +18,25 @@ static SUBJECT: ProgramArray = ProgramArray::with_max_entries(1, 0);
 #[map]
 static SENDING: Array<u32> = Array::with_max_entries(1, 0);
 
+/// The sources that send half of the packets in a mix.
+const FLOODERS: u32 = 8;
+
 #[xdp(frags)]
 pub fn drive(context: XdpContext) -> u32 {
+    send(&context, |_, sending| sending)
+}
+
+#[xdp(frags)]
+pub fn drive_mix(context: XdpContext) -> u32 {
+    send(&context, |random, sending| if random & 1 == 0 { FLOODERS } else { sending })
+}
+
+#[inline(always)]
+fn send(context: &XdpContext, among: impl Fn(u32, u32) -> u32) -> u32 {
     let Some(&sending) = SENDING.get(0) else { return XDP_ABORTED };
     // SAFETY: the helper takes no arguments.
-    let source = (u64::from(unsafe { bpf_get_prandom_u32() }) * u64::from(sending)) >> 32;
+    let random = unsafe { bpf_get_prandom_u32() };
+    let source = (u64::from(random) * u64::from(among(random, sending))) >> 32;
     if context.data() + SOURCE_OFFSET + 4 > context.data_end() {
         return XDP_ABORTED;
     }
@@ -30,7 +44,7 @@ pub fn drive(context: XdpContext) -> u32 {
     // SAFETY: the four bytes are inside the frame, and the tail call gets this program's context.
     unsafe {
         ((context.data() + SOURCE_OFFSET) as *mut u32).write_unaligned(address);
-        SUBJECT.tail_call(&context, 0);
+        SUBJECT.tail_call(context, 0);
     }
     XDP_ABORTED
 }

@@ -20,6 +20,7 @@ use limiter_common::{
     plan::{Plans, Settings},
     ranges::{Ranges, UNLISTED},
     refusals::{self, Refused},
+    shortcut::{self, Shortcut},
     table::{self, CONTENDED, Group, Wanted},
     window::Logs,
 };
@@ -98,6 +99,26 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn is_changing(&self, now: u64) -> bool {
+        maps::CONTROL.get(0).is_some_and(|control| now < control.changing_until.get())
+    }
+
+    #[inline(always)]
+    fn shortcut(&self) -> Option<&Shortcut> {
+        maps::SHORTCUT.get(0)
+    }
+
+    #[inline(always)]
+    fn renew_shortcut(&self, now: u64) {
+        limiter_renew_shortcut(now);
+    }
+
+    #[inline(always)]
+    fn attempt_past_cell(&self, request: &Request, now: u64, issued: u64) -> Option<u8> {
+        u8::try_from(limiter_attempt_past_cell(request, now, issued)).ok()
+    }
+
+    #[inline(always)]
     fn sight(&self, slot: u32) {
         limiter_sight(slot);
     }
@@ -116,6 +137,8 @@ impl Host for Kernel {
     fn attempt(&self, request: &Request) -> Option<u8> {
         let outcome = if self.has_layers(request) {
             layers::limiter_attempt_layers(request)
+        } else if self.has_shortcut(request) && self.shortcut().is_some_and(Shortcut::is_kept_up) {
+            limiter_attempt_in_flood(request)
         } else {
             limiter_attempt(request)
         };
@@ -240,4 +263,22 @@ extern "C" fn limiter_sight(slot: u32) -> u32 {
         .map(|ring| ring.push(slot))
         .is_some()
         .into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_attempt_in_flood(request: *const Request) -> u32 {
+    outcome_of(request, |request| enforce::attempt_in_flood(&Kernel, request))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_attempt_past_cell(request: *const Request, now: u64, issued: u64) -> u32 {
+    outcome_of(request, |request| enforce::attempt_past_cell(&Kernel, request, now, issued))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_renew_shortcut(now: u64) -> u32 {
+    shortcut::renew(&Kernel, now).is_some().into()
 }

@@ -12,6 +12,7 @@ use limiter_common::{
     opaque::opaque,
     plan::{Plans, Settings},
     samples::RING_BYTES,
+    shortcut::Shortcut,
     sightings::Sightings,
     table::Group,
     window::LogSet,
@@ -60,6 +61,9 @@ pub static HOOKS: ProgramArray = ProgramArray::with_max_entries(2 * TURNS, 0);
 
 #[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+pub static SHORTCUT: Array<Shortcut> = Array::with_max_entries(1, 0);
 
 /// Where tc reads headers to: a cell for each size, as long as the longest.
 #[map]

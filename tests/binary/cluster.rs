@@ -19,10 +19,15 @@ const LIMIT: &str = "--rate 1000pps --capacity 100";
 type Pattern = fn(u64, usize) -> usize;
 
 const EVERYWHERE: Pattern = |_, _| 3;
-const POLITE: Pattern = |time, node| usize::from([0, 0, 0, 0, 0, 0, 1, 2, 9, 9][time as usize % 10] == node);
+const POLITE: Pattern =
+    |time, node| usize::from([0, 0, 0, 0, 0, 0, 1, 2, 9, 9][time as usize % 10] == node);
 
 /// Sends from each source in its pattern, and gives what each passed and lost, and the seconds taken.
-fn send<const N: usize>(nodes: &[Node], seconds: u64, patterns: [Pattern; N]) -> ([(u64, u64); N], f64) {
+fn send<const N: usize>(
+    nodes: &[Node],
+    seconds: u64,
+    patterns: [Pattern; N],
+) -> ([(u64, u64); N], f64) {
     let counts = || {
         let stats: Vec<_> = nodes.iter().map(|node| node.within(|| json("stats eth0"))).collect();
         std::array::from_fn::<_, N, _>(|source| {
@@ -37,12 +42,19 @@ fn send<const N: usize>(nodes: &[Node], seconds: u64, patterns: [Pattern; N]) ->
     while started.elapsed().as_secs() < seconds {
         let time = started.elapsed().as_millis() as u64;
         for (node, sender) in senders.iter().enumerate() {
-            (0..N).for_each(|source| sender.send(&udp(v4(source as u32)), patterns[source](time, node)));
+            (0..N).for_each(|source| {
+                sender.send(&udp(v4(source as u32)), patterns[source](time, node))
+            });
         }
         std::thread::sleep(Duration::from_millis(time + 1).saturating_sub(started.elapsed()));
     }
     let (took, after) = (started.elapsed().as_secs_f64(), counts());
-    (std::array::from_fn(|source| (after[source].0 - before[source].0, after[source].1 - before[source].1)), took)
+    (
+        std::array::from_fn(|source| {
+            (after[source].0 - before[source].0, after[source].1 - before[source].1)
+        }),
+        took,
+    )
 }
 
 #[track_caller]
@@ -78,13 +90,16 @@ fn through_every_fault_each_node_enforces_the_whole_limit_and_then_rejoins() {
         assert_allowances(what, flood.0, seconds, allowances, 0.2);
         assert_eq!(polite.1, 0, "{what}");
     };
-    let signal = |redis: &Redis, signal| kill_process(Pid::from_child(&redis.daemon.child), signal).unwrap();
+    let signal =
+        |redis: &Redis, signal| kill_process(Pid::from_child(&redis.daemon.child), signal).unwrap();
     let (stopping, running) = (std::sync::atomic::AtomicBool::new(false), Instant::now());
     let senders: Vec<_> = nodes.iter().map(|node| node.server.sender()).collect();
     std::thread::scope(|scope| {
         // The flood never pauses, so every fault strikes in the middle of it.
         scope.spawn(|| {
-            while !stopping.load(std::sync::atomic::Ordering::Relaxed) && running.elapsed().as_secs() < 60 {
+            while !stopping.load(std::sync::atomic::Ordering::Relaxed)
+                && running.elapsed().as_secs() < 60
+            {
                 senders.iter().for_each(|sender| sender.send(&udp(v4(0)), 3));
                 std::thread::sleep(Duration::from_millis(10));
             }
@@ -105,7 +120,10 @@ fn through_every_fault_each_node_enforces_the_whole_limit_and_then_rejoins() {
         expect(&nodes, "it is back", 1.0);
         stopping.store(true, std::sync::atomic::Ordering::Relaxed);
     });
-    assert_says(&nodes[0].serve().log(), &["cannot use Redis", "in a cluster of 2", "in a cluster of 3"]);
+    assert_says(
+        &nodes[0].serve().log(),
+        &["cannot use Redis", "in a cluster of 2", "in a cluster of 3"],
+    );
     assert!(!nodes[0].serve().log().contains(PASSWORD));
 }
 
@@ -126,7 +144,9 @@ fn bans_spread_end_together_and_outlive_redis() {
     let started = Instant::now();
     wait_on_all(&nodes, "10.0.0.1");
     println!("\nthe first ban spread in {:?}", started.elapsed());
-    let left = [0, 1].map(|node| nodes[node].within(|| json("stats eth0"))["bans"][0]["seconds_left"].as_f64().unwrap());
+    let left = [0, 1].map(|node| {
+        nodes[node].within(|| json("stats eth0"))["bans"][0]["seconds_left"].as_f64().unwrap()
+    });
     assert!((left[0] - left[1]).abs() < 1.0, "{left:?}");
     assert_eq!(nodes[2].server.passes(&udp(v4(1)), 1), 0);
     assert_says(&nodes[2].limiter("explain eth0 10.0.0.1"), &["by another node"]);
@@ -143,7 +163,9 @@ fn bans_spread_end_together_and_outlive_redis() {
     nodes[0].server.add_addresses();
     nodes[0].within(|| shell("ip route add default via 192.0.2.254"));
     nodes[1].limiter("ban eth0 192.0.2.0/24");
-    nodes[0].serve().wait_for("ignoring the cluster's ban of 192.0.2.0/24, which covers the default gateway");
+    nodes[0]
+        .serve()
+        .wait_for("ignoring the cluster's ban of 192.0.2.0/24, which covers the default gateway");
 }
 
 #[test]
@@ -156,7 +178,9 @@ fn a_spoofed_flood_adds_nothing_to_redis_and_every_key_expires() {
     let keys = redis.run("keys '*'");
     assert_eq!(keys.lines().count(), 5, "{keys}");
     for key in keys.lines() {
-        assert!((1..=5000).contains(&redis.run(&format!("pttl {key}")).trim().parse::<i64>().unwrap()));
+        assert!(
+            (1..=5000).contains(&redis.run(&format!("pttl {key}")).trim().parse::<i64>().unwrap())
+        );
         assert!(redis.run(&format!("memory usage {key}")).trim().parse::<u64>().unwrap() < 500);
     }
 }
@@ -172,9 +196,14 @@ fn a_node_with_another_policy_is_reported_everywhere() {
     assert_says(&first.limiter("status eth0"), &["1 peer, 1 with another policy, synced"]);
     assert_says(&first.limiter("watch eth0 --count 1 --interval 10ms"), &["cluster: 1 peer"]);
     let page = first.within(|| http(9743, "GET /metrics"));
-    assert_says(&page, &[r#"cluster_differing_peers{interface="eth0"} 1"#, "limiter_cluster_sync_age_seconds"]);
+    assert_says(
+        &page,
+        &[r#"cluster_differing_peers{interface="eth0"} 1"#, "limiter_cluster_sync_age_seconds"],
+    );
 
-    let rival = first.within(|| Daemon::start(&mut command(&format!("serve eth0 --cluster other --redis {}", redis.url()))));
+    let rival = first.within(|| {
+        Daemon::start(&mut command(&format!("serve eth0 --cluster other --redis {}", redis.url())))
+    });
     rival.wait_for("another `limiter serve`");
 }
 
@@ -192,30 +221,46 @@ fn redis_is_reached_over_tls_and_as_a_redis_cluster_and_no_password_is_shown() {
     ));
     let serve = |url: String, trusted: &str| {
         let file = server.file("url", &format!("\u{feff}{url}\r\n"));
-        Daemon::start(command(&format!("serve eth0 --cluster test --redis-file {file}")).env("SSL_CERT_FILE", trusted))
+        Daemon::start(
+            command(&format!("serve eth0 --cluster test --redis-file {file}"))
+                .env("SSL_CERT_FILE", trusted),
+        )
     };
-    let tls = format!("--tls-port 6380 --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no");
+    let tls = format!(
+        "--tls-port 6380 --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no"
+    );
     let _redis = Redis::start(directories[0].path(), &tls);
     for (password, trusted, outcome) in [
         ("wrong-horse", &*certificate, "WRONGPASS"),
         (PASSWORD, "/dev/null", "certificate"),
         (PASSWORD, &certificate, "in a cluster of 1"),
     ] {
-        assert!(!serve(format!("rediss://:{password}@127.0.0.1:6380"), trusted).wait_for(outcome).contains("horse"));
+        assert!(
+            !serve(format!("rediss://:{password}@127.0.0.1:6380"), trusted)
+                .wait_for(outcome)
+                .contains("horse")
+        );
     }
-    let invalid: &mut Command = &mut command("serve eth0 --cluster test --redis redis://:secret-horse@[");
+    let invalid: &mut Command =
+        &mut command("serve eth0 --cluster test --redis redis://:secret-horse@[");
     let said = String::from_utf8(invalid.output().unwrap().stderr).unwrap();
     assert!(said.contains("not valid") && !said.contains("horse"), "{said}");
 
-    let shards = [1, 2].map(|n| Redis::start(directories[n].path(), &format!("--port 700{n} --cluster-enabled yes")));
+    let shards = [1, 2].map(|n| {
+        Redis::start(directories[n].path(), &format!("--port 700{n} --cluster-enabled yes"))
+    });
     shards[0].run("cluster addslotsrange 0 8191");
     shards[1].run("cluster addslotsrange 8192 16383");
     shards[1].run("cluster meet 127.0.0.1 7001");
-    shards.iter().for_each(|shard| drop(wait_for("cluster_state:ok", || shard.run("cluster info"))));
+    shards
+        .iter()
+        .for_each(|shard| drop(wait_for("cluster_state:ok", || shard.run("cluster info"))));
     shell("ip link add eth1 type veth peer name eth2");
     limiter(&format!("attach eth1 {LIMIT}"));
     limiter("ban eth1 10.0.0.1");
-    let both = Daemon::start(&mut command(&format!("serve eth0 eth1 --cluster test --redis redis://:{PASSWORD}@127.0.0.1:7001")));
+    let both = Daemon::start(&mut command(&format!(
+        "serve eth0 eth1 --cluster test --redis redis://:{PASSWORD}@127.0.0.1:7001"
+    )));
     both.wait_for("eth0: in a cluster of 2");
     wait_for("by another node", || limiter("stats eth0"));
 }

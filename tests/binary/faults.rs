@@ -1,12 +1,9 @@
-use std::{
-    process::{Command, Stdio},
-    time::Instant,
-};
+use std::process::{Command, Stdio};
 
 use aya::programs::XdpMode;
 use limiter_tests::{
     baselines::Baseline,
-    server::{Server, assert_says, binary, command, json, limiter, pins, refusal, refused, shell},
+    server::{Server, assert_says, binary, command, limiter, pins, refusal, refused, shell},
 };
 
 const ATTACH: &str = "attach eth0 --rate 10pps";
@@ -114,41 +111,4 @@ fn a_deleted_interface_is_unprotected_and_can_be_attached_again() {
     shell("ip link delete eth0");
     limiter("detach eth0");
     assert_eq!(pins(), "");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_command_killed_at_any_point_leaves_the_old_state_or_the_new() {
-    const MOMENTS: u32 = 8;
-    let _server = Server::start();
-    let is_protected = || {
-        let is_protected = command("status eth0").output().unwrap().status.success();
-        assert_eq!(is_protected, shell("ip link show eth0").contains("xdp"));
-        is_protected
-    };
-    for line in [ATTACH, "set eth0 --rate 20pps", "detach eth0"] {
-        let prepare = || (line != ATTACH).then(|| limiter(ATTACH));
-        prepare();
-        let started = Instant::now();
-        limiter(line);
-        let whole_run = started.elapsed();
-        for moment in 1..=MOMENTS {
-            command("detach eth0").output().unwrap();
-            assert_eq!(pins(), "");
-            prepare();
-            let mut child =
-                command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-            std::thread::sleep(whole_run * moment / MOMENTS);
-            child.kill().unwrap();
-            child.wait().unwrap();
-            if is_protected() {
-                let rate = json("status eth0")["rules"][0]["limits"][0]["rate"].clone();
-                assert!(rate == "10pps" || rate == "20pps", "{rate}");
-            } else {
-                assert!(!line.starts_with("set"), "a killed `set` left a gap");
-                limiter(ATTACH);
-            }
-        }
-        limiter("detach eth0");
-    }
 }

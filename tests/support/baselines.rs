@@ -5,10 +5,13 @@ use std::time::Duration;
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, ProgramArray},
-    programs::{ProgramFd, TestRun, TestRunOptions, Xdp},
+    programs::{ProgramFd, TestRun, TestRunOptions, Xdp, loaded_programs},
 };
 
-use crate::frames::{self, v4};
+use crate::{
+    frames::{self, Frame, ip, v4},
+    server::json,
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("baselines.o");
 
@@ -20,10 +23,13 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn load(name: &'static str) -> Self {
+        Self::with_room(name, 1)
+    }
+
+    /// `room` is for the sources of the textbook limiter.
+    pub fn with_room(name: &'static str, room: u32) -> Self {
         let mut loader = EbpfLoader::new();
-        if name != "textbook" {
-            loader.map_max_entries("TOKENS", 1);
-        }
+        loader.map_max_entries("TOKENS", room);
         let mut baseline = Self { ebpf: loader.btf(None).load(OBJECT).unwrap(), name };
         baseline.xdp().load().unwrap();
         baseline
@@ -34,25 +40,44 @@ impl Baseline {
     }
 }
 
-/// Calls a program over and over inside the kernel, with a random IPv4 source from 10.0.0.0 up.
-pub struct Driver(Baseline);
+#[derive(Clone, Copy, PartialEq)]
+pub enum Traffic {
+    Ipv4,
+    Ipv6,
+    /// Half of it comes from eight flooders.
+    Mix,
+}
+
+/// Calls a program over and over inside the kernel, with a random source from 10.0.0.0 up.
+pub struct Driver(Baseline, Frame);
 
 impl Driver {
     pub fn new(subject: &ProgramFd, sources: u32) -> Self {
-        let mut driver = Baseline::load("drive");
+        Self::of(Traffic::Ipv4, subject, sources)
+    }
+
+    /// For the program that limiter has on the calling thread's server.
+    pub fn on_eth0(sources: u32) -> Self {
+        let id = json("status eth0")["program_id"].clone();
+        let program = loaded_programs().flatten().find(|program| id == program.id()).unwrap();
+        Self::new(&program.fd().unwrap(), sources)
+    }
+
+    pub fn of(traffic: Traffic, subject: &ProgramFd, sources: u32) -> Self {
+        let mut driver =
+            Baseline::load(if traffic == Traffic::Mix { "drive_mix" } else { "drive" });
         let mut programs = ProgramArray::try_from(driver.ebpf.map_mut("SUBJECT").unwrap()).unwrap();
         programs.set(0, subject, 0).unwrap();
         let mut sending = Array::try_from(driver.ebpf.map_mut("SENDING").unwrap()).unwrap();
         sending.set(0, sources, 0).unwrap();
-        Self(driver)
+        Self(driver, frames::udp(if traffic == Traffic::Ipv6 { ip("2001:db8::1") } else { v4(0) }))
     }
 
     /// Gives the kernel's mean time for one packet.
     pub fn send(&self, packets: u32) -> Duration {
-        let frame = frames::udp(v4(0));
         let xdp: &Xdp = self.0.ebpf.program(self.0.name).unwrap().try_into().unwrap();
         let options =
-            TestRunOptions { data_in: Some(&frame), repeat: packets, ..Default::default() };
+            TestRunOptions { data_in: Some(&self.1), repeat: packets, ..Default::default() };
         let result = xdp.test_run(options).unwrap();
         assert_ne!(result.return_value, 0, "the driver did not reach its subject");
         result.duration

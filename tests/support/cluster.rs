@@ -20,7 +20,9 @@ impl Redis {
         let socket = directory.join("redis.sock").display().to_string();
         let mut redis = Command::new("redis-server");
         redis.current_dir(directory).args(["--port", "0", "--bind", "127.0.0.1", "--save", ""]);
-        redis.args(["--unixsocket", &socket, "--requirepass", PASSWORD]).args(options.split_whitespace());
+        redis
+            .args(["--unixsocket", &socket, "--requirepass", PASSWORD])
+            .args(options.split_whitespace());
         let daemon = Daemon::start(&mut redis);
         daemon.wait_for("eady to accept connections");
         Self { daemon, socket }
@@ -64,7 +66,9 @@ impl Node {
     pub fn join(&mut self, url: &str) {
         self.serve = Some(self.within(|| {
             shell("ip link set lo up");
-            Daemon::start(command("serve eth0 --cluster test --metrics 9743").env("LIMITER_REDIS", url))
+            Daemon::start(
+                command("serve eth0 --cluster test --metrics 9743").env("LIMITER_REDIS", url),
+            )
         }));
     }
 
@@ -73,6 +77,8 @@ impl Node {
     }
 
     pub fn wait_for_peers(&self, peers: usize) {
-        wait_for(&format!(r#""in_sync":true,"peers":{peers},"#), || self.limiter("status eth0 --json"));
+        wait_for(&format!(r#""in_sync":true,"peers":{peers},"#), || {
+            self.limiter("status eth0 --json")
+        });
     }
 }

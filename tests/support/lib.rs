@@ -4,6 +4,7 @@ pub mod baselines;
 pub mod cluster;
 pub mod daemon;
 pub mod frames;
+pub mod fuzz;
 pub mod iperf;
 pub mod scripted;
 pub mod server;

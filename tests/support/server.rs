@@ -117,9 +117,14 @@ pub fn binary() -> PathBuf {
 
 /// Something that was built beside this test.
 pub fn built(name: &str) -> PathBuf {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
-    assert!(path.exists(), "{path:?} is not built: run the tests with `cargo xtask test`");
-    path
+    let this = std::env::current_exe().unwrap();
+    let found = this
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|directory| directory.join(name))
+        .find(|path| path.exists());
+    found.unwrap_or_else(|| panic!("{name} is not built: run the tests with `cargo xtask test`"))
 }
 
 pub fn command(arguments: &str) -> Command {

@@ -1,8 +1,12 @@
 //! Measures the shipped program beside other limiters. docs/performance.md gives the method.
 
+mod chart;
+mod cluster;
 mod cost;
+mod exactness;
 mod netfilter;
 mod policy;
+mod rig;
 mod subject;
 
 use clap::{Parser, ValueEnum};
@@ -11,33 +15,47 @@ use comfy_table::{CellAlignment, Table, presets::ASCII_MARKDOWN};
 /// How many sources are sending, in each column.
 const SENDING: [u32; 5] = [1, 1000, 100_000, 1_000_000, 16_000_000];
 
+const HEADINGS: [&str; 5] = ["1", "1,000", "100,000", "1 million", "16 million"];
+
 type Columns = [f64; SENDING.len()];
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     /// Inside the kernel, beside the textbook design
     Cost,
+    /// The same with IPv6, a mix of sources, and two CPUs
+    Traffic,
     /// Over veth, beside nftables and hashlimit
     Netfilter,
     /// Sixteen rules and a long deny list, beside the same in nftables
     Policy,
+    /// What each limiter lets through
+    Exactness,
+    /// What a cluster costs
+    Cluster,
 }
 
 #[derive(Parser)]
 struct Options {
     /// [default: all]
     parts: Vec<Part>,
+    /// Draw the netfilter part in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<std::path::PathBuf>,
 }
 
 fn main() {
-    let Options { parts } = Options::parse();
+    let Options { parts, chart } = Options::parse();
     limiter_tests::pin_to_cpu(0);
     println!("Linux {}", rustix::system::uname().release().to_string_lossy());
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Cost => cost::run(),
             Part::Policy => policy::run(),
-            Part::Netfilter => netfilter::run(),
+            Part::Netfilter => netfilter::run(chart.as_deref()),
+            Part::Traffic => cost::run_other_traffic(),
+            Part::Exactness => exactness::run(),
+            Part::Cluster => cluster::run(),
         }
     }
 }
@@ -59,13 +77,18 @@ fn ratio(theirs: Columns, ours: Columns) -> Columns {
 
 /// Each row is a name, its figures, and the decimals to show.
 fn print_table(title: &str, rows: &[(&str, Columns, usize)]) {
+    let cells = rows.iter().map(|(name, figures, decimals)| {
+        [name.to_string()]
+            .into_iter()
+            .chain(figures.map(|figure| format!("{figure:.decimals$}")))
+            .collect()
+    });
+    print_cells(title, &[&["Sources sending"], &HEADINGS[..]].concat(), cells);
+}
+
+fn print_cells(title: &str, heading: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     let mut table = Table::new();
-    table.load_style(ASCII_MARKDOWN);
-    table.set_header(["Sources sending", "1", "1,000", "100,000", "1 million", "16 million"]);
-    for (name, figures, decimals) in rows {
-        let figures = figures.map(|figure| format!("{figure:.decimals$}"));
-        table.add_row([name.to_string()].into_iter().chain(figures));
-    }
+    table.load_style(ASCII_MARKDOWN).set_header(heading).add_rows(rows);
     for column in table.column_iter_mut().skip(1) {
         column.set_cell_alignment(CellAlignment::Right);
     }

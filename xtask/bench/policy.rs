@@ -9,9 +9,11 @@ use limiter_tests::{
 };
 
 use crate::{
-    netfilter::{Rig, measure, meter_set},
-    print_table, ratio, rows,
-    subject::Subject,
+    netfilter::measure,
+    print_table, ratio,
+    rig::{Rig, meter_set},
+    rows,
+    subject::{ROOM, Subject},
 };
 
 const PORTS: std::ops::Range<u16> = 1000..1016;
@@ -33,7 +35,7 @@ pub fn run() {
     );
     let mut rules = String::from("ip saddr @denied drop\n");
     for port in PORTS {
-        sets += &meter_set(&format!("port{port}"));
+        sets += &meter_set(&format!("port{port}"), ROOM);
         let meter = format!(
             "update @port{port} {{ ip saddr limit rate over 1000/second burst 100 packets }}"
         );
@@ -45,7 +47,7 @@ pub fn run() {
     let [nftables, limiter] = rows(|sending| {
         let pairs = [
             [Rig::nftables(&sets, &rules), Rig::nftables("", "")],
-            [Rig::xdp(Subject::with_policy(&policy)), Rig::xdp(Subject::only_drop())],
+            [Rig::xdp(Subject::with_policy(&policy, ROOM)), Rig::xdp(Subject::only_drop())],
         ];
         // Each source keeps to one port, so that there are as many buckets as sources.
         measure(pairs, sending, |source| {

@@ -10,6 +10,7 @@ use limiter_user::{
 };
 
 pub const ROOM: u32 = 1 << 20;
+pub const LIMIT: &str = "--rate 1000pps --capacity 100";
 
 pub enum Subject {
     Baseline(Baseline),
@@ -21,20 +22,18 @@ impl Subject {
         Self::Baseline(Baseline::load("only_drop"))
     }
 
-    pub fn textbook() -> Self {
-        Self::Baseline(Baseline::load("textbook"))
+    pub fn textbook(room: u32) -> Self {
+        Self::Baseline(Baseline::with_room("textbook", room))
     }
 
-    pub fn limiter() -> Self {
-        Self::with_policy(
-            &policy_from_flags(Policy::default(), "--rate 1000pps --capacity 100").unwrap(),
-        )
+    pub fn limiter(room: u32) -> Self {
+        Self::with_policy(&policy_from_flags(Policy::default(), LIMIT).unwrap(), room)
     }
 
     /// Loaded exactly as `limiter attach` loads it.
-    pub fn with_policy(policy: &Policy) -> Self {
+    pub fn with_policy(policy: &Policy, room: u32) -> Self {
         let pins = PrivateBpffs::new().unwrap();
-        let program = Program::first(&pins.path(), policy, ROOM, true, TimeSource::Kernel).unwrap();
+        let program = Program::first(&pins.path(), policy, room, true, TimeSource::Kernel).unwrap();
         Self::Limiter { program: Box::new(program), _pins: pins }
     }
 

@@ -4,6 +4,7 @@ mod bpf;
 mod history;
 mod package;
 mod setup;
+mod stress;
 mod suite;
 mod vm;
 
@@ -31,8 +32,15 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, netfilter, policy
+        /// Run only these parts: cost, traffic, netfilter, policy, exactness, cluster
+        #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
+    },
+    /// Run the fault tests at their whole length, and fuzz the parsers
+    Stress {
+        /// [default: both]
+        #[arg(value_parser = ["faults", "fuzz"])]
+        part: Option<String>,
     },
     /// Build a tarball and a .deb in target/package
     Package,
@@ -54,11 +62,24 @@ fn main() -> Result<()> {
         Task::Bench { parts } => {
             setup::require_programs(
                 &shell,
-                &[("nft", "nftables"), ("iptables-legacy", "iptables")],
+                &[
+                    ("nft", "nftables"),
+                    ("iptables-legacy", "iptables"),
+                    ("redis-server", "redis-server"),
+                ],
             )?;
-            let bench = setup::build(&shell, "limiter-bench", &["--features=xtask/bench"])?;
+            let bench = setup::build(
+                &shell,
+                "limiter-bench",
+                &["--release", "--features=xtask/bench", "--bin", "limiter"],
+            )?;
             Ok(setup::as_root(&shell, bench).args(parts).run()?)
         }
+        Task::Stress { part } => match part.as_deref() {
+            Some("faults") => stress::faults(&shell),
+            Some(_) => stress::fuzz(&shell),
+            None => stress::faults(&shell).and_then(|()| stress::fuzz(&shell)),
+        },
         Task::Vm { filters } => vm::run(&shell, &filters),
         Task::Package => package::release(&shell),
         Task::BuildEbpf => bpf::build(&shell),

@@ -13,6 +13,7 @@ pub const PROGRAMS: &[(&str, &str)] = &[
     ("ethtool", "ethtool"),
     ("iperf3", "iperf3"),
     ("tmux", "tmux"),
+    ("strace", "strace"),
     ("redis-server", "redis-server"),
     ("openssl", "openssl"),
     ("ping", "iputils-ping"),

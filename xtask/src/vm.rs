@@ -51,8 +51,11 @@ pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
         return Ok(());
     };
     let filters = if filters.is_empty() { DEFAULT_TESTS.join(" ") } else { filters.join(" ") };
-    let job =
-        format!("'{}' --include-ignored --test-threads=1 --color=never {filters}", tests.display());
+    let extent = shell.var_os("LIMITER_STRESS").map_or("", |_| "LIMITER_STRESS=1");
+    let job = format!(
+        "{extent} '{}' --include-ignored --test-threads=1 --color=never {filters}",
+        tests.display()
+    );
     let (kernel, initramfs) = boot_files(shell, &unpacked, &job)?;
     let console =
         cmd!(shell, "timeout 1200 qemu-system-x86_64 -accel tcg -m 2048 -nic none -no-reboot")

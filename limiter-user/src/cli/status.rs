@@ -117,6 +117,14 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
         "evicted",
         format!("{} sources in debt", text::count(pressure.evicted_in_debt)),
     )?;
+    if pressure.bypassed > 0 {
+        let bypassed = text::count(pressure.bypassed);
+        text::field(
+            out,
+            "flood",
+            format!("{bypassed} packets passed without being counted by source"),
+        )?;
+    }
     let memory = match pressure.remembers_for_seconds {
         Some(seconds) => format!(
             "{}, so a first packet is remembered for about {seconds:.2} s",

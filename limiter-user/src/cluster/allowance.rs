@@ -46,8 +46,8 @@ impl Allowance {
     /// above the capacity to net them against.
     pub fn advance(&mut self, limit: &SharedLimit, elapsed: f64, staleness: f64, spent: Spending) {
         // What rationing holds back is not lost either.
-let held_back = if self.is_rationed() { PROBATION } else { 0.0 };
-let ceiling = limit.capacity + limit.rate * (staleness + PERIOD.as_secs_f64() + held_back);
+        let held_back = if self.is_rationed() { PROBATION } else { 0.0 };
+        let ceiling = limit.capacity + limit.rate * (staleness + PERIOD.as_secs_f64() + held_back);
         let refilled = (self.balance + limit.rate * elapsed).min(ceiling);
         self.balance =
             (refilled - spent.own - spent.others).max(-limit.capacity - limit.rate * LONGEST_DEBT);
@@ -77,8 +77,8 @@ let ceiling = limit.capacity + limit.rate * (staleness + PERIOD.as_secs_f64() + 
     }
 
     pub fn is_rationed(&self) -> bool {
- self.probation > 0.0
-}
+        self.probation > 0.0
+    }
 
     pub fn is_at_rest(&self, limit: &SharedLimit) -> bool {
         self.balance >= limit.capacity && !self.is_rationed()

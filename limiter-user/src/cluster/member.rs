@@ -60,11 +60,17 @@ impl Member {
         while !is_stopping.load(Relaxed) {
             let started = Instant::now();
             let round = self.round();
-            let in_touch = |Session { attachment: Attachment { state, .. }, node, .. }: &Session| {
-                state.is_in_force() && node.miss(state.view(), now())
+            let in_touch =
+                |Session { attachment: Attachment { state, .. }, node, .. }: &Session| {
+                    state.is_in_force() && node.miss(state.view(), now())
+                };
+            let pause = if round.is_ok() || self.session.as_ref().is_some_and(in_touch) {
+                PERIOD
+            } else {
+                RETRY
             };
-            let pause = if round.is_ok() || self.session.as_ref().is_some_and(in_touch) { PERIOD } else { RETRY };
-            let state = round.unwrap_or_else(|error| format!("limits are local: {error:#}").replace("\n ", ";"));
+            let state = round
+                .unwrap_or_else(|error| format!("limits are local: {error:#}").replace("\n ", ";"));
             if state != logged && started >= next_line {
                 self.say(&state);
                 (logged, next_line) = (state, started + QUIET);

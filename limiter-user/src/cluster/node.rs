@@ -150,7 +150,7 @@ impl Node {
                 staleness.max(elapsed.min(SILENCE.as_secs_f64())),
                 std::mem::take(&mut shared.spent),
             );
-shared.charge(&self.buckets, view, now);
+            shared.charge(&self.buckets, view, now);
             seconds_between(shared.busy_at, now) < LINGER || !shared.allowance.is_at_rest(limit)
         });
     }
@@ -159,7 +159,9 @@ shared.charge(&self.buckets, view, now);
     /// Gives whether it was not.
     pub fn miss(&self, view: View, now: u64) -> bool {
         let is_recent = seconds_between(self.settled_at, now) < SILENCE.as_secs_f64();
-        for shared in self.shared.values().filter(|shared| is_recent && shared.allowance.is_rationed()) {
+        for shared in
+            self.shared.values().filter(|shared| is_recent && shared.allowance.is_rationed())
+        {
             shared.charge(&self.buckets, view, now);
         }
         is_recent
@@ -203,7 +205,12 @@ shared.charge(&self.buckets, view, now);
 impl Shared {
     fn charge(&self, buckets: &Buckets, view: View, now: u64) {
         if let Some(local) = &self.local {
-            buckets.lower(view, &local.place, self.allowance.local_balance(&buckets.limits[self.limit]), now);
+            buckets.lower(
+                view,
+                &local.place,
+                self.allowance.local_balance(&buckets.limits[self.limit]),
+                now,
+            );
         }
     }
 

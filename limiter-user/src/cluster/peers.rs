@@ -29,7 +29,9 @@ impl Peers {
 
     /// Drops those that have gone silent, and gives the age of the oldest news from the rest.
     pub fn staleness(&mut self, now: u64) -> f64 {
-        let gone = self.live.extract_if(.., |_, peer| seconds_between(peer.heard_at, now) > SILENCE.as_secs_f64());
+        let gone = self
+            .live
+            .extract_if(.., |_, peer| seconds_between(peer.heard_at, now) > SILENCE.as_secs_f64());
         self.silent.extend(gone.map(|(id, peer)| (id, peer.batch.time)));
         self.live.values().map(|peer| seconds_between(peer.made_at, now)).fold(0.0, f64::max)
     }
@@ -69,12 +71,12 @@ impl Peers {
                 }
             }
             if is_news || !self.live.contains_key(&id) {
-let made_at = self.live.get(&id).map_or(now, |peer| {
-    // The thousandth is for clocks that run at different speeds.
-    let between = batch.time - peer.batch.time;
-    now.min(peer.made_at.saturating_add(between).saturating_add(between / 1000))
-});
-self.live.insert(id, Peer { batch, heard_at: now, made_at });
+                let made_at = self.live.get(&id).map_or(now, |peer| {
+                    // The thousandth is for clocks that run at different speeds.
+                    let between = batch.time - peer.batch.time;
+                    now.min(peer.made_at.saturating_add(between).saturating_add(between / 1000))
+                });
+                self.live.insert(id, Peer { batch, heard_at: now, made_at });
             }
         }
     }

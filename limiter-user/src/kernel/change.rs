@@ -3,6 +3,7 @@
 use std::{fs::File, time::Duration};
 
 use anyhow::{Result, bail};
+use limiter_common::shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
 
 use super::{
     Attachment, Change, PinRoot, Program, StandingBan, State, TimeSource, clock, link, plumbing,
@@ -12,6 +13,9 @@ use crate::{policy::Prefix, problem::Problem};
 
 /// A confirmation this close to the end of a trial could lose the race with it.
 const LAST_CALL: Duration = Duration::from_millis(50);
+
+/// If a change is killed, the shortcut for floods returns after this long.
+const LONGEST_CHANGE: Duration = Duration::from_secs(60);
 
 /// An attachment that no other command can change meanwhile.
 pub struct Editor {
@@ -87,6 +91,7 @@ impl Editor {
         let swapped =
             self.load_and_swap(change, ends_trial).map(|state| self.attachment.state = state);
         let state = &self.attachment.state;
+        state.control().changing_until.set(0);
         plumbing::settle(state)?;
         state.sweep()?;
         clock::sleep_until(state.manifest.ledger.settled_at());
@@ -100,6 +105,8 @@ impl Editor {
         if !wanted.is_empty() {
             plumbing::install(&state.dir, interface, wanted.union(state.manifest.plumbing))?;
         }
+        state.control().changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
+        std::thread::sleep(Duration::from_nanos(LEASE_NANOSECONDS + LONGEST_DEBT_NANOSECONDS));
         let mut program = Program::next(state, change, TimeSource::Kernel)?;
         if ends_trial && state.trial_left().is_none_or(|left| left < LAST_CALL) {
             bail!(self.nothing_to_confirm());

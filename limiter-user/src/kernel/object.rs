@@ -26,7 +26,7 @@ pub const SIGHTINGS: (&str, &str) = ("SIGHTINGS", "sightings");
 pub const HOOKS: (&str, &str) = ("HOOKS", "hooks");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Entry {
     Plain,
     /// Hands every packet to another program once its time is up.

@@ -197,6 +197,10 @@ impl Program {
             let mut plan = Plan::new(policy, ledger, site, *bans, *logs, hook);
             plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
             plan.settings.turn = *turn;
+            if entry == Entry::Trial {
+                // Its end could lose the debts in the cells.
+                plan.settings.shortcut = Default::default();
+            }
             object::load(dir, site, &plan).map(|ebpf| (ebpf, plan))
         };
         let (mut ebpf, plan) = load(Hook::Xdp)?;

@@ -56,7 +56,7 @@ pub struct Account {
     pub clock: Clock,
     /// The slope that the clock takes on when the policy starts.
     #[serde(skip)]
-    next_line: Line,
+    pub(super) next_line: Line,
     #[serde(skip)]
     pub is_new: bool,
 }

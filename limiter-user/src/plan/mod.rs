@@ -6,6 +6,7 @@ mod hooks;
 mod layers;
 mod ledger;
 mod ranges;
+mod shortcut;
 
 use std::time::Duration;
 
@@ -128,6 +129,9 @@ impl Plan {
             has_ethernet: site.has_ethernet.into(),
             dry_run: policy.dry_run.into(),
             hook: place,
+            shortcut: shortcut::plan(&plans, ledger)
+                .filter(|_| hook == Hook::Xdp)
+                .unwrap_or_default(),
             no_rule_row: plans.rules[CONTROL_RULE as usize].row,
             is_plain: (place == hook::XDP
                 && !blocks

@@ -11,6 +11,8 @@ pub struct Pressure {
     pub slots: u32,
     pub used: u32,
     pub evicted_in_debt: u64,
+    /// Packets that are in the totals, and in no source's counters.
+    pub bypassed: u64,
     pub newcomers_per_second: f64,
     /// A source that sends more slowly than this can be forgotten before it builds up debt.
     pub remembers_for_seconds: Option<f64>,
@@ -18,14 +20,15 @@ pub struct Pressure {
 
 impl Pressure {
     pub fn new(slots: u32, used: u32, before: &Totals, after: &Totals, between: Duration) -> Self {
-        let newcomers = after.since(before).newcomers;
-        let newcomers_per_second = newcomers as f64 / between.as_secs_f64();
+        let (recent, seconds) = (after.since(before), between.as_secs_f64());
         Self {
             slots,
             used,
             evicted_in_debt: after.evicted_in_debt,
-            newcomers_per_second,
-            remembers_for_seconds: (newcomers > 0).then(|| f64::from(slots) / newcomers_per_second),
+            bypassed: after.shortcuts,
+            newcomers_per_second: (recent.newcomers + recent.shortcuts) as f64 / seconds,
+            remembers_for_seconds: (recent.newcomers > 0)
+                .then(|| f64::from(slots) * seconds / recent.newcomers as f64),
         }
     }
 }

@@ -94,7 +94,9 @@ fn simulate(
                     let others = redis.iter().filter(|(its, _)| **its != id);
                     node.settle(
                         engine.view(),
-                        others.map(|(id, batch)| (*id, batch.clone())).collect(), now);
+                        others.map(|(id, batch)| (*id, batch.clone())).collect(),
+                        now,
+                    );
                 } else {
                     node.miss(engine.view(), now);
                 }

@@ -1,0 +1,39 @@
+//! Decides whether a policy can have the shortcut for floods, and sizes it.
+
+use std::time::Duration;
+
+use limiter_common::{
+    plan::{FIRST_RULE, OWNER_PLACES, Plans},
+    shortcut::{LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan},
+};
+
+use super::Ledger;
+
+/// The largest merged frame, which can leave a debt beyond the capacity.
+const LARGEST_FRAME: u32 = 1 << 19;
+const SMALL_FRAME: u32 = 64;
+
+/// Covers what a cluster left owing, and a change of rate that is still to come.
+const WARM_UP_MARGIN: Duration = Duration::from_millis(300);
+
+/// The cells count in one limit's units, so only the first rule has them, if it is one plain bucket.
+pub fn plan(plans: &Plans, ledger: &Ledger) -> Option<ShortcutPlan> {
+    let rule = Some(&plans.rules[FIRST_RULE as usize])
+        .filter(|rule| rule.buckets == 1 && rule.is_layered == 0)?;
+    let limit = &plans.buckets[usize::from(rule.owners[0]) % OWNER_PLACES];
+    let deepest = limit.bucket.capacity + limit.bucket.cost(LARGEST_FRAME);
+    let units_in = |nanoseconds| {
+        ledger
+            .accounts()
+            .find(|account| account.owner == limit.owner)
+            .map_or(0, |account| account.next_line.read(nanoseconds))
+    };
+    let plan = ShortcutPlan {
+        warm_up_nanoseconds: limit.time_to_accrue.read(deepest.min(MOST_UNITS))
+            + WARM_UP_MARGIN.as_nanos() as u64,
+        most_cost: units_in(LONGEST_DEBT_NANOSECONDS).min(limit.bucket.capacity),
+        horizon: units_in(1_000_000_000),
+        least_mark: limit.bucket.cost(SMALL_FRAME),
+    };
+    (deepest.max(plan.horizon) <= MOST_UNITS && plan.least_mark <= plan.most_cost).then_some(plan)
+}

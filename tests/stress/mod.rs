@@ -1,0 +1,12 @@
+//! Faults and sizes. The suite runs a short form, and `cargo xtask stress` the whole.
+
+mod changes;
+mod interfaces;
+mod kills;
+mod leaks;
+mod parsers;
+mod sizes;
+
+fn extent<T>(short: T, whole: T) -> T {
+    if std::env::var_os("LIMITER_STRESS").is_some() { whole } else { short }
+}

@@ -1,0 +1,109 @@
+//! What must hold of each parser, whatever its input.
+
+use std::{net::IpAddr, sync::LazyLock};
+
+use etherparse::{LaxNetSlice, LaxSlicedPacket};
+use limiter_common::frame::{self, Kind};
+use limiter_user::{
+    offline::Engine,
+    policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side},
+};
+use tempfile::NamedTempFile;
+
+use crate::{
+    frames::{udp, v4},
+    scripted::{self, Pass},
+};
+
+pub type Check = fn(&[u8]);
+
+pub const TARGETS: [(&str, Check); 4] =
+    [("frame", frame), ("rate", rate), ("list", list), ("policy", policy)];
+
+/// The short parser agrees with the long one, and both with another crate's.
+fn frame(input: &[u8]) {
+    thread_local! {
+        static ENGINE: Engine = Engine::new(
+            scripted::policy(
+                "rule = [
+                    { name = 'syn', protocol = 'tcp', syn = true, to = '192.0.2.0/24' },
+                    { name = 'dns', port = 53, limit = [{ rate = '1/day', action = 'ecn' }] },
+                ]",
+            ),
+            8,
+        );
+    }
+    ENGINE.with(|engine| engine.send(0, &input));
+    assert!(frame::parse(&input, false).size as usize <= input.len());
+
+    let packet = frame::parse(&input, true);
+    assert!(packet.size as usize <= input.len());
+    if let Some(short) = frame::untagged_ipv4(&input) {
+        assert_eq!(
+            (short.kind, short.source, short.size),
+            (packet.kind, packet.source, packet.size)
+        );
+    }
+    let source = match LaxSlicedPacket::from_ethernet(input).ok().and_then(|theirs| theirs.net) {
+        Some(LaxNetSlice::Ipv4(ip)) => IpAddr::from(ip.header().source()),
+        Some(LaxNetSlice::Ipv6(ip)) => IpAddr::from(ip.header().source()),
+        _ => return,
+    };
+    if packet.kind == Kind::Ip {
+        assert_eq!(u128::from(packet.source), Prefix::from(source).first());
+    }
+}
+
+/// A rate reads back as it prints, and a limit that is accepted can be enforced.
+fn rate(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let _ = text.parse::<Capacity>();
+    let Ok(rate) = text.parse::<Rate>() else { return };
+    assert_eq!(rate.to_string().parse::<Rate>().unwrap(), rate);
+    if let Some(policy) =
+        parsed(format!("rule = [{{ name = 'a', limit = [{{ rate = '{rate}' }}] }}]"))
+    {
+        assert_eq!(Engine::new(policy, 8).send(0, &&udp(v4(1))[..]), Pass);
+    }
+}
+
+/// A list means the same after it has been printed, and with other line endings.
+fn list(input: &[u8]) {
+    static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
+    let read = |contents: &[u8]| {
+        std::fs::write(FILE.path(), contents).unwrap();
+        parsed(format!("deny_files = ['{}']", FILE.path().display()))
+    };
+    let prefixes = |policy: Option<Policy>| -> Option<Vec<Prefix>> {
+        Some(policy?.listings(Side::Deny).map(|listing| listing.prefix).collect())
+    };
+    let policy = read(input);
+    let denied = prefixes(policy.clone());
+    assert_eq!(prefixes(policy.and_then(|policy| parsed(printed(&policy)))), denied);
+    if let Ok(text) = str::from_utf8(input) {
+        assert_eq!(prefixes(read(text.replace('\n', "\r\n").as_bytes())), denied);
+    }
+}
+
+/// A policy reads back as it prints, and can be enforced.
+fn policy(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    // It could name any file of this machine, also through an escape.
+    if text.contains("_files") || text.contains('\\') {
+        return;
+    }
+    let Some(mut policy) = parsed(text.into()) else { return };
+    assert_eq!(printed(&parsed(printed(&policy)).unwrap()), printed(&policy));
+    policy.window_sources = Some(1);
+    Engine::new(policy, 8).send(0, &&udp(v4(1))[..]);
+}
+
+fn parsed(text: String) -> Option<Policy> {
+    PolicyFile::parse("policy.toml".as_ref(), text).ok().map(|file| file.policy)
+}
+
+fn printed(policy: &Policy) -> String {
+    let mut text = Vec::new();
+    policy.export(&mut text).unwrap();
+    String::from_utf8(text).unwrap()
+}

@@ -1,0 +1,116 @@
+//! What a cluster costs: for each packet, for a node's CPU and for Redis.
+
+use std::time::{Duration, Instant};
+
+use limiter_tests::{
+    baselines::Driver,
+    cluster::{Node, Redis, nodes},
+    daemon::Daemon,
+    pin_to_cpu,
+    server::json,
+};
+
+use crate::{
+    cost::time,
+    print_table, ratio, rows,
+    subject::{LIMIT, ROOM, Subject},
+};
+
+const BUSY: u32 = 10_000;
+const DURATION: Duration = Duration::from_secs(10);
+
+pub fn run() {
+    // Test servers move their thread into namespaces, and what they start stays on its CPU.
+    for part in [per_packet, load] {
+        std::thread::spawn(move || {
+            pin_to_cpu(1);
+            part();
+        })
+        .join()
+        .unwrap();
+    }
+}
+
+fn per_packet() {
+    let directory = xshell::Shell::new().unwrap().create_temp_dir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [member, _peer] = nodes(&format!("{LIMIT} --max-sources {ROOM}"), &redis.url());
+    pin_to_cpu(0);
+    let [_, alone, clustered] = rows(|sending| {
+        let mut subjects = [Subject::only_drop(), Subject::limiter(ROOM)];
+        let [floor, alone] =
+            subjects.each_mut().map(|subject| Driver::new(subject.xdp().fd().unwrap(), sending));
+        time([floor, alone, driver(&member, sending)], sending)
+    });
+    print_table(
+        "Nanoseconds per packet in the kernel, with `serve` on the other CPU",
+        &[
+            ("Alone", alone, 0),
+            ("In a cluster", clustered, 0),
+            ("Ratio", ratio(clustered, alone), 2),
+            ("Target", [1.15; 5], 2),
+        ],
+    );
+}
+
+fn load() {
+    let directory = xshell::Shell::new().unwrap().create_temp_dir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let nodes = nodes::<3>("--rate 100pps --capacity 20", &redis.url());
+    pin_to_cpu(0);
+    let drivers = nodes.each_ref().map(|node| driver(node, BUSY));
+    let flood = |duration| {
+        let started = Instant::now();
+        while started.elapsed() < duration {
+            drivers.iter().for_each(|driver| _ = driver.send(BUSY));
+        }
+    };
+    let info = |name: &str| -> f64 {
+        redis
+            .run("info stats")
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.parse().ok())
+            .unwrap()
+    };
+    let passed = || {
+        nodes
+            .iter()
+            .map(|node| node.within(|| json("stats eth0"))["passed"]["packets"].as_f64().unwrap())
+            .sum()
+    };
+    let read = || {
+        let [commands, input, output] =
+            ["total_commands_processed", "total_net_input_bytes", "total_net_output_bytes"]
+                .map(info);
+        [
+            cpu_seconds(nodes[0].serve()),
+            cpu_seconds(&redis.daemon),
+            commands,
+            input + output,
+            passed(),
+        ]
+    };
+    flood(DURATION / 5);
+    let (before, started) = (read(), Instant::now());
+    flood(DURATION);
+    let (after, seconds) = (read(), started.elapsed().as_secs_f64());
+    let [serve, redis, commands, bytes, passed] =
+        std::array::from_fn(|index| (after[index] - before[index]) / seconds);
+    println!(
+        "\nThree nodes, {BUSY} sources flooding each: `serve` takes {:.1}% of a CPU, and Redis {:.1}% for \
+         {commands:.0} commands and {:.1} MB a second. {:.2} allowances pass.",
+        serve * 100.0,
+        redis * 100.0,
+        bytes / 1e6,
+        passed / 100.0 / f64::from(BUSY),
+    );
+}
+
+fn driver(node: &Node, sources: u32) -> Driver {
+    node.within(|| Driver::on_eth0(sources))
+}
+
+fn cpu_seconds(daemon: &Daemon) -> f64 {
+    let stat = procfs::process::Process::new(daemon.child.id() as i32).unwrap().stat().unwrap();
+    (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+}

@@ -1,0 +1,92 @@
+//! What each limiter lets through, as a share of what the limit allows.
+
+use std::time::{Duration, Instant};
+
+use limiter_tests::{
+    frames::{ip, udp, v4},
+    on_two_cpus,
+    server::{ETH, shell},
+    wire::Wire,
+};
+
+use crate::{
+    print_cells,
+    rig::{METER, NAMES, Rig, hashlimit, meter_set},
+    subject::Subject,
+};
+
+const DURATION: Duration = Duration::from_secs(3);
+
+/// Small, so that a crowd can pass through it before an offender's bucket has refilled.
+const ROOM: u32 = 1024;
+const CROWD: u32 = 4 * ROOM;
+
+const OFFENDER: &str = "192.0.2.66";
+const NEWCOMERS: u32 = 1 << 24;
+
+pub fn run() {
+    let rows = NAMES.into_iter().enumerate().map(|(mechanism, name)| {
+        let (offender, lost) = in_a_crowd(&rig(mechanism));
+        let shares = [flood_on_two_cpus(&rig(mechanism)), offender, lost];
+        [name.into()]
+            .into_iter()
+            .chain(shares.map(|share| format!("{:.1}%", share * 100.0)))
+            .collect()
+    });
+    let heading =
+        ["", "A flood on two CPUs passes", "An offender in a crowd passes", "Quiet newcomers lose"];
+    print_cells("Exactness, where 100% is B + R·t", &heading, rows);
+}
+
+/// Each counts what comes through it, in a chain after hashlimit's.
+fn rig(mechanism: usize) -> Rig {
+    let counters = format!("ip saddr {OFFENDER} counter\nip saddr {}/8 counter", v4(NEWCOMERS));
+    let counting = |setup: &str| Rig::new(setup).with_chain("", "mangle", &counters);
+    match mechanism {
+        0 => Rig::nftables(&meter_set("meters", ROOM), &format!("{METER}\n{counters}")),
+        1 => counting(&hashlimit(ROOM)),
+        2 => counting("").with_program(Subject::textbook(ROOM)),
+        _ => counting("").with_program(Subject::limiter(ROOM)),
+    }
+}
+
+/// The packets of the offender and of the newcomers that came through.
+fn counted(rig: &Rig) -> [f64; 2] {
+    let listing = rig.server.run(|| Ok(shell("nft list chain ip bench input"))).unwrap();
+    let mut counts = listing
+        .split("counter packets ")
+        .skip(1)
+        .map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
+    [(); 2].map(|()| counts.next().unwrap())
+}
+
+fn allowance(time: Duration) -> f64 {
+    100.0 + 1000.0 * time.as_secs_f64()
+}
+
+fn flood_on_two_cpus(rig: &Rig) -> f64 {
+    let (wires, started) = ([(); 2].map(|()| Wire::sender(&rig.client, ETH)), Instant::now());
+    on_two_cpus(|cpu| {
+        while started.elapsed() < DURATION {
+            wires[cpu].send(&udp(ip(OFFENDER)), 200);
+        }
+    });
+    let took = started.elapsed();
+    counted(rig)[0] / allowance(took)
+}
+
+/// Each round is a crowd of three packets each, a burst from the offender and one new source's packet.
+fn in_a_crowd(rig: &Rig) -> (f64, f64) {
+    let crowd: Vec<_> = (0..3 * CROWD).map(|packet| udp(v4(packet / 3))).collect();
+    rig.wire.send_all(&crowd);
+    let (started, mut newcomers, mut took) = (Instant::now(), 0, Duration::ZERO);
+    while took < DURATION {
+        rig.wire.send(&udp(ip(OFFENDER)), 200);
+        took = started.elapsed();
+        rig.wire.send(&udp(v4(NEWCOMERS + newcomers)), 1);
+        newcomers += 1;
+        rig.wire.send_all(&crowd);
+    }
+    let [offender, arrived] = counted(rig);
+    (offender / allowance(took), 1.0 - arrived / f64::from(newcomers))
+}
