@@ -35,9 +35,10 @@ pub struct Cpu {
     pub samples_left: Word,
     /// Summed over delayed packets.
     pub delay_microseconds: Word,
-    /// Packets that found their bucket full, and when the latest batch of them began.
-    pub full_buckets: Word,
-    pub full_buckets_since: Word,
+    /// Packets from sources that had long been silent, and when the latest batch of them began.
+    pub strangers: Word,
+    pub strangers_since: Word,
+    /// Zero once its lease has run out.
     pub shortcut_until: Word,
     /// Packets admitted without the table.
     pub shortcuts: Word,

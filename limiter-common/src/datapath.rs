@@ -1,5 +1,7 @@
 //! One frame from arrival to verdict: parse, control traffic, lists, bans, rule, meters, action, count.
 
+use core::ops::ControlFlow::{self, Break, Continue};
+
 use crate::{
     counters::{FIRST_DROP, REASONS, Reason},
     cpu::Cpu,
@@ -12,7 +14,7 @@ use crate::{
     opaque::opaque,
     plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, hook, part},
     ranges::{ALLOWED, DENIED, UNLISTED},
-    samples,
+    samples, shortcut,
 };
 
 /// Numbered as XDP numbers them.
@@ -26,16 +28,25 @@ pub enum Verdict {
 #[inline(always)]
 pub fn decide(host: &impl Host, frame: &impl Frame) -> Option<Verdict> {
     let cpu = host.cpu()?;
-    let mut request = Request::blank();
-    let verdict = match plain_ipv4(host, frame) {
-        Some(packet) => triage(host, cpu, &packet, plain_rule(host, &packet), &mut request),
-        None => frame.triage(host, &mut request),
-    };
-    Some(match verdict {
-        Some(verdict) => verdict,
-        None if host.settings().has_marks == 0 => settle(host, cpu, frame, &mut request),
-        None => settle_and_mark(host, cpu, frame, &mut request)?,
-    })
+    let tick = host.tick();
+    let mut request;
+    if let Some(packet) = plain_ipv4(host, frame) {
+        match triage(host, cpu, tick, &packet, plain_rule(host, &packet)) {
+            Break(verdict) => return Some(verdict),
+            Continue(unsettled) => request = unsettled,
+        }
+    } else {
+        core::hint::cold_path();
+        request = Request::blank();
+        if let Some(verdict) = frame.triage(host, &mut request) {
+            return Some(verdict);
+        }
+    }
+    core::hint::cold_path();
+    match host.settings().has_marks {
+        0 => Some(settle(host, cpu, frame, &mut request)),
+        _ => settle_and_mark(host, cpu, frame, &mut request),
+    }
 }
 
 /// The commonest frame under the commonest policy gets its own copy of [`triage`], with its family
@@ -70,7 +81,9 @@ pub fn triage_any(host: &impl Host, frame: &impl Frame, request: &mut Request) -
     if rule == Err(Reason::Malformed) {
         samples::offer(cpu, frame);
     }
-    triage(host, cpu, &packet, rule, request)
+    triage(host, cpu, host.tick(), &packet, rule)
+        .map_continue(|unsettled| *request = unsettled)
+        .break_value()
 }
 
 /// The plan that an IP packet falls under, or the reason why it needs none.
@@ -108,51 +121,54 @@ fn source_class(host: &impl Host, packet: &Packet) -> u32 {
     }
 }
 
-/// Gives the verdict if that needs neither the precise clock nor the table, or else fills in `request`.
+/// Gives the verdict if that does not need the table.
 #[inline(always)]
 fn triage(
     host: &impl Host,
     cpu: &Cpu,
+    tick: u32,
     packet: &Packet,
     rule: Result<u32, Reason>,
-    request: &mut Request,
-) -> Option<Verdict> {
+) -> ControlFlow<Verdict, Request> {
     if host.settings().hook == hook::TC_INGRESS
         && !rule.is_ok_and(|index| host.rule(index).part == part::QUEUE)
     {
         // XDP has dealt with it.
-        return Some(Verdict::Pass);
+        return Break(Verdict::Pass);
     }
     let (row, reason) = match rule {
         Ok(index) if host.settings().is_plain != 0 || host.rule(index).buckets != 0 => {
-            return check_hold(host, cpu, packet, index, request);
+            return check_caches(host, cpu, tick, packet, index);
         }
         Ok(index) => (host.rule(index).row, host.rule(index).pass_reason),
         Err(reason) => (host.settings().no_rule_row, reason as u8),
     };
-    Some(count(host, cpu, row, reason, host.settings().dry_run, packet.size))
+    Break(count(host, cpu, row, reason, host.settings().dry_run, packet.size))
 }
 
+/// A source on hold is refused, and a stranger in a flood takes the shortcut.
 #[inline(always)]
-fn check_hold(
+fn check_caches(
     host: &impl Host,
     cpu: &Cpu,
+    tick: u32,
     packet: &Packet,
     index: u32,
-    request: &mut Request,
-) -> Option<Verdict> {
-    let rule = host.rule(index);
+) -> ControlFlow<Verdict, Request> {
     let (address, family, size) = (packet.source, packet.family as u32, packet.size);
-    let tick = host.tick();
+    let rule = host.rule(index);
     let hash = rule.keyings.of(family).key(address, &host.settings().secret).hash;
-    *request = Request { address, hash, family, size, rule: index, is_retry: 0 };
-    if host.settings().hook == hook::XDP
-        && cpu.hold_tick.get() == u64::from(tick)
-        && let Some(reason) = cpu.refusals.find(hash).and_then(|entry| entry.repeat(tick, size))
-    {
-        return Some(count(host, cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
+    if host.settings().hook == hook::XDP {
+        if cpu.hold_tick.get() == u64::from(tick)
+            && let Some(reason) = cpu.refusals.find(hash).and_then(|entry| entry.repeat(tick, size))
+        {
+            return Break(count(host, cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));
+        }
+        if host.has_shortcut(index) && shortcut::take(host, cpu, hash, size).is_some() {
+            return Break(count(host, cpu, rule.row, rule.pass_reason % FIRST_DROP, 0, size));
+        }
     }
-    None
+    Continue(Request { address, hash, family, size, rule: index, is_retry: 0 })
 }
 
 #[inline(always)]

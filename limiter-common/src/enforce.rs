@@ -60,54 +60,45 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     let issued = plan.clock.read(now);
     let found = locate(host, home, key, now, issued)?;
     let balance = plan.bucket.balance(found.word, issued);
-    note_if_full(host, request, plan, balance, now);
+    if balance == plan.bucket.capacity as i64 && host.has_shortcut(request.rule) {
+        note_if_stranger(host, issued.wrapping_sub(found.word) - plan.bucket.capacity, now);
+    }
     charge(host, request, plan, found, balance, issued)
 }
 
-/// [`attempt`] while a flood keeps the [`shortcut`] in use.
+/// [`attempt`] while a flood keeps the [`shortcut`] in use, whose cells have to cover every debt.
 #[inline(always)]
 pub fn attempt_in_flood(host: &impl Host, request: &Request) -> Option<u8> {
-    let (rule, limits) = (host.rule(FIRST_RULE), &host.settings().shortcut);
-    let (plan, word) = (host.bucket(rule.owners[0]), host.shortcut()?.cell(request.hash));
     let now = host.now();
-    let issued = plan.clock.read(now);
-    let cell = Cell::read(word, limits, issued);
-    if shortcut::take(host, plan, request, word, cell, now)? {
-        return Some(rule.pass_reason);
-    }
-    core::hint::cold_path();
-    host.attempt_past_cell(request, now, issued)
-}
-
-/// The rest of that, for a packet that has to go to the table.
-#[inline(always)]
-pub fn attempt_past_cell(host: &impl Host, request: &Request, now: u64, issued: u64) -> Option<u8> {
     let home = Located::at(host, table::home(request.hash, host.settings().groups))?;
     let key = host
         .rule(FIRST_RULE)
         .keyings
         .of(request.family)
         .key_with_hash(request.address, request.hash);
+    let plan = host.bucket(key.owner());
+    let issued = plan.clock.read(now);
     let found = locate(host, home, key, now, issued)?;
-    let (plan, shortcut, limits) =
-        (host.bucket(key.owner()), host.shortcut()?, &host.settings().shortcut);
+    let (shortcut, limits) = (host.shortcut()?, &host.settings().shortcut);
     shortcut.end_upkeep_if_calm(now);
     let (word, capacity) = (shortcut.cell(request.hash), plan.bucket.capacity as i64);
     let cell = Cell::read(word, limits, issued);
     let balance =
         plan.bucket.balance(found.word, issued).min(capacity - cell.owed_by(limits, request)?);
     cell.cover(word, limits, capacity - balance + plan.bucket.cost(request.size) as i64)?;
-    note_if_full(host, request, plan, balance, now);
+    if balance == capacity {
+        note_if_stranger(host, issued.wrapping_sub(found.word) - plan.bucket.capacity, now);
+    }
     charge(host, request, plan, found, balance, issued)
 }
 
+/// A bucket that has only just been claimed has not overflowed at all.
 #[inline(always)]
-fn note_if_full(host: &impl Host, request: &Request, plan: &BucketPlan, balance: i64, now: u64) {
-    if balance == plan.bucket.capacity as i64
-        && host.has_shortcut(request)
+fn note_if_stranger(host: &impl Host, overflow: u64, now: u64) {
+    if (overflow == 0 || overflow > host.settings().shortcut.absence)
         && let Some(cpu) = host.cpu()
     {
-        shortcut::note_full_bucket(host, cpu, now);
+        shortcut::note_strangers(host, cpu, 1, now);
     }
 }
 

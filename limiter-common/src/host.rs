@@ -59,8 +59,8 @@ pub trait Host: BanStore + Sized {
     }
 
     #[inline(always)]
-    fn has_shortcut(&self, request: &Request) -> bool {
-        self.settings().shortcut.most_cost != 0 && request.rule == FIRST_RULE
+    fn has_shortcut(&self, rule: u32) -> bool {
+        self.settings().shortcut.most_cost != 0 && rule == FIRST_RULE
     }
 
     #[inline(always)]
@@ -104,11 +104,6 @@ pub trait Host: BanStore + Sized {
         } else {
             enforce::attempt(self, request)
         }
-    }
-
-    #[inline(always)]
-    fn attempt_past_cell(&self, request: &Request, now: u64, issued: u64) -> Option<u8> {
-        enforce::attempt_past_cell(self, request, now, issued)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{cpu::Cpu, enforce::Request, host::Host, key::KeyHash, plan::BucketPlan, word::Word};
+use crate::{cpu::Cpu, enforce::Request, host::Host, key::KeyHash, plan::FIRST_RULE, word::Word};
 
 const INDEX_BITS: u32 = 17;
 
@@ -17,8 +17,9 @@ const TAG_SHIFT: u32 = READING_BITS + 4;
 /// A bucket's debt, and a second of its rate, have to be small beside a lap of a cell's reading.
 pub const MOST_UNITS: u64 = 1 << (READING_BITS - 4);
 
-/// A CPU takes the shortcut for this long after it has seen [`FLOOD`] full buckets in as little time.
-/// Short of 200,000 a second, every packet is counted for its source.
+/// A CPU takes the shortcut for this long after it has seen [`FLOOD`] strangers in as little time.
+/// A stranger has been silent for as long again, so a few busy sources, whose slots stay in the
+/// cache, never start it.
 pub const LEASE_NANOSECONDS: u64 = 10_000_000;
 const FLOOD: u64 = 2048;
 
@@ -39,6 +40,8 @@ pub struct ShortcutPlan {
     /// A cell further ahead than this was left a lap ago.
     pub horizon: u64,
     pub least_mark: u64,
+    /// What accrues while a source becomes a stranger.
+    pub absence: u64,
 }
 
 /// It belongs to one program, so every change of policy starts with a warm-up.
@@ -128,34 +131,38 @@ fn mark(plan: &ShortcutPlan, size: u64) -> u64 {
     if size == 0 { 0 } else { plan.least_mark << (2 * size - 2) }
 }
 
-/// Gives whether the packet was admitted, or else has to go to the table.
+/// Admits and charges a packet of the first rule, or else leaves it to the table.
 #[inline(always)]
-pub fn take(
-    host: &impl Host,
-    plan: &BucketPlan,
-    request: &Request,
-    word: &Word,
-    cell: Cell,
-    now: u64,
-) -> Option<bool> {
-    let (cpu, shortcut, cost) =
-        (host.cpu()?, &host.settings().shortcut, plan.bucket.cost(request.size));
-    if cell.most_owed(shortcut) > 0 || cost > shortcut.most_cost || now >= cpu.shortcut_until.get()
-    {
-        return Some(false);
+pub fn take(host: &impl Host, cpu: &Cpu, hash: KeyHash, size: u32) -> Option<()> {
+    if cpu.shortcut_until.get() == 0 {
+        return None;
     }
-    word.replace(cell.bits, request.hash.0 << TAG_SHIFT | cell.issued.wrapping_add(cost) & READING)
+    let word = host.shortcut()?.cell(hash);
+    let now = host.now();
+    if now >= cpu.shortcut_until.get() {
+        cpu.shortcut_until.set(0);
+        return None;
+    }
+    let (plan, limits) = (host.bucket(host.rule(FIRST_RULE).owners[0]), &host.settings().shortcut);
+    let cell = Cell::read(word, limits, plan.clock.read(now));
+    let cost = plan.bucket.cost(size);
+    if cell.most_owed(limits) > 0 || cost > limits.most_cost {
+        return None;
+    }
+    word.replace(cell.bits, hash.0 << TAG_SHIFT | cell.issued.wrapping_add(cost) & READING)
         .then_some(())?;
     cpu.shortcuts.bump(1);
-    note_full_bucket(host, cpu, now);
-    Some(true)
+    // The sign bit, as a branch on it would be a coin toss.
+    note_strangers(host, cpu, (cell.ahead + limits.absence as i64) as u64 >> 63, now);
+    Some(())
 }
 
 #[inline(always)]
-pub fn note_full_bucket(host: &impl Host, cpu: &Cpu, now: u64) {
-    let count = cpu.full_buckets.get().wrapping_add(1);
-    cpu.full_buckets.set(count);
-    if count.is_multiple_of(FLOOD) {
+pub fn note_strangers(host: &impl Host, cpu: &Cpu, strangers: u64, now: u64) {
+    let count = cpu.strangers.get() + strangers;
+    cpu.strangers.set(count % FLOOD);
+    if count >= FLOOD {
+        core::hint::cold_path();
         host.renew_shortcut(now);
     }
 }
@@ -164,8 +171,8 @@ pub fn note_full_bucket(host: &impl Host, cpu: &Cpu, now: u64) {
 #[inline(always)]
 pub fn renew(host: &impl Host, now: u64) -> Option<()> {
     let (cpu, shortcut) = (host.cpu()?, host.shortcut()?);
-    let since = cpu.full_buckets_since.get();
-    cpu.full_buckets_since.set(now);
+    let since = cpu.strangers_since.get();
+    cpu.strangers_since.set(now);
     // A cluster has to see every packet of a source that keeps within this node's limit.
     if now.wrapping_sub(since) > LEASE_NANOSECONDS
         || host.is_in_cluster(now)

@@ -114,11 +114,6 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn attempt_past_cell(&self, request: &Request, now: u64, issued: u64) -> Option<u8> {
-        u8::try_from(limiter_attempt_past_cell(request, now, issued)).ok()
-    }
-
-    #[inline(always)]
     fn sight(&self, slot: u32) {
         limiter_sight(slot);
     }
@@ -137,7 +132,9 @@ impl Host for Kernel {
     fn attempt(&self, request: &Request) -> Option<u8> {
         let outcome = if self.has_layers(request) {
             layers::limiter_attempt_layers(request)
-        } else if self.has_shortcut(request) && self.shortcut().is_some_and(Shortcut::is_kept_up) {
+        } else if self.has_shortcut(request.rule)
+            && self.shortcut().is_some_and(Shortcut::is_kept_up)
+        {
             limiter_attempt_in_flood(request)
         } else {
             limiter_attempt(request)
@@ -269,12 +266,6 @@ extern "C" fn limiter_sight(slot: u32) -> u32 {
 #[inline(never)]
 extern "C" fn limiter_attempt_in_flood(request: *const Request) -> u32 {
     outcome_of(request, |request| enforce::attempt_in_flood(&Kernel, request))
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_attempt_past_cell(request: *const Request, now: u64, issued: u64) -> u32 {
-    outcome_of(request, |request| enforce::attempt_past_cell(&Kernel, request, now, issued))
 }
 
 #[unsafe(no_mangle)]

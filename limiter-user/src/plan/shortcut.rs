@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use limiter_common::{
     plan::{FIRST_RULE, OWNER_PLACES, Plans},
-    shortcut::{LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan},
+    shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan},
 };
 
 use super::Ledger;
@@ -34,6 +34,7 @@ pub fn plan(plans: &Plans, ledger: &Ledger) -> Option<ShortcutPlan> {
         most_cost: units_in(LONGEST_DEBT_NANOSECONDS).min(limit.bucket.capacity),
         horizon: units_in(1_000_000_000),
         least_mark: limit.bucket.cost(SMALL_FRAME),
+        absence: units_in(LEASE_NANOSECONDS),
     };
     (deepest.max(plan.horizon) <= MOST_UNITS && plan.least_mark <= plan.most_cost).then_some(plan)
 }
