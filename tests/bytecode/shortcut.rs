@@ -44,7 +44,7 @@ fn every_verdict_in_a_flood_is_that_of_a_calm_link() {
         "--rate 1000pps --capacity 1",
         "--rate 500pps --capacity 7 --cost 2",
         "--rate 100pps --capacity 4",
-        "--rate 2mbit --capacity 3000",
+        "--rate 8mbit --capacity 3000",
     ] {
         let [calm, link] = [(); 2].map(|()| Link::with_table(limit, 1 << 18));
         let (flood, mut random) = (Flood::on(&link), Rng::with_seed(1));
