@@ -70,7 +70,7 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
 #[inline(always)]
 pub fn attempt_in_flood(host: &impl Host, request: &Request) -> Option<u8> {
     let now = host.now();
-    let home = Located::at(host, table::home(request.hash, host.settings().groups))?;
+    host.shortcut()?.end_upkeep_if_calm(now);
     let key = host
         .rule(FIRST_RULE)
         .keyings
@@ -78,17 +78,17 @@ pub fn attempt_in_flood(host: &impl Host, request: &Request) -> Option<u8> {
         .key_with_hash(request.address, request.hash);
     let plan = host.bucket(key.owner());
     let issued = plan.clock.read(now);
-    let found = locate(host, home, key, now, issued)?;
-    let (shortcut, limits) = (host.shortcut()?, &host.settings().shortcut);
-    shortcut.end_upkeep_if_calm(now);
-    let (word, capacity) = (shortcut.cell(request.hash), plan.bucket.capacity as i64);
-    let cell = Cell::read(word, limits, issued);
-    let balance =
-        plan.bucket.balance(found.word, issued).min(capacity - cell.owed_by(limits, request)?);
-    cell.cover(word, limits, capacity - balance + plan.bucket.cost(request.size) as i64)?;
-    if balance == capacity {
+    // Few keys are at home in a flood, and looking there first takes more stack than Linux 6.1 has.
+    let found = search(host, key, now, issued)?;
+    let (in_table, capacity) =
+        (plan.bucket.balance(found.word, issued), plan.bucket.capacity as i64);
+    if in_table == capacity {
         note_if_stranger(host, issued.wrapping_sub(found.word) - plan.bucket.capacity, now);
     }
+    let (word, limits) = (host.shortcut()?.cell(request.hash), &host.settings().shortcut);
+    let cell = Cell::read(word, limits, issued);
+    let balance = in_table.min(capacity - cell.owed_by(limits, request)?);
+    cell.cover(word, limits, capacity - balance + plan.bucket.cost(request.size) as i64)?;
     charge(host, request, plan, found, balance, issued)
 }
 
@@ -168,6 +168,11 @@ pub(crate) fn locate<'a>(
         return Some(home);
     }
     core::hint::cold_path();
+    search(host, key, now, issued)
+}
+
+#[inline(always)]
+fn search(host: &impl Host, key: Key, now: u64, issued: u64) -> Option<Located<'_>> {
     Located::at(host, host.search(&Wanted { key, now, issued }))
         .filter(|found| found.slot.holds(&key))
 }
