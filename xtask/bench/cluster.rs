@@ -59,11 +59,18 @@ fn load() {
     let nodes = nodes::<3>("--rate 100pps --capacity 20", &redis.url());
     pin_to_cpu(0);
     let drivers = nodes.each_ref().map(|node| driver(node, BUSY));
+    // Each call also sleeps for longer than it sends, so one thread could not flood them all.
     let flood = |duration| {
         let started = Instant::now();
-        while started.elapsed() < duration {
-            drivers.iter().for_each(|driver| _ = driver.send(BUSY));
-        }
+        std::thread::scope(|scope| {
+            for driver in &drivers {
+                scope.spawn(move || {
+                    while started.elapsed() < duration {
+                        driver.send(5 * BUSY);
+                    }
+                });
+            }
+        });
     };
     let info = |name: &str| -> f64 {
         redis
@@ -72,13 +79,13 @@ fn load() {
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.parse().ok())
             .unwrap()
     };
-    let passed = || {
-        nodes
-            .iter()
-            .map(|node| node.within(|| json("stats eth0"))["passed"]["packets"].as_f64().unwrap())
-            .sum()
-    };
+
     let read = || {
+        let stats = nodes.each_ref().map(|node| node.within(|| json("stats eth0")));
+        let [passed, dropped] = ["passed", "dropped"].map(|verdict| {
+            stats.iter().map(|stats| stats[verdict]["packets"].as_f64().unwrap()).sum()
+        });
+
         let [commands, input, output] =
             ["total_commands_processed", "total_net_input_bytes", "total_net_output_bytes"]
                 .map(info);
@@ -87,21 +94,23 @@ fn load() {
             cpu_seconds(&redis.daemon),
             commands,
             input + output,
-            passed(),
+            passed,
+            passed + dropped,
         ]
     };
     flood(DURATION / 5);
     let (before, started) = (read(), Instant::now());
     flood(DURATION);
     let (after, seconds) = (read(), started.elapsed().as_secs_f64());
-    let [serve, redis, commands, bytes, passed] =
+    let [serve, redis, commands, bytes, passed, sent] =
         std::array::from_fn(|index| (after[index] - before[index]) / seconds);
     println!(
         "\nThree nodes, {BUSY} sources flooding each: `serve` takes {:.1}% of a CPU, and Redis {:.1}% for \
-         {commands:.0} commands and {:.1} MB a second. {:.2} allowances pass.",
+         {commands:.0} commands and {:.1} MB a second. Of {:.2} allowances sent, {:.2} pass.",
         serve * 100.0,
         redis * 100.0,
         bytes / 1e6,
+        sent / 100.0 / f64::from(BUSY),
         passed / 100.0 / f64::from(BUSY),
     );
 }
