@@ -69,7 +69,7 @@ impl Capture {
         ));
         let mut written = 0;
         until_stopped(self.copy(&mut samples, &mut writer, &mut written))?;
-        text::to_stderr(format_args!("Captured {} packets.", text::count(written)));
+        text::to_stderr(format_args!("Captured {}.", text::count_of(written, "packet")));
         Ok(())
     }
 

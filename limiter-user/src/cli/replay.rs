@@ -138,7 +138,8 @@ impl Replay {
 }
 
 fn extent(capture: &Summary) -> String {
-    format!("{} packets over {:.3} s", text::count(capture.frames), capture.duration.as_secs_f64())
+    let packets = text::count_of(capture.frames, "packet");
+    format!("{packets} over {:.3} s", capture.duration.as_secs_f64())
 }
 
 fn warn_of_flaws(capture: &Summary) {
@@ -159,9 +160,9 @@ fn warn_of_flaws(capture: &Summary) {
 fn print_suggestions(out: &mut dyn Write, found: &Suggestions) -> Result<()> {
     writeln!(
         out,
-        "Read {}, from {} sources.",
+        "Read {}, from {}.",
         extent(&found.capture),
-        text::count(found.sources as u64)
+        text::count_of(found.sources as u64, "source")
     )?;
     for of_unit in found.suggestions.chunk_by(|a, b| a.unit == b.unit) {
         let unit = if of_unit[0].unit == Unit::Bytes { "BYTES" } else { "PACKETS" };

@@ -115,7 +115,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     text::field(
         out,
         "evicted",
-        format!("{} sources in debt", text::count(pressure.evicted_in_debt)),
+        format!("{} in debt", text::count_of(pressure.evicted_in_debt, "source")),
     )?;
     if pressure.bypassed > 0 {
         let bypassed = text::count(pressure.bypassed);

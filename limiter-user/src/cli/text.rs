@@ -16,6 +16,10 @@ pub fn count(number: u64) -> String {
     number.separate_with_commas()
 }
 
+pub fn count_of(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 pub fn bytes(bytes: u64) -> String {
     match NumberPrefix::binary(bytes as f64) {
         NumberPrefix::Standalone(bytes) => format!("{bytes} B"),
