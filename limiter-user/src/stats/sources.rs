@@ -142,10 +142,18 @@ impl Sources {
                 && reading.counts.packets() > 0
                 && slot.header().identity() == header.identity()
             {
-                self.readings.push(reading);
+                self.keep(reading, view.table.len() * WAYS - index as usize);
             }
         }
         self.add_pending_drops(view);
+    }
+
+    /// Grows by doubling, but never past the table's own size.
+    fn keep(&mut self, reading: Reading, slots_left: usize) {
+        if self.readings.len() == self.readings.capacity() {
+            self.readings.reserve_exact(self.readings.len().clamp(1, slots_left));
+        }
+        self.readings.push(reading);
     }
 
     fn add_pending_drops(&mut self, View { table, cpus, .. }: View) {
