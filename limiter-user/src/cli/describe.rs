@@ -120,7 +120,7 @@ pub fn cluster(report: ClusterReport) -> String {
     let age = seconds_since_sync.map_or("never synced".into(), |seconds| {
         format!("synced {} ago", text::duration(Duration::from_secs_f64(seconds)))
     });
-    let peers = format!("{peers} peer{}", if peers == 1 { "" } else { "s" });
+    let peers = text::count_of(peers, "peer");
     match differing_peers {
         _ if !in_sync => format!("{age}, so limits are local; see the log of `serve`"),
         0 => format!("{peers}, {age}"),
