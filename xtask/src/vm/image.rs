@@ -1,6 +1,4 @@
-//! Runs kernel tests on Debian's Linux 6.1, the oldest kernel that limiter supports.
-//!
-//! The guest is emulated, has no network, and sees this machine's files read-only.
+//! What a guest boots from.
 
 use std::{
     fs,
@@ -8,22 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{setup, suite};
-
-/// Emulation is too slow for tests that flood or race.
-const DEFAULT_TESTS: &[&str] = &[
-    "bytecode::",
-    "a_flooder_is_held",
-    "jumbo_frames",
-    "a_tun_device",
-    "a_capture_holds",
-    "egress::",
-    "with_fq::",
-    "--skip=two_cpus",
-];
+use crate::setup;
 
 const MODULES: &[&str] = &[
     "virtio_pci",
@@ -40,40 +26,8 @@ const MODULES: &[&str] = &[
     "act_mirred",
 ];
 
-const PASSED: &str = "the guest's tests passed";
-
-pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
-    setup::require_programs(shell, &[("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")])?;
-    setup::require_programs(shell, suite::PROGRAMS)?;
-    let tests = suite::build_kernel_tests(shell)?;
-    let Some(unpacked) = unpack_packages(shell)? else {
-        eprintln!("SKIPPED: the tests on Linux 6.1, which need Debian 12's packages for amd64");
-        return Ok(());
-    };
-    let filters = if filters.is_empty() { DEFAULT_TESTS.join(" ") } else { filters.join(" ") };
-    let extent = shell.var_os("LIMITER_STRESS").map_or("", |_| "LIMITER_STRESS=1");
-    let job = format!(
-        "{extent} '{}' --include-ignored --test-threads=1 --color=never {filters}",
-        tests.display()
-    );
-    let (kernel, initramfs) = boot_files(shell, &unpacked, &job)?;
-    let console =
-        cmd!(shell, "timeout 1200 qemu-system-x86_64 -accel tcg -m 2048 -nic none -no-reboot")
-            .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
-            .args(["-append", "console=ttyS0 loglevel=1 panic=-1"])
-            .args([
-                "-virtfs",
-                "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
-            ])
-            .args([Path::new("-kernel"), &kernel, Path::new("-initrd"), &initramfs])
-            .read()?;
-    println!("{}", console.replace('\r', ""));
-    ensure!(console.contains(PASSED), "the tests failed on Linux 6.1");
-    Ok(())
-}
-
 /// Unpacks the kernel and busybox under `target/tools`, without installing them.
-fn unpack_packages(shell: &Shell) -> Result<Option<PathBuf>> {
+pub fn unpack_packages(shell: &Shell) -> Result<Option<PathBuf>> {
     let unpacked = setup::tools_dir().join("linux-6.1");
     if unpacked.exists() {
         return Ok(Some(unpacked));
@@ -99,8 +53,8 @@ fn unpack_packages(shell: &Shell) -> Result<Option<PathBuf>> {
     Ok(Some(unpacked))
 }
 
-/// The kernel, and an initramfs that runs `job` with this machine's files as its root.
-fn boot_files(shell: &Shell, unpacked: &Path, job: &str) -> Result<(PathBuf, PathBuf)> {
+/// The kernel, and an initramfs in `dir` that runs `job` with this machine's files as its root.
+pub fn boot_files(shell: &Shell, unpacked: &Path, dir: &Path, job: &str) -> Result<[PathBuf; 2]> {
     let modules = shell
         .read_dir(unpacked.join("lib/modules"))?
         .pop()
@@ -117,7 +71,7 @@ fn boot_files(shell: &Shell, unpacked: &Path, job: &str) -> Result<(PathBuf, Pat
         shell.write_file(module, shell.read_binary_file(modules.join(module))?)?;
         init += &format!("/busybox insmod /{module}\n");
     }
-    let script = unpacked.join("job.sh");
+    let script = dir.join("job.sh");
     init += &format!(
         "/busybox mkdir /host\n\
          /busybox mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 host /host\n\
@@ -131,15 +85,15 @@ fn boot_files(shell: &Shell, unpacked: &Path, job: &str) -> Result<(PathBuf, Pat
         "mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs devtmpfs /dev",
         "mount -t tmpfs tmpfs /run; export TMPDIR=/run",
         "uname -sr",
-        &format!("{job} && echo \"{PASSED}\""),
+        job,
         "echo o > /proc/sysrq-trigger; while :; do :; done\n",
     ];
     shell.write_file(script, steps.join("\n"))?;
 
-    let initramfs = unpacked.join("initramfs");
+    let initramfs = dir.join("initramfs");
     let files = cmd!(shell, "find .").read()?;
     cmd!(shell, "cpio -o -H newc --quiet -O {initramfs}").stdin(files).quiet().run()?;
-    Ok((unpacked.join(format!("boot/vmlinuz-{release}")), initramfs))
+    Ok([unpacked.join(format!("boot/vmlinuz-{release}")), initramfs])
 }
 
 /// The paths of [`MODULES`], each after those that it depends on.
