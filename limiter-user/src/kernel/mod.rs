@@ -1,41 +1,16 @@
 //! Limiter's state in the kernel: programs, maps, links and pins.
+//!
+//! `bpf` and `device` know nothing of each other, and `attachment` joins them.
 
 mod attachment;
-mod bans;
-mod bpffs;
-mod change;
-mod clock;
-mod diagnostics;
-mod doctor;
-mod driver;
-mod interface;
-mod link;
-mod logs;
-mod manifest;
-mod mapped;
-mod netlink;
-mod object;
-mod pins;
-mod plumbing;
-mod prerequisites;
-mod program;
-mod resize;
-mod samples;
-mod state;
-mod sys;
-mod tc;
+mod bpf;
+mod device;
 
-pub use attachment::{Attached, Attachment, Standing};
-pub use bans::{Bans, StandingBan};
-pub use change::Editor;
-pub use clock::now;
-pub use diagnostics::Diagnostics;
-pub use doctor::{Finding, Severity, examine_host, examine_interface};
-pub use interface::{Interface, Mode};
-pub(crate) use netlink::netlink;
-pub use pins::{DEFAULT_PIN_DIR, PinRoot};
-pub use plumbing::Queue;
-pub use prerequisites::to_load as require_loading;
-pub use program::{Change, Program, TimeSource};
-pub use samples::Samples;
-pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State, random_words};
+pub use attachment::{
+    Attached, Attachment, Change, DEFAULT_PIN_DIR, DEFAULT_SOURCES, Diagnostics, Editor, Finding,
+    MAX_SOURCES, PinRoot, Program, Queue, Samples, Severity, Standing, State, TimeSource,
+    examine_host, examine_interface, random_words, require_loading,
+};
+pub use bpf::{Bans, StandingBan, clock::now};
+pub(crate) use device::netlink;
+pub use device::{Interface, Mode};

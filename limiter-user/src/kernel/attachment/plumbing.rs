@@ -19,13 +19,19 @@ use limiter_common::cpu::{TURNS, hook_index};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, packet_route::link::InfoKind};
 use serde::Serialize;
 
-use super::{
-    Attachment, Interface, State, netlink,
-    object::{self, HOOKS},
-    pins::if_present,
-    tc::{self, Filter},
+use super::{Attachment, State, pins::if_present};
+use crate::{
+    kernel::{
+        bpf::object::{self, HOOKS},
+        device::{
+            Interface, netlink,
+            tc::{self, Filter},
+        },
+    },
+    plan::Plumbing,
+    policy::Direction,
+    problem::Problem,
 };
-use crate::{plan::Plumbing, policy::Direction, problem::Problem};
 
 /// Links whose target is the interface's index. The second says that limiter made its `clsact`.
 const PLUMBED: &str = "plumbed";

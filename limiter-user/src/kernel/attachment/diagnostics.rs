@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 use aya_log::EbpfLogger;
 
-use super::{State, clock};
-use crate::problem::Problem;
+use super::State;
+use crate::{kernel::bpf::clock, problem::Problem};
 
 pub struct Diagnostics {
     /// The reader of one program's messages, and that program's id.

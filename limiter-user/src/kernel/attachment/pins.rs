@@ -10,8 +10,15 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{Interface, bpffs, plumbing, sys::RawLink};
-use crate::{plan::Plumbing, problem::Problem};
+use super::plumbing;
+use crate::{
+    kernel::{
+        bpf::{bpffs, sys::RawLink},
+        device::Interface,
+    },
+    plan::Plumbing,
+    problem::Problem,
+};
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/limiter";
 

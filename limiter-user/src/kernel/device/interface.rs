@@ -57,7 +57,7 @@ impl Interface {
         }
     }
 
-    pub(super) fn unknown(name: &str) -> Result<Problem> {
+    pub(in crate::kernel) fn unknown(name: &str) -> Result<Problem> {
         const SHOWN: usize = 12;
         let all = Self::all()?;
         let names: Vec<_> = all.iter().take(SHOWN).map(Self::to_string).collect();

@@ -5,11 +5,13 @@
 
 use anyhow::{Result, bail};
 
-use super::{
-    Interface, Mode, PinRoot, Program, State, TimeSource, link, pins::PinDir, plumbing,
-    prerequisites,
+use super::{PinRoot, Program, State, TimeSource, link, pins::PinDir, plumbing, prerequisites};
+use crate::{
+    kernel::device::{Interface, Mode},
+    plan::Plumbing,
+    policy::Policy,
+    problem::Problem,
 };
-use crate::{plan::Plumbing, policy::Policy, problem::Problem};
 
 /// An interface that limiter protects.
 pub struct Attachment {

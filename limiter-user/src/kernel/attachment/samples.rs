@@ -9,8 +9,11 @@ use anyhow::{Result, bail};
 use aya::maps::{Map, MapData, RingBuf};
 use limiter_common::samples::{SNAP_LENGTH, Sample};
 
-use super::{Attachment, clock, object::SAMPLES};
-use crate::problem::Problem;
+use super::Attachment;
+use crate::{
+    kernel::bpf::{clock, object::SAMPLES},
+    problem::Problem,
+};
 
 pub struct DroppedFrame {
     pub time: SystemTime,

@@ -9,8 +9,8 @@ use limiter_common::{
     table::{self, Group, RESERVED_GROUPS, Slot, WAYS, Wanted},
 };
 
-use super::{State, clock};
-use crate::{offline::Engine, stats::Counts};
+use super::State;
+use crate::{kernel::bpf::clock, offline::Engine, stats::Counts};
 
 /// Long enough for every packet that met the old program to have left it.
 const LAST_PACKETS: Duration = Duration::from_millis(5);

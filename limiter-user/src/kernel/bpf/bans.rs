@@ -45,7 +45,7 @@ pub struct Bans {
 }
 
 impl Bans {
-    pub(super) fn open(dir: &Path) -> Result<Self> {
+    pub(in crate::kernel) fn open(dir: &Path) -> Result<Self> {
         let open = |pin: &str| {
             dir.join(pin)
                 .exists()
@@ -67,7 +67,7 @@ impl Bans {
         Ok(bans)
     }
 
-    pub(super) fn kinds(&self, now: u64) -> Result<BanKinds> {
+    pub(in crate::kernel) fn kinds(&self, now: u64) -> Result<BanKinds> {
         let all = self.all()?;
         let any = |is_automatic| {
             all.iter().any(|ban| ban.until > now && ban.row.is_some() == is_automatic)

@@ -9,8 +9,14 @@ use aya::programs::{
     loaded_programs,
 };
 
-use super::{Interface, Mode, object::Entry, pins::link_pin};
-use crate::problem::Problem;
+use super::pins::link_pin;
+use crate::{
+    kernel::{
+        bpf::object::Entry,
+        device::{Interface, Mode},
+    },
+    problem::Problem,
+};
 
 /// Attaches and pins. With no mode given it falls back to generic, and says why.
 pub fn create(

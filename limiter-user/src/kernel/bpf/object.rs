@@ -13,7 +13,7 @@ use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS, window
 use super::{logs, mapped::Mapped};
 use crate::plan::{Plan, Site};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/limiter.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
 
 /// The maps that outlive any one program: each one's name in the object, and its pin.
 const TABLE: (&str, &str) = ("TABLE", "table");

@@ -13,16 +13,16 @@ use limiter_common::{
     window::Pool,
 };
 
-use super::{
-    Bans, clock,
-    logs::{PinnedLogs, pool_dir},
-    manifest::{FORMAT, Manifest, generation_dir},
-    mapped::Mapped,
-    object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
-    pins::{if_present, keep_only, link_pin},
-    sys::RawLink,
-};
+use super::pins::{if_present, keep_only, link_pin};
 use crate::{
+    kernel::bpf::{
+        Bans, clock,
+        logs::{PinnedLogs, pool_dir},
+        manifest::{FORMAT, Manifest, generation_dir},
+        mapped::Mapped,
+        object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
+        sys::RawLink,
+    },
     lockout,
     plan::{BanKinds, Ledger, Plumbing, Site},
     policy::{Policy, Side},

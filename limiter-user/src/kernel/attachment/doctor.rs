@@ -2,12 +2,17 @@
 
 use anyhow::Result;
 
-use super::{
-    Attachment, Interface, Mode, PinRoot, Standing, bpffs,
-    driver::{self, XdpSupport},
-    prerequisites,
+use super::{Attachment, PinRoot, Standing, prerequisites};
+use crate::{
+    kernel::{
+        bpf::bpffs,
+        device::{
+            Interface, Mode,
+            driver::{self, XdpSupport},
+        },
+    },
+    problem::Problem,
 };
-use crate::problem::Problem;
 
 /// What fits in one page beside XDP's headroom and the kernel's notes.
 const ONE_PAGE_MTU: u32 = 3498;

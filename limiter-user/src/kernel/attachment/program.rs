@@ -10,15 +10,17 @@ use aya::{
 use limiter_common::{cpu::Control, window::Pool};
 
 use super::{
-    Bans, clock,
-    logs::PinnedLogs,
-    manifest::{FORMAT, Manifest, Trial, generation_dir},
-    mapped::Mapped,
-    object::{self, Entry},
     plumbing,
     state::{State, blank_manifest},
 };
 use crate::{
+    kernel::bpf::{
+        Bans, clock,
+        logs::PinnedLogs,
+        manifest::{FORMAT, Manifest, Trial, generation_dir},
+        mapped::Mapped,
+        object::{self, Entry},
+    },
     plan::{BanKinds, Hook, Ledger, Plan, Plumbing},
     policy::{Direction, Policy},
     stats::Totals,

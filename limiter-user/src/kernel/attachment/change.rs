@@ -6,10 +6,14 @@ use anyhow::{Result, bail};
 use limiter_common::shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
 
 use super::{
-    Attachment, Change, PinRoot, Program, StandingBan, State, TimeSource, clock, link, plumbing,
-    prerequisites, resize::Migration,
+    Attachment, Change, PinRoot, Program, State, TimeSource, link, plumbing, prerequisites,
+    resize::Migration,
 };
-use crate::{policy::Prefix, problem::Problem};
+use crate::{
+    kernel::bpf::{StandingBan, clock},
+    policy::Prefix,
+    problem::Problem,
+};
 
 /// A confirmation this close to the end of a trial could lose the race with it.
 const LAST_CALL: Duration = Duration::from_millis(50);

@@ -1,0 +1,25 @@
+//! The life of an attachment: checking the host, attaching, reading, changing and detaching.
+
+mod change;
+mod diagnostics;
+mod doctor;
+mod lifecycle;
+mod link;
+mod pins;
+mod plumbing;
+mod prerequisites;
+mod program;
+mod resize;
+mod samples;
+mod state;
+
+pub use change::Editor;
+pub use diagnostics::Diagnostics;
+pub use doctor::{Finding, Severity, examine_host, examine_interface};
+pub use lifecycle::{Attached, Attachment, Standing};
+pub use pins::{DEFAULT_PIN_DIR, PinRoot};
+pub use plumbing::Queue;
+pub use prerequisites::to_load as require_loading;
+pub use program::{Change, Program, TimeSource};
+pub use samples::Samples;
+pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State, random_words};

@@ -1,0 +1,12 @@
+//! The BPF object, its maps, and the filesystem that they are pinned in.
+
+mod bans;
+pub mod bpffs;
+pub mod clock;
+pub mod logs;
+pub mod manifest;
+pub mod mapped;
+pub mod object;
+pub mod sys;
+
+pub use bans::{Bans, StandingBan};
