@@ -6,6 +6,7 @@
 pub mod cli;
 #[doc(hidden)]
 pub mod cluster;
+mod counters;
 #[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]

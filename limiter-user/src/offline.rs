@@ -25,9 +25,8 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    plan::{BanKinds, Hook, Ledger, Plan, Site},
+    plan::{BanKinds, Hook, Ledger, Plan, Site, View},
     policy::Policy,
-    stats::View,
 };
 
 /// Fixed, so that the same input always gives the same result.

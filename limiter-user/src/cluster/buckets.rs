@@ -12,9 +12,8 @@ use limiter_common::{
 
 use super::batch::{Id, digest};
 use crate::{
-    plan::{bucket_plans, layered_rules},
+    plan::{View, bucket_plans, layered_rules},
     policy::Scope,
-    stats::View,
 };
 
 /// Amounts are in tokens or bytes, and count an overdraft as part of the balance.

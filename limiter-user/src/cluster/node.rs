@@ -13,7 +13,7 @@ use super::{
     peers::Peers,
     seconds_between,
 };
-use crate::stats::View;
+use crate::plan::View;
 
 /// The buckets that one node lists, which bounds its traffic to Redis.
 const MOST_LISTED: usize = 20_000;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Layer, Purpose, is_builtin, layered_rules, split_name};
 use crate::{
+    counters::Counts,
     policy::{Per, Policy, Unit},
-    stats::Counts,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod layers;
 mod ledger;
 mod ranges;
 mod shortcut;
+mod view;
 
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ use limiter_common::{
     window::{LOGS_IN_A_SET, Pool},
 };
 use serde::{Deserialize, Serialize};
+pub use view::View;
 
 use crate::policy::{Action, Direction, Meter, Policy, Rule, Side, bytes_per_log};
 

@@ -12,10 +12,10 @@ use limiter_common::{
 };
 use serde::Serialize;
 
-use super::{Counts, Traffic, View};
+use super::{Counts, Traffic};
 use crate::{
     kernel::{State, now},
-    plan::{is_builtin, is_control, split_name},
+    plan::{View, is_builtin, is_control, split_name},
     policy::{Direction, Prefix},
 };
 

@@ -14,6 +14,7 @@ use super::{
     state::{State, blank_manifest},
 };
 use crate::{
+    counters::Totals,
     kernel::bpf::{
         Bans, clock,
         logs::PinnedLogs,
@@ -23,7 +24,6 @@ use crate::{
     },
     plan::{BanKinds, Hook, Ledger, Plan, Plumbing},
     policy::{Direction, Policy},
-    stats::Totals,
 };
 
 /// New rates start this long after the clocks are written, by when the program is swapped in.

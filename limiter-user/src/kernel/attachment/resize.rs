@@ -10,7 +10,7 @@ use limiter_common::{
 };
 
 use super::State;
-use crate::{kernel::bpf::clock, offline::Engine, stats::Counts};
+use crate::{counters::Counts, kernel::bpf::clock, offline::Engine};
 
 /// Long enough for every packet that met the old program to have left it.
 const LAST_PACKETS: Duration = Duration::from_millis(5);

@@ -24,9 +24,8 @@ use crate::{
         sys::RawLink,
     },
     lockout,
-    plan::{BanKinds, Ledger, Plumbing, Site},
+    plan::{BanKinds, Ledger, Plumbing, Site, View},
     policy::{Policy, Side},
-    stats::View,
 };
 
 pub const DEFAULT_SOURCES: u32 = 1 << 18;

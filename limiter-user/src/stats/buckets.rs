@@ -1,32 +1,13 @@
-//! A policy and the memory of its data path, whether that runs in the kernel or offline.
+//! How full the buckets of one address are.
 
 use std::{net::IpAddr, time::Duration};
 
-use limiter_common::{
-    cpu::Cpu,
-    key::KeyHash,
-    meter,
-    plan::BucketPlan,
-    sightings::Sightings,
-    table::{self, Group},
-    window::{LogSlices, Logs},
-};
+use limiter_common::{key::KeyHash, meter, plan::BucketPlan, table, window::Logs};
 
 use crate::{
-    plan::{Ledger, Purpose, Site, bucket_plans, layered_rules},
-    policy::{Limit, Meter, Policy, Prefix},
+    plan::{Purpose, View, bucket_plans, layered_rules},
+    policy::{Limit, Meter, Prefix},
 };
-
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub policy: &'a Policy,
-    pub ledger: &'a Ledger,
-    pub site: &'a Site,
-    pub table: &'a [Group],
-    pub cpus: &'a [Cpu],
-    pub sightings: &'a [Sightings],
-    pub logs: LogSlices<'a>,
-}
 
 pub struct BucketStanding {
     /// Of a three-colour meter, the one bucket's rate and capacity.

@@ -1,0 +1,7 @@
+//! The data path's counters as plain values, for whatever stores, moves or reports them.
+
+mod totals;
+mod traffic;
+
+pub use totals::{Totals, reason_text};
+pub use traffic::{Counts, Traffic};

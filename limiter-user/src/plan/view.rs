@@ -1,0 +1,17 @@
+//! A policy and the memory of its data path, whether that runs in the kernel or offline.
+
+use limiter_common::{cpu::Cpu, sightings::Sightings, table::Group, window::LogSlices};
+
+use super::{Ledger, Site};
+use crate::policy::Policy;
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub policy: &'a Policy,
+    pub ledger: &'a Ledger,
+    pub site: &'a Site,
+    pub table: &'a [Group],
+    pub cpus: &'a [Cpu],
+    pub sightings: &'a [Sightings],
+    pub logs: LogSlices<'a>,
+}
