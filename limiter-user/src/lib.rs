@@ -12,6 +12,7 @@ pub mod kernel;
 #[doc(hidden)]
 pub mod lab;
 mod lockout;
+mod logging;
 #[doc(hidden)]
 pub mod offline;
 mod plan;

@@ -15,7 +15,7 @@ use rtnetlink::{
 };
 
 use crate::{
-    kernel::netlink,
+    kernel::{State, netlink, now},
     policy::{Policy, Prefix, Side},
     problem::Problem,
 };
@@ -44,6 +44,16 @@ pub fn check(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> Result<
         ));
     }
     Ok(())
+}
+
+/// Refuses a new policy that would cut off the host, by itself or by exposing it to a ban.
+pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
+    let mut banned: Vec<_> = state.bans()?.standing(now())?.iter().map(|ban| ban.prefix).collect();
+    // A ban that no allow entry held back is already in force, and was forced if it had to be.
+    let allowed: Vec<_> =
+        state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
+    banned.retain(|ban| allowed.iter().any(|entry| ban.contains(*entry) || entry.contains(*ban)));
+    check(policy, true, &banned)
 }
 
 /// The addresses that must get through, each with what it is.

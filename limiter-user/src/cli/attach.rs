@@ -118,7 +118,7 @@ impl Set {
         let mut editor = Editor::open(root, &self.interface)?;
         let policy = self.edit(editor.attachment.state.policy().clone())?;
         if !self.disallow.is_empty() && !self.force {
-            editor.attachment.state.check_lockout(&policy)?;
+            lockout::check_change(&editor.attachment.state, &policy)?;
         }
         editor.apply(policy.into())?;
         let attachment = &editor.attachment;

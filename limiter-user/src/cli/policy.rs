@@ -13,6 +13,7 @@ use clap::Args;
 use super::{describe, text};
 use crate::{
     kernel::{Change, Editor, PinRoot},
+    lockout,
     plan::Fields,
     policy::{Direction, Limit, Meter, Period, Policy, PolicyFile, some_of},
     problem::Problem,
@@ -100,7 +101,7 @@ impl Apply {
         let policy = read(&self.file)?;
         let mut editor = Editor::open(root, &self.interface)?;
         if !self.force {
-            editor.attachment.state.check_lockout(&policy)?;
+            lockout::check_change(&editor.attachment.state, &policy)?;
         }
         let changes = policy.changes_from(editor.attachment.state.policy());
         editor

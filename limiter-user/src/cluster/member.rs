@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     kernel::{Attachment, PinRoot, now, random_words},
+    logging::Log,
     policy::{Policy, Side, some_of},
-    serve::Log,
 };
 
 const RETRY: Duration = Duration::from_millis(250);

@@ -12,18 +12,12 @@ mod peers;
 mod rulings;
 mod store;
 
-use std::time::Duration;
-
 pub use batch::{Batch, NodeId};
 pub use member::Member;
 pub use node::Node;
 pub use store::{ClusterName, Server};
 
-/// The time between exchanges.
-pub const PERIOD: Duration = Duration::from_millis(50);
-
-/// After this long without news a peer has gone, and what it admitted meanwhile is forgiven.
-pub const SILENCE: Duration = Duration::from_secs(1);
+pub use crate::plan::sync::{PERIOD, SILENCE};
 
 fn seconds_between(earlier: u64, later: u64) -> f64 {
     later.saturating_sub(earlier) as f64 / 1e9

@@ -10,11 +10,8 @@ use limiter_common::{
     window::Window,
 };
 
-use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site};
-use crate::{
-    cluster::PERIOD,
-    policy::{Action, Limit, Meter, Per, Rate, Scope, Unit},
-};
+use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site, sync};
+use crate::policy::{Action, Limit, Meter, Per, Rate, Scope, Unit};
 
 /// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
 const LONGEST_HOLD_IN_TICKS: u32 = 6;
@@ -86,7 +83,7 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
 
 /// A source is sighted well before it has spent its burst, or a sync period's worth of its rate.
 fn sighting_mask(limit: &Limit) -> u64 {
-    let between = (limit.capacity() / 4).min(limit.rate.over(PERIOD)) / limit.cost();
+    let between = (limit.capacity() / 4).min(limit.rate.over(sync::PERIOD)) / limit.cost();
     if limit.scope() == Scope::Cluster { (1 << between.max(1).ilog2()) - 1 } else { u64::MAX }
 }
 

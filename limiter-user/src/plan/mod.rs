@@ -7,6 +7,7 @@ mod layers;
 mod ledger;
 mod ranges;
 mod shortcut;
+pub mod sync;
 mod view;
 
 use std::time::Duration;

@@ -7,6 +7,3 @@ mod monitor;
 
 pub use http::export;
 pub use monitor::Monitor;
-
-/// Takes one line for the operator's log.
-pub type Log = fn(std::fmt::Arguments);

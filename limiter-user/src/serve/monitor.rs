@@ -9,9 +9,10 @@ use std::{
 use anyhow::Result;
 use tokio::sync::watch;
 
-use super::{Log, journal::Journal};
+use super::journal::Journal;
 use crate::{
     kernel::{Attachment, PinRoot, Standing},
+    logging::Log,
     stats::{Sampler, SourceCounts, Tick},
 };
 

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::{
-    cluster::SILENCE,
     kernel::{State, now},
+    plan::sync::SILENCE,
 };
 
 #[derive(Clone, Copy, Serialize)]

@@ -23,9 +23,8 @@ use crate::{
         object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
         sys::RawLink,
     },
-    lockout,
     plan::{BanKinds, Ledger, Plumbing, Site, View},
-    policy::{Policy, Side},
+    policy::Policy,
 };
 
 pub const DEFAULT_SOURCES: u32 = 1 << 18;
@@ -129,18 +128,6 @@ impl State {
 
     pub fn bans(&self) -> Result<Bans> {
         Bans::open(&self.dir)
-    }
-
-    /// Refuses a policy that would cut off the host, by itself or by exposing it to a ban.
-    pub fn check_lockout(&self, policy: &Policy) -> Result<()> {
-        let mut banned: Vec<_> =
-            self.bans()?.standing(clock::now())?.iter().map(|ban| ban.prefix).collect();
-        // A ban that no allow entry held back is already in force, and was forced if it had to be.
-        let allowed: Vec<_> =
-            self.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
-        banned
-            .retain(|ban| allowed.iter().any(|entry| ban.contains(*entry) || entry.contains(*ban)));
-        lockout::check(policy, true, &banned)
     }
 
     pub fn control(&self) -> &Control {
