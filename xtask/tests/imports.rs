@@ -1,0 +1,137 @@
+//! Modules import each other in one direction only, so that each can be read without the later ones.
+
+use std::{fs, path::Path};
+
+use syn::{
+    Ident, ItemMod, ItemUse, Macro, UseTree, VisRestricted,
+    visit::{self, Visit},
+};
+use walkdir::WalkDir;
+
+/// A crate's `src` or a folder in it, and its modules. Each may import only those before it.
+const ORDERS: &[(&str, &str)] = &[
+    (
+        "limiter-user/src",
+        "problem logging policy counters plan offline kernel lockout lab stats replay simulate \
+         cluster serve cli",
+    ),
+    ("limiter-user/src/kernel", "device bpf attachment"),
+];
+
+#[test]
+fn no_module_imports_a_later_one() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let mut faults = Vec::new();
+    for (folder, order) in ORDERS {
+        let (_, inner) = folder.split_once("/src").expect("the folder is in a crate's src");
+        let parent = module_of(inner);
+        let root = workspace.join(folder);
+        for entry in WalkDir::new(&root).sort_by_file_name() {
+            let path = entry.unwrap().into_path();
+            let file = path.strip_prefix(&root).unwrap().to_str().unwrap();
+            if file.ends_with(".rs") && !["lib.rs", "main.rs", "mod.rs"].contains(&file) {
+                let found = faults_in(&parent, file, &fs::read_to_string(&path).unwrap(), order);
+                faults.extend(found.iter().map(|fault| format!("{folder}/{file}: {fault}")));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "move the code, or change ORDERS:\n{}", faults.join("\n"));
+}
+
+#[test]
+fn an_import_is_found_however_it_is_written() {
+    let faults = |source| faults_in(&[], "middle/part.rs", source, "early middle late").len();
+    for source in [
+        "use crate::{early::A, late::{B as C}};",
+        "use super::super::late::*;",
+        "use crate::Reexported;",
+        "fn f() { crate::late::g() }",
+        "fn f() { println!(\"{}\", crate::late::G) }",
+    ] {
+        assert_eq!(faults(source), 1, "{source}");
+    }
+    assert_eq!(faults("use crate::early::late; #[cfg(test)] mod tests { use crate::late; }"), 0);
+}
+
+/// What breaks `order` in one `file` under the module `parent`.
+fn faults_in(parent: &[String], file: &str, source: &str, order: &str) -> Vec<String> {
+    let position = |name: &str| order.split_whitespace().position(|listed| listed == name);
+    let module = [parent, &module_of(file)].concat();
+    let own = module[parent.len()].clone();
+    let Some(own_position) = position(&own) else {
+        return vec![format!("`{own}` has no place in the order")];
+    };
+    let mut imports = Imports { module, paths: Vec::new() };
+    imports.visit_file(&syn::parse_file(source).unwrap());
+    // A name that is not listed is a re-export of the parent's, which could hide any module.
+    (imports.paths.iter())
+        .filter_map(|path| path.strip_prefix(parent)?.first())
+        .filter(|name| position(name).is_none_or(|position| position > own_position))
+        .map(|name| format!("`{name}` is not a module before `{own}`"))
+        .collect()
+}
+
+fn module_of(file: &str) -> Vec<String> {
+    let parts = file.trim_end_matches(".rs").split('/');
+    parts.filter(|part| !["", "mod"].contains(part)).map(String::from).collect()
+}
+
+/// Collects the paths that start with `crate` or `super`, spelled from the crate's root.
+struct Imports {
+    module: Vec<String>,
+    paths: Vec<Vec<String>>,
+}
+
+impl Imports {
+    fn add(&mut self, path: &[String]) {
+        let supers = path.iter().take_while(|segment| *segment == "super").count();
+        if path[0] == "crate" {
+            self.paths.push(path[1..].to_vec());
+        } else if supers > 0 {
+            self.paths.push([&self.module[..self.module.len() - supers], &path[supers..]].concat());
+        }
+    }
+
+    fn add_tree(&mut self, start: &[String], tree: &UseTree) {
+        let with = |name: &Ident| [start, &[name.to_string()]].concat();
+        match tree {
+            UseTree::Path(path) => self.add_tree(&with(&path.ident), &path.tree),
+            UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_tree(start, tree)),
+            UseTree::Name(name) => self.add(&with(&name.ident)),
+            UseTree::Rename(rename) => self.add(&with(&rename.ident)),
+            UseTree::Glob(_) => self.add(&[start, &["*".into()]].concat()),
+        }
+    }
+}
+
+impl Visit<'_> for Imports {
+    fn visit_item_use(&mut self, item: &ItemUse) {
+        self.add_tree(&[], &item.tree);
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        self.add(&path.segments.iter().map(|part| part.ident.to_string()).collect::<Vec<_>>());
+        visit::visit_path(self, path);
+    }
+
+    /// A macro's arguments have no fixed grammar, so they are searched as text.
+    fn visit_macro(&mut self, call: &Macro) {
+        let text = call.tokens.to_string().replace(" :: ", "::");
+        let words = text.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+        for word in words.filter(|word| word.contains("::")) {
+            self.add(&word.split("::").map(String::from).collect::<Vec<_>>());
+        }
+    }
+
+    /// Unit tests may use anything to build their cases.
+    fn visit_item_mod(&mut self, item: &ItemMod) {
+        if item.ident != "tests" {
+            self.module.push(item.ident.to_string());
+            visit::visit_item_mod(self, item);
+            self.module.pop();
+        }
+    }
+
+    /// `pub(in crate::kernel)` imports nothing.
+    fn visit_vis_restricted(&mut self, _: &VisRestricted) {}
+}
