@@ -50,7 +50,7 @@ impl Buckets {
             for (position, ((layer, account), plan)) in shared.enumerate() {
                 let (limit, scale) = (&layer.limit, account.scale as f64);
                 limits.push(SharedLimit {
-                    id: digest(&(&rule.name, position as u64, limit.per, limit.rate.unit)),
+                    id: digest(&(&rule.id, position as u64, limit.per, limit.rate.unit)),
                     rate: limit.rate.per_second(),
                     capacity: (plan.bucket.capacity + plan.overdraft) as f64 / scale,
                     cost: limit.cost(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{layered_rules, split_name};
+use super::layered_rules;
 use crate::policy::{Direction, Policy, Unit};
 
 /// Sources that can all have a full backlog without displacing each other's packets.
@@ -34,7 +34,7 @@ impl Plumbing {
     pub fn of(policy: &Policy) -> Self {
         let (mut plumbing, mut backlog) = (Self::default(), 0);
         for rule in layered_rules(policy) {
-            let is_ingress = split_name(&rule.name).0.is_ingress();
+            let is_ingress = rule.id.direction.is_ingress();
             plumbing.ingress |= is_ingress && rule.queues();
             plumbing.egress |= !is_ingress;
             for limit in rule.layers.iter().map(|layer| &layer.limit).filter(|_| rule.queues()) {

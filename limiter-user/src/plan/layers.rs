@@ -2,15 +2,8 @@
 
 use limiter_common::counters::Reason;
 
+use super::{RuleId, RuleKind};
 use crate::policy::{Action, Ban, Capacity, Direction, Limit, Per, Policy, Rule, Scope};
-
-/// The names of limiter's own rules in a ledger. No policy can use them.
-const CONTROL: &str = "";
-const DENIED: &str = " denied";
-const BANNED: &str = " banned";
-
-/// What starts the name of each rule for outgoing traffic.
-const EGRESS: &str = " egress ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -31,7 +24,7 @@ pub struct Layer {
 }
 
 pub struct LayeredRule {
-    pub name: String,
+    pub id: RuleId,
     /// The finest first, so that an offender is refused before it touches what it shares.
     pub layers: Vec<Layer>,
     pub pass_reason: Reason,
@@ -46,27 +39,10 @@ impl LayeredRule {
     }
 }
 
-/// A rule's name in a ledger.
-pub fn ledger_name(way: Direction, name: &str) -> String {
-    if way.is_ingress() { name.into() } else { format!("{EGRESS}{name}") }
-}
-
-pub fn split_name(name: &str) -> (Direction, &str) {
-    name.strip_prefix(EGRESS).map_or((Direction::Ingress, name), |rest| (Direction::Egress, rest))
-}
-
-pub fn is_builtin(name: &str) -> bool {
-    [CONTROL, DENIED, BANNED].contains(&split_name(name).1)
-}
-
-pub fn is_control(name: &str) -> bool {
-    split_name(name).1 == CONTROL
-}
-
 /// For each direction in use: limiter's own, then the policy's.
 pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
-    let builtin = |name: &str, layer| LayeredRule {
-        name: name.into(),
+    let builtin = |kind, layer| LayeredRule {
+        id: RuleId { direction: Direction::Ingress, kind },
         layers: vec![layer],
         pass_reason: Reason::Control,
         dry_run: policy.dry_run,
@@ -79,9 +55,9 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         prefix_lengths: [32, 128],
     };
     let mut rules = vec![
-        builtin(CONTROL, control),
-        builtin(DENIED, per_source(policy, Purpose::Block, Reason::Denied)),
-        builtin(BANNED, per_source(policy, Purpose::Block, Reason::Banned)),
+        builtin(RuleKind::Control, control),
+        builtin(RuleKind::Denied, per_source(policy, Purpose::Block, Reason::Denied)),
+        builtin(RuleKind::Banned, per_source(policy, Purpose::Block, Reason::Banned)),
     ];
     let facing = |way| {
         policy.rules.iter().filter_map(move |rule| Some(layered(policy, &rule.facing(way)?, way)))
@@ -89,9 +65,13 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
     rules.extend(facing(Direction::Ingress));
     if facing(Direction::Egress).next().is_some() {
         // The host's own control traffic needs no budget.
-        let control =
-            layered(policy, &Rule { name: CONTROL.into(), ..Rule::default() }, Direction::Egress);
-        rules.push(LayeredRule { pass_reason: Reason::Control, ..control });
+        rules.push(LayeredRule {
+            id: RuleId { direction: Direction::Egress, kind: RuleKind::Control },
+            layers: Vec::new(),
+            pass_reason: Reason::Control,
+            dry_run: policy.dry_run,
+            ban: None,
+        });
         rules.extend(facing(Direction::Egress));
     }
     rules
@@ -130,7 +110,7 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
     // A ban would drop packets, which a dry run never does.
     let ban = rule.ban.filter(|_| !dry_run);
     let pass_reason = if layers.is_empty() { Reason::Unlimited } else { Reason::WithinLimit };
-    LayeredRule { name: ledger_name(way, &rule.name), layers, pass_reason, dry_run, ban }
+    LayeredRule { id: RuleId::named(way, &rule.name), layers, pass_reason, dry_run, ban }
 }
 
 /// A slot for each source. Its clock only tells eviction how long the source has been idle.

@@ -9,7 +9,7 @@ use limiter_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Layer, Purpose, is_builtin, layered_rules, split_name};
+use super::{Layer, Purpose, RuleId, layered_rules};
 use crate::{
     counters::Counts,
     policy::{Per, Policy, Unit},
@@ -27,7 +27,8 @@ pub struct Ledger {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RuleEntry {
-    pub name: String,
+    #[serde(rename = "name")]
+    pub id: RuleId,
     pub row: u8,
     /// What the row had counted, for an earlier rule, when this one got it.
     #[serde(default)]
@@ -66,8 +67,8 @@ impl Ledger {
     pub fn successor(&self, policy: &Policy) -> Self {
         let mut next = Self { rules: Vec::new(), ..*self };
         for rule in layered_rules(policy) {
-            let earlier = self.rule(&rule.name);
-            let row = earlier.map_or_else(|| self.free_row(&next, &rule.name), |entry| entry.row);
+            let earlier = self.rule(&rule.id);
+            let row = earlier.map_or_else(|| self.free_row(&next, &rule.id), |entry| entry.row);
             let inherited = inherit(earlier.map_or(&[], |entry| &entry.accounts), &rule.layers);
             let mut accounts: Vec<Account> = Vec::new();
             for (layer, account) in rule.layers.iter().zip(inherited) {
@@ -84,14 +85,14 @@ impl Ledger {
             }
             let baseline = earlier.map(|entry| entry.baseline).unwrap_or_default();
             next.rules.push(RuleEntry {
-                name: rule.name,
+                id: rule.id,
                 row,
                 baseline,
                 accounts,
                 is_new: earlier.is_none(),
             });
         }
-        next.removals += u32::from(self.rules.iter().any(|entry| next.rule(&entry.name).is_none()));
+        next.removals += u32::from(self.rules.iter().any(|entry| next.rule(&entry.id).is_none()));
         next
     }
 
@@ -107,8 +108,8 @@ impl Ledger {
         resumed
     }
 
-    pub fn rule(&self, name: &str) -> Option<&RuleEntry> {
-        self.rules.iter().find(|entry| entry.name == name)
+    pub fn rule(&self, id: &RuleId) -> Option<&RuleEntry> {
+        self.rules.iter().find(|entry| entry.id == *id)
     }
 
     /// Fixes the moment from which new rates apply.
@@ -137,8 +138,8 @@ impl Ledger {
         self.rules.iter().flat_map(|rule| &rule.accounts)
     }
 
-    fn free_row(&self, next: &Self, name: &str) -> u8 {
-        if is_builtin(name) && split_name(name).0.is_ingress() {
+    fn free_row(&self, next: &Self, id: &RuleId) -> u8 {
+        if id.is_builtin() && id.direction.is_ingress() {
             return NO_RULE_ROW;
         }
         let is_free =

@@ -6,6 +6,7 @@ mod hooks;
 mod layers;
 mod ledger;
 mod ranges;
+mod rule_id;
 mod shortcut;
 pub mod sync;
 mod view;
@@ -15,9 +16,7 @@ use std::time::Duration;
 pub use buckets::bucket_plans;
 pub use classifier::Fields;
 pub use hooks::{Hook, Plumbing};
-pub use layers::{
-    Layer, LayeredRule, Purpose, is_builtin, is_control, layered_rules, ledger_name, split_name,
-};
+pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 pub use ledger::{Account, Ledger, RuleEntry};
 use limiter_common::{
     bans::BanPlan,
@@ -28,6 +27,7 @@ use limiter_common::{
     table::WAYS,
     window::{LOGS_IN_A_SET, Pool},
 };
+pub use rule_id::{RuleId, RuleKind};
 use serde::{Deserialize, Serialize};
 pub use view::View;
 
@@ -167,9 +167,9 @@ fn plans(policy: &Policy, ledger: &Ledger, site: &Site, hook: Hook) -> Box<Plans
         if hook != Hook::Xdp {
             buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
         }
-        if split_name(&rule.name).0 == way
+        if rule.id.direction == way
             && let Some(place) =
-                if is_builtin(&rule.name) { builtin_places.next() } else { places.next() }
+                if rule.id.is_builtin() { builtin_places.next() } else { places.next() }
         {
             plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
         }

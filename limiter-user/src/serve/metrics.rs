@@ -7,10 +7,7 @@ use limiter_common::counters::FIRST_DROP;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::monitor::{Snapshot, Snapshots};
-use crate::{
-    plan::{is_control, split_name},
-    stats::{ClusterReport, Counts, Merged, Report, Totals, Traffic, reason_text},
-};
+use crate::stats::{ClusterReport, Counts, Merged, Report, Totals, Traffic, reason_text};
 
 /// A name that ends in `_total` is a counter, and any other a gauge.
 type Metric = (&'static str, &'static str);
@@ -76,12 +73,8 @@ impl Page<'_> {
         let mut unaccounted = report.counts;
         let rules =
             report.rules.iter().map(|rule| (rule.name.as_str(), rule.direction, rule.counts));
-        let no_rule = ledger.rules.iter().filter(|entry| is_control(&entry.name)).map(|entry| {
-            (
-                "(none)",
-                split_name(&entry.name).0,
-                report.totals.row(entry.row).since(entry.baseline),
-            )
+        let no_rule = ledger.rules.iter().filter(|entry| entry.id.is_control()).map(|entry| {
+            ("(none)", entry.id.direction, report.totals.row(entry.row).since(entry.baseline))
         });
         for (rule, direction, counts) in rules.chain(no_rule) {
             self.add_counts(BY_RULE, ("rule", &direction.label(rule)), counts, 1.0)?;

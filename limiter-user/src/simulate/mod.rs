@@ -13,7 +13,8 @@ pub use picture::svg;
 
 use crate::{
     offline::Engine,
-    policy::{Limit, Policy},
+    plan::RuleId,
+    policy::{Direction, Limit, Policy},
     replay::CapturedFrame,
     stats::{BucketStanding, Totals},
 };
@@ -131,7 +132,8 @@ impl Run {
 
     fn standing(&self) -> BucketStanding {
         let view = self.engine.view();
-        view.buckets(&view.policy.rules[0].name, SOURCE, 0, self.now.as_nanos() as u64).remove(0)
+        let rule = RuleId::named(Direction::Ingress, &view.policy.rules[0].name);
+        view.buckets(&rule, SOURCE, 0, self.now.as_nanos() as u64).remove(0)
     }
 
     fn present(&self, is_refusal: bool) -> Change {

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use limiter_common::{key::KeyHash, meter, plan::BucketPlan, table, window::Logs};
 
 use crate::{
-    plan::{Purpose, View, bucket_plans, layered_rules},
+    plan::{Purpose, RuleId, View, bucket_plans, layered_rules},
     policy::{Limit, Meter, Prefix},
 };
 
@@ -24,10 +24,16 @@ pub struct BucketStanding {
 }
 
 impl View<'_> {
-    /// The buckets that a packet of `size` bytes from `address` meets under the ledger's rule `name`.
-    pub fn buckets(&self, name: &str, address: IpAddr, size: u32, now: u64) -> Vec<BucketStanding> {
-        let layered = layered_rules(self.policy).into_iter().find(|layered| layered.name == name);
-        let Some((layered, entry)) = layered.zip(self.ledger.rule(name)) else {
+    /// The buckets that a packet of `size` bytes from `address` meets under one rule.
+    pub fn buckets(
+        &self,
+        rule: &RuleId,
+        address: IpAddr,
+        size: u32,
+        now: u64,
+    ) -> Vec<BucketStanding> {
+        let layered = layered_rules(self.policy).into_iter().find(|layered| layered.id == *rule);
+        let Some((layered, entry)) = layered.zip(self.ledger.rule(rule)) else {
             return Vec::new();
         };
         let plans = bucket_plans(&layered, entry, self.site);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{BanReport, BucketStanding};
 use crate::{
     kernel::State,
-    plan::ledger_name,
+    plan::RuleId,
     policy::{Direction, Listing, Prefix, Rule, Side},
 };
 
@@ -60,7 +60,7 @@ impl<'a> Explanation<'a> {
                 policy.rules.iter().filter_map(|rule| Some((rule, rule.facing(direction)?)));
             for (rule, facing) in rules.filter(|(_, facing)| facing.matches_source(source)) {
                 let buckets = state.view().buckets(
-                    &ledger_name(direction, &rule.name),
+                    &RuleId::named(direction, &rule.name),
                     address,
                     FULL_PACKET,
                     now,

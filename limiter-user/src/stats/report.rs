@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::{Counts, Merged, SourceCounts, Sources, Totals, Traffic, reason_text};
 use crate::{
     kernel::State,
-    plan::{Ledger, is_builtin, ledger_name, split_name},
+    plan::{Ledger, RuleId},
     policy::{Direction, Prefix},
 };
 
@@ -58,7 +58,7 @@ impl Report {
     ) -> Self {
         let mut report = Self::recent(totals, sources, ledger, top);
         for rule in &mut report.rules {
-            let entry = ledger.rule(&ledger_name(rule.direction, &rule.name));
+            let entry = ledger.rule(&RuleId::named(rule.direction, &rule.name));
             rule.counts = rule.counts.since(entry.map(|entry| entry.baseline).unwrap_or_default());
         }
         report
@@ -66,11 +66,12 @@ impl Report {
 
     /// From the difference between two readings.
     pub(crate) fn recent(totals: Totals, sources: &Merged, ledger: &Ledger, top: usize) -> Self {
-        let rules = ledger.rules.iter().filter(|entry| !is_builtin(&entry.name));
-        let rules = rules
-            .map(|entry| {
-                let (direction, name) = split_name(&entry.name);
-                RuleCounts { name: name.into(), direction, counts: totals.row(entry.row) }
+        let rules = ledger
+            .rules
+            .iter()
+            .filter_map(|entry| {
+                let (name, direction) = (entry.id.name()?.into(), entry.id.direction);
+                Some(RuleCounts { name, direction, counts: totals.row(entry.row) })
             })
             .collect();
         let mean_seconds = totals.mean_delay().map(|mean| mean.as_secs_f64());
@@ -104,7 +105,7 @@ impl BanReport {
                 .rules
                 .iter()
                 .find(|entry| entry.row == row)
-                .map(|entry| entry.name.clone())
+                .map(|entry| entry.id.clone().into())
         };
         let reports = state.bans()?.standing(now)?.into_iter().map(|ban| Self {
             source: ban.prefix,

@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::{Counts, Traffic};
 use crate::{
     kernel::{State, now},
-    plan::{View, is_builtin, is_control, split_name},
+    plan::View,
     policy::{Direction, Prefix},
 };
 
@@ -219,9 +219,9 @@ fn gauges(view: View) -> Vec<Gauge> {
         for (position, account) in rule.accounts.iter().enumerate() {
             gauges[usize::from(account.owner) % OWNER_PLACES] = Gauge {
                 owner: account.owner,
-                direction: split_name(&rule.name).0,
-                is_listed: position == 0 && !is_control(&rule.name),
-                is_limit: !is_builtin(&rule.name) && !account.counts_only,
+                direction: rule.id.direction,
+                is_listed: position == 0 && !rule.id.is_control(),
+                is_limit: !rule.id.is_builtin() && !account.counts_only,
                 clock: account.clock,
                 capacity: account.capacity,
                 scale: account.scale,
