@@ -100,7 +100,7 @@ fn print_rules(
             standing.rule.conditions()
         )?;
         for bucket in &standing.buckets {
-            let unit = if bucket.limit.rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
+            let unit = if bucket.quota.rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
             let owner = bucket.shared_by.map_or("all sources".into(), |prefix| prefix.to_string());
             // Rounded down, so that a bucket just short of a packet does not seem to hold one.
             let balance = (bucket.balance * 100.0).floor() / 100.0;
@@ -108,11 +108,10 @@ fn print_rules(
             writeln!(
                 out,
                 "    {} for {owner}{yellow}: {balance} of {} {unit} left",
-                bucket.limit.rate,
-                bucket.limit.capacity()
+                bucket.quota.rate, bucket.quota.capacity
             )?;
         }
-        let in_bytes = standing.buckets.iter().any(|bucket| bucket.limit.rate.unit == Unit::Bytes);
+        let in_bytes = standing.buckets.iter().any(|bucket| bucket.quota.rate.unit == Unit::Bytes);
         let packet =
             if in_bytes { format!("a packet of {FULL_PACKET} bytes") } else { "a packet".into() };
         match standing.wait() {

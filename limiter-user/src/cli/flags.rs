@@ -8,8 +8,8 @@ use clap::{Args, Parser, builder::RangedI64ValueParser, value_parser};
 use crate::{
     kernel::MAX_SOURCES,
     policy::{
-        Action, Capacity, Conformance, DEFAULT_RULE, Direction, Limit, Meter, Per, Period, Policy,
-        Prefix, Rate, Rule, Scope,
+        Action, Capacity, Conformance, DEFAULT_RULE, Direction, Draft, MeterKind, Per, Period,
+        Policy, Prefix, Rate, Rule, Scope, written,
     },
     problem::Problem,
 };
@@ -37,7 +37,7 @@ pub struct MeterFlags {
     max_delay: Option<Period>,
     /// How traffic is measured [default: token-bucket]
     #[arg(long, ignore_case = true, help_heading = METERS)]
-    meter: Option<Meter>,
+    meter: Option<MeterKind>,
     /// For token-bucket [default: strict]
     #[arg(long, ignore_case = true, help_heading = METERS)]
     conformance: Option<Conformance>,
@@ -69,7 +69,7 @@ impl MeterFlags {
         LimitFlags { meter: self.clone(), ..LimitFlags::default() }.applied_to(Policy::default())
     }
 
-    fn apply(&self, policy: &mut Policy) -> Result<(), Problem> {
+    fn apply(&self, policy: &mut Draft) -> Result<(), Problem> {
         if let Some(action) = self.action {
             let rule = only_rule(policy)?;
             rule.action = Some(action);
@@ -171,7 +171,8 @@ impl LimitFlags {
     }
 
     /// `policy` with whatever these flags name changed.
-    pub fn applied_to(&self, mut policy: Policy) -> Result<Policy, Problem> {
+    pub fn applied_to(&self, policy: Policy) -> Result<Policy, Problem> {
+        let mut policy = policy.into_draft();
         self.meter.apply(&mut policy)?;
         if let Some(direction) = self.direction {
             only_rule(&mut policy)?.direction = Some(direction).filter(|given| !given.is_ingress());
@@ -194,15 +195,14 @@ impl LimitFlags {
         policy.ipv4_prefix = self.ipv4_prefix.unwrap_or(policy.ipv4_prefix);
         policy.ipv6_prefix = self.ipv6_prefix.unwrap_or(policy.ipv6_prefix);
         policy.window_sources = self.window_sources.or(policy.window_sources);
-        policy.validate().map_err(|invalid| invalid.problem.usage())?;
-        Ok(policy)
+        policy.check().map_err(|invalid| invalid.problem.usage())
     }
 }
 
 const EDIT_THE_FILE: &str =
     "save the policy with `limiter status IFACE --config`, edit it, and `limiter apply` it";
 
-fn only_rule(policy: &mut Policy) -> Result<&mut Rule, Problem> {
+fn only_rule(policy: &mut Draft) -> Result<&mut Rule<written::Limit>, Problem> {
     if policy.rules.is_empty() {
         policy.rules.push(Rule { name: DEFAULT_RULE.into(), ..Rule::default() });
     }
@@ -217,15 +217,15 @@ fn only_rule(policy: &mut Policy) -> Result<&mut Rule, Problem> {
 
 /// The one limit of its kind, made if need be, and with `rate` if that is given.
 fn limit_per<'a>(
-    policy: &'a mut Policy,
+    policy: &'a mut Draft,
     per: Per,
     rate: Option<&Rate>,
-) -> Result<&'a mut Limit, Problem> {
+) -> Result<&'a mut written::Limit, Problem> {
     let limits = &mut only_rule(policy)?.limits;
     let positions: Vec<_> = (0..limits.len()).filter(|index| limits[*index].per == per).collect();
     let limit = match (&positions[..], rate) {
         ([position], _) => &mut limits[*position],
-        ([], Some(rate)) => limits.push_mut(Limit::new(rate.clone(), per)),
+        ([], Some(rate)) => limits.push_mut(written::Limit::new(rate.clone(), per)),
         ([], None) => {
             return Err(Problem::new(
                 "a capacity, a cost or a meter needs a rate per source",

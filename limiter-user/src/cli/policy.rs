@@ -15,7 +15,7 @@ use crate::{
     kernel::{Change, Editor, PinRoot},
     lockout,
     plan::Fields,
-    policy::{Direction, Limit, Meter, Period, Policy, PolicyFile, some_of},
+    policy::{Direction, MeterKind, Period, Policy, PolicyFile, some_of},
     problem::Problem,
 };
 
@@ -60,8 +60,8 @@ impl Check {
         describe::policy(out, &policy)?;
         let meters: BTreeSet<_> = policy
             .limits()
-            .map(Limit::meter)
-            .filter(|meter| *meter != Meter::TokenBucket)
+            .map(|limit| limit.meter.kind())
+            .filter(|meter| *meter != MeterKind::TokenBucket)
             .collect();
         for meter in meters {
             text::field(

@@ -144,7 +144,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
     };
     let (state, policy) = (&attachment.state, attachment.state.policy());
     let rules = policy.rules.iter().map(|rule| {
-        json!({ "name": rule.name, "direction": rule.direction.unwrap_or_default(), "dry_run": rule.dry_run, "limits": rule.limits_in_effect().map(limit_json).collect::<Vec<_>>() })
+        json!({ "name": rule.name, "direction": rule.direction.unwrap_or_default(), "dry_run": rule.dry_run, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
     });
     json!({
         "interface": attachment.interface.name,
@@ -166,7 +166,7 @@ fn as_json(name: &str, standing: &Standing) -> Value {
     })
 }
 
-fn limit_json(limit: Limit) -> Value {
+fn limit_json(limit: &Limit) -> Value {
     json!({
         "per": limit.per,
         "rate": limit.rate.to_string(),
@@ -174,9 +174,9 @@ fn limit_json(limit: Limit) -> Value {
         "per_second": limit.rate.per_second(),
         "capacity": limit.capacity(),
         "cost": limit.cost(),
-        "meter": limit.meter(),
+        "meter": limit.meter.kind(),
         "scope": limit.scope(),
-        "action": limit.actions()[2],
+        "action": limit.action,
         "max_delay_seconds": limit.max_delay().map(|most| most.as_secs_f64()),
     })
 }

@@ -48,10 +48,10 @@ impl Buckets {
                 rule.layers.iter().zip(&entry.accounts).zip(bucket_plans(rule, entry, view.site));
             let shared = layers.filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster);
             for (position, ((layer, account), plan)) in shared.enumerate() {
-                let (limit, scale) = (&layer.limit, account.scale as f64);
+                let (limit, rate, scale) = (&layer.limit, &layer.quota.rate, account.scale as f64);
                 limits.push(SharedLimit {
-                    id: digest(&(&rule.id, position as u64, limit.per, limit.rate.unit)),
-                    rate: limit.rate.per_second(),
+                    id: digest(&(&rule.id, position as u64, limit.per, rate.unit)),
+                    rate: rate.per_second(),
                     capacity: (plan.bucket.capacity + plan.overdraft) as f64 / scale,
                     cost: limit.cost(),
                     scale,

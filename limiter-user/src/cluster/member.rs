@@ -16,7 +16,7 @@ use super::{
 use crate::{
     kernel::{Attachment, PinRoot, now, random_words},
     logging::Log,
-    policy::{Policy, Side, some_of},
+    policy::{Policy, Side, some_of, stored},
 };
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -178,5 +178,5 @@ fn policy_digest(policy: &Policy) -> Result<Id> {
         policy.listings(side).map(|entry| digest(&(entry.prefix.first(), entry.prefix.length())))
     };
     let lists = [Side::Allow, Side::Deny].map(|side| entries(side).fold(0, u64::wrapping_add));
-    Ok(digest(&(serde_json::to_string(&policy.without_lists())?, lists)))
+    Ok(digest(&(stored::to_json(&policy.without_lists())?, lists)))
 }

@@ -11,7 +11,7 @@ use limiter_common::{
 };
 
 use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site, sync};
-use crate::policy::{Action, Limit, Meter, Per, Rate, Scope, Unit};
+use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
 /// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
 const LONGEST_HOLD_IN_TICKS: u32 = 6;
@@ -34,7 +34,7 @@ pub fn bucket_plans(rule: &LayeredRule, entry: &RuleEntry, site: &Site) -> Vec<B
 }
 
 fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
-    let (limit, capacity) = (&layer.limit, account.capacity);
+    let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, account.capacity);
     let longest_hold = site.tick * LONGEST_HOLD_IN_TICKS;
     let [ipv4, ipv6] = layer.prefix_lengths;
     let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
@@ -42,9 +42,8 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
     // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
-    let window = limit.rate.window().filter(|_| limit.meter() == Meter::SlidingWindow);
     let overdraft = match limit.max_delay() {
-        Some(most) => limit.rate.scaled_over(account.scale, most),
+        Some(most) => rate.scaled_over(account.scale, most),
         None if red == Action::Ecn => capacity,
         None => 0,
     };
@@ -54,15 +53,15 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
         is_single: (limit.per == Per::All).into(),
         fullness_shift,
         fullness_factor: FULL as u64 / (capacity >> fullness_shift),
-        hold_up_to: capacity as i64 - limit.rate.scaled_over(account.scale, longest_hold) as i64,
+        hold_up_to: capacity as i64 - rate.scaled_over(account.scale, longest_hold) as i64,
         bucket: bucket(layer, account),
         clock: account.clock,
         keyings: Keyings(keyings),
-        role: match (limit.meter(), layer.purpose) {
-            (Meter::Srtcm, Purpose::Outer) => role::SINGLE_RATE_OUTER,
-            (Meter::Trtcm, Purpose::Outer) => role::TWO_RATE_OUTER,
-            (Meter::Srtcm | Meter::Trtcm, _) => role::COMMITTED,
-            _ => role::ALONE,
+        role: match (&limit.meter, layer.purpose) {
+            (Meter::Srtcm { .. }, Purpose::Outer) => role::SINGLE_RATE_OUTER,
+            (Meter::Trtcm { .. }, Purpose::Outer) => role::TWO_RATE_OUTER,
+            (Meter::Srtcm { .. } | Meter::Trtcm { .. }, _) => role::COMMITTED,
+            (Meter::TokenBucket { .. } | Meter::SlidingWindow { .. }, _) => role::ALONE,
         },
         actions: [
             action(green, Colour::Green),
@@ -70,20 +69,23 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
             action(red, Colour::Red),
         ],
         overdraft: overdraft.min(MAX_DEBT / 2),
-        time_to_accrue: time_to_accrue(&limit.rate, account.scale),
-        window: window.map_or_else(Window::default, |nanoseconds| Window {
-            count: limit.rate.count,
-            nanoseconds,
-            hold_beyond: longest_hold.as_nanos() as u64,
-        }),
+        time_to_accrue: time_to_accrue(rate, account.scale),
+        window: match limit.meter {
+            Meter::SlidingWindow { count, length } => Window {
+                count,
+                nanoseconds: length.as_nanos() as u64,
+                hold_beyond: longest_hold.as_nanos() as u64,
+            },
+            _ => Window::default(),
+        },
         single_hash: keyings[0].key(Address::default(), &site.secret).hash.0,
-        sighting_mask: sighting_mask(limit),
+        sighting_mask: sighting_mask(layer),
     }
 }
 
 /// A source is sighted well before it has spent its burst, or a sync period's worth of its rate.
-fn sighting_mask(limit: &Limit) -> u64 {
-    let between = (limit.capacity() / 4).min(limit.rate.over(sync::PERIOD)) / limit.cost();
+fn sighting_mask(Layer { limit, quota, .. }: &Layer) -> u64 {
+    let between = (quota.capacity / 4).min(quota.rate.over(sync::PERIOD)) / limit.cost();
     if limit.scope() == Scope::Cluster { (1 << between.max(1).ilog2()) - 1 } else { u64::MAX }
 }
 
@@ -94,15 +96,15 @@ fn time_to_accrue(rate: &Rate, scale: u64) -> Line {
     Line::issuing((nanoseconds >> excess_bits).into(), (units >> excess_bits) as u64)
 }
 
-fn bucket(Layer { limit, purpose, .. }: &Layer, account: &Account) -> Bucket {
+fn bucket(Layer { limit, quota, purpose, .. }: &Layer, account: &Account) -> Bucket {
     let (capacity, cost) = (account.capacity, limit.cost() * account.scale);
-    let always_enough = match limit.meter() {
-        Meter::Srtcm | Meter::Trtcm => u64::MAX,
+    let always_enough = match limit.meter {
+        Meter::Srtcm { .. } | Meter::Trtcm { .. } => u64::MAX,
         _ if limit.is_loose() => 1,
         _ => capacity,
     };
     let free = Bucket { capacity, always_enough, ..Bucket::default() };
-    match (purpose, limit.rate.unit) {
+    match (purpose, quota.rate.unit) {
         (Purpose::CountOnly, _) => free,
         (Purpose::Block, _) => Bucket { capacity: 0, cost_per_packet: cost, ..free },
         (_, Unit::Tokens) => Bucket { cost_per_packet: cost, ..free },

@@ -3,7 +3,9 @@
 use limiter_common::counters::Reason;
 
 use super::{RuleId, RuleKind};
-use crate::policy::{Action, Ban, Capacity, Direction, Limit, Per, Policy, Rule, Scope};
+use crate::policy::{
+    Action, Ban, Capacity, Direction, Limit, Per, Policy, Quota, Rule, Scope, written,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -16,8 +18,11 @@ pub enum Purpose {
     Block,
 }
 
+/// One bucket of a rule.
 pub struct Layer {
     pub limit: Limit,
+    /// This bucket's own rate and capacity. Those of an outer bucket are not the limit's.
+    pub quota: Quota,
     pub purpose: Purpose,
     pub drop_reason: Reason,
     pub prefix_lengths: [u8; 2],
@@ -48,8 +53,10 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         dry_run: policy.dry_run,
         ban: None,
     };
+    let limit = fixed_limit("1000pps", 1000);
     let control = Layer {
-        limit: fixed_limit("1000pps"),
+        quota: limit.quota(),
+        limit,
         purpose: Purpose::Limit,
         drop_reason: Reason::ControlLimit,
         prefix_lengths: [32, 128],
@@ -78,7 +85,9 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
 }
 
 fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
-    let layer = |limit: Limit, purpose| Layer {
+    let layer = |limit: &Limit, quota, purpose| Layer {
+        limit: limit.clone(),
+        quota,
         purpose,
         drop_reason: match limit.per {
             Per::Source => Reason::SourceLimit,
@@ -86,19 +95,16 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
             Per::All => Reason::TotalLimit,
         },
         prefix_lengths: policy.prefix_lengths(limit.per),
-        limit,
     };
     let mut layers = Vec::new();
-    for limit in rule.limits_in_effect() {
-        let outer = limit.outer();
-        layers.push(layer(limit, Purpose::Limit));
-        layers.extend(outer.map(|outer| layer(outer, Purpose::Outer)));
+    for limit in &rule.limits {
+        layers.push(layer(limit, limit.quota(), Purpose::Limit));
+        layers.extend(limit.outer_quota().map(|quota| layer(limit, quota, Purpose::Outer)));
     }
     layers.sort_by_key(|layer| layer.limit.per);
     // A cluster reads what a bucket was charged from its slot's count, so the two must agree.
     let passes_uncharged = |limit: &Limit| {
-        limit.scope() == Scope::Cluster
-            && matches!(limit.action, Some(Action::Pass | Action::Dscp(_)))
+        limit.scope() == Scope::Cluster && matches!(limit.action, Action::Pass | Action::Dscp(_))
     };
     if layers
         .first()
@@ -115,13 +121,22 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
 
 /// A slot for each source. Its clock only tells eviction how long the source has been idle.
 fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
-    let limit = Limit { capacity: Some(Capacity { amount: 1, unit: None }), ..fixed_limit("1/s") };
-    Layer { limit, purpose, drop_reason, prefix_lengths: policy.prefix_lengths(Per::Source) }
+    let limit = fixed_limit("1/s", 1);
+    Layer {
+        quota: limit.quota(),
+        limit,
+        purpose,
+        drop_reason,
+        prefix_lengths: policy.prefix_lengths(Per::Source),
+    }
 }
 
-fn fixed_limit(rate: &str) -> Limit {
-    Limit {
+/// A token bucket for each source, which no cluster shares.
+fn fixed_limit(rate: &str, capacity: u64) -> Limit {
+    let written = written::Limit {
+        capacity: Some(Capacity { amount: capacity, unit: None }),
         scope: Some(Scope::Node),
-        ..Limit::new(rate.parse().expect("a valid rate"), Per::Source)
-    }
+        ..written::Limit::new(rate.parse().expect("a valid rate"), Per::Source)
+    };
+    written.resolve(&Rule::default()).expect("a token bucket needs only a rate")
 }

@@ -190,7 +190,7 @@ fn inherit(earlier: &[Account], layers: &[Layer]) -> Vec<Option<Account>> {
 
 impl Account {
     fn opened(owner: u16, scale: Option<u64>, layer: &Layer) -> Self {
-        let scale = scale.unwrap_or(match layer.limit.rate.unit {
+        let scale = scale.unwrap_or(match layer.quota.rate.unit {
             Unit::Tokens => 1_000_000,
             Unit::Bytes => 100,
         });
@@ -199,10 +199,10 @@ impl Account {
     }
 
     fn continued(&self, layer: &Layer) -> Self {
-        let limit = &layer.limit;
+        let quota = &layer.quota;
         // A new unit gets the scale that keeps each bucket as full as it was.
-        let keeping_fullness = self.capacity.div_ceil(limit.capacity());
-        let scale = match limit.rate.unit {
+        let keeping_fullness = self.capacity.div_ceil(quota.capacity);
+        let scale = match quota.rate.unit {
             unit if unit == self.unit => self.scale,
             Unit::Tokens => keeping_fullness.clamp(1000, 1_000_000),
             Unit::Bytes => keeping_fullness.clamp(1, 1000),
@@ -210,8 +210,13 @@ impl Account {
         Self::new(self.owner, scale, self.clock, layer)
     }
 
-    fn new(owner: u16, scale: u64, clock: Clock, Layer { limit, purpose, .. }: &Layer) -> Self {
-        let (amount, nanoseconds) = limit.rate.as_fraction();
+    fn new(
+        owner: u16,
+        scale: u64,
+        clock: Clock,
+        Layer { limit, quota, purpose, .. }: &Layer,
+    ) -> Self {
+        let (amount, nanoseconds) = quota.rate.as_fraction();
         let next_line = Line::issuing(u128::from(amount) * u128::from(scale), nanoseconds);
         Self {
             owner,
@@ -219,9 +224,9 @@ impl Account {
             counts_only: *purpose == Purpose::CountOnly,
             is_outer: *purpose == Purpose::Outer,
             is_new: false,
-            unit: limit.rate.unit,
+            unit: quota.rate.unit,
             scale,
-            capacity: limit.capacity() * scale,
+            capacity: quota.capacity * scale,
             clock,
             next_line,
         }

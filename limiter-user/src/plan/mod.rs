@@ -123,9 +123,7 @@ impl Plan {
             logs,
             has_layers: plans.rules.iter().any(|rule| rule.is_layered != 0).into(),
             has_marks: policy
-                .rules
-                .iter()
-                .flat_map(Rule::limits_in_effect)
+                .limits()
                 .flat_map(|limit| limit.actions())
                 .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn))
                 .into(),
@@ -186,8 +184,9 @@ fn rule_plan(
     buckets: &[BucketPlan],
     hook: Hook,
 ) -> RulePlan {
-    let is_simple =
-        |Layer { limit, .. }: &Layer| limit.meter() == Meter::TokenBucket && limit.only_drops();
+    let is_simple = |Layer { limit, .. }: &Layer| {
+        matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops()
+    };
     RulePlan {
         keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
         owners: std::array::from_fn(|index| buckets.get(index).map_or(0, |bucket| bucket.owner)),

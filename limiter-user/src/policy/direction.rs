@@ -41,11 +41,6 @@ impl Rule {
         rule.ban = rule.ban.filter(|_| way.is_ingress());
         Some(rule)
     }
-
-    /// How many of the data path's rules it takes.
-    pub(super) fn ways(&self) -> usize {
-        1 + usize::from(self.direction == Some(Direction::Both))
-    }
 }
 
 impl Policy {

@@ -26,7 +26,7 @@ impl Policy {
             }
             writeln!(out, "]")?;
         }
-        Ok(write!(out, "{}", toml::to_string(&self.without_lists())?)?)
+        Ok(write!(out, "{}", toml::to_string(&self.without_lists().into_draft())?)?)
     }
 
     pub fn without_lists(&self) -> Self {

@@ -9,7 +9,7 @@ use std::{
 use serde::Deserialize;
 use toml::de::{DeValue, Deserializer};
 
-use super::{Invalid, Policy, VERSION, list::MAX_ENTRIES};
+use super::{Draft, Invalid, Policy, VERSION, list::MAX_ENTRIES};
 use crate::problem::Problem;
 
 /// Room for what `status --config` prints of the largest lists.
@@ -34,8 +34,8 @@ impl PolicyFile {
     /// Lists are looked for beside `path`.
     pub fn parse(path: &Path, text: String) -> Result<Self, Problem> {
         let source = Source { path: path.to_owned(), text };
-        let mut policy = source.deserialize()?;
-        policy.validate().map_err(|invalid| source.explain(invalid))?;
+        let mut policy =
+            source.deserialize()?.check().map_err(|invalid| source.explain(invalid))?;
         let mut room = MAX_ENTRIES;
         for (key, lists) in
             [("allow_files", &mut policy.allow_files), ("deny_files", &mut policy.deny_files)]
@@ -64,7 +64,7 @@ impl PolicyFile {
 }
 
 impl Source {
-    fn deserialize(&self) -> Result<Policy, Problem> {
+    fn deserialize(&self) -> Result<Draft, Problem> {
         const SYNTAX: &str = "a policy is TOML: text goes in quotes, as in rate = \"100pps\"";
         let table = toml::de::DeTable::parse(&self.text)
             .map_err(|error| self.toml_error(&error, None, SYNTAX))?;

@@ -2,7 +2,9 @@
 
 mod action;
 mod changes;
+mod check;
 mod direction;
+mod draft;
 mod export;
 mod file;
 mod keyword;
@@ -15,19 +17,23 @@ mod period;
 mod prefix;
 mod quantity;
 mod rate;
+mod resolve;
 mod rule;
+pub mod stored;
 mod syntax;
+pub mod written;
 
 use std::fmt::Display;
 
 pub use action::Action;
 pub use direction::Direction;
+pub use draft::Draft;
 pub use file::{PolicyFile, read_text};
 pub use limit::{Limit, Per, Scope};
-use limiter_common::{classify::MAX_RULES, window::Log};
+use limiter_common::window::Log;
 pub use list::{Entry, List, Listing, Side};
 pub use matching::Ports;
-pub use meter::{Conformance, Meter};
+pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use period::Period;
 pub use prefix::Prefix;
 pub use quantity::{Capacity, Unit};
@@ -45,13 +51,11 @@ pub const DEFAULT_RULE: &str = "default";
 /// The version of the policy file's format.
 const VERSION: u32 = 1;
 
-/// The most memory that the logs of sliding windows may take.
-const MAX_WINDOW_BYTES: u64 = 4 << 30;
-
+/// Checked, unless its limits `L` are still as written, which makes it a [`Draft`].
 #[serde_as]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Policy {
+pub struct Policy<L = Limit> {
     version: u32,
     /// Addresses that share this many leading bits are one source.
     pub ipv4_prefix: u8,
@@ -74,10 +78,10 @@ pub struct Policy {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deny_files: Vec<List>,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<Rule<L>>,
 }
 
-impl Default for Policy {
+impl<L> Default for Policy<L> {
     fn default() -> Self {
         Self {
             version: VERSION,
@@ -115,6 +119,25 @@ impl Invalid {
     }
 }
 
+impl<L> Policy<L> {
+    fn with_rules<M>(self, rules: Vec<Rule<M>>) -> Policy<M> {
+        Policy {
+            version: self.version,
+            ipv4_prefix: self.ipv4_prefix,
+            ipv6_prefix: self.ipv6_prefix,
+            ipv4_subnet: self.ipv4_subnet,
+            ipv6_subnet: self.ipv6_subnet,
+            dry_run: self.dry_run,
+            window_sources: self.window_sources,
+            allow: self.allow,
+            deny: self.deny,
+            allow_files: self.allow_files,
+            deny_files: self.deny_files,
+            rules,
+        }
+    }
+}
+
 impl Policy {
     pub fn limits(&self) -> impl Iterator<Item = &Limit> {
         self.rules.iter().flat_map(|rule| &rule.limits)
@@ -133,8 +156,11 @@ impl Policy {
 
     /// The most packets in any sliding window, if there is one.
     pub fn longest_window(&self) -> Option<u32> {
-        let windows = self.limits().filter(|limit| limit.meter() == Meter::SlidingWindow);
-        windows.map(|limit| limit.rate.count as u32).max()
+        let counts = self.limits().filter_map(|limit| match limit.meter {
+            Meter::SlidingWindow { count, .. } => Some(count as u32),
+            _ => None,
+        });
+        counts.max()
     }
 
     /// The IPv4 and IPv6 prefix lengths that share a bucket. A subnet is never finer than a source.
@@ -146,55 +172,6 @@ impl Policy {
             }
             Per::All => [0, 0],
         }
-    }
-
-    pub fn validate(&self) -> Result<(), Invalid> {
-        for (key, length, most) in [
-            ("ipv4_prefix", self.ipv4_prefix, 32),
-            ("ipv6_prefix", self.ipv6_prefix, 128),
-            ("ipv4_subnet", self.ipv4_subnet, 32),
-            ("ipv6_subnet", self.ipv6_subnet, 128),
-        ] {
-            if length > most {
-                let problem = Problem::new(
-                    format!("/{length} is longer than the address"),
-                    format!("choose at most {most}"),
-                );
-                return Err(Invalid::at(key, problem));
-            }
-        }
-        for (index, rule) in self.rules.iter().enumerate() {
-            let problem = if self.rules[..=index].iter().map(Rule::ways).sum::<usize>() > MAX_RULES
-            {
-                Problem::new(
-                    format!(
-                        "a policy has at most {MAX_RULES} rules, and one in both directions counts twice"
-                    ),
-                    "merge some: a rule takes lists of ports and prefixes",
-                )
-            } else if self.rules[..index].iter().any(|earlier| earlier.name == rule.name) {
-                Problem::new(
-                    format!("two rules are named {:?}", rule.name),
-                    "rename one: a name identifies a rule's buckets and counters",
-                )
-            } else {
-                rule.validate().map_err(|invalid| invalid.within("rule", index))?;
-                continue;
-            };
-            return Err(Invalid::at("name", problem).within("rule", index));
-        }
-        let most = MAX_WINDOW_BYTES / bytes_per_log(self.longest_window().unwrap_or(0));
-        if self.window_sources.is_some_and(|sources| !(1..=most).contains(&sources.into())) {
-            let problem = Problem::new(
-                format!(
-                    "sliding windows need room for a source, in at most {} GiB",
-                    MAX_WINDOW_BYTES >> 30
-                ),
-                format!("choose from 1 to {most} window sources"),
-            );
-            return Err(Invalid::at("window_sources", problem));
-        }
-        Ok(())
     }
 }
 

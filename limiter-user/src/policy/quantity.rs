@@ -19,6 +19,16 @@ pub enum Unit {
     Bytes,
 }
 
+impl Unit {
+    /// The most that a bucket may hold.
+    pub(super) fn max_capacity(self) -> u64 {
+        match self {
+            Self::Tokens => 1_000_000_000,
+            Self::Bytes => 1_000_000_000_000,
+        }
+    }
+}
+
 /// Splits a leading decimal number from the rest of the text.
 pub fn number(text: &str) -> Option<(Exact, &str)> {
     let end = text.find(|c: char| !c.is_ascii_digit() && !"._".contains(c)).unwrap_or(text.len());

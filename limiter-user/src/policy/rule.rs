@@ -9,6 +9,7 @@ use super::{
     Action, Direction, Invalid, Limit, Per, Period, Prefix,
     matching::{Ports, Protocol, TCP, WITH_PORTS},
     syntax::{Text, Texts},
+    written,
 };
 use crate::problem::Problem;
 
@@ -18,9 +19,9 @@ const MAX_NAME_LENGTH: usize = 64;
 /// A condition that is left out matches everything.
 #[serde_as]
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rule {
+pub struct Rule<L = Limit> {
     pub name: String,
     pub direction: Option<Direction>,
     #[serde_as(as = "Option<Texts>")]
@@ -42,8 +43,8 @@ pub struct Rule {
     #[serde_as(as = "Option<Text>")]
     pub max_delay: Option<Period>,
     pub ban: Option<Ban>,
-    #[serde(default, rename = "limit", skip_serializing_if = "Vec::is_empty")]
-    pub limits: Vec<Limit>,
+    #[serde(default = "Vec::new", rename = "limit", skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<L>,
 }
 
 /// Bans a source that is refused `after` times `within` a window.
@@ -59,18 +60,55 @@ pub struct Ban {
     pub duration: Period,
 }
 
-impl Rule {
-    /// The limits, with what they take from the rule filled in.
-    pub fn limits_in_effect(&self) -> impl Iterator<Item = Limit> {
-        self.limits.iter().map(|limit| {
-            let action = limit.action.or(self.action);
-            let inherited = self.max_delay.filter(|_| action == Some(Action::Delay));
-            Limit { action, max_delay: limit.max_delay.or(inherited), ..limit.clone() }
-        })
+// Deriving this would ask for a default limit.
+impl<L> Default for Rule<L> {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            direction: None,
+            from: None,
+            to: None,
+            protocol: None,
+            source_port: None,
+            port: None,
+            syn: false,
+            dry_run: false,
+            action: None,
+            max_delay: None,
+            ban: None,
+            limits: Vec::new(),
+        }
+    }
+}
+
+impl<L> Rule<L> {
+    pub(super) fn with_limits<M>(&self, limits: Vec<M>) -> Rule<M> {
+        Rule {
+            name: self.name.clone(),
+            direction: self.direction,
+            from: self.from.clone(),
+            to: self.to.clone(),
+            protocol: self.protocol.clone(),
+            source_port: self.source_port.clone(),
+            port: self.port.clone(),
+            syn: self.syn,
+            dry_run: self.dry_run,
+            action: self.action,
+            max_delay: self.max_delay,
+            ban: self.ban,
+            limits,
+        }
     }
 
+    /// How many of the data path's rules it takes.
+    pub(super) fn ways(&self) -> usize {
+        1 + usize::from(self.direction == Some(Direction::Both))
+    }
+}
+
+impl Rule {
     pub fn delays(&self) -> bool {
-        self.limits_in_effect().any(|limit| limit.max_delay().is_some())
+        self.limits.iter().any(|limit| limit.max_delay().is_some())
     }
 
     pub fn matches_source(&self, source: Prefix) -> bool {
@@ -120,7 +158,7 @@ impl Rule {
 
     /// What happens to a packet that matches, in words.
     pub fn effects(&self) -> Vec<String> {
-        let mut effects: Vec<_> = self.limits_in_effect().map(|limit| limit.to_string()).collect();
+        let mut effects: Vec<_> = self.limits.iter().map(Limit::to_string).collect();
         effects.extend(self.limits.is_empty().then(|| "no limit".into()));
         effects.extend(self.ban.map(|Ban { after, within, duration }| {
             format!("ban for {duration} after {after} refusals within {within}")
@@ -128,8 +166,10 @@ impl Rule {
         effects.extend(self.dry_run.then(|| "dry run".into()));
         effects
     }
+}
 
-    pub(super) fn validate(&self) -> Result<(), Invalid> {
+impl Rule<written::Limit> {
+    pub(super) fn check(&self) -> Result<Rule, Invalid> {
         let name = &self.name;
         let is_printable =
             !name.contains(char::is_control) && !name.escape_debug().to_string().contains(r"\u{");
@@ -167,9 +207,10 @@ impl Rule {
             );
             return Err(Invalid::at("rate", problem).within("limit", MAX_LIMITS));
         }
-        for (index, limit) in self.limits_in_effect().enumerate() {
-            limit.validate().map_err(|invalid| invalid.within("limit", index))?;
-        }
+        let limits = self.limits.iter().enumerate().map(|(index, limit)| {
+            limit.check(self).map_err(|invalid| invalid.within("limit", index))
+        });
+        let checked = self.with_limits(limits.collect::<Result<_, _>>()?);
         if self.action.is_some() && self.limits.is_empty() {
             let problem = Problem::new(
                 "an action is for what exceeds a limit, and this rule has none",
@@ -177,7 +218,7 @@ impl Rule {
             );
             return Err(Invalid::at("action", problem));
         }
-        if self.max_delay.is_some() && !self.delays() {
+        if self.max_delay.is_some() && !checked.delays() {
             let problem = Problem::new(
                 "a longest delay needs the action delay",
                 "add that action, or leave it out",
@@ -197,7 +238,7 @@ impl Rule {
                 "a source is banned for exceeding its own limit, and this rule gives it none",
                 "add a [[rule.limit]] with per = \"source\", or remove `ban`",
             ),
-            _ => return Ok(()),
+            _ => return Ok(checked),
         };
         Err(Invalid::at("ban", problem))
     }

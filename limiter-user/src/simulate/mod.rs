@@ -72,7 +72,7 @@ pub struct Run {
 impl Run {
     /// `policy` has one rule of one limit.
     pub fn new(policy: Policy, memory: Memory) -> Self {
-        let limit = policy.rules[0].limits_in_effect().next().expect("the policy has a limit");
+        let limit = policy.rules[0].limits[0].clone();
         let mut run = Self {
             engine: Engine::new(policy, 8),
             memory,

@@ -6,12 +6,11 @@ use limiter_common::{key::KeyHash, meter, plan::BucketPlan, table, window::Logs}
 
 use crate::{
     plan::{Purpose, RuleId, View, bucket_plans, layered_rules},
-    policy::{Limit, Meter, Prefix},
+    policy::{Meter, Prefix, Quota},
 };
 
 pub struct BucketStanding {
-    /// Of a three-colour meter, the one bucket's rate and capacity.
-    pub limit: Limit,
+    pub quota: Quota,
     pub is_outer: bool,
     /// The addresses that share the bucket.
     pub shared_by: Option<Prefix>,
@@ -44,13 +43,13 @@ impl View<'_> {
             let balance = plan.bucket.balance(word.unwrap_or(plan.bucket.full(issued)), issued);
             let tokens = |units: i64| units as f64 / account.scale as f64;
             let time_to_accrue = |units: i64| {
-                let seconds = tokens(units.max(0)) / layer.limit.rate.per_second();
+                let seconds = tokens(units.max(0)) / layer.quota.rate.per_second();
                 Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
             };
             let spare =
                 meter::spare(plan.role, std::mem::replace(&mut committed, balance), balance);
             let mut standing = BucketStanding {
-                limit: layer.limit.clone(),
+                quota: layer.quota.clone(),
                 is_outer: layer.purpose == Purpose::Outer,
                 shared_by: Prefix::new(
                     address,
@@ -62,7 +61,7 @@ impl View<'_> {
                 bends_in: Some(time_to_accrue(plan.bucket.capacity as i64 - balance))
                     .filter(|time| !time.is_zero()),
             };
-            if layer.limit.meter() == Meter::SlidingWindow {
+            if matches!(layer.limit.meter, Meter::SlidingWindow { .. }) {
                 let expiries = self.expiries(&plan, hash, now);
                 standing.balance = (plan.window.count - expiries.len() as u64) as f64;
                 standing.bends_in = expiries.last().copied();

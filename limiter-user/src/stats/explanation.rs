@@ -32,7 +32,7 @@ impl RuleStanding<'_> {
     pub fn fullness(&self) -> f64 {
         self.buckets
             .iter()
-            .map(|bucket| bucket.balance / bucket.limit.capacity() as f64)
+            .map(|bucket| bucket.balance / bucket.quota.capacity as f64)
             .fold(1.0, f64::min)
     }
 

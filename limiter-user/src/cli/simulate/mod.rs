@@ -72,7 +72,7 @@ impl Simulate {
 
 /// The colour under a three-colour meter, where the action tells it.
 fn colour(event: &Event, limit: &Limit) -> Option<&'static str> {
-    let (_, reason) = event.outcome.filter(|_| limit.meter().has_three_colours())?;
+    let (_, reason) = event.outcome.filter(|_| limit.has_three_colours())?;
     let only_one_with = |action| {
         let mut colours = limit
             .actions()
@@ -101,7 +101,7 @@ fn in_words(event: &Event, limit: &Limit) -> String {
     let remark = event.outcome.and_then(|(_, reason)| match reason {
         Reason::GreenDscp | Reason::YellowDscp | Reason::ExcessDscp => Some("DSCP set"),
         Reason::Ecn => Some("ECN mark"),
-        Reason::ExcessPassed if !limit.meter().has_three_colours() => Some("over the limit"),
+        Reason::ExcessPassed if !limit.has_three_colours() => Some("over the limit"),
         _ => None,
     });
     let words = [Some(if accepted { "accepted" } else { "refused" }), colour(event, limit), remark];

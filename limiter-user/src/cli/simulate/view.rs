@@ -42,7 +42,7 @@ fn fields(session: &Session) -> Line<'static> {
         };
         [Span::from(format!("{name} ")), value, Span::from("   ")]
     });
-    spans.chain([session.run.limit.meter().to_string().dim()]).collect()
+    spans.chain([session.run.limit.meter.kind().to_string().dim()]).collect()
 }
 
 fn totals(session: &Session) -> Line<'static> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
     plan::{BanKinds, Ledger, Plumbing, Site},
-    policy::{Entry, Policy},
+    policy::{Entry, Policy, stored},
     problem::Problem,
 };
 
@@ -25,6 +25,7 @@ pub struct Manifest {
     pub format: u32,
     pub attached_at: SystemTime,
     pub site: Site,
+    #[serde(with = "stored")]
     pub policy: Policy,
     pub ledger: Ledger,
     #[serde(default)]

@@ -1,0 +1,102 @@
+//! A policy as written, and the way from there to a checked one and back.
+
+use limiter_common::classify::MAX_RULES;
+
+use super::{Invalid, Policy, Rule, bytes_per_log, written};
+use crate::problem::Problem;
+
+/// The most memory that the logs of sliding windows may take.
+const MAX_WINDOW_BYTES: u64 = 4 << 30;
+
+/// What a file is read into and what flags edit. Only this form can be serialised.
+pub type Draft = Policy<written::Limit>;
+
+impl Draft {
+    /// The policy in effect, or the first thing that is wrong with it.
+    pub fn check(self) -> Result<Policy, Invalid> {
+        self.check_prefix_lengths()?;
+        let rules = self.rules.iter().enumerate().map(|(index, rule)| {
+            let checked = self.check_place_of(index).and_then(|()| rule.check());
+            checked.map_err(|invalid| invalid.within("rule", index))
+        });
+        let rules = rules.collect::<Result<_, _>>()?;
+        let policy = self.with_rules(rules);
+        check_window_sources(&policy)?;
+        Ok(policy)
+    }
+
+    /// The policy in effect, for a draft that was checked before it was stored.
+    pub(super) fn resolve(self) -> Result<Policy, Invalid> {
+        let rules = self.rules.iter().map(|rule| {
+            let limits = rule.limits.iter().map(|limit| limit.resolve(rule));
+            Ok(rule.with_limits(limits.collect::<Result<_, Invalid>>()?))
+        });
+        let rules = rules.collect::<Result<_, Invalid>>()?;
+        Ok(self.with_rules(rules))
+    }
+
+    fn check_prefix_lengths(&self) -> Result<(), Invalid> {
+        for (key, length, most) in [
+            ("ipv4_prefix", self.ipv4_prefix, 32),
+            ("ipv6_prefix", self.ipv6_prefix, 128),
+            ("ipv4_subnet", self.ipv4_subnet, 32),
+            ("ipv6_subnet", self.ipv6_subnet, 128),
+        ] {
+            if length > most {
+                let problem = Problem::new(
+                    format!("/{length} is longer than the address"),
+                    format!("choose at most {most}"),
+                );
+                return Err(Invalid::at(key, problem));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the rules before this one leave it room, and its name.
+    fn check_place_of(&self, index: usize) -> Result<(), Invalid> {
+        let name = &self.rules[index].name;
+        let problem = if self.rules[..=index].iter().map(Rule::ways).sum::<usize>() > MAX_RULES {
+            Problem::new(
+                format!(
+                    "a policy has at most {MAX_RULES} rules, and one in both directions counts twice"
+                ),
+                "merge some: a rule takes lists of ports and prefixes",
+            )
+        } else if self.rules[..index].iter().any(|earlier| earlier.name == *name) {
+            Problem::new(
+                format!("two rules are named {name:?}"),
+                "rename one: a name identifies a rule's buckets and counters",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Invalid::at("name", problem))
+    }
+}
+
+fn check_window_sources(policy: &Policy) -> Result<(), Invalid> {
+    let most = MAX_WINDOW_BYTES / bytes_per_log(policy.longest_window().unwrap_or(0));
+    if policy.window_sources.is_some_and(|sources| !(1..=most).contains(&sources.into())) {
+        let problem = Problem::new(
+            format!(
+                "sliding windows need room for a source, in at most {} GiB",
+                MAX_WINDOW_BYTES >> 30
+            ),
+            format!("choose from 1 to {most} window sources"),
+        );
+        return Err(Invalid::at("window_sources", problem));
+    }
+    Ok(())
+}
+
+impl Policy {
+    /// The policy as it was written, without what was derived from that.
+    pub fn into_draft(self) -> Draft {
+        let rules = self.rules.iter().map(|rule| {
+            rule.with_limits(rule.limits.iter().map(|limit| limit.written.clone()).collect())
+        });
+        let rules = rules.collect();
+        self.with_rules(rules)
+    }
+}

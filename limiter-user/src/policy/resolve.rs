@@ -1,0 +1,87 @@
+//! Turns a limit as written into the limit in effect, by deriving whatever was left out.
+
+use std::time::Duration;
+
+use super::{Action, Capacity, Invalid, Limit, Meter, MeterKind, Quota, Rate, Rule, Unit, written};
+use crate::problem::Problem;
+
+/// A dropped TCP flow can stall for a 200 ms timeout. The bucket has to hold what accrues meanwhile.
+const DEFAULT_BYTE_DEPTH: Duration = Duration::from_millis(250);
+
+/// A queue absorbs bursts in place of the bucket, which then only has to cover scheduling jitter.
+const DEFAULT_SHAPED_DEPTH: Duration = Duration::from_millis(10);
+
+const DEFAULT_MAX_DELAY: Duration = Duration::from_millis(50);
+
+/// TCP opens with ten full segments.
+const MIN_DEFAULT_BYTES: u64 = 15_000;
+
+impl written::Limit {
+    /// Fails only where no [`Meter`] can be made. [`Self::check`] also judges the values.
+    pub fn resolve(&self, rule: &Rule<Self>) -> Result<Limit, Invalid> {
+        let (rate, cost) = (&self.rate, self.cost.unwrap_or(1));
+        let action = self.action.or(rule.action).unwrap_or(Action::Drop);
+        let max_delay = (action == Action::Delay)
+            .then(|| self.max_delay.or(rule.max_delay).map_or(DEFAULT_MAX_DELAY, |given| given.0));
+        let capacity_at = |rate, given: Option<Capacity>| match given {
+            Some(given) => given.amount,
+            None => derived_capacity(rate, cost, max_delay.is_some()),
+        };
+        let capacity = capacity_at(rate, self.capacity);
+        let [green, yellow] = [self.green, self.yellow].map(|given| given.unwrap_or(Action::Pass));
+        let meter = match self.meter() {
+            MeterKind::TokenBucket => Meter::TokenBucket {
+                capacity,
+                cost,
+                conformance: self.conformance.unwrap_or_default(),
+                scope: self.scope.unwrap_or_default(),
+                max_delay,
+            },
+            MeterKind::SlidingWindow => {
+                Meter::SlidingWindow { count: rate.count, length: self.window_length()? }
+            }
+            MeterKind::Srtcm => {
+                let excess_capacity = self.excess_capacity.map_or(capacity, |given| given.amount);
+                Meter::Srtcm { capacity, excess_capacity, cost, green, yellow }
+            }
+            MeterKind::Trtcm => {
+                let rate = self.required_peak_rate()?;
+                let peak =
+                    Quota { rate: rate.clone(), capacity: capacity_at(rate, self.peak_capacity) };
+                Meter::Trtcm { capacity, peak, cost, green, yellow }
+            }
+        };
+        Ok(Limit { per: self.per, rate: rate.clone(), meter, action, written: self.clone() })
+    }
+
+    fn window_length(&self) -> Result<Duration, Invalid> {
+        let rate = &self.rate;
+        let nanoseconds = rate.window().filter(|_| rate.unit == Unit::Tokens);
+        nanoseconds.map(Duration::from_nanos).ok_or_else(|| {
+            let problem = Problem::new(
+                format!("a sliding window counts whole packets, and {rate} does not"),
+                "write a rate such as 100/min or 1/2s, or use the meter token-bucket",
+            );
+            Invalid::at("rate", problem)
+        })
+    }
+
+    fn required_peak_rate(&self) -> Result<&Rate, Invalid> {
+        self.peak_rate.as_ref().ok_or_else(|| {
+            let problem = Problem::new(
+                "the meter trtcm needs a peak rate",
+                "add peak_rate, or --peak-rate, at or above the rate",
+            );
+            Invalid::at("meter", problem)
+        })
+    }
+}
+
+fn derived_capacity(rate: &Rate, cost: u64, is_queued: bool) -> u64 {
+    let wanted = match rate.unit {
+        Unit::Tokens => rate.over(Duration::from_secs(1)).max(rate.count).max(cost),
+        Unit::Bytes if is_queued => rate.over(DEFAULT_SHAPED_DEPTH).max(MIN_DEFAULT_BYTES),
+        Unit::Bytes => rate.over(DEFAULT_BYTE_DEPTH).max(MIN_DEFAULT_BYTES),
+    };
+    wanted.min(rate.unit.max_capacity())
+}
