@@ -103,3 +103,45 @@ impl Manifest {
 fn list_pin(generation: &Path, index: usize) -> PathBuf {
     generation.join(format!("list-{index}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::policy::Draft;
+
+    /// The policy inside it is pinned by the tests of `policy::stored`.
+    fn format_3() -> Value {
+        let traffic = json!({ "packets": 1, "bytes": 2 });
+        let bucket = json!({
+            "owner": 4, "per": "subnet", "counts_only": true, "is_outer": true, "unit": "bytes",
+            "scale": 100, "capacity": 500, "clock": [1, 2, 3, 4, 5, 6, 7],
+        });
+        let rule = json!({
+            "name": " egress web", "row": 1,
+            "baseline": { "passed": traffic, "dropped": traffic }, "accounts": [bucket],
+        });
+        json!({
+            "format": 3,
+            "attached_at": { "secs_since_epoch": 1, "nanos_since_epoch": 2 },
+            "site": {
+                "secret": [1, 3, 5, 7, 9], "groups": 8, "has_ethernet": true,
+                "tick": { "secs": 0, "nanos": 4_000_000 }, "is_resized": true,
+            },
+            "policy": Draft::default(),
+            "ledger": { "last_owner": 4, "removals": 1, "rules": [rule] },
+            "bans": { "manual": true, "automatic": false },
+            "trial": { "ends": 10, "fallback": 11 },
+            "logs": { "sets": 2, "length": 100 },
+            "plumbing": { "ingress": false, "egress": true, "queue_length": 10_000 },
+            "turn": 5,
+        })
+    }
+
+    #[test]
+    fn format_3_is_still_read_and_written() {
+        let manifest: Manifest = serde_json::from_value(format_3()).unwrap();
+        assert_eq!(serde_json::to_string(&manifest).unwrap(), format_3().to_string());
+    }
+}
