@@ -149,7 +149,7 @@ pub fn logs(out: &mut dyn Write, pool: Pool) -> io::Result<()> {
 
 /// Nothing, for a policy that delays no packet.
 pub fn queue(out: &mut dyn Write, state: &State) -> io::Result<()> {
-    match state.manifest.plumbing.queue_length {
+    match state.manifest.tc_setup.queue_length {
         0 => Ok(()),
         length => field(
             out,

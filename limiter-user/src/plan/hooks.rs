@@ -23,20 +23,20 @@ pub enum Hook {
 
 /// What a policy needs of tc. Part of the pinned format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Plumbing {
+pub struct TcSetup {
     ingress: bool,
     egress: bool,
     /// In packets. Zero where nothing is delayed.
     pub queue_length: u32,
 }
 
-impl Plumbing {
+impl TcSetup {
     pub fn of(policy: &Policy) -> Self {
-        let (mut plumbing, mut backlog) = (Self::default(), 0);
+        let (mut tc_setup, mut backlog) = (Self::default(), 0);
         for rule in layered_rules(policy) {
             let is_ingress = rule.id.direction.is_ingress();
-            plumbing.ingress |= is_ingress && rule.queues();
-            plumbing.egress |= !is_ingress;
+            tc_setup.ingress |= is_ingress && rule.queues();
+            tc_setup.egress |= !is_ingress;
             for limit in rule.layers.iter().map(|layer| &layer.limit).filter(|_| rule.queues()) {
                 let least =
                     if limit.rate.unit == Unit::Bytes { SMALLEST_PACKET } else { limit.cost() };
@@ -45,10 +45,10 @@ impl Plumbing {
         }
         if backlog != 0 {
             let length = backlog.saturating_mul(BACKLOGGED_SOURCES);
-            plumbing.queue_length =
+            tc_setup.queue_length =
                 length.clamp(*QUEUE_LENGTHS.start(), *QUEUE_LENGTHS.end()) as u32;
         }
-        plumbing
+        tc_setup
     }
 
     pub fn union(self, other: Self) -> Self {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use buckets::bucket_plans;
 pub use classifier::Fields;
-pub use hooks::{Hook, Plumbing};
+pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 pub use ledger::{Account, Ledger, RuleEntry};
 use limiter_common::{

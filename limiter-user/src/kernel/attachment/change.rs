@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use limiter_common::shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
 
 use super::{
-    Attachment, Change, PinRoot, Program, State, TimeSource, link, plumbing, prerequisites,
-    resize::Migration,
+    Attachment, Change, PinRoot, Program, State, TimeSource, link, prerequisites,
+    resize::Migration, tc_setup,
 };
 use crate::{
     kernel::bpf::{StandingBan, clock},
@@ -96,7 +96,7 @@ impl Editor {
             self.load_and_swap(change, ends_trial).map(|state| self.attachment.state = state);
         let state = &self.attachment.state;
         state.control().changing_until.set(0);
-        plumbing::settle(state)?;
+        tc_setup::settle(state)?;
         state.sweep()?;
         clock::sleep_until(state.manifest.ledger.settled_at());
         swapped
@@ -104,10 +104,10 @@ impl Editor {
 
     fn load_and_swap(&self, change: Change, ends_trial: bool) -> Result<State> {
         let Attachment { interface, state, .. } = &self.attachment;
-        // The old policy goes on using its plumbing until the swap.
-        let wanted = change.plumbing(state.policy());
+        // The old policy goes on using its tc setup until the swap.
+        let wanted = change.tc_setup(state.policy());
         if !wanted.is_empty() {
-            plumbing::install(&state.dir, interface, wanted.union(state.manifest.plumbing))?;
+            tc_setup::install(&state.dir, interface, wanted.union(state.manifest.tc_setup))?;
         }
         state.control().changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
         std::thread::sleep(Duration::from_nanos(LEASE_NANOSECONDS + LONGEST_DEBT_NANOSECONDS));

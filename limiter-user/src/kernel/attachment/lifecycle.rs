@@ -5,10 +5,10 @@
 
 use anyhow::{Result, bail};
 
-use super::{PinRoot, Program, State, TimeSource, link, pins::PinDir, plumbing, prerequisites};
+use super::{PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites, tc_setup};
 use crate::{
     kernel::device::{Interface, Mode},
-    plan::Plumbing,
+    plan::TcSetup,
     policy::Policy,
     problem::Problem,
 };
@@ -61,7 +61,7 @@ impl Attachment {
         // A device without Ethernet headers has no driver path for XDP to run in.
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
-        let attached = plumbing::install(&dir, &interface, Plumbing::of(policy)).and_then(|()| {
+        let attached = tc_setup::install(&dir, &interface, TcSetup::of(policy)).and_then(|()| {
             let mut program =
                 Program::first(&dir, policy, max_sources, has_ethernet, TimeSource::Kernel)?;
             let fallback = link::create(program.xdp_mut()?, &interface, mode, &dir)?;
@@ -104,7 +104,7 @@ impl Attachment {
         let Standing::Protected(attachment) = &standing else { return Ok(standing) };
         match attachment.damage()? {
             None => Ok(standing),
-            // A change may have taken the plumbing away together with the policy that needed it.
+            // A change may have taken the tc setup away together with the policy that needed it.
             Some(_)
                 if Interface::find(name)?.is_none_or(|now| now.xdp != attachment.interface.xdp) =>
             {

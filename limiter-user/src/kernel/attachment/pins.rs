@@ -10,13 +10,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::plumbing;
+use super::tc_setup;
 use crate::{
     kernel::{
         bpf::{bpffs, sys::RawLink},
         device::Interface,
     },
-    plan::Plumbing,
+    plan::TcSetup,
     problem::Problem,
 };
 
@@ -145,7 +145,7 @@ impl PinDir {
         }
         // What was made in another namespace is out of reach, and ends with that namespace.
         if self.local_name().is_some() {
-            plumbing::prune(&self.path, Plumbing::default())?;
+            tc_setup::prune(&self.path, TcSetup::default())?;
         }
         fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
     }

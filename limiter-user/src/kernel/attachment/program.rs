@@ -10,8 +10,8 @@ use aya::{
 use limiter_common::{cpu::Control, window::Pool};
 
 use super::{
-    plumbing,
     state::{State, blank_manifest},
+    tc_setup,
 };
 use crate::{
     counters::Totals,
@@ -22,7 +22,7 @@ use crate::{
         mapped::Mapped,
         object::{self, Entry},
     },
-    plan::{BanKinds, Hook, Ledger, Plan, Plumbing},
+    plan::{BanKinds, Hook, Ledger, Plan, TcSetup},
     policy::{Direction, Policy},
 };
 
@@ -63,9 +63,9 @@ pub struct Change {
 }
 
 impl Change {
-    pub(super) fn plumbing(&self, earlier: &Policy) -> Plumbing {
-        let fallback = self.trial.map(|_| Plumbing::of(earlier)).unwrap_or_default();
-        Plumbing::of(&self.policy).union(fallback)
+    pub(super) fn tc_setup(&self, earlier: &Policy) -> TcSetup {
+        let fallback = self.trial.map(|_| TcSetup::of(earlier)).unwrap_or_default();
+        TcSetup::of(&self.policy).union(fallback)
     }
 }
 
@@ -136,13 +136,13 @@ impl Program {
             sets: a.sets.max(b.sets),
             length: a.length.max(b.length),
         });
-        let plumbing = change.plumbing(&earlier.policy);
+        let tc_setup = change.tc_setup(&earlier.policy);
         let last_turn = match dir.join(object::CONTROL.1) {
             pin if pin.exists() => Mapped::<Control>::open(&pin)?[0].turn.get(),
             _ => 0,
         };
         let last_turn = last_turn.max(earlier.turn + u64::from(earlier.trial.is_some()));
-        let takes_turns = !plumbing.union(earlier.plumbing).is_empty();
+        let takes_turns = !tc_setup.union(earlier.tc_setup).is_empty();
         let manifest = |policy: Policy, turns_later: u64| {
             let (ledger, site) = (earlier.ledger.successor(&policy), site.clone());
             Manifest {
@@ -154,7 +154,7 @@ impl Program {
                 bans,
                 trial: None,
                 logs,
-                plumbing,
+                tc_setup,
                 turn: if takes_turns { last_turn + turns_later } else { 0 },
             }
         };
@@ -208,7 +208,7 @@ impl Program {
         let (mut ebpf, plan) = load(Hook::Xdp)?;
         entry.program(&mut ebpf)?.load().context("the kernel refused limiter's program")?;
         let ways =
-            Direction::WAYS.into_iter().filter(|way| Plumbing::of(&manifest.policy).has(*way));
+            Direction::WAYS.into_iter().filter(|way| TcSetup::of(&manifest.policy).has(*way));
         let tc = ways
             .map(|way| load(Hook::Tc(way)).map(|(ebpf, plan)| (way, ebpf, plan)))
             .collect::<Result<_>>()?;
@@ -226,7 +226,7 @@ impl Program {
         let turn = state.manifest.turn;
         let mut program = Self { ebpf, entry, plan, tc, state };
         for way in Direction::WAYS.into_iter().filter(|_| turn != 0) {
-            plumbing::set_hook(dir, turn, way, program.tc(way)?.as_deref())?;
+            tc_setup::set_hook(dir, turn, way, program.tc(way)?.as_deref())?;
         }
         Ok(program)
     }

@@ -23,7 +23,7 @@ use crate::{
         object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
         sys::RawLink,
     },
-    plan::{BanKinds, Ledger, Plumbing, Site, View},
+    plan::{BanKinds, Ledger, Site, TcSetup, View},
     policy::Policy,
 };
 
@@ -156,7 +156,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         bans: BanKinds::default(),
         trial: None,
         logs: Pool::default(),
-        plumbing: Plumbing::default(),
+        tc_setup: TcSetup::default(),
         turn: 0,
     })
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
-    plan::{BanKinds, Ledger, Plumbing, Site},
+    plan::{BanKinds, Ledger, Site, TcSetup},
     policy::{Entry, Policy, stored},
     problem::Problem,
 };
@@ -35,8 +35,8 @@ pub struct Manifest {
     #[serde(default, with = "PoolFields")]
     pub logs: Pool,
     /// On trial, also what the policy before it needs.
-    #[serde(default)]
-    pub plumbing: Plumbing,
+    #[serde(default, rename = "plumbing")]
+    pub tc_setup: TcSetup,
     /// Zero unless this policy or the one before it has tc programs.
     #[serde(default)]
     pub turn: u64,

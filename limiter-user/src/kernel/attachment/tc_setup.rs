@@ -28,13 +28,13 @@ use crate::{
             tc::{self, Filter},
         },
     },
-    plan::Plumbing,
+    plan::TcSetup,
     policy::Direction,
     problem::Problem,
 };
 
 /// Links whose target is the interface's index. The second says that limiter made its `clsact`.
-const PLUMBED: &str = "plumbed";
+const HAS_TC_SETUP: &str = "plumbed";
 const MADE_CLSACT: &str = "made-clsact";
 
 /// Longer than any packet is delayed.
@@ -48,7 +48,7 @@ pub struct Queue {
 }
 
 /// Adds what is missing. None of it affects a packet until a turn begins that has tc programs.
-pub fn install(dir: &Path, interface: &Interface, wanted: Plumbing) -> Result<()> {
+pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()> {
     if wanted.is_empty() {
         return Ok(());
     }
@@ -59,7 +59,7 @@ pub fn install(dir: &Path, interface: &Interface, wanted: Plumbing) -> Result<()
             "move its filters to a `clsact` qdisc, which has both",
         ));
     }
-    note(dir, PLUMBED, device)?;
+    note(dir, HAS_TC_SETUP, device)?;
     let queue =
         (wanted.queue_length != 0).then(|| make_queue(device, wanted.queue_length)).transpose()?;
     if qdisc.is_none() {
@@ -88,8 +88,8 @@ pub fn install(dir: &Path, interface: &Interface, wanted: Plumbing) -> Result<()
 }
 
 /// Removes whatever `kept` does not need.
-pub fn prune(dir: &Path, kept: Plumbing) -> Result<()> {
-    let Some(target) = if_present(fs::read_link(dir.join(PLUMBED)))? else { return Ok(()) };
+pub fn prune(dir: &Path, kept: TcSetup) -> Result<()> {
+    let Some(target) = if_present(fs::read_link(dir.join(HAS_TC_SETUP)))? else { return Ok(()) };
     let device = target.to_string_lossy().parse()?;
     if kept.is_empty() {
         // This alone stops the tc programs, and is the quickest step.
@@ -122,7 +122,7 @@ pub fn prune(dir: &Path, kept: Plumbing) -> Result<()> {
             tc::remove_clsact(device)?;
         }
         if_present(fs::remove_file(dir.join(MADE_CLSACT)))?;
-        fs::remove_file(dir.join(PLUMBED))?;
+        fs::remove_file(dir.join(HAS_TC_SETUP))?;
     }
     Ok(())
 }
@@ -140,7 +140,7 @@ pub fn settle(state: &State) -> Result<()> {
                 .try_for_each(|way| set_hook(dir, turn + later, way, None))?;
         }
     }
-    prune(dir, state.manifest.plumbing)
+    prune(dir, state.manifest.tc_setup)
 }
 
 pub fn set_hook(
@@ -165,7 +165,7 @@ pub fn set_hook(
 impl Attachment {
     /// Nothing, for a policy that delays no packet.
     pub fn queue(&self) -> Result<Option<Queue>> {
-        if self.state.manifest.plumbing.queue_length == 0 {
+        if self.state.manifest.tc_setup.queue_length == 0 {
             return Ok(None);
         }
         let device = Interface::find(&queue_name(self.interface.index))?;
@@ -177,9 +177,9 @@ impl Attachment {
 
     /// Says so if somebody has removed a filter or the queue, which no link protects.
     pub fn damage(&self) -> Result<Option<Problem>> {
-        let (plumbing, interface) = (self.state.manifest.plumbing, &self.interface);
-        let mut is_whole = plumbing.queue_length == 0 || self.queue()?.is_some();
-        for way in Direction::WAYS.into_iter().filter(|way| plumbing.has(*way)) {
+        let (tc_setup, interface) = (self.state.manifest.tc_setup, &self.interface);
+        let mut is_whole = tc_setup.queue_length == 0 || self.queue()?.is_some();
+        for way in Direction::WAYS.into_iter().filter(|way| tc_setup.has(*way)) {
             is_whole &= tc::filters(interface.index, way)?.contains(&(Filter::Dispatcher as u32));
         }
         Ok((!is_whole).then(|| {
