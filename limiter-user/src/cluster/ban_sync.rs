@@ -1,4 +1,4 @@
-//! Carries rulings between the kernel and Redis.
+//! Carries ban records between the kernel and Redis.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,9 +8,9 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    batch::{Id, NodeId, Ruling},
+    ban_records::BanRecords,
+    batch::{BanRecord, Id, NodeId},
     peers::Peers,
-    rulings::Rulings,
     store::Store,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 const DUTY: u32 = 10;
 
 pub struct BanSync {
-    rulings: Rulings,
+    records: BanRecords,
     /// The digest of what Redis holds for this node.
     pub published: Id,
     /// The digest of what was last read from each peer.
@@ -35,7 +35,7 @@ pub struct BanSync {
 impl BanSync {
     pub fn new() -> Self {
         Self {
-            rulings: Rulings::default(),
+            records: BanRecords::default(),
             published: 0,
             merged: BTreeMap::new(),
             changes_seen: None,
@@ -48,7 +48,7 @@ impl BanSync {
         let started = Instant::now();
         if started >= self.next_look {
             self.observe(state, node)?;
-            self.rulings.forget_ended(now());
+            self.records.forget_ended(now());
             self.next_look = started + started.elapsed() * DUTY;
         }
         Ok(())
@@ -57,25 +57,25 @@ impl BanSync {
     fn observe(&mut self, state: &State, node: NodeId) -> Result<()> {
         let changes = Some(state.control().ban_changes.get());
         if changes != self.changes_seen {
-            self.rulings.observe(&state.bans()?.standing(now())?, node, now());
+            self.records.observe(&state.bans()?.standing(now())?, node, now());
             self.changes_seen = changes;
         }
         Ok(())
     }
 
     pub fn publish(&mut self, store: &mut Store) -> Result<()> {
-        if !store.has_rulings || self.published != self.rulings.digest {
-            store.publish_rulings(&self.rulings.all())?;
-            self.published = self.rulings.digest;
+        if !store.has_ban_records || self.published != self.records.digest {
+            store.publish_ban_records(&self.records.all())?;
+            self.published = self.records.digest;
         }
         Ok(())
     }
 
-    /// Reads the rulings of one peer that may know more, and gives those that are news.
-    pub fn fetch(&mut self, store: &mut Store, peers: &Peers) -> Result<Vec<Ruling>> {
+    /// Reads the records of one peer that may know more, and gives those that are news.
+    pub fn fetch(&mut self, store: &mut Store, peers: &Peers) -> Result<Vec<BanRecord>> {
         self.merged.retain(|merged, _| peers.iter().any(|(id, _)| id == merged));
         let differing = peers.iter().filter(|(id, peer)| {
-            peer.batch.bans != self.rulings.digest && self.merged.get(id) != Some(&peer.batch.bans)
+            peer.batch.bans != self.records.digest && self.merged.get(id) != Some(&peer.batch.bans)
         });
         // Any will do, as long as it is not always the same one.
         let Some((id, peer)) =
@@ -83,41 +83,41 @@ impl BanSync {
         else {
             return Ok(Vec::new());
         };
-        let Some(theirs) = store.rulings_of(*id)? else { return Ok(Vec::new()) };
+        let Some(theirs) = store.ban_records_of(*id)? else { return Ok(Vec::new()) };
         self.merged.insert(*id, peer.batch.bans);
-        Ok(self.rulings.news(theirs, peer.batch.time, peer.made_at))
+        Ok(self.records.news(theirs, peer.batch.time, peer.made_at))
     }
 
     /// Changes the kernel to match, and gives a line about each ban that would cut this host off.
     pub fn apply(
         &mut self,
-        news: Vec<Ruling>,
+        news: Vec<BanRecord>,
         root: &PinRoot,
         interface: &str,
         node: NodeId,
     ) -> Result<Vec<String>> {
-        // If this fails, the rulings are fetched again.
+        // If this fails, the records are fetched again.
         let merged = std::mem::take(&mut self.merged);
         let (mut editor, lifelines) = (Editor::open(root, interface)?, Lifelines::find()?);
         // With other commands locked out, none of their changes can be overwritten unseen.
         self.observe(&editor.attachment.state, node)?;
-        let news = self.rulings.news(news, 0, 0);
+        let news = self.records.news(news, 0, 0);
         let policy = editor.attachment.state.policy().clone();
-        let lifeline_in = |ruling: &Ruling| {
-            lifelines.covered_by(ruling.prefix, &policy).filter(|_| ruling.is_ban)
+        let lifeline_in = |record: &BanRecord| {
+            lifelines.covered_by(record.prefix, &policy).filter(|_| record.is_ban)
         };
 
         let lifted: BTreeSet<_> =
-            news.iter().filter(|ruling| !ruling.is_ban).map(|ruling| ruling.prefix).collect();
+            news.iter().filter(|record| !record.is_ban).map(|record| record.prefix).collect();
         if !lifted.is_empty() {
             editor.unban(|prefix| lifted.contains(&prefix))?;
         }
         let bans: Vec<_> = news
             .iter()
-            .filter(|ruling| ruling.is_ban && lifeline_in(ruling).is_none())
-            .map(|ruling| StandingBan {
-                prefix: ruling.prefix,
-                until: ruling.until,
+            .filter(|record| record.is_ban && lifeline_in(record).is_none())
+            .map(|record| StandingBan {
+                prefix: record.prefix,
+                until: record.until,
                 is_from_cluster: true,
                 row: None,
             })
@@ -125,13 +125,13 @@ impl BanSync {
         if !bans.is_empty() {
             editor.ban(&bans)?;
         }
-        news.iter().for_each(|ruling| self.rulings.adopt(*ruling, lifeline_in(ruling).is_none()));
+        news.iter().for_each(|record| self.records.adopt(*record, lifeline_in(record).is_none()));
         self.merged = merged;
-        let ignored = news.iter().filter_map(|ruling| {
-            let (role, address) = lifeline_in(ruling)?;
+        let ignored = news.iter().filter_map(|record| {
+            let (role, address) = lifeline_in(record)?;
             Some(format!(
                 "ignoring the cluster's ban of {}, which covers the {role} {address}",
-                ruling.prefix
+                record.prefix
             ))
         });
         Ok(ignored.collect())

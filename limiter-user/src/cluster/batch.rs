@@ -40,9 +40,9 @@ pub struct Usage {
 
 /// The latest word on one prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ruling {
+pub struct BanRecord {
     pub prefix: Prefix,
-    /// Of two rulings the higher stands.
+    /// Of two records the higher stands.
     pub stamp: (u64, NodeId),
     pub is_ban: bool,
     /// When it can be forgotten, on the clock of the node that holds it.
@@ -66,8 +66,8 @@ mod tests {
         let batch = Batch { time: 1, name: "a".into(), policy: 2, bans: 3, usage };
         let bytes = [1, 1, b'a', 2, 3, 1, 4, 1, 5, 0, 0, 0, 0, 0, 0, 0, 0xac, 2, 1];
         assert_eq!(postcard::to_stdvec(&batch).unwrap(), bytes);
-        let ruling =
-            Ruling { prefix: "::/0".parse().unwrap(), stamp: (1, 2), is_ban: true, until: 3 };
-        assert_eq!(postcard::from_bytes::<Ruling>(b"\x04::/0\x01\x02\x01\x03").unwrap(), ruling);
+        let record =
+            BanRecord { prefix: "::/0".parse().unwrap(), stamp: (1, 2), is_ban: true, until: 3 };
+        assert_eq!(postcard::from_bytes::<BanRecord>(b"\x04::/0\x01\x02\x01\x03").unwrap(), record);
     }
 }

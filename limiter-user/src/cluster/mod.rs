@@ -3,13 +3,13 @@
 //! Each node keeps enforcing in its own kernel. Redis only carries each node's latest [`Batch`].
 
 mod allowance;
+mod ban_records;
 mod ban_sync;
 mod batch;
 mod buckets;
 mod member;
 mod node;
 mod peers;
-mod rulings;
 mod store;
 
 pub use batch::{Batch, NodeId};

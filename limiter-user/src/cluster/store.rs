@@ -9,7 +9,7 @@ use redis::{
     cmd, from_redis_value,
 };
 
-use super::batch::{Batch, FORMAT, NodeId, Ruling};
+use super::batch::{BanRecord, Batch, FORMAT, NodeId};
 use crate::problem::Problem;
 
 const TIMEOUT: Duration = Duration::from_millis(500);
@@ -73,8 +73,8 @@ pub struct Store {
     /// As of the last exchange.
     peers: Vec<NodeId>,
     departed: Vec<NodeId>,
-    /// False until this node's rulings are written, and again if Redis loses them.
-    pub has_rulings: bool,
+    /// False until this node's ban records are written, and again if Redis loses them.
+    pub has_ban_records: bool,
 }
 
 impl Store {
@@ -103,7 +103,14 @@ impl Store {
             Err(_) => Link::Single(single.into()),
         };
         let prefix = format!("limiter:{FORMAT}:{}", name.0);
-        Ok(Self { link, prefix, node, peers: Vec::new(), departed: Vec::new(), has_rulings: false })
+        Ok(Self {
+            link,
+            prefix,
+            node,
+            peers: Vec::new(),
+            departed: Vec::new(),
+            has_ban_records: false,
+        })
     }
 
     /// Publishes a batch and reads everybody else's, in one round trip.
@@ -124,7 +131,7 @@ impl Store {
 
         let mut replies = self.run(commands)?.into_iter().skip(ignored);
         let mut next = || replies.next().unwrap_or(Value::Nil);
-        self.has_rulings &= from_redis_value::<bool>(next())?;
+        self.has_ban_records &= from_redis_value::<bool>(next())?;
         let members: Vec<String> = from_redis_value(next())?;
         let mut batches = Vec::new();
         for peer in &self.peers {
@@ -143,13 +150,13 @@ impl Store {
         Ok(batches)
     }
 
-    pub fn publish_rulings(&mut self, rulings: &[Ruling]) -> Result<()> {
-        self.run(vec![self.write("bans", postcard::to_stdvec(rulings)?)])?;
-        self.has_rulings = true;
+    pub fn publish_ban_records(&mut self, records: &[BanRecord]) -> Result<()> {
+        self.run(vec![self.write("bans", postcard::to_stdvec(records)?)])?;
+        self.has_ban_records = true;
         Ok(())
     }
 
-    pub fn rulings_of(&mut self, peer: NodeId) -> Result<Option<Vec<Ruling>>> {
+    pub fn ban_records_of(&mut self, peer: NodeId) -> Result<Option<Vec<BanRecord>>> {
         let reply = self.run(vec![Cmd::get(self.key("bans", peer))])?.pop().unwrap_or(Value::Nil);
         Ok(from_redis_value::<Option<Vec<u8>>>(reply)?
             .and_then(|bytes| postcard::from_bytes(&bytes).ok()))

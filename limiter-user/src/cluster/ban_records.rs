@@ -1,0 +1,96 @@
+//! Keeps the bans of all nodes the same. Every node holds every record, and the latest one stands.
+
+use std::collections::BTreeMap;
+
+use limiter_common::bans::{FOREVER, MAX_BANS};
+
+use super::batch::{BanRecord, Id, NodeId, digest};
+use crate::{kernel::StandingBan, policy::Prefix};
+
+/// A node that was away for longer than this brings a lifted ban back.
+const LIFTED_NANOSECONDS: u64 = 86_400 * 1_000_000_000;
+
+const MOST_RECORDS: usize = 4 * MAX_BANS as usize;
+
+#[derive(Default)]
+pub struct BanRecords {
+    by_prefix: BTreeMap<Prefix, BanRecord>,
+    latest_stamp: u64,
+    /// The end of each ban in the kernel when it was last looked at, once it has been.
+    standing: Option<BTreeMap<Prefix, u64>>,
+    /// Equal on two nodes that hold the same records.
+    pub digest: Id,
+}
+
+impl BanRecords {
+    pub fn all(&self) -> Vec<BanRecord> {
+        self.by_prefix.values().copied().collect()
+    }
+
+    /// Rules on whatever has changed in the kernel.
+    pub fn observe(&mut self, bans: &[StandingBan], node: NodeId, now: u64) {
+        let standing: BTreeMap<_, _> = bans.iter().map(|ban| (ban.prefix, ban.until)).collect();
+        // Bans from before this node joined give way to anything that the cluster has said.
+        let stamp = (self.standing.as_ref().map_or(0, |_| self.latest_stamp + 1), node);
+        let earlier = self.standing.take().unwrap_or_default();
+        for (&prefix, &until) in
+            standing.iter().filter(|(prefix, until)| earlier.get(prefix) != Some(until))
+        {
+            self.insert(BanRecord { prefix, stamp, is_ban: true, until });
+        }
+        for (&prefix, &until) in
+            earlier.iter().filter(|(prefix, until)| **until > now && !standing.contains_key(prefix))
+        {
+            self.insert(BanRecord {
+                prefix,
+                stamp,
+                is_ban: false,
+                until: until.min(now + LIFTED_NANOSECONDS),
+            });
+        }
+        self.standing = Some(standing);
+    }
+
+    /// Those of a peer's records that are news, on this node's clock. The peer's showed `then`.
+    pub fn news(&self, theirs: Vec<BanRecord>, then: u64, now: u64) -> Vec<BanRecord> {
+        let is_later = |record: &BanRecord| match self.by_prefix.get(&record.prefix) {
+            Some(own) => own.stamp < record.stamp,
+            None => self.by_prefix.len() < MOST_RECORDS,
+        };
+        let translated = |record: BanRecord| match record.until {
+            FOREVER => record,
+            until => BanRecord { until: now.saturating_add(until - then), ..record },
+        };
+        theirs
+            .into_iter()
+            .filter(|record| record.until > then && is_later(record))
+            .map(translated)
+            .collect()
+    }
+
+    /// Takes on a peer's record, and notes whether the kernel was changed to match.
+    pub fn adopt(&mut self, record: BanRecord, is_applied: bool) {
+        self.insert(record);
+        match (self.standing.as_mut().filter(|_| is_applied), record.is_ban) {
+            (Some(standing), true) => _ = standing.insert(record.prefix, record.until),
+            (Some(standing), false) => _ = standing.remove(&record.prefix),
+            (None, _) => {}
+        }
+    }
+
+    pub fn forget_ended(&mut self, now: u64) {
+        for (_, ended) in self.by_prefix.extract_if(.., |_, record| record.until <= now) {
+            self.digest ^= mark(&ended);
+        }
+    }
+
+    fn insert(&mut self, record: BanRecord) {
+        self.latest_stamp = self.latest_stamp.max(record.stamp.0);
+        self.digest ^=
+            mark(&record) ^ self.by_prefix.insert(record.prefix, record).as_ref().map_or(0, mark);
+    }
+}
+
+fn mark(record: &BanRecord) -> Id {
+    digest(&(record.prefix, record.stamp))
+}
