@@ -25,7 +25,7 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    plan::{BanKinds, Hook, Ledger, Plan, Site, View},
+    plan::{BanKinds, Hook, Plan, Registry, Site, View},
     policy::Policy,
 };
 
@@ -42,7 +42,7 @@ const TICK: Duration = Duration::from_millis(4);
 
 pub struct Engine<Table = Box<[Group]>> {
     policy: Policy,
-    ledger: Ledger,
+    registry: Registry,
     site: Site,
     plan: Plan,
     table: Table,
@@ -60,10 +60,10 @@ pub struct Engine<Table = Box<[Group]>> {
 impl Engine {
     pub fn new(policy: Policy, max_sources: u32) -> Self {
         let site = Site::new(max_sources, true, SECRET, TICK);
-        let (ledger, pool) = (Ledger::default().successor(&policy), site.pool_for(&policy));
+        let (registry, pool) = (Registry::default().successor(&policy), site.pool_for(&policy));
         let table = zeroed_slice_box((RESERVED_GROUPS + site.groups) as usize);
-        ledger.fill_new_buckets(&table, 0);
-        Self::with_table(policy, ledger, site, pool, table)
+        registry.fill_new_buckets(&table, 0);
+        Self::with_table(policy, registry, site, pool, table)
     }
 }
 
@@ -74,7 +74,7 @@ impl<'a> Engine<&'a [Group]> {
         let policy = view.policy.without_lists();
         Self::with_table(
             policy,
-            view.ledger.clone(),
+            view.registry.clone(),
             view.site.clone(),
             Pool::default(),
             view.table,
@@ -83,13 +83,19 @@ impl<'a> Engine<&'a [Group]> {
 }
 
 impl<Table: Deref<Target = [Group]>> Engine<Table> {
-    fn with_table(policy: Policy, ledger: Ledger, site: Site, pool: Pool, table: Table) -> Self {
+    fn with_table(
+        policy: Policy,
+        registry: Registry,
+        site: Site,
+        pool: Pool,
+        table: Table,
+    ) -> Self {
         let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
         Self {
-            plan: Plan::new(&policy, &ledger, &site, bans, pool, Hook::Offline),
+            plan: Plan::new(&policy, &registry, &site, bans, pool, Hook::Offline),
             policy,
-            ledger,
+            registry,
             site,
             table,
             cpu: zeroed_box(),
@@ -113,7 +119,7 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
     pub fn view(&self) -> View<'_> {
         View {
             policy: &self.policy,
-            ledger: &self.ledger,
+            registry: &self.registry,
             site: &self.site,
             table: &self.table,
             cpus: std::slice::from_ref(&self.cpu),

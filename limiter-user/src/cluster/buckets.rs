@@ -43,12 +43,12 @@ pub struct Buckets {
 impl Buckets {
     pub fn new(view: View) -> Self {
         let mut limits = Vec::new();
-        for (rule, entry) in layered_rules(view.policy).iter().zip(&view.ledger.rules) {
+        for (rule, entry) in layered_rules(view.policy).iter().zip(&view.registry.rules) {
             let layers =
-                rule.layers.iter().zip(&entry.accounts).zip(bucket_plans(rule, entry, view.site));
+                rule.layers.iter().zip(&entry.buckets).zip(bucket_plans(rule, entry, view.site));
             let shared = layers.filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster);
-            for (position, ((layer, account), plan)) in shared.enumerate() {
-                let (limit, rate, scale) = (&layer.limit, &layer.quota.rate, account.scale as f64);
+            for (position, ((layer, record), plan)) in shared.enumerate() {
+                let (limit, rate, scale) = (&layer.limit, &layer.quota.rate, record.scale as f64);
                 limits.push(SharedLimit {
                     id: digest(&(&rule.id, position as u64, limit.per, rate.unit)),
                     rate: rate.per_second(),

@@ -10,16 +10,16 @@ use limiter_common::{
     window::Window,
 };
 
-use super::{Account, Layer, LayeredRule, Purpose, RuleEntry, Site, sync};
+use super::{BucketRecord, Layer, LayeredRule, Purpose, RuleRecord, Site, sync};
 use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
 /// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
 const LONGEST_HOLD_IN_TICKS: u32 = 6;
 
-pub fn bucket_plans(rule: &LayeredRule, entry: &RuleEntry, site: &Site) -> Vec<BucketPlan> {
-    let layers = rule.layers.iter().zip(&entry.accounts);
+pub fn bucket_plans(rule: &LayeredRule, entry: &RuleRecord, site: &Site) -> Vec<BucketPlan> {
+    let layers = rule.layers.iter().zip(&entry.buckets);
     let mut plans: Vec<_> =
-        layers.map(|(layer, account)| bucket_plan(layer, account, site)).collect();
+        layers.map(|(layer, record)| bucket_plan(layer, record, site)).collect();
     let shallow: Vec<_> =
         plans.iter().filter(|plan| plan.hold_up_to < 0).map(|plan| plan.owner).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
@@ -33,29 +33,29 @@ pub fn bucket_plans(rule: &LayeredRule, entry: &RuleEntry, site: &Site) -> Vec<B
     plans
 }
 
-fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
-    let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, account.capacity);
+fn bucket_plan(layer: &Layer, record: &BucketRecord, site: &Site) -> BucketPlan {
+    let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, record.capacity);
     let longest_hold = site.tick * LONGEST_HOLD_IN_TICKS;
     let [ipv4, ipv6] = layer.prefix_lengths;
     let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
-        .map(|(family, prefix)| Keying::new(account.owner, family, prefix, &site.secret));
+        .map(|(family, prefix)| Keying::new(record.owner, family, prefix, &site.secret));
     // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
     let overdraft = match limit.max_delay() {
-        Some(most) => rate.scaled_over(account.scale, most),
+        Some(most) => rate.scaled_over(record.scale, most),
         None if red == Action::Ecn => capacity,
         None => 0,
     };
     BucketPlan {
-        owner: account.owner,
+        owner: record.owner,
         drop_reason: layer.drop_reason as u8,
         is_single: (limit.per == Per::All).into(),
         fullness_shift,
         fullness_factor: FULL as u64 / (capacity >> fullness_shift),
-        hold_up_to: capacity as i64 - rate.scaled_over(account.scale, longest_hold) as i64,
-        bucket: bucket(layer, account),
-        clock: account.clock,
+        hold_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_hold) as i64,
+        bucket: bucket(layer, record),
+        clock: record.clock,
         keyings: Keyings(keyings),
         role: match (&limit.meter, layer.purpose) {
             (Meter::Srtcm { .. }, Purpose::Outer) => role::SINGLE_RATE_OUTER,
@@ -69,7 +69,7 @@ fn bucket_plan(layer: &Layer, account: &Account, site: &Site) -> BucketPlan {
             action(red, Colour::Red),
         ],
         overdraft: overdraft.min(MAX_DEBT / 2),
-        time_to_accrue: time_to_accrue(rate, account.scale),
+        time_to_accrue: time_to_accrue(rate, record.scale),
         window: match limit.meter {
             Meter::SlidingWindow { count, length } => Window {
                 count,
@@ -96,8 +96,8 @@ fn time_to_accrue(rate: &Rate, scale: u64) -> Line {
     Line::issuing((nanoseconds >> excess_bits).into(), (units >> excess_bits) as u64)
 }
 
-fn bucket(Layer { limit, quota, purpose, .. }: &Layer, account: &Account) -> Bucket {
-    let (capacity, cost) = (account.capacity, limit.cost() * account.scale);
+fn bucket(Layer { limit, quota, purpose, .. }: &Layer, record: &BucketRecord) -> Bucket {
+    let (capacity, cost) = (record.capacity, limit.cost() * record.scale);
     let always_enough = match limit.meter {
         Meter::Srtcm { .. } | Meter::Trtcm { .. } => u64::MAX,
         _ if limit.is_loose() => 1,

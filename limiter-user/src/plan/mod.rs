@@ -4,8 +4,8 @@ mod buckets;
 mod classifier;
 mod hooks;
 mod layers;
-mod ledger;
 mod ranges;
+mod registry;
 mod rule_id;
 mod shortcut;
 pub mod sync;
@@ -17,7 +17,6 @@ pub use buckets::bucket_plans;
 pub use classifier::Fields;
 pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
-pub use ledger::{Account, Ledger, RuleEntry};
 use limiter_common::{
     bans::BanPlan,
     key::HashSecret,
@@ -27,6 +26,7 @@ use limiter_common::{
     table::WAYS,
     window::{LOGS_IN_A_SET, Pool},
 };
+pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{RuleId, RuleKind};
 use serde::{Deserialize, Serialize};
 pub use view::View;
@@ -94,13 +94,13 @@ pub struct Plan {
 impl Plan {
     pub fn new(
         policy: &Policy,
-        ledger: &Ledger,
+        registry: &Registry,
         site: &Site,
         bans: BanKinds,
         logs: Pool,
         hook: Hook,
     ) -> Self {
-        let plans = plans(policy, ledger, site, hook);
+        let plans = plans(policy, registry, site, hook);
         // Only the first program that a packet meets has to look for reasons to block it.
         let (policy, bans, place) = match hook {
             Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, hook::XDP),
@@ -130,7 +130,7 @@ impl Plan {
             has_ethernet: site.has_ethernet.into(),
             dry_run: policy.dry_run.into(),
             hook: place,
-            shortcut: shortcut::plan(&plans, ledger)
+            shortcut: shortcut::plan(&plans, registry)
                 .filter(|_| hook == Hook::Xdp)
                 .unwrap_or_default(),
             no_rule_row: plans.rules[CONTROL_RULE as usize].row,
@@ -147,20 +147,20 @@ impl Plan {
         Self { settings, plans, words }
     }
 
-    /// Takes on the clocks of a ledger that has been started.
-    pub fn set_clocks(&mut self, ledger: &Ledger) {
-        for account in ledger.accounts() {
-            self.plans.buckets[usize::from(account.owner) % OWNER_PLACES].clock = account.clock;
+    /// Takes on the clocks of a registry that has been started.
+    pub fn set_clocks(&mut self, registry: &Registry) {
+        for record in registry.buckets() {
+            self.plans.buckets[usize::from(record.owner) % OWNER_PLACES].clock = record.clock;
         }
     }
 }
 
 /// The rules of one direction, and the buckets of both, as they share a table.
-fn plans(policy: &Policy, ledger: &Ledger, site: &Site, hook: Hook) -> Box<Plans> {
+fn plans(policy: &Policy, registry: &Registry, site: &Site, hook: Hook) -> Box<Plans> {
     let mut plans = bytemuck::zeroed_box::<Plans>();
     let way = if let Hook::Tc(way) = hook { way } else { Direction::Ingress };
     let (mut builtin_places, mut places) = (CONTROL_RULE.., FIRST_RULE..);
-    for (rule, entry) in layered_rules(policy).iter().zip(&ledger.rules) {
+    for (rule, entry) in layered_rules(policy).iter().zip(&registry.rules) {
         let mut buckets = bucket_plans(rule, entry, site);
         if hook != Hook::Xdp {
             buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
@@ -180,7 +180,7 @@ fn plans(policy: &Policy, ledger: &Ledger, site: &Site, hook: Hook) -> Box<Plans
 
 fn rule_plan(
     rule: &LayeredRule,
-    entry: &RuleEntry,
+    entry: &RuleRecord,
     buckets: &[BucketPlan],
     hook: Hook,
 ) -> RulePlan {

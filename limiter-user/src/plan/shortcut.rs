@@ -7,7 +7,7 @@ use limiter_common::{
     shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan},
 };
 
-use super::Ledger;
+use super::Registry;
 
 /// The largest merged frame, which can leave a debt beyond the capacity.
 const LARGEST_FRAME: u32 = 1 << 19;
@@ -17,16 +17,16 @@ const SMALL_FRAME: u32 = 64;
 const WARM_UP_MARGIN: Duration = Duration::from_millis(300);
 
 /// The cells count in one limit's units, so only the first rule has them, if it is one plain bucket.
-pub fn plan(plans: &Plans, ledger: &Ledger) -> Option<ShortcutPlan> {
+pub fn plan(plans: &Plans, registry: &Registry) -> Option<ShortcutPlan> {
     let rule = Some(&plans.rules[FIRST_RULE as usize])
         .filter(|rule| rule.buckets == 1 && rule.is_layered == 0)?;
     let limit = &plans.buckets[usize::from(rule.owners[0]) % OWNER_PLACES];
     let deepest = limit.bucket.capacity + limit.bucket.cost(LARGEST_FRAME);
     let units_in = |nanoseconds| {
-        ledger
-            .accounts()
-            .find(|account| account.owner == limit.owner)
-            .map_or(0, |account| account.next_line.read(nanoseconds))
+        registry
+            .buckets()
+            .find(|record| record.owner == limit.owner)
+            .map_or(0, |record| record.next_line.read(nanoseconds))
     };
     let plan = ShortcutPlan {
         warm_up_nanoseconds: limit.time_to_accrue.read(deepest.min(MOST_UNITS))

@@ -2,13 +2,13 @@
 
 use limiter_common::{cpu::Cpu, sightings::Sightings, table::Group, window::LogSlices};
 
-use super::{Ledger, Site};
+use super::{Registry, Site};
 use crate::policy::Policy;
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub policy: &'a Policy,
-    pub ledger: &'a Ledger,
+    pub registry: &'a Registry,
     pub site: &'a Site,
     pub table: &'a [Group],
     pub cpus: &'a [Cpu],

@@ -50,7 +50,7 @@ pub fn replay(input: impl Read, policy: Policy, max_sources: u32, top: usize) ->
     let view = engine.view();
     // Not the table's own counts, which leave out whoever was allowed, unlimited or evicted.
     let mut report =
-        Report::cumulative(Totals::read(view.cpus), &Merged::default(), view.ledger, 0);
+        Report::cumulative(Totals::read(view.cpus), &Merged::default(), view.registry, 0);
     let forgot_sources = tally.has_forgotten;
     report.sources = tally.worst(top, grouping);
     Ok(Replayed { report, capture, unreadable, forgot_sources })

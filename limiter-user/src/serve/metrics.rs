@@ -68,12 +68,12 @@ struct Page<'a> {
 impl Page<'_> {
     /// Read at the scrape, or the age of the last tick would show as jitter in every rate.
     fn add_counters(&mut self, Snapshot { tick, .. }: &Snapshot) -> Result<()> {
-        let (state, ledger) = (&tick.attachment.state, &tick.attachment.state.manifest.ledger);
-        let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), ledger, 0);
+        let (state, registry) = (&tick.attachment.state, &tick.attachment.state.manifest.registry);
+        let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), registry, 0);
         let mut unaccounted = report.counts;
         let rules =
             report.rules.iter().map(|rule| (rule.name.as_str(), rule.direction, rule.counts));
-        let no_rule = ledger.rules.iter().filter(|entry| entry.id.is_control()).map(|entry| {
+        let no_rule = registry.rules.iter().filter(|entry| entry.id.is_control()).map(|entry| {
             ("(none)", entry.id.direction, report.totals.row(entry.row).since(entry.baseline))
         });
         for (rule, direction, counts) in rules.chain(no_rule) {
@@ -84,7 +84,7 @@ impl Page<'_> {
             // A new series each time it jumps, or the jump would be read as traffic.
             self.add_counts(
                 BY_RULE,
-                ("rule", &format!("(removed {})", ledger.removals)),
+                ("rule", &format!("(removed {})", registry.removals)),
                 unaccounted,
                 1.0,
             )?;

@@ -32,16 +32,16 @@ impl View<'_> {
         now: u64,
     ) -> Vec<BucketStanding> {
         let layered = layered_rules(self.policy).into_iter().find(|layered| layered.id == *rule);
-        let Some((layered, entry)) = layered.zip(self.ledger.rule(rule)) else {
+        let Some((layered, entry)) = layered.zip(self.registry.rule(rule)) else {
             return Vec::new();
         };
         let plans = bucket_plans(&layered, entry, self.site);
         let (mut standings, mut committed) = (Vec::new(), 0);
-        for ((layer, account), plan) in layered.layers.into_iter().zip(&entry.accounts).zip(plans) {
+        for ((layer, record), plan) in layered.layers.into_iter().zip(&entry.buckets).zip(plans) {
             let (word, hash) = self.word(&plan, address.into());
             let issued = plan.clock.read(now);
             let balance = plan.bucket.balance(word.unwrap_or(plan.bucket.full(issued)), issued);
-            let tokens = |units: i64| units as f64 / account.scale as f64;
+            let tokens = |units: i64| units as f64 / record.scale as f64;
             let time_to_accrue = |units: i64| {
                 let seconds = tokens(units.max(0)) / layer.quota.rate.per_second();
                 Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)

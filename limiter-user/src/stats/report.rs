@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::{Counts, Merged, SourceCounts, Sources, Totals, Traffic, reason_text};
 use crate::{
     kernel::State,
-    plan::{Ledger, RuleId},
+    plan::{Registry, RuleId},
     policy::{Direction, Prefix},
 };
 
@@ -44,7 +44,7 @@ impl Report {
         Self::cumulative(
             Totals::read(&state.cpus),
             &Sources::of(state).merged(),
-            &state.manifest.ledger,
+            &state.manifest.registry,
             top,
         )
     }
@@ -53,20 +53,25 @@ impl Report {
     pub(crate) fn cumulative(
         totals: Totals,
         sources: &Merged,
-        ledger: &Ledger,
+        registry: &Registry,
         top: usize,
     ) -> Self {
-        let mut report = Self::recent(totals, sources, ledger, top);
+        let mut report = Self::recent(totals, sources, registry, top);
         for rule in &mut report.rules {
-            let entry = ledger.rule(&RuleId::named(rule.direction, &rule.name));
+            let entry = registry.rule(&RuleId::named(rule.direction, &rule.name));
             rule.counts = rule.counts.since(entry.map(|entry| entry.baseline).unwrap_or_default());
         }
         report
     }
 
     /// From the difference between two readings.
-    pub(crate) fn recent(totals: Totals, sources: &Merged, ledger: &Ledger, top: usize) -> Self {
-        let rules = ledger
+    pub(crate) fn recent(
+        totals: Totals,
+        sources: &Merged,
+        registry: &Registry,
+        top: usize,
+    ) -> Self {
+        let rules = registry
             .rules
             .iter()
             .filter_map(|entry| {
@@ -101,7 +106,7 @@ impl BanReport {
         let rule_of = |row| {
             state
                 .manifest
-                .ledger
+                .registry
                 .rules
                 .iter()
                 .find(|entry| entry.row == row)

@@ -105,7 +105,7 @@ impl Sampler {
         self.read_at = read_at;
         std::mem::swap(&mut self.sources, &mut self.spare);
         self.sources.refresh(self.mapped.state.view());
-        let (ledger, none) = (&state.manifest.ledger, Merged::default());
+        let (registry, none) = (&state.manifest.registry, Merged::default());
         Ok(Tick {
             time: SystemTime::now(),
             elapsed,
@@ -116,8 +116,8 @@ impl Sampler {
                 &totals,
                 elapsed,
             ),
-            recent: Report::recent(totals.since(&before), &none, ledger, 0),
-            total: Report::cumulative(totals, &none, ledger, 0),
+            recent: Report::recent(totals.since(&before), &none, registry, 0),
+            total: Report::cumulative(totals, &none, registry, 0),
             sources: self.sources.since(&self.spare).merged(),
             bans: BanReport::all(state, now())?,
             queue: attachment.queue()?,

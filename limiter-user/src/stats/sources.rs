@@ -215,16 +215,16 @@ impl Sources {
 
 fn gauges(view: View) -> Vec<Gauge> {
     let mut gauges = vec![Gauge::default(); OWNER_PLACES];
-    for rule in &view.ledger.rules {
-        for (position, account) in rule.accounts.iter().enumerate() {
-            gauges[usize::from(account.owner) % OWNER_PLACES] = Gauge {
-                owner: account.owner,
+    for rule in &view.registry.rules {
+        for (position, record) in rule.buckets.iter().enumerate() {
+            gauges[usize::from(record.owner) % OWNER_PLACES] = Gauge {
+                owner: record.owner,
                 direction: rule.id.direction,
                 is_listed: position == 0 && !rule.id.is_control(),
-                is_limit: !rule.id.is_builtin() && !account.counts_only,
-                clock: account.clock,
-                capacity: account.capacity,
-                scale: account.scale,
+                is_limit: !rule.id.is_builtin() && !record.counts_only,
+                clock: record.clock,
+                capacity: record.capacity,
+                scale: record.scale,
             };
         }
     }

@@ -98,7 +98,7 @@ impl Editor {
         state.control().changing_until.set(0);
         tc_setup::settle(state)?;
         state.sweep()?;
-        clock::sleep_until(state.manifest.ledger.settled_at());
+        clock::sleep_until(state.manifest.registry.settled_at());
         swapped
     }
 

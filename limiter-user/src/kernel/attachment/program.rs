@@ -22,7 +22,7 @@ use crate::{
         mapped::Mapped,
         object::{self, Entry},
     },
-    plan::{BanKinds, Hook, Ledger, Plan, TcSetup},
+    plan::{BanKinds, Hook, Plan, Registry, TcSetup},
     policy::{Direction, Policy},
 };
 
@@ -144,13 +144,13 @@ impl Program {
         let last_turn = last_turn.max(earlier.turn + u64::from(earlier.trial.is_some()));
         let takes_turns = !tc_setup.union(earlier.tc_setup).is_empty();
         let manifest = |policy: Policy, turns_later: u64| {
-            let (ledger, site) = (earlier.ledger.successor(&policy), site.clone());
+            let (registry, site) = (earlier.registry.successor(&policy), site.clone());
             Manifest {
                 format: FORMAT,
                 attached_at: earlier.attached_at,
                 site,
                 policy,
-                ledger,
+                registry,
                 bans,
                 trial: None,
                 logs,
@@ -174,17 +174,17 @@ impl Program {
             program.state.logs.take_over(&PinnedLogs::open(dir, earlier.logs)?, now);
         }
 
-        let ledger = program.state.manifest.ledger.clone();
+        let registry = program.state.manifest.registry.clone();
         if time == TimeSource::Scripted {
-            program.start(ledger, time.now(&program.state), fallback.as_mut())?;
+            program.start(registry, time.now(&program.state), fallback.as_mut())?;
             return Ok(program);
         }
         // A command that was killed may have left its own change of rate still to come.
-        clock::sleep_until(earlier.ledger.settled_at());
+        clock::sleep_until(earlier.registry.settled_at());
         let mut allowance = SWAP_ALLOWANCE.as_nanos() as u64;
         loop {
             let switch_at = clock::now() + allowance;
-            program.start(ledger.clone(), switch_at, fallback.as_mut())?;
+            program.start(registry.clone(), switch_at, fallback.as_mut())?;
             if clock::now() + allowance / 2 < switch_at {
                 return Ok(program);
             }
@@ -195,8 +195,8 @@ impl Program {
     /// Everything that takes long, so that little is left once the clocks are set.
     fn verified(dir: &Path, manifest: Manifest, entry: Entry, time: TimeSource) -> Result<Self> {
         let load = |hook| {
-            let Manifest { policy, ledger, site, bans, logs, turn, .. } = &manifest;
-            let mut plan = Plan::new(policy, ledger, site, *bans, *logs, hook);
+            let Manifest { policy, registry, site, bans, logs, turn, .. } = &manifest;
+            let mut plan = Plan::new(policy, registry, site, *bans, *logs, hook);
             plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
             plan.settings.turn = *turn;
             if entry == Entry::Trial {
@@ -219,10 +219,10 @@ impl Program {
 
         let mut state = State::with_manifest(dir, program_id, manifest)?;
         let totals = Totals::read(&state.cpus);
-        for rule in state.manifest.ledger.rules.iter_mut().filter(|rule| rule.is_new) {
+        for rule in state.manifest.registry.rules.iter_mut().filter(|rule| rule.is_new) {
             rule.baseline = totals.row(rule.row);
         }
-        state.manifest.ledger.fill_new_buckets(&state.table, time.now(&state));
+        state.manifest.registry.fill_new_buckets(&state.table, time.now(&state));
         let turn = state.manifest.turn;
         let mut program = Self { ebpf, entry, plan, tc, state };
         for way in Direction::WAYS.into_iter().filter(|_| turn != 0) {
@@ -234,24 +234,24 @@ impl Program {
     /// Sets the clocks and the end of any trial, and pins the manifest. It can be repeated.
     fn start(
         &mut self,
-        mut ledger: Ledger,
+        mut registry: Registry,
         switch_at: u64,
         fallback: Option<&mut (Self, Duration)>,
     ) -> Result<()> {
-        ledger.start(switch_at);
+        registry.start(switch_at);
         if let Some((fallback, duration)) = fallback {
             let ends = switch_at + duration.as_nanos() as u64;
-            let resumed = fallback.state.manifest.ledger.resuming_after(&ledger);
+            let resumed = fallback.state.manifest.registry.resuming_after(&registry);
             fallback.start(resumed, ends + HANDOVER.as_nanos() as u64, None)?;
             self.state.manifest.trial = Some(Trial { ends, fallback: fallback.state.program_id });
             self.plan.plans.trial_ends = ends;
         }
         let tc = self.tc.iter_mut().map(|(_, ebpf, plan)| (ebpf, plan));
         for (ebpf, plan) in tc.chain([(&mut self.ebpf, &mut self.plan)]) {
-            plan.set_clocks(&ledger);
+            plan.set_clocks(&registry);
             object::write_plans(ebpf, &plan.plans)?;
         }
-        self.state.manifest.ledger = ledger;
+        self.state.manifest.registry = registry;
         self.state.manifest.pin(&generation_dir(&self.state.dir, self.state.program_id))
     }
 }

@@ -23,7 +23,7 @@ use crate::{
         object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
         sys::RawLink,
     },
-    plan::{BanKinds, Ledger, Site, TcSetup, View},
+    plan::{BanKinds, Registry, Site, TcSetup, View},
     policy::Policy,
 };
 
@@ -100,10 +100,10 @@ impl State {
     }
 
     pub fn view(&self) -> View<'_> {
-        let Manifest { policy, ledger, site, .. } = &self.manifest;
+        let Manifest { policy, registry, site, .. } = &self.manifest;
         View {
             policy,
-            ledger,
+            registry,
             site,
             table: &self.table,
             cpus: &self.cpus,
@@ -146,13 +146,13 @@ impl State {
 /// The manifest of an interface that has never had a policy.
 pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Manifest> {
     let site = Site::new(max_sources, has_ethernet, random_words()?, clock::tick());
-    let (policy, ledger) = (Policy::default(), Ledger::default());
+    let (policy, registry) = (Policy::default(), Registry::default());
     Ok(Manifest {
         format: FORMAT,
         attached_at: SystemTime::now(),
         site,
         policy,
-        ledger,
+        registry,
         bans: BanKinds::default(),
         trial: None,
         logs: Pool::default(),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
-    plan::{BanKinds, Ledger, Site, TcSetup},
+    plan::{BanKinds, Registry, Site, TcSetup},
     policy::{Entry, Policy, stored},
     problem::Problem,
 };
@@ -27,7 +27,8 @@ pub struct Manifest {
     pub site: Site,
     #[serde(with = "stored")]
     pub policy: Policy,
-    pub ledger: Ledger,
+    #[serde(rename = "ledger")]
+    pub registry: Registry,
     #[serde(default)]
     pub bans: BanKinds,
     #[serde(default)]

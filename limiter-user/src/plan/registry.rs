@@ -16,31 +16,32 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Registry {
     last_owner: u16,
     /// How many changes have removed a rule.
     #[serde(default)]
     pub removals: u32,
     /// Limiter's own rules, then the policy's.
-    pub rules: Vec<RuleEntry>,
+    pub rules: Vec<RuleRecord>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RuleEntry {
+pub struct RuleRecord {
     #[serde(rename = "name")]
     pub id: RuleId,
     pub row: u8,
     /// What the row had counted, for an earlier rule, when this one got it.
     #[serde(default)]
     pub baseline: Counts,
-    pub accounts: Vec<Account>,
+    #[serde(rename = "accounts")]
+    pub buckets: Vec<BucketRecord>,
     #[serde(skip)]
     pub is_new: bool,
 }
 
 /// One limit's identity in the table, its fixed-point scale and its clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Account {
+pub struct BucketRecord {
     pub owner: u16,
     #[serde(default)]
     per: Per,
@@ -62,33 +63,33 @@ pub struct Account {
     pub is_new: bool,
 }
 
-impl Ledger {
-    /// The ledger of `policy`, in which whatever continues from this one keeps its state.
+impl Registry {
+    /// The registry of `policy`, in which whatever continues from this one keeps its state.
     pub fn successor(&self, policy: &Policy) -> Self {
         let mut next = Self { rules: Vec::new(), ..*self };
         for rule in layered_rules(policy) {
             let earlier = self.rule(&rule.id);
             let row = earlier.map_or_else(|| self.free_row(&next, &rule.id), |entry| entry.row);
-            let inherited = inherit(earlier.map_or(&[], |entry| &entry.accounts), &rule.layers);
-            let mut accounts: Vec<Account> = Vec::new();
-            for (layer, account) in rule.layers.iter().zip(inherited) {
+            let inherited = inherit(earlier.map_or(&[], |entry| &entry.buckets), &rule.layers);
+            let mut records: Vec<BucketRecord> = Vec::new();
+            for (layer, record) in rule.layers.iter().zip(inherited) {
                 // The two buckets of a meter are compared, so they need one scale.
-                let scale = accounts
+                let scale = records
                     .last()
                     .filter(|_| layer.purpose == Purpose::Outer)
                     .map(|committed| committed.scale);
-                let account =
-                    account.filter(|account| scale.is_none_or(|scale| scale == account.scale));
-                accounts.push(account.unwrap_or_else(|| {
-                    Account::opened(self.free_owner(&mut next.last_owner), scale, layer)
+                let record =
+                    record.filter(|record| scale.is_none_or(|scale| scale == record.scale));
+                records.push(record.unwrap_or_else(|| {
+                    BucketRecord::opened(self.free_owner(&mut next.last_owner), scale, layer)
                 }));
             }
             let baseline = earlier.map(|entry| entry.baseline).unwrap_or_default();
-            next.rules.push(RuleEntry {
+            next.rules.push(RuleRecord {
                 id: rule.id,
                 row,
                 baseline,
-                accounts,
+                buckets: records,
                 is_new: earlier.is_none(),
             });
         }
@@ -96,46 +97,46 @@ impl Ledger {
         next
     }
 
-    /// This ledger, with its clocks carrying on from where those of a policy on trial will be.
+    /// This registry, with its clocks carrying on from where those of a policy on trial will be.
     pub fn resuming_after(&self, trial: &Self) -> Self {
         let mut resumed = Self { rules: self.rules.clone(), ..*trial };
         resumed.removals += 1;
-        for account in resumed.rules.iter_mut().flat_map(|rule| &mut rule.accounts) {
-            if let Some(on_trial) = trial.accounts().find(|other| other.owner == account.owner) {
-                account.clock = on_trial.clock;
+        for record in resumed.rules.iter_mut().flat_map(|rule| &mut rule.buckets) {
+            if let Some(on_trial) = trial.buckets().find(|other| other.owner == record.owner) {
+                record.clock = on_trial.clock;
             }
         }
         resumed
     }
 
-    pub fn rule(&self, id: &RuleId) -> Option<&RuleEntry> {
+    pub fn rule(&self, id: &RuleId) -> Option<&RuleRecord> {
         self.rules.iter().find(|entry| entry.id == *id)
     }
 
     /// Fixes the moment from which new rates apply.
     pub fn start(&mut self, switch_at: u64) {
-        for account in self.rules.iter_mut().flat_map(|rule| &mut rule.accounts) {
-            if account.changes_rate() {
-                account.clock = account.clock.switching(switch_at, account.next_line);
+        for record in self.rules.iter_mut().flat_map(|rule| &mut rule.buckets) {
+            if record.changes_rate() {
+                record.clock = record.clock.switching(switch_at, record.next_line);
             }
         }
     }
 
     /// A bucket for all sources is never claimed, so each new one is filled here.
     pub fn fill_new_buckets(&self, table: &[Group], now: u64) {
-        for account in self.accounts().filter(|account| account.is_new) {
-            let full = account.clock.read(now).wrapping_sub(account.capacity);
-            table::reserved(table, account.owner).word.set(full);
+        for record in self.buckets().filter(|record| record.is_new) {
+            let full = record.clock.read(now).wrapping_sub(record.capacity);
+            table::reserved(table, record.owner).word.set(full);
         }
     }
 
     /// When the last change of rate takes effect.
     pub fn settled_at(&self) -> u64 {
-        self.accounts().map(|account| account.clock.switch_at).max().unwrap_or(0)
+        self.buckets().map(|record| record.clock.switch_at).max().unwrap_or(0)
     }
 
-    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
-        self.rules.iter().flat_map(|rule| &rule.accounts)
+    pub fn buckets(&self) -> impl Iterator<Item = &BucketRecord> {
+        self.rules.iter().flat_map(|rule| &rule.buckets)
     }
 
     fn free_row(&self, next: &Self, id: &RuleId) -> u8 {
@@ -152,50 +153,49 @@ impl Ledger {
         let place = |owner: u16| usize::from(owner) % OWNER_PLACES;
         loop {
             *last = last.wrapping_add(1);
-            if *last != 0 && self.accounts().all(|account| place(account.owner) != place(*last)) {
+            if *last != 0 && self.buckets().all(|record| place(record.owner) != place(*last)) {
                 return *last;
             }
         }
     }
 }
 
-/// Continues each earlier account in the layer that is most like it, wherever that now stands.
-fn inherit(earlier: &[Account], layers: &[Layer]) -> Vec<Option<Account>> {
-    let likenesses: [fn(&Account, &Account) -> bool; 3] = [
+/// Continues each earlier record in the layer that is most like it, wherever that now stands.
+fn inherit(earlier: &[BucketRecord], layers: &[Layer]) -> Vec<Option<BucketRecord>> {
+    let likenesses: [fn(&BucketRecord, &BucketRecord) -> bool; 3] = [
         |was, now| was.unit == now.unit && !now.changes_rate(),
         |was, now| was.unit == now.unit,
         |_, _| true,
     ];
     let mut unclaimed: Vec<_> = earlier.iter().collect();
-    let mut accounts = vec![None; layers.len()];
+    let mut records = vec![None; layers.len()];
     for is_like in likenesses {
-        for (account, layer) in
-            accounts.iter_mut().zip(layers).filter(|(account, _)| account.is_none())
+        for (record, layer) in records.iter_mut().zip(layers).filter(|(record, _)| record.is_none())
         {
             let kind = (
                 layer.limit.per,
                 layer.purpose == Purpose::CountOnly,
                 layer.purpose == Purpose::Outer,
             );
-            let fits = |was: &&Account| {
+            let fits = |was: &&BucketRecord| {
                 (was.per, was.counts_only, was.is_outer) == kind
                     && is_like(was, &was.continued(layer))
             };
-            *account =
+            *record =
                 unclaimed.iter().position(fits).map(|at| unclaimed.remove(at).continued(layer));
         }
     }
-    accounts
+    records
 }
 
-impl Account {
+impl BucketRecord {
     fn opened(owner: u16, scale: Option<u64>, layer: &Layer) -> Self {
         let scale = scale.unwrap_or(match layer.quota.rate.unit {
             Unit::Tokens => 1_000_000,
             Unit::Bytes => 100,
         });
-        let account = Self::new(owner, scale, Clock::default(), layer);
-        Self { clock: Clock::steady(account.next_line), is_new: true, ..account }
+        let record = Self::new(owner, scale, Clock::default(), layer);
+        Self { clock: Clock::steady(record.next_line), is_new: true, ..record }
     }
 
     fn continued(&self, layer: &Layer) -> Self {
