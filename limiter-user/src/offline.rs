@@ -25,7 +25,7 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    plan::{BanKinds, Hook, Plan, Registry, Site, View},
+    plan::{BanKinds, Environment, Hook, Plan, Registry, View},
     policy::Policy,
 };
 
@@ -43,7 +43,7 @@ const TICK: Duration = Duration::from_millis(4);
 pub struct Engine<Table = Box<[Group]>> {
     policy: Policy,
     registry: Registry,
-    site: Site,
+    environment: Environment,
     plan: Plan,
     table: Table,
     cpu: Box<Cpu>,
@@ -59,11 +59,12 @@ pub struct Engine<Table = Box<[Group]>> {
 
 impl Engine {
     pub fn new(policy: Policy, max_sources: u32) -> Self {
-        let site = Site::new(max_sources, true, SECRET, TICK);
-        let (registry, pool) = (Registry::default().successor(&policy), site.pool_for(&policy));
-        let table = zeroed_slice_box((RESERVED_GROUPS + site.groups) as usize);
+        let environment = Environment::new(max_sources, true, SECRET, TICK);
+        let (registry, pool) =
+            (Registry::default().successor(&policy), environment.pool_for(&policy));
+        let table = zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize);
         registry.fill_new_buckets(&table, 0);
-        Self::with_table(policy, registry, site, pool, table)
+        Self::with_table(policy, registry, environment, pool, table)
     }
 }
 
@@ -75,7 +76,7 @@ impl<'a> Engine<&'a [Group]> {
         Self::with_table(
             policy,
             view.registry.clone(),
-            view.site.clone(),
+            view.environment.clone(),
             Pool::default(),
             view.table,
         )
@@ -86,17 +87,17 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
     fn with_table(
         policy: Policy,
         registry: Registry,
-        site: Site,
+        environment: Environment,
         pool: Pool,
         table: Table,
     ) -> Self {
         let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
         Self {
-            plan: Plan::new(&policy, &registry, &site, bans, pool, Hook::Offline),
+            plan: Plan::new(&policy, &registry, &environment, bans, pool, Hook::Offline),
             policy,
             registry,
-            site,
+            environment,
             table,
             cpu: zeroed_box(),
             sightings: zeroed_box(),
@@ -120,7 +121,7 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
         View {
             policy: &self.policy,
             registry: &self.registry,
-            site: &self.site,
+            environment: &self.environment,
             table: &self.table,
             cpus: std::slice::from_ref(&self.cpu),
             sightings: std::slice::from_ref(&self.sightings),

@@ -44,8 +44,11 @@ impl Buckets {
     pub fn new(view: View) -> Self {
         let mut limits = Vec::new();
         for (rule, entry) in layered_rules(view.policy).iter().zip(&view.registry.rules) {
-            let layers =
-                rule.layers.iter().zip(&entry.buckets).zip(bucket_plans(rule, entry, view.site));
+            let layers = rule.layers.iter().zip(&entry.buckets).zip(bucket_plans(
+                rule,
+                entry,
+                view.environment,
+            ));
             let shared = layers.filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster);
             for (position, ((layer, record), plan)) in shared.enumerate() {
                 let (limit, rate, scale) = (&layer.limit, &layer.quota.rate, record.scale as f64);
@@ -85,8 +88,10 @@ impl Buckets {
         };
         let limit = self.limits.iter().position(is_owner)?;
         let SharedLimit { id, plan, .. } = &self.limits[limit];
-        let key =
-            plan.keyings.of(header.shape().split().0 as u32).key(slot.address(), &view.site.secret);
+        let key = plan
+            .keyings
+            .of(header.shape().split().0 as u32)
+            .key(slot.address(), &view.environment.secret);
         Some((
             digest(&(id, header.shape().0, u128::from(key.address))),
             Place { limit, slot: index, key },

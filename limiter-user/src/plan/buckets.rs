@@ -10,16 +10,20 @@ use limiter_common::{
     window::Window,
 };
 
-use super::{BucketRecord, Layer, LayeredRule, Purpose, RuleRecord, Site, sync};
+use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, sync};
 use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
 /// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
 const LONGEST_HOLD_IN_TICKS: u32 = 6;
 
-pub fn bucket_plans(rule: &LayeredRule, entry: &RuleRecord, site: &Site) -> Vec<BucketPlan> {
+pub fn bucket_plans(
+    rule: &LayeredRule,
+    entry: &RuleRecord,
+    environment: &Environment,
+) -> Vec<BucketPlan> {
     let layers = rule.layers.iter().zip(&entry.buckets);
     let mut plans: Vec<_> =
-        layers.map(|(layer, record)| bucket_plan(layer, record, site)).collect();
+        layers.map(|(layer, record)| bucket_plan(layer, record, environment)).collect();
     let shallow: Vec<_> =
         plans.iter().filter(|plan| plan.hold_up_to < 0).map(|plan| plan.owner).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
@@ -33,12 +37,12 @@ pub fn bucket_plans(rule: &LayeredRule, entry: &RuleRecord, site: &Site) -> Vec<
     plans
 }
 
-fn bucket_plan(layer: &Layer, record: &BucketRecord, site: &Site) -> BucketPlan {
+fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) -> BucketPlan {
     let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, record.capacity);
-    let longest_hold = site.tick * LONGEST_HOLD_IN_TICKS;
+    let longest_hold = environment.tick * LONGEST_HOLD_IN_TICKS;
     let [ipv4, ipv6] = layer.prefix_lengths;
     let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
-        .map(|(family, prefix)| Keying::new(record.owner, family, prefix, &site.secret));
+        .map(|(family, prefix)| Keying::new(record.owner, family, prefix, &environment.secret));
     // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
@@ -78,7 +82,7 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, site: &Site) -> BucketPlan 
             },
             _ => Window::default(),
         },
-        single_hash: keyings[0].key(Address::default(), &site.secret).hash.0,
+        single_hash: keyings[0].key(Address::default(), &environment.secret).hash.0,
         sighting_mask: sighting_mask(layer),
     }
 }

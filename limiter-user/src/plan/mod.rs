@@ -38,7 +38,7 @@ const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
 
 /// What no policy changes. Part of the pinned format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Site {
+pub struct Environment {
     pub secret: HashSecret,
     pub groups: u32,
     pub has_ethernet: bool,
@@ -47,7 +47,7 @@ pub struct Site {
     pub is_resized: bool,
 }
 
-impl Site {
+impl Environment {
     pub fn new(max_sources: u32, has_ethernet: bool, secret: HashSecret, tick: Duration) -> Self {
         // An odd multiplier maps no two IPv4 addresses to one hash.
         let secret = secret.map(|multiplier| multiplier | 1);
@@ -95,12 +95,12 @@ impl Plan {
     pub fn new(
         policy: &Policy,
         registry: &Registry,
-        site: &Site,
+        environment: &Environment,
         bans: BanKinds,
         logs: Pool,
         hook: Hook,
     ) -> Self {
-        let plans = plans(policy, registry, site, hook);
+        let plans = plans(policy, registry, environment, hook);
         // Only the first program that a packet meets has to look for reasons to block it.
         let (policy, bans, place) = match hook {
             Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, hook::XDP),
@@ -118,8 +118,8 @@ impl Plan {
         };
         let blocks = bans != BanKinds::default() || policy.listings(Side::Deny).next().is_some();
         let mut settings = Settings {
-            secret: site.secret,
-            groups: site.groups,
+            secret: environment.secret,
+            groups: environment.groups,
             logs,
             has_layers: plans.rules.iter().any(|rule| rule.is_layered != 0).into(),
             has_marks: policy
@@ -127,7 +127,7 @@ impl Plan {
                 .flat_map(|limit| limit.actions())
                 .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn))
                 .into(),
-            has_ethernet: site.has_ethernet.into(),
+            has_ethernet: environment.has_ethernet.into(),
             dry_run: policy.dry_run.into(),
             hook: place,
             shortcut: shortcut::plan(&plans, registry)
@@ -156,12 +156,17 @@ impl Plan {
 }
 
 /// The rules of one direction, and the buckets of both, as they share a table.
-fn plans(policy: &Policy, registry: &Registry, site: &Site, hook: Hook) -> Box<Plans> {
+fn plans(
+    policy: &Policy,
+    registry: &Registry,
+    environment: &Environment,
+    hook: Hook,
+) -> Box<Plans> {
     let mut plans = bytemuck::zeroed_box::<Plans>();
     let way = if let Hook::Tc(way) = hook { way } else { Direction::Ingress };
     let (mut builtin_places, mut places) = (CONTROL_RULE.., FIRST_RULE..);
     for (rule, entry) in layered_rules(policy).iter().zip(&registry.rules) {
-        let mut buckets = bucket_plans(rule, entry, site);
+        let mut buckets = bucket_plans(rule, entry, environment);
         if hook != Hook::Xdp {
             buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
         }

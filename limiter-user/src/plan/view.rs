@@ -2,14 +2,14 @@
 
 use limiter_common::{cpu::Cpu, sightings::Sightings, table::Group, window::LogSlices};
 
-use super::{Registry, Site};
+use super::{Environment, Registry};
 use crate::policy::Policy;
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub policy: &'a Policy,
     pub registry: &'a Registry,
-    pub site: &'a Site,
+    pub environment: &'a Environment,
     pub table: &'a [Group],
     pub cpus: &'a [Cpu],
     pub sightings: &'a [Sightings],

@@ -35,7 +35,7 @@ impl View<'_> {
         let Some((layered, entry)) = layered.zip(self.registry.rule(rule)) else {
             return Vec::new();
         };
-        let plans = bucket_plans(&layered, entry, self.site);
+        let plans = bucket_plans(&layered, entry, self.environment);
         let (mut standings, mut committed) = (Vec::new(), 0);
         for ((layer, record), plan) in layered.layers.into_iter().zip(&entry.buckets).zip(plans) {
             let (word, hash) = self.word(&plan, address.into());
@@ -84,8 +84,10 @@ impl View<'_> {
                 KeyHash(plan.single_hash),
             );
         }
-        let key =
-            plan.keyings.of(source.family() as u32).key(source.first().into(), &self.site.secret);
+        let key = plan
+            .keyings
+            .of(source.family() as u32)
+            .key(source.first().into(), &self.environment.secret);
         (table::find(self.table, &key).map(|slot| slot.word.get()), key.hash)
     }
 

@@ -130,8 +130,9 @@ impl Program {
             automatic: standing.automatic
                 || policies.iter().flatten().any(|policy| policy.bans_automatically()),
         };
-        let site = earlier.site.resized(change.max_sources.unwrap_or(earlier.site.slots()));
-        let pools = policies.iter().flatten().map(|policy| site.pool_for(policy));
+        let environment =
+            earlier.environment.resized(change.max_sources.unwrap_or(earlier.environment.slots()));
+        let pools = policies.iter().flatten().map(|policy| environment.pool_for(policy));
         let logs = pools.fold(Pool::default(), |a, b| Pool {
             sets: a.sets.max(b.sets),
             length: a.length.max(b.length),
@@ -144,11 +145,12 @@ impl Program {
         let last_turn = last_turn.max(earlier.turn + u64::from(earlier.trial.is_some()));
         let takes_turns = !tc_setup.union(earlier.tc_setup).is_empty();
         let manifest = |policy: Policy, turns_later: u64| {
-            let (registry, site) = (earlier.registry.successor(&policy), site.clone());
+            let (registry, environment) =
+                (earlier.registry.successor(&policy), environment.clone());
             Manifest {
                 format: FORMAT,
                 attached_at: earlier.attached_at,
-                site,
+                environment,
                 policy,
                 registry,
                 bans,
@@ -195,15 +197,15 @@ impl Program {
     /// Everything that takes long, so that little is left once the clocks are set.
     fn verified(dir: &Path, manifest: Manifest, entry: Entry, time: TimeSource) -> Result<Self> {
         let load = |hook| {
-            let Manifest { policy, registry, site, bans, logs, turn, .. } = &manifest;
-            let mut plan = Plan::new(policy, registry, site, *bans, *logs, hook);
+            let Manifest { policy, registry, environment, bans, logs, turn, .. } = &manifest;
+            let mut plan = Plan::new(policy, registry, environment, *bans, *logs, hook);
             plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
             plan.settings.turn = *turn;
             if entry == Entry::Trial {
                 // Its end could lose the debts in the cells.
                 plan.settings.shortcut = Default::default();
             }
-            object::load(dir, site, &plan).map(|ebpf| (ebpf, plan))
+            object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))
         };
         let (mut ebpf, plan) = load(Hook::Xdp)?;
         entry.program(&mut ebpf)?.load().context("the kernel refused limiter's program")?;

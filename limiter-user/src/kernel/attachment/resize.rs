@@ -105,7 +105,7 @@ impl<'a> Migration<'a> {
     fn follow_pending_drops(&self, new: &State) {
         for refusal in new.cpus.iter().flat_map(|cpu| &cpu.refusals.0) {
             let pending = refusal.pending();
-            let group = table::home(pending.hash, new.manifest.site.groups) as usize / WAYS;
+            let group = table::home(pending.hash, new.manifest.environment.groups) as usize / WAYS;
             if let Some(way) = new.table[group].0.iter().position(|slot| pending.belongs_to(slot)) {
                 refusal.follow(&pending, (group * WAYS + way) as u32);
             }

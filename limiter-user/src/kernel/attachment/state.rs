@@ -23,7 +23,7 @@ use crate::{
         object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
         sys::RawLink,
     },
-    plan::{BanKinds, Registry, Site, TcSetup, View},
+    plan::{BanKinds, Environment, Registry, TcSetup, View},
     policy::Policy,
 };
 
@@ -63,7 +63,7 @@ impl State {
             sightings: (manifest.format >= 3)
                 .then(|| Mapped::open(&dir.join(SIGHTINGS.1)))
                 .transpose()?,
-            table: Mapped::open(&table_pin(dir, &manifest.site))?,
+            table: Mapped::open(&table_pin(dir, &manifest.environment))?,
             manifest,
             cpus: Mapped::open(&dir.join(CPUS.1))?,
             control: Mapped::open(&dir.join(CONTROL.1))?,
@@ -81,14 +81,15 @@ impl State {
 
     /// Removes the pins that only other programs needed.
     pub(super) fn sweep(&self) -> Result<()> {
-        let Manifest { site, logs, trial, .. } = &self.manifest;
+        let Manifest { environment, logs, trial, .. } = &self.manifest;
         let programs =
             [self.program_id, self.generation].into_iter().chain(trial.map(|trial| trial.fallback));
         let mut needed: Vec<_> = programs.map(|id| generation_dir(&self.dir, id)).collect();
-        needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, site)]);
+        needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, environment)]);
         keep_only(&self.dir, &needed)?;
-        if site.is_resized {
-            let first = table_pin(&self.dir, &Site { is_resized: false, ..site.clone() });
+        if environment.is_resized {
+            let first =
+                table_pin(&self.dir, &Environment { is_resized: false, ..environment.clone() });
             if_present(std::fs::remove_file(first))?;
         }
         Ok(())
@@ -100,11 +101,11 @@ impl State {
     }
 
     pub fn view(&self) -> View<'_> {
-        let Manifest { policy, registry, site, .. } = &self.manifest;
+        let Manifest { policy, registry, environment, .. } = &self.manifest;
         View {
             policy,
             registry,
-            site,
+            environment,
             table: &self.table,
             cpus: &self.cpus,
             sightings: self.sightings.as_deref().unwrap_or_default(),
@@ -135,22 +136,22 @@ impl State {
     }
 
     pub fn tick(&self) -> Duration {
-        self.manifest.site.tick
+        self.manifest.environment.tick
     }
 
     pub fn slots(&self) -> u32 {
-        self.manifest.site.slots()
+        self.manifest.environment.slots()
     }
 }
 
 /// The manifest of an interface that has never had a policy.
 pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Manifest> {
-    let site = Site::new(max_sources, has_ethernet, random_words()?, clock::tick());
+    let environment = Environment::new(max_sources, has_ethernet, random_words()?, clock::tick());
     let (policy, registry) = (Policy::default(), Registry::default());
     Ok(Manifest {
         format: FORMAT,
         attached_at: SystemTime::now(),
-        site,
+        environment,
         policy,
         registry,
         bans: BanKinds::default(),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
-    plan::{BanKinds, Registry, Site, TcSetup},
+    plan::{BanKinds, Environment, Registry, TcSetup},
     policy::{Entry, Policy, stored},
     problem::Problem,
 };
@@ -24,7 +24,8 @@ pub const FORMAT: u32 = 3;
 pub struct Manifest {
     pub format: u32,
     pub attached_at: SystemTime,
-    pub site: Site,
+    #[serde(rename = "site")]
+    pub environment: Environment,
     #[serde(with = "stored")]
     pub policy: Policy,
     #[serde(rename = "ledger")]

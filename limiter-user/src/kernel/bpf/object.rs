@@ -11,7 +11,7 @@ use aya::{
 use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS, window::LOGS_IN_A_SET};
 
 use super::{logs, mapped::Mapped};
-use crate::plan::{Plan, Site};
+use crate::plan::{Environment, Plan};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
 
@@ -47,20 +47,24 @@ impl Entry {
 }
 
 /// A resized table has a directory of its own, so that it can stand beside the one in use.
-pub fn table_dir(dir: &Path, site: &Site) -> PathBuf {
-    if site.is_resized { dir.join(format!("table-{}", site.groups)) } else { dir.to_owned() }
+pub fn table_dir(dir: &Path, environment: &Environment) -> PathBuf {
+    if environment.is_resized {
+        dir.join(format!("table-{}", environment.groups))
+    } else {
+        dir.to_owned()
+    }
 }
 
-pub fn table_pin(dir: &Path, site: &Site) -> PathBuf {
-    table_dir(dir, site).join(TABLE.1)
+pub fn table_pin(dir: &Path, environment: &Environment) -> PathBuf {
+    table_dir(dir, environment).join(TABLE.1)
 }
 
 /// Uses the maps that are pinned in `dir`, and pins those that are not.
-pub fn load(dir: &Path, site: &Site, plan: &Plan) -> Result<Ebpf> {
+pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> {
     let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
     let mut loader = EbpfLoader::new();
-    std::fs::create_dir_all(table_dir(dir, site))?;
-    loader.map_pin_path(TABLE.0, table_pin(dir, site));
+    std::fs::create_dir_all(table_dir(dir, environment))?;
+    loader.map_pin_path(TABLE.0, table_pin(dir, environment));
     for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, SIGHTINGS] {
         loader.map_pin_path(name, dir.join(pin));
     }
