@@ -48,7 +48,7 @@ pub fn check(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> Result<
 
 /// Refuses a new policy that would cut off the host, by itself or by exposing it to a ban.
 pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
-    let mut banned: Vec<_> = state.bans()?.standing(now())?.iter().map(|ban| ban.prefix).collect();
+    let mut banned: Vec<_> = state.bans()?.active(now())?.iter().map(|ban| ban.prefix).collect();
     // A ban that no allow entry held back is already in force, and was forced if it had to be.
     let allowed: Vec<_> =
         state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();

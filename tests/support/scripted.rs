@@ -7,7 +7,7 @@ use limiter_common::counters::Reason;
 pub use limiter_common::datapath::Verdict::{self, Drop, Pass};
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{Change, Program, StandingBan, TimeSource},
+    kernel::{ActiveBan, Change, Program, TimeSource},
     lab::PrivateBpffs,
     policy::{Policy, PolicyFile},
     stats::{Counts, Report, Totals},
@@ -142,7 +142,7 @@ impl Link {
         state
             .bans()
             .unwrap()
-            .impose(StandingBan::by_hand(prefix.parse().unwrap(), duration, now), now)
+            .impose(ActiveBan::by_hand(prefix.parse().unwrap(), duration, now), now)
             .unwrap();
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::{
-    kernel::{Editor, PinRoot, StandingBan, now},
+    kernel::{ActiveBan, Editor, PinRoot, now},
     lockout,
     policy::{Period, Prefix, Side, some_of},
     problem::Problem,
@@ -44,7 +44,7 @@ impl Ban {
         let warning = policy
             .dry_run
             .then(|| "this is a dry run, so banned packets are counted and let through".into());
-        editor.ban(&[StandingBan::by_hand(prefix, self.duration.map(|period| period.0), now())])?;
+        editor.ban(&[ActiveBan::by_hand(prefix, self.duration.map(|period| period.0), now())])?;
         let term =
             self.duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
         writeln!(out, "Banned {prefix} from {} {term}.", editor.attachment.interface)?;

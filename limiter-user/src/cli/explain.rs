@@ -13,7 +13,7 @@ use super::{describe, text};
 use crate::{
     kernel::{Attachment, PinRoot, State, now},
     policy::{Side, Unit},
-    stats::{Explanation, FULL_PACKET, RuleStanding, Sources},
+    stats::{Explanation, FULL_PACKET, RuleStatus, Sources},
 };
 
 const SAMPLE: Duration = Duration::from_millis(100);
@@ -77,29 +77,29 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
 fn print_rules(
     out: &mut dyn Write,
     address: IpAddr,
-    rules: &[RuleStanding],
+    rules: &[RuleStatus],
     is_dropping: bool,
 ) -> io::Result<()> {
     let tightest = rules.iter().min_by(|a, b| a.fullness().total_cmp(&b.fullness()));
-    match tightest.filter(|standing| is_dropping || !standing.wait().is_zero()) {
-        Some(standing) => writeln!(
+    match tightest.filter(|status| is_dropping || !status.wait().is_zero()) {
+        Some(status) => writeln!(
             out,
             "{address} is over a limit of the rule {}.",
-            standing.direction.label(&standing.rule.name)
+            status.direction.label(&status.rule.name)
         )?,
         None if rules.is_empty() => {
             return writeln!(out, "{address} passes, as no rule matches it.");
         }
         None => writeln!(out, "{address} is within its limits.")?,
     }
-    for standing in rules {
+    for status in rules {
         writeln!(
             out,
             "  {}: {}",
-            standing.direction.label(&describe::rule_name(standing.rule)),
-            standing.rule.conditions()
+            status.direction.label(&describe::rule_name(status.rule)),
+            status.rule.conditions()
         )?;
-        for bucket in &standing.buckets {
+        for bucket in &status.buckets {
             let unit = if bucket.quota.rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
             let owner = bucket.shared_by.map_or("all sources".into(), |prefix| prefix.to_string());
             // Rounded down, so that a bucket just short of a packet does not seem to hold one.
@@ -111,10 +111,10 @@ fn print_rules(
                 bucket.quota.rate, bucket.quota.capacity
             )?;
         }
-        let in_bytes = standing.buckets.iter().any(|bucket| bucket.quota.rate.unit == Unit::Bytes);
+        let in_bytes = status.buckets.iter().any(|bucket| bucket.quota.rate.unit == Unit::Bytes);
         let packet =
             if in_bytes { format!("a packet of {FULL_PACKET} bytes") } else { "a packet".into() };
-        match standing.wait() {
+        match status.wait() {
             wait if wait.is_zero() => writeln!(out, "    {packet} passes now")?,
             wait => writeln!(out, "    {packet} passes again in {}", text::duration(wait))?,
         }

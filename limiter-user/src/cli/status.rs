@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{describe, text};
 use crate::{
-    kernel::{Attachment, PinRoot, Standing, State},
+    kernel::{Attachment, PinRoot, Protection, State},
     policy::{Limit, List},
     stats::{ClusterReport, Pressure, Sources, Totals},
 };
@@ -35,20 +35,20 @@ pub struct Status {
 impl Status {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let Some(name) = &self.interface else { return self.list(root, out) };
-        let standing = Attachment::verified_standing(root, name)?;
+        let protection = Attachment::verified_protection(root, name)?;
         // The exit status has to tell the truth even if nobody reads the output.
-        let printed = match &standing {
-            _ if self.json => text::json(out, &as_json(name, &standing)),
-            Standing::Protected(attachment) if self.config => {
+        let printed = match &protection {
+            _ if self.json => text::json(out, &as_json(name, &protection)),
+            Protection::Protected(attachment) if self.config => {
                 let mut buffered = BufWriter::new(out);
                 attachment.state.policy().export(&mut buffered).and_then(|()| Ok(buffered.flush()?))
             }
-            Standing::Protected(attachment) => print(out, attachment),
-            Standing::Unprotected(_) => Ok(()),
+            Protection::Protected(attachment) => print(out, attachment),
+            Protection::Unprotected(_) => Ok(()),
         };
-        match standing {
-            Standing::Protected(_) => printed,
-            Standing::Unprotected(problem) => Err(problem.into()),
+        match protection {
+            Protection::Protected(_) => printed,
+            Protection::Unprotected(problem) => Err(problem.into()),
         }
     }
 
@@ -56,10 +56,10 @@ impl Status {
         let names = Attachment::names(root)?;
         let mut objects = Vec::new();
         for name in &names {
-            match Attachment::verified_standing(root, name)? {
-                standing if self.json => objects.push(as_json(name, &standing)),
-                Standing::Protected(attachment) => print(out, &attachment)?,
-                Standing::Unprotected(_) => writeln!(
+            match Attachment::verified_protection(root, name)? {
+                protection if self.json => objects.push(as_json(name, &protection)),
+                Protection::Protected(attachment) => print(out, &attachment)?,
+                Protection::Unprotected(_) => writeln!(
                     out,
                     "{0} is not protected: `limiter status {0}` says why.",
                     name.escape_debug()
@@ -87,8 +87,8 @@ fn sample(state: &State) -> (Totals, Pressure) {
 fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     let Attachment { interface, mode, state } = attachment;
     let age = text::duration(state.manifest.attached_at.elapsed().unwrap_or_default());
-    let standing = if state.policy().dry_run { "in a dry run" } else { "protected" };
-    writeln!(out, "{interface} is {standing}, in {mode} mode, since {age} ago.")?;
+    let condition = if state.policy().dry_run { "in a dry run" } else { "protected" };
+    writeln!(out, "{interface} is {condition}, in {mode} mode, since {age} ago.")?;
     describe::policy(out, state.policy())?;
     if state.is_outdated() {
         text::field(
@@ -135,10 +135,10 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     Ok(text::field(out, "arriving", memory)?)
 }
 
-fn as_json(name: &str, standing: &Standing) -> Value {
-    let attachment = match standing {
-        Standing::Protected(attachment) => attachment,
-        Standing::Unprotected(problem) => {
+fn as_json(name: &str, protection: &Protection) -> Value {
+    let attachment = match protection {
+        Protection::Protected(attachment) => attachment,
+        Protection::Unprotected(problem) => {
             return json!({ "interface": name, "protected": false, "reason": problem.cause });
         }
     };

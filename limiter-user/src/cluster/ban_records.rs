@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use limiter_common::bans::{FOREVER, MAX_BANS};
 
 use super::batch::{BanRecord, Id, NodeId, digest};
-use crate::{kernel::StandingBan, policy::Prefix};
+use crate::{kernel::ActiveBan, policy::Prefix};
 
 /// A node that was away for longer than this brings a lifted ban back.
 const LIFTED_NANOSECONDS: u64 = 86_400 * 1_000_000_000;
@@ -17,7 +17,7 @@ pub struct BanRecords {
     by_prefix: BTreeMap<Prefix, BanRecord>,
     latest_stamp: u64,
     /// The end of each ban in the kernel when it was last looked at, once it has been.
-    standing: Option<BTreeMap<Prefix, u64>>,
+    active: Option<BTreeMap<Prefix, u64>>,
     /// Equal on two nodes that hold the same records.
     pub digest: Id,
 }
@@ -28,18 +28,18 @@ impl BanRecords {
     }
 
     /// Rules on whatever has changed in the kernel.
-    pub fn observe(&mut self, bans: &[StandingBan], node: NodeId, now: u64) {
-        let standing: BTreeMap<_, _> = bans.iter().map(|ban| (ban.prefix, ban.until)).collect();
+    pub fn observe(&mut self, bans: &[ActiveBan], node: NodeId, now: u64) {
+        let active: BTreeMap<_, _> = bans.iter().map(|ban| (ban.prefix, ban.until)).collect();
         // Bans from before this node joined give way to anything that the cluster has said.
-        let stamp = (self.standing.as_ref().map_or(0, |_| self.latest_stamp + 1), node);
-        let earlier = self.standing.take().unwrap_or_default();
+        let stamp = (self.active.as_ref().map_or(0, |_| self.latest_stamp + 1), node);
+        let earlier = self.active.take().unwrap_or_default();
         for (&prefix, &until) in
-            standing.iter().filter(|(prefix, until)| earlier.get(prefix) != Some(until))
+            active.iter().filter(|(prefix, until)| earlier.get(prefix) != Some(until))
         {
             self.insert(BanRecord { prefix, stamp, is_ban: true, until });
         }
         for (&prefix, &until) in
-            earlier.iter().filter(|(prefix, until)| **until > now && !standing.contains_key(prefix))
+            earlier.iter().filter(|(prefix, until)| **until > now && !active.contains_key(prefix))
         {
             self.insert(BanRecord {
                 prefix,
@@ -48,7 +48,7 @@ impl BanRecords {
                 until: until.min(now + LIFTED_NANOSECONDS),
             });
         }
-        self.standing = Some(standing);
+        self.active = Some(active);
     }
 
     /// Those of a peer's records that are news, on this node's clock. The peer's showed `then`.
@@ -71,9 +71,9 @@ impl BanRecords {
     /// Takes on a peer's record, and notes whether the kernel was changed to match.
     pub fn adopt(&mut self, record: BanRecord, is_applied: bool) {
         self.insert(record);
-        match (self.standing.as_mut().filter(|_| is_applied), record.is_ban) {
-            (Some(standing), true) => _ = standing.insert(record.prefix, record.until),
-            (Some(standing), false) => _ = standing.remove(&record.prefix),
+        match (self.active.as_mut().filter(|_| is_applied), record.is_ban) {
+            (Some(active), true) => _ = active.insert(record.prefix, record.until),
+            (Some(active), false) => _ = active.remove(&record.prefix),
             (None, _) => {}
         }
     }

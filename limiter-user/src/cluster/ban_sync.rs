@@ -14,7 +14,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    kernel::{Editor, PinRoot, StandingBan, State, now},
+    kernel::{ActiveBan, Editor, PinRoot, State, now},
     lockout::Lifelines,
 };
 
@@ -57,7 +57,7 @@ impl BanSync {
     fn observe(&mut self, state: &State, node: NodeId) -> Result<()> {
         let changes = Some(state.control().ban_changes.get());
         if changes != self.changes_seen {
-            self.records.observe(&state.bans()?.standing(now())?, node, now());
+            self.records.observe(&state.bans()?.active(now())?, node, now());
             self.changes_seen = changes;
         }
         Ok(())
@@ -115,7 +115,7 @@ impl BanSync {
         let bans: Vec<_> = news
             .iter()
             .filter(|record| record.is_ban && lifeline_in(record).is_none())
-            .map(|record| StandingBan {
+            .map(|record| ActiveBan {
                 prefix: record.prefix,
                 until: record.until,
                 is_from_cluster: true,

@@ -140,19 +140,19 @@ impl Member {
         words.peers.set(node.peers.iter().len() as u64);
         words.differing_peers.set(differing.len() as u64);
         words.synced_at.set(now());
-        let mut standing = format!("in a cluster of {}", node.peers.iter().len() + 1);
+        let mut summary = format!("in a cluster of {}", node.peers.iter().len() + 1);
         if !differing.is_empty() {
-            standing += &format!("; the policy differs on {}", some_of(&differing, ", "));
+            summary += &format!("; the policy differs on {}", some_of(&differing, ", "));
         }
         if !news.is_empty() {
             match bans.apply(news, &self.root, &self.interface, self.id) {
                 Ok(ignored) => ignored.iter().for_each(|line| self.say(line)),
                 Err(error) => {
-                    standing += &format!("; cannot take on its bans: {error:#}").replace("\n ", ";")
+                    summary += &format!("; cannot take on its bans: {error:#}").replace("\n ", ";")
                 }
             }
         }
-        Ok(standing)
+        Ok(summary)
     }
 }
 

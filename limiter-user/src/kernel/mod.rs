@@ -8,9 +8,9 @@ mod device;
 
 pub use attachment::{
     Attached, Attachment, Change, DEFAULT_PIN_DIR, DEFAULT_SOURCES, Diagnostics, Editor, Finding,
-    MAX_SOURCES, PinRoot, Program, Queue, Samples, Severity, Standing, State, TimeSource,
+    MAX_SOURCES, PinRoot, Program, Protection, Queue, Samples, Severity, State, TimeSource,
     examine_host, examine_interface, random_words, require_loading,
 };
-pub use bpf::{Bans, StandingBan, clock::now};
+pub use bpf::{ActiveBan, Bans, clock::now};
 pub(crate) use device::netlink;
 pub use device::{Interface, Mode};

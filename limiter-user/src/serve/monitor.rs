@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::journal::Journal;
 use crate::{
-    kernel::{Attachment, PinRoot, Standing},
+    kernel::{Attachment, PinRoot, Protection},
     logging::Log,
     stats::{Sampler, SourceCounts, Tick},
 };
@@ -102,14 +102,14 @@ impl Monitor {
 impl Followed {
     fn sample(&mut self, root: &PinRoot, name: &str) -> Result<Tick, String> {
         let first_line = |error: anyhow::Error| format!("{error:#}").replace("\n ", ";");
-        match Attachment::verified_standing(root, name).map_err(first_line)? {
-            Standing::Protected(attachment) => {
+        match Attachment::verified_protection(root, name).map_err(first_line)? {
+            Protection::Protected(attachment) => {
                 let attachment: Arc<_> = attachment.into();
                 let sampler =
                     self.sampler.get_or_insert_with(|| Sampler::new(Arc::clone(&attachment)));
                 sampler.sample(attachment).map_err(first_line)
             }
-            Standing::Unprotected(problem) => {
+            Protection::Unprotected(problem) => {
                 // It would keep the table's memory from being freed.
                 self.sampler = None;
                 Err(problem.cause)

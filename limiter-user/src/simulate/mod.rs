@@ -16,7 +16,7 @@ use crate::{
     plan::RuleId,
     policy::{Direction, Limit, Policy},
     replay::CapturedFrame,
-    stats::{BucketStanding, Totals},
+    stats::{BucketStatus, Totals},
 };
 
 /// An ECN-capable datagram from 192.0.2.7, up to the end of its IP header.
@@ -101,7 +101,7 @@ impl Run {
 
     pub fn advance_to(&mut self, time: Duration) {
         const INSTANT: Duration = Duration::from_nanos(1);
-        while let Some(wait) = self.standing().bends_in.filter(|wait| *wait <= time - self.now) {
+        while let Some(wait) = self.status().bends_in.filter(|wait| *wait <= time - self.now) {
             // A sliding window gains a whole token in an instant, so both sides of a bend are plotted.
             for step in [wait - INSTANT, INSTANT] {
                 self.now += step;
@@ -117,7 +117,7 @@ impl Run {
     }
 
     pub fn tokens(&self) -> f64 {
-        self.standing().balance
+        self.status().balance
     }
 
     /// The changes that are remembered, and then the present.
@@ -130,7 +130,7 @@ impl Run {
         [self.graph().map(|change| change.tokens).fold(0.0, f64::min), self.limit.capacity() as f64]
     }
 
-    fn standing(&self) -> BucketStanding {
+    fn status(&self) -> BucketStatus {
         let view = self.engine.view();
         let rule = RuleId::named(Direction::Ingress, &view.policy.rules[0].name);
         view.buckets(&rule, SOURCE, 0, self.now.as_nanos() as u64).remove(0)

@@ -9,7 +9,7 @@ use crate::{
     policy::{Meter, Prefix, Quota},
 };
 
-pub struct BucketStanding {
+pub struct BucketStatus {
     pub quota: Quota,
     pub is_outer: bool,
     /// The addresses that share the bucket.
@@ -30,13 +30,13 @@ impl View<'_> {
         address: IpAddr,
         size: u32,
         now: u64,
-    ) -> Vec<BucketStanding> {
+    ) -> Vec<BucketStatus> {
         let layered = layered_rules(self.policy).into_iter().find(|layered| layered.id == *rule);
         let Some((layered, entry)) = layered.zip(self.registry.rule(rule)) else {
             return Vec::new();
         };
         let plans = bucket_plans(&layered, entry, self.environment);
-        let (mut standings, mut committed) = (Vec::new(), 0);
+        let (mut statuses, mut committed) = (Vec::new(), 0);
         for ((layer, record), plan) in layered.layers.into_iter().zip(&entry.buckets).zip(plans) {
             let (word, hash) = self.word(&plan, address.into());
             let issued = plan.clock.read(now);
@@ -48,7 +48,7 @@ impl View<'_> {
             };
             let spare =
                 meter::spare(plan.role, std::mem::replace(&mut committed, balance), balance);
-            let mut standing = BucketStanding {
+            let mut status = BucketStatus {
                 quota: layer.quota.clone(),
                 is_outer: layer.purpose == Purpose::Outer,
                 shared_by: Prefix::new(
@@ -63,17 +63,17 @@ impl View<'_> {
             };
             if matches!(layer.limit.meter, Meter::SlidingWindow { .. }) {
                 let expiries = self.expiries(&plan, hash, now);
-                standing.balance = (plan.window.count - expiries.len() as u64) as f64;
-                standing.bends_in = expiries.last().copied();
-                if standing.balance == 0.0 {
-                    standing.wait = standing.wait.max(standing.bends_in.unwrap_or_default());
+                status.balance = (plan.window.count - expiries.len() as u64) as f64;
+                status.bends_in = expiries.last().copied();
+                if status.balance == 0.0 {
+                    status.wait = status.wait.max(status.bends_in.unwrap_or_default());
                 }
             }
             if layer.purpose != Purpose::CountOnly {
-                standings.push(standing);
+                statuses.push(status);
             }
         }
-        standings
+        statuses
     }
 
     /// The word, unless the source has no slot and so a full bucket, and what names its log.

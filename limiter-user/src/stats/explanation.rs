@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
 
-use super::{BanReport, BucketStanding};
+use super::{BanReport, BucketStatus};
 use crate::{
     kernel::State,
     plan::RuleId,
@@ -18,16 +18,16 @@ pub enum Explanation<'a> {
     Listed(Listing<'a>),
     Banned(BanReport),
     /// Every rule that its packets can reach, in order.
-    Rules(Vec<RuleStanding<'a>>),
+    Rules(Vec<RuleStatus<'a>>),
 }
 
-pub struct RuleStanding<'a> {
+pub struct RuleStatus<'a> {
     pub rule: &'a Rule,
     pub direction: Direction,
-    pub buckets: Vec<BucketStanding>,
+    pub buckets: Vec<BucketStatus>,
 }
 
-impl RuleStanding<'_> {
+impl RuleStatus<'_> {
     /// The share of its emptiest bucket that is left.
     pub fn fullness(&self) -> f64 {
         self.buckets
@@ -54,7 +54,7 @@ impl<'a> Explanation<'a> {
         if let Some(longest) = bans.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
             return Ok(Self::Banned(longest));
         }
-        let mut standings = Vec::new();
+        let mut statuses = Vec::new();
         for direction in Direction::WAYS {
             let rules =
                 policy.rules.iter().filter_map(|rule| Some((rule, rule.facing(direction)?)));
@@ -65,12 +65,12 @@ impl<'a> Explanation<'a> {
                     FULL_PACKET,
                     now,
                 );
-                standings.push(RuleStanding { rule, direction, buckets });
+                statuses.push(RuleStatus { rule, direction, buckets });
                 if !facing.looks_past_the_source() {
                     break;
                 }
             }
         }
-        Ok(Self::Rules(standings))
+        Ok(Self::Rules(statuses))
     }
 }

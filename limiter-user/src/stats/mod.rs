@@ -8,9 +8,9 @@ mod report;
 mod sampler;
 mod sources;
 
-pub use buckets::BucketStanding;
+pub use buckets::BucketStatus;
 pub use cluster::ClusterReport;
-pub use explanation::{Explanation, FULL_PACKET, RuleStanding};
+pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use pressure::Pressure;
 pub use report::{BanReport, Report};
 pub use sampler::{Sampler, Tick};

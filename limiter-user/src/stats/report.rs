@@ -112,7 +112,7 @@ impl BanReport {
                 .find(|entry| entry.row == row)
                 .map(|entry| entry.id.clone().into())
         };
-        let reports = state.bans()?.standing(now)?.into_iter().map(|ban| Self {
+        let reports = state.bans()?.active(now)?.into_iter().map(|ban| Self {
             source: ban.prefix,
             automatic: ban.row.is_some(),
             from_cluster: ban.is_from_cluster,

@@ -10,7 +10,7 @@ use super::{
     resize::Migration, tc_setup,
 };
 use crate::{
-    kernel::bpf::{StandingBan, clock},
+    kernel::bpf::{ActiveBan, clock},
     policy::Prefix,
     problem::Problem,
 };
@@ -61,7 +61,7 @@ impl Editor {
         self.swap(self.attachment.state.policy().clone().into(), true)
     }
 
-    pub fn ban(&mut self, bans: &[StandingBan]) -> Result<()> {
+    pub fn ban(&mut self, bans: &[ActiveBan]) -> Result<()> {
         let state = &self.attachment.state;
         if !state.manifest.bans.manual {
             self.swap(Change { expects_ban: true, ..state.policy().clone().into() }, false)?;
@@ -74,7 +74,7 @@ impl Editor {
     }
 
     /// Lifts every ban whose prefix `is_chosen`, and gives those that had not ended.
-    pub fn unban(&mut self, is_chosen: impl Fn(Prefix) -> bool) -> Result<Vec<StandingBan>> {
+    pub fn unban(&mut self, is_chosen: impl Fn(Prefix) -> bool) -> Result<Vec<ActiveBan>> {
         let (state, now) = (&self.attachment.state, clock::now());
         let mut bans = state.bans()?;
         let mut lifted = bans.lift(|ban| is_chosen(ban.prefix))?;

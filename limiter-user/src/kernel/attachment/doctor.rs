@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Attachment, PinRoot, Standing, prerequisites};
+use super::{Attachment, PinRoot, Protection, prerequisites};
 use crate::{
     kernel::{
         bpf::bpffs,
@@ -64,18 +64,18 @@ impl Finding {
 
 pub fn examine_host(root: &PinRoot) -> Vec<Finding> {
     let release = format!("Linux {}", rustix::system::uname().release().to_string_lossy());
-    let pins = match bpffs::standing(root.path()) {
-        Ok(bpffs::Standing::Borrowed(warning)) => Finding::hinders(
+    let pins = match bpffs::durability(root.path()) {
+        Ok(bpffs::Durability::Borrowed(warning)) => Finding::hinders(
             "bpffs",
             warning,
             "a limit that outlives those processes",
             "give --pin-dir on a bpffs that the host has mounted",
         ),
-        Ok(bpffs::Standing::Mountable) => {
+        Ok(bpffs::Durability::Mountable) => {
             Finding::fine("bpffs", "not mounted; `attach` will mount it")
         }
-        standing => {
-            Finding::required("bpffs", standing.map(|_| format!("holds {:?}", root.path())))
+        durability => {
+            Finding::required("bpffs", durability.map(|_| format!("holds {:?}", root.path())))
         }
     };
     vec![
@@ -101,8 +101,8 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
     if interface.xdp.is_none() {
         return Finding::fine("XDP", "no program is attached");
     }
-    match Attachment::standing(root, &interface.name) {
-        Ok(Standing::Protected(attachment)) => match attachment
+    match Attachment::protection(root, &interface.name) {
+        Ok(Protection::Protected(attachment)) => match attachment
             .damage()
             .ok()
             .flatten()
@@ -118,7 +118,7 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
                 remedy,
             ),
         },
-        Ok(Standing::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
+        Ok(Protection::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
         Err(error) => Finding::blocks("XDP", error, "reading or changing the limit"),
     }
 }

@@ -27,7 +27,7 @@ pub struct Attached {
     pub warning: Option<String>,
 }
 
-pub enum Standing {
+pub enum Protection {
     Protected(Box<Attachment>),
     Unprotected(Problem),
 }
@@ -74,59 +74,59 @@ impl Attachment {
     }
 
     pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
-        match Self::standing(root, name)? {
-            Standing::Protected(attachment) => Ok(*attachment),
-            Standing::Unprotected(problem) => Err(problem.into()),
+        match Self::protection(root, name)? {
+            Protection::Protected(attachment) => Ok(*attachment),
+            Protection::Unprotected(problem) => Err(problem.into()),
         }
     }
 
-    pub fn standing(root: &PinRoot, name: &str) -> Result<Standing> {
+    pub fn protection(root: &PinRoot, name: &str) -> Result<Protection> {
         let mut interface = Interface::find(name)?;
         // Readers take no lock, so a change may be caught halfway. Then look again.
         loop {
             let Some(seen) = interface else {
-                return Ok(Standing::Unprotected(Interface::unknown(name)?));
+                return Ok(Protection::Unprotected(Interface::unknown(name)?));
             };
-            let standing = Self::standing_of(root, &seen);
-            if matches!(standing, Ok(Standing::Protected(_))) {
-                return standing;
+            let protection = Self::protection_of(root, &seen);
+            if matches!(protection, Ok(Protection::Protected(_))) {
+                return protection;
             }
             interface = Interface::find(name)?;
             if interface.as_ref().is_some_and(|now| now.xdp == seen.xdp) {
-                return standing;
+                return protection;
             }
         }
     }
 
-    /// [`Self::standing`], where a policy that is only partly enforced does not count.
-    pub fn verified_standing(root: &PinRoot, name: &str) -> Result<Standing> {
-        let standing = Self::standing(root, name)?;
-        let Standing::Protected(attachment) = &standing else { return Ok(standing) };
+    /// [`Self::protection`], where a policy that is only partly enforced does not count.
+    pub fn verified_protection(root: &PinRoot, name: &str) -> Result<Protection> {
+        let protection = Self::protection(root, name)?;
+        let Protection::Protected(attachment) = &protection else { return Ok(protection) };
         match attachment.damage()? {
-            None => Ok(standing),
+            None => Ok(protection),
             // A change may have taken the tc setup away together with the policy that needed it.
             Some(_)
                 if Interface::find(name)?.is_none_or(|now| now.xdp != attachment.interface.xdp) =>
             {
-                Self::verified_standing(root, name)
+                Self::verified_protection(root, name)
             }
-            Some(problem) => Ok(Standing::Unprotected(problem)),
+            Some(problem) => Ok(Protection::Unprotected(problem)),
         }
     }
 
-    fn standing_of(root: &PinRoot, interface: &Interface) -> Result<Standing> {
+    fn protection_of(root: &PinRoot, interface: &Interface) -> Result<Protection> {
         let Some((id, mode)) = interface.xdp else {
-            return Ok(Standing::Unprotected(Problem::new(
+            return Ok(Protection::Unprotected(Problem::new(
                 format!("{interface} is not protected: limiter is not attached to it"),
                 format!("attach it with `limiter attach {interface} --rate RATE`"),
             )));
         };
         let Some(dir) = own_dir(root, interface)? else {
             let foreign = link::foreign_program(interface, id, root.path());
-            return Ok(Standing::Unprotected(foreign));
+            return Ok(Protection::Unprotected(foreign));
         };
         let state = State::open(&dir.path, id)?;
-        Ok(Standing::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
+        Ok(Protection::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
     }
 
     /// For features that a program of an earlier release lacks.

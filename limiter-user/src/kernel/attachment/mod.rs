@@ -16,7 +16,7 @@ mod tc_setup;
 pub use change::Editor;
 pub use diagnostics::Diagnostics;
 pub use doctor::{Finding, Severity, examine_host, examine_interface};
-pub use lifecycle::{Attached, Attachment, Standing};
+pub use lifecycle::{Attached, Attachment, Protection};
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use prerequisites::to_load as require_loading;
 pub use program::{Change, Program, TimeSource};

@@ -121,13 +121,13 @@ impl Program {
     }
 
     fn load(dir: &Path, earlier: &Manifest, change: Change, time: TimeSource) -> Result<Self> {
-        let standing =
+        let active =
             Bans::open(dir)?.kinds(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
         let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
         let bans = BanKinds {
             // Neither program of a trial can be reloaded, so both must be ready for a ban.
-            manual: standing.manual || change.expects_ban || change.trial.is_some(),
-            automatic: standing.automatic
+            manual: active.manual || change.expects_ban || change.trial.is_some(),
+            automatic: active.automatic
                 || policies.iter().flatten().any(|policy| policy.bans_automatically()),
         };
         let environment =

@@ -18,7 +18,7 @@ type RawOffender = [u64; 3];
 type RawBan = [u64; 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StandingBan {
+pub struct ActiveBan {
     pub prefix: Prefix,
     pub until: u64,
     pub is_from_cluster: bool,
@@ -26,7 +26,7 @@ pub struct StandingBan {
     pub row: Option<u8>,
 }
 
-impl StandingBan {
+impl ActiveBan {
     pub fn by_hand(prefix: Prefix, duration: Option<Duration>, now: u64) -> Self {
         let until = duration.map_or(FOREVER, |duration| now + duration.as_nanos() as u64);
         Self { prefix, until, is_from_cluster: false, row: None }
@@ -59,7 +59,7 @@ impl Bans {
     }
 
     /// Those that have not ended, each once: a manual ban hides an automatic one that it outlasts.
-    pub fn standing(&self, now: u64) -> Result<Vec<StandingBan>> {
+    pub fn active(&self, now: u64) -> Result<Vec<ActiveBan>> {
         let mut bans = self.all()?;
         bans.retain(|ban| ban.until > now);
         bans.sort_by_key(|ban| (ban.prefix, std::cmp::Reverse(ban.until)));
@@ -76,7 +76,7 @@ impl Bans {
     }
 
     /// Replaces any ban of the same prefix.
-    pub fn impose(&mut self, ban: StandingBan, now: u64) -> Result<()> {
+    pub fn impose(&mut self, ban: ActiveBan, now: u64) -> Result<()> {
         let key = key(ban.prefix);
         let ban: RawBan = cast(ManualBan {
             until: ban.until,
@@ -103,7 +103,7 @@ impl Bans {
     }
 
     /// Removes every ban that `is_chosen`, and gives those.
-    pub fn lift(&mut self, is_chosen: impl Fn(&StandingBan) -> bool) -> Result<Vec<StandingBan>> {
+    pub fn lift(&mut self, is_chosen: impl Fn(&ActiveBan) -> bool) -> Result<Vec<ActiveBan>> {
         let (manual, automatic) = (self.manual_bans()?, self.automatic_bans()?);
         let mut lifted = Vec::new();
         for ban in manual.into_iter().filter(&is_chosen) {
@@ -118,13 +118,13 @@ impl Bans {
         Ok(lifted)
     }
 
-    fn all(&self) -> Result<Vec<StandingBan>> {
+    fn all(&self) -> Result<Vec<ActiveBan>> {
         let mut bans = self.manual_bans()?;
         bans.extend(self.automatic_bans()?.into_iter().map(|(_, ban)| ban));
         Ok(bans)
     }
 
-    fn manual_bans(&self) -> Result<Vec<StandingBan>> {
+    fn manual_bans(&self) -> Result<Vec<ActiveBan>> {
         let mut bans = Vec::new();
         for entry in self.manual.iter().flat_map(LpmTrie::iter) {
             let (key, ban) = entry?;
@@ -133,7 +133,7 @@ impl Bans {
             let address = u128::from_be_bytes(cast(address)).into();
             let prefix = Prefix::from_key(family, address, (key.prefix_len() - FAMILY_BITS) as u8);
             let ManualBan { until, is_from_cluster, .. } = cast(ban);
-            bans.extend(prefix.map(|prefix| StandingBan {
+            bans.extend(prefix.map(|prefix| ActiveBan {
                 prefix,
                 until,
                 is_from_cluster: is_from_cluster != 0,
@@ -143,7 +143,7 @@ impl Bans {
         Ok(bans)
     }
 
-    fn automatic_bans(&self) -> Result<Vec<(RawOffender, StandingBan)>> {
+    fn automatic_bans(&self) -> Result<Vec<(RawOffender, ActiveBan)>> {
         let mut bans = Vec::new();
         // A walk starts over when its place is evicted, so in a storm of bans it has to be bounded.
         for entry in self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize) {
@@ -152,7 +152,7 @@ impl Bans {
             let (family, length) = offender.shape().split();
             let prefix = Prefix::from_key(family, offender.address, length);
             bans.extend(prefix.map(|prefix| {
-                (key, StandingBan { prefix, until, is_from_cluster: false, row: Some(row as u8) })
+                (key, ActiveBan { prefix, until, is_from_cluster: false, row: Some(row as u8) })
             }));
         }
         Ok(bans)

@@ -19,7 +19,7 @@ const STANDARD_MOUNT: &str = "/sys/fs/bpf";
 const ELSEWHERE: &str = "under `ip netns exec`, which hides /sys/fs/bpf, use `nsenter --net=/run/netns/NAME` \
                          instead, or give --pin-dir on a bpffs that was mounted outside";
 
-pub enum Standing {
+pub enum Durability {
     Lasting,
     /// The standard one is missing, and would last if it were mounted.
     Mountable,
@@ -29,10 +29,10 @@ pub enum Standing {
 
 /// Mounts the standard bpffs if that is needed, and gives any warning.
 pub fn prepare(pin_dir: &Path) -> Result<Option<String>> {
-    match standing(pin_dir)? {
-        Standing::Lasting => Ok(None),
-        Standing::Borrowed(warning) => Ok(Some(warning)),
-        Standing::Mountable => {
+    match durability(pin_dir)? {
+        Durability::Lasting => Ok(None),
+        Durability::Borrowed(warning) => Ok(Some(warning)),
+        Durability::Mountable => {
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
             mount("bpf", STANDARD_MOUNT, "bpf", flags, c"mode=700")
                 .with_context(|| format!("cannot mount a BPF filesystem on {STANDARD_MOUNT}"))?;
@@ -41,12 +41,12 @@ pub fn prepare(pin_dir: &Path) -> Result<Option<String>> {
     }
 }
 
-pub fn standing(pin_dir: &Path) -> Result<Standing> {
+pub fn durability(pin_dir: &Path) -> Result<Durability> {
     let pin_dir = std::path::absolute(pin_dir)?;
     let nearest = pin_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
     if statfs(nearest)?.f_type as u32 != libc::BPF_FS_MAGIC as u32 {
         if nearest == Path::new(STANDARD_MOUNT) && shares_mounts_with_init()? {
-            return Ok(Standing::Mountable);
+            return Ok(Durability::Mountable);
         }
         bail!(Problem::new(
             format!(
@@ -60,7 +60,7 @@ pub fn standing(pin_dir: &Path) -> Result<Standing> {
     let device = format!("{}:{}", major(device), minor(device));
     let is_it = |mount: &MountInfo| mount.majmin == device;
     if mounts("/proc/1/mountinfo").iter().any(is_it) {
-        return Ok(Standing::Lasting);
+        return Ok(Durability::Lasting);
     }
     let holder = procfs::process::all_processes()?
         .flatten()
@@ -70,7 +70,7 @@ pub fn standing(pin_dir: &Path) -> Result<Standing> {
             mounts(&format!("/proc/{}/task/{}/mountinfo", task.pid, task.tid)).iter().any(is_it)
         });
     match holder {
-        Some(task) => Ok(Standing::Borrowed(format!(
+        Some(task) => Ok(Durability::Borrowed(format!(
             "{pin_dir:?} is in a private mount namespace, and the limit ends when the last process there \
              (such as {}) does",
             task.pid

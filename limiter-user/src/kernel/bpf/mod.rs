@@ -9,4 +9,4 @@ pub mod mapped;
 pub mod object;
 pub mod sys;
 
-pub use bans::{Bans, StandingBan};
+pub use bans::{ActiveBan, Bans};
