@@ -7,7 +7,7 @@ use limiter_common::bans::{FOREVER, MAX_BANS};
 use super::batch::{BanRecord, Id, NodeId, digest};
 use crate::{kernel::ActiveBan, policy::Prefix};
 
-/// A node that was away for longer than this brings a lifted ban back.
+/// How long an unban is remembered. A node that was away for longer brings the ban back.
 const LIFTED_NANOSECONDS: u64 = 86_400 * 1_000_000_000;
 
 const MOST_RECORDS: usize = 4 * MAX_BANS as usize;
@@ -27,7 +27,7 @@ impl BanRecords {
         self.by_prefix.values().copied().collect()
     }
 
-    /// Rules on whatever has changed in the kernel.
+    /// Makes a record of each ban that was added, changed or lifted in the kernel since the last call.
     pub fn observe(&mut self, bans: &[ActiveBan], node: NodeId, now: u64) {
         let active: BTreeMap<_, _> = bans.iter().map(|ban| (ban.prefix, ban.until)).collect();
         // Bans from before this node joined give way to anything that the cluster has said.
@@ -51,7 +51,8 @@ impl BanRecords {
         self.active = Some(active);
     }
 
-    /// Those of a peer's records that are news, on this node's clock. The peer's showed `then`.
+    /// Those of a peer's records that are newer than this node's, with their ends moved to this
+    /// node's clock. The peer's clock showed `then` when this one showed `now`.
     pub fn news(&self, theirs: Vec<BanRecord>, then: u64, now: u64) -> Vec<BanRecord> {
         let is_later = |record: &BanRecord| match self.by_prefix.get(&record.prefix) {
             Some(own) => own.stamp < record.stamp,

@@ -38,11 +38,11 @@ pub struct Usage {
     pub is_busy: bool,
 }
 
-/// The latest word on one prefix.
+/// The latest ban or unban of one prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BanRecord {
     pub prefix: Prefix,
-    /// Of two records the higher stands.
+    /// A logical clock, then the node to break ties. Of two records for a prefix, the higher wins.
     pub stamp: (u64, NodeId),
     pub is_ban: bool,
     /// When it can be forgotten, on the clock of the node that holds it.

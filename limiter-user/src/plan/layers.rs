@@ -102,7 +102,8 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         layers.extend(limit.outer_quota().map(|quota| layer(limit, quota, Purpose::Outer)));
     }
     layers.sort_by_key(|layer| layer.limit.per);
-    // A cluster reads what a bucket was charged from its slot's count, so the two must agree.
+    // The first slot counts all that its source passed, and a cluster takes that count for what the
+    // bucket was charged. Excess that passes is not charged, so then another slot has to count it.
     let passes_uncharged = |limit: &Limit| {
         limit.scope() == Scope::Cluster && matches!(limit.action, Action::Pass | Action::Dscp(_))
     };

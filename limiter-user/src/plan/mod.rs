@@ -36,7 +36,8 @@ use crate::policy::{Action, Direction, Meter, Policy, Rule, Side, bytes_per_log}
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
 
-/// What no policy changes. Part of the pinned format.
+/// What a policy runs in and cannot change: the table, the device and the tick.
+/// Part of the pinned format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Environment {
     pub secret: HashSecret,

@@ -39,7 +39,7 @@ pub struct RuleRecord {
     pub is_new: bool,
 }
 
-/// One limit's identity in the table, its fixed-point scale and its clock.
+/// One bucket's identity in the table, its fixed-point scale and its clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BucketRecord {
     pub owner: u16,
@@ -122,7 +122,8 @@ impl Registry {
         }
     }
 
-    /// A bucket for all sources is never claimed, so each new one is filled here.
+    /// A bucket for all sources has a reserved slot, which no packet claims and so none fills.
+    /// Each new one is filled here.
     pub fn fill_new_buckets(&self, table: &[Group], now: u64) {
         for record in self.buckets().filter(|record| record.is_new) {
             let full = record.clock.read(now).wrapping_sub(record.capacity);
@@ -160,7 +161,8 @@ impl Registry {
     }
 }
 
-/// Continues each earlier record in the layer that is most like it, wherever that now stands.
+/// Gives each layer the earlier record most like it, so that reordering limits keeps their buckets.
+/// The same unit and rate are preferred, then the same unit, then any record of the same kind.
 fn inherit(earlier: &[BucketRecord], layers: &[Layer]) -> Vec<Option<BucketRecord>> {
     let likenesses: [fn(&BucketRecord, &BucketRecord) -> bool; 3] = [
         |was, now| was.unit == now.unit && !now.changes_rate(),

@@ -202,7 +202,7 @@ impl Program {
             plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
             plan.settings.turn = *turn;
             if entry == Entry::Trial {
-                // Its end could lose the debts in the cells.
+                // The shortcut keeps debts outside the table, and the end of a trial could lose them.
                 plan.settings.shortcut = Default::default();
             }
             object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))

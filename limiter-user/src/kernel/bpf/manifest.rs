@@ -51,7 +51,7 @@ struct PoolFields {
     length: u32,
 }
 
-/// When the program gives way, and to which.
+/// When a policy on trial ends, and the id of the program that then takes over.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub ends: u64,
