@@ -38,3 +38,13 @@ fn banning_a_connected_ssh_client_needs_force() {
     assert_says(&refusal(over_another_port.unwrap()), &["SSH client 2001:db8::5"]);
     limiter("ban eth0 192.0.2.8");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_ipv6_gateway_of_an_ipv4_route_is_protected() {
+    let _server = Server::start();
+    std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "0").unwrap();
+    shell("ip -4 route add default via inet6 fe80::1 dev eth0");
+    limiter("attach eth0 --rate 1000pps");
+    assert_says(&refused("ban eth0 fe80::/64"), &["default gateway fe80::1"]);
+}
