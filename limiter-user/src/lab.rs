@@ -11,7 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rtnetlink::{LinkUnspec, LinkVeth};
+use ipnet::IpNet;
+use netlink_packet_route::{
+    AddressFamily, RouteNetlinkMessage,
+    address::{AddressAttribute, AddressMessage},
+    link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+};
 use rustix::{
     mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen},
     thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe},
@@ -43,30 +48,44 @@ impl Namespace {
     /// Joins two namespaces with a veth pair, called `name` at both ends.
     pub fn connect(&self, other: &Self, name: &str) -> Result<()> {
         const PEER: &str = "peer";
+        let mut veth = link_named(name);
+        veth.attributes.push(LinkAttribute::LinkInfo(vec![
+            LinkInfo::Kind(InfoKind::Veth),
+            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(link_named(PEER)))),
+        ]));
+        let mut moved = link_named(PEER);
+        moved.attributes.push(LinkAttribute::NetNsFd(other.0.as_raw_fd()));
         self.run(|| {
-            netlink(async |handle| {
-                handle.link().add(LinkVeth::new(name, PEER).build()).execute().await?;
-                let moved = LinkUnspec::new_with_name(PEER).setns_by_fd(other.0.as_raw_fd());
-                Ok(handle.link().set(moved.build()).execute().await?)
-            })
+            netlink::create(RouteNetlinkMessage::NewLink(veth))?;
+            netlink::change(RouteNetlinkMessage::SetLink(moved))
         })?;
         for (namespace, current_name) in [(self, name), (other, PEER)] {
             namespace.run(|| {
-                let up = LinkUnspec::new_with_index(Interface::named(current_name)?.index)
-                    .name(name)
-                    .up();
-                netlink(async |handle| Ok(handle.link().set(up.build()).execute().await?))
+                let mut up = link_named(name);
+                up.header.index = Interface::named(current_name)?.index;
+                (up.header.flags, up.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+                netlink::change(RouteNetlinkMessage::SetLink(up))
             })?;
         }
         Ok(())
     }
 
     pub fn add_address(&self, interface: &str, address: IpAddr, length: u8) -> Result<()> {
+        let mut message = AddressMessage::default();
+        message.header.family =
+            if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        message.header.prefix_len = length;
+        message.attributes =
+            vec![AddressAttribute::Address(address), AddressAttribute::Local(address)];
+        // A /31 or a /32 has no broadcast address.
+        if let IpNet::V4(network) = IpNet::new(address, length)?
+            && length < 31
+        {
+            message.attributes.push(AddressAttribute::Broadcast(network.broadcast()));
+        }
         self.run(|| {
-            let index = Interface::named(interface)?.index;
-            netlink(async |handle| {
-                Ok(handle.address().add(index, address, length).execute().await?)
-            })
+            message.header.index = Interface::named(interface)?.index;
+            netlink::create(RouteNetlinkMessage::NewAddress(message))
         })
     }
 }
@@ -90,6 +109,12 @@ impl PrivateBpffs {
     pub fn pin_root(&self) -> PinRoot {
         PinRoot::transient(self.path())
     }
+}
+
+fn link_named(name: &str) -> LinkMessage {
+    let mut link = LinkMessage::default();
+    link.attributes.push(LinkAttribute::IfName(name.into()));
+    link
 }
 
 fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {

@@ -3,15 +3,14 @@
 use std::{collections::HashSet, net::IpAddr};
 
 use anyhow::{Result, bail};
-use futures_util::TryStreamExt;
+use netlink_packet_route::{
+    RouteNetlinkMessage,
+    route::{RouteAddress, RouteAttribute, RouteMessage, RouteVia},
+};
 use procfs::{
     FromReadSI,
     net::{TcpNetEntries, TcpState},
     process::FDTarget,
-};
-use rtnetlink::{
-    RouteMessageBuilder,
-    packet_route::route::{RouteAddress, RouteAttribute, RouteVia},
 };
 
 use crate::{
@@ -80,18 +79,15 @@ impl Lifelines {
 
 /// Through any interface, as a bond, bridge or VLAN may stand between it and the limited one.
 fn gateways() -> Result<Vec<IpAddr>> {
-    netlink(async |handle| {
-        let mut found = Vec::new();
-        let mut routes = std::pin::pin!(
-            handle.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute()
-        );
-        while let Some(route) = routes.try_next().await? {
-            if route.header.destination_prefix_length == 0 {
-                next_hops(&route.attributes, &mut found);
-            }
+    let mut found = Vec::new();
+    netlink::dump(RouteNetlinkMessage::GetRoute(RouteMessage::default()), |reply| {
+        if let RouteNetlinkMessage::NewRoute(route) = reply
+            && route.header.destination_prefix_length == 0
+        {
+            next_hops(&route.attributes, &mut found);
         }
-        Ok(found)
-    })
+    })?;
+    Ok(found)
 }
 
 fn next_hops(attributes: &[RouteAttribute], found: &mut Vec<IpAddr>) {

@@ -16,7 +16,6 @@ use aya::{
     programs::SchedClassifier,
 };
 use limiter_common::cpu::{TURNS, hook_index};
-use rtnetlink::{LinkMessageBuilder, LinkUnspec, packet_route::link::InfoKind};
 use serde::Serialize;
 
 use super::{Attachment, State, pins::if_present};
@@ -24,7 +23,7 @@ use crate::{
     kernel::{
         bpf::object::{self, HOOKS},
         device::{
-            Interface, netlink,
+            Interface,
             tc::{self, Filter},
         },
     },
@@ -212,16 +211,12 @@ fn make_queue(device: u32, length: u32) -> Result<u32> {
     };
     let name = queue_name(device);
     if Interface::find(&name)?.is_none() {
-        let ifb = LinkMessageBuilder::<LinkUnspec>::new_with_info_kind(InfoKind::Ifb)
-            .name(name.clone())
-            .up()
-            .build();
-        netlink(async |handle| match handle.link().add(ifb).execute().await {
-            Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code() == -libc::EOPNOTSUPP => {
+        match Interface::add_ifb(&name) {
+            Err(error) if tc::errno(&error) == Some(libc::EOPNOTSUPP) => {
                 bail!(cannot_delay("IFB devices"))
             }
-            made => Ok(made?),
-        })?;
+            made => made.with_context(|| format!("cannot make the IFB device {name}"))?,
+        }
     }
     let queue = Interface::named(&name)?.index;
     match tc::set_fq(queue, length) {
@@ -238,5 +233,5 @@ fn remove_queue(device: u32) -> Result<()> {
     {
         std::thread::sleep(Duration::from_millis(10));
     }
-    netlink(async |handle| Ok(handle.link().del(queue.index).execute().await?))
+    queue.remove().with_context(|| format!("cannot remove the IFB device {}", queue_name(device)))
 }

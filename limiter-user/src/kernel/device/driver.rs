@@ -1,12 +1,28 @@
 //! What an interface's driver says of itself.
 
 use anyhow::Result;
-use ethtool::{EthtoolAttr, EthtoolFeatureAttr};
-use futures_util::TryStreamExt;
-use netlink_bindings::netdev;
-use netlink_socket2::NetlinkSocket;
+use netlink_packet_core::{DefaultNla, NLA_F_NESTED, parse_string, parse_u64};
 
-use super::{Interface, netlink::block_on};
+use super::{
+    Interface,
+    netlink::{self, attribute, attributes},
+};
+
+// From linux/netdev.h.
+const NETDEV_CMD_DEV_GET: u8 = 1;
+const NETDEV_A_DEV_IFINDEX: u16 = 1;
+const NETDEV_A_DEV_XDP_FEATURES: u16 = 3;
+const NETDEV_XDP_ACT_BASIC: u64 = 1 << 0;
+const NETDEV_XDP_ACT_RX_SG: u64 = 1 << 5;
+
+// From linux/ethtool_netlink.h.
+const ETHTOOL_MSG_FEATURES_GET: u8 = 11;
+const ETHTOOL_A_FEATURES_HEADER: u16 = 1;
+const ETHTOOL_A_FEATURES_ACTIVE: u16 = 4;
+const ETHTOOL_A_HEADER_DEV_INDEX: u16 = 1;
+const ETHTOOL_A_BITSET_BITS: u16 = 3;
+const ETHTOOL_A_BITSET_BITS_BIT: u16 = 1;
+const ETHTOOL_A_BITSET_BIT_NAME: u16 = 2;
 
 /// Each offload that merges received packets: the kernel's name for it, and ethtool's.
 const MERGING_OFFLOADS: [(&str, &str); 2] = [("rx-lro", "lro"), ("rx-gro-hw", "rx-gro-hw")];
@@ -19,28 +35,45 @@ pub struct XdpSupport {
 
 /// Nothing before Linux 6.3, where drivers do not say.
 pub fn xdp_support(interface: &Interface) -> Option<XdpSupport> {
-    let mut request = netdev::Request::new().op_dev_get_do();
-    request.encode().push_ifindex(interface.index);
-    let features =
-        NetlinkSocket::new().request(&request).ok()?.recv_one().ok()?.get_xdp_features().ok()?;
-    let has = |feature: netdev::XdpAct| features & feature as u64 != 0;
+    let device = DefaultNla::new(NETDEV_A_DEV_IFINDEX, interface.index.to_ne_bytes().into());
+    let reply = netlink::query("netdev", NETDEV_CMD_DEV_GET, device).ok()?;
+    let features = parse_u64(attribute(&reply, NETDEV_A_DEV_XDP_FEATURES)?).ok()?;
     Some(XdpSupport {
-        is_native: has(netdev::XdpAct::Basic),
-        has_fragments: has(netdev::XdpAct::RxSg),
+        is_native: features & NETDEV_XDP_ACT_BASIC != 0,
+        has_fragments: features & NETDEV_XDP_ACT_RX_SG != 0,
     })
 }
 
 /// Those that are on. Ordinary GRO is not among them, as it comes after native XDP.
 pub fn merging_offloads(interface: &Interface) -> Result<Vec<&'static str>> {
-    let replies: Vec<_> = block_on(async {
-        let (connection, mut handle, _) = ethtool::new_connection()?;
-        tokio::spawn(connection);
-        Ok(handle.feature().get(Some(&interface.name)).execute().await?.try_collect().await?)
-    })?;
-    let is_on = |name: &str| {
-        replies.iter().flat_map(|reply| &reply.payload.nlas).any(|attribute| {
-            matches!(attribute, EthtoolAttr::Feature(EthtoolFeatureAttr::Active(bits)) if bits.iter().any(|bit| bit.value && bit.name == name))
-        })
-    };
+    let active = active_features(interface)?;
+    let is_on = |name: &str| active.iter().any(|feature| feature == name);
     Ok(MERGING_OFFLOADS.into_iter().filter(|names| is_on(names.0)).map(|names| names.1).collect())
+}
+
+fn active_features(interface: &Interface) -> Result<Vec<String>> {
+    let device = DefaultNla::new(ETHTOOL_A_HEADER_DEV_INDEX, interface.index.to_ne_bytes().into());
+    let header =
+        DefaultNla::new(ETHTOOL_A_FEATURES_HEADER | NLA_F_NESTED, netlink::encode(&device));
+    let reply = netlink::query("ethtool", ETHTOOL_MSG_FEATURES_GET, header)?;
+    // This bit set has no mask, so it lists only the bits that are set.
+    attributes(&reply, ETHTOOL_A_FEATURES_ACTIVE)
+        .flat_map(|set| attributes(set, ETHTOOL_A_BITSET_BITS))
+        .flat_map(|bits| attributes(bits, ETHTOOL_A_BITSET_BITS_BIT))
+        .flat_map(|bit| attributes(bit, ETHTOOL_A_BITSET_BIT_NAME))
+        .map(|name| Ok(parse_string(name)?))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_features_that_are_on_are_listed() {
+        // Both are fixed on the loopback device.
+        let active = active_features(&Interface::named("lo").unwrap()).unwrap();
+        assert!(active.contains(&"loopback".into()), "{active:?}");
+        assert!(!active.contains(&"rx-lro".into()), "{active:?}");
+    }
 }

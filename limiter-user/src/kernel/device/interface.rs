@@ -3,8 +3,12 @@
 use std::fmt;
 
 use anyhow::{Result, bail};
-use futures_util::TryStreamExt;
-use rtnetlink::packet_route::link::{LinkAttribute, LinkLayerType, LinkMessage, LinkXdp, Prop};
+use netlink_packet_route::{
+    RouteNetlinkMessage,
+    link::{
+        InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp, Prop,
+    },
+};
 use serde::Serialize;
 
 use super::netlink;
@@ -38,9 +42,13 @@ pub struct Interface {
 
 impl Interface {
     pub fn all() -> Result<Vec<Self>> {
-        netlink(async |handle| {
-            Ok(handle.link().get().execute().map_ok(Self::from).try_collect().await?)
-        })
+        let mut all = Vec::new();
+        netlink::dump(RouteNetlinkMessage::GetLink(LinkMessage::default()), |reply| {
+            if let RouteNetlinkMessage::NewLink(link) = reply {
+                all.push(link.into());
+            }
+        })?;
+        Ok(all)
     }
 
     pub fn find(name: &str) -> Result<Option<Self>> {
@@ -66,6 +74,23 @@ impl Interface {
             format!("there is no interface named {name:?}"),
             format!("choose one of {}{more}", names.join(", ")),
         ))
+    }
+
+    /// Makes an IFB device that is up.
+    pub(in crate::kernel) fn add_ifb(name: &str) -> Result<()> {
+        let mut ifb = LinkMessage::default();
+        (ifb.header.flags, ifb.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        ifb.attributes = vec![
+            LinkAttribute::IfName(name.into()),
+            LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Ifb)]),
+        ];
+        netlink::create(RouteNetlinkMessage::NewLink(ifb))
+    }
+
+    pub(in crate::kernel) fn remove(self) -> Result<()> {
+        let mut link = LinkMessage::default();
+        link.header.index = self.index;
+        netlink::change(RouteNetlinkMessage::DelLink(link))
     }
 
     pub fn is_loopback(&self) -> bool {

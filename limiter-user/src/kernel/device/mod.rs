@@ -2,8 +2,7 @@
 
 pub mod driver;
 mod interface;
-mod netlink;
+pub mod netlink;
 pub mod tc;
 
 pub use interface::{Interface, Mode};
-pub(crate) use netlink::netlink;

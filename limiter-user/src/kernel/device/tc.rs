@@ -2,21 +2,15 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use aya::programs::SchedClassifier;
-use futures_util::{StreamExt, TryStreamExt};
-use rtnetlink::{
-    packet_core::{
-        DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage,
-        NetlinkPayload,
-    },
-    packet_route::{
-        RouteNetlinkMessage,
-        tc::{
-            TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption,
-            TcActionType, TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage,
-            TcMirror, TcMirrorActionType, TcOption,
-        },
+use netlink_packet_core::DefaultNla;
+use netlink_packet_route::{
+    RouteNetlinkMessage,
+    tc::{
+        TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption,
+        TcActionType, TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcMirror,
+        TcMirrorActionType, TcOption,
     },
 };
 
@@ -51,11 +45,11 @@ pub fn filter_qdisc(device: u32) -> Result<Option<String>> {
 }
 
 pub fn add_clsact(device: u32) -> Result<()> {
-    request(RouteNetlinkMessage::NewQueueDiscipline(clsact(device)))
+    netlink::create_or_change(RouteNetlinkMessage::NewQueueDiscipline(clsact(device)))
 }
 
 pub fn remove_clsact(device: u32) -> Result<()> {
-    request(RouteNetlinkMessage::DelQueueDiscipline(clsact(device)))
+    netlink::change(RouteNetlinkMessage::DelQueueDiscipline(clsact(device)))
 }
 
 /// Makes `fq` the root qdisc, or resizes it. It only keeps each packet until its time.
@@ -70,7 +64,7 @@ pub fn set_fq(device: u32, length: u32) -> Result<()> {
         .map(|(kind, value)| TcOption::Other(DefaultNla::new(kind, value.to_ne_bytes().into())));
     let mut fq = message(device, TcHandle::ROOT, 1 << 16, "fq");
     fq.attributes.push(TcAttribute::Options(options.into()));
-    request(RouteNetlinkMessage::NewQueueDiscipline(fq))
+    netlink::create_or_change(RouteNetlinkMessage::NewQueueDiscipline(fq))
 }
 
 /// The packets in the root qdisc, and those that it has dropped.
@@ -102,20 +96,24 @@ pub fn set_filter(
     });
     let mut filter = filter(device, way, which);
     filter.attributes.push(TcAttribute::Options(options.into_iter().map(TcOption::Bpf).collect()));
-    request(RouteNetlinkMessage::NewTrafficFilter(filter))
+    netlink::create_or_change(RouteNetlinkMessage::NewTrafficFilter(filter))
 }
 
 pub fn remove_filter(device: u32, way: Direction, which: Filter) -> Result<()> {
-    request(RouteNetlinkMessage::DelTrafficFilter(filter(device, way, which)))
+    netlink::change(RouteNetlinkMessage::DelTrafficFilter(filter(device, way, which)))
 }
 
 /// The handles of one direction's filters, whoever made them.
 pub fn filters(device: u32, way: Direction) -> Result<Vec<u32>> {
-    netlink(async |handle| {
-        let all = handle.traffic_filter(device as i32).get();
-        let found = if way.is_ingress() { all.ingress() } else { all.egress() }.execute();
-        Ok(found.map_ok(|filter| u32::from(filter.header.handle)).try_collect().await?)
-    })
+    let mut request = TcMessage::with_index(device as i32);
+    request.header.parent = filter_parent(way);
+    let mut handles = Vec::new();
+    netlink::dump(RouteNetlinkMessage::GetTrafficFilter(request), |reply| {
+        if let RouteNetlinkMessage::NewTrafficFilter(filter) = reply {
+            handles.push(filter.header.handle.into());
+        }
+    })?;
+    Ok(handles)
 }
 
 /// The errno with which the kernel refused a request.
@@ -124,20 +122,28 @@ pub fn errno(error: &anyhow::Error) -> Option<i32> {
 }
 
 fn qdisc(device: u32, parent: TcHandle) -> Result<Option<TcMessage>> {
-    let all: Vec<_> =
-        netlink(async |handle| Ok(handle.qdisc().get().execute().try_collect().await?))?;
-    Ok(all
-        .into_iter()
-        .find(|qdisc| (qdisc.header.index as u32, qdisc.header.parent) == (device, parent)))
+    let mut found = None;
+    netlink::dump(RouteNetlinkMessage::GetQueueDiscipline(TcMessage::default()), |reply| {
+        if let RouteNetlinkMessage::NewQueueDiscipline(qdisc) = reply
+            && (qdisc.header.index as u32, qdisc.header.parent) == (device, parent)
+        {
+            found.get_or_insert(qdisc);
+        }
+    })?;
+    Ok(found)
 }
 
 fn clsact(device: u32) -> TcMessage {
     message(device, TcHandle::CLSACT, 0xffff << 16, "clsact")
 }
 
-fn filter(device: u32, way: Direction, which: Filter) -> TcMessage {
+fn filter_parent(way: Direction) -> TcHandle {
     let minor = if way.is_ingress() { TcHandle::MIN_INGRESS } else { TcHandle::MIN_EGRESS };
-    let mut filter = message(device, TcHandle { minor, ..TcHandle::CLSACT }, which as u32, "bpf");
+    TcHandle { minor, ..TcHandle::CLSACT }
+}
+
+fn filter(device: u32, way: Direction, which: Filter) -> TcMessage {
+    let mut filter = message(device, filter_parent(way), which as u32, "bpf");
     filter.header.info = PRIORITY << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
     filter
 }
@@ -161,27 +167,5 @@ fn redirect_to(device: u32) -> Vec<u8> {
             mirror,
         ))]),
     ];
-    let mut bytes = vec![0; action.buffer_len()];
-    action.emit(&mut bytes);
-    bytes
-}
-
-fn request(payload: RouteNetlinkMessage) -> Result<()> {
-    let is_new = matches!(
-        payload,
-        RouteNetlinkMessage::NewQueueDiscipline(_) | RouteNetlinkMessage::NewTrafficFilter(_)
-    );
-    let mut message = NetlinkMessage::from(payload);
-    message.header.flags = NLM_F_REQUEST | NLM_F_ACK | if is_new { NLM_F_CREATE } else { 0 };
-    netlink(async |mut handle| {
-        let mut replies = handle.request(message)?;
-        while let Some(reply) = replies.next().await {
-            if let NetlinkPayload::Error(error) = reply.payload
-                && error.code.is_some()
-            {
-                bail!(error.to_io());
-            }
-        }
-        Ok(())
-    })
+    netlink::encode(&action)
 }
