@@ -1,6 +1,6 @@
 //! The full-screen terminal, which is given back however the command ends.
 
-use std::{io, mem::ManuallyDrop};
+use std::{future::poll_fn, io, mem::ManuallyDrop, pin::Pin};
 
 use anyhow::Result;
 use crossterm::{
@@ -9,7 +9,7 @@ use crossterm::{
     execute,
     style::Colored,
 };
-use futures_util::StreamExt;
+use futures_core::Stream;
 use ratatui::{DefaultTerminal, Frame, style::Color};
 
 pub struct Screen {
@@ -42,7 +42,8 @@ impl Screen {
     }
 
     pub async fn input(&mut self) -> Result<Input> {
-        Ok(match self.events.next().await.transpose()? {
+        let event = poll_fn(|context| Pin::new(&mut self.events).poll_next(context)).await;
+        Ok(match event.transpose()? {
             None
             | Some(Event::Key(KeyEvent {
                 code: KeyCode::Char('c'),

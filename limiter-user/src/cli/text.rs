@@ -9,11 +9,14 @@ use std::{
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use serde::Serialize;
-use thousands::Separable;
 use unit_prefix::NumberPrefix;
 
+/// `1,234,567`.
 pub fn count(number: u64) -> String {
-    number.separate_with_commas()
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
 }
 
 pub fn count_of(number: u64, noun: &str) -> String {
@@ -88,4 +91,10 @@ pub fn to_stderr(line: Arguments) {
 
 pub fn warn(warning: impl Display) {
     to_stderr(format_args!("warning: {warning}"));
+}
+
+#[test]
+fn a_count_has_commas_between_groups_of_three_digits() {
+    assert_eq!([0, 999, 1000, 12_003_040].map(count), ["0", "999", "1,000", "12,003,040"]);
+    assert_eq!(count(u64::MAX), "18,446,744,073,709,551,615");
 }
