@@ -2,7 +2,9 @@
 
 use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
 use bytemuck::Zeroable;
-use limiter_common::bans::{AutomaticBan, BanPath, BanStore, ManualBan, Offender, Strikes};
+use limiter_common::classify::bans::{
+    AutomaticBan, BanPath, BanStore, ManualBan, Offender, Strikes,
+};
 
 use crate::{
     kernel::Kernel,

@@ -1,7 +1,10 @@
 //! A sample of drops for `limiter watch -v`, sent through aya-log.
 
 use aya_log_ebpf::info;
-use limiter_common::{enforce::Request, host::Host, key::Family};
+use limiter_common::{
+    layout::key::Family,
+    pipeline::{host::Host, simple::Request},
+};
 
 use crate::{kernel::Kernel, maps};
 

@@ -1,9 +1,11 @@
 //! What the XDP and tc entry points share.
 
 use limiter_common::{
-    datapath::{Verdict, triage_any},
-    enforce::Request,
-    frame::Frame,
+    parse::source::Frame,
+    pipeline::{
+        simple::Request,
+        stages::{Verdict, triage_any},
+    },
 };
 
 use crate::kernel::Kernel;

@@ -10,19 +10,27 @@ use aya_ebpf::helpers::generated::{
     bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns, bpf_loop,
 };
 use limiter_common::{
-    bans,
-    cpu::Cpu,
-    enforce::{self, Request},
-    host::{Host, MAX_ATTEMPTS},
-    key::{Address, KeyHash},
-    layers::{Scratch, Step},
+    classify::{
+        bans,
+        ranges::{Ranges, UNLISTED},
+    },
+    layout::{
+        cpu::Cpu,
+        key::{Address, KeyHash},
+        plan::{Plans, Settings},
+    },
     opaque::opaque,
-    plan::{Plans, Settings},
-    ranges::{Ranges, UNLISTED},
-    refusals::{self, Refused},
-    shortcut::{self, Shortcut},
-    table::{self, CONTENDED, Group, Wanted},
-    window::Logs,
+    pipeline::{
+        attempt::{Scratch, Step},
+        drop_cache as refusals,
+        drop_cache::Refused,
+        flood_filter as shortcut,
+        flood_filter::Shortcut,
+        host::{Host, MAX_ATTEMPTS},
+        simple as enforce,
+        simple::Request,
+    },
+    table::{self, CONTENDED, Group, Wanted, logs::Logs},
 };
 
 use crate::{diagnostics, layers, maps};

@@ -1,11 +1,9 @@
 //! The kernel's logs, and the steps of a layered rule as global functions.
 
 use limiter_common::{
-    enforce::Request,
-    host::Host,
-    layers::{self, Step},
-    window::{LogSet, Logs, Pool},
-    word::Word,
+    layout::word::Word,
+    pipeline::{attempt as layers, attempt::Step, host::Host, simple::Request},
+    table::logs::{LogSet, Logs, Pool},
 };
 
 use crate::{

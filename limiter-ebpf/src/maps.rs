@@ -6,17 +6,17 @@ use aya_ebpf::{
     maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
 use limiter_common::{
-    bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
-    cpu::{Control, Cpu, TURNS},
-    layers::Scratch,
+    classify::bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
+    layout::{
+        busy_slots::Sightings,
+        cpu::{Control, Cpu, TURNS},
+        plan::{Plans, Settings},
+        samples::RING_BYTES,
+        word::Word,
+    },
     opaque::opaque,
-    plan::{Plans, Settings},
-    samples::RING_BYTES,
-    shortcut::Shortcut,
-    sightings::Sightings,
-    table::Group,
-    window::LogSet,
-    word::Word,
+    pipeline::{attempt::Scratch, flood_filter::Shortcut},
+    table::{Group, logs::LogSet},
 };
 
 // State, which outlives any one program.

@@ -4,9 +4,9 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use limiter_common::{
-    host::Host,
+    layout::samples::{SNAP_LENGTH, Sample},
     opaque::opaque,
-    samples::{SNAP_LENGTH, Sample},
+    pipeline::host::Host,
 };
 
 use crate::{kernel::Kernel, maps};

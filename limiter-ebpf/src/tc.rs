@@ -12,16 +12,19 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use limiter_common::{
-    classify::{self, RuleSet},
-    cpu::hook_index,
-    datapath::{Verdict, decide},
-    enforce::Request,
-    flow::Flow,
-    frame::{self, Frame, Kind, Wire},
-    host::Host,
-    key::Family,
-    marking::{HeaderStart, Marks},
-    plan::hook,
+    classify::{rules as classify, rules::RuleSet},
+    layout::{cpu::hook_index, key::Family, plan::hook},
+    parse::{
+        flow::Flow,
+        marking::{HeaderStart, Marks},
+        source as frame,
+        source::{Frame, Kind, Wire},
+    },
+    pipeline::{
+        host::Host,
+        simple::Request,
+        stages::{Verdict, decide},
+    },
 };
 
 use crate::{

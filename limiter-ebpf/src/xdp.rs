@@ -7,13 +7,17 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use limiter_common::{
-    classify::{self, RuleSet},
-    datapath::{Verdict, decide},
-    enforce::Request,
-    frame::{Frame, Wire},
-    host::Host,
-    marking::{self, HeaderStart, Marks},
+    classify::{rules as classify, rules::RuleSet},
     opaque::opaque,
+    parse::{
+        marking::{self, HeaderStart, Marks},
+        source::{Frame, Wire},
+    },
+    pipeline::{
+        host::Host,
+        simple::Request,
+        stages::{Verdict, decide},
+    },
 };
 
 use crate::{

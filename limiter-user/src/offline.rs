@@ -9,18 +9,24 @@ use std::{
 
 use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
-    bans::{AutomaticBan, BanPath, BanStore, MAX_BANS, ManualBan, Offender, Strikes},
-    cpu::Cpu,
-    datapath::{Verdict, decide},
-    frame::Frame,
-    host::Host,
-    key::HashSecret,
-    layers::Scratch,
-    plan::{Plans, Settings},
-    sightings::Sightings,
-    table::{Group, RESERVED_GROUPS},
-    window::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool},
-    word::Word,
+    classify::bans::{AutomaticBan, BanPath, BanStore, MAX_BANS, ManualBan, Offender, Strikes},
+    layout::{
+        busy_slots::Sightings,
+        cpu::Cpu,
+        key::HashSecret,
+        plan::{Plans, Settings},
+        word::Word,
+    },
+    parse::source::Frame,
+    pipeline::{
+        attempt::Scratch,
+        host::Host,
+        stages::{Verdict, decide},
+    },
+    table::{
+        Group, RESERVED_GROUPS,
+        logs::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool},
+    },
 };
 use lru::LruCache;
 

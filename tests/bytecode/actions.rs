@@ -1,5 +1,5 @@
 use etherparse::{NetSlice, SlicedPacket};
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{ip, tagged, udp, v4, with_traffic_class},
     scripted::{Drop, Link, Pass, secs},

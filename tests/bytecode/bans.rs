@@ -1,4 +1,4 @@
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{ip, udp, udp_between, v4},
     scripted::{Drop, Link, Pass, policy, secs},

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{udp, udp_of_size, v4},
     scripted::{Drop, Link, Pass, secs},

@@ -1,5 +1,5 @@
 use aya::programs::{TestRun, TestRunOptions};
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{udp_of_size, v4},
     scripted::{Drop, Link, Pass, secs},

@@ -1,4 +1,4 @@
-use limiter_common::counters::Reason::{
+use limiter_common::layout::counters::Reason::{
     self, Allowed, Control, ControlLimit, Malformed, NotIp, WithinLimit,
 };
 use limiter_tests::{

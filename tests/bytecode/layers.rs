@@ -1,4 +1,4 @@
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{ip, udp, udp_of_size, v4},
     on_two_cpus,

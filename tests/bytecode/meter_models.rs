@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use limiter_common::counters::Reason::{
+use limiter_common::layout::counters::Reason::{
     self, SourceLimit as Red, WithinLimit as Green, YellowPassed as Yellow,
 };
 use limiter_tests::{

@@ -1,6 +1,6 @@
 //! The worked examples of each meter.
 
-use limiter_common::counters::Reason::{
+use limiter_common::layout::counters::Reason::{
     self, SourceLimit as Red, WithinLimit as Green, YellowPassed as Yellow,
 };
 use limiter_tests::{

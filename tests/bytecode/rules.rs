@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{
         Frame, changed, in_pppoe, ip, tagged, tcp, udp, udp_between, v4, with_extension,

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{ip, udp, v4},
     on_two_cpus,

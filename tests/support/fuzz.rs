@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::LazyLock};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use limiter_common::frame::{self, Kind};
+use limiter_common::parse::{source as frame, source::Kind};
 use limiter_user::{
     offline::Engine,
     policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side},

@@ -1,7 +1,7 @@
 //! Finds a key that is away from home, or gives it a slot.
 
 use super::{CONTENDED, Group, Header, Slot, WAYS, Wanted, eviction, home};
-use crate::{host::Host, opaque::opaque};
+use crate::{opaque::opaque, pipeline::host::Host};
 
 /// The index of the slot that holds the key, claimed with a full bucket if there was none.
 #[inline(always)]

@@ -2,10 +2,10 @@
 
 use super::{Group, Header, Slot, WAYS, Wanted};
 use crate::{
-    bucket::accrued,
-    host::Host,
+    layout::plan::{BucketPlan, FULL},
+    meter::bucket::accrued,
     opaque::opaque,
-    plan::{BucketPlan, FULL},
+    pipeline::host::Host,
 };
 
 /// Searches of a full group that one CPU makes in a tick before it takes a flood for granted.

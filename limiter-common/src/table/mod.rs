@@ -5,12 +5,13 @@
 
 mod claim;
 mod eviction;
+pub mod logs;
 mod slot;
 
 pub use claim::search;
 pub use slot::{Group, Header, Slot, WAYS};
 
-use crate::{
+use crate::layout::{
     key::{Key, KeyHash},
     plan::OWNER_PLACES,
 };

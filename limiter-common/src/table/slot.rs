@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::{
+use crate::layout::{
     counters::Tally,
     key::{Address, Key, Shape},
     word::Word,

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
-use limiter_common::samples::SNAP_LENGTH;
+use limiter_common::layout::samples::SNAP_LENGTH;
 use pcap_file::{
     DataLink,
     pcap::{PcapHeader, PcapPacket, PcapWriter},

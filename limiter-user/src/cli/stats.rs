@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::Args;
-use limiter_common::counters::FIRST_DROP;
+use limiter_common::layout::counters::FIRST_DROP;
 use serde::Serialize;
 
 use super::{describe, text};

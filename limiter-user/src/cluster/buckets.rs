@@ -3,10 +3,12 @@
 //! It never claims a slot: a process that was killed while it held one would stall the kernel.
 
 use limiter_common::{
-    bucket::charged,
-    key::Key,
-    plan::{BucketPlan, OWNER_PLACES},
-    sightings::SIGHTINGS,
+    layout::{
+        busy_slots::SIGHTINGS,
+        key::Key,
+        plan::{BucketPlan, OWNER_PLACES},
+    },
+    meter::bucket::charged,
     table::{Slot, WAYS},
 };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use limiter_common::{
+use limiter_common::layout::{
     counters::{FIRST_DROP, REASONS, Reason},
     cpu::{Cpu, ROWS},
 };

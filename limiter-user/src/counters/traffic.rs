@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, iter::Sum, ops::AddAssign};
 
-use limiter_common::{counters::Tally, table::Slot};
+use limiter_common::{layout::counters::Tally, table::Slot};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

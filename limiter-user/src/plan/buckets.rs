@@ -1,13 +1,18 @@
 //! The plan of each bucket of a rule.
 
 use limiter_common::{
-    bucket::{Bucket, MAX_DEBT},
-    clock::Line,
-    counters::Reason,
-    key::{Address, Family, Keying},
-    meter::{self, Colour, role},
-    plan::{BucketPlan, FULL, Keyings},
-    window::Window,
+    layout::{
+        counters::Reason,
+        key::{Address, Family, Keying},
+        plan::{BucketPlan, FULL, Keyings},
+    },
+    meter::{
+        bucket::{Bucket, MAX_DEBT},
+        clock::Line,
+        colour as meter,
+        colour::{Colour, role},
+    },
+    table::logs::Window,
 };
 
 use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, sync};

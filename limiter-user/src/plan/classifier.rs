@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use limiter_common::{
-    classify::{Classifier, RuleSet},
-    key::Family,
-    plan::Settings,
+    classify::rules::{Classifier, RuleSet},
+    layout::{key::Family, plan::Settings},
 };
 
 use super::ranges::{self, Boundaries, Class, Tag};

@@ -1,6 +1,6 @@
 //! The rules that the data path runs, limiter's own included, and the buckets of each.
 
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 
 use super::{RuleId, RuleKind};
 use crate::policy::{

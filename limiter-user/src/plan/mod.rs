@@ -18,13 +18,18 @@ pub use classifier::Fields;
 pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::{
-    bans::BanPlan,
-    key::HashSecret,
-    plan::{
-        BucketPlan, CONTROL_RULE, FIRST_RULE, OWNER_PLACES, Plans, RulePlan, Settings, hook, part,
+    classify::bans::BanPlan,
+    layout::{
+        key::HashSecret,
+        plan::{
+            BucketPlan, CONTROL_RULE, FIRST_RULE, OWNER_PLACES, Plans, RulePlan, Settings, hook,
+            part,
+        },
     },
-    table::WAYS,
-    window::{LOGS_IN_A_SET, Pool},
+    table::{
+        WAYS,
+        logs::{LOGS_IN_A_SET, Pool},
+    },
 };
 pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{RuleId, RuleKind};

@@ -1,9 +1,11 @@
 //! Lays out sorted ranges of addresses for `limiter_common::ranges`.
 
 use limiter_common::{
-    classify::{MAX_RULES, RuleSet},
-    key::{Address, Family},
-    ranges::{IPV4_WORDS, IPV6_WORDS, Ranges},
+    classify::{
+        ranges::{IPV4_WORDS, IPV6_WORDS, Ranges},
+        rules::{MAX_RULES, RuleSet},
+    },
+    layout::key::{Address, Family},
 };
 
 use crate::policy::{Prefix, Side};
@@ -70,8 +72,8 @@ pub fn partition(
 pub fn lay_out(boundaries: &Boundaries, family: Family, words: &mut Vec<u64>) -> Ranges {
     let mut positions = std::collections::BTreeMap::new();
     let mut class_number = |class: Class| match class {
-        Class::Listed(Side::Allow) => limiter_common::ranges::ALLOWED,
-        Class::Listed(Side::Deny) => limiter_common::ranges::DENIED,
+        Class::Listed(Side::Allow) => limiter_common::classify::ranges::ALLOWED,
+        Class::Listed(Side::Deny) => limiter_common::classify::ranges::DENIED,
         Class::Rules(rules) => *positions.entry(rules).or_insert_with(|| {
             words.push(rules);
             words.len() as u32 - 1

@@ -2,9 +2,8 @@
 //! Part of the pinned format.
 
 use limiter_common::{
-    clock::{Clock, Line},
-    cpu::NO_RULE_ROW,
-    plan::OWNER_PLACES,
+    layout::{cpu::NO_RULE_ROW, plan::OWNER_PLACES},
+    meter::clock::{Clock, Line},
     table::{self, Group},
 };
 use serde::{Deserialize, Serialize};
@@ -240,7 +239,7 @@ impl BucketRecord {
 }
 
 mod clock_words {
-    use limiter_common::clock::Clock;
+    use limiter_common::meter::clock::Clock;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<S: Serializer>(clock: &Clock, serializer: S) -> Result<S::Ok, S::Error> {

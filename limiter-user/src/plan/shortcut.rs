@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use limiter_common::{
-    plan::{FIRST_RULE, OWNER_PLACES, Plans},
-    shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan},
+    layout::plan::{FIRST_RULE, OWNER_PLACES, Plans},
+    pipeline::flood_filter::{
+        LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan,
+    },
 };
 
 use super::Registry;

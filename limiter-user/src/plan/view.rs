@@ -1,6 +1,9 @@
 //! A policy and the memory of its data path, whether that runs in the kernel or offline.
 
-use limiter_common::{cpu::Cpu, sightings::Sightings, table::Group, window::LogSlices};
+use limiter_common::{
+    layout::{busy_slots::Sightings, cpu::Cpu},
+    table::{Group, logs::LogSlices},
+};
 
 use super::{Environment, Registry};
 use crate::policy::Policy;

@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
-use limiter_common::key::{Address, Shape};
+use limiter_common::layout::key::{Address, Shape};
 use serde::{Deserialize, Serialize};
 
 use super::{

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use limiter_common::key::{Address, Family};
+use limiter_common::layout::key::{Address, Family};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::problem::Problem;

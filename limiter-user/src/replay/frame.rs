@@ -1,8 +1,11 @@
 //! A captured packet, dressed as the Ethernet frame that the data path expects.
 
 use limiter_common::{
-    frame::{self, Frame, Kind, Packet, Wire},
-    key::Family,
+    layout::key::Family,
+    parse::{
+        source as frame,
+        source::{Frame, Kind, Packet, Wire},
+    },
 };
 use pcap_file::DataLink;
 

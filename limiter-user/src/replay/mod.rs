@@ -10,9 +10,9 @@ use std::io::Read;
 use anyhow::Result;
 pub use frame::CapturedFrame;
 use limiter_common::{
-    datapath::Verdict,
-    frame::{Kind, Packet},
-    key::{Address, Family},
+    layout::key::{Address, Family},
+    parse::source::{Kind, Packet},
+    pipeline::stages::Verdict,
 };
 pub use reader::Summary;
 pub use suggest::{Suggestions, suggest};

@@ -7,7 +7,7 @@ use std::{collections::hash_map::Entry, io::Read};
 
 use anyhow::{Result, bail};
 use foldhash::HashMap;
-use limiter_common::{frame::Kind, key::Family};
+use limiter_common::{layout::key::Family, parse::source::Kind};
 use serde::Serialize;
 
 use super::{Grouping, Source, Summary, reader};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use limiter_common::counters::FIRST_DROP;
+use limiter_common::layout::counters::FIRST_DROP;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::monitor::{Snapshot, Snapshots};

@@ -2,7 +2,11 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use limiter_common::{key::KeyHash, meter, plan::BucketPlan, table, window::Logs};
+use limiter_common::{
+    layout::{key::KeyHash, plan::BucketPlan},
+    meter::colour as meter,
+    table::{self, logs::Logs},
+};
 
 use crate::{
     plan::{Purpose, RuleId, View, bucket_plans, layered_rules},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 use serde::{Serialize, Serializer};
 
 use super::{Counts, Merged, SourceCounts, Sources, Totals, Traffic, reason_text};

@@ -4,10 +4,11 @@ use std::{cmp::Ordering, collections::hash_map::Entry, fmt};
 
 use foldhash::HashMap;
 use limiter_common::{
-    bucket::accrued,
-    clock::Clock,
-    key::{Address, Shape},
-    plan::OWNER_PLACES,
+    layout::{
+        key::{Address, Shape},
+        plan::OWNER_PLACES,
+    },
+    meter::{bucket::accrued, clock::Clock},
     table::{self, RESERVED_GROUPS, WAYS},
 };
 use serde::Serialize;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use limiter_common::datapath::Verdict;
+use limiter_common::pipeline::stages::Verdict;
 use limiter_user::{
     cli::policy_from_flags,
     cluster::{Batch, Node, PERIOD},

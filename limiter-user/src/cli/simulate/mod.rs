@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::Args;
-use limiter_common::counters::Reason;
+use limiter_common::layout::counters::Reason;
 
 use self::{controls::Session, script::Request};
 use super::{flags::MeterFlags, signals::until_stopped, text};

@@ -1,6 +1,6 @@
 //! The dashboard's lists.
 
-use limiter_common::counters::FIRST_DROP;
+use limiter_common::layout::counters::FIRST_DROP;
 use ratatui::{
     layout::Constraint::{Fill, Length},
     style::{Style, Stylize},

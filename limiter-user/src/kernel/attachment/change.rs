@@ -3,7 +3,7 @@
 use std::{fs::File, time::Duration};
 
 use anyhow::{Result, bail};
-use limiter_common::shortcut::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
+use limiter_common::pipeline::flood_filter::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
 
 use super::{
     Attachment, Change, PinRoot, Program, State, TimeSource, link, prerequisites,

@@ -7,7 +7,7 @@ use aya::{
     Ebpf,
     programs::{SchedClassifier, Xdp},
 };
-use limiter_common::{cpu::Control, window::Pool};
+use limiter_common::{layout::cpu::Control, table::logs::Pool};
 
 use super::{
     state::{State, blank_manifest},

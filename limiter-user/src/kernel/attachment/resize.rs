@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use limiter_common::{
-    bucket::charged,
-    host::Host,
-    key::Key,
+    layout::key::Key,
+    meter::bucket::charged,
+    pipeline::host::Host,
     table::{self, Group, RESERVED_GROUPS, Slot, WAYS, Wanted},
 };
 

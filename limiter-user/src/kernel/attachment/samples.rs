@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use aya::maps::{Map, MapData, RingBuf};
-use limiter_common::samples::{SNAP_LENGTH, Sample};
+use limiter_common::layout::samples::{SNAP_LENGTH, Sample};
 
 use super::Attachment;
 use crate::{

@@ -7,10 +7,11 @@ use std::{
 
 use anyhow::Result;
 use limiter_common::{
-    cpu::{Control, Cpu},
-    sightings::Sightings,
-    table::Group,
-    window::Pool,
+    layout::{
+        busy_slots::Sightings,
+        cpu::{Control, Cpu},
+    },
+    table::{Group, logs::Pool},
 };
 
 use super::pins::{if_present, keep_only, link_pin};

@@ -15,7 +15,7 @@ use aya::{
     maps::{Map, MapData, ProgramArray},
     programs::SchedClassifier,
 };
-use limiter_common::cpu::{TURNS, hook_index};
+use limiter_common::layout::cpu::{TURNS, hook_index};
 use serde::Serialize;
 
 use super::{Attachment, State, pins::if_present};

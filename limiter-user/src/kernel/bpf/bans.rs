@@ -6,8 +6,10 @@ use anyhow::{Result, bail};
 use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, lpm_trie::Key};
 use bytemuck::cast;
 use limiter_common::{
-    bans::{AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path},
-    key::Family,
+    classify::bans::{
+        AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path,
+    },
+    layout::key::Family,
 };
 
 use super::object::{AUTOMATIC_BANS, MANUAL_BANS};

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use limiter_common::{
-    key::KeyHash,
-    window::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool, Seen, Window},
-    word::Word,
+    layout::{key::KeyHash, word::Word},
+    table::logs::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool, Seen, Window},
 };
 
 use super::mapped::Mapped;

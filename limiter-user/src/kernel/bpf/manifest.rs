@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use limiter_common::window::Pool;
+use limiter_common::table::logs::Pool;
 use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};

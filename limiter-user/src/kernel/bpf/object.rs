@@ -8,7 +8,11 @@ use aya::{
     maps::{Array, Map, ProgramArray},
     programs::{SchedClassifier, Xdp},
 };
-use limiter_common::{bans::MAX_BANS, plan::Plans, table::RESERVED_GROUPS, window::LOGS_IN_A_SET};
+use limiter_common::{
+    classify::bans::MAX_BANS,
+    layout::plan::Plans,
+    table::{RESERVED_GROUPS, logs::LOGS_IN_A_SET},
+};
 
 use super::{logs, mapped::Mapped};
 use crate::plan::{Environment, Plan};

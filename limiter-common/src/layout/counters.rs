@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::word::Word;
+use crate::layout::word::Word;
 
 /// Columns of the pinned counters, so the numbers never change.
 #[repr(u8)]

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{host::Host, key::Address};
+use crate::{layout::key::Address, pipeline::host::Host};
 
 // Any other class is the position, among the plan's words, of the rules that the address can match.
 pub const ALLOWED: u32 = u32::MAX;

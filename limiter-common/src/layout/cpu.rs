@@ -3,9 +3,11 @@
 use bytemuck::Zeroable;
 
 use crate::{
-    counters::{REASONS, Tally},
-    refusals::Refusals,
-    word::Word,
+    layout::{
+        counters::{REASONS, Tally},
+        word::Word,
+    },
+    pipeline::drop_cache::Refusals,
 };
 
 /// Rows of counters: enough for an old and a new policy side by side.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{cpu::Cpu, frame::Frame};
+use crate::{layout::cpu::Cpu, parse::source::Frame};
 
 /// A whole frame at the usual MTU, with room for tags.
 pub const SNAP_LENGTH: usize = 1536;

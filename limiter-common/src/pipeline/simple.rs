@@ -6,14 +6,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    bucket::charged,
-    host::Host,
-    key::{Address, Key, KeyHash},
+    layout::{
+        busy_slots as sightings,
+        key::{Address, Key, KeyHash},
+        plan::{BucketPlan, FIRST_RULE, RulePlan},
+    },
+    meter::bucket::charged,
     opaque::opaque,
-    plan::{BucketPlan, FIRST_RULE, RulePlan},
-    refusals::Refused,
-    shortcut::{self, Cell},
-    sightings,
+    pipeline::{drop_cache::Refused, flood_filter as shortcut, flood_filter::Cell, host::Host},
     table::{self, Slot, Wanted},
 };
 

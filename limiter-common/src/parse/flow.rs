@@ -6,9 +6,9 @@ use network_types::{
 };
 
 use crate::{
-    frame::{Frame, ipv4_address, ipv6_address},
-    key::Address,
+    layout::key::Address,
     opaque::opaque,
+    parse::source::{Frame, ipv4_address, ipv6_address},
 };
 
 /// More than RFC 8200 recommends for any packet. Beyond them the protocol is unknown.

@@ -6,7 +6,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{cpu::Cpu, enforce::Request, host::Host, key::KeyHash, plan::FIRST_RULE, word::Word};
+use crate::{
+    layout::{cpu::Cpu, key::KeyHash, plan::FIRST_RULE, word::Word},
+    pipeline::{host::Host, simple::Request},
+};
 
 const INDEX_BITS: u32 = 17;
 

@@ -3,18 +3,21 @@
 use core::ops::ControlFlow::{self, Break, Continue};
 
 use crate::{
-    counters::{FIRST_DROP, REASONS, Reason},
-    cpu::Cpu,
-    enforce::Request,
-    frame::{self, Frame, Kind, Packet},
-    host::Host,
-    key::Family,
-    layers::CHECKED,
-    marking::Marks,
+    classify::ranges::{ALLOWED, DENIED, UNLISTED},
+    layout::{
+        counters::{FIRST_DROP, REASONS, Reason},
+        cpu::Cpu,
+        key::Family,
+        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, hook, part},
+        samples,
+    },
     opaque::opaque,
-    plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, hook, part},
-    ranges::{ALLOWED, DENIED, UNLISTED},
-    samples, shortcut,
+    parse::{
+        marking::Marks,
+        source as frame,
+        source::{Frame, Kind, Packet},
+    },
+    pipeline::{attempt::CHECKED, flood_filter as shortcut, host::Host, simple::Request},
 };
 
 /// Numbered as XDP numbers them.

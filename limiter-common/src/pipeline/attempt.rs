@@ -6,17 +6,27 @@
 use bytemuck::Zeroable;
 
 use crate::{
-    bucket::{MAX_DEBT, charged},
-    counters::Reason,
-    enforce::{Located, Request, admit, locate, refuse},
-    host::Host,
-    key::KeyHash,
-    marking::Marks,
-    meter::{self, Action, Colour, role},
-    plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES, part},
-    sightings, table,
-    window::{LogState, Logs, Seen},
-    word::Word,
+    layout::{
+        busy_slots as sightings,
+        counters::Reason,
+        key::KeyHash,
+        plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES, part},
+        word::Word,
+    },
+    meter::{
+        bucket::{MAX_DEBT, charged},
+        colour as meter,
+        colour::{Action, Colour, role},
+    },
+    parse::marking::Marks,
+    pipeline::{
+        host::Host,
+        simple::{Located, Request, admit, locate, refuse},
+    },
+    table::{
+        self,
+        logs::{LogState, Logs, Seen},
+    },
 };
 
 /// One CPU's notes on the packet in hand.

@@ -1,6 +1,6 @@
 //! Rewrites the DSCP and ECN fields of an IP header.
 
-use crate::frame::Frame;
+use crate::parse::source::Frame;
 
 const ECN: u8 = 0b11;
 

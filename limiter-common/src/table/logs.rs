@@ -6,7 +6,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{key::KeyHash, opaque::opaque, word::Word};
+use crate::{
+    layout::{key::KeyHash, word::Word},
+    opaque::opaque,
+};
 
 pub const LOGS_IN_A_SET: usize = 8;
 

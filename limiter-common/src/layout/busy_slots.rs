@@ -2,7 +2,11 @@
 
 use bytemuck::Zeroable;
 
-use crate::{host::Host, plan::BucketPlan, table::Slot, word::Word};
+use crate::{
+    layout::{plan::BucketPlan, word::Word},
+    pipeline::host::Host,
+    table::Slot,
+};
 
 pub const SIGHTINGS: usize = 8192;
 

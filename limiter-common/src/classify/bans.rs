@@ -3,11 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    enforce::Request,
-    host::Host,
-    key::{Address, Family, Shape},
-    plan::DENIED_RULE,
-    word::Word,
+    layout::{
+        key::{Address, Family, Shape},
+        plan::DENIED_RULE,
+        word::Word,
+    },
+    pipeline::{host::Host, simple::Request},
 };
 
 /// Bans of each kind, by hand and automatic.

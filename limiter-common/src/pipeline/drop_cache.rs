@@ -5,7 +5,12 @@
 
 use bytemuck::Zeroable;
 
-use crate::{host::Host, key::KeyHash, opaque::opaque, table::Slot, word::Word};
+use crate::{
+    layout::{key::KeyHash, word::Word},
+    opaque::opaque,
+    pipeline::host::Host,
+    table::Slot,
+};
 
 const ENTRIES: usize = 8192;
 

@@ -8,12 +8,10 @@ use network_types::{
 };
 
 use crate::{
-    classify::{self, RuleSet},
-    datapath::{self, Verdict},
-    enforce::Request,
-    host::Host,
-    key::{Address, Family},
-    marking::{self, Marks},
+    classify::{rules as classify, rules::RuleSet},
+    layout::key::{Address, Family},
+    parse::marking::{self, Marks},
+    pipeline::{host::Host, simple::Request, stages as datapath, stages::Verdict},
 };
 
 pub const MAX_VLAN_TAGS: usize = 4;

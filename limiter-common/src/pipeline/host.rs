@@ -1,17 +1,28 @@
 //! What the data path needs from the place where it runs.
 
 use crate::{
-    bans::{self, BanStore},
-    cpu::Cpu,
-    enforce::{self, Request},
-    key::{Address, KeyHash},
-    layers::{self, Scratch, Step},
-    plan::{BucketPlan, FIRST_RULE, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook},
-    ranges::{Ranges, UNLISTED},
-    refusals::{self, Refused},
-    shortcut::{self, Shortcut},
-    table::{self, Group, Slot, WAYS, Wanted},
-    window::Logs,
+    classify::{
+        bans::{self, BanStore},
+        ranges::{Ranges, UNLISTED},
+    },
+    layout::{
+        cpu::Cpu,
+        key::{Address, KeyHash},
+        plan::{
+            BucketPlan, FIRST_RULE, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook,
+        },
+    },
+    pipeline::{
+        attempt as layers,
+        attempt::{Scratch, Step},
+        drop_cache as refusals,
+        drop_cache::Refused,
+        flood_filter as shortcut,
+        flood_filter::Shortcut,
+        simple as enforce,
+        simple::Request,
+    },
+    table::{self, Group, Slot, WAYS, Wanted, logs::Logs},
 };
 
 /// Attempts before a packet gives up on a slot that another CPU is claiming: tens of

@@ -6,7 +6,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{flow::Flow, frame::Frame, host::Host, ranges::Ranges};
+use crate::{
+    classify::ranges::Ranges,
+    parse::{flow::Flow, source::Frame},
+    pipeline::host::Host,
+};
 
 /// Bit `n` stands for the policy's rule `n`.
 pub type RuleSet = u64;

@@ -3,16 +3,15 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    bans::BanPlan,
-    bucket::Bucket,
-    classify::Classifier,
-    clock::{Clock, Line},
-    key::{Family, HashSecret, Keying},
-    meter::Action,
-    ranges::Ranges,
-    refusals::Refused,
-    shortcut::ShortcutPlan,
-    window::{Pool, Window},
+    classify::{bans::BanPlan, ranges::Ranges, rules::Classifier},
+    layout::key::{Family, HashSecret, Keying},
+    meter::{
+        bucket::Bucket,
+        clock::{Clock, Line},
+        colour::Action,
+    },
+    pipeline::{drop_cache::Refused, flood_filter::ShortcutPlan},
+    table::logs::{Pool, Window},
 };
 
 /// Buckets that one packet can be charged to: two for each limit, and one to count by source.
