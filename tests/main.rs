@@ -31,6 +31,7 @@ mod bytecode {
     mod bucket;
     mod changes;
     mod delay;
+    mod flood_filter;
     mod frames;
     mod layers;
     mod meter_models;
@@ -38,7 +39,6 @@ mod bytecode {
     mod model;
     mod offline;
     mod rules;
-    mod shortcut;
     mod table;
 }
 

@@ -8,7 +8,7 @@ use aya_ebpf::{
 use limiter_common::{
     classify::bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
     layout::{
-        busy_slots::Sightings,
+        busy_slots::BusySlots,
         cpu::{Control, Cpu, TURNS},
         plan::{Plans, Settings},
         samples::RING_BYTES,
@@ -51,7 +51,7 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// Indexed by CPU.
 #[map]
-pub static SIGHTINGS: Array<Sightings> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static SIGHTINGS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The tc programs of each turn.
 #[map]

@@ -11,7 +11,7 @@ use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
     classify::bans::{AutomaticBan, BanPath, BanStore, MAX_BANS, ManualBan, Offender, Strikes},
     layout::{
-        busy_slots::Sightings,
+        busy_slots::BusySlots,
         cpu::Cpu,
         key::HashSecret,
         plan::{Plans, Settings},
@@ -53,7 +53,7 @@ pub struct Engine<Table = Box<[Group]>> {
     plan: Plan,
     table: Table,
     cpu: Box<Cpu>,
-    sightings: Box<Sightings>,
+    busy_slots: Box<BusySlots>,
     pub is_in_cluster: bool,
     scratch: Box<Scratch>,
     log_sets: Box<[LogSet]>,
@@ -106,7 +106,7 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
             environment,
             table,
             cpu: zeroed_box(),
-            sightings: zeroed_box(),
+            busy_slots: zeroed_box(),
             is_in_cluster: false,
             scratch: zeroed_box(),
             log_sets: zeroed_slice_box(pool.sets as usize),
@@ -130,7 +130,7 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
             environment: &self.environment,
             table: &self.table,
             cpus: std::slice::from_ref(&self.cpu),
-            sightings: std::slice::from_ref(&self.sightings),
+            busy_slots: std::slice::from_ref(&self.busy_slots),
             logs: self.log_slices(),
         }
     }
@@ -182,7 +182,7 @@ impl<Table: Deref<Target = [Group]>> Host for Engine<Table> {
     }
 
     fn sight(&self, slot: u32) {
-        self.sightings.push(slot);
+        self.busy_slots.push(slot);
     }
 
     fn word(&self, index: u32) -> Option<u64> {

@@ -13,14 +13,14 @@ pub const SIGHTINGS: usize = 8192;
 /// One CPU's ring of slots, which overwrites what nobody has read.
 #[repr(C)]
 #[derive(Zeroable)]
-pub struct Sightings {
+pub struct BusySlots {
     /// How many were ever written.
     pub written: Word,
     padding: [Word; 7],
     slots: [Word; SIGHTINGS],
 }
 
-impl Sightings {
+impl BusySlots {
     #[inline(always)]
     pub fn at(&self, position: u64) -> &Word {
         &self.slots[position as usize % SIGHTINGS]
@@ -48,7 +48,7 @@ impl BucketPlan {
 /// Reports a slot whose count has just passed a round number. A spoofed source never gets that far.
 #[inline(always)]
 pub fn note(host: &impl Host, plan: &BucketPlan, (count, step): (&Word, u64), index: u32) {
-    if count.get() & plan.sighting_mask < step {
+    if count.get() & plan.busy_mask < step {
         host.sight(index);
     }
 }

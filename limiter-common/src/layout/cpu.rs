@@ -20,7 +20,7 @@ pub const NO_RULE_ROW: u8 = 0;
 #[derive(Zeroable)]
 pub struct Cpu {
     /// The last tick in which this CPU put a source on hold.
-    pub hold_tick: Word,
+    pub cached_at_tick: Word,
     /// Slots claimed.
     pub newcomers: Word,
     /// Slots taken from a source whose bucket was not full.
@@ -43,7 +43,7 @@ pub struct Cpu {
     /// Zero once its lease has run out.
     pub shortcut_until: Word,
     /// Packets admitted without the table.
-    pub shortcuts: Word,
+    pub bypassed: Word,
     reserved: [Word; 36],
     pub tallies: [[Tally; REASONS]; ROWS],
     pub refusals: Refusals,

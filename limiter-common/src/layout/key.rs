@@ -60,7 +60,7 @@ impl Shape {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Keying {
     mask: Address,
-    /// The owner and the shape, as they stand in a slot's header.
+    /// The limit id and the shape, as they stand in a slot's header.
     label: u64,
     /// The label's share of the hash.
     salt: u64,
@@ -70,8 +70,8 @@ pub struct Keying {
 pub type HashSecret = [u64; 5];
 
 impl Keying {
-    pub fn new(owner: u16, family: Family, prefix: u8, secret: &HashSecret) -> Self {
-        let label = u64::from(owner) << 8 | u64::from(Shape::new(family, prefix).0);
+    pub fn new(limit_id: u16, family: Family, prefix: u8, secret: &HashSecret) -> Self {
+        let label = u64::from(limit_id) << 8 | u64::from(Shape::new(family, prefix).0);
         Self {
             mask: (!u128::MAX.checked_shr(prefix.into()).unwrap_or(0)).into(),
             label,
@@ -132,7 +132,7 @@ impl KeyHash {
 
 impl Key {
     #[inline(always)]
-    pub fn owner(&self) -> u16 {
+    pub fn limit_id(&self) -> u16 {
         (self.label >> 8) as u16
     }
 }

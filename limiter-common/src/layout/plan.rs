@@ -10,7 +10,7 @@ use crate::{
         clock::{Clock, Line},
         colour::Action,
     },
-    pipeline::{drop_cache::Refused, flood_filter::ShortcutPlan},
+    pipeline::{drop_cache::Refused, flood_filter::FilterPlan},
     table::logs::{Pool, Window},
 };
 
@@ -18,7 +18,7 @@ use crate::{
 pub const MAX_BUCKETS: usize = 9;
 
 /// A bucket's plan is found at its owner's number modulo this. Part of the pinned format.
-pub const OWNER_PLACES: usize = 2048;
+pub const LIMIT_PLACES: usize = 2048;
 
 pub const RULE_PLACES: usize = 128;
 
@@ -63,7 +63,7 @@ pub struct Settings {
     pub sources: [Ranges; 2],
     pub classifier: Classifier,
     /// For the first rule.
-    pub shortcut: ShortcutPlan,
+    pub shortcut: FilterPlan,
     /// Has no sets in a policy without sliding windows.
     pub logs: Pool,
     /// Groups in the table, after the reserved ones.
@@ -96,7 +96,7 @@ pub struct Settings {
 pub struct Plans {
     pub rules: [RulePlan; RULE_PLACES],
     /// By owner's place.
-    pub buckets: [BucketPlan; OWNER_PLACES],
+    pub buckets: [BucketPlan; LIMIT_PLACES],
     /// When a policy on trial gives way to the one before it.
     pub trial_ends: u64,
 }
@@ -107,7 +107,7 @@ pub struct RulePlan {
     /// The first bucket's keying, repeated here so that a held source needs nothing else.
     pub keyings: Keyings,
     /// The first is per source, and its slot holds the source's counters.
-    pub owners: [u16; MAX_BUCKETS.next_power_of_two()],
+    pub limit_ids: [u16; MAX_BUCKETS.next_power_of_two()],
     pub buckets: u8,
     pub row: u8,
     /// The reason for a packet that fits.
@@ -141,17 +141,17 @@ impl Keyings {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct BucketPlan {
-    pub owner: u16,
+    pub limit_id: u16,
     /// The reason for a packet that does not fit.
     pub drop_reason: u8,
     /// One bucket for all sources, in the owner's reserved slot.
-    pub is_single: u8,
+    pub is_total: u8,
     /// Tokens become fullness by this shift and this factor, as BPF divides slowly.
     pub fullness_shift: u32,
     pub fullness_factor: u64,
     /// A refused source is put on hold if its balance is at most this, which leaves room for all
     /// the tokens that arrive meanwhile.
-    pub hold_up_to: i64,
+    pub cache_up_to: i64,
     pub bucket: Bucket,
     pub clock: Clock,
     pub keyings: Keyings,
@@ -165,9 +165,9 @@ pub struct BucketPlan {
     pub time_to_accrue: Line,
     pub window: Window,
     /// What names the log of a bucket for all sources.
-    pub single_hash: u64,
-    /// One less than the packets or bytes between sightings. All ones in a bucket that is never shared.
-    pub sighting_mask: u64,
+    pub total_hash: u64,
+    /// One less than the packets or bytes between busy_slots. All ones in a bucket that is never shared.
+    pub busy_mask: u64,
 }
 
 impl BucketPlan {

@@ -7,10 +7,10 @@ use bytemuck::Zeroable;
 
 use crate::{
     layout::{
-        busy_slots as sightings,
+        busy_slots,
         counters::Reason,
         key::KeyHash,
-        plan::{BucketPlan, MAX_BUCKETS, OWNER_PLACES, part},
+        plan::{BucketPlan, LIMIT_PLACES, MAX_BUCKETS, part},
         word::Word,
     },
     meter::{
@@ -154,8 +154,8 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
 pub fn step(host: &impl Host, step: Step, request: &Request, position: u32) -> Option<u8> {
     let scratch = host.scratch()?;
     let (charge, now) = (scratch.charge(position), scratch.now.get());
-    let owners = &host.rule(request.rule).owners;
-    let plan = host.bucket(owners[position as usize % owners.len()]);
+    let limit_ids = &host.rule(request.rule).limit_ids;
+    let plan = host.bucket(limit_ids[position as usize % limit_ids.len()]);
     match step {
         Step::Read => read(host, request, plan, charge, now),
         Step::ConsultLog => consult_log(host, plan, charge, now),
@@ -181,8 +181,8 @@ fn read(
     charge.issued.set(issued);
     let key = plan.keyings.of(request.family).key(request.address, &host.settings().secret);
     charge.hash.set(key.hash.0);
-    let Located { index, word, .. } = if plan.is_single != 0 {
-        Located::at(host, u32::from(plan.owner) % OWNER_PLACES as u32)?
+    let Located { index, word, .. } = if plan.is_total != 0 {
+        Located::at(host, u32::from(plan.limit_id) % LIMIT_PLACES as u32)?
     } else {
         let home = Located::at(host, table::home(key.hash, host.settings().groups))?;
         locate(host, home, key, now, issued)?
@@ -200,7 +200,7 @@ fn read(
 fn consult_log(host: &impl Host, plan: &BucketPlan, charge: &Charge, now: u64) -> Option<u8> {
     let logs = host.logs();
     // A window over all sources has one log for both families.
-    let hash = KeyHash(if plan.is_single != 0 { plan.single_hash } else { charge.hash.get() });
+    let hash = KeyHash(if plan.is_total != 0 { plan.total_hash } else { charge.hash.get() });
     let mut seen = logs.best_for(hash, now)?;
     if logs.log(seen.index)?.hash.get() != hash.0 && logs.claim(&mut seen, hash, now)? {
         host.cpu()?.evicted_in_debt.bump(1);
@@ -208,7 +208,7 @@ fn consult_log(host: &impl Host, plan: &BucketPlan, charge: &Charge, now: u64) -
     let wait = logs.wait(seen, &plan.window, now)?;
     if wait != 0 {
         logs.note_offence(seen);
-        return Some(if wait > plan.window.hold_beyond { NO_ROOM_FOR_LONG } else { NO_ROOM_YET });
+        return Some(if wait > plan.window.cache_beyond { NO_ROOM_FOR_LONG } else { NO_ROOM_YET });
     }
     charge.log.set(u64::from(seen.index) + 1);
     charge.log_state.set(seen.state.0);
@@ -231,7 +231,7 @@ fn judge(
     if request.may_have_stalled(balance + overdraft) {
         return None;
     }
-    let (mut spare, mut may_hold) = (balance, balance <= plan.hold_up_to);
+    let (mut spare, mut may_hold) = (balance, balance <= plan.cache_up_to);
     let colour = match plan.role {
         role::COMMITTED => return Some(FITS),
         role::ALONE => {
@@ -286,13 +286,13 @@ fn share(
     charge: &Charge,
     position: u32,
 ) -> Option<u8> {
-    if plan.sighting_mask != u64::MAX && charge.cost.get() != 0 {
+    if plan.busy_mask != u64::MAX && charge.cost.get() != 0 {
         let index = charge.slot.get() as u32;
         let (count, step) = plan.usage(host.slot(index)?, host.segments(), request.size);
         if position != 0 {
             count.add(step);
         }
-        sightings::note(host, plan, (count, step), index);
+        busy_slots::note(host, plan, (count, step), index);
     }
     Some(FITS)
 }

@@ -94,7 +94,7 @@ pub fn record(host: &impl Host, hash: KeyHash, slot: u32, size: u32, refused: Re
     let tick = u64::from(host.tick());
     // Held packets are never sampled, which keeps the check off their path.
     if refused.held_from_size() != Refused::NO_HOLD && cpu.samples_left.get() == 0 {
-        cpu.hold_tick.set(tick);
+        cpu.cached_at_tick.set(tick);
     }
     let entry = cpu.refusals.find(hash).unwrap_or_else(|| cpu.refusals.vacancy(hash, tick as u32));
     entry.hold.set(tick << 32 | u64::from(refused.0));

@@ -35,7 +35,7 @@ const UPKEEP_NANOSECONDS: u64 = 2_000_000_000;
 /// All zero in a program that has no shortcut.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct ShortcutPlan {
+pub struct FilterPlan {
     /// Until a debt from before the cells' upkeep began has run out.
     pub warm_up_nanoseconds: u64,
     /// In the limit's units, as are the rest.
@@ -91,7 +91,7 @@ pub struct Cell {
 
 impl Cell {
     #[inline(always)]
-    pub fn read(word: &Word, plan: &ShortcutPlan, issued: u64) -> Self {
+    pub fn read(word: &Word, plan: &FilterPlan, issued: u64) -> Self {
         let bits = word.get();
         let behind_horizon = issued.wrapping_add(plan.horizon).wrapping_sub(bits) & READING;
         Self { bits, issued, ahead: plan.horizon as i64 - behind_horizon as i64 }
@@ -99,13 +99,13 @@ impl Cell {
 
     /// The most that any of its sources owes.
     #[inline(always)]
-    fn most_owed(self, plan: &ShortcutPlan) -> i64 {
+    fn most_owed(self, plan: &FilterPlan) -> i64 {
         self.ahead + mark(plan, self.bits >> READING_BITS & 15) as i64
     }
 
     /// What this source owes that the table may not know of. `None` asks for a fresh clock.
     #[inline(always)]
-    pub fn owed_by(self, plan: &ShortcutPlan, request: &Request) -> Option<i64> {
+    pub fn owed_by(self, plan: &FilterPlan, request: &Request) -> Option<i64> {
         match self.ahead {
             _ if (self.bits ^ request.hash.0 << TAG_SHIFT) >> TAG_SHIFT != 0 => Some(0),
             ahead if ahead <= plan.most_cost as i64 => Some(ahead.max(0)),
@@ -115,7 +115,7 @@ impl Cell {
 
     /// Makes the cell cover a debt that is about to be in the table.
     #[inline(always)]
-    pub fn cover(self, word: &Word, plan: &ShortcutPlan, debt: i64) -> Option<()> {
+    pub fn cover(self, word: &Word, plan: &FilterPlan, debt: i64) -> Option<()> {
         if self.most_owed(plan) >= debt {
             return Some(());
         }
@@ -130,7 +130,7 @@ impl Cell {
 
 /// Nothing, and then four times as long at each size.
 #[inline(always)]
-fn mark(plan: &ShortcutPlan, size: u64) -> u64 {
+fn mark(plan: &FilterPlan, size: u64) -> u64 {
     if size == 0 { 0 } else { plan.least_mark << (2 * size - 2) }
 }
 
@@ -146,7 +146,8 @@ pub fn take(host: &impl Host, cpu: &Cpu, hash: KeyHash, size: u32) -> Option<()>
         cpu.shortcut_until.set(0);
         return None;
     }
-    let (plan, limits) = (host.bucket(host.rule(FIRST_RULE).owners[0]), &host.settings().shortcut);
+    let (plan, limits) =
+        (host.bucket(host.rule(FIRST_RULE).limit_ids[0]), &host.settings().shortcut);
     let cell = Cell::read(word, limits, plan.clock.read(now));
     let cost = plan.bucket.cost(size);
     if cell.most_owed(limits) > 0 || cost > limits.most_cost {
@@ -154,7 +155,7 @@ pub fn take(host: &impl Host, cpu: &Cpu, hash: KeyHash, size: u32) -> Option<()>
     }
     word.replace(cell.bits, hash.0 << TAG_SHIFT | cell.issued.wrapping_add(cost) & READING)
         .then_some(())?;
-    cpu.shortcuts.bump(1);
+    cpu.bypassed.bump(1);
     // The sign bit, as a branch on it would be a coin toss.
     note_strangers(host, cpu, (cell.ahead + limits.absence as i64) as u64 >> 63, now);
     Some(())

@@ -9,7 +9,7 @@ use crate::{
         cpu::Cpu,
         key::{Address, KeyHash},
         plan::{
-            BucketPlan, FIRST_RULE, OWNER_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook,
+            BucketPlan, FIRST_RULE, LIMIT_PLACES, Plans, RULE_PLACES, RulePlan, Settings, hook,
         },
     },
     pipeline::{
@@ -80,7 +80,7 @@ pub trait Host: BanStore + Sized {
     }
 
     fn is_in_cluster(&self, now: u64) -> bool;
-    /// Adds a slot to this CPU's [`crate::sightings::Sightings`].
+    /// Adds a slot to this CPU's [`crate::busy_slots::BusySlots`].
     fn sight(&self, slot: u32);
 
     /// Tells whoever is listening of a drop.
@@ -94,8 +94,8 @@ pub trait Host: BanStore + Sized {
 
     /// The plan in this owner's place, which may be another owner's.
     #[inline(always)]
-    fn bucket(&self, owner: u16) -> &BucketPlan {
-        &self.plans().buckets[usize::from(owner) % OWNER_PLACES]
+    fn bucket(&self, limit_id: u16) -> &BucketPlan {
+        &self.plans().buckets[usize::from(limit_id) % LIMIT_PLACES]
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     layout::{
-        busy_slots as sightings,
+        busy_slots,
         key::{Address, Key, KeyHash},
         plan::{BucketPlan, FIRST_RULE, RulePlan},
     },
@@ -56,7 +56,7 @@ pub fn attempt(host: &impl Host, request: &Request) -> Option<u8> {
     let now = host.now();
     let home = Located { index, slot, word: slot.word.get() };
     let key = rule.keyings.of(request.family).key_with_hash(request.address, request.hash);
-    let plan = host.bucket(key.owner());
+    let plan = host.bucket(key.limit_id());
     let issued = plan.clock.read(now);
     let found = locate(host, home, key, now, issued)?;
     let balance = plan.bucket.balance(found.word, issued);
@@ -76,7 +76,7 @@ pub fn attempt_in_flood(host: &impl Host, request: &Request) -> Option<u8> {
         .keyings
         .of(request.family)
         .key_with_hash(request.address, request.hash);
-    let plan = host.bucket(key.owner());
+    let plan = host.bucket(key.limit_id());
     let issued = plan.clock.read(now);
     // Few keys are at home in a flood, and looking there first takes more stack than Linux 6.1 has.
     let found = search(host, key, now, issued)?;
@@ -115,13 +115,13 @@ fn charge(
     if balance >= plan.bucket.needs(cost) {
         slot.word.replace(word, charged(balance, issued, cost)).then_some(())?;
         let reason = admit(host.rule(request.rule), slot, 1, request);
-        sightings::note(host, plan, plan.usage(slot, 1, request.size), index);
+        busy_slots::note(host, plan, plan.usage(slot, 1, request.size), index);
         return Some(reason);
     }
     if request.may_have_stalled(balance) {
         return None;
     }
-    Some(refuse(host, index, request, plan.refusal(request.size, balance <= plan.hold_up_to)))
+    Some(refuse(host, index, request, plan.refusal(request.size, balance <= plan.cache_up_to)))
 }
 
 #[inline(always)]

@@ -162,7 +162,7 @@ fn check_caches(
     let rule = host.rule(index);
     let hash = rule.keyings.of(family).key(address, &host.settings().secret).hash;
     if host.settings().hook == hook::XDP {
-        if cpu.hold_tick.get() == u64::from(tick)
+        if cpu.cached_at_tick.get() == u64::from(tick)
             && let Some(reason) = cpu.refusals.find(hash).and_then(|entry| entry.repeat(tick, size))
         {
             return Break(count(host, cpu, rule.row, reason | FIRST_DROP, rule.dry_run, size));

@@ -48,7 +48,7 @@ fn way_of(host: &impl Host, group: &Group, home_way: usize, wanted: &Wanted) -> 
     let victim = eviction::choose(host, group, home_way, wanted)?;
     let way = opaque(victim.way as u64) as usize % WAYS;
     let cpu = host.cpu()?;
-    let full = host.bucket(wanted.key.owner()).bucket.full(wanted.issued);
+    let full = host.bucket(wanted.key.limit_id()).bucket.full(wanted.issued);
     let moved_in = if way == home_way {
         victim.header == seen && move_in(home, seen, spills, victim.word, wanted, full)
     } else {

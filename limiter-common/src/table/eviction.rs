@@ -65,13 +65,13 @@ pub(super) fn choose(
 /// longer it has been full.
 #[inline(always)]
 fn rank(host: &impl Host, slot: &Slot, header: Header, word: u64, wanted: &Wanted) -> i64 {
-    let owner = header.owner();
-    let plan = host.bucket(owner);
-    if owner == 0 || plan.owner != owner {
+    let limit_id = header.limit_id();
+    let plan = host.bucket(limit_id);
+    if limit_id == 0 || plan.limit_id != limit_id {
         return FREE;
     }
     let issued =
-        if owner == wanted.key.owner() { wanted.issued } else { plan.clock.read(wanted.now) };
+        if limit_id == wanted.key.limit_id() { wanted.issued } else { plan.clock.read(wanted.now) };
     let fullness = fullness(plan, word, issued);
     if slot.dropped.packets.get() == 0 {
         fullness

@@ -31,7 +31,7 @@ pub struct Window {
     pub count: u64,
     pub nanoseconds: u64,
     /// A refused source is put on hold only if it has longer than this to wait.
-    pub hold_beyond: u64,
+    pub cache_beyond: u64,
 }
 
 /// All the windows of a policy share one pool of logs.

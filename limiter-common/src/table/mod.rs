@@ -13,11 +13,11 @@ pub use slot::{Group, Header, Slot, WAYS};
 
 use crate::layout::{
     key::{Key, KeyHash},
-    plan::OWNER_PLACES,
+    plan::LIMIT_PLACES,
 };
 
 /// The table opens with one slot for each limit, for buckets that are never evicted.
-pub const RESERVED_GROUPS: u32 = (OWNER_PLACES / WAYS) as u32;
+pub const RESERVED_GROUPS: u32 = (LIMIT_PLACES / WAYS) as u32;
 
 /// What [`search`] returns when it lost a race and must be repeated.
 pub const CONTENDED: u32 = u32::MAX;
@@ -30,8 +30,8 @@ pub fn home(hash: KeyHash, groups: u32) -> u32 {
 }
 
 /// The slot of a limit's bucket for all sources.
-pub fn reserved(table: &[Group], owner: u16) -> &Slot {
-    let place = usize::from(owner) % OWNER_PLACES;
+pub fn reserved(table: &[Group], limit_id: u16) -> &Slot {
+    let place = usize::from(limit_id) % LIMIT_PLACES;
     &table[place / WAYS].0[place % WAYS]
 }
 

@@ -43,7 +43,7 @@ impl Slot {
     }
 }
 
-/// From the top: version (7 bits), lock (1), spills (8), owner (16), shape (8), fingerprint (24).
+/// From the top: version (7 bits), lock (1), spills (8), limit id (16), shape (8), fingerprint (24).
 ///
 /// The last three identify the resident, and are zero in a vacant slot. The first three belong to
 /// the slot as a home, and outlast its residents.
@@ -67,7 +67,7 @@ impl Header {
 
     /// The limit that the resident's bucket belongs to, or zero.
     #[inline(always)]
-    pub fn owner(self) -> u16 {
+    pub fn limit_id(self) -> u16 {
         (self.0 >> 32) as u16
     }
 

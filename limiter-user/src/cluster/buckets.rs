@@ -6,7 +6,7 @@ use limiter_common::{
     layout::{
         busy_slots::SIGHTINGS,
         key::Key,
-        plan::{BucketPlan, OWNER_PLACES},
+        plan::{BucketPlan, LIMIT_PLACES},
     },
     meter::bucket::charged,
     table::{Slot, WAYS},
@@ -38,7 +38,7 @@ pub struct Place {
 
 pub struct Buckets {
     pub limits: Vec<SharedLimit>,
-    /// How far each CPU's sightings have been read.
+    /// How far each CPU's busy_slots have been read.
     read: Vec<u64>,
 }
 
@@ -64,13 +64,13 @@ impl Buckets {
                 });
             }
         }
-        Self { limits, read: view.sightings.iter().map(|ring| ring.written.get()).collect() }
+        Self { limits, read: view.busy_slots.iter().map(|ring| ring.written.get()).collect() }
     }
 
     /// The buckets that the data path has pointed to since the last call.
-    pub fn sighted(&mut self, view: View) -> Vec<(Id, Place)> {
+    pub fn reported(&mut self, view: View) -> Vec<(Id, Place)> {
         let mut slots = Vec::new();
-        for (ring, read) in view.sightings.iter().zip(&mut self.read) {
+        for (ring, read) in view.busy_slots.iter().zip(&mut self.read) {
             let written = ring.written.get();
             let oldest =
                 std::mem::replace(read, written).max(written.saturating_sub(SIGHTINGS as u64));
@@ -84,11 +84,11 @@ impl Buckets {
     fn identify(&self, view: View, index: u32) -> Option<(Id, Place)> {
         let slot = slot_at(view, index)?;
         let header = slot.header();
-        let is_owner = |limit: &SharedLimit| match limit.plan.is_single {
-            0 => limit.plan.owner == header.owner(),
-            _ => usize::from(limit.plan.owner) % OWNER_PLACES == index as usize,
+        let is_its_limit = |limit: &SharedLimit| match limit.plan.is_total {
+            0 => limit.plan.limit_id == header.limit_id(),
+            _ => usize::from(limit.plan.limit_id) % LIMIT_PLACES == index as usize,
         };
-        let limit = self.limits.iter().position(is_owner)?;
+        let limit = self.limits.iter().position(is_its_limit)?;
         let SharedLimit { id, plan, .. } = &self.limits[limit];
         let key = plan
             .keyings
@@ -131,7 +131,7 @@ impl Buckets {
 
     fn slot<'a>(&self, view: View<'a>, place: &Place) -> Option<&'a Slot> {
         slot_at(view, place.slot)
-            .filter(|slot| self.limits[place.limit].plan.is_single != 0 || slot.holds(&place.key))
+            .filter(|slot| self.limits[place.limit].plan.is_total != 0 || slot.holds(&place.key))
     }
 }
 

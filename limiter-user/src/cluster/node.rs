@@ -19,7 +19,7 @@ use crate::plan::View;
 const MOST_LISTED: usize = 20_000;
 /// Those that it follows for the whole cluster.
 const MOST_SHARED: usize = 200_000;
-/// Those that were sighted and may turn out to be busy.
+/// Those that were reported and may turn out to be busy.
 const MOST_CANDIDATES: NonZero<usize> = NonZero::new(200_000).unwrap();
 
 /// A bucket stays listed for this many seconds after its last packet, so that a slow peer sees it.
@@ -85,7 +85,7 @@ impl Node {
             self.shared.clear();
         }
         let nodes = self.peers.iter().len() + 1;
-        for (id, place) in self.buckets.sighted(view) {
+        for (id, place) in self.buckets.reported(view) {
             self.sight(view, id, place, nodes, now);
         }
         let mut usage: Vec<_> =

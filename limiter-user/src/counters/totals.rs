@@ -46,7 +46,7 @@ pub struct Totals {
     by_row: Vec<Counts>,
     pub newcomers: u64,
     /// Packets admitted without a slot, in a flood.
-    pub shortcuts: u64,
+    pub bypassed: u64,
     pub evicted_in_debt: u64,
     /// Summed over delayed packets.
     pub delay: Duration,
@@ -57,7 +57,7 @@ impl Totals {
         let mut totals = Self { by_row: vec![Counts::default(); ROWS], ..Self::default() };
         for cpu in cpus {
             totals.newcomers += cpu.newcomers.get();
-            totals.shortcuts += cpu.shortcuts.get();
+            totals.bypassed += cpu.bypassed.get();
             totals.evicted_in_debt += cpu.evicted_in_debt.get();
             totals.delay += Duration::from_micros(cpu.delay_microseconds.get());
             for (row, of_row) in cpu.tallies.iter().zip(&mut totals.by_row) {
@@ -102,7 +102,7 @@ impl Totals {
             }),
             by_row: (0..=u8::MAX).map(|row| self.row(row).since(earlier.row(row))).collect(),
             newcomers: self.newcomers.saturating_sub(earlier.newcomers),
-            shortcuts: self.shortcuts.saturating_sub(earlier.shortcuts),
+            bypassed: self.bypassed.saturating_sub(earlier.bypassed),
             evicted_in_debt: self.evicted_in_debt.saturating_sub(earlier.evicted_in_debt),
             delay: self.delay.saturating_sub(earlier.delay),
         }

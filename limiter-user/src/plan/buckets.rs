@@ -30,13 +30,13 @@ pub fn bucket_plans(
     let mut plans: Vec<_> =
         layers.map(|(layer, record)| bucket_plan(layer, record, environment)).collect();
     let shallow: Vec<_> =
-        plans.iter().filter(|plan| plan.hold_up_to < 0).map(|plan| plan.owner).collect();
+        plans.iter().filter(|plan| plan.cache_up_to < 0).map(|plan| plan.limit_id).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
         // A hold would let a shallow bucket overflow, and would hide the strikes that lead to a ban.
-        if shallow.iter().any(|owner| *owner != plan.owner)
+        if shallow.iter().any(|limit_id| *limit_id != plan.limit_id)
             || (rule.ban.is_some() && layer.limit.per == Per::Source)
         {
-            plan.hold_up_to = i64::MIN;
+            plan.cache_up_to = i64::MIN;
         }
     }
     plans
@@ -47,7 +47,7 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) 
     let longest_hold = environment.tick * LONGEST_HOLD_IN_TICKS;
     let [ipv4, ipv6] = layer.prefix_lengths;
     let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
-        .map(|(family, prefix)| Keying::new(record.owner, family, prefix, &environment.secret));
+        .map(|(family, prefix)| Keying::new(record.limit_id, family, prefix, &environment.secret));
     // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
@@ -57,12 +57,12 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) 
         None => 0,
     };
     BucketPlan {
-        owner: record.owner,
+        limit_id: record.limit_id,
         drop_reason: layer.drop_reason as u8,
-        is_single: (limit.per == Per::All).into(),
+        is_total: (limit.per == Per::All).into(),
         fullness_shift,
         fullness_factor: FULL as u64 / (capacity >> fullness_shift),
-        hold_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_hold) as i64,
+        cache_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_hold) as i64,
         bucket: bucket(layer, record),
         clock: record.clock,
         keyings: Keyings(keyings),
@@ -83,17 +83,17 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) 
             Meter::SlidingWindow { count, length } => Window {
                 count,
                 nanoseconds: length.as_nanos() as u64,
-                hold_beyond: longest_hold.as_nanos() as u64,
+                cache_beyond: longest_hold.as_nanos() as u64,
             },
             _ => Window::default(),
         },
-        single_hash: keyings[0].key(Address::default(), &environment.secret).hash.0,
-        sighting_mask: sighting_mask(layer),
+        total_hash: keyings[0].key(Address::default(), &environment.secret).hash.0,
+        busy_mask: busy_mask(layer),
     }
 }
 
-/// A source is sighted well before it has spent its burst, or a sync period's worth of its rate.
-fn sighting_mask(Layer { limit, quota, .. }: &Layer) -> u64 {
+/// A source is reported well before it has spent its burst, or a sync period's worth of its rate.
+fn busy_mask(Layer { limit, quota, .. }: &Layer) -> u64 {
     let between = (quota.capacity / 4).min(quota.rate.over(sync::PERIOD)) / limit.cost();
     if limit.scope() == Scope::Cluster { (1 << between.max(1).ilog2()) - 1 } else { u64::MAX }
 }

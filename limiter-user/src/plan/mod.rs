@@ -2,12 +2,12 @@
 
 mod buckets;
 mod classifier;
+mod flood_filter;
 mod hooks;
 mod layers;
 mod ranges;
 mod registry;
 mod rule_id;
-mod shortcut;
 pub mod sync;
 mod view;
 
@@ -22,7 +22,7 @@ use limiter_common::{
     layout::{
         key::HashSecret,
         plan::{
-            BucketPlan, CONTROL_RULE, FIRST_RULE, OWNER_PLACES, Plans, RulePlan, Settings, hook,
+            BucketPlan, CONTROL_RULE, FIRST_RULE, LIMIT_PLACES, Plans, RulePlan, Settings, hook,
             part,
         },
     },
@@ -136,7 +136,7 @@ impl Plan {
             has_ethernet: environment.has_ethernet.into(),
             dry_run: policy.dry_run.into(),
             hook: place,
-            shortcut: shortcut::plan(&plans, registry)
+            shortcut: flood_filter::plan(&plans, registry)
                 .filter(|_| hook == Hook::Xdp)
                 .unwrap_or_default(),
             no_rule_row: plans.rules[CONTROL_RULE as usize].row,
@@ -156,7 +156,7 @@ impl Plan {
     /// Takes on the clocks of a registry that has been started.
     pub fn set_clocks(&mut self, registry: &Registry) {
         for record in registry.buckets() {
-            self.plans.buckets[usize::from(record.owner) % OWNER_PLACES].clock = record.clock;
+            self.plans.buckets[usize::from(record.limit_id) % LIMIT_PLACES].clock = record.clock;
         }
     }
 }
@@ -174,7 +174,7 @@ fn plans(
     for (rule, entry) in layered_rules(policy).iter().zip(&registry.rules) {
         let mut buckets = bucket_plans(rule, entry, environment);
         if hook != Hook::Xdp {
-            buckets.iter_mut().for_each(|bucket| bucket.hold_up_to = i64::MIN);
+            buckets.iter_mut().for_each(|bucket| bucket.cache_up_to = i64::MIN);
         }
         if rule.id.direction == way
             && let Some(place) =
@@ -183,7 +183,7 @@ fn plans(
             plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
         }
         for bucket in buckets {
-            plans.buckets[usize::from(bucket.owner) % OWNER_PLACES] = bucket;
+            plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES] = bucket;
         }
     }
     plans
@@ -200,7 +200,9 @@ fn rule_plan(
     };
     RulePlan {
         keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
-        owners: std::array::from_fn(|index| buckets.get(index).map_or(0, |bucket| bucket.owner)),
+        limit_ids: std::array::from_fn(|index| {
+            buckets.get(index).map_or(0, |bucket| bucket.limit_id)
+        }),
         buckets: buckets.len() as u8,
         part: match hook {
             Hook::Xdp if rule.queues() => part::CHECK,

@@ -2,7 +2,7 @@
 //! Part of the pinned format.
 
 use limiter_common::{
-    layout::{cpu::NO_RULE_ROW, plan::OWNER_PLACES},
+    layout::{cpu::NO_RULE_ROW, plan::LIMIT_PLACES},
     meter::clock::{Clock, Line},
     table::{self, Group},
 };
@@ -16,7 +16,8 @@ use crate::{
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registry {
-    last_owner: u16,
+    #[serde(rename = "last_owner")]
+    last_limit_id: u16,
     /// How many changes have removed a rule.
     #[serde(default)]
     pub removals: u32,
@@ -41,7 +42,8 @@ pub struct RuleRecord {
 /// One bucket's identity in the table, its fixed-point scale and its clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BucketRecord {
-    pub owner: u16,
+    #[serde(rename = "owner")]
+    pub limit_id: u16,
     #[serde(default)]
     per: Per,
     #[serde(default)]
@@ -80,7 +82,7 @@ impl Registry {
                 let record =
                     record.filter(|record| scale.is_none_or(|scale| scale == record.scale));
                 records.push(record.unwrap_or_else(|| {
-                    BucketRecord::opened(self.free_owner(&mut next.last_owner), scale, layer)
+                    BucketRecord::opened(self.free_limit_id(&mut next.last_limit_id), scale, layer)
                 }));
             }
             let baseline = earlier.map(|entry| entry.baseline).unwrap_or_default();
@@ -101,7 +103,8 @@ impl Registry {
         let mut resumed = Self { rules: self.rules.clone(), ..*trial };
         resumed.removals += 1;
         for record in resumed.rules.iter_mut().flat_map(|rule| &mut rule.buckets) {
-            if let Some(on_trial) = trial.buckets().find(|other| other.owner == record.owner) {
+            if let Some(on_trial) = trial.buckets().find(|other| other.limit_id == record.limit_id)
+            {
                 record.clock = on_trial.clock;
             }
         }
@@ -126,7 +129,7 @@ impl Registry {
     pub fn fill_new_buckets(&self, table: &[Group], now: u64) {
         for record in self.buckets().filter(|record| record.is_new) {
             let full = record.clock.read(now).wrapping_sub(record.capacity);
-            table::reserved(table, record.owner).word.set(full);
+            table::reserved(table, record.limit_id).word.set(full);
         }
     }
 
@@ -149,11 +152,11 @@ impl Registry {
     }
 
     /// Numbers are not reused for a long time, so the slots of a removed limit match nothing.
-    fn free_owner(&self, last: &mut u16) -> u16 {
-        let place = |owner: u16| usize::from(owner) % OWNER_PLACES;
+    fn free_limit_id(&self, last: &mut u16) -> u16 {
+        let place = |limit_id: u16| usize::from(limit_id) % LIMIT_PLACES;
         loop {
             *last = last.wrapping_add(1);
-            if *last != 0 && self.buckets().all(|record| place(record.owner) != place(*last)) {
+            if *last != 0 && self.buckets().all(|record| place(record.limit_id) != place(*last)) {
                 return *last;
             }
         }
@@ -190,12 +193,12 @@ fn inherit(earlier: &[BucketRecord], layers: &[Layer]) -> Vec<Option<BucketRecor
 }
 
 impl BucketRecord {
-    fn opened(owner: u16, scale: Option<u64>, layer: &Layer) -> Self {
+    fn opened(limit_id: u16, scale: Option<u64>, layer: &Layer) -> Self {
         let scale = scale.unwrap_or(match layer.quota.rate.unit {
             Unit::Tokens => 1_000_000,
             Unit::Bytes => 100,
         });
-        let record = Self::new(owner, scale, Clock::default(), layer);
+        let record = Self::new(limit_id, scale, Clock::default(), layer);
         Self { clock: Clock::steady(record.next_line), is_new: true, ..record }
     }
 
@@ -208,11 +211,11 @@ impl BucketRecord {
             Unit::Tokens => keeping_fullness.clamp(1000, 1_000_000),
             Unit::Bytes => keeping_fullness.clamp(1, 1000),
         };
-        Self::new(self.owner, scale, self.clock, layer)
+        Self::new(self.limit_id, scale, self.clock, layer)
     }
 
     fn new(
-        owner: u16,
+        limit_id: u16,
         scale: u64,
         clock: Clock,
         Layer { limit, quota, purpose, .. }: &Layer,
@@ -220,7 +223,7 @@ impl BucketRecord {
         let (amount, nanoseconds) = quota.rate.as_fraction();
         let next_line = Line::issuing(u128::from(amount) * u128::from(scale), nanoseconds);
         Self {
-            owner,
+            limit_id,
             per: limit.per,
             counts_only: *purpose == Purpose::CountOnly,
             is_outer: *purpose == Purpose::Outer,

@@ -1,7 +1,7 @@
 //! A policy and the memory of its data path, whether that runs in the kernel or offline.
 
 use limiter_common::{
-    layout::{busy_slots::Sightings, cpu::Cpu},
+    layout::{busy_slots::BusySlots, cpu::Cpu},
     table::{Group, logs::LogSlices},
 };
 
@@ -15,6 +15,6 @@ pub struct View<'a> {
     pub environment: &'a Environment,
     pub table: &'a [Group],
     pub cpus: &'a [Cpu],
-    pub sightings: &'a [Sightings],
+    pub busy_slots: &'a [BusySlots],
     pub logs: LogSlices<'a>,
 }

@@ -59,7 +59,7 @@ impl View<'_> {
                     address,
                     layer.prefix_lengths[usize::from(address.is_ipv6())],
                 )
-                .filter(|_| plan.is_single == 0),
+                .filter(|_| plan.is_total == 0),
                 balance: tokens(balance),
                 wait: time_to_accrue(plan.bucket.needs(plan.bucket.cost(size)) - spare),
                 bends_in: Some(time_to_accrue(plan.bucket.capacity as i64 - balance))
@@ -82,10 +82,10 @@ impl View<'_> {
 
     /// The word, unless the source has no slot and so a full bucket, and what names its log.
     fn word(&self, plan: &BucketPlan, source: Prefix) -> (Option<u64>, KeyHash) {
-        if plan.is_single != 0 {
+        if plan.is_total != 0 {
             return (
-                Some(table::reserved(self.table, plan.owner).word.get()),
-                KeyHash(plan.single_hash),
+                Some(table::reserved(self.table, plan.limit_id).word.get()),
+                KeyHash(plan.total_hash),
             );
         }
         let key = plan

@@ -25,8 +25,8 @@ impl Pressure {
             slots,
             used,
             evicted_in_debt: after.evicted_in_debt,
-            bypassed: after.shortcuts,
-            newcomers_per_second: (recent.newcomers + recent.shortcuts) as f64 / seconds,
+            bypassed: after.bypassed,
+            newcomers_per_second: (recent.newcomers + recent.bypassed) as f64 / seconds,
             remembers_for_seconds: (recent.newcomers > 0)
                 .then(|| f64::from(slots) * seconds / recent.newcomers as f64),
         }

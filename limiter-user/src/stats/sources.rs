@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use limiter_common::{
     layout::{
         key::{Address, Shape},
-        plan::OWNER_PLACES,
+        plan::LIMIT_PLACES,
     },
     meter::{bucket::accrued, clock::Clock},
     table::{self, RESERVED_GROUPS, WAYS},
@@ -42,7 +42,7 @@ impl fmt::Display for SourceCounts {
 #[derive(Clone, Copy)]
 pub struct Reading {
     slot: u32,
-    owner: u16,
+    limit_id: u16,
     shape: Shape,
     direction: Direction,
     address: Address,
@@ -82,7 +82,7 @@ impl Reading {
 /// What turns one limit's words into balances.
 #[derive(Clone, Copy, Default)]
 struct Gauge {
-    owner: u16,
+    limit_id: u16,
     direction: Direction,
     /// Its slots hold the counters of sources.
     is_listed: bool,
@@ -119,8 +119,8 @@ impl Sources {
                 time = now();
             }
             let header = slot.header();
-            let gauge = &gauges[usize::from(header.owner()) % OWNER_PLACES];
-            if header.owner() == 0 || gauge.owner != header.owner() {
+            let gauge = &gauges[usize::from(header.limit_id()) % LIMIT_PLACES];
+            if header.limit_id() == 0 || gauge.limit_id != header.limit_id() {
                 continue;
             }
             self.slots_used += 1;
@@ -130,7 +130,7 @@ impl Sources {
             };
             let reading = Reading {
                 slot: index,
-                owner: gauge.owner,
+                limit_id: gauge.limit_id,
                 shape: header.shape(),
                 direction: gauge.direction,
                 address: slot.address(),
@@ -177,7 +177,8 @@ impl Sources {
         let readings = self.readings.iter().filter_map(|now| {
             while before.next_if(|then| then.slot < now.slot).is_some() {}
             let same = before.peek().filter(|then| {
-                (then.slot, then.owner, then.identity()) == (now.slot, now.owner, now.identity())
+                (then.slot, then.limit_id, then.identity())
+                    == (now.slot, now.limit_id, now.identity())
             });
             let counts = same.map_or(now.counts, |then| now.counts.since(then.counts));
             (counts.packets() > 0).then_some(Reading { counts, ..*now })
@@ -187,15 +188,15 @@ impl Sources {
 
     /// Joins the slots that one source has under different rules.
     pub fn merged(mut self) -> Merged {
-        let mut tenants = vec![0u32; OWNER_PLACES];
+        let mut tenants = vec![0u32; LIMIT_PLACES];
         self.readings
             .iter()
-            .for_each(|reading| tenants[usize::from(reading.owner) % OWNER_PLACES] += 1);
+            .for_each(|reading| tenants[usize::from(reading.limit_id) % LIMIT_PLACES] += 1);
         // One rule usually has nearly all the sources, and only the others need hashing.
-        let largest = (0..OWNER_PLACES).max_by_key(|place| tenants[*place]);
+        let largest = (0..LIMIT_PLACES).max_by_key(|place| tenants[*place]);
         let mut others: HashMap<_, Reading> = HashMap::default();
         self.readings.retain(|reading| {
-            if Some(usize::from(reading.owner) % OWNER_PLACES) == largest {
+            if Some(usize::from(reading.limit_id) % LIMIT_PLACES) == largest {
                 return true;
             }
             match others.entry(reading.identity()) {
@@ -215,11 +216,11 @@ impl Sources {
 }
 
 fn gauges(view: View) -> Vec<Gauge> {
-    let mut gauges = vec![Gauge::default(); OWNER_PLACES];
+    let mut gauges = vec![Gauge::default(); LIMIT_PLACES];
     for rule in &view.registry.rules {
         for (position, record) in rule.buckets.iter().enumerate() {
-            gauges[usize::from(record.owner) % OWNER_PLACES] = Gauge {
-                owner: record.owner,
+            gauges[usize::from(record.limit_id) % LIMIT_PLACES] = Gauge {
+                limit_id: record.limit_id,
                 direction: rule.id.direction,
                 is_listed: position == 0 && !rule.id.is_control(),
                 is_limit: !rule.id.is_builtin() && !record.counts_only,

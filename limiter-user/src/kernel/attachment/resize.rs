@@ -56,12 +56,12 @@ impl<'a> Migration<'a> {
         let engine = Engine::over(new.view());
         for (index, (from, then)) in table::slots(&self.old.table).zip(&self.copied).enumerate() {
             let latest = Contents::from(from);
-            let Some((owner, to)) =
+            let Some((limit_id, to)) =
                 (latest != *then).then(|| counterpart(&engine, index, from, new)).flatten()
             else {
                 continue;
             };
-            let plan = engine.bucket(owner);
+            let plan = engine.bucket(limit_id);
             let issued = plan.clock.read(clock::now());
             let known = match then.identity == latest.identity {
                 true => *then,
@@ -87,7 +87,7 @@ impl<'a> Migration<'a> {
                 Some(key) => {
                     // Or the search would take this for a flood, and stop looking for free slots.
                     engine.cpu().inspect(|cpu| cpu.crowded_searches.set(0));
-                    let issued = engine.bucket(key.owner()).clock.read(now);
+                    let issued = engine.bucket(key.limit_id()).clock.read(now);
                     engine.search(&Wanted { key, now, issued })
                 }
                 None => continue,
@@ -116,12 +116,12 @@ impl<'a> Migration<'a> {
 /// Nothing for a vacant slot, or one whose limit has been removed.
 fn key_of(engine: &impl Host, slot: &Slot) -> Option<Key> {
     let header = slot.header();
-    let keying = engine.bucket(header.owner()).keyings.of(header.shape().split().0 as u32);
+    let keying = engine.bucket(header.limit_id()).keyings.of(header.shape().split().0 as u32);
     Some(keying.key(slot.address(), &engine.settings().secret))
-        .filter(|key| key.owner() != 0 && slot.holds(key))
+        .filter(|key| key.limit_id() != 0 && slot.holds(key))
 }
 
-/// The owner of an old slot's bucket, and where that bucket is now.
+/// The limit id of an old slot's bucket, and where that bucket is now.
 fn counterpart<'a>(
     engine: &impl Host,
     index: usize,
@@ -132,7 +132,7 @@ fn counterpart<'a>(
         return Some((index as u16, table::reserved(&new.table, index as u16)));
     }
     let key = key_of(engine, old)?;
-    Some((key.owner(), table::find(&new.table, &key)?))
+    Some((key.limit_id(), table::find(&new.table, &key)?))
 }
 
 fn add(slot: &Slot, Counts { passed, dropped }: Counts) {

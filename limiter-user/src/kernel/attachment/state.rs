@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use limiter_common::{
     layout::{
-        busy_slots::Sightings,
+        busy_slots::BusySlots,
         cpu::{Control, Cpu},
     },
     table::{Group, logs::Pool},
@@ -41,7 +41,7 @@ pub struct State {
     pub cpus: Mapped<Cpu>,
     control: Mapped<Control>,
     /// Absent before format 3.
-    sightings: Option<Mapped<Sightings>>,
+    busy_slots: Option<Mapped<BusySlots>>,
     pub(super) logs: PinnedLogs,
 }
 
@@ -61,7 +61,7 @@ impl State {
             program_id,
             generation: program_id,
             logs: PinnedLogs::open(dir, manifest.logs)?,
-            sightings: (manifest.format >= 3)
+            busy_slots: (manifest.format >= 3)
                 .then(|| Mapped::open(&dir.join(SIGHTINGS.1)))
                 .transpose()?,
             table: Mapped::open(&table_pin(dir, &manifest.environment))?,
@@ -109,7 +109,7 @@ impl State {
             environment,
             table: &self.table,
             cpus: &self.cpus,
-            sightings: self.sightings.as_deref().unwrap_or_default(),
+            busy_slots: self.busy_slots.as_deref().unwrap_or_default(),
             logs: self.logs.slices(),
         }
     }

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use limiter_common::{
-    layout::plan::{FIRST_RULE, OWNER_PLACES, Plans},
-    pipeline::flood_filter::{
-        LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS, ShortcutPlan,
-    },
+    layout::plan::{FIRST_RULE, LIMIT_PLACES, Plans},
+    pipeline::flood_filter::{FilterPlan, LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS},
 };
 
 use super::Registry;
@@ -19,18 +17,18 @@ const SMALL_FRAME: u32 = 64;
 const WARM_UP_MARGIN: Duration = Duration::from_millis(300);
 
 /// The cells count in one limit's units, so only the first rule has them, if it is one plain bucket.
-pub fn plan(plans: &Plans, registry: &Registry) -> Option<ShortcutPlan> {
+pub fn plan(plans: &Plans, registry: &Registry) -> Option<FilterPlan> {
     let rule = Some(&plans.rules[FIRST_RULE as usize])
         .filter(|rule| rule.buckets == 1 && rule.is_layered == 0)?;
-    let limit = &plans.buckets[usize::from(rule.owners[0]) % OWNER_PLACES];
+    let limit = &plans.buckets[usize::from(rule.limit_ids[0]) % LIMIT_PLACES];
     let deepest = limit.bucket.capacity + limit.bucket.cost(LARGEST_FRAME);
     let units_in = |nanoseconds| {
         registry
             .buckets()
-            .find(|record| record.owner == limit.owner)
+            .find(|record| record.limit_id == limit.limit_id)
             .map_or(0, |record| record.next_line.read(nanoseconds))
     };
-    let plan = ShortcutPlan {
+    let plan = FilterPlan {
         warm_up_nanoseconds: limit.time_to_accrue.read(deepest.min(MOST_UNITS))
             + WARM_UP_MARGIN.as_nanos() as u64,
         most_cost: units_in(LONGEST_DEBT_NANOSECONDS).min(limit.bucket.capacity),

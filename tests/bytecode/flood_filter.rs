@@ -56,10 +56,10 @@ fn every_verdict_in_a_flood_is_that_of_a_calm_link() {
                 flood.surge(&link, time);
             }
             let frame = udp_of_size(v4(random.u32(..12)), random.usize(46..1400));
-            let (times, before) = (random.usize(1..4), totals(&link).shortcuts);
+            let (times, before) = (random.usize(1..4), totals(&link).bypassed);
             let verdicts = link.send_at(time, &frame, times);
             assert_eq!(verdicts, calm.send_at(time, &frame, times), "{limit} at {time:?}");
-            bypassed += totals(&link).shortcuts - before;
+            bypassed += totals(&link).bypassed - before;
             refused += verdicts.iter().filter(|verdict| **verdict != Pass).count();
         }
         assert!(bypassed > 0 && refused > 0, "{limit}: {bypassed} bypassed, {refused} refused");
@@ -83,7 +83,7 @@ fn a_debt_from_before_the_flood_is_kept() {
             assert_eq!(link.passes_at(secs(0.1) * step, &frame, 60), 50, "step {step}");
         }
     }
-    assert!(totals(&link).shortcuts > 0);
+    assert!(totals(&link).bypassed > 0);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn two_cpus_racing_for_cells_give_each_source_its_capacity() {
     let (before, drivers) = (totals(&link), [link.driver(SOURCES), link.driver(SOURCES)]);
     on_two_cpus(|cpu| drivers[cpu].send(20 * SOURCES));
     let counted = totals(&link).since(&before);
-    assert!(counted.shortcuts > u64::from(SOURCES) / 2);
+    assert!(counted.bypassed > u64::from(SOURCES) / 2);
     // In one run of 400, two sources share both a cell and a tag.
     let allowed = 2 * u64::from(SOURCES);
     assert!((allowed - 2..=allowed).contains(&counted.counts().passed.packets));
