@@ -1,10 +1,12 @@
 //! The kernel's side of limiter: maps, packet access and verdicts around `limiter_common`.
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
 #[cfg(target_arch = "bpf")]
 mod bans;
 #[cfg(target_arch = "bpf")]
 mod diagnostics;
+#[cfg(target_arch = "bpf")]
+mod dispatch;
 #[cfg(target_arch = "bpf")]
 mod entry;
 #[cfg(target_arch = "bpf")]

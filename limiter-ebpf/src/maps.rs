@@ -9,7 +9,8 @@ use limiter_common::{
     classify::bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
     layout::{
         busy_slots::BusySlots,
-        cpu::{Control, Cpu, TURNS},
+        control::{Control, GENERATIONS},
+        cpu::Cpu,
         plan::{Plans, Settings},
         samples::RING_BYTES,
         word::Word,
@@ -53,9 +54,12 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map]
 pub static SIGHTINGS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// The tc programs of each turn.
+/// The programs of each generation of policy.
 #[map]
-pub static HOOKS: ProgramArray = ProgramArray::with_max_entries(2 * TURNS, 0);
+pub static XDP_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(GENERATIONS, 0);
+
+#[map]
+pub static TC_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2 * GENERATIONS, 0);
 
 // What belongs to this program.
 
@@ -68,10 +72,6 @@ pub static SHORTCUT: Array<Shortcut> = Array::with_max_entries(1, 0);
 /// Where tc reads headers to: a cell for each size, as long as the longest.
 #[map]
 pub static HEADERS: PerCpuArray<[[u8; 40]; 41]> = PerCpuArray::with_max_entries(1, 0);
-
-/// The program that takes over when a trial ends.
-#[map]
-pub static FALLBACK: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[map]
 pub static WORDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);

@@ -13,7 +13,7 @@ use aya_ebpf::{
 };
 use limiter_common::{
     classify::{rules as classify, rules::RuleSet},
-    layout::{cpu::hook_index, key::Family, plan::hook},
+    layout::{key::Family, plan::hook},
     parse::{
         flow::Flow,
         marking::{HeaderStart, Marks},
@@ -28,6 +28,7 @@ use limiter_common::{
 };
 
 use crate::{
+    dispatch::to_tc_program,
     entry::{bounded, triage_into, verdict_from},
     kernel::Kernel,
     maps, samples,
@@ -47,7 +48,7 @@ const NO_MATCH: i32 = 0;
 
 #[classifier]
 pub fn limiter_ingress(context: TcContext) -> i32 {
-    dispatch(&context, false)
+    to_tc_program(&context, false)
 }
 
 #[classifier]
@@ -55,17 +56,8 @@ pub fn limiter_egress(context: TcContext) -> i32 {
     if Skb(context.skb.skb).swap_note(WAS_QUEUED, 0) {
         TC_ACT_UNSPEC
     } else {
-        dispatch(&context, true)
+        to_tc_program(&context, true)
     }
-}
-
-#[inline(always)]
-fn dispatch(context: &TcContext, is_egress: bool) -> i32 {
-    if let Some(control) = maps::CONTROL.get(0) {
-        // SAFETY: the context is this program's own.
-        unsafe { maps::HOOKS.tail_call(context, hook_index(control.turn.get(), is_egress)) };
-    }
-    TC_ACT_UNSPEC
 }
 
 #[classifier]

@@ -1,4 +1,4 @@
-//! The XDP entry point.
+//! The XDP program of one policy.
 
 use aya_ebpf::{
     bindings::xdp_md,
@@ -23,33 +23,11 @@ use limiter_common::{
 use crate::{
     entry::{bounded, triage_into, verdict_from},
     kernel::Kernel,
-    maps, samples,
+    samples,
 };
 
 #[xdp(frags)]
-pub fn limiter(context: XdpContext) -> u32 {
-    run(&context)
-}
-
-/// The entry point of a policy that has not been confirmed.
-#[xdp(frags)]
-pub fn limiter_trial(context: XdpContext) -> u32 {
-    if Kernel.coarse_now() >= Kernel.plans().trial_ends {
-        // SAFETY: the context is this program's own.
-        unsafe { maps::FALLBACK.tail_call(&context, 0) };
-    }
-    run(&context)
-}
-
-#[inline(always)]
-fn run(context: &XdpContext) -> u32 {
-    // Done here, so that tc changes policy in the same instant even if the command is killed.
-    let turn = Kernel.settings().turn;
-    if turn != 0
-        && let Some(control) = maps::CONTROL.get(0)
-    {
-        control.begin_turn(turn);
-    }
+pub fn limiter_policy(context: XdpContext) -> u32 {
     decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
 }
 

@@ -100,3 +100,25 @@ fn interfaces_of_one_name_in_two_namespaces_are_kept_apart() {
         .unwrap();
     assert_says(&limiter("status eth0"), &["10pps"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn no_change_replaces_the_program_on_the_interface() {
+    let server = Server::start();
+    let file = server.file("policy.toml", "deny = '10.0.0.0/8'");
+    limiter("attach eth0 --rate 10pps");
+    let attached = shell("ip link show eth0");
+    assert_says(&attached, &[&format!("id {}", json("status eth0")["program_id"])]);
+    for line in [
+        "set eth0 --rate 20pps --direction both",
+        "ban eth0 192.0.2.66",
+        "unban eth0 192.0.2.66",
+        "upgrade eth0 --max-sources 64",
+        &format!("apply eth0 {file} --confirm-within 1m"),
+        "confirm eth0",
+    ] {
+        limiter(line);
+        assert_eq!(shell("ip link show eth0"), attached, "{line}");
+    }
+    assert_eq!(server.passes(&udp(v4(1)), 1), 0);
+}

@@ -94,3 +94,32 @@ fn a_trial_ends_by_itself_and_keeps_the_balances() {
         [11 + 10, 1]
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_cut_in_rate_that_comes_late_is_made_again_and_steps_no_clock_back() {
+    let (link, frame) = (Link::limited("--rate 100kpps --capacity 10"), udp(v4(1)));
+    let mut cut =
+        link.load(policy("rule = [{ name = 'default', limit = [{ rate = 100, capacity = 10 }] }]"));
+    let offer = cut.offer(secs(0.02)).unwrap().unwrap();
+    // The command stalls, and the old policy goes on issuing tokens past the planned moment.
+    assert_eq!(link.passes_at(secs(0.1), &frame, 20), 10);
+    assert!(!cut.accept(offer));
+    assert_eq!(link.passes_at(secs(0.2), &frame, 20), 10);
+
+    assert!(cut.take_over().unwrap());
+    assert_eq!(link.passes_at(secs(0.25), &frame, 20), 5);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_confirmation_cannot_bring_back_a_trial_that_has_ended() {
+    let (mut link, denying) = (Link::limited("--rate 1000pps"), policy("deny = '10.0.0.1'"));
+    link.apply_at(secs(0.0), Change { trial: Some(secs(10.0)), ..denying.clone().into() });
+    let mut confirmed = link.load(denying);
+    link.set_time(secs(9.99));
+    let offer = confirmed.offer(secs(0.02)).unwrap().unwrap();
+    assert_eq!([9.995, 10.0].map(|time| link.passes_at(secs(time), &udp(v4(1)), 1)), [0, 1]);
+    assert!(!confirmed.accept(offer) && !confirmed.take_over().unwrap());
+    assert_eq!(link.passes_at(secs(11.0), &udp(v4(1)), 1), 1);
+}

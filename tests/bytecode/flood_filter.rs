@@ -19,7 +19,7 @@ struct Flood(Driver);
 
 impl Flood {
     fn on(link: &Link) -> Self {
-        let program = link.program.xdp().unwrap().fd().unwrap();
+        let program = link.root.xdp().unwrap().fd().unwrap();
         let flood = Self(Driver::of(Traffic::Ipv6, program, u32::MAX));
         (0..5).for_each(|step| flood.surge(link, WARM * step / 5));
         flood
@@ -72,7 +72,7 @@ fn a_debt_from_before_the_flood_is_kept() {
     pin_to_cpu(0);
     let link = Link::with_table("--rate 100pps --capacity 100", 1 << 18);
     let (flood, frame) = (
-        Driver::of(Traffic::Ipv6, link.program.xdp().unwrap().fd().unwrap(), u32::MAX),
+        Driver::of(Traffic::Ipv6, link.root.xdp().unwrap().fd().unwrap(), u32::MAX),
         udp_of_size(v4(1), 46),
     );
     assert_eq!(link.passes_at(secs(0.0), &frame, 100), 100);

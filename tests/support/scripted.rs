@@ -7,7 +7,7 @@ use limiter_common::layout::counters::Reason;
 pub use limiter_common::pipeline::stages::Verdict::{self, Drop, Pass};
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{ActiveBan, Change, Program, TimeSource},
+    kernel::{ActiveBan, Change, Program, Root, TimeSource},
     lab::PrivateBpffs,
     policy::{Policy, PolicyFile},
     stats::{Counts, Report, Totals},
@@ -29,6 +29,7 @@ pub fn policy(toml: &str) -> Policy {
 }
 
 pub struct Link {
+    pub root: Root,
     pub program: Program,
     /// Whether the tick follows the clock. If not it advances at each frame, so nobody is on hold.
     has_real_ticks: bool,
@@ -50,9 +51,10 @@ impl Link {
 
     pub fn new(policy: &Policy, max_sources: u32, has_ethernet: bool) -> Self {
         let bpffs = PrivateBpffs::new().unwrap();
-        let program =
-            Program::first(&bpffs.path(), policy, max_sources, has_ethernet, TimeSource::Scripted);
-        let link = Self { program: program.unwrap(), has_real_ticks: false, _bpffs: bpffs };
+        let (root, program) =
+            Program::first(&bpffs.path(), policy, max_sources, has_ethernet, TimeSource::Scripted)
+                .unwrap();
+        let link = Self { root, program, has_real_ticks: false, _bpffs: bpffs };
         link.set_time(Duration::ZERO);
         link
     }
@@ -78,8 +80,14 @@ impl Link {
 
     pub fn apply_at(&mut self, time: Duration, change: impl Into<Change>) {
         self.set_time(time);
-        self.program =
-            Program::next(&self.program.state, change.into(), TimeSource::Scripted).unwrap();
+        self.program = self.load(change);
+        assert!(self.program.take_over().unwrap());
+        self.program.state.sweep().unwrap();
+    }
+
+    /// A policy that is ready to take over.
+    pub fn load(&self, change: impl Into<Change>) -> Program {
+        Program::next(&self.program.state, change.into(), TimeSource::Scripted).unwrap()
     }
 
     pub fn send(&self, frame: &[u8]) -> Verdict {
@@ -97,7 +105,7 @@ impl Link {
             data_out: Some(&mut output),
             ..Default::default()
         };
-        match self.program.xdp().unwrap().test_run(options).unwrap().return_value {
+        match self.root.xdp().unwrap().test_run(options).unwrap().return_value {
             1 => (Drop, output),
             2 => (Pass, output),
             other => panic!("the program returned {other}"),
@@ -147,7 +155,7 @@ impl Link {
     }
 
     pub fn driver(&self, sources: u32) -> Driver {
-        Driver::new(self.program.xdp().unwrap().fd().unwrap(), sources)
+        Driver::new(self.root.xdp().unwrap().fd().unwrap(), sources)
     }
 
     pub fn report(&self) -> Report {

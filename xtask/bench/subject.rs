@@ -4,7 +4,7 @@ use aya::programs::Xdp;
 use limiter_tests::baselines::Baseline;
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{Program, TimeSource},
+    kernel::{Program, Root, TimeSource},
     lab::PrivateBpffs,
     policy::Policy,
 };
@@ -14,7 +14,7 @@ pub const LIMIT: &str = "--rate 1000pps --capacity 100";
 
 pub enum Subject {
     Baseline(Baseline),
-    Limiter { program: Box<Program>, _pins: PrivateBpffs },
+    Limiter { root: Box<Root>, _pins: PrivateBpffs },
 }
 
 impl Subject {
@@ -33,14 +33,15 @@ impl Subject {
     /// Loaded exactly as `limiter attach` loads it.
     pub fn with_policy(policy: &Policy, room: u32) -> Self {
         let pins = PrivateBpffs::new().unwrap();
-        let program = Program::first(&pins.path(), policy, room, true, TimeSource::Kernel).unwrap();
-        Self::Limiter { program: Box::new(program), _pins: pins }
+        let (root, _) =
+            Program::first(&pins.path(), policy, room, true, TimeSource::Kernel).unwrap();
+        Self::Limiter { root: Box::new(root), _pins: pins }
     }
 
     pub fn xdp(&mut self) -> &mut Xdp {
         match self {
             Self::Baseline(baseline) => baseline.xdp(),
-            Self::Limiter { program, .. } => program.xdp_mut().unwrap(),
+            Self::Limiter { root, .. } => root.xdp_mut().unwrap(),
         }
     }
 }

@@ -57,8 +57,6 @@ pub mod part {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     pub secret: HashSecret,
-    /// Unless it is zero, the XDP program makes this the turn in force.
-    pub turn: u64,
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
     pub classifier: Classifier,
@@ -74,7 +72,7 @@ pub struct Settings {
     pub has_source_ranges: u8,
     /// Frames that reach no rule are never dropped.
     pub dry_run: u8,
-    /// Time comes from [`crate::cpu::Control`], for tests.
+    /// Time comes from [`crate::control::Control`], for tests.
     pub scripted_clock: u8,
     /// The first rule has a limit and takes every packet that is not allowed.
     pub is_plain: u8,
@@ -97,8 +95,6 @@ pub struct Plans {
     pub rules: [RulePlan; RULE_PLACES],
     /// By owner's place.
     pub buckets: [BucketPlan; LIMIT_PLACES],
-    /// When a policy on trial gives way to the one before it.
-    pub trial_ends: u64,
 }
 
 #[repr(C)]

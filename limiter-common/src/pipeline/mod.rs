@@ -6,3 +6,4 @@ pub mod flood_filter;
 pub mod host;
 pub mod simple;
 pub mod stages;
+pub mod switch;

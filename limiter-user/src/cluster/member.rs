@@ -159,7 +159,7 @@ impl Member {
 impl Session {
     fn open(root: &PinRoot, interface: &str, earlier: Option<Self>) -> Result<Self> {
         let attachment = Attachment::open(root, interface)?;
-        attachment.require_current()?;
+        attachment.require_format(3)?;
         let state = &attachment.state;
         let (policy, mut node, mut bans) =
             (policy_digest(state.policy())?, Node::new(state.view()), BanSync::new());

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use limiter_common::pipeline::flood_filter::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
 
 use super::{
-    Attachment, Change, PinRoot, Program, State, TimeSource, link, prerequisites,
+    Attachment, Change, PinRoot, Program, Root, State, TimeSource, link, prerequisites,
     resize::Migration, tc_setup,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     problem::Problem,
 };
 
-/// A confirmation this close to the end of a trial could lose the race with it.
+/// Without a root program, a confirmation this close to the end of a trial could come too late.
 const LAST_CALL: Duration = Duration::from_millis(50);
 
 /// If a change is killed, the shortcut for floods returns after this long.
@@ -36,6 +36,14 @@ impl Editor {
 
     /// Swaps in another policy, keeping buckets, counters and bans.
     pub fn apply(&mut self, change: Change) -> Result<()> {
+        if !self.attachment.state.has_root() {
+            self.upgrade(None)?;
+        }
+        self.refuse_during_trial()?;
+        self.swap(change)
+    }
+
+    fn refuse_during_trial(&self) -> Result<()> {
         let Attachment { interface, state, .. } = &self.attachment;
         if let Some(left) = state.trial_left() {
             bail!(Problem::new(
@@ -45,12 +53,13 @@ impl Editor {
                 ),
             ));
         }
-        self.swap(change, false)
+        Ok(())
     }
 
     /// Swaps in this binary's program, with a table of another size if that is given.
     pub fn upgrade(&mut self, max_sources: Option<u32>) -> Result<()> {
-        self.apply(Change { max_sources, ..self.attachment.state.policy().clone().into() })
+        self.refuse_during_trial()?;
+        self.swap(Change { max_sources, ..self.attachment.state.policy().clone().into() })
     }
 
     /// Makes the policy on trial permanent.
@@ -58,13 +67,13 @@ impl Editor {
         if self.attachment.state.trial_left().is_none() {
             bail!(self.nothing_to_confirm());
         }
-        self.swap(self.attachment.state.policy().clone().into(), true)
+        self.swap(self.attachment.state.policy().clone().into())
     }
 
     pub fn ban(&mut self, bans: &[ActiveBan]) -> Result<()> {
         let state = &self.attachment.state;
         if !state.manifest.bans.manual {
-            self.swap(Change { expects_ban: true, ..state.policy().clone().into() }, false)?;
+            self.swap(Change { expects_ban: true, ..state.policy().clone().into() })?;
         }
         let state = &self.attachment.state;
         let mut store = state.bans()?;
@@ -86,43 +95,66 @@ impl Editor {
             && !bans.kinds(now)?.manual
             && state.trial_left().is_none()
         {
-            self.swap(state.policy().clone().into(), false)?;
+            self.swap(state.policy().clone().into())?;
         }
         Ok(lifted)
     }
 
-    fn swap(&mut self, change: Change, ends_trial: bool) -> Result<()> {
-        let swapped =
-            self.load_and_swap(change, ends_trial).map(|state| self.attachment.state = state);
+    fn swap(&mut self, change: Change) -> Result<()> {
+        let swapped = self.load_and_swap(change).map(|state| self.attachment.state = state);
         let state = &self.attachment.state;
         state.control().changing_until.set(0);
-        tc_setup::settle(state)?;
         state.sweep()?;
+        tc_setup::prune(&state.dir, state.manifest.tc_setup)?;
         clock::sleep_until(state.manifest.registry.settled_at());
         swapped
     }
 
-    fn load_and_swap(&self, change: Change, ends_trial: bool) -> Result<State> {
+    fn load_and_swap(&self, change: Change) -> Result<State> {
         let Attachment { interface, state, .. } = &self.attachment;
+        // A command that was killed may have left a table or a pool half filled.
+        state.sweep()?;
         // The old policy goes on using its tc setup until the swap.
         let wanted = change.tc_setup(state.policy());
         if !wanted.is_empty() {
             tc_setup::install(&state.dir, interface, wanted.union(state.manifest.tc_setup))?;
         }
         state.control().changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
-        std::thread::sleep(Duration::from_nanos(LEASE_NANOSECONDS + LONGEST_DEBT_NANOSECONDS));
+        let drained_at = clock::now() + LEASE_NANOSECONDS + LONGEST_DEBT_NANOSECONDS;
+        let root = (!state.has_root()).then(|| Root::load(&state.dir, TimeSource::Kernel));
+        let root = root.transpose()?;
         let mut program = Program::next(state, change, TimeSource::Kernel)?;
-        if ends_trial && state.trial_left().is_none_or(|left| left < LAST_CALL) {
-            bail!(self.nothing_to_confirm());
-        }
+        // A command that was killed may also have left its own change of rate still to come.
+        clock::sleep_until(drained_at.max(state.manifest.registry.settled_at()));
+
         let migration = (program.state.slots() != state.slots())
             .then(|| Migration::begin(state, &program.state));
-        link::swap(program.xdp_mut()?, &state.dir)?;
-        program.state.control().begin_turn(program.state.manifest.turn);
+        let has_taken_over = match root {
+            None => program.take_over()?,
+            Some(root) => self.put_root_on_link(root, &mut program)?,
+        };
+        if !has_taken_over {
+            bail!(self.nothing_to_confirm());
+        }
         if let Some(migration) = migration {
             migration.finish(&program.state);
         }
         Ok(program.state)
+    }
+
+    /// Replaces the program of a release that had no root, by one with the same policy. This is
+    /// the only change that the interface's driver sees.
+    fn put_root_on_link(&self, mut root: Root, program: &mut Program) -> Result<bool> {
+        let state = &self.attachment.state;
+        if state.trial_left().is_some_and(|left| left < LAST_CALL) {
+            return Ok(false);
+        }
+        let earlier = state.control().switch.get();
+        program.state.program_id = root.id;
+        program.take_over_at_once()?;
+        link::swap(root.xdp_mut()?, &state.dir)
+            .inspect_err(|_| state.control().switch.set(earlier))?;
+        Ok(true)
     }
 
     fn nothing_to_confirm(&self) -> Problem {

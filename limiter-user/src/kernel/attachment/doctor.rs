@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Attachment, PinRoot, Protection, prerequisites};
 use crate::{
     kernel::{
-        bpf::bpffs,
+        bpf::{bpffs, manifest::FORMAT},
         device::{
             Interface, Mode,
             driver::{self, XdpSupport},
@@ -106,7 +106,7 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
             .damage()
             .ok()
             .flatten()
-            .map_or_else(|| attachment.require_current(), Err)
+            .map_or_else(|| attachment.require_format(FORMAT), Err)
         {
             Ok(()) => {
                 Finding::fine("XDP", format!("limiter is attached, in {} mode", attachment.mode))

@@ -1,6 +1,6 @@
 //! Attaching, finding and detaching.
 //!
-//! Every change has one step that counts: pinning the link, swapping it or detaching it. A command
+//! Every change has one step that counts: pinning the link, setting the switch or detaching. A command
 //! that is killed leaves the old state or the new, and the next one sweeps up.
 
 use anyhow::{Result, bail};
@@ -62,11 +62,9 @@ impl Attachment {
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
         let attached = tc_setup::install(&dir, &interface, TcSetup::of(policy)).and_then(|()| {
-            let mut program =
+            let (mut root, _) =
                 Program::first(&dir, policy, max_sources, has_ethernet, TimeSource::Kernel)?;
-            let fallback = link::create(program.xdp_mut()?, &interface, mode, &dir)?;
-            program.state.control().begin_turn(program.state.manifest.turn);
-            Ok(fallback)
+            link::create(root.xdp_mut()?, &interface, mode, &dir)
         });
         let fallback =
             attached.inspect_err(|_| drop(PinDir { path: dir, live_program: None }.remove()))?;
@@ -105,11 +103,7 @@ impl Attachment {
         match attachment.damage()? {
             None => Ok(protection),
             // A change may have taken the tc setup away together with the policy that needed it.
-            Some(_)
-                if Interface::find(name)?.is_none_or(|now| now.xdp != attachment.interface.xdp) =>
-            {
-                Self::verified_protection(root, name)
-            }
+            Some(_) if !attachment.state.is_in_force() => Self::verified_protection(root, name),
             Some(problem) => Ok(Protection::Unprotected(problem)),
         }
     }
@@ -129,10 +123,10 @@ impl Attachment {
         Ok(Protection::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
     }
 
-    /// For features that a program of an earlier release lacks.
-    pub fn require_current(&self) -> Result<(), Problem> {
+    /// For features that the programs before this format lack.
+    pub fn require_format(&self, format: u32) -> Result<(), Problem> {
         let interface = &self.interface;
-        match self.state.is_outdated() {
+        match self.state.manifest.format < format {
             false => Ok(()),
             true => Err(Problem::new(
                 format!("{interface} runs the program of an earlier limiter"),

@@ -12,7 +12,7 @@ use aya::programs::{
 use super::pins::link_pin;
 use crate::{
     kernel::{
-        bpf::object::Entry,
+        bpf::object::ROOT_PROGRAM,
         device::{Interface, Mode},
     },
     problem::Problem,
@@ -46,7 +46,7 @@ pub fn create(
     Ok(fallback)
 }
 
-/// Atomic: every packet sees either the old program or this one.
+/// Atomic: every packet sees either the old program or this one. Some drivers reset the link.
 pub fn swap(xdp: &mut Xdp, dir: &Path) -> Result<()> {
     let link = FdLink::from(PinnedLink::from_pin(link_pin(dir))?);
     let id = xdp.attach_to_link(link.try_into()?)?;
@@ -57,8 +57,9 @@ pub fn swap(xdp: &mut Xdp, dir: &Path) -> Result<()> {
 
 pub fn foreign_program(interface: &Interface, id: u32, pin_root: &Path) -> Problem {
     let info = loaded_programs().flatten().find(|info| info.id() == id);
+    // Before there was a root program, a policy on trial had the second name.
     match info.as_ref().and_then(|info| info.name_as_str()) {
-        Some(name) if name == Entry::Plain.name() || name == Entry::Trial.name() => Problem::new(
+        Some(name) if [ROOT_PROGRAM, "limiter_trial"].contains(&name) => Problem::new(
             format!("{interface} runs a limiter (program {id}) whose state is not in {pin_root:?}"),
             "give the --pin-dir that it was attached with",
         ),

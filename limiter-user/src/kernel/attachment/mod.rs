@@ -9,8 +9,10 @@ mod pins;
 mod prerequisites;
 mod program;
 mod resize;
+mod root;
 mod samples;
 mod state;
+mod takeover;
 mod tc_setup;
 
 pub use change::Editor;
@@ -20,6 +22,7 @@ pub use lifecycle::{Attached, Attachment, Protection};
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use prerequisites::to_load as require_loading;
 pub use program::{Change, Program, TimeSource};
+pub use root::Root;
 pub use samples::Samples;
 pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State, random_words};
 pub use tc_setup::Queue;

@@ -2,16 +2,16 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use anyhow::{Context, Result};
-use aya::{
-    Ebpf,
-    programs::{SchedClassifier, Xdp},
+use anyhow::Result;
+use aya::{Ebpf, programs::SchedClassifier};
+use limiter_common::{
+    layout::control::{Control, Switch},
+    table::logs::Pool,
 };
-use limiter_common::{layout::cpu::Control, table::logs::Pool};
 
 use super::{
+    Root,
     state::{State, blank_manifest},
-    tc_setup,
 };
 use crate::{
     counters::Totals,
@@ -20,14 +20,12 @@ use crate::{
         logs::PinnedLogs,
         manifest::{FORMAT, Manifest, Trial, generation_dir},
         mapped::Mapped,
-        object::{self, Entry},
+        object::{self, POLICY_PROGRAM},
+        programs,
     },
     plan::{BanKinds, Hook, Plan, Registry, TcSetup},
     policy::{Direction, Policy},
 };
-
-/// New rates start this long after the clocks are written, by when the program is swapped in.
-const SWAP_ALLOWANCE: Duration = Duration::from_millis(25);
 
 /// The program after a trial keeps the trial's rates for this long, as it takes over on a clock
 /// that is a tick behind.
@@ -43,7 +41,7 @@ pub enum TimeSource {
 }
 
 impl TimeSource {
-    fn now(self, state: &State) -> u64 {
+    pub(super) fn now(self, state: &State) -> u64 {
         match self {
             Self::Kernel => clock::now(),
             Self::Scripted => state.control().scripted_now.get(),
@@ -75,44 +73,38 @@ impl From<Policy> for Change {
     }
 }
 
-/// A loaded program with its manifest pinned. No packet sees it until a link points at it.
+/// One policy's programs, loaded and in their places. No packet sees them until they take over.
 pub struct Program {
-    ebpf: Ebpf,
-    entry: Entry,
-    plan: Plan,
+    xdp: (Ebpf, Plan),
     tc: Vec<(Direction, Ebpf, Plan)>,
     pub state: State,
+    pub(super) time: TimeSource,
+    /// The generation that was in force when it was loaded.
+    pub(super) follows: u32,
+    /// Its registry before any clock was set.
+    registry: Registry,
+    /// For a trial: its length, and the policy that returns after it.
+    fallback: Option<(Duration, Box<Self>)>,
 }
 
 impl Program {
-    /// Makes new state in `dir`.
+    /// Makes new state in `dir`, with this policy in force behind the root.
     pub fn first(
         dir: &Path,
         policy: &Policy,
         max_sources: u32,
         has_ethernet: bool,
         time: TimeSource,
-    ) -> Result<Self> {
-        Self::load(dir, &blank_manifest(max_sources, has_ethernet)?, policy.clone().into(), time)
+    ) -> Result<(Root, Self)> {
+        let (root, blank) = (Root::load(dir, time)?, blank_manifest(max_sources, has_ethernet)?);
+        let mut program = Self::load(dir, root.id, &blank, policy.clone().into(), time)?;
+        program.take_over_at_once()?;
+        Ok((root, program))
     }
 
     /// Continues the buckets, counters and bans of `state` under another policy.
     pub fn next(state: &State, change: Change, time: TimeSource) -> Result<Self> {
-        // A command that was killed may have left a table or a pool half filled.
-        state.sweep()?;
-        Self::load(&state.dir, &state.manifest, change, time)
-    }
-
-    pub fn xdp(&self) -> Result<&Xdp> {
-        Ok(self
-            .ebpf
-            .program(self.entry.name())
-            .context("the object has no XDP program")?
-            .try_into()?)
-    }
-
-    pub fn xdp_mut(&mut self) -> Result<&mut Xdp> {
-        self.entry.program(&mut self.ebpf)
+        Self::load(&state.dir, state.program_id, &state.manifest, change, time)
     }
 
     pub fn tc(&mut self, way: Direction) -> Result<Option<&mut SchedClassifier>> {
@@ -120,7 +112,13 @@ impl Program {
         found.map(|(_, ebpf, _)| object::classifier(ebpf, TC_PROGRAM)).transpose()
     }
 
-    fn load(dir: &Path, earlier: &Manifest, change: Change, time: TimeSource) -> Result<Self> {
+    fn load(
+        dir: &Path,
+        root_id: u32,
+        earlier: &Manifest,
+        change: Change,
+        time: TimeSource,
+    ) -> Result<Self> {
         let active =
             Bans::open(dir)?.kinds(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
         let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
@@ -138,13 +136,12 @@ impl Program {
             length: a.length.max(b.length),
         });
         let tc_setup = change.tc_setup(&earlier.policy);
-        let last_turn = match dir.join(object::CONTROL.1) {
-            pin if pin.exists() => Mapped::<Control>::open(&pin)?[0].turn.get(),
-            _ => 0,
-        };
-        let last_turn = last_turn.max(earlier.turn + u64::from(earlier.trial.is_some()));
-        let takes_turns = !tc_setup.union(earlier.tc_setup).is_empty();
-        let manifest = |policy: Policy, turns_later: u64| {
+        let follows =
+            Switch(Mapped::<Control>::open(&dir.join(object::CONTROL.1))?[0].switch.get());
+        // A trial's successor has the next number already.
+        let last =
+            follows.generation().max(earlier.generation + u32::from(earlier.trial.is_some()));
+        let manifest = |policy: Policy, generation: u32| {
             let (registry, environment) =
                 (earlier.registry.successor(&policy), environment.clone());
             Manifest {
@@ -157,103 +154,92 @@ impl Program {
                 trial: None,
                 logs,
                 tc_setup,
-                turn: if takes_turns { last_turn + turns_later } else { 0 },
+                generation,
+                program_id: None,
             }
         };
-        let entry = if change.trial.is_some() { Entry::Trial } else { Entry::Plain };
-        let mut program = Self::verified(dir, manifest(change.policy, 1), entry, time)?;
-        let mut fallback = None;
+        let verified = |manifest, is_on_trial| {
+            let program = Self::verified(dir, root_id, manifest, is_on_trial, time)?;
+            anyhow::Ok(Self { follows: earlier.generation, ..program })
+        };
+        let mut program = verified(manifest(change.policy, last + 1), change.trial.is_some())?;
         if let Some(duration) = change.trial {
-            let earlier =
-                Self::verified(dir, manifest(earlier.policy.clone(), 2), Entry::Plain, time)?;
-            let generation = generation_dir(dir, program.state.program_id);
-            object::set_fallback(&mut program.ebpf, earlier.xdp()?, &generation)?;
-            fallback = Some((earlier, duration));
+            let fallback = verified(manifest(earlier.policy.clone(), last + 2), false)?;
+            program.fallback = Some((duration, Box::new(fallback)));
         }
-
         if logs != earlier.logs {
             let now = time.now(&program.state);
             program.state.logs.take_over(&PinnedLogs::open(dir, earlier.logs)?, now);
         }
-
-        let registry = program.state.manifest.registry.clone();
-        if time == TimeSource::Scripted {
-            program.start(registry, time.now(&program.state), fallback.as_mut())?;
-            return Ok(program);
-        }
-        // A command that was killed may have left its own change of rate still to come.
-        clock::sleep_until(earlier.registry.settled_at());
-        let mut allowance = SWAP_ALLOWANCE.as_nanos() as u64;
-        loop {
-            let switch_at = clock::now() + allowance;
-            program.start(registry.clone(), switch_at, fallback.as_mut())?;
-            if clock::now() + allowance / 2 < switch_at {
-                return Ok(program);
-            }
-            allowance *= 4;
-        }
+        Ok(program)
     }
 
     /// Everything that takes long, so that little is left once the clocks are set.
-    fn verified(dir: &Path, manifest: Manifest, entry: Entry, time: TimeSource) -> Result<Self> {
+    fn verified(
+        dir: &Path,
+        root_id: u32,
+        mut manifest: Manifest,
+        is_on_trial: bool,
+        time: TimeSource,
+    ) -> Result<Self> {
         let load = |hook| {
-            let Manifest { policy, registry, environment, bans, logs, turn, .. } = &manifest;
+            let Manifest { policy, registry, environment, bans, logs, .. } = &manifest;
             let mut plan = Plan::new(policy, registry, environment, *bans, *logs, hook);
             plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
-            plan.settings.turn = *turn;
-            if entry == Entry::Trial {
+            if is_on_trial {
                 // The shortcut keeps debts outside the table, and the end of a trial could lose them.
                 plan.settings.shortcut = Default::default();
             }
             object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))
         };
-        let (mut ebpf, plan) = load(Hook::Xdp)?;
-        entry.program(&mut ebpf)?.load().context("the kernel refused limiter's program")?;
+        let (mut xdp, generation) = (load(Hook::Xdp)?, manifest.generation);
         let ways =
             Direction::WAYS.into_iter().filter(|way| TcSetup::of(&manifest.policy).has(*way));
         let tc = ways
             .map(|way| load(Hook::Tc(way)).map(|(ebpf, plan)| (way, ebpf, plan)))
             .collect::<Result<_>>()?;
-        let program_id = entry.program(&mut ebpf)?.info()?.id();
-        let generation = generation_dir(dir, program_id);
-        fs::create_dir(&generation)?;
-        manifest.pin_lists(&generation)?;
+        let loaded = object::xdp(&mut xdp.0, POLICY_PROGRAM)?;
+        programs::set_xdp(dir, generation, Some(loaded.fd()?))?;
+        manifest.program_id = Some(loaded.info()?.id());
+        fs::create_dir(generation_dir(dir, generation))?;
+        manifest.pin_lists(&generation_dir(dir, generation))?;
 
-        let mut state = State::with_manifest(dir, program_id, manifest)?;
+        let mut state = State::with_manifest(dir, root_id, manifest)?;
         let totals = Totals::read(&state.cpus);
         for rule in state.manifest.registry.rules.iter_mut().filter(|rule| rule.is_new) {
             rule.baseline = totals.row(rule.row);
         }
         state.manifest.registry.fill_new_buckets(&state.table, time.now(&state));
-        let turn = state.manifest.turn;
-        let mut program = Self { ebpf, entry, plan, tc, state };
-        for way in Direction::WAYS.into_iter().filter(|_| turn != 0) {
-            tc_setup::set_hook(dir, turn, way, program.tc(way)?.as_deref())?;
+        let registry = state.manifest.registry.clone();
+        let mut program = Self { xdp, tc, state, time, follows: 0, registry, fallback: None };
+        for way in Direction::WAYS {
+            let loaded = program.tc(way)?.map(|loaded| &*loaded);
+            programs::set_tc(dir, generation, way, loaded.map(|its| its.fd()).transpose()?)?;
         }
         Ok(program)
     }
 
     /// Sets the clocks and the end of any trial, and pins the manifest. It can be repeated.
-    fn start(
-        &mut self,
-        mut registry: Registry,
-        switch_at: u64,
-        fallback: Option<&mut (Self, Duration)>,
-    ) -> Result<()> {
+    pub(super) fn start(&mut self, switch_at: u64) -> Result<()> {
+        self.start_from(self.registry.clone(), switch_at)
+    }
+
+    fn start_from(&mut self, mut registry: Registry, switch_at: u64) -> Result<()> {
         registry.start(switch_at);
-        if let Some((fallback, duration)) = fallback {
+        if let Some((duration, fallback)) = &mut self.fallback {
             let ends = switch_at + duration.as_nanos() as u64;
-            let resumed = fallback.state.manifest.registry.resuming_after(&registry);
-            fallback.start(resumed, ends + HANDOVER.as_nanos() as u64, None)?;
-            self.state.manifest.trial = Some(Trial { ends, fallback: fallback.state.program_id });
-            self.plan.plans.trial_ends = ends;
+            let resumed = fallback.registry.resuming_after(&registry);
+            fallback.start_from(resumed, ends + HANDOVER.as_nanos() as u64)?;
+            let fallback = fallback.state.manifest.generation;
+            self.state.manifest.trial = Some(Trial { ends, fallback });
         }
         let tc = self.tc.iter_mut().map(|(_, ebpf, plan)| (ebpf, plan));
-        for (ebpf, plan) in tc.chain([(&mut self.ebpf, &mut self.plan)]) {
+        for (ebpf, plan) in tc.chain([(&mut self.xdp.0, &mut self.xdp.1)]) {
             plan.set_clocks(&registry);
             object::write_plans(ebpf, &plan.plans)?;
         }
-        self.state.manifest.registry = registry;
-        self.state.manifest.pin(&generation_dir(&self.state.dir, self.state.program_id))
+        let manifest = &mut self.state.manifest;
+        manifest.registry = registry;
+        manifest.pin(&generation_dir(&self.state.dir, manifest.generation))
     }
 }

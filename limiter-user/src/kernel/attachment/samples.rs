@@ -30,7 +30,7 @@ pub struct Samples {
 
 impl Samples {
     pub fn open(attachment: Attachment) -> Result<Self> {
-        attachment.require_current()?;
+        attachment.require_format(3)?;
         let lock = File::open(&attachment.state.dir)?;
         if lock.try_lock().is_err() {
             bail!(Problem::new(

@@ -9,8 +9,10 @@ use anyhow::Result;
 use limiter_common::{
     layout::{
         busy_slots::BusySlots,
-        cpu::{Control, Cpu},
+        control::{Control, GENERATIONS, Switch},
+        cpu::Cpu,
     },
+    pipeline::switch,
     table::{Group, logs::Pool},
 };
 
@@ -19,9 +21,12 @@ use crate::{
     kernel::bpf::{
         Bans, clock,
         logs::{PinnedLogs, pool_dir},
-        manifest::{FORMAT, Manifest, generation_dir},
+        manifest::{
+            FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, generation_dir, pinned_format, program_dir,
+        },
         mapped::Mapped,
         object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
+        programs,
         sys::RawLink,
     },
     plan::{BanKinds, Environment, Registry, TcSetup, View},
@@ -33,9 +38,9 @@ pub const MAX_SOURCES: u32 = 1 << 24;
 
 pub struct State {
     pub(super) dir: PathBuf,
-    /// The program on the link. After a trial, it hands packets to the one in `generation`.
+    /// The program on the interface.
     pub program_id: u32,
-    generation: u32,
+    manifest_dir: PathBuf,
     pub(crate) manifest: Manifest,
     pub table: Mapped<Group>,
     pub cpus: Mapped<Cpu>,
@@ -47,19 +52,39 @@ pub struct State {
 
 impl State {
     pub(super) fn open(dir: &Path, program_id: u32) -> Result<Self> {
-        // The manifest comes first, as it says whether the rest can be understood.
-        let manifest = Manifest::open(&generation_dir(dir, program_id))?;
-        let Some(trial) = manifest.trial.filter(|trial| clock::now() >= trial.ends) else {
-            return Self::with_manifest(dir, program_id, manifest);
-        };
-        Ok(Self { program_id, ..Self::open(dir, trial.fallback)? })
+        // The format comes first, as it says whether the rest can be understood.
+        if pinned_format(&program_dir(dir, program_id))? < FIRST_FORMAT_WITH_ROOT {
+            return Self::open_without_root(dir, program_id);
+        }
+        let control = Mapped::<Control>::open(&dir.join(CONTROL.1))?;
+        loop {
+            let generation = generation_in_force(&control[0]);
+            let state = Manifest::open(&generation_dir(dir, generation))
+                .and_then(|manifest| Self::with_manifest(dir, program_id, manifest));
+            // Readers take no lock, so a change may have removed the pins meanwhile.
+            if state.is_ok() || generation_in_force(&control[0]) == generation {
+                return state;
+            }
+        }
+    }
+
+    fn open_without_root(dir: &Path, program_id: u32) -> Result<Self> {
+        let mut deciding = program_id;
+        let mut manifest = Manifest::open(&program_dir(dir, deciding))?;
+        if let Some(trial) = manifest.trial.filter(|trial| clock::now() >= trial.ends) {
+            deciding = trial.fallback;
+            manifest = Manifest::open(&program_dir(dir, deciding))?;
+        }
+        manifest.program_id = Some(deciding);
+        let manifest_dir = program_dir(dir, deciding);
+        Ok(Self { manifest_dir, ..Self::with_manifest(dir, program_id, manifest)? })
     }
 
     pub(super) fn with_manifest(dir: &Path, program_id: u32, manifest: Manifest) -> Result<Self> {
         Ok(Self {
             dir: dir.to_owned(),
             program_id,
-            generation: program_id,
+            manifest_dir: generation_dir(dir, manifest.generation),
             logs: PinnedLogs::open(dir, manifest.logs)?,
             busy_slots: (manifest.format >= 3)
                 .then(|| Mapped::open(&dir.join(SIGHTINGS.1)))
@@ -77,15 +102,25 @@ impl State {
 
     /// The id of the program that decides packets now.
     pub fn deciding_program(&self) -> u32 {
-        self.generation
+        self.manifest.program_id.unwrap_or(self.program_id)
     }
 
-    /// Removes the pins that only other programs needed.
-    pub(super) fn sweep(&self) -> Result<()> {
-        let Manifest { environment, logs, trial, .. } = &self.manifest;
-        let programs =
-            [self.program_id, self.generation].into_iter().chain(trial.map(|trial| trial.fallback));
-        let mut needed: Vec<_> = programs.map(|id| generation_dir(&self.dir, id)).collect();
+    /// Unloads the programs of other policies, and removes the pins that only they needed.
+    pub fn sweep(&self) -> Result<()> {
+        let Manifest { environment, logs, trial, generation, .. } = &self.manifest;
+        let mut needed = vec![program_dir(&self.dir, self.program_id), self.manifest_dir.clone()];
+        if self.has_root() {
+            needed.extend(trial.map(|trial| generation_dir(&self.dir, trial.fallback)));
+            // A trial that has ended with no packet since still has its number on the switch.
+            if trial.is_none() {
+                switch::generation(self.control(), |_| u64::MAX);
+            }
+            for later in 1 + u32::from(trial.is_some())..GENERATIONS {
+                programs::clear(&self.dir, generation + later)?;
+            }
+        } else {
+            needed.extend(trial.map(|trial| program_dir(&self.dir, trial.fallback)));
+        }
         needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, environment)]);
         keep_only(&self.dir, &needed)?;
         if environment.is_resized {
@@ -99,6 +134,10 @@ impl State {
     /// Whether an earlier release loaded the program, which then lacks this one's features.
     pub fn is_outdated(&self) -> bool {
         self.manifest.format < FORMAT
+    }
+
+    pub(super) fn has_root(&self) -> bool {
+        self.manifest.format >= FIRST_FORMAT_WITH_ROOT
     }
 
     pub fn view(&self) -> View<'_> {
@@ -119,6 +158,7 @@ impl State {
         let facts = RawLink::open(&link_pin(&self.dir)).and_then(|link| link.facts());
         facts.is_ok_and(|link| link.has_device && link.program_id == self.program_id)
             && self.trial_left() != Some(Duration::ZERO)
+            && (!self.has_root() || generation_in_force(self.control()) == self.manifest.generation)
     }
 
     /// How long the policy has left, if it is on trial.
@@ -145,6 +185,10 @@ impl State {
     }
 }
 
+fn generation_in_force(control: &Control) -> u32 {
+    switch::after_deadlines(control, Switch(control.switch.get()), clock::now()).generation()
+}
+
 /// The manifest of an interface that has never had a policy.
 pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Manifest> {
     let environment = Environment::new(max_sources, has_ethernet, random_words()?, clock::tick());
@@ -159,7 +203,8 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         trial: None,
         logs: Pool::default(),
         tc_setup: TcSetup::default(),
-        turn: 0,
+        generation: 0,
+        program_id: None,
     })
 }
 

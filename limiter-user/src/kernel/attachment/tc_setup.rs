@@ -11,17 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use aya::{
-    maps::{Map, MapData, ProgramArray},
-    programs::SchedClassifier,
-};
-use limiter_common::layout::cpu::{TURNS, hook_index};
 use serde::Serialize;
 
-use super::{Attachment, State, pins::if_present};
+use super::{Attachment, pins::if_present};
 use crate::{
     kernel::{
-        bpf::object::{self, HOOKS},
+        bpf::object::{self, TC_PROGRAMS},
         device::{
             Interface,
             tc::{self, Filter},
@@ -46,7 +41,7 @@ pub struct Queue {
     pub overflowed: u64,
 }
 
-/// Adds what is missing. None of it affects a packet until a turn begins that has tc programs.
+/// Adds what is missing. None of it affects a packet until a policy with tc programs is in force.
 pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()> {
     if wanted.is_empty() {
         return Ok(());
@@ -66,7 +61,7 @@ pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()>
         tc::add_clsact(device)
             .with_context(|| format!("cannot add a clsact qdisc to {interface}"))?;
     }
-    let mut ebpf = object::load_dispatchers(dir)?;
+    let mut ebpf = object::load_dispatchers(dir, TC_PROGRAMS, false)?;
     for (way, dispatcher) in Direction::WAYS.into_iter().zip(["limiter_ingress", "limiter_egress"])
     {
         for (which, name) in
@@ -92,7 +87,7 @@ pub fn prune(dir: &Path, kept: TcSetup) -> Result<()> {
     let device = target.to_string_lossy().parse()?;
     if kept.is_empty() {
         // This alone stops the tc programs, and is the quickest step.
-        if_present(fs::remove_file(dir.join(HOOKS.1)))?;
+        if_present(fs::remove_file(dir.join(TC_PROGRAMS.1)))?;
     }
     let qdisc = tc::filter_qdisc(device)?;
     // An `ingress` qdisc lists its one set of filters for either direction.
@@ -122,41 +117,6 @@ pub fn prune(dir: &Path, kept: TcSetup) -> Result<()> {
         }
         if_present(fs::remove_file(dir.join(MADE_CLSACT)))?;
         fs::remove_file(dir.join(HAS_TC_SETUP))?;
-    }
-    Ok(())
-}
-
-/// Begins the turn of a policy whose XDP program is on the link, and frees what others needed.
-pub fn settle(state: &State) -> Result<()> {
-    let (turn, dir) = (state.manifest.turn, &state.dir);
-    if turn != 0 {
-        state.control().begin_turn(turn);
-        // A packet may have read the last turn and not yet called its program.
-        std::thread::sleep(Duration::from_millis(2));
-        for later in 1 + u64::from(state.manifest.trial.is_some())..TURNS.into() {
-            Direction::WAYS
-                .into_iter()
-                .try_for_each(|way| set_hook(dir, turn + later, way, None))?;
-        }
-    }
-    prune(dir, state.manifest.tc_setup)
-}
-
-pub fn set_hook(
-    dir: &Path,
-    turn: u64,
-    way: Direction,
-    program: Option<&SchedClassifier>,
-) -> Result<()> {
-    let (pin, index) = (dir.join(HOOKS.1), hook_index(turn, !way.is_ingress()));
-    if !pin.exists() {
-        return Ok(());
-    }
-    let mut hooks = ProgramArray::try_from(Map::ProgramArray(MapData::from_pin(pin)?))?;
-    match program {
-        Some(program) => hooks.set(index, program.fd()?, 0)?,
-        // It fails only if the place is already empty.
-        None => drop(hooks.clear_index(&index)),
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! The record of a policy in force, pinned as JSON under the id of the program that enforces it.
-//! Swapping the program therefore swaps the record, in the same instant.
+//! The record of one generation of policy, pinned as JSON. The switch that picks the programs also
+//! picks the record, so both change in the same instant.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use limiter_common::table::logs::Pool;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
 use crate::{
@@ -18,7 +18,10 @@ use crate::{
 };
 
 /// The version of everything that is pinned. docs/architecture.md lists what that covers.
-pub const FORMAT: u32 = 3;
+pub const FORMAT: u32 = 4;
+
+/// From this format on, a root program stays on the interface. Before, each policy replaced it.
+pub const FIRST_FORMAT_WITH_ROOT: u32 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -39,9 +42,11 @@ pub struct Manifest {
     /// On trial, also what the policy before it needs.
     #[serde(default, rename = "plumbing")]
     pub tc_setup: TcSetup,
-    /// Zero unless this policy or the one before it has tc programs.
-    #[serde(default)]
-    pub turn: u64,
+    #[serde(default, rename = "turn")]
+    pub generation: u32,
+    /// The id of the policy's own XDP program, if that is not the one on the interface.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program_id: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,15 +56,51 @@ struct PoolFields {
     length: u32,
 }
 
-/// When a policy on trial ends, and the id of the program that then takes over.
+/// When a policy on trial ends, and the generation that then takes over. Without a root
+/// program, `fallback` is the id of a program.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub ends: u64,
     pub fallback: u32,
 }
 
-pub fn generation_dir(dir: &Path, program_id: u32) -> PathBuf {
+/// Where every release looks first: under the id of the program on the interface.
+pub fn program_dir(dir: &Path, program_id: u32) -> PathBuf {
     dir.join(format!("program-{program_id}"))
+}
+
+pub fn generation_dir(dir: &Path, generation: u32) -> PathBuf {
+    dir.join(format!("generation-{generation}"))
+}
+
+/// All that the manifest of a root program holds, and the start of every other.
+#[derive(Serialize, Deserialize)]
+struct Version {
+    format: u32,
+}
+
+pub fn pin_format(program: &Path) -> Result<()> {
+    std::fs::create_dir(program)?;
+    pin_bytes(&program.join("manifest"), &serde_json::to_vec(&Version { format: FORMAT })?)
+}
+
+/// Refuses a format that is too new.
+pub fn pinned_format(program: &Path) -> Result<u32> {
+    let Version { format } = read(program)?;
+    if format > FORMAT {
+        bail!(Problem::new(
+            format!(
+                "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
+            ),
+            "use the newer limiter, or run `limiter detach`, which works with every format",
+        ));
+    }
+    Ok(format)
+}
+
+fn read<T: DeserializeOwned>(dir: &Path) -> Result<T> {
+    serde_json::from_slice(&pinned_bytes(&dir.join("manifest"))?)
+        .with_context(|| format!("cannot read the policy pinned in {}", dir.display()))
 }
 
 impl Manifest {
@@ -79,22 +120,7 @@ impl Manifest {
     }
 
     pub fn open(generation: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let json = pinned_bytes(&generation.join("manifest"))?;
-        let unreadable = || format!("cannot read the policy pinned in {}", generation.display());
-        let Version { format } = serde_json::from_slice(&json).with_context(unreadable)?;
-        if format > FORMAT {
-            bail!(Problem::new(
-                format!(
-                    "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
-                ),
-                "use the newer limiter, or run `limiter detach`, which works with every format",
-            ));
-        }
-        let mut manifest: Self = serde_json::from_slice(&json).with_context(unreadable)?;
+        let mut manifest: Self = read(generation)?;
         for (index, list) in manifest.policy.lists_mut().enumerate() {
             list.set_entries(Mapped::<Entry>::open(&list_pin(generation, index))?);
         }

@@ -7,6 +7,7 @@ pub mod logs;
 pub mod manifest;
 pub mod mapped;
 pub mod object;
+pub mod programs;
 pub mod sys;
 
 pub use bans::{ActiveBan, Bans};

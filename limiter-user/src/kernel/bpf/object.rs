@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, Map, ProgramArray},
+    maps::{Array, Map},
     programs::{SchedClassifier, Xdp},
 };
 use limiter_common::{
     classify::bans::MAX_BANS,
-    layout::plan::Plans,
+    layout::plan::{Plans, Settings},
     table::{RESERVED_GROUPS, logs::LOGS_IN_A_SET},
 };
 
 use super::{logs, mapped::Mapped};
 use crate::plan::{Environment, Plan};
+use bytemuck::Zeroable;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
 
@@ -27,28 +28,13 @@ pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
 pub const SIGHTINGS: (&str, &str) = ("SIGHTINGS", "sightings");
-pub const HOOKS: (&str, &str) = ("HOOKS", "hooks");
+pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
+pub const TC_PROGRAMS: (&str, &str) = ("TC_PROGRAMS", "hooks");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entry {
-    Plain,
-    /// Hands every packet to another program once its time is up.
-    Trial,
-}
-
-impl Entry {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "limiter",
-            Self::Trial => "limiter_trial",
-        }
-    }
-
-    pub fn program(self, ebpf: &mut Ebpf) -> Result<&mut Xdp> {
-        Ok(ebpf.program_mut(self.name()).context("the object has no XDP program")?.try_into()?)
-    }
-}
+/// The program that stays on the interface, and the one that it hands packets to.
+pub const ROOT_PROGRAM: &str = "limiter";
+pub const POLICY_PROGRAM: &str = "limiter_policy";
 
 /// A resized table has a directory of its own, so that it can stand beside the one in use.
 pub fn table_dir(dir: &Path, environment: &Environment) -> PathBuf {
@@ -105,13 +91,24 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     Ok(ebpf)
 }
 
-/// The object, for those of its tc programs that serve every policy.
-pub fn load_dispatchers(dir: &Path) -> Result<Ebpf> {
+/// The object, for those of its programs that serve every policy and pick one from `programs`.
+pub fn load_dispatchers(dir: &Path, programs: (&str, &str), scripted_clock: bool) -> Result<Ebpf> {
+    let settings = Settings { scripted_clock: scripted_clock.into(), ..Settings::zeroed() };
     let mut loader = EbpfLoader::new();
-    for (name, pin) in [CONTROL, HOOKS] {
+    for (name, pin) in [CONTROL, programs] {
         loader.map_pin_path(name, dir.join(pin));
     }
-    loader.btf(None).load(OBJECT).context("the kernel refused to make limiter's maps")
+    loader.btf(None).override_global("SETTINGS", bytemuck::bytes_of(&settings), true);
+    loader.load(OBJECT).context("the kernel refused to make limiter's maps")
+}
+
+pub fn xdp<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Xdp> {
+    let program: &mut Xdp =
+        ebpf.program_mut(name).context("the object has no XDP program")?.try_into()?;
+    if program.fd().is_err() {
+        program.load().context("the kernel refused limiter's program")?;
+    }
+    Ok(program)
 }
 
 pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier> {
@@ -127,11 +124,4 @@ pub fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {
     let variables = ebpf.map_mut(".bss").context("the object has no variables")?;
     let bytes: &[u8; size_of::<Plans>()] = bytemuck::cast_ref(plans);
     Ok(Array::<_, [u8; size_of::<Plans>()]>::try_from(variables)?.set(0, bytes, 0)?)
-}
-
-pub fn set_fallback(ebpf: &mut Ebpf, fallback: &Xdp, generation: &Path) -> Result<()> {
-    let map = ebpf.map_mut("FALLBACK").context("the object has no place for a fallback")?;
-    // The kernel empties an array of programs that is neither open nor pinned.
-    map.pin(generation.join("fallback"))?;
-    Ok(ProgramArray::try_from(map)?.set(0, fallback.fd()?, 0)?)
 }

@@ -1,0 +1,75 @@
+//! What userspace tells the running programs.
+
+use bytemuck::Zeroable;
+
+use super::word::Word;
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Control {
+    /// Diagnostics are sent until this time, so they stop by themselves when their reader dies.
+    pub verbose_until: Word,
+    /// The clocks of a program that a test has loaded.
+    pub scripted_now: Word,
+    pub scripted_tick: Word,
+    /// A [`Switch`].
+    pub switch: Word,
+    /// Counts changes to the bans, whoever makes them.
+    pub ban_changes: Word,
+    pub cluster: Membership,
+    /// The flood filter admits nothing until this time, so that no debt is lost with its program.
+    pub changing_until: Word,
+    /// The deadlines that go with the flags of the [`Switch`].
+    pub trial_ends: Word,
+    pub offer_ends: Word,
+    reserved: [Word; 51],
+}
+
+/// What `serve` says of its cluster. All zero outside one.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Membership {
+    /// It keeps renewing this, so the data path stops counting for a `serve` that has died.
+    pub until: Word,
+    pub node: Word,
+    pub synced_at: Word,
+    pub peers: Word,
+    pub differing_peers: Word,
+}
+
+/// Which policy is in force. Low 32 bits: its generation, a number that rises with each change.
+/// Above them: two flags, each of which has a deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Switch(pub u64);
+
+impl Switch {
+    /// The next generation takes over at [`Control::trial_ends`].
+    pub const ON_TRIAL: u64 = 1 << 32;
+    /// A command may change the policy until [`Control::offer_ends`].
+    pub const OFFERED: u64 = 1 << 33;
+
+    #[inline(always)]
+    pub fn generation(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    pub fn has(self, flags: u64) -> bool {
+        self.0 & flags != 0
+    }
+}
+
+/// Generations whose programs can be loaded at once.
+pub const GENERATIONS: u32 = 4;
+
+/// Where a generation's XDP program stands in the array of them.
+#[inline(always)]
+pub fn xdp_place(generation: u32) -> u32 {
+    generation % GENERATIONS
+}
+
+/// Where a generation's tc program for one direction stands in the array of them.
+#[inline(always)]
+pub fn tc_place(generation: u32, is_egress: bool) -> u32 {
+    generation % GENERATIONS * 2 + u32::from(is_egress)
+}

@@ -1,0 +1,70 @@
+//! The small programs that stay attached, and hand each packet to the policy in force.
+
+use aya_ebpf::{
+    bindings::{TC_ACT_UNSPEC, xdp_action::XDP_PASS, xdp_md},
+    macros::xdp,
+    programs::{TcContext, XdpContext},
+};
+use limiter_common::{
+    layout::control::{GENERATIONS, Switch, tc_place, xdp_place},
+    pipeline::{host::Host, switch},
+};
+
+use crate::{kernel::Kernel, maps};
+
+/// A jump fails if the policy was replaced and unloaded just after the switch was read.
+const TRIES: usize = 2;
+
+/// The root program, which is the one on the interface.
+#[xdp(frags)]
+pub fn limiter(context: XdpContext) -> u32 {
+    const { assert!(GENERATIONS == 4) };
+    for _ in 0..TRIES {
+        match generation().map(xdp_place) {
+            Some(0) => jump::<0>(context.ctx),
+            Some(1) => jump::<1>(context.ctx),
+            Some(2) => jump::<2>(context.ctx),
+            _ => jump::<3>(context.ctx),
+        }
+    }
+    XDP_PASS
+}
+
+/// A tail call to a constant place, which the kernel turns into a direct jump. Written in Rust, the
+/// four would be merged into one indirect call.
+#[inline(always)]
+fn jump<const PLACE: u32>(context: *mut xdp_md) {
+    const TAIL_CALL: u32 = 12;
+    // SAFETY: the helper gets this program's context, an array of programs and an index.
+    unsafe {
+        core::arch::asm!(
+            "r3 = {place}",
+            "call {helper}",
+            place = const PLACE,
+            helper = const TAIL_CALL,
+            inout("r1") context => _,
+            inout("r2") &raw const maps::XDP_PROGRAMS => _,
+            out("r0") _, out("r3") _, out("r4") _, out("r5") _,
+        );
+    }
+}
+
+#[inline(always)]
+pub fn to_tc_program(context: &TcContext, is_egress: bool) -> i32 {
+    for _ in 0..TRIES {
+        let Some(generation) = generation() else { break };
+        // SAFETY: the context is this program's own.
+        unsafe { maps::TC_PROGRAMS.tail_call(context, tc_place(generation, is_egress)) };
+    }
+    TC_ACT_UNSPEC
+}
+
+#[inline(always)]
+fn generation() -> Option<u32> {
+    // A trial is long, and can end a tick late. An offer is short, and cannot.
+    let now = |switch: Switch| match switch.has(Switch::OFFERED) {
+        true => Kernel.now(),
+        false => Kernel.coarse_now(),
+    };
+    Some(switch::generation(maps::CONTROL.get(0)?, now))
+}

@@ -1,0 +1,35 @@
+//! The small XDP program that stays on the interface, and hands each packet to the policy in force.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use aya::{Ebpf, programs::Xdp};
+
+use super::TimeSource;
+use crate::kernel::bpf::{
+    manifest::{pin_format, program_dir},
+    object::{self, ROOT_PROGRAM, XDP_PROGRAMS},
+};
+
+pub struct Root {
+    ebpf: Ebpf,
+    pub(super) id: u32,
+}
+
+impl Root {
+    /// Also pins the array that policies' programs go in, so it comes before the first of them.
+    pub fn load(dir: &Path, time: TimeSource) -> Result<Self> {
+        let mut ebpf = object::load_dispatchers(dir, XDP_PROGRAMS, time == TimeSource::Scripted)?;
+        let id = object::xdp(&mut ebpf, ROOT_PROGRAM)?.info()?.id();
+        pin_format(&program_dir(dir, id))?;
+        Ok(Self { ebpf, id })
+    }
+
+    pub fn xdp(&self) -> Result<&Xdp> {
+        Ok(self.ebpf.program(ROOT_PROGRAM).context("the object has no root program")?.try_into()?)
+    }
+
+    pub fn xdp_mut(&mut self) -> Result<&mut Xdp> {
+        object::xdp(&mut self.ebpf, ROOT_PROGRAM)
+    }
+}

@@ -1,0 +1,82 @@
+//! Puts a loaded policy in force, in one step that cannot arrive late.
+//!
+//! Its clocks have to meet the old policy's at a time that is chosen beforehand. If it took over
+//! after that time, a clock could step back and put every bucket in debt. So the change is first
+//! offered with a deadline, and packets withdraw an offer that has run out.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use limiter_common::layout::control::Switch;
+
+use super::{Program, TimeSource};
+use crate::{kernel::bpf::clock, problem::Problem};
+
+/// How long the first offer stands. Each further one stands twice as long.
+const FIRST_OFFER: Duration = Duration::from_millis(20);
+const OFFERS: u32 = 10;
+
+/// From the deadline until the rates change. A packet that came just in time is done by then.
+const LAST_PACKETS: Duration = Duration::from_millis(5);
+
+/// The switch, as it stays for as long as an offer stands.
+pub struct Offer(Switch);
+
+impl Program {
+    /// Gives false if the policy that it was loaded to follow was on trial, and has ended.
+    pub fn take_over(&mut self) -> Result<bool> {
+        for doublings in 0..OFFERS {
+            let Some(offer) = self.offer(FIRST_OFFER * (1 << doublings))? else { return Ok(false) };
+            if self.accept(offer) {
+                return Ok(true);
+            }
+        }
+        bail!(Problem::new(
+            "the host is too busy: the new policy missed its deadline each time, and the old one stays",
+            "try again, with a higher priority: `nice -n -20 limiter ...`",
+        ))
+    }
+
+    /// Sets the clocks for a change that is made within `patience`.
+    pub fn offer(&mut self, patience: Duration) -> Result<Option<Offer>> {
+        let (control, now) = (self.state.control(), || self.time.now(&self.state));
+        let (offer, deadline) = loop {
+            let (seen, deadline) =
+                (Switch(control.switch.get()), now() + patience.as_nanos() as u64);
+            let has_ended = seen.has(Switch::ON_TRIAL) && now() >= control.trial_ends.get();
+            if seen.generation() != self.follows || has_ended {
+                return Ok(None);
+            }
+            control.offer_ends.set(deadline);
+            let offered = Switch(seen.0 | Switch::OFFERED);
+            // Packets that came before the offer cannot withdraw it, so it must be early itself.
+            if control.switch.replace(seen.0, offered.0) && now() < deadline {
+                break (Offer(offered), deadline);
+            }
+        };
+        self.start(match self.time {
+            TimeSource::Kernel => deadline + LAST_PACKETS.as_nanos() as u64,
+            TimeSource::Scripted => now(),
+        })?;
+        Ok(Some(offer))
+    }
+
+    /// The one step. Gives false, having changed nothing, if the offer has been withdrawn.
+    pub fn accept(&self, Offer(offered): Offer) -> bool {
+        let (control, manifest) = (self.state.control(), &self.state.manifest);
+        let mut next = u64::from(manifest.generation);
+        if let Some(trial) = manifest.trial {
+            control.trial_ends.set(trial.ends);
+            next |= Switch::ON_TRIAL;
+        }
+        control.switch.replace(offered.0, next)
+    }
+
+    /// For a policy that changes no rate, so that no moment is too late: the first, or one that
+    /// only moves to this release's programs.
+    pub(super) fn take_over_at_once(&mut self) -> Result<()> {
+        self.start(clock::now())?;
+        self.state.control().switch.set(self.state.manifest.generation.into());
+        Ok(())
+    }
+}

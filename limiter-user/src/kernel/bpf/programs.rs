@@ -1,0 +1,46 @@
+//! The pinned arrays from which the root program and the tc dispatchers pick a policy's programs.
+
+use std::path::Path;
+
+use anyhow::Result;
+use aya::{
+    maps::{Map, MapData, ProgramArray},
+    programs::ProgramFd,
+};
+use limiter_common::layout::control::{tc_place, xdp_place};
+
+use super::object::{TC_PROGRAMS, XDP_PROGRAMS};
+use crate::policy::Direction;
+
+pub fn set_xdp(dir: &Path, generation: u32, program: Option<&ProgramFd>) -> Result<()> {
+    set(&dir.join(XDP_PROGRAMS.1), xdp_place(generation), program)
+}
+
+pub fn set_tc(
+    dir: &Path,
+    generation: u32,
+    way: Direction,
+    program: Option<&ProgramFd>,
+) -> Result<()> {
+    set(&dir.join(TC_PROGRAMS.1), tc_place(generation, !way.is_ingress()), program)
+}
+
+/// Unloads the programs of a generation that is not in force.
+pub fn clear(dir: &Path, generation: u32) -> Result<()> {
+    set_xdp(dir, generation, None)?;
+    Direction::WAYS.into_iter().try_for_each(|way| set_tc(dir, generation, way, None))
+}
+
+/// Does nothing if there is no such array, as no program then reads it.
+fn set(pin: &Path, place: u32, program: Option<&ProgramFd>) -> Result<()> {
+    if !pin.exists() {
+        return Ok(());
+    }
+    let mut programs = ProgramArray::try_from(Map::ProgramArray(MapData::from_pin(pin)?))?;
+    match program {
+        Some(program) => programs.set(place, program, 0)?,
+        // It fails only if the place is already empty.
+        None => drop(programs.clear_index(&place)),
+    }
+    Ok(())
+}
