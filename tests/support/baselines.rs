@@ -44,6 +44,8 @@ impl Baseline {
 pub enum Traffic {
     Ipv4,
     Ipv6,
+    /// IPv4, to this UDP port.
+    ToPort(u16),
     /// Half of it comes from eight flooders.
     Mix,
 }
@@ -70,7 +72,12 @@ impl Driver {
         programs.set(0, subject, 0).unwrap();
         let mut sending = Array::try_from(driver.ebpf.map_mut("SENDING").unwrap()).unwrap();
         sending.set(0, sources, 0).unwrap();
-        Self(driver, frames::udp(if traffic == Traffic::Ipv6 { ip("2001:db8::1") } else { v4(0) }))
+        let frame = match traffic {
+            Traffic::Ipv6 => frames::udp(ip("2001:db8::1")),
+            Traffic::ToPort(port) => frames::udp_between(v4(0), 40_000, port, 18),
+            Traffic::Ipv4 | Traffic::Mix => frames::udp(v4(0)),
+        };
+        Self(driver, frame)
     }
 
     /// Gives the kernel's mean time for one packet.

@@ -6,6 +6,7 @@ pub mod daemon;
 pub mod frames;
 pub mod fuzz;
 pub mod iperf;
+pub mod previous;
 pub mod scripted;
 pub mod server;
 pub mod terminal;

@@ -66,7 +66,11 @@ fn speed_up_on_two_cpus(mut subject: Subject) -> f64 {
     median((0..ROUNDS).map(|_| on_two_cpus(speed).iter().sum::<f64>() / speed(0)).collect())
 }
 
-fn measure<const N: usize>(traffic: Traffic, mut subjects: [Subject; N], sending: u32) -> [f64; N] {
+pub fn measure<const N: usize>(
+    traffic: Traffic,
+    mut subjects: [Subject; N],
+    sending: u32,
+) -> [f64; N] {
     time(
         subjects
             .each_mut()

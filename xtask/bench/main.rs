@@ -6,6 +6,7 @@ mod cost;
 mod exactness;
 mod netfilter;
 mod policy;
+mod previous;
 mod rig;
 mod subject;
 
@@ -25,6 +26,8 @@ enum Part {
     Cost,
     /// The same with IPv6, a mix of sources, and two CPUs
     Traffic,
+    /// Inside the kernel, beside the release that users run
+    Previous,
     /// Over veth, beside nftables and hashlimit
     Netfilter,
     /// Sixteen rules and a long deny list, beside the same in nftables
@@ -51,6 +54,7 @@ fn main() {
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Cost => cost::run(),
+            Part::Previous => previous::run(),
             Part::Policy => policy::run(),
             Part::Netfilter => netfilter::run(chart.as_deref()),
             Part::Traffic => cost::run_other_traffic(),

@@ -10,7 +10,7 @@ use crate::{
     chart, median, print_table, ratio,
     rig::{METER, NAMES, Rig, hashlimit, meter_set},
     rows,
-    subject::{ROOM, Subject},
+    subject::{ROOM, Subject, plain_limit},
 };
 
 const ROUNDS: usize = 25;
@@ -18,12 +18,13 @@ const BATCH: u32 = 10_000;
 
 pub fn run(chart: Option<&Path>) {
     let iptables_drop = "iptables-legacy -t raw -A PREROUTING -j DROP";
-    let [nftables, hashlimit, textbook, limiter] = rows(|sending| {
+    let [nftables, hashlimit, textbook, limiter, previous] = rows(|sending| {
         let pairs = [
             [Rig::nftables(&meter_set("meters", ROOM), METER), Rig::nftables("", "")],
             [Rig::new(&format!("{} && {iptables_drop}", hashlimit(ROOM))), Rig::new(iptables_drop)],
             [Rig::xdp(Subject::textbook(ROOM)), Rig::xdp(Subject::only_drop())],
             [Rig::xdp(Subject::limiter(ROOM)), Rig::xdp(Subject::only_drop())],
+            [Rig::xdp(Subject::previous(&plain_limit(), ROOM)), Rig::xdp(Subject::only_drop())],
         ];
         measure(pairs, sending, |source| frames::udp(v4(source)))
     });
@@ -36,6 +37,7 @@ pub fn run(chart: Option<&Path>) {
             ("nftables meter", nftables, 0),
             ("iptables hashlimit", hashlimit, 0),
             ("Textbook", textbook, 0),
+            ("Previous release", previous, 0),
             ("limiter", limiter, 0),
             ("nftables / limiter", ratio(nftables, limiter), 1),
             ("hashlimit / limiter", ratio(hashlimit, limiter), 1),

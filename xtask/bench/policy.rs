@@ -44,10 +44,11 @@ pub fn run() {
         rules += &format!("udp dport {port} goto rule{port}\n");
     }
 
-    let [nftables, limiter] = rows(|sending| {
+    let [nftables, limiter, previous] = rows(|sending| {
         let pairs = [
             [Rig::nftables(&sets, &rules), Rig::nftables("", "")],
             [Rig::xdp(Subject::with_policy(&policy, ROOM)), Rig::xdp(Subject::only_drop())],
+            [Rig::xdp(Subject::previous(&policy, ROOM)), Rig::xdp(Subject::only_drop())],
         ];
         // Each source keeps to one port, so that there are as many buckets as sources.
         measure(pairs, sending, |source| {
@@ -58,6 +59,7 @@ pub fn run() {
         "Nanoseconds per packet over veth with 16 rules and 100,000 denied prefixes",
         &[
             ("nftables", nftables, 0),
+            ("Previous release", previous, 0),
             ("limiter", limiter, 0),
             ("nftables / limiter", ratio(nftables, limiter), 1),
             ("Target", [2.0; 5], 1),

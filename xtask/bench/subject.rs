@@ -1,7 +1,7 @@
 //! The XDP programs under measurement, each with fresh maps.
 
 use aya::programs::Xdp;
-use limiter_tests::baselines::Baseline;
+use limiter_tests::{baselines::Baseline, previous};
 use limiter_user::{
     cli::policy_from_flags,
     kernel::{Program, Root, TimeSource},
@@ -12,8 +12,13 @@ use limiter_user::{
 pub const ROOM: u32 = 1 << 20;
 pub const LIMIT: &str = "--rate 1000pps --capacity 100";
 
+pub fn plain_limit() -> Policy {
+    policy_from_flags(Policy::default(), LIMIT).unwrap()
+}
+
 pub enum Subject {
     Baseline(Baseline),
+    Previous(Xdp),
     Limiter { root: Box<Root>, _pins: PrivateBpffs },
 }
 
@@ -27,7 +32,7 @@ impl Subject {
     }
 
     pub fn limiter(room: u32) -> Self {
-        Self::with_policy(&policy_from_flags(Policy::default(), LIMIT).unwrap(), room)
+        Self::with_policy(&plain_limit(), room)
     }
 
     /// Loaded exactly as `limiter attach` loads it.
@@ -38,9 +43,14 @@ impl Subject {
         Self::Limiter { root: Box::new(root), _pins: pins }
     }
 
+    pub fn previous(policy: &Policy, room: u32) -> Self {
+        Self::Previous(previous::program(policy, room))
+    }
+
     pub fn xdp(&mut self) -> &mut Xdp {
         match self {
             Self::Baseline(baseline) => baseline.xdp(),
+            Self::Previous(xdp) => xdp,
             Self::Limiter { root, .. } => root.xdp_mut().unwrap(),
         }
     }

@@ -1,4 +1,4 @@
-//! Builds the first `limiter` that could attach, whose state every release must take over.
+//! Builds earlier releases, whose state this one must take over and whose speed it must keep.
 
 use std::path::Path;
 
@@ -7,31 +7,39 @@ use xshell::{Shell, cmd};
 
 use crate::setup;
 
-/// Copies that binary to `destination`. Gives false in a checkout without its history.
-pub fn first_release(shell: &Shell, destination: &Path) -> Result<bool> {
-    let git = |arguments: &[&str]| cmd!(shell, "git {arguments...}").ignore_stderr().read().ok();
-    if git(&["rev-parse", "--is-shallow-repository"]).as_deref() != Some("false") {
-        return Ok(false);
-    }
-    let additions =
-        git(&["log", "--diff-filter=A", "--format=%H", "--", "limiter-user/src/cli/attach.rs"]);
-    let Some(commit) = additions.as_deref().and_then(|commits| commits.lines().last()) else {
-        return Ok(false);
-    };
+/// The name that the tests know each binary by, and its commit.
+const RELEASES: [(&str, &str); 2] = [
+    // The first that could attach.
+    ("limiter-first", "dcf3db6"),
+    ("limiter-previous", "7c2959b"),
+];
 
-    let binary = setup::tools_dir().join(format!("limiter-{commit}"));
-    if !binary.exists() {
-        eprintln!("Building the first release, under target/tools: {commit}");
-        let checkout = shell.create_temp_dir()?;
-        let source = checkout.path();
-        cmd!(shell, "git archive -o {source}/source.tar {commit}").quiet().run()?;
-        let _in_checkout = shell.push_dir(source);
-        cmd!(shell, "tar -xf source.tar").quiet().run()?;
-        let build = cmd!(shell, "cargo build --quiet --locked --bin limiter --target-dir target")
-            .envs([("CARGO_PROFILE_DEV_OPT_LEVEL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "false")]);
-        shell.create_dir(setup::tools_dir())?;
-        shell.copy_file(setup::executable(build, "limiter")?, &binary)?;
+/// Copies those binaries into `destination`. Gives false in a checkout without its history.
+pub fn earlier_releases(shell: &Shell, destination: &Path) -> Result<bool> {
+    for (name, commit) in RELEASES {
+        let revision = format!("{commit}^{{commit}}");
+        let found = cmd!(shell, "git rev-parse --verify --quiet {revision}").ignore_stderr().read();
+        let Ok(commit) = found else { return Ok(false) };
+        let binary = setup::tools_dir().join(format!("limiter-{commit}"));
+        if !binary.exists() {
+            build(shell, &commit, &binary)?;
+        }
+        shell.copy_file(binary, destination.join(name))?;
     }
-    shell.copy_file(binary, destination)?;
     Ok(true)
+}
+
+fn build(shell: &Shell, commit: &str, binary: &Path) -> Result<()> {
+    eprintln!("Building an earlier release, under target/tools: {commit}");
+    let checkout = shell.create_temp_dir()?;
+    let source = checkout.path();
+    cmd!(shell, "git archive -o {source}/source.tar {commit}").quiet().run()?;
+    let _in_checkout = shell.push_dir(source);
+    // With today's dates, so that cargo does not take one release's crates for another's.
+    cmd!(shell, "tar -xmf source.tar").quiet().run()?;
+    // The releases share most of their dependencies.
+    let target = shell.create_dir(setup::tools_dir().join("earlier-releases"))?;
+    let build = cmd!(shell, "cargo build --quiet --locked --bin limiter --target-dir {target}")
+        .envs([("CARGO_PROFILE_DEV_OPT_LEVEL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "false")]);
+    Ok(shell.copy_file(setup::executable(build, "limiter")?, binary)?)
 }

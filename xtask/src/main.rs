@@ -10,7 +10,7 @@ mod vm;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
@@ -32,7 +32,7 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, traffic, netfilter, policy, exactness, cluster
+        /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
     },
@@ -73,6 +73,12 @@ fn main() -> Result<()> {
                 "limiter-bench",
                 &["--release", "--features=xtask/bench", "--bin", "limiter"],
             )?;
+            let outputs = bench.parent().context("the benchmark is in no directory")?;
+            let has_history = history::earlier_releases(&shell, outputs)?;
+            ensure!(
+                has_history,
+                "the benchmark needs the git history: run `git fetch --unshallow`"
+            );
             Ok(setup::as_root(&shell, bench).args(parts).run()?)
         }
         Task::Stress { part } => match part.as_deref() {

@@ -46,9 +46,9 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
     // One at a time: floods in one test would starve the clocks of another.
     let mut run =
         setup::as_root(shell, &tests).args(["--include-ignored", "--test-threads=1", filter]);
-    if !history::first_release(shell, &outputs.join("limiter-first"))? {
-        eprintln!("SKIPPED: the upgrade from the first release, which needs the git history");
-        run = run.arg("--skip=the_first_release");
+    if !history::earlier_releases(shell, outputs)? {
+        eprintln!("SKIPPED: the tests of earlier releases, which need the git history");
+        run = run.args(["--skip=the_first_release", "--skip=the_previous_release"]);
     }
     // The guest has fq and netem, and runs the tests that need them.
     run = run.arg("--skip=with_fq::");

@@ -1,0 +1,28 @@
+//! The release that users run, as `cargo xtask` builds it from the history.
+
+use aya::programs::{Xdp, loaded_programs};
+use aya_obj::programs::XdpAttachType;
+use limiter_user::policy::Policy;
+
+use crate::server::{Server, built, shell};
+
+/// Runs its binary, which must succeed, and gives what it printed.
+pub fn previous(arguments: &str) -> String {
+    shell(&format!("{} {arguments}", built("limiter-previous").display()))
+}
+
+/// Its XDP program for a policy, loaded as its own `attach` loads it. The program keeps its maps.
+pub fn program(policy: &Policy, max_sources: u32) -> Xdp {
+    let load = || {
+        let (server, mut text) = (Server::start(), Vec::new());
+        policy.export(&mut text).unwrap();
+        let file = server.file("policy.toml", str::from_utf8(&text).unwrap());
+        previous(&format!("attach eth0 --config {file} --max-sources {max_sources}"));
+        let status: serde_json::Value =
+            serde_json::from_str(&previous("status eth0 --json")).unwrap();
+        let info = loaded_programs().flatten().find(|info| status["program_id"] == info.id());
+        Xdp::from_program_info(info.unwrap(), "limiter".into(), XdpAttachType::Interface).unwrap()
+    };
+    // A server moves its thread into namespaces.
+    std::thread::scope(|scope| scope.spawn(load).join().unwrap())
+}
