@@ -1,10 +1,10 @@
 //! Real nodes around a real Redis: a namespace, a limiter and a `serve` for each.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use crate::{
     daemon::{Daemon, wait_for},
-    server::{Server, command, limiter, shell},
+    server::{Server, binary, command_of, limiter, shell},
 };
 
 pub const PASSWORD: &str = "correct-horse";
@@ -16,7 +16,7 @@ pub struct Redis {
 
 impl Redis {
     /// Listens on a Unix socket in `directory`, which every namespace can reach.
-    pub fn start(directory: &std::path::Path, options: &str) -> Self {
+    pub fn start(directory: &Path, options: &str) -> Self {
         let socket = directory.join("redis.sock").display().to_string();
         let mut redis = Command::new("redis-server");
         redis.current_dir(directory).args(["--port", "0", "--bind", "127.0.0.1", "--save", ""]);
@@ -64,11 +64,14 @@ impl Node {
     }
 
     pub fn join(&mut self, url: &str) {
+        self.join_with(&binary(), url);
+    }
+
+    pub fn join_with(&mut self, binary: &Path, url: &str) {
         self.serve = Some(self.within(|| {
             shell("ip link set lo up");
-            Daemon::start(
-                command("serve eth0 --cluster test --metrics 9743").env("LIMITER_REDIS", url),
-            )
+            let mut serve = command_of(binary, "serve eth0 --cluster test --metrics 9743");
+            Daemon::start(serve.env("LIMITER_REDIS", url))
         }));
     }
 

@@ -1,7 +1,7 @@
 //! A host of its own for one test: the real binary, a veth pair and a BPF filesystem.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Output},
     time::{Duration, Instant},
 };
@@ -128,7 +128,11 @@ pub fn built(name: &str) -> PathBuf {
 }
 
 pub fn command(arguments: &str) -> Command {
-    let mut command = Command::new(binary());
+    command_of(&binary(), arguments)
+}
+
+pub fn command_of(binary: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(binary);
     command
         .args(arguments.split_whitespace())
         .env_remove("LIMITER_PIN_DIR")
