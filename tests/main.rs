@@ -39,6 +39,7 @@ mod bytecode {
     mod model;
     mod offline;
     mod rules;
+    mod stack;
     mod table;
 }
 

@@ -1,5 +1,15 @@
-//! The data path of limiter. The same code runs in the kernel and in userspace: it reaches maps
-//! and clocks only through [`pipeline::host::Host`].
+//! The data path of limiter. The same code runs in the kernel and in userspace.
+//!
+//! Start at [`pipeline::decide`]. Each folder imports only those before it in this list:
+//!
+//! | Folder | Its job |
+//! |---|---|
+//! | [`layout`] | The structures that are pinned, or that userspace writes |
+//! | [`parse`] | From bytes to a packet |
+//! | [`classify`] | From a packet to a list entry, a ban or a rule |
+//! | [`meter`] | Arithmetic on a bucket, a time and a cost |
+//! | [`table`] | Where each source's state lives, and how CPUs share it |
+//! | [`pipeline`] | The order of the stages, and their caches |
 //!
 //! This crate is internal to limiter and has no stable interface.
 #![doc(hidden)]

@@ -15,3 +15,11 @@ pub fn opaque(mut value: u64) -> u64 {
 pub fn opaque(value: u64) -> u64 {
     value
 }
+
+/// `index` as a position in an array of `N` items, where `N` is a power of two. The compiler
+/// drops a bounds check that it can prove, but the verifier has to see one.
+#[inline(always)]
+pub fn bounded<const N: usize>(index: u32) -> usize {
+    const { assert!(N.is_power_of_two()) };
+    opaque(index.into()) as usize % N
+}

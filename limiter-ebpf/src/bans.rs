@@ -2,8 +2,10 @@
 
 use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
 use bytemuck::Zeroable;
-use limiter_common::classify::bans::{
-    AutomaticBan, BanPath, BanStore, ManualBan, Offender, Strikes,
+use limiter_common::{
+    classify::BanLookup,
+    layout::bans::{AutomaticBan, BanPath, ManualBan, Offender, Strikes},
+    pipeline::BanStore,
 };
 
 use crate::{
@@ -11,7 +13,7 @@ use crate::{
     maps::{AUTOMATIC_BANS, CONTROL, MANUAL_BANS, STRIKES},
 };
 
-impl BanStore for Kernel {
+impl BanLookup for Kernel {
     #[inline(always)]
     fn manual_ban(&self, path: BanPath, bits: u32) -> Option<ManualBan> {
         // Aligned, so that the compiler's merged stores are too.
@@ -25,7 +27,9 @@ impl BanStore for Kernel {
         // SAFETY: the kernel keeps the entry's memory valid while the program runs.
         unsafe { AUTOMATIC_BANS.get(offender) }.copied()
     }
+}
 
+impl BanStore for Kernel {
     #[inline(always)]
     fn impose(&self, offender: &Offender, ban: AutomaticBan) {
         // If this fails the source stays limited, and its next strikes try again.

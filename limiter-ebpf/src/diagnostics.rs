@@ -1,10 +1,7 @@
 //! A sample of drops for `limiter watch -v`, sent through aya-log.
 
 use aya_log_ebpf::info;
-use limiter_common::{
-    layout::key::Family,
-    pipeline::{host::Host, simple::Request},
-};
+use limiter_common::{layout::key::Family, parse::Origin, pipeline::Host};
 
 use crate::{kernel::Kernel, maps};
 
@@ -12,7 +9,7 @@ use crate::{kernel::Kernel, maps};
 const REPORT_PERIOD_NS: u64 = 100_000_000;
 
 #[inline(always)]
-pub fn report(request: &Request) {
+pub fn report(origin: &Origin) {
     let Some(control) = maps::CONTROL.get(0) else { return };
     let verbose_until = control.verbose_until.get();
     if verbose_until == 0 {
@@ -26,9 +23,9 @@ pub fn report(request: &Request) {
         && now >= cpu.next_report.get()
     {
         cpu.next_report.set(now + REPORT_PERIOD_NS);
-        let address = request.address;
+        let Origin { source, family, size, .. } = *origin;
         // The result is kept, or the compiler would drop it and the verifier would miss it.
-        core::hint::black_box(limiter_log(address.high, address.low, request.family, request.size));
+        core::hint::black_box(limiter_log(source.high, source.low, family as u32, size));
     }
 }
 

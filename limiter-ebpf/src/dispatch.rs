@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use limiter_common::{
     layout::control::{GENERATIONS, Switch, tc_place, xdp_place},
-    pipeline::{host::Host, switch},
+    pipeline::{Host, switch},
 };
 
 use crate::{kernel::Kernel, maps};
@@ -66,5 +66,5 @@ fn generation() -> Option<u32> {
         true => Kernel.now(),
         false => Kernel.coarse_now(),
     };
-    Some(switch::generation(maps::CONTROL.get(0)?, now))
+    Some(switch::generation(Kernel.control()?, now))
 }

@@ -8,15 +8,13 @@ mod diagnostics;
 #[cfg(target_arch = "bpf")]
 mod dispatch;
 #[cfg(target_arch = "bpf")]
-mod entry;
-#[cfg(target_arch = "bpf")]
 mod kernel;
-#[cfg(target_arch = "bpf")]
-mod layers;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
 mod samples;
+#[cfg(target_arch = "bpf")]
+mod steps;
 #[cfg(target_arch = "bpf")]
 mod tc;
 #[cfg(target_arch = "bpf")]

@@ -6,18 +6,20 @@ use aya_ebpf::{
     maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
 use limiter_common::{
-    classify::bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
     layout::{
+        bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
         busy_slots::BusySlots,
         control::{Control, GENERATIONS},
         cpu::Cpu,
+        flood_filter::FloodFilter,
+        log::LogSet,
         plan::{Plans, Settings},
         samples::RING_BYTES,
+        slot::Group,
         word::Word,
     },
     opaque::opaque,
-    pipeline::{attempt::Scratch, flood_filter::Shortcut},
-    table::{Group, logs::LogSet},
+    pipeline::Work,
 };
 
 // State, which outlives any one program.
@@ -52,7 +54,7 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// Indexed by CPU.
 #[map]
-pub static SIGHTINGS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static BUSY_SLOTS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The programs of each generation of policy.
 #[map]
@@ -64,20 +66,16 @@ pub static TC_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2 * GENERA
 // What belongs to this program.
 
 #[map]
-pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+pub static WORK: PerCpuArray<Work> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
-pub static SHORTCUT: Array<Shortcut> = Array::with_max_entries(1, 0);
-
-/// Where tc reads headers to: a cell for each size, as long as the longest.
-#[map]
-pub static HEADERS: PerCpuArray<[[u8; 40]; 41]> = PerCpuArray::with_max_entries(1, 0);
+pub static FLOOD_FILTER: Array<FloodFilter> = Array::with_max_entries(1, 0);
 
 #[map]
-pub static WORDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static LOOKUP_TABLES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[unsafe(no_mangle)]
-// SAFETY: `Settings` is plain data.
+// SAFETY: zero is a valid `Settings`.
 static SETTINGS: Settings = unsafe { core::mem::zeroed() };
 
 #[inline(always)]
@@ -89,7 +87,7 @@ pub fn settings() -> &'static Settings {
 
 /// Not read-only, as the clocks in it are written after the program is loaded.
 #[unsafe(no_mangle)]
-// SAFETY: `Plans` is plain data.
+// SAFETY: zero is a valid `Plans`.
 static mut PLANS: Plans = unsafe { core::mem::zeroed() };
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use limiter_common::{
     layout::samples::{SNAP_LENGTH, Sample},
     opaque::opaque,
-    pipeline::host::Host,
+    pipeline::Host,
 };
 
 use crate::{kernel::Kernel, maps};

@@ -3,7 +3,7 @@
 //! Each direction has two filters. A dispatcher runs the program of the policy in force. A
 //! selector then matches what that program wants queued, for `mirred` to send to the queue.
 
-use core::ffi::c_void;
+use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, TC_ACT_SHOT, TC_ACT_UNSPEC},
@@ -12,26 +12,16 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use limiter_common::{
-    classify::{rules as classify, rules::RuleSet},
-    layout::{key::Family, plan::hook},
-    parse::{
-        flow::Flow,
-        marking::{HeaderStart, Marks},
-        source as frame,
-        source::{Frame, Kind, Wire},
-    },
-    pipeline::{
-        host::Host,
-        simple::Request,
-        stages::{Verdict, decide},
-    },
+    layout::plan::Hook,
+    parse::{self, Frame, Wire, marking::HeaderStart},
+    pipeline::{self, Carrier, Host, Verdict, Work, Workspace},
 };
 
 use crate::{
     dispatch::to_tc_program,
-    entry::{bounded, triage_into, verdict_from},
-    kernel::Kernel,
-    maps, samples,
+    kernel::{Kernel, PerCpuWork},
+    samples,
+    steps::{Answer, frame_function},
 };
 
 // Notes that the programs leave each other in a packet's `tc_index`.
@@ -72,79 +62,50 @@ pub fn limiter_select(context: TcContext) -> i32 {
 
 #[classifier]
 pub fn limiter_tc(context: TcContext) -> i32 {
-    let (skb, Some(scratch)) = (context.skb.skb, Kernel.scratch()) else { return TC_ACT_UNSPEC };
-    scratch.departure.set(0);
-    scratch.segments.set(1);
-    scratch.repeated_headers.set(0);
-    // SAFETY: the context is valid while the program runs.
-    if unsafe { (*skb).gso_size } != 0 {
-        limiter_tc_count_segments(skb);
-    }
-    if decide(&Kernel, &Skb(skb)) == Some(Verdict::Drop) {
+    // SAFETY: this is the program's one entry.
+    let (skb, mut workspace) = (Skb(context.skb.skb), unsafe { PerCpuWork::take() });
+    let Some(work) = workspace.get() else { return TC_ACT_UNSPEC };
+    work.departure = 0;
+    if pipeline::decide(&Kernel, &skb, work) == Some(Verdict::Drop) {
         return TC_ACT_SHOT;
     }
-    let departure = Kernel.scratch().map_or(0, |scratch| scratch.departure.get());
-    if departure != 0 {
-        let note = if Skb(skb).is_outgoing() { QUEUE_OUTGOING } else { QUEUE_INCOMING };
-        // SAFETY: as above.
+    if work.departure != 0 {
+        let note = if skb.is_outgoing() { QUEUE_OUTGOING } else { QUEUE_INCOMING };
+        // SAFETY: the context is valid while the program runs.
         unsafe {
-            bpf_skb_set_tstamp(skb, departure, BPF_SKB_TSTAMP_DELIVERY_MONO);
-            (&raw mut (*skb).tc_index).write_volatile(note);
+            bpf_skb_set_tstamp(skb.0, work.departure, BPF_SKB_TSTAMP_DELIVERY_MONO);
+            (&raw mut (*skb.0).tc_index).write_volatile(note);
         }
     }
     TC_ACT_UNSPEC
 }
 
-/// Works out what a merged packet is on the wire, where each segment has headers of its own.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_tc_count_segments(skb: *mut __sk_buff) -> u32 {
-    let count = || {
-        let frame = Skb(skb);
-        let packet = frame::parse(&frame, Kernel.settings().has_ethernet != 0);
-        (packet.kind == Kind::Ip).then_some(())?;
-        let start = bounded(frame.length().wrapping_sub(packet.size));
-        let payload =
-            Flow::of(&frame, start, packet.family == Family::Ipv6)?.payload_offset(&frame)?;
-        // SAFETY: the context is valid while the program runs.
-        let (length, segment) = unsafe { ((*skb).len, (*skb).gso_size) };
-        let further = u64::from(length.checked_sub(payload as u32 + 1)?.checked_div(segment)?);
-        let scratch = Kernel.scratch()?;
-        scratch.segments.set(further + 1);
-        scratch.repeated_headers.set(further * (payload - start) as u64);
-        Some(())
-    };
-    count().is_some().into()
-}
+frame_function!(limiter_tc_triage(__sk_buff => skb: Skb, work) {
+    pipeline::triage(&Kernel, &skb, work)
+});
+
+frame_function!(limiter_tc_parse_flow(__sk_buff => skb: Skb, work) {
+    parse::flow(&skb, &work.packet.origin, &mut work.packet.flow).map(|()| Verdict::Pass)
+});
+
+frame_function!(limiter_tc_count_segments(__sk_buff => skb: Skb, work) {
+    parse::count_segments(&skb, &mut work.packet.origin).map(|()| Verdict::Pass)
+});
+
+frame_function!(limiter_tc_mark(__sk_buff => skb: Skb, work) {
+    let (origin, flags) = (&work.packet.origin, BPF_F_RECOMPUTE_CSUM.into());
+    let (offset, length) = (origin.ip_offset(), size_of::<HeaderStart>() as u32);
+    skb.header::<HeaderStart>(offset).map(|mut header| {
+        work.marks.apply(&mut header, origin.is_ipv6());
+        // SAFETY: the context is the kernel's, and the header is this long.
+        unsafe { bpf_skb_store_bytes(skb.0, offset as u32, header.as_ptr().cast(), length, flags) };
+        Verdict::Pass
+    })
+});
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-unsafe extern "C" fn limiter_tc_triage(skb: *mut __sk_buff, request: *mut Request) -> u32 {
-    // SAFETY: the caller passes a pointer that came from a reference.
-    unsafe { triage_into(&Skb(skb), request) }
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_tc_rules_by_flow(skb: *mut __sk_buff, offset: u32, is_ipv6: u32) -> RuleSet {
-    classify::by_flow(&Kernel, &Skb(skb), bounded(offset), is_ipv6 != 0).unwrap_or(RuleSet::MAX)
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_tc_mark(skb: *mut __sk_buff, offset: u32, is_ipv6: u32, marks: u32) -> u32 {
-    let Some(header) = Skb(skb).read::<HeaderStart>(offset as usize) else { return 0 };
-    // SAFETY: the header is in this CPU's own cell, and the context is the kernel's.
-    unsafe {
-        Marks(marks as u16).apply(&mut *header, is_ipv6 != 0);
-        let length = size_of::<HeaderStart>() as u32;
-        bpf_skb_store_bytes(skb, offset, header.cast(), length, BPF_F_RECOMPUTE_CSUM.into()) as u32
-    }
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_tc_sample(skb: *mut __sk_buff) -> u32 {
+unsafe extern "C" fn limiter_tc_sample(skb: *mut __sk_buff) -> u32 {
     // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
     unsafe {
         let copy = |buffer, count| bpf_skb_load_bytes(skb as *const c_void, 0, buffer, count);
@@ -152,23 +113,15 @@ extern "C" fn limiter_tc_sample(skb: *mut __sk_buff) -> u32 {
     }
 }
 
+/// The context that the kernel gave this run of the program.
 struct Skb(*mut __sk_buff);
 
 impl Skb {
-    /// Copies a header out, as it may lie in any of the packet's pages.
+    /// # Safety
+    /// The context is the one that the kernel gave this run of the program.
     #[inline(always)]
-    fn read<T>(&self, offset: usize) -> Option<*mut T> {
-        // SAFETY: the cell is this CPU's own and as long as `T`, and the context is the kernel's.
-        unsafe {
-            let cell = (&raw mut (*maps::HEADERS.get_ptr_mut(0)?)[size_of::<T>()]).cast::<T>();
-            let failure = bpf_skb_load_bytes(
-                self.0 as *const c_void,
-                offset as u32,
-                cell.cast(),
-                size_of::<T>() as u32,
-            );
-            (failure == 0).then_some(cell)
-        }
+    unsafe fn new(context: *mut __sk_buff) -> Self {
+        Self(context)
     }
 
     /// Gives whether the packet had the note `from`.
@@ -183,43 +136,70 @@ impl Skb {
 }
 
 impl Frame for Skb {
+    /// Copies it out, as it may lie in any of the packet's pages.
     #[inline(always)]
-    fn header<T: Wire>(&self, offset: usize) -> Option<&T> {
-        // SAFETY: `Wire` makes any bytes a valid `T`. The parser is done with one header before it
-        // reads another of the same size.
-        self.read(offset).map(|header| unsafe { &*header })
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
+        /// The verifier allows only aligned access to the stack.
+        #[repr(C, align(8))]
+        struct Aligned<T>(MaybeUninit<T>);
+
+        let mut header = Aligned(MaybeUninit::<T>::uninit());
+        let (buffer, length) = (header.0.as_mut_ptr().cast(), size_of::<T>() as u32);
+        // SAFETY: the buffer is this long. On success it is filled, and any bytes are a valid `T`.
+        unsafe {
+            (bpf_skb_load_bytes(self.0 as *const c_void, offset as u32, buffer, length) == 0)
+                .then(|| header.0.assume_init())
+        }
     }
 
     #[inline(always)]
     fn length(&self) -> u32 {
-        let repeated = Kernel.scratch().map_or(0, |scratch| scratch.repeated_headers.get());
         // SAFETY: the context is valid while the program runs.
-        unsafe { (*self.0).len }.wrapping_add(repeated as u32)
+        unsafe { (*self.0).len }
+    }
+
+    #[inline(always)]
+    fn segment_size(&self) -> u32 {
+        // SAFETY: the context is valid while the program runs.
+        unsafe { (*self.0).gso_size }
     }
 
     #[inline(always)]
     fn is_outgoing(&self) -> bool {
-        Kernel.settings().hook == hook::TC_EGRESS
+        Kernel.settings().hook == Hook::TcEgress
+    }
+}
+
+impl Carrier for Skb {
+    const MAY_BE_PLAIN: bool = false;
+
+    #[inline(always)]
+    fn triage(&self, _: &impl Host, work: &mut Work) -> Option<Verdict> {
+        // SAFETY: the context is the kernel's, and the pointer comes from the reference.
+        unsafe { limiter_tc_triage(self.0, work) }.verdict()
     }
 
     #[inline(always)]
-    fn triage(&self, _: &impl Host, request: &mut Request) -> Option<Verdict> {
-        // SAFETY: the pointer comes from a reference.
-        verdict_from(unsafe { limiter_tc_triage(self.0, request) })
+    fn parse_flow(&self, work: &mut Work) {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_tc_parse_flow(self.0, work) };
     }
 
     #[inline(always)]
-    fn rules_by_flow(&self, _: &impl Host, offset: usize, is_ipv6: bool) -> RuleSet {
-        limiter_tc_rules_by_flow(self.0, offset as u32, is_ipv6.into())
+    fn count_segments(&self, work: &mut Work) {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_tc_count_segments(self.0, work) };
     }
 
     #[inline(always)]
-    fn mark(&self, offset: usize, is_ipv6: bool, marks: Marks) {
-        limiter_tc_mark(self.0, offset as u32, is_ipv6.into(), marks.0.into());
+    fn mark(&self, work: &mut Work) {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_tc_mark(self.0, work) };
     }
 
     #[inline(always)]
     fn sample(&self) {
-        limiter_tc_sample(self.0);
+        // SAFETY: the context is the kernel's.
+        unsafe { limiter_tc_sample(self.0) };
     }
 }

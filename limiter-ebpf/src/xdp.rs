@@ -7,89 +7,64 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use limiter_common::{
-    classify::{rules as classify, rules::RuleSet},
     opaque::opaque,
-    parse::{
-        marking::{self, HeaderStart, Marks},
-        source::{Frame, Wire},
-    },
-    pipeline::{
-        host::Host,
-        simple::Request,
-        stages::{Verdict, decide},
-    },
+    parse::{self, Frame, Wire, marking::HeaderStart},
+    pipeline::{self, Carrier, Host, Verdict, Work},
 };
 
 use crate::{
-    entry::{bounded, triage_into, verdict_from},
-    kernel::Kernel,
+    kernel::{Kernel, PerCpuWork},
     samples,
+    steps::{Answer, frame_function},
 };
 
 #[xdp(frags)]
 pub fn limiter_policy(context: XdpContext) -> u32 {
-    decide(&Kernel, &XdpFrame::new(context.ctx)).unwrap_or(Verdict::Pass) as u32
+    // SAFETY: the context is the kernel's, and this is the program's one entry.
+    let (frame, mut work) = unsafe { (XdpFrame::new(context.ctx), PerCpuWork::take()) };
+    pipeline::decide(&Kernel, &frame, &mut work).unwrap_or(Verdict::Pass) as u32
 }
 
-/// Kept apart, or the compiler merges the two parsers and the short one stops being short.
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn limiter_triage(context: *mut xdp_md, request: *mut Request) -> u32 {
-    // SAFETY: the caller passes a pointer that came from a reference.
-    unsafe { triage_into(&XdpFrame::new(context), request) }
-}
+frame_function!(limiter_triage(xdp_md => frame: XdpFrame, work) {
+    pipeline::triage(&Kernel, &frame, work)
+});
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_rules_by_flow(context: *mut xdp_md, offset: u32, is_ipv6: u32) -> RuleSet {
-    let frame = XdpFrame::with_length(context, 0);
-    classify::by_flow(&Kernel, &frame, bounded(offset), is_ipv6 != 0).unwrap_or(RuleSet::MAX)
-}
+frame_function!(limiter_parse_flow(xdp_md => frame: XdpFrame, work) {
+    parse::flow(&frame, &work.packet.origin, &mut work.packet.flow).map(|()| Verdict::Pass)
+});
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_is_ecn_capable(context: *mut xdp_md, offset: u32, is_ipv6: u32) -> u32 {
-    let frame = XdpFrame::with_length(context, 0);
-    marking::is_ecn_capable(&frame, bounded(offset), is_ipv6 != 0).into()
-}
+frame_function!(limiter_mark(xdp_md => frame: XdpFrame, work) {
+    let origin = &work.packet.origin;
+    frame.pointer::<HeaderStart>(origin.ip_offset()).map(|header| {
+        // SAFETY: the header lies inside the frame, to which nothing else refers.
+        work.marks.apply(unsafe { &mut *header }, origin.is_ipv6());
+        Verdict::Pass
+    })
+});
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn limiter_mark(context: *mut xdp_md, offset: u32, is_ipv6: u32, marks: u32) -> u32 {
-    let header = XdpFrame::with_length(context, 0).pointer::<HeaderStart>(bounded(offset));
-    // SAFETY: the header lies inside the frame, which nothing else refers to.
-    header
-        .map(|header| Marks(marks as u16).apply(unsafe { &mut *header }, is_ipv6 != 0))
-        .is_some()
-        .into()
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
+unsafe extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
     // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
-    let copy = |buffer, count| unsafe { bpf_xdp_load_bytes(context, 0, buffer, count) };
-    samples::send(XdpFrame::new(context).length, copy).is_some().into()
+    unsafe {
+        let copy = |buffer, count| bpf_xdp_load_bytes(context, 0, buffer, count);
+        samples::send(XdpFrame::new(context).length(), copy).is_some().into()
+    }
 }
 
 struct XdpFrame {
     context: *mut xdp_md,
     start: usize,
     end: usize,
-    length: u32,
 }
 
 impl XdpFrame {
+    /// # Safety
+    /// The context is the one that the kernel gave this run of the program.
     #[inline(always)]
-    fn new(context: *mut xdp_md) -> Self {
-        // SAFETY: the context is the one that the kernel passed in.
-        Self::with_length(context, unsafe { bpf_xdp_get_buff_len(context) } as u32)
-    }
-
-    #[inline(always)]
-    fn with_length(context: *mut xdp_md, length: u32) -> Self {
+    unsafe fn new(context: *mut xdp_md) -> Self {
         let data = XdpContext::new(context);
-        Self { context, start: data.data(), end: data.data_end(), length }
+        Self { context, start: data.data(), end: data.data_end() }
     }
 
     #[inline(always)]
@@ -102,43 +77,40 @@ impl XdpFrame {
 
 impl Frame for XdpFrame {
     #[inline(always)]
-    fn header<T: Wire>(&self, offset: usize) -> Option<&T> {
-        let header = self.pointer::<T>(offset)?;
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
         // SAFETY: the header lies inside the frame, and `Wire` makes any bytes a valid `T`.
-        unsafe {
-            core::hint::assert_unchecked(!header.is_null());
-            Some(&*header)
-        }
-    }
-
-    #[inline(always)]
-    fn is_ecn_capable(&self, offset: usize, is_ipv6: bool) -> bool {
-        limiter_is_ecn_capable(self.context, offset as u32, is_ipv6.into()) != 0
-    }
-
-    #[inline(always)]
-    fn mark(&self, offset: usize, is_ipv6: bool, marks: Marks) {
-        limiter_mark(self.context, offset as u32, is_ipv6.into(), marks.0.into());
-    }
-
-    #[inline(always)]
-    fn sample(&self) {
-        limiter_sample(self.context);
+        self.pointer::<T>(offset).map(|header| unsafe { header.read_unaligned() })
     }
 
     #[inline(always)]
     fn length(&self) -> u32 {
-        self.length
+        // SAFETY: the context is the kernel's.
+        unsafe { bpf_xdp_get_buff_len(self.context) as u32 }
+    }
+}
+
+impl Carrier for XdpFrame {
+    #[inline(always)]
+    fn triage(&self, _: &impl Host, work: &mut Work) -> Option<Verdict> {
+        // SAFETY: the context is the kernel's, and the pointer comes from the reference.
+        unsafe { limiter_triage(self.context, work) }.verdict()
     }
 
     #[inline(always)]
-    fn rules_by_flow(&self, _: &impl Host, offset: usize, is_ipv6: bool) -> RuleSet {
-        limiter_rules_by_flow(self.context, offset as u32, is_ipv6.into())
+    fn parse_flow(&self, work: &mut Work) {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_parse_flow(self.context, work) };
     }
 
     #[inline(always)]
-    fn triage(&self, _: &impl Host, request: &mut Request) -> Option<Verdict> {
-        // SAFETY: the pointer comes from a reference.
-        verdict_from(unsafe { limiter_triage(self.context, request) })
+    fn mark(&self, work: &mut Work) {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_mark(self.context, work) };
+    }
+
+    #[inline(always)]
+    fn sample(&self) {
+        // SAFETY: the context is the kernel's.
+        unsafe { limiter_sample(self.context) };
     }
 }

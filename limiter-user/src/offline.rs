@@ -1,37 +1,32 @@
 //! The kernel's own data path, run in this process on a clock that the caller sets.
 
-use std::{
-    cell::{Cell, RefCell},
-    num::NonZero,
-    ops::Deref,
-    time::Duration,
-};
+use std::{cell::RefCell, num::NonZero, time::Duration};
 
 use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
-    classify::bans::{AutomaticBan, BanPath, BanStore, MAX_BANS, ManualBan, Offender, Strikes},
+    classify::{BanLookup, LookupTables},
     layout::{
+        bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
         busy_slots::BusySlots,
+        control::Control,
         cpu::Cpu,
+        flood_filter::FloodFilter,
         key::HashSecret,
+        log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{Plans, Settings},
+        slot::{Group, RESERVED_GROUPS},
         word::Word,
     },
-    parse::source::Frame,
-    pipeline::{
-        attempt::Scratch,
-        host::Host,
-        stages::{Verdict, decide},
-    },
+    pipeline::{BanStore, Carrier, Host, Verdict, Work, decide},
     table::{
-        Group, RESERVED_GROUPS,
-        logs::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool},
+        Groups, TableSlice,
+        logs::{LogSlices, Logs},
     },
 };
 use lru::LruCache;
 
 use crate::{
-    plan::{BanKinds, Environment, Hook, Plan, Registry, View},
+    plan::{BanTerms, Environment, Hook, Plan, Registry, View},
     policy::Policy,
 };
 
@@ -46,21 +41,21 @@ const SECRET: HashSecret = [
 
 const TICK: Duration = Duration::from_millis(4);
 
-pub struct Engine<Table = Box<[Group]>> {
+pub struct Engine {
     policy: Policy,
     registry: Registry,
     environment: Environment,
     plan: Plan,
-    table: Table,
+    table: Box<[Group]>,
     cpu: Box<Cpu>,
+    control: Box<Control>,
+    flood_filter: Box<FloodFilter>,
     busy_slots: Box<BusySlots>,
-    pub is_in_cluster: bool,
-    scratch: Box<Scratch>,
+    work: RefCell<Box<Work>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
     bans: RefCell<LruCache<Offender, AutomaticBan>>,
     strikes: RefCell<LruCache<Offender, Strikes>>,
-    now: Cell<u64>,
 }
 
 impl Engine {
@@ -68,59 +63,38 @@ impl Engine {
         let environment = Environment::new(max_sources, true, SECRET, TICK);
         let (registry, pool) =
             (Registry::default().successor(&policy), environment.pool_for(&policy));
-        let table = zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize);
-        registry.fill_new_buckets(&table, 0);
-        Self::with_table(policy, registry, environment, pool, table)
-    }
-}
-
-impl<'a> Engine<&'a [Group]> {
-    /// Works on a table that belongs to the kernel.
-    pub(crate) fn over(view: View<'a>) -> Self {
-        // Buckets do not depend on the lists, which take long to lay out.
-        let policy = view.policy.without_lists();
-        Self::with_table(
-            policy,
-            view.registry.clone(),
-            view.environment.clone(),
-            Pool::default(),
-            view.table,
-        )
-    }
-}
-
-impl<Table: Deref<Target = [Group]>> Engine<Table> {
-    fn with_table(
-        policy: Policy,
-        registry: Registry,
-        environment: Environment,
-        pool: Pool,
-        table: Table,
-    ) -> Self {
-        let bans = BanKinds { manual: false, automatic: policy.bans_automatically() };
+        let bans =
+            BanTerms { shapes: BanTerms::shapes_of(&policy).collect(), ..BanTerms::default() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
-        Self {
-            plan: Plan::new(&policy, &registry, &environment, bans, pool, Hook::Offline),
+        let engine = Self {
+            plan: Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline),
+            table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
             policy,
             registry,
             environment,
-            table,
             cpu: zeroed_box(),
+            control: zeroed_box(),
+            flood_filter: zeroed_box(),
             busy_slots: zeroed_box(),
-            is_in_cluster: false,
-            scratch: zeroed_box(),
+            work: zeroed_box::<Work>().into(),
             log_sets: zeroed_slice_box(pool.sets as usize),
             log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
             bans: LruCache::new(room).into(),
             strikes: LruCache::new(room).into(),
-            now: 0.into(),
-        }
+        };
+        engine.registry.fill_new_buckets(engine.view().table, 0);
+        engine
+    }
+
+    /// Makes it count what a cluster needs, from now on.
+    pub fn join_cluster(&self) {
+        self.control.cluster.until.set(u64::MAX);
     }
 
     /// The clock never goes back: an earlier time is taken as the latest one so far.
-    pub fn send(&self, now: u64, frame: &impl Frame) -> Verdict {
-        self.now.set(self.now.get().max(now));
-        decide(self, frame).unwrap_or(Verdict::Pass)
+    pub fn send(&self, now: u64, frame: &impl Carrier) -> Verdict {
+        self.control.scripted_now.set(self.now().max(now));
+        decide(self, frame, &mut **self.work.borrow_mut()).unwrap_or(Verdict::Pass)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -128,69 +102,85 @@ impl<Table: Deref<Target = [Group]>> Engine<Table> {
             policy: &self.policy,
             registry: &self.registry,
             environment: &self.environment,
-            table: &self.table,
+            table: TableSlice { groups: &self.table, is_salted: true },
             cpus: std::slice::from_ref(&self.cpu),
             busy_slots: std::slice::from_ref(&self.busy_slots),
-            logs: self.log_slices(),
+            logs: LogSlices { pool: self.pool(), sets: &self.log_sets, times: &self.log_times },
         }
-    }
-
-    fn log_slices(&self) -> LogSlices<'_> {
-        LogSlices { pool: self.plan.settings.logs, sets: &self.log_sets, times: &self.log_times }
     }
 }
 
-impl<Table: Deref<Target = [Group]>> Host for Engine<Table> {
+impl Host for Engine {
     fn settings(&self) -> &Settings {
         &self.plan.settings
-    }
-
-    fn now(&self) -> u64 {
-        self.now.get()
-    }
-
-    fn coarse_now(&self) -> u64 {
-        self.now.get()
-    }
-
-    fn tick(&self) -> u32 {
-        (self.now.get() / TICK.as_nanos() as u64) as u32
-    }
-
-    fn cpu(&self) -> Option<&Cpu> {
-        Some(&self.cpu)
-    }
-
-    fn scratch(&self) -> Option<&Scratch> {
-        Some(&self.scratch)
-    }
-
-    fn logs(&self) -> impl Logs {
-        self.log_slices()
-    }
-
-    fn group(&self, index: u32) -> Option<&Group> {
-        self.table.get(index as usize)
     }
 
     fn plans(&self) -> &Plans {
         &self.plan.plans
     }
 
-    fn is_in_cluster(&self, _: u64) -> bool {
-        self.is_in_cluster
+    fn now(&self) -> u64 {
+        self.control.scripted_now.get()
     }
 
-    fn sight(&self, slot: u32) {
-        self.busy_slots.push(slot);
+    fn coarse_now(&self) -> u64 {
+        self.now()
     }
 
-    fn word(&self, index: u32) -> Option<u64> {
-        self.plan.words.get(index as usize).copied()
+    fn tick(&self) -> u32 {
+        (self.now() / TICK.as_nanos() as u64) as u32
+    }
+
+    fn cpu(&self) -> Option<&Cpu> {
+        Some(&self.cpu)
+    }
+
+    fn control(&self) -> Option<&Control> {
+        Some(&self.control)
+    }
+
+    fn flood_filter(&self) -> Option<&FloodFilter> {
+        Some(&self.flood_filter)
+    }
+
+    fn busy_slots(&self) -> Option<&BusySlots> {
+        Some(&self.busy_slots)
     }
 }
 
-impl<Table> BanStore for Engine<Table> {
+impl Groups for Engine {
+    type Word = Word;
+
+    fn group(&self, index: u32) -> Option<&Group> {
+        self.table.get(index as usize)
+    }
+
+    fn shared_groups(&self) -> u32 {
+        self.environment.groups
+    }
+}
+
+impl Logs for Engine {
+    fn pool(&self) -> Pool {
+        self.plan.settings.logs
+    }
+
+    fn set(&self, index: u32) -> Option<&LogSet> {
+        self.log_sets.get(index as usize)
+    }
+
+    fn time(&self, index: u32) -> Option<&Word> {
+        self.log_times.get(index as usize)
+    }
+}
+
+impl LookupTables for Engine {
+    fn entry(&self, index: u32) -> Option<u64> {
+        self.plan.lookup_tables.get(index as usize).copied()
+    }
+}
+
+impl BanLookup for Engine {
     fn manual_ban(&self, _: BanPath, _: u32) -> Option<ManualBan> {
         None
     }
@@ -198,7 +188,9 @@ impl<Table> BanStore for Engine<Table> {
     fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan> {
         self.bans.borrow_mut().get(offender).copied()
     }
+}
 
+impl BanStore for Engine {
     fn impose(&self, offender: &Offender, ban: AutomaticBan) {
         self.bans.borrow_mut().put(*offender, ban);
     }

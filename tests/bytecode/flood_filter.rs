@@ -25,7 +25,7 @@ impl Flood {
         flood
     }
 
-    /// Enough to earn this CPU a lease.
+    /// Enough to count as a sign of a flood.
     fn surge(&self, link: &Link, time: Duration) {
         link.set_time(time);
         self.0.send(5000);
@@ -51,7 +51,6 @@ fn every_verdict_in_a_flood_is_that_of_a_calm_link() {
         let (mut time, mut bypassed, mut refused) = (WARM, 0, 0);
         for step in 0..1500 {
             time += Duration::from_micros(random.u64(..400));
-            // Leases run out in the gaps, with debts still in the cells.
             if step % 60 == 0 {
                 flood.surge(&link, time);
             }
@@ -97,7 +96,7 @@ fn two_cpus_racing_for_cells_give_each_source_its_capacity() {
         pin_to_cpu(cpu);
         flood.surge(&link, WARM);
     }
-    // The leases are still on, and the flood's own debts have run out.
+    // The flood's own debts have run out.
     link.set_time(WARM + secs(0.005));
     let (before, drivers) = (totals(&link), [link.driver(SOURCES), link.driver(SOURCES)]);
     on_two_cpus(|cpu| drivers[cpu].send(20 * SOURCES));

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::LazyLock};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use limiter_common::parse::{source as frame, source::Kind};
+use limiter_common::parse::{self, Kind};
 use limiter_user::{
     offline::Engine,
     policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side},
@@ -34,11 +34,11 @@ fn frame(input: &[u8]) {
         );
     }
     ENGINE.with(|engine| engine.send(0, &input));
-    assert!(frame::parse(&input, false).size as usize <= input.len());
+    assert!(parse::origin(&input, false).size as usize <= input.len());
 
-    let packet = frame::parse(&input, true);
+    let packet = parse::origin(&input, true);
     assert!(packet.size as usize <= input.len());
-    if let Some(short) = frame::untagged_ipv4(&input) {
+    if let Some(short) = parse::untagged_ipv4(&input) {
         assert_eq!(
             (short.kind, short.source, short.size),
             (packet.kind, packet.source, packet.size)

@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use aya::programs::{TestRun, TestRunOptions};
 use limiter_common::layout::counters::Reason;
-pub use limiter_common::pipeline::stages::Verdict::{self, Drop, Pass};
+pub use limiter_common::pipeline::Verdict::{self, Drop, Pass};
 use limiter_user::{
     cli::policy_from_flags,
     kernel::{ActiveBan, Change, Program, Root, TimeSource},

@@ -1,5 +1,14 @@
-//! From a packet to a list entry, a ban or a rule.
+//! From a packet to a list entry, a ban or a rule. Nothing here knows of meters.
 
-pub mod bans;
+mod bans;
 pub mod ranges;
-pub mod rules;
+mod rules;
+
+pub use bans::{BanLookup, is_banned};
+pub use rules::{first_of, rules_for};
+
+/// The immutable tables that a policy is compiled to, as one array.
+pub trait LookupTables {
+    /// `None` only past the end, which a sound plan never asks for.
+    fn entry(&self, index: u32) -> Option<u64>;
+}

@@ -4,63 +4,45 @@
 //! first rule in all of those sets decides. A field that the frame does not hold, such as the
 //! port of a later fragment, rules nothing out.
 
-use bytemuck::{Pod, Zeroable};
-
+use super::{LookupTables, ranges};
 use crate::{
-    classify::ranges::Ranges,
-    parse::{flow::Flow, source::Frame},
-    pipeline::host::Host,
+    layout::plan::{Classifier, RuleSet},
+    opaque::opaque,
+    parse::{Field, Packet},
 };
 
-/// Bit `n` stands for the policy's rule `n`.
-pub type RuleSet = u64;
-
-pub const MAX_RULES: usize = RuleSet::BITS as usize;
-
-/// Where each table of rule sets starts among the plan's words, or zero if no rule needs it.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Classifier {
-    /// The rules that a TCP packet other than a SYN can match.
-    pub without_syn: RuleSet,
-    /// By family. A class is the position of a rule set.
-    pub destinations: [Ranges; 2],
-    pub has_destinations: u32,
-    pub protocols: u32,
-    pub source_ports: u32,
-    pub ports: u32,
-}
-
-/// The rules that everything but the source allows, for the packet at `offset`.
+/// The rules that everything but the source allows.
 #[inline(always)]
-pub fn by_flow(
-    host: &impl Host,
-    frame: &impl Frame,
-    offset: usize,
-    is_ipv6: bool,
+pub fn rules_for(
+    tables: &impl LookupTables,
+    classifier: &Classifier,
+    Packet { origin, flow }: &Packet,
 ) -> Option<RuleSet> {
-    let classifier = &host.settings().classifier;
-    let flow = Flow::of(frame, offset, is_ipv6)?;
-    let mut rules = RuleSet::MAX;
-    if classifier.protocols != 0
-        && let Some(protocol) = flow.protocol
-    {
-        rules &= host.word(classifier.protocols.wrapping_add(protocol.into()))?;
-    }
-    if let Some((source_port, port)) = flow.ports(frame) {
-        if classifier.source_ports != 0 {
-            rules &= host.word(classifier.source_ports.wrapping_add(source_port.into()))?;
-        }
-        if classifier.ports != 0 {
-            rules &= host.word(classifier.ports.wrapping_add(port.into()))?;
-        }
-    }
-    if classifier.without_syn != RuleSet::MAX && flow.is_syn(frame) == Some(false) {
+    let mut rules = by_field(tables, classifier.protocols, flow.protocol)?
+        & by_field(tables, classifier.source_ports, flow.source_port)?
+        & by_field(tables, classifier.ports, flow.port)?;
+    if classifier.without_syn != RuleSet::MAX && flow.is_syn.get() == Some(0) {
         rules &= classifier.without_syn;
     }
     if classifier.has_destinations != 0 {
-        let ranges = classifier.destinations[usize::from(is_ipv6)];
-        rules &= host.word(host.class_of(ranges, flow.destination, is_ipv6))?;
+        let class =
+            ranges::class_of(tables, &classifier.destinations, flow.destination, origin.is_ipv6())?;
+        rules &= tables.entry(class)?;
     }
     Some(rules)
+}
+
+#[inline(always)]
+fn by_field(tables: &impl LookupTables, start: u32, field: Field) -> Option<RuleSet> {
+    match field.get() {
+        Some(value) if start != 0 => tables.entry(start.wrapping_add(value)),
+        _ => Some(RuleSet::MAX),
+    }
+}
+
+/// The position in the policy of the first of these rules.
+#[inline(always)]
+pub fn first_of(rules: RuleSet) -> Option<u32> {
+    // The zeroes below the lowest bit, counted without the table that `trailing_zeros` needs.
+    (rules != 0).then(|| opaque(!rules & (rules - 1)).count_ones())
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::word::Word;
+use super::word::{Shared, Word};
 
 #[repr(C)]
 #[derive(Zeroable)]
@@ -24,6 +24,9 @@ pub struct Control {
     pub offer_ends: Word,
     reserved: [Word; 51],
 }
+
+// SAFETY: every field is made of words.
+unsafe impl Shared for Control {}
 
 /// What `serve` says of its cluster. All zero outside one.
 #[repr(C)]

@@ -1,12 +1,12 @@
-//! Why frames pass or drop, and the cells that count them.
+//! Why frames pass or drop, and the counters for that.
 
-use bytemuck::Zeroable;
+use bytemuck::{NoUninit, Zeroable};
 
-use crate::layout::word::Word;
+use super::word::Word;
 
 /// Columns of the pinned counters, so the numbers never change.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, NoUninit, Zeroable)]
 pub enum Reason {
     WithinLimit = 0,
     Allowed = 1,
@@ -26,7 +26,7 @@ pub enum Reason {
     SourceLimit = 16,
     ControlLimit = 17,
     Malformed = 18,
-    /// Another CPU held the source's slot for longer than a packet can wait.
+    /// Time after time, another CPU took the last tokens just ahead of it.
     Contended = 19,
     /// Would have been dropped, and was let through.
     DryRun = 20,
@@ -41,8 +41,15 @@ pub const REASONS: usize = 32;
 /// Reasons from this column on count as dropped.
 pub const FIRST_DROP: u8 = 16;
 
+impl Reason {
+    #[inline(always)]
+    pub fn is_drop(self) -> bool {
+        self as u8 >= FIRST_DROP
+    }
+}
+
 #[repr(C)]
-#[derive(Zeroable)]
+#[derive(Default, Zeroable)]
 pub struct Tally {
     pub packets: Word,
     pub bytes: Word,

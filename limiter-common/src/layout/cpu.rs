@@ -1,13 +1,11 @@
-//! What each CPU keeps to itself. Part of the pinned format.
+//! What each CPU keeps to itself.
 
 use bytemuck::Zeroable;
 
-use crate::{
-    layout::{
-        counters::{REASONS, Tally},
-        word::Word,
-    },
-    pipeline::drop_cache::Refusals,
+use super::{
+    counters::{REASONS, Tally},
+    key::KeyHash,
+    word::{Shared, Word},
 };
 
 /// Rows of counters: enough for an old and a new policy side by side.
@@ -16,14 +14,16 @@ pub const ROWS: usize = 256;
 /// The row of frames that reach no rule.
 pub const NO_RULE_ROW: u8 = 0;
 
+pub const DROP_CACHE_ENTRIES: usize = 8192;
+
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Cpu {
-    /// The last tick in which this CPU put a source on hold.
+    /// The last tick in which this CPU put a refusal in its drop cache.
     pub cached_at_tick: Word,
     /// Slots claimed.
     pub newcomers: Word,
-    /// Slots taken from a source whose bucket was not full.
+    /// Debts that were forgotten for lack of room.
     pub evicted_in_debt: Word,
     /// The tick in which `crowded_searches` were made.
     pub search_tick: Word,
@@ -31,7 +31,7 @@ pub struct Cpu {
     pub crowded_searches: Word,
     /// No diagnostic is sent before this time.
     pub next_report: Word,
-    /// Programs of format 1 scribble here.
+    /// Programs of format 1 write here.
     retired: [Word; 16],
     /// Drops that this CPU may still copy for a capture.
     pub samples_left: Word,
@@ -40,11 +40,55 @@ pub struct Cpu {
     /// Packets from sources that had long been silent, and when the latest batch of them began.
     pub strangers: Word,
     pub strangers_since: Word,
-    /// Zero once its lease has run out.
-    pub shortcut_until: Word,
-    /// Packets admitted without the table.
+    /// Programs of format 3 write here.
+    also_retired: Word,
+    /// Packets that the flood filter admitted without the table.
     pub bypassed: Word,
     reserved: [Word; 36],
     pub tallies: [[Tally; REASONS]; ROWS],
-    pub refusals: Refusals,
+    pub drop_cache: [CachedDrop; DROP_CACHE_ENTRIES],
+}
+
+// SAFETY: every field is made of words.
+unsafe impl Shared for Cpu {}
+
+/// A source that this CPU has refused lately.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct CachedDrop {
+    pub hash: Word,
+    /// High 32 bits: the tick of the last refusal. Low 32: its size and reason.
+    pub refusal: Word,
+    /// Drops that the source's slot lacks. High 40 bits: their bytes. Low 24: their number.
+    pub drops: Word,
+    /// The index of that slot.
+    pub slot: Word,
+}
+
+/// Drops that belong to a slot and have not reached it yet.
+pub struct Pending {
+    pub slot: u32,
+    pub hash: KeyHash,
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl CachedDrop {
+    const PACKET_BITS: u32 = 24;
+
+    #[inline(always)]
+    pub fn pending(&self) -> Pending {
+        let drops = self.drops.get();
+        Pending {
+            slot: self.slot.get() as u32,
+            hash: KeyHash(self.hash.get()),
+            packets: drops & ((1 << Self::PACKET_BITS) - 1),
+            bytes: drops >> Self::PACKET_BITS,
+        }
+    }
+
+    #[inline(always)]
+    pub fn add_pending(&self, packets: u32, size: u32) {
+        self.drops.bump(u64::from(size) << Self::PACKET_BITS | u64::from(packets));
+    }
 }

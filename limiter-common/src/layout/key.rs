@@ -10,6 +10,15 @@ pub struct Address {
     pub low: u64,
 }
 
+impl Address {
+    /// With every bit after the first `length` cleared.
+    #[inline(always)]
+    pub fn truncated(self, length: u8) -> Self {
+        let top = |bits: u8| !u64::MAX.checked_shr(bits.into()).unwrap_or(0);
+        Self { high: self.high & top(length), low: self.low & top(length.saturating_sub(64)) }
+    }
+}
+
 impl From<u128> for Address {
     fn from(bits: u128) -> Self {
         Self { high: (bits >> 64) as u64, low: bits as u64 }
@@ -23,7 +32,7 @@ impl From<Address> for u128 {
 }
 
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 pub enum Family {
     Ipv4 = 0,
     Ipv6 = 1,
@@ -31,7 +40,8 @@ pub enum Family {
 }
 
 /// A family and a prefix length in one byte, so that a slot describes its own address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 pub struct Shape(pub u8);
 
 impl Shape {
@@ -46,6 +56,7 @@ impl Shape {
         })
     }
 
+    #[inline(always)]
     pub fn split(self) -> (Family, u8) {
         match self.0 {
             Self::MAC => (Family::Mac, 48),
@@ -55,7 +66,10 @@ impl Shape {
     }
 }
 
-/// How one bucket turns the addresses of one family into keys.
+/// Tells one limit's buckets from another's in the table. Zero is no limit's.
+pub type LimitId = u16;
+
+/// How one limit turns the addresses of one family into keys.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Keying {
@@ -63,20 +77,25 @@ pub struct Keying {
     /// The limit id and the shape, as they stand in a slot's header.
     label: u64,
     /// The label's share of the hash.
-    salt: u64,
+    seed: u64,
 }
 
 /// Random multipliers, drawn at attach, so that nobody can aim addresses at one group.
 pub type HashSecret = [u64; 5];
 
 impl Keying {
-    pub fn new(limit_id: u16, family: Family, prefix: u8, secret: &HashSecret) -> Self {
+    pub fn new(limit_id: LimitId, family: Family, prefix: u8, secret: &HashSecret) -> Self {
         let label = u64::from(limit_id) << 8 | u64::from(Shape::new(family, prefix).0);
         Self {
-            mask: (!u128::MAX.checked_shr(prefix.into()).unwrap_or(0)).into(),
+            mask: Address::from(u128::MAX).truncated(prefix),
             label,
-            salt: label.wrapping_mul(secret[4]),
+            seed: label.wrapping_mul(secret[4]),
         }
+    }
+
+    #[inline(always)]
+    pub fn shape(&self) -> Shape {
+        Shape(self.label as u8)
     }
 
     /// [`Self::key`] where the hash is already known.
@@ -92,7 +111,7 @@ impl Keying {
         let (high, low) = (address.high & self.mask.high, address.low & self.mask.low);
         // A multilinear hash of the 32-bit words is universal. The last step, a bijection,
         // breaks up the even spacing that it gives to consecutive addresses.
-        let mut sum = self.salt.wrapping_add((high >> 32).wrapping_mul(secret[0]));
+        let mut sum = self.seed.wrapping_add((high >> 32).wrapping_mul(secret[0]));
         if (high << 32) | low != 0 {
             sum = sum
                 .wrapping_add((high & 0xffff_ffff).wrapping_mul(secret[1]))
@@ -105,7 +124,7 @@ impl Keying {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Zeroable)]
 pub struct Key {
     pub address: Address,
     pub label: u64,
@@ -117,10 +136,10 @@ pub struct Key {
 pub struct KeyHash(pub u64);
 
 impl KeyHash {
-    /// Twenty-four bits that the choice of group does not use. The lowest three are the home way.
+    /// Eighteen bits that the choice of group does not use. The lowest three are the home way.
     #[inline(always)]
     pub fn fingerprint(self) -> u64 {
-        (self.0 >> 8) & 0xff_ffff
+        (self.0 >> 8) & 0x3_ffff
     }
 
     /// A number below `groups`.
@@ -132,7 +151,7 @@ impl KeyHash {
 
 impl Key {
     #[inline(always)]
-    pub fn limit_id(&self) -> u16 {
-        (self.label >> 8) as u16
+    pub fn limit_id(&self) -> LimitId {
+        (self.label >> 8) as LimitId
     }
 }

@@ -1,10 +1,18 @@
-//! The structures that the kernel and userspace share.
+//! The structures that the kernel and userspace share, with no behaviour beyond reading a field.
+//!
+//! [`plan`], [`meter`] and [`flood_filter`] belong to one loaded program. All the rest is pinned,
+//! so a change to it needs a new format and a migration.
 
+pub mod bans;
 pub mod busy_slots;
 pub mod control;
 pub mod counters;
 pub mod cpu;
+pub mod flood_filter;
 pub mod key;
+pub mod log;
+pub mod meter;
 pub mod plan;
 pub mod samples;
+pub mod slot;
 pub mod word;

@@ -1,24 +1,22 @@
-//! A policy as the data path reads it. A plan belongs to one loaded program, and is not stored.
+//! A policy as the data path reads it.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{NoUninit, Pod, Zeroable};
 
-use crate::{
-    classify::{bans::BanPlan, ranges::Ranges, rules::Classifier},
-    layout::key::{Family, HashSecret, Keying},
-    meter::{
-        bucket::Bucket,
-        clock::{Clock, Line},
-        colour::Action,
-    },
-    pipeline::{drop_cache::Refused, flood_filter::FilterPlan},
-    table::logs::{Pool, Window},
+use super::{
+    counters::Reason,
+    flood_filter::FilterPlan,
+    key::{Family, HashSecret, Keying, LimitId, Shape},
+    log::Pool,
+    meter::{Actions, Bucket, Clock, Line, Role, Window},
+    slot::LIMIT_PLACES,
 };
+use crate::opaque::{bounded, opaque};
 
 /// Buckets that one packet can be charged to: two for each limit, and one to count by source.
 pub const MAX_BUCKETS: usize = 9;
 
-/// A bucket's plan is found at its owner's number modulo this. Part of the pinned format.
-pub const LIMIT_PLACES: usize = 2048;
+/// The length of an array with an item for each of them. The verifier follows a mask best.
+pub const BUCKET_PLACES: usize = MAX_BUCKETS.next_power_of_two();
 
 pub const RULE_PLACES: usize = 128;
 
@@ -32,144 +30,215 @@ pub const BANNED_RULE: u32 = 2;
 /// The plan of the policy's first rule.
 pub const FIRST_RULE: u32 = 3;
 
-/// The fullness of a full bucket.
-pub const FULL: i64 = 1 << 32;
+/// Bit `n` stands for the policy's rule `n`.
+pub type RuleSet = u64;
+
+pub const MAX_RULES: usize = RuleSet::BITS as usize;
 
 /// Where a program runs.
-pub mod hook {
-    pub const XDP: u8 = 0;
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, Zeroable)]
+pub enum Hook {
+    Xdp = 0,
     /// After XDP, for the rules that delay.
-    pub const TC_INGRESS: u8 = 1;
-    pub const TC_EGRESS: u8 = 2;
+    TcIngress,
+    TcEgress,
 }
 
 /// What one program does of a rule's work. An incoming delay is shared: XDP checks and tc charges.
-pub mod part {
-    pub const WHOLE: u8 = 0;
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, Zeroable)]
+pub enum Part {
+    Whole = 0,
     /// Drop what is hopeless, and leave the rest uncharged and uncounted.
-    pub const CHECK: u8 = 1;
+    Check,
     /// The whole, and then send the packet through the queue.
-    pub const QUEUE: u8 = 2;
+    Queue,
 }
 
 /// Constant for the life of a program, so the verifier deletes the code of unused features.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 pub struct Settings {
     pub secret: HashSecret,
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
     pub classifier: Classifier,
-    /// For the first rule.
-    pub shortcut: FilterPlan,
+    pub flood_filter: FilterPlan,
     /// Has no sets in a policy without sliding windows.
     pub logs: Pool,
+    pub bans: BanSettings,
     /// Groups in the table, after the reserved ones.
     pub groups: u32,
-    /// Some rule is layered.
-    pub has_layers: u8,
-    pub has_ethernet: u8,
-    pub has_source_ranges: u8,
+    pub hook: Hook,
+    pub has_ethernet: bool,
+    pub has_source_ranges: bool,
     /// Frames that reach no rule are never dropped.
-    pub dry_run: u8,
-    /// Time comes from [`crate::control::Control`], for tests.
-    pub scripted_clock: u8,
+    pub dry_run: bool,
+    /// Time comes from the control map, for tests.
+    pub scripted_clock: bool,
     /// The first rule has a limit and takes every packet that is not allowed.
-    pub is_plain: u8,
+    pub is_plain: bool,
     /// Some rule looks at more than the source.
-    pub has_flow_rules: u8,
-    pub has_manual_bans: u8,
-    pub has_automatic_bans: u8,
+    pub has_flow_rules: bool,
     /// Some action sets a DSCP or ECN.
-    pub has_marks: u8,
-    /// One of [`hook`].
-    pub hook: u8,
+    pub has_marks: bool,
+    /// Some limit has three colours, or another action than to drop.
+    pub has_colours: bool,
     /// The row of frames that reach no rule.
     pub no_rule_row: u8,
+    pub padding: [u8; 2],
+}
+
+/// Room for every prefix length of both families.
+pub const SHAPES: usize = 256;
+
+/// Which bans a program looks for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
+pub struct BanSettings {
+    /// The prefix lengths that automatic bans may have: the policy's own, and those of earlier
+    /// policies whose bans have not ended.
+    pub shapes: [Shape; SHAPES],
+    /// Zero in a program that has no automatic bans to look for or impose.
+    pub shape_count: u32,
+    /// The policy's generation if it is on trial, or else zero.
+    pub trial: u32,
+    /// The generation of the trial that was not confirmed, in the policy that returns after it.
+    pub failed_trial: u32,
+    pub has_manual: bool,
+    pub padding: [u8; 3],
+}
+
+/// Where one family's sorted ranges of addresses stand in the lookup tables.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Ranges {
+    /// Each entry has the position of its first boundary in its high half, and the count of its
+    /// boundaries in its low half.
+    pub directory: u32,
+    /// Address bits that index the directory.
+    pub bits: u32,
+}
+
+/// Where each field's rule sets start in the lookup tables, or zero if no rule needs that field.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Classifier {
+    /// The rules that a TCP packet other than a SYN can match.
+    pub without_syn: RuleSet,
+    /// By family. A class is the position of a rule set.
+    pub destinations: [Ranges; 2],
+    pub has_destinations: u32,
+    pub protocols: u32,
+    pub source_ports: u32,
+    pub ports: u32,
 }
 
 /// A global variable, which the program reaches without a map lookup.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Zeroable)]
 pub struct Plans {
     pub rules: [RulePlan; RULE_PLACES],
-    /// By owner's place.
+    /// By limit id, modulo their number.
     pub buckets: [BucketPlan; LIMIT_PLACES],
 }
 
+// SAFETY: both arrays are of `NoUninit` items, whose sizes are multiples of eight.
+unsafe impl NoUninit for Plans {}
+
+impl Plans {
+    #[inline(always)]
+    pub fn rule(&self, index: u32) -> &RulePlan {
+        &self.rules[index as usize % RULE_PLACES]
+    }
+
+    /// The plan in this id's place, which is another limit's if this one has been removed.
+    #[inline(always)]
+    pub fn bucket(&self, id: LimitId) -> &BucketPlan {
+        &self.buckets[usize::from(id) % LIMIT_PLACES]
+    }
+
+    /// The plan of one of a rule's buckets.
+    #[inline(always)]
+    pub fn bucket_of(&self, rule: u32, position: u32) -> &BucketPlan {
+        self.bucket(self.rule(rule).limit_ids[bounded::<BUCKET_PLACES>(position)])
+    }
+}
+
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 pub struct RulePlan {
-    /// The first bucket's keying, repeated here so that a held source needs nothing else.
+    /// The first bucket's, repeated here so that the drop cache needs no other plan.
     pub keyings: Keyings,
     /// The first is per source, and its slot holds the source's counters.
-    pub limit_ids: [u16; MAX_BUCKETS.next_power_of_two()],
+    pub limit_ids: [LimitId; BUCKET_PLACES],
     pub buckets: u8,
+    /// Its row of counters.
     pub row: u8,
     /// The reason for a packet that fits.
-    pub pass_reason: u8,
-    pub dry_run: u8,
-    /// It needs [`crate::layers`].
-    pub is_layered: u8,
-    /// One of [`part`].
-    pub part: u8,
+    pub pass_reason: Reason,
+    pub dry_run: bool,
+    /// It is one token bucket that drops, and meets no merged packets.
+    pub is_simple: bool,
+    pub part: Part,
     pub padding: [u8; 2],
     pub ban: BanPlan,
 }
 
+/// When a rule bans. `after` is zero in a rule that never does.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct BanPlan {
+    pub after: u64,
+    pub within: u64,
+    pub duration: u64,
+}
+
+/// By family.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Keyings(pub [Keying; 3]);
 
 impl Keyings {
     #[inline(always)]
-    pub fn of(&self, family: u32) -> &Keying {
-        const IPV4: u32 = Family::Ipv4 as u32;
-        const IPV6: u32 = Family::Ipv6 as u32;
-        match family {
-            IPV4 => &self.0[0],
-            IPV6 => &self.0[1],
-            _ => &self.0[2],
+    pub fn of(&self, family: Family) -> &Keying {
+        // The compiler would turn a match into an index, whose bounds the verifier cannot see.
+        if family == Family::Ipv4 {
+            &self.0[0]
+        } else {
+            &self.0[(opaque(family as u64) as usize).min(2)]
         }
     }
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 pub struct BucketPlan {
-    pub limit_id: u16,
+    pub limit_id: LimitId,
     /// The reason for a packet that does not fit.
-    pub drop_reason: u8,
-    /// One bucket for all sources, in the owner's reserved slot.
-    pub is_total: u8,
+    pub drop_reason: Reason,
+    /// One bucket for all sources, in the limit's reserved slot.
+    pub is_total: bool,
     /// Tokens become fullness by this shift and this factor, as BPF divides slowly.
     pub fullness_shift: u32,
     pub fullness_factor: u64,
-    /// A refused source is put on hold if its balance is at most this, which leaves room for all
-    /// the tokens that arrive meanwhile.
+    /// A refusal goes in the drop cache if the balance is at most this, which leaves room for all
+    /// the tokens that arrive while it is there.
     pub cache_up_to: i64,
     pub bucket: Bucket,
     pub clock: Clock,
     pub keyings: Keyings,
-    /// One of [`crate::meter::role`].
-    pub role: u32,
-    /// By colour.
-    pub actions: [Action; 3],
+    pub role: Role,
+    pub actions: Actions,
     /// The debt that marked or delayed packets may run up before they are dropped too.
     pub overdraft: u64,
     /// Turns units into the nanoseconds that they take to accrue.
     pub time_to_accrue: Line,
     pub window: Window,
-    /// What names the log of a bucket for all sources.
+    /// What names the log of a window over all sources.
     pub total_hash: u64,
-    /// One less than the packets or bytes between busy_slots. All ones in a bucket that is never shared.
+    /// One less than the packets or bytes between two reports of a busy slot to the cluster. All
+    /// ones in a limit that no cluster shares.
     pub busy_mask: u64,
-}
-
-impl BucketPlan {
-    #[inline(always)]
-    pub fn refusal(&self, size: u32, may_hold: bool) -> Refused {
-        let held_from_size = if self.bucket.cost_per_byte == 0 { 0 } else { size };
-        Refused::new(self.drop_reason, may_hold.then_some(held_from_size))
-    }
 }

@@ -1,96 +1,137 @@
-//! A 64-bit cell shared between CPUs and with userspace.
+//! A 64-bit integer that CPUs share with each other and with userspace.
+
+use core::sync::atomic::{
+    AtomicU64,
+    Ordering::{self, AcqRel, Acquire, Release},
+};
 
 use bytemuck::Zeroable;
 
+/// What the table needs of memory. A model checker has its own implementation.
+pub trait Atomic {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+    /// Gives the value from before.
+    fn fetch_add(&self, amount: u64, order: Ordering) -> u64;
+    /// Stores `next` if the value is still `seen`. A failure orders nothing.
+    fn compare_exchange(&self, seen: u64, next: u64, order: Ordering) -> bool;
+}
+
+/// A type that can be read through a reference while the kernel writes it.
+///
+/// # Safety
+/// It is made of [`Word`]s and nothing else.
+pub unsafe trait Shared: Sync {}
+
 #[repr(transparent)]
-pub struct Word(core::sync::atomic::AtomicU64);
+#[derive(Default)]
+pub struct Word(AtomicU64);
 
 // SAFETY: every bit pattern is a valid `AtomicU64`.
 unsafe impl Zeroable for Word {}
+// SAFETY: it is a word.
+unsafe impl Shared for Word {}
 
 impl Word {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        self.store(value, Release);
+    }
+
     /// Adds without a bus lock. Only for words that a single CPU writes.
     #[inline(always)]
     pub fn bump(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
+
+    /// Stores `next` if the word still holds `seen`.
+    #[inline(always)]
+    pub fn replace(&self, seen: u64, next: u64) -> bool {
+        self.compare_exchange(seen, next, AcqRel)
+    }
 }
 
 #[cfg(not(target_arch = "bpf"))]
-mod access {
-    use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+mod userspace {
+    use super::{AcqRel, Atomic, Ordering, Word};
 
-    impl super::Word {
+    impl Atomic for Word {
         #[inline]
-        pub fn get(&self) -> u64 {
-            self.0.load(Acquire)
+        fn load(&self, order: Ordering) -> u64 {
+            self.0.load(order)
         }
 
         #[inline]
-        pub fn set(&self, value: u64) {
-            self.0.store(value, Release);
+        fn store(&self, value: u64, order: Ordering) {
+            self.0.store(value, order);
         }
 
-        /// Stores `value` after every earlier write has become visible.
         #[inline]
-        pub fn publish(&self, value: u64) {
-            self.set(value);
+        fn fetch_add(&self, amount: u64, order: Ordering) -> u64 {
+            self.0.fetch_add(amount, order)
         }
 
+        #[inline]
+        fn compare_exchange(&self, seen: u64, next: u64, order: Ordering) -> bool {
+            self.0.compare_exchange(seen, next, order, Ordering::Relaxed).is_ok()
+        }
+    }
+
+    impl Word {
         #[inline]
         pub fn add(&self, amount: u64) {
-            self.0.fetch_add(amount, AcqRel);
-        }
-
-        pub fn update(&self, change: impl FnMut(u64) -> u64) {
-            self.0.update(AcqRel, Acquire, change);
-        }
-
-        /// Stores `next` if the word still holds `seen`.
-        #[inline]
-        pub fn replace(&self, seen: u64, next: u64) -> bool {
-            self.0.compare_exchange(seen, next, AcqRel, Acquire).is_ok()
+            self.fetch_add(amount, AcqRel);
         }
     }
 }
 
-// Load-acquire and store-release instructions need Linux 6.15, so plain accesses are volatile.
+/// BPF has no load-acquire or store-release before Linux 6.15. On x86 every plain load and store
+/// has that order anyway. A weakly ordered CPU needs a barrier in `load` and `store`.
 #[cfg(target_arch = "bpf")]
-mod access {
+mod kernel {
     use core::intrinsics::{
         AtomicOrdering::{Relaxed, SeqCst},
-        atomic_cxchg, atomic_xadd, atomic_xchg,
+        atomic_cxchg, atomic_xadd,
     };
 
-    impl super::Word {
+    use super::{Atomic, Ordering, Word};
+
+    impl Atomic for Word {
         #[inline(always)]
-        pub fn get(&self) -> u64 {
+        fn load(&self, _: Ordering) -> u64 {
             // SAFETY: the pointer is aligned and lives as long as `self`.
             unsafe { self.0.as_ptr().read_volatile() }
         }
 
         #[inline(always)]
-        pub fn set(&self, value: u64) {
-            // SAFETY: as in `get`.
+        fn store(&self, value: u64, _: Ordering) {
+            // SAFETY: as in `load`.
             unsafe { self.0.as_ptr().write_volatile(value) }
         }
 
         #[inline(always)]
-        pub fn publish(&self, value: u64) {
-            // SAFETY: as in `get`.
-            unsafe { atomic_xchg::<u64, { SeqCst }>(self.0.as_ptr(), value) };
+        fn fetch_add(&self, amount: u64, _: Ordering) -> u64 {
+            // SAFETY: as in `load`.
+            unsafe { atomic_xadd::<u64, u64, { SeqCst }>(self.0.as_ptr(), amount) }
         }
 
+        #[inline(always)]
+        fn compare_exchange(&self, seen: u64, next: u64, _: Ordering) -> bool {
+            // SAFETY: as in `load`.
+            unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.as_ptr(), seen, next).1 }
+        }
+    }
+
+    impl Word {
         #[inline(always)]
         pub fn add(&self, amount: u64) {
-            // SAFETY: as in `get`.
+            // SAFETY: as in `load`.
             unsafe { atomic_xadd::<u64, u64, { Relaxed }>(self.0.as_ptr(), amount) };
-        }
-
-        #[inline(always)]
-        pub fn replace(&self, seen: u64, next: u64) -> bool {
-            // SAFETY: as in `get`.
-            unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.as_ptr(), seen, next).1 }
         }
     }
 }

@@ -1,17 +1,9 @@
 //! A limit's virtual clock, which counts the token units issued so far.
 
-use bytemuck::{Pod, Zeroable};
-
-use crate::opaque::opaque;
-
-/// A reading that grows in a straight line: `offset + now × (whole + fraction / 2⁶⁴)`, wrapping.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Line {
-    pub offset: u64,
-    pub whole: u64,
-    pub fraction: u64,
-}
+use crate::{
+    layout::meter::{Clock, Line},
+    opaque::opaque,
+};
 
 impl Line {
     /// The line that issues `units` in every `period` nanoseconds.
@@ -37,16 +29,6 @@ impl Line {
             .wrapping_add(now.wrapping_mul(self.whole))
             .wrapping_add(multiply_high(now, self.fraction))
     }
-}
-
-/// Two lines that meet at `switch_at`. A new program keeps the old rate until a moment after it
-/// is swapped in, so old and new agree on the reading whenever the swap happens.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Clock {
-    pub switch_at: u64,
-    pub after: Line,
-    pub before: Line,
 }
 
 impl Clock {

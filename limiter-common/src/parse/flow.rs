@@ -5,11 +5,11 @@ use network_types::{
     udp::UdpHdr,
 };
 
-use crate::{
-    layout::key::Address,
-    opaque::opaque,
-    parse::source::{Frame, ipv4_address, ipv6_address},
+use super::{
+    Field, Flow, Frame, Origin, marking,
+    source::{ipv4_address, ipv6_address},
 };
+use crate::{layout::key::Address, opaque::opaque};
 
 /// More than RFC 8200 recommends for any packet. Beyond them the protocol is unknown.
 pub const MAX_EXTENSION_HEADERS: usize = 8;
@@ -24,26 +24,52 @@ const TCP_FLAGS_OFFSET: usize = 13;
 const TCP_SYN: u8 = 0x02;
 const TCP_ACK: u8 = 0x10;
 
+/// Reads on into an IP packet.
+#[inline(always)]
+pub fn flow(frame: &impl Frame, origin: &Origin, flow: &mut Flow) -> Option<()> {
+    flow.is_ecn_capable = marking::is_ecn_capable(frame, origin.ip_offset(), origin.is_ipv6());
+    let headers = IpHeaders::of(frame, origin)?;
+    flow.destination = headers.destination;
+    flow.protocol = Field::new(headers.protocol.map(u16::from));
+    let ports = headers.ports(frame);
+    flow.source_port = Field::new(ports.map(|(source, _)| source));
+    flow.port = Field::new(ports.map(|(_, destination)| destination));
+    flow.is_syn = Field::new(headers.is_syn(frame).map(u16::from));
+    Some(())
+}
+
+/// Counts a packet that the kernel has merged as what it is on the wire, where each segment has
+/// headers of its own.
+#[inline(always)]
+pub fn count_segments(frame: &impl Frame, origin: &mut Origin) -> Option<()> {
+    let payload = IpHeaders::of(frame, origin)?.payload_offset(frame)? as u32;
+    let further = frame.length().checked_sub(payload + 1)?.checked_div(frame.segment_size())?;
+    origin.segments = further + 1;
+    origin.size += further * (payload - origin.offset);
+    Some(())
+}
+
+/// The IP header and, in IPv6, its extensions.
 #[derive(Clone, Copy)]
-pub struct Flow {
-    pub destination: Address,
-    pub protocol: Option<u8>,
+struct IpHeaders {
+    destination: Address,
+    protocol: Option<u8>,
     /// Where the protocol's header starts. A later fragment has none.
     transport: Option<usize>,
 }
 
-impl Flow {
-    /// Reads the packet whose IP header is at `offset`.
+impl IpHeaders {
     #[inline(always)]
-    pub fn of(frame: &impl Frame, offset: usize, is_ipv6: bool) -> Option<Self> {
-        if is_ipv6 { Self::ipv6(frame, offset) } else { Self::ipv4(frame, offset) }
+    fn of(frame: &impl Frame, origin: &Origin) -> Option<Self> {
+        let offset = origin.ip_offset();
+        if origin.is_ipv6() { Self::ipv6(frame, offset) } else { Self::ipv4(frame, offset) }
     }
 
     /// The source port and the destination port, if the frame holds them.
     #[inline(always)]
-    pub fn ports(&self, frame: &impl Frame) -> Option<(u16, u16)> {
+    fn ports(&self, frame: &impl Frame) -> Option<(u16, u16)> {
         // Every protocol with ports starts as UDP does.
-        let header: &UdpHdr = frame.header(self.transport?)?;
+        let header: UdpHdr = frame.header(self.transport?)?;
         let (source, destination) =
             (u16::from_be_bytes(header.src), u16::from_be_bytes(header.dst));
         Some(if frame.is_outgoing() { (destination, source) } else { (source, destination) })
@@ -51,7 +77,7 @@ impl Flow {
 
     /// Where the payload starts, in a packet that is TCP or else taken for UDP.
     #[inline(always)]
-    pub fn payload_offset(&self, frame: &impl Frame) -> Option<usize> {
+    fn payload_offset(&self, frame: &impl Frame) -> Option<usize> {
         let transport = self.transport?;
         if self.protocol != Some(IpProto::Tcp as u8) {
             return Some(transport + UdpHdr::LEN);
@@ -62,14 +88,14 @@ impl Flow {
 
     /// Whether this, read as TCP, opens a connection.
     #[inline(always)]
-    pub fn is_syn(&self, frame: &impl Frame) -> Option<bool> {
+    fn is_syn(&self, frame: &impl Frame) -> Option<bool> {
         let [flags] = frame.header::<[u8; 1]>(self.transport? + TCP_FLAGS_OFFSET)?;
         Some(flags & (TCP_SYN | TCP_ACK) == TCP_SYN)
     }
 
     #[inline(always)]
     fn ipv4(frame: &impl Frame, offset: usize) -> Option<Self> {
-        let header: &Ipv4Hdr = frame.header(offset)?;
+        let header: Ipv4Hdr = frame.header(offset)?;
         let length = usize::from(header.vihl & 0x0f) * 4;
         let is_first = u16::from_be_bytes(header.frags) & 0x1fff == 0;
         Some(Self {
@@ -85,12 +111,12 @@ impl Flow {
 
     #[inline(always)]
     fn ipv6(frame: &impl Frame, offset: usize) -> Option<Self> {
-        let header: &Ipv6Hdr = frame.header(offset)?;
-        let mut flow = Self {
+        let header: Ipv6Hdr = frame.header(offset)?;
+        let mut headers = Self {
             destination: ipv6_address(if frame.is_outgoing() {
-                &header.src_addr
+                header.src_addr
             } else {
-                &header.dst_addr
+                header.dst_addr
             }),
             protocol: None,
             transport: None,
@@ -98,13 +124,13 @@ impl Flow {
         let (mut next, mut offset) = (header.next_hdr, offset + Ipv6Hdr::LEN);
         for _ in 0..=MAX_EXTENSION_HEADERS {
             if !is_extension(next) {
-                return Some(Self { protocol: Some(next), transport: Some(offset), ..flow });
+                return Some(Self { protocol: Some(next), transport: Some(offset), ..headers });
             }
-            let Some(&[following, words, high, low]) = frame.header::<[u8; 4]>(offset) else {
+            let Some([following, words, high, low]) = frame.header::<[u8; 4]>(offset) else {
                 break;
             };
             if next == FRAGMENT && u16::from_be_bytes([high, low]) >> 3 != 0 {
-                flow.protocol = (!is_extension(following)).then_some(following);
+                headers.protocol = (!is_extension(following)).then_some(following);
                 break;
             }
             offset += if next == FRAGMENT { 8 } else { 8 + usize::from(words) * 8 };
@@ -112,7 +138,7 @@ impl Flow {
             offset = opaque(offset as u64) as usize & 0x7fff;
             next = following;
         }
-        Some(flow)
+        Some(headers)
     }
 }
 

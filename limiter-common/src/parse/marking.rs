@@ -1,14 +1,16 @@
 //! Rewrites the DSCP and ECN fields of an IP header.
 
-use crate::parse::source::Frame;
+use bytemuck::Zeroable;
+
+use super::Frame;
 
 const ECN: u8 = 0b11;
 
 /// The start of an IP header, as far as the IPv4 checksum.
 pub type HeaderStart = [u8; 12];
 
-/// Bits of the traffic class to replace, above their new values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// High byte: the bits of the traffic class to replace. Low byte: their new values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 pub struct Marks(pub u16);
 
 impl Marks {
@@ -40,7 +42,7 @@ impl Marks {
 
 /// Whether the packet whose IP header is at `offset` has a sender that understands ECN.
 #[inline(always)]
-pub fn is_ecn_capable(frame: &impl Frame, offset: usize, is_ipv6: bool) -> bool {
+pub(super) fn is_ecn_capable(frame: &impl Frame, offset: usize, is_ipv6: bool) -> bool {
     frame
         .header::<[u8; 2]>(offset)
         .is_some_and(|[_, second]| second >> class_shift(is_ipv6) & ECN != 0)

@@ -1,5 +1,12 @@
-//! From a frame's bytes to a packet.
+//! From a frame's bytes to a [`Packet`]. Nothing here knows of rules or maps.
 
-pub mod flow;
+mod flow;
+mod frame;
 pub mod marking;
-pub mod source;
+mod packet;
+mod source;
+
+pub use flow::{MAX_EXTENSION_HEADERS, count_segments, flow};
+pub use frame::{Frame, Wire, header_in};
+pub use packet::{Field, Flow, Kind, Origin, Packet};
+pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4};

@@ -1,56 +1,64 @@
-//! The table of buckets: groups of eight slots, with no allocator and no list.
+//! The one owner of the table of buckets. Packets, resizing, the cluster and the statistics all
+//! reach a slot through here.
 //!
-//! A key's hash names a group and a home slot in it. Most keys live at home, so a packet touches
-//! one cache line. docs/architecture.md gives the argument for why claims are safe.
+//! A key's hash names a group of eight slots and a *home* among them. Most keys live at home, so a
+//! packet touches one cache line. No operation waits for another CPU: one that loses a race says
+//! so. docs/architecture.md has the argument, and `tests/races.rs` checks it on this code.
 
 mod claim;
-mod eviction;
+mod find;
+mod handle;
 pub mod logs;
-mod slot;
+mod scan;
 
-pub use claim::search;
-pub use slot::{Group, Header, Slot, WAYS};
+pub use claim::{Candidate, Claim, FREE, Victim};
+pub use find::{Absence, Lookup};
+pub use handle::{Handle, Ticket};
+pub use scan::{Resident, TableSlice};
 
 use crate::layout::{
-    key::{Key, KeyHash},
-    plan::LIMIT_PLACES,
+    key::{Address, KeyHash},
+    slot::{Group, Header, RESERVED_GROUPS, Slot, WAYS},
+    word::Atomic,
 };
 
-/// The table opens with one slot for each limit, for buckets that are never evicted.
-pub const RESERVED_GROUPS: u32 = (LIMIT_PLACES / WAYS) as u32;
+/// The memory that a table lives in.
+pub trait Groups {
+    type Word: Atomic;
 
-/// What [`search`] returns when it lost a race and must be repeated.
-pub const CONTENDED: u32 = u32::MAX;
+    fn group(&self, index: u32) -> Option<&Group<Self::Word>>;
 
-/// The index of the slot where a key is looked for first, in a table of `groups` shared groups.
-#[inline(always)]
-pub fn home(hash: KeyHash, groups: u32) -> u32 {
-    let group = RESERVED_GROUPS + hash.group(groups);
-    group * WAYS as u32 + hash.fingerprint() as u32 % WAYS as u32
+    /// How many follow the reserved groups.
+    fn shared_groups(&self) -> u32;
+
+    /// False only for a table that a release before format 4 is running on.
+    #[inline(always)]
+    fn is_salted(&self) -> bool {
+        true
+    }
 }
 
-/// The slot of a limit's bucket for all sources.
-pub fn reserved(table: &[Group], limit_id: u16) -> &Slot {
-    let place = usize::from(limit_id) % LIMIT_PLACES;
-    &table[place / WAYS].0[place % WAYS]
-}
+pub struct Table<'a, G>(pub &'a G);
 
-/// For readers, which claim nothing.
-pub fn find<'a>(table: &'a [Group], key: &Key) -> Option<&'a Slot> {
-    let groups = table.len() as u32 - RESERVED_GROUPS;
-    table[home(key.hash, groups) as usize / WAYS].0.iter().find(|slot| slot.holds(key))
-}
+impl<'a, G: Groups> Table<'a, G> {
+    /// The index of the slot where a key is looked for first.
+    #[inline(always)]
+    pub fn home(&self, hash: KeyHash) -> u32 {
+        let group = RESERVED_GROUPS + hash.group(self.0.shared_groups());
+        group * WAYS as u32 + hash.fingerprint() as u32 % WAYS as u32
+    }
 
-/// Every slot, in the order of their indexes.
-pub fn slots(table: &[Group]) -> impl Iterator<Item = &Slot> {
-    table.iter().flat_map(|group| &group.0)
-}
+    #[inline(always)]
+    fn slot(&self, index: u32) -> Option<&'a Slot<G::Word>> {
+        Some(&self.0.group(index / WAYS as u32)?.0[index as usize % WAYS])
+    }
 
-/// A key that was not at home, and what is needed to give it a slot.
-#[repr(C)]
-pub struct Wanted {
-    pub key: Key,
-    pub now: u64,
-    /// The reading of the key's own limit at `now`.
-    pub issued: u64,
+    /// What is added to a resident's bucket where it is stored. Two residents with the same
+    /// balance then store different numbers, so a swap that was meant for one fails on the other.
+    #[inline(always)]
+    fn salt(&self, identity: u64, address: Address) -> u64 {
+        let salt =
+            address.high.wrapping_add(address.low).wrapping_add(Header(identity).fingerprint());
+        if self.0.is_salted() { salt } else { 0 }
+    }
 }

@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use limiter_common::table::{
-    Slot,
-    logs::{LOGS_IN_A_SET, Pool},
+use limiter_common::layout::{
+    log::{LOGS_IN_A_SET, Pool},
+    slot::Slot,
 };
 
 use super::text::{self, field};

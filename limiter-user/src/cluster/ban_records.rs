@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use limiter_common::classify::bans::{FOREVER, MAX_BANS};
+use limiter_common::layout::bans::{FOREVER, MAX_BANS};
 
 use super::batch::{BanRecord, Id, NodeId, digest};
 use crate::{kernel::ActiveBan, policy::Prefix};

@@ -1,15 +1,9 @@
 //! A node's own buckets, as the cluster reads and charges them.
-//!
-//! It never claims a slot: a process that was killed while it held one would stall the kernel.
 
 use limiter_common::{
-    layout::{
-        busy_slots::SIGHTINGS,
-        key::Key,
-        plan::{BucketPlan, LIMIT_PLACES},
-    },
+    layout::{busy_slots::RING_LENGTH, key::Key, plan::BucketPlan, slot::LIMIT_PLACES, word::Word},
     meter::bucket::charged,
-    table::{Slot, WAYS},
+    table::{Handle, Table, TableSlice},
 };
 
 use super::batch::{Id, digest};
@@ -28,12 +22,12 @@ pub struct SharedLimit {
     plan: BucketPlan,
 }
 
-/// Where one bucket is, for as long as its source keeps the slot.
+/// One bucket of one limit.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub limit: usize,
-    slot: u32,
-    key: Key,
+    /// Nothing for a bucket that all sources share.
+    key: Option<Key>,
 }
 
 pub struct Buckets {
@@ -73,7 +67,7 @@ impl Buckets {
         for (ring, read) in view.busy_slots.iter().zip(&mut self.read) {
             let written = ring.written.get();
             let oldest =
-                std::mem::replace(read, written).max(written.saturating_sub(SIGHTINGS as u64));
+                std::mem::replace(read, written).max(written.saturating_sub(RING_LENGTH as u64));
             slots.extend((oldest..written).map(|position| ring.at(position).get() as u32));
         }
         slots.sort_unstable();
@@ -82,33 +76,31 @@ impl Buckets {
     }
 
     fn identify(&self, view: View, index: u32) -> Option<(Id, Place)> {
-        let slot = slot_at(view, index)?;
-        let header = slot.header();
-        let is_its_limit = |limit: &SharedLimit| match limit.plan.is_total {
-            0 => limit.plan.limit_id == header.limit_id(),
-            _ => usize::from(limit.plan.limit_id) % LIMIT_PLACES == index as usize,
+        let resident = Table(&view.table).resident(index);
+        let is_its_limit = |SharedLimit { plan, .. }: &SharedLimit| match &resident {
+            Some(resident) => plan.limit_id == resident.limit_id,
+            None => plan.is_total && usize::from(plan.limit_id) % LIMIT_PLACES == index as usize,
         };
         let limit = self.limits.iter().position(is_its_limit)?;
         let SharedLimit { id, plan, .. } = &self.limits[limit];
-        let key = plan
-            .keyings
-            .of(header.shape().split().0 as u32)
-            .key(slot.address(), &view.environment.secret);
-        Some((
-            digest(&(id, header.shape().0, u128::from(key.address))),
-            Place { limit, slot: index, key },
-        ))
+        let (shape, address) =
+            resident.as_ref().map(|its| (its.shape.0, its.address)).unwrap_or_default();
+        let key = resident
+            .map(|its| plan.keyings.of(its.shape.split().0).key(address, &view.environment.secret));
+        let address = key.map_or(address, |key| key.address);
+        Some((digest(&(id, shape, u128::from(address))), Place { limit, key }))
     }
 
     /// What the bucket has been charged on this node. Nothing, once its source has been evicted.
     pub fn consumed(&self, view: View, place: &Place) -> Option<u64> {
-        let limit = &self.limits[place.limit];
-        Some(limit.plan.usage(self.slot(view, place)?, 0, 0).0.get() * limit.cost)
+        let (limit, handle) = (&self.limits[place.limit], self.read(&view.table, place)?);
+        Some(limit.plan.usage(handle.passed(), 0, 0).0.get() * limit.cost)
     }
 
     pub fn debt(&self, view: View, place: &Place, now: u64) -> Option<f64> {
         let SharedLimit { plan, scale, .. } = &self.limits[place.limit];
-        let balance = plan.bucket.balance(self.slot(view, place)?.word.get(), plan.clock.read(now));
+        let empty_at = self.read(&view.table, place)?.ticket.empty_at();
+        let balance = plan.bucket.balance(empty_at, plan.clock.read(now));
         Some((plan.bucket.capacity as i64 - balance) as f64 / scale)
     }
 
@@ -116,25 +108,20 @@ impl Buckets {
     pub fn lower(&self, view: View, place: &Place, most: f64, now: u64) -> Option<()> {
         let SharedLimit { plan, scale, .. } = &self.limits[place.limit];
         let (most, issued) = ((most * scale) as i64 - plan.overdraft as i64, plan.clock.read(now));
-        let word = &slot_at(view, place.slot)?.word;
         loop {
-            // As in the data path, the word is read before the slot's key is checked.
-            let seen = word.get();
-            self.slot(view, place)?;
-            if plan.bucket.balance(seen, issued) <= most
-                || word.replace(seen, charged(most, issued, 0))
+            let handle = self.read(&view.table, place)?;
+            if plan.bucket.balance(handle.ticket.empty_at(), issued) <= most
+                || handle.replace(charged(most, issued, 0))
             {
                 return Some(());
             }
         }
     }
 
-    fn slot<'a>(&self, view: View<'a>, place: &Place) -> Option<&'a Slot> {
-        slot_at(view, place.slot)
-            .filter(|slot| self.limits[place.limit].plan.is_total != 0 || slot.holds(&place.key))
+    fn read<'a>(&self, table: &'a TableSlice, place: &Place) -> Option<Handle<'a, Word>> {
+        match &place.key {
+            Some(key) => Table(table).find(key)?.found(),
+            None => Table(table).total(self.limits[place.limit].plan.limit_id),
+        }
     }
-}
-
-fn slot_at(view: View<'_>, index: u32) -> Option<&Slot> {
-    Some(&view.table.get(index as usize / WAYS)?.0[index as usize % WAYS])
 }

@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, iter::Sum, ops::AddAssign};
 
-use limiter_common::{layout::counters::Tally, table::Slot};
+use limiter_common::{
+    layout::{counters::Tally, word::Word},
+    table::Handle,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +69,9 @@ impl Counts {
     }
 }
 
-impl From<&Slot> for Counts {
-    fn from(slot: &Slot) -> Self {
-        Self { passed: (&slot.passed).into(), dropped: (&slot.dropped).into() }
+impl From<&Handle<'_, Word>> for Counts {
+    fn from(handle: &Handle<Word>) -> Self {
+        Self { passed: handle.passed().into(), dropped: handle.dropped().into() }
     }
 }
 

@@ -4,22 +4,17 @@ use limiter_common::{
     layout::{
         counters::Reason,
         key::{Address, Family, Keying},
-        plan::{BucketPlan, FULL, Keyings},
+        meter::{self, ActionKind, Actions, Bucket, Colour, Line, Role, Window},
+        plan::{BucketPlan, Keyings},
     },
-    meter::{
-        bucket::{Bucket, MAX_DEBT},
-        clock::Line,
-        colour as meter,
-        colour::{Colour, role},
-    },
-    table::logs::Window,
+    meter::{bucket::MAX_DEBT, rank::FULL},
 };
 
 use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, sync};
 use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
-/// A hold lasts until the next tick, and a busy or virtual machine can miss five in a row.
-const LONGEST_HOLD_IN_TICKS: u32 = 6;
+/// A refusal stays in the drop cache until the next tick, and a busy or virtual machine can miss five in a row.
+const MOST_TICKS_CACHED: u32 = 6;
 
 pub fn bucket_plans(
     rule: &LayeredRule,
@@ -32,7 +27,8 @@ pub fn bucket_plans(
     let shallow: Vec<_> =
         plans.iter().filter(|plan| plan.cache_up_to < 0).map(|plan| plan.limit_id).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
-        // A hold would let a shallow bucket overflow, and would hide the strikes that lead to a ban.
+        // While the drop cache refuses a source, a shallow bucket would overflow, and the strikes
+        // that lead to a ban would go uncounted.
         if shallow.iter().any(|limit_id| *limit_id != plan.limit_id)
             || (rule.ban.is_some() && layer.limit.per == Per::Source)
         {
@@ -44,7 +40,7 @@ pub fn bucket_plans(
 
 fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) -> BucketPlan {
     let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, record.capacity);
-    let longest_hold = environment.tick * LONGEST_HOLD_IN_TICKS;
+    let longest_cached = environment.tick * MOST_TICKS_CACHED;
     let [ipv4, ipv6] = layer.prefix_lengths;
     let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
         .map(|(family, prefix)| Keying::new(record.limit_id, family, prefix, &environment.secret));
@@ -58,32 +54,32 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) 
     };
     BucketPlan {
         limit_id: record.limit_id,
-        drop_reason: layer.drop_reason as u8,
-        is_total: (limit.per == Per::All).into(),
+        drop_reason: layer.drop_reason,
+        is_total: limit.per == Per::All,
         fullness_shift,
         fullness_factor: FULL as u64 / (capacity >> fullness_shift),
-        cache_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_hold) as i64,
+        cache_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_cached) as i64,
         bucket: bucket(layer, record),
         clock: record.clock,
         keyings: Keyings(keyings),
         role: match (&limit.meter, layer.purpose) {
-            (Meter::Srtcm { .. }, Purpose::Outer) => role::SINGLE_RATE_OUTER,
-            (Meter::Trtcm { .. }, Purpose::Outer) => role::TWO_RATE_OUTER,
-            (Meter::Srtcm { .. } | Meter::Trtcm { .. }, _) => role::COMMITTED,
-            (Meter::TokenBucket { .. } | Meter::SlidingWindow { .. }, _) => role::ALONE,
+            (Meter::Srtcm { .. }, Purpose::Outer) => Role::SingleRateOuter,
+            (Meter::Trtcm { .. }, Purpose::Outer) => Role::TwoRateOuter,
+            (Meter::Srtcm { .. } | Meter::Trtcm { .. }, _) => Role::Committed,
+            (Meter::TokenBucket { .. } | Meter::SlidingWindow { .. }, _) => Role::Alone,
         },
-        actions: [
-            action(green, Colour::Green),
-            action(yellow, Colour::Yellow),
-            action(red, Colour::Red),
-        ],
+        actions: Actions {
+            green: action(green, Colour::Green),
+            yellow: action(yellow, Colour::Yellow),
+            red: action(red, Colour::Red),
+        },
         overdraft: overdraft.min(MAX_DEBT / 2),
         time_to_accrue: time_to_accrue(rate, record.scale),
         window: match limit.meter {
             Meter::SlidingWindow { count, length } => Window {
                 count,
                 nanoseconds: length.as_nanos() as u64,
-                cache_beyond: longest_hold.as_nanos() as u64,
+                cache_beyond: longest_cached.as_nanos() as u64,
             },
             _ => Window::default(),
         },
@@ -92,7 +88,7 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) 
     }
 }
 
-/// A source is reported well before it has spent its burst, or a sync period's worth of its rate.
+/// A source is reported as busy well before it has spent its burst, or a sync period's worth of its rate.
 fn busy_mask(Layer { limit, quota, .. }: &Layer) -> u64 {
     let between = (quota.capacity / 4).min(quota.rate.over(sync::PERIOD)) / limit.cost();
     if limit.scope() == Scope::Cluster { (1 << between.max(1).ilog2()) - 1 } else { u64::MAX }
@@ -128,11 +124,11 @@ fn action(action: Action, colour: Colour) -> meter::Action {
         Colour::Red => (Reason::ExcessPassed, Reason::ExcessDscp),
     };
     let (kind, dscp, reason) = match action {
-        Action::Pass => (meter::Action::PASS, 0, passed),
-        Action::Drop => (meter::Action::DROP, 0, passed),
-        Action::Dscp(dscp) => (meter::Action::DSCP, dscp, marked),
-        Action::Ecn => (meter::Action::ECN, 0, Reason::Ecn),
-        Action::Delay => (meter::Action::DELAY, 0, Reason::Delayed),
+        Action::Pass => (ActionKind::Pass, 0, passed),
+        Action::Drop => (ActionKind::Drop, 0, passed),
+        Action::Dscp(dscp) => (ActionKind::Dscp, dscp, marked),
+        Action::Ecn => (ActionKind::Ecn, 0, Reason::Ecn),
+        Action::Delay => (ActionKind::Delay, 0, Reason::Delayed),
     };
-    meter::Action { kind, dscp, reason: reason as u8, padding: 0 }
+    meter::Action { kind, dscp, reason, padding: 0 }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use limiter_common::{
-    classify::rules::{Classifier, RuleSet},
-    layout::{key::Family, plan::Settings},
+use limiter_common::layout::{
+    key::Family,
+    plan::{Classifier, RuleSet, Settings},
 };
 
 use super::ranges::{self, Boundaries, Class, Tag};
@@ -51,12 +51,12 @@ impl Fields {
 
     /// The lookup tables, leaving out any that would rule nothing out, and where they are.
     pub fn lay_out(&self, settings: &mut Settings) -> Vec<u64> {
-        let mut words = vec![self.all];
+        let mut entries = vec![self.all];
         let mut by_address = |tables: &[Boundaries; 2]| {
             let is_needed =
                 tables.iter().flatten().any(|(_, class)| *class != Class::Rules(self.all));
             (
-                [0, 1].map(|index| ranges::lay_out(&tables[index], FAMILIES[index], &mut words)),
+                [0, 1].map(|index| ranges::lay_out(&tables[index], FAMILIES[index], &mut entries)),
                 is_needed,
             )
         };
@@ -66,10 +66,10 @@ impl Fields {
             if table.iter().all(|rules| *rules == self.all) {
                 return 0;
             }
-            words.extend(table);
-            (words.len() - table.len()) as u32
+            entries.extend(table);
+            (entries.len() - table.len()) as u32
         };
-        (settings.sources, settings.has_source_ranges) = (sources, has_sources.into());
+        (settings.sources, settings.has_source_ranges) = (sources, has_sources);
         settings.classifier = Classifier {
             without_syn: self.without_syn | !self.all,
             destinations,
@@ -78,7 +78,7 @@ impl Fields {
             source_ports: by_number(&self.source_ports),
             ports: by_number(&self.ports),
         };
-        words
+        entries
     }
 
     /// The rules that no packet can reach. With each come the earlier rules that take its packets,

@@ -1,10 +1,13 @@
-//! Decides whether a policy can have the shortcut for floods, and sizes it.
+//! Decides whether a policy can have the flood filter, and sizes it.
 
 use std::time::Duration;
 
 use limiter_common::{
-    layout::plan::{FIRST_RULE, LIMIT_PLACES, Plans},
-    pipeline::flood_filter::{FilterPlan, LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS, MOST_UNITS},
+    layout::{
+        flood_filter::FilterPlan,
+        plan::{FIRST_RULE, Plans},
+    },
+    pipeline::flood_filter::{LONGEST_DEBT_NANOSECONDS, MOST_UNITS, STRANGER_NANOSECONDS},
 };
 
 use super::Registry;
@@ -18,9 +21,8 @@ const WARM_UP_MARGIN: Duration = Duration::from_millis(300);
 
 /// The cells count in one limit's units, so only the first rule has them, if it is one plain bucket.
 pub fn plan(plans: &Plans, registry: &Registry) -> Option<FilterPlan> {
-    let rule = Some(&plans.rules[FIRST_RULE as usize])
-        .filter(|rule| rule.buckets == 1 && rule.is_layered == 0)?;
-    let limit = &plans.buckets[usize::from(rule.limit_ids[0]) % LIMIT_PLACES];
+    let rule = Some(&plans.rules[FIRST_RULE as usize]).filter(|rule| rule.is_simple)?;
+    let limit = plans.bucket(rule.limit_ids[0]);
     let deepest = limit.bucket.capacity + limit.bucket.cost(LARGEST_FRAME);
     let units_in = |nanoseconds| {
         registry
@@ -33,8 +35,8 @@ pub fn plan(plans: &Plans, registry: &Registry) -> Option<FilterPlan> {
             + WARM_UP_MARGIN.as_nanos() as u64,
         most_cost: units_in(LONGEST_DEBT_NANOSECONDS).min(limit.bucket.capacity),
         horizon: units_in(1_000_000_000),
-        least_mark: limit.bucket.cost(SMALL_FRAME),
-        absence: units_in(LEASE_NANOSECONDS),
+        least_margin: limit.bucket.cost(SMALL_FRAME),
+        absence: units_in(STRANGER_NANOSECONDS),
     };
-    (deepest.max(plan.horizon) <= MOST_UNITS && plan.least_mark <= plan.most_cost).then_some(plan)
+    (deepest.max(plan.horizon) <= MOST_UNITS && plan.least_margin <= plan.most_cost).then_some(plan)
 }

@@ -15,7 +15,7 @@ const QUEUE_LENGTHS: std::ops::RangeInclusive<u64> = 10_000..=3_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
-    /// In this process, where delays are only counted and nobody is put on hold.
+    /// In this process, where delays are only counted and no tick decides a verdict.
     Offline,
     Xdp,
     Tc(Direction),

@@ -11,25 +11,21 @@ mod rule_id;
 pub mod sync;
 mod view;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 pub use buckets::bucket_plans;
+use bytemuck::Zeroable;
 pub use classifier::Fields;
 pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
-use limiter_common::{
-    classify::bans::BanPlan,
-    layout::{
-        key::HashSecret,
-        plan::{
-            BucketPlan, CONTROL_RULE, FIRST_RULE, LIMIT_PLACES, Plans, RulePlan, Settings, hook,
-            part,
-        },
+use limiter_common::layout::{
+    key::{Family, HashSecret, Shape},
+    log::{LOGS_IN_A_SET, Pool},
+    plan::{
+        BanPlan, BanSettings, BucketPlan, CONTROL_RULE, FIRST_RULE, Hook as Place, Part, Plans,
+        RulePlan, Settings,
     },
-    table::{
-        WAYS,
-        logs::{LOGS_IN_A_SET, Pool},
-    },
+    slot::{LIMIT_PLACES, WAYS},
 };
 pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{RuleId, RuleKind};
@@ -49,8 +45,12 @@ pub struct Environment {
     pub groups: u32,
     pub has_ethernet: bool,
     pub tick: Duration,
+    /// Before format 4, this says where the table is pinned.
     #[serde(default)]
     pub is_resized: bool,
+    /// Each stored bucket has a salt added, as in every table from format 4 on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_salted: bool,
 }
 
 impl Environment {
@@ -63,12 +63,18 @@ impl Environment {
             has_ethernet,
             tick,
             is_resized: false,
+            is_salted: true,
         }
     }
 
+    /// With a table of this size, in the current format.
     pub fn resized(&self, max_sources: u32) -> Self {
         let groups = max_sources.div_ceil(WAYS as u32);
-        Self { groups, is_resized: self.is_resized || groups != self.groups, ..self.clone() }
+        Self { groups, is_resized: false, is_salted: true, ..self.clone() }
+    }
+
+    pub fn has_the_table_of(&self, other: &Self) -> bool {
+        (self.groups, self.is_salted) == (other.groups, other.is_salted)
     }
 
     pub fn slots(&self) -> u32 {
@@ -91,10 +97,37 @@ pub struct BanKinds {
     pub automatic: bool,
 }
 
+/// What a program has to know of bans.
+#[derive(Clone, Default)]
+pub struct BanTerms {
+    pub manual: bool,
+    /// The prefix lengths of the automatic bans that it looks for.
+    pub shapes: BTreeSet<Shape>,
+}
+
+impl BanTerms {
+    /// The prefix lengths of the bans that a policy imposes.
+    pub fn shapes_of(policy: &Policy) -> impl Iterator<Item = Shape> {
+        let lengths = [(Family::Ipv4, policy.ipv4_prefix), (Family::Ipv6, policy.ipv6_prefix)];
+        let shapes = lengths.map(|(family, length)| Shape::new(family, length));
+        policy.bans_automatically().then_some(shapes).into_iter().flatten()
+    }
+
+    fn settings(&self) -> BanSettings {
+        let mut settings = BanSettings {
+            shape_count: self.shapes.len() as u32,
+            has_manual: self.manual,
+            ..BanSettings::zeroed()
+        };
+        settings.shapes.iter_mut().zip(&self.shapes).for_each(|(place, shape)| *place = *shape);
+        settings
+    }
+}
+
 pub struct Plan {
     pub settings: Settings,
     pub plans: Box<Plans>,
-    pub words: Vec<u64>,
+    pub lookup_tables: Vec<u64>,
 }
 
 impl Plan {
@@ -102,55 +135,52 @@ impl Plan {
         policy: &Policy,
         registry: &Registry,
         environment: &Environment,
-        bans: BanKinds,
+        bans: &BanTerms,
         logs: Pool,
         hook: Hook,
     ) -> Self {
-        let plans = plans(policy, registry, environment, hook);
+        let (plans, bans) = (plans(policy, registry, environment, hook), bans.settings());
         // Only the first program that a packet meets has to look for reasons to block it.
         let (policy, bans, place) = match hook {
-            Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, hook::XDP),
+            Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, Place::Xdp),
             Hook::Tc(Direction::Egress) => {
-                (policy.facing(Direction::Egress), BanKinds::default(), hook::TC_EGRESS)
+                (policy.facing(Direction::Egress), BanSettings::zeroed(), Place::TcEgress)
             }
             Hook::Tc(way) => (
                 policy.facing(way).without_denials(),
-                BanKinds { manual: false, ..bans },
-                hook::TC_INGRESS,
+                BanSettings { has_manual: false, ..bans },
+                Place::TcIngress,
             ),
         };
         let takes_everything = |rule: &Rule| {
             rule.from.is_none() && !rule.looks_past_the_source() && !rule.limits.is_empty()
         };
-        let blocks = bans != BanKinds::default() || policy.listings(Side::Deny).next().is_some();
+        let blocks = bans.has_manual
+            || bans.shape_count != 0
+            || policy.listings(Side::Deny).next().is_some();
+        let is_plain =
+            place == Place::Xdp && !blocks && policy.rules.first().is_some_and(takes_everything);
         let mut settings = Settings {
             secret: environment.secret,
             groups: environment.groups,
             logs,
-            has_layers: plans.rules.iter().any(|rule| rule.is_layered != 0).into(),
+            bans,
             has_marks: policy
                 .limits()
                 .flat_map(|limit| limit.actions())
-                .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn))
-                .into(),
-            has_ethernet: environment.has_ethernet.into(),
-            dry_run: policy.dry_run.into(),
+                .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn)),
+            has_colours: policy.limits().any(|limit| !limit.only_drops()),
+            has_ethernet: environment.has_ethernet,
+            dry_run: policy.dry_run,
             hook: place,
-            shortcut: flood_filter::plan(&plans, registry)
-                .filter(|_| hook == Hook::Xdp)
-                .unwrap_or_default(),
-            no_rule_row: plans.rules[CONTROL_RULE as usize].row,
-            is_plain: (place == hook::XDP
-                && !blocks
-                && policy.rules.first().is_some_and(takes_everything))
-            .into(),
-            has_flow_rules: policy.rules.iter().any(Rule::looks_past_the_source).into(),
-            has_manual_bans: bans.manual.into(),
-            has_automatic_bans: bans.automatic.into(),
-            ..Settings::default()
+            flood_filter: flood_filter::plan(&plans, registry).unwrap_or_default(),
+            no_rule_row: plans.rule(CONTROL_RULE).row,
+            is_plain,
+            has_flow_rules: !is_plain && policy.rules.iter().any(Rule::looks_past_the_source),
+            ..Settings::zeroed()
         };
-        let words = Fields::new(&policy).lay_out(&mut settings);
-        Self { settings, plans, words }
+        let lookup_tables = Fields::new(&policy).lay_out(&mut settings);
+        Self { settings, plans, lookup_tables }
     }
 
     /// Takes on the clocks of a registry that has been started.
@@ -162,7 +192,7 @@ impl Plan {
 }
 
 /// The rules of one direction, and the buckets of both, as they share a table.
-fn plans(
+pub fn plans(
     policy: &Policy,
     registry: &Registry,
     environment: &Environment,
@@ -205,23 +235,22 @@ fn rule_plan(
         }),
         buckets: buckets.len() as u8,
         part: match hook {
-            Hook::Xdp if rule.queues() => part::CHECK,
-            Hook::Tc(_) if rule.queues() => part::QUEUE,
-            _ => part::WHOLE,
+            Hook::Xdp if rule.queues() => Part::Check,
+            Hook::Tc(_) if rule.queues() => Part::Queue,
+            _ => Part::Whole,
         },
-        // Only the layered path knows of merged packets.
-        is_layered: (matches!(hook, Hook::Tc(_))
-            || buckets.len() > 1
-            || !rule.layers.iter().all(is_simple))
-        .into(),
+        // Only the general way knows of merged packets, which tc meets.
+        is_simple: !matches!(hook, Hook::Tc(_))
+            && buckets.len() == 1
+            && rule.layers.iter().all(is_simple),
         row: entry.row,
-        pass_reason: rule.pass_reason as u8,
-        dry_run: rule.dry_run.into(),
+        pass_reason: rule.pass_reason,
+        dry_run: rule.dry_run,
         ban: rule.ban.map_or_else(BanPlan::default, |ban| BanPlan {
             after: ban.after,
             within: ban.within.nanoseconds(),
             duration: ban.duration.nanoseconds(),
         }),
-        ..RulePlan::default()
+        padding: [0; 2],
     }
 }

@@ -1,11 +1,11 @@
-//! Lays out sorted ranges of addresses for `limiter_common::ranges`.
+//! Lays out sorted ranges of addresses for the data path.
 
 use limiter_common::{
-    classify::{
-        ranges::{IPV4_WORDS, IPV6_WORDS, Ranges},
-        rules::{MAX_RULES, RuleSet},
+    classify::ranges::{ALLOWED, DENIED, IPV4_ENTRIES, IPV6_ENTRIES},
+    layout::{
+        key::{Address, Family},
+        plan::{MAX_RULES, Ranges, RuleSet},
     },
-    layout::key::{Address, Family},
 };
 
 use crate::policy::{Prefix, Side};
@@ -68,35 +68,35 @@ pub fn partition(
     boundaries
 }
 
-/// Appends the boundaries' rule sets, the boundaries and their directory to `words`.
-pub fn lay_out(boundaries: &Boundaries, family: Family, words: &mut Vec<u64>) -> Ranges {
+/// Appends the boundaries' rule sets, the boundaries and their directory to `entries`.
+pub fn lay_out(boundaries: &Boundaries, family: Family, entries: &mut Vec<u64>) -> Ranges {
     let mut positions = std::collections::BTreeMap::new();
     let mut class_number = |class: Class| match class {
-        Class::Listed(Side::Allow) => limiter_common::classify::ranges::ALLOWED,
-        Class::Listed(Side::Deny) => limiter_common::classify::ranges::DENIED,
+        Class::Listed(Side::Allow) => ALLOWED,
+        Class::Listed(Side::Deny) => DENIED,
         Class::Rules(rules) => *positions.entry(rules).or_insert_with(|| {
-            words.push(rules);
-            words.len() as u32 - 1
+            entries.push(rules);
+            entries.len() as u32 - 1
         }),
     };
     let classes: Vec<u32> = boundaries.iter().map(|(_, class)| class_number(*class)).collect();
 
-    let base = words.len() as u64;
+    let base = entries.len() as u64;
     for ((start, _), class) in boundaries.iter().zip(classes) {
         let Address { high, low } = (*start).into();
         match family {
-            Family::Ipv6 => words.extend([high, low, class.into()]),
-            _ => words.push(high | u64::from(class)),
+            Family::Ipv6 => entries.extend([high, low, class.into()]),
+            _ => entries.push(high | u64::from(class)),
         }
     }
-    let stride = u64::from(if family == Family::Ipv6 { IPV6_WORDS } else { IPV4_WORDS });
+    let stride = u64::from(if family == Family::Ipv6 { IPV6_ENTRIES } else { IPV4_ENTRIES });
     let bits = (boundaries.len().ilog2() + 1).min(MAX_DIRECTORY_BITS);
-    let directory = words.len() as u32;
+    let directory = entries.len() as u32;
     let containing = |address: u128| boundaries.partition_point(|(start, _)| *start <= address) - 1;
     for top_bits in 0..1u128 << bits {
         let start = top_bits << (128 - bits);
         let (first, last) = (containing(start), containing(start | u128::MAX >> bits));
-        words.push((base + first as u64 * stride) << 32 | (last - first + 1) as u64);
+        entries.push((base + first as u64 * stride) << 32 | (last - first + 1) as u64);
     }
     Ranges { directory, bits }
 }

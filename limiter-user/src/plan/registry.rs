@@ -2,9 +2,12 @@
 //! Part of the pinned format.
 
 use limiter_common::{
-    layout::{cpu::NO_RULE_ROW, plan::LIMIT_PLACES},
-    meter::clock::{Clock, Line},
-    table::{self, Group},
+    layout::{
+        cpu::NO_RULE_ROW,
+        meter::{Clock, Line},
+        slot::LIMIT_PLACES,
+    },
+    table::{Table, TableSlice},
 };
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +58,7 @@ pub struct BucketRecord {
     pub scale: u64,
     /// In units.
     pub capacity: u64,
-    #[serde(with = "clock_words")]
+    #[serde(with = "clock_numbers")]
     pub clock: Clock,
     /// The slope that the clock takes on when the policy starts.
     #[serde(skip)]
@@ -126,10 +129,10 @@ impl Registry {
 
     /// A bucket for all sources has a reserved slot, which no packet claims and so none fills.
     /// Each new one is filled here.
-    pub fn fill_new_buckets(&self, table: &[Group], now: u64) {
+    pub fn fill_new_buckets(&self, table: TableSlice, now: u64) {
         for record in self.buckets().filter(|record| record.is_new) {
             let full = record.clock.read(now).wrapping_sub(record.capacity);
-            table::reserved(table, record.limit_id).word.set(full);
+            Table(&table).total(record.limit_id).map(|total| total.replace(full));
         }
     }
 
@@ -241,8 +244,8 @@ impl BucketRecord {
     }
 }
 
-mod clock_words {
-    use limiter_common::meter::clock::Clock;
+mod clock_numbers {
+    use limiter_common::layout::meter::Clock;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<S: Serializer>(clock: &Clock, serializer: S) -> Result<S::Ok, S::Error> {

@@ -2,7 +2,7 @@
 
 use limiter_common::{
     layout::{busy_slots::BusySlots, cpu::Cpu},
-    table::{Group, logs::LogSlices},
+    table::{TableSlice, logs::LogSlices},
 };
 
 use super::{Environment, Registry};
@@ -13,7 +13,7 @@ pub struct View<'a> {
     pub policy: &'a Policy,
     pub registry: &'a Registry,
     pub environment: &'a Environment,
-    pub table: &'a [Group],
+    pub table: TableSlice<'a>,
     pub cpus: &'a [Cpu],
     pub busy_slots: &'a [BusySlots],
     pub logs: LogSlices<'a>,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use limiter_common::table::logs::MAX_COUNT;
+use limiter_common::layout::log::MAX_COUNT;
 
 use super::{Action, Capacity, Invalid, Limit, Meter, Quota, Rule, Scope, Unit, written};
 use crate::problem::Problem;

@@ -1,6 +1,6 @@
 //! A policy as written, and the way from there to a checked one and back.
 
-use limiter_common::classify::rules::MAX_RULES;
+use limiter_common::layout::plan::MAX_RULES;
 
 use super::{Invalid, Policy, Rule, bytes_per_log, written};
 use crate::problem::Problem;

@@ -30,7 +30,7 @@ pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{PolicyFile, read_text};
 pub use limit::{Limit, Per, Scope};
-use limiter_common::table::logs::Log;
+use limiter_common::layout::log::Log;
 pub use list::{Entry, List, Listing, Side};
 pub use matching::Ports;
 pub use meter::{Conformance, Meter, MeterKind, Quota};

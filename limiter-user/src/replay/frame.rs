@@ -2,10 +2,8 @@
 
 use limiter_common::{
     layout::key::Family,
-    parse::{
-        source as frame,
-        source::{Frame, Kind, Packet, Wire},
-    },
+    parse::{self, Frame, Kind, Origin, Wire},
+    pipeline::Carrier,
 };
 use pcap_file::DataLink;
 
@@ -61,14 +59,17 @@ impl<'a> CapturedFrame<'a> {
     }
 
     /// As the data path parses it, except that neighbour discovery keeps its IPv6 source.
-    pub fn packet(&self) -> Packet {
-        let packet = frame::parse(self, true);
+    pub fn origin(&self) -> Origin {
+        let packet = parse::origin(self, true);
         if packet.kind != Kind::Control {
             return packet;
         }
         let inside = &self.payload[(self.payload_length - packet.size) as usize..];
-        match frame::parse(&inside, false) {
-            ip @ Packet { family: Family::Ipv6, .. } => Packet { size: packet.size, ..ip },
+        match parse::origin(&inside, false) {
+            mut ip @ Origin { family: Family::Ipv6, .. } => {
+                ip.size = packet.size;
+                ip
+            }
             _ => packet,
         }
     }
@@ -78,11 +79,13 @@ impl<'a> CapturedFrame<'a> {
     }
 }
 
+impl Carrier for CapturedFrame<'_> {}
+
 impl Frame for CapturedFrame<'_> {
-    fn header<T: Wire>(&self, offset: usize) -> Option<&T> {
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
         match offset.checked_sub(ETHERNET_LENGTH) {
-            Some(offset) => frame::header_in(self.payload, offset),
-            None => frame::header_in(&self.ethernet, offset),
+            Some(offset) => parse::header_in(self.payload, offset),
+            None => parse::header_in(&self.ethernet, offset),
         }
     }
 

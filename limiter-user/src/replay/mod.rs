@@ -11,8 +11,8 @@ use anyhow::Result;
 pub use frame::CapturedFrame;
 use limiter_common::{
     layout::key::{Address, Family},
-    parse::source::{Kind, Packet},
-    pipeline::stages::Verdict,
+    parse::{Kind, Origin},
+    pipeline::Verdict,
 };
 pub use reader::Summary;
 pub use suggest::{Suggestions, suggest};
@@ -39,7 +39,7 @@ pub fn replay(input: impl Read, policy: Policy, max_sources: u32, top: usize) ->
         (Engine::new(policy, max_sources), Counter::start(max_sources as usize));
     let mut unreadable = 0;
     let capture = reader::read(input, |now, frame| {
-        let (packet, verdict) = (frame.packet(), engine.send(now, frame));
+        let (packet, verdict) = (frame.origin(), engine.send(now, frame));
         unreadable += u64::from(packet.kind == Kind::Malformed && frame.is_cut_short());
         if let Some(source) = grouping.source_of(&packet) {
             counter.count((source, packet.size, verdict == Verdict::Drop));
@@ -68,7 +68,7 @@ impl Grouping {
         Self([policy.ipv4_prefix, policy.ipv6_prefix])
     }
 
-    fn source_of(self, packet: &Packet) -> Option<Source> {
+    fn source_of(self, packet: &Origin) -> Option<Source> {
         let is_ipv6 = packet.family == Family::Ipv6;
         let host_bits = u128::MAX.checked_shr(self.0[usize::from(is_ipv6)].into()).unwrap_or(0);
         (packet.family != Family::Mac)

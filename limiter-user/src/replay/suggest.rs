@@ -7,7 +7,7 @@ use std::{collections::hash_map::Entry, io::Read};
 
 use anyhow::{Result, bail};
 use foldhash::HashMap;
-use limiter_common::{layout::key::Family, parse::source::Kind};
+use limiter_common::{layout::key::Family, parse::Kind};
 use serde::Serialize;
 
 use super::{Grouping, Source, Summary, reader};
@@ -113,7 +113,7 @@ pub fn suggest(input: impl Read, policy: &Policy, max_sources: u32) -> Result<Su
     let grouping = Grouping::of(policy);
     let mut histories: HashMap<Source, History> = HashMap::default();
     let capture = reader::read(input, |time, frame| {
-        let packet = frame.packet();
+        let packet = frame.origin();
         let is_allowed = || {
             let length = if packet.family == Family::Ipv6 { 128 } else { 32 };
             let address = Prefix::from_key(packet.family, packet.source, length);

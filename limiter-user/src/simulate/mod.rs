@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use limiter_common::{layout::counters::Reason, pipeline::stages::Verdict};
+use limiter_common::{layout::counters::Reason, pipeline::Verdict};
 pub use picture::svg;
 
 use crate::{

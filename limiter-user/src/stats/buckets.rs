@@ -4,8 +4,8 @@ use std::{net::IpAddr, time::Duration};
 
 use limiter_common::{
     layout::{key::KeyHash, plan::BucketPlan},
-    meter::colour as meter,
-    table::{self, logs::Logs},
+    meter::colour,
+    table::{Lookup, Table, logs::Logs},
 };
 
 use crate::{
@@ -42,16 +42,16 @@ impl View<'_> {
         let plans = bucket_plans(&layered, entry, self.environment);
         let (mut statuses, mut committed) = (Vec::new(), 0);
         for ((layer, record), plan) in layered.layers.into_iter().zip(&entry.buckets).zip(plans) {
-            let (word, hash) = self.word(&plan, address.into());
+            let (empty_at, hash) = self.stored(&plan, address.into());
             let issued = plan.clock.read(now);
-            let balance = plan.bucket.balance(word.unwrap_or(plan.bucket.full(issued)), issued);
+            let balance = plan.bucket.balance(empty_at.unwrap_or(plan.bucket.full(issued)), issued);
             let tokens = |units: i64| units as f64 / record.scale as f64;
             let time_to_accrue = |units: i64| {
                 let seconds = tokens(units.max(0)) / layer.quota.rate.per_second();
                 Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
             };
             let spare =
-                meter::spare(plan.role, std::mem::replace(&mut committed, balance), balance);
+                colour::spare(plan.role, std::mem::replace(&mut committed, balance), balance);
             let mut status = BucketStatus {
                 quota: layer.quota.clone(),
                 is_outer: layer.purpose == Purpose::Outer,
@@ -59,7 +59,7 @@ impl View<'_> {
                     address,
                     layer.prefix_lengths[usize::from(address.is_ipv6())],
                 )
-                .filter(|_| plan.is_total == 0),
+                .filter(|_| !plan.is_total),
                 balance: tokens(balance),
                 wait: time_to_accrue(plan.bucket.needs(plan.bucket.cost(size)) - spare),
                 bends_in: Some(time_to_accrue(plan.bucket.capacity as i64 - balance))
@@ -80,25 +80,22 @@ impl View<'_> {
         statuses
     }
 
-    /// The word, unless the source has no slot and so a full bucket, and what names its log.
-    fn word(&self, plan: &BucketPlan, source: Prefix) -> (Option<u64>, KeyHash) {
-        if plan.is_total != 0 {
-            return (
-                Some(table::reserved(self.table, plan.limit_id).word.get()),
-                KeyHash(plan.total_hash),
-            );
-        }
-        let key = plan
-            .keyings
-            .of(source.family() as u32)
-            .key(source.first().into(), &self.environment.secret);
-        (table::find(self.table, &key).map(|slot| slot.word.get()), key.hash)
+    /// What the bucket stores, unless the source has no slot, and the hash that names its log.
+    fn stored(&self, plan: &BucketPlan, source: Prefix) -> (Option<u64>, KeyHash) {
+        let table = Table(&self.table);
+        let keying = plan.keyings.of(source.family());
+        let key = keying.key(source.first().into(), &self.environment.secret);
+        let (handle, hash) = match plan.is_total {
+            true => (table.total(plan.limit_id), KeyHash(plan.total_hash)),
+            false => (table.find(&key).and_then(Lookup::found), key.hash),
+        };
+        (handle.map(|handle| handle.ticket.empty_at()), hash)
     }
 
     /// How long each accepted packet has left in the window, latest first.
     fn expiries(&self, plan: &BucketPlan, hash: KeyHash, now: u64) -> Vec<Duration> {
         let is_own = |index| self.logs.log(index).is_some_and(|log| log.hash.get() == hash.0);
-        let Some(seen) = self.logs.best_for(hash, now).filter(|seen| is_own(seen.index)) else {
+        let Some(seen) = self.logs.best_for(hash, 0, now).filter(|seen| is_own(seen.index)) else {
             return Vec::new();
         };
         (1..=seen.state.filled().min(plan.window.count as u32))

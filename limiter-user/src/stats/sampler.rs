@@ -93,7 +93,7 @@ impl Sampler {
         let (state, earlier, read_at) = (&attachment.state, &self.mapped.state, Instant::now());
         if earlier.manifest.attached_at != state.manifest.attached_at {
             (self.totals, self.sources) = Default::default();
-        } else if earlier.slots() != state.slots() {
+        } else if !earlier.manifest.environment.has_the_table_of(&state.manifest.environment) {
             // Every source has moved, so this tick has nothing to compare them with.
             self.sources = Sources::of(state);
         }

@@ -6,10 +6,11 @@ use foldhash::HashMap;
 use limiter_common::{
     layout::{
         key::{Address, Shape},
-        plan::LIMIT_PLACES,
+        meter::Clock,
+        slot::LIMIT_PLACES,
     },
-    meter::{bucket::accrued, clock::Clock},
-    table::{self, RESERVED_GROUPS, WAYS},
+    meter::bucket::accrued,
+    table::Table,
 };
 use serde::Serialize;
 
@@ -79,7 +80,7 @@ impl Reading {
     }
 }
 
-/// What turns one limit's words into balances.
+/// What turns one limit's stored buckets into balances.
 #[derive(Clone, Copy, Default)]
 struct Gauge {
     limit_id: u16,
@@ -112,38 +113,40 @@ impl Sources {
         let (gauges, mut time) = (gauges(view), 0);
         self.readings.clear();
         self.slots_used = 0;
-        for (slot, index) in table::slots(view.table).zip(0..).skip(RESERVED_GROUPS as usize * WAYS)
-        {
+        let table = Table(&view.table);
+        let slots = table.shared_slots();
+        for index in slots.clone() {
             // A bucket that was charged after the time was read would seem to be in debt.
             if index % SLOTS_PER_CLOCK_READING == 0 {
                 time = now();
             }
-            let header = slot.header();
-            let gauge = &gauges[usize::from(header.limit_id()) % LIMIT_PLACES];
-            if header.limit_id() == 0 || gauge.limit_id != header.limit_id() {
+            let Some(resident) = table.resident(index) else { continue };
+            let gauge = &gauges[usize::from(resident.limit_id) % LIMIT_PLACES];
+            if gauge.limit_id != resident.limit_id {
                 continue;
             }
             self.slots_used += 1;
             let units = match gauge.is_limit {
-                true => accrued(slot.word.get(), gauge.clock.read(time), gauge.capacity) as f32,
+                true => accrued(
+                    resident.handle.ticket.empty_at(),
+                    gauge.clock.read(time),
+                    gauge.capacity,
+                ) as f32,
                 false => f32::INFINITY,
             };
             let reading = Reading {
                 slot: index,
                 limit_id: gauge.limit_id,
-                shape: header.shape(),
+                shape: resident.shape,
                 direction: gauge.direction,
-                address: slot.address(),
-                counts: slot.into(),
+                address: resident.address,
+                counts: (&resident.handle).into(),
                 balance: units / gauge.scale as f32,
                 fullness: units / gauge.capacity as f32,
             };
             // A slot that changed hands while it was read would mix two sources.
-            if gauge.is_listed
-                && reading.counts.packets() > 0
-                && slot.header().identity() == header.identity()
-            {
-                self.keep(reading, view.table.len() * WAYS - index as usize);
+            if gauge.is_listed && reading.counts.packets() > 0 && resident.is_still_there() {
+                self.keep(reading, (slots.end - index) as usize);
             }
         }
         self.add_pending_drops(view);
@@ -158,12 +161,11 @@ impl Sources {
     }
 
     fn add_pending_drops(&mut self, View { table, cpus, .. }: View) {
-        let pending = cpus.iter().flat_map(|cpu| &cpu.refusals.0).map(|refusal| refusal.pending());
+        let pending = cpus.iter().flat_map(|cpu| &cpu.drop_cache).map(|entry| entry.pending());
         for pending in pending.filter(|pending| pending.packets > 0) {
-            let index = pending.slot as usize;
             if let Ok(at) =
                 self.readings.binary_search_by_key(&pending.slot, |reading| reading.slot)
-                && pending.belongs_to(&table[index / WAYS].0[index % WAYS])
+                && Table(&table).tally_for(&pending).is_some()
             {
                 self.readings[at].counts.dropped +=
                     Traffic { packets: pending.packets, bytes: pending.bytes };

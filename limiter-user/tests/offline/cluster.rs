@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use limiter_common::pipeline::stages::Verdict;
+use limiter_common::pipeline::Verdict;
 use limiter_user::{
     cli::policy_from_flags,
     cluster::{Batch, Node, PERIOD},
@@ -66,8 +66,8 @@ fn simulate(
     let (mut random, period) = (Rng::with_seed(seed), PERIOD.as_millis() as u64);
     let policy = policy_from_flags(Policy::default(), flags).unwrap();
     let start = |_| {
-        let mut engine = Engine::new(policy.clone(), 1024);
-        engine.is_in_cluster = true;
+        let engine = Engine::new(policy.clone(), 1024);
+        engine.join_cluster();
         // No two clocks agree.
         (Node::new(engine.view()), engine, random.u64(..1 << 50), random.u64(..period))
     };

@@ -3,7 +3,7 @@
 use std::{fs::File, time::Duration};
 
 use anyhow::{Result, bail};
-use limiter_common::pipeline::flood_filter::{LEASE_NANOSECONDS, LONGEST_DEBT_NANOSECONDS};
+use limiter_common::pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS;
 
 use super::{
     Attachment, Change, PinRoot, Program, Root, State, TimeSource, link, prerequisites,
@@ -18,7 +18,10 @@ use crate::{
 /// Without a root program, a confirmation this close to the end of a trial could come too late.
 const LAST_CALL: Duration = Duration::from_millis(50);
 
-/// If a change is killed, the shortcut for floods returns after this long.
+/// How long the flood filter of an earlier release goes on admitting after it is told to pause.
+const LAST_ADMISSIONS: Duration = Duration::from_millis(10);
+
+/// If a change is killed, the flood filter resumes after this long.
 const LONGEST_CHANGE: Duration = Duration::from_secs(60);
 
 /// An attachment that no other command can change meanwhile.
@@ -120,15 +123,17 @@ impl Editor {
             tc_setup::install(&state.dir, interface, wanted.union(state.manifest.tc_setup))?;
         }
         state.control().changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
-        let drained_at = clock::now() + LEASE_NANOSECONDS + LONGEST_DEBT_NANOSECONDS;
+        let drained_at =
+            clock::now() + LONGEST_DEBT_NANOSECONDS + LAST_ADMISSIONS.as_nanos() as u64;
         let root = (!state.has_root()).then(|| Root::load(&state.dir, TimeSource::Kernel));
         let root = root.transpose()?;
         let mut program = Program::next(state, change, TimeSource::Kernel)?;
         // A command that was killed may also have left its own change of rate still to come.
         clock::sleep_until(drained_at.max(state.manifest.registry.settled_at()));
 
-        let migration = (program.state.slots() != state.slots())
-            .then(|| Migration::begin(state, &program.state));
+        let migration =
+            (!program.state.manifest.environment.has_the_table_of(&state.manifest.environment))
+                .then(|| Migration::begin(state, &program.state));
         let has_taken_over = match root {
             None => program.take_over()?,
             Some(root) => self.put_root_on_link(root, &mut program)?,

@@ -4,9 +4,10 @@ use std::{fs, path::Path, time::Duration};
 
 use anyhow::Result;
 use aya::{Ebpf, programs::SchedClassifier};
-use limiter_common::{
-    layout::control::{Control, Switch},
-    table::logs::Pool,
+use limiter_common::layout::{
+    control::{Control, Switch},
+    key::{Family, Shape},
+    log::Pool,
 };
 
 use super::{
@@ -23,7 +24,7 @@ use crate::{
         object::{self, POLICY_PROGRAM},
         programs,
     },
-    plan::{BanKinds, Hook, Plan, Registry, TcSetup},
+    plan::{BanKinds, BanTerms, Hook, Plan, Registry, TcSetup},
     policy::{Direction, Policy},
 };
 
@@ -158,8 +159,15 @@ impl Program {
                 program_id: None,
             }
         };
-        let verified = |manifest, is_on_trial| {
-            let program = Self::verified(dir, root_id, manifest, is_on_trial, time)?;
+        let verified = |manifest: Manifest, is_on_trial| {
+            let Policy { ipv4_prefix, ipv6_prefix, .. } = manifest.policy;
+            let shapes =
+                [Shape::new(Family::Ipv4, ipv4_prefix), Shape::new(Family::Ipv6, ipv6_prefix)];
+            let terms = BanTerms {
+                manual: bans.manual,
+                shapes: shapes.into_iter().filter(|_| bans.automatic).collect(),
+            };
+            let program = Self::verified(dir, root_id, manifest, &terms, is_on_trial, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
         let mut program = verified(manifest(change.policy, last + 1), change.trial.is_some())?;
@@ -179,16 +187,17 @@ impl Program {
         dir: &Path,
         root_id: u32,
         mut manifest: Manifest,
+        bans: &BanTerms,
         is_on_trial: bool,
         time: TimeSource,
     ) -> Result<Self> {
         let load = |hook| {
-            let Manifest { policy, registry, environment, bans, logs, .. } = &manifest;
-            let mut plan = Plan::new(policy, registry, environment, *bans, *logs, hook);
-            plan.settings.scripted_clock = (time == TimeSource::Scripted).into();
+            let Manifest { policy, registry, environment, logs, .. } = &manifest;
+            let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
+            plan.settings.scripted_clock = time == TimeSource::Scripted;
             if is_on_trial {
-                // The shortcut keeps debts outside the table, and the end of a trial could lose them.
-                plan.settings.shortcut = Default::default();
+                // The flood filter keeps debts outside the table, and the end of a trial could lose them.
+                plan.settings.flood_filter = Default::default();
             }
             object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))
         };
@@ -209,7 +218,7 @@ impl Program {
         for rule in state.manifest.registry.rules.iter_mut().filter(|rule| rule.is_new) {
             rule.baseline = totals.row(rule.row);
         }
-        state.manifest.registry.fill_new_buckets(&state.table, time.now(&state));
+        state.manifest.registry.fill_new_buckets(state.view().table, time.now(&state));
         let registry = state.manifest.registry.clone();
         let mut program = Self { xdp, tc, state, time, follows: 0, registry, fallback: None };
         for way in Direction::WAYS {

@@ -1,37 +1,43 @@
-//! Moves buckets and counters to a table of another size, while packets go on changing them.
+//! Moves buckets and counters to a table of another size or format, while packets go on changing them.
 
 use std::time::Duration;
 
 use limiter_common::{
-    layout::key::Key,
+    layout::{
+        key::{Address, Key, LimitId},
+        plan::Plans,
+        word::Word,
+    },
     meter::bucket::charged,
-    pipeline::host::Host,
-    table::{self, Group, RESERVED_GROUPS, Slot, WAYS, Wanted},
+    pipeline::rank_of,
+    table::{Claim, FREE, Handle, Lookup, Table, TableSlice},
 };
 
 use super::State;
-use crate::{counters::Counts, kernel::bpf::clock, offline::Engine};
+use crate::{
+    counters::Counts,
+    kernel::bpf::clock,
+    plan::{self, Hook, View},
+};
 
 /// Long enough for every packet that met the old program to have left it.
 const LAST_PACKETS: Duration = Duration::from_millis(5);
 
-const RESERVED_SLOTS: usize = RESERVED_GROUPS as usize * WAYS;
+/// Races with packets for a slot in the new table, after which a source counts as evicted.
+const CLAIMS: usize = 16;
 
+/// What one slot of the old table holds.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Contents {
-    identity: u64,
-    word: u64,
+    limit_id: LimitId,
+    address: Address,
+    empty_at: u64,
     counts: Counts,
 }
 
-impl From<&Slot> for Contents {
-    fn from(slot: &Slot) -> Self {
-        Self { identity: slot.header().identity(), word: slot.word.get(), counts: slot.into() }
-    }
-}
-
 pub struct Migration<'a> {
-    old: &'a State,
+    old: View<'a>,
+    plans: Box<Plans>,
     /// What each old slot held when it was last copied.
     copied: Vec<Contents>,
 }
@@ -39,103 +45,114 @@ pub struct Migration<'a> {
 impl<'a> Migration<'a> {
     /// Fills the table of `new`, which no packet uses yet.
     pub fn begin(old: &'a State, new: &State) -> Self {
-        let mut migration = Self { old, copied: vec![Contents::default(); old.table.len() * WAYS] };
-        let engine = Engine::over(new.view());
+        let (old, new) = (old.view(), new.view());
+        let plans = plan::plans(new.policy, new.registry, new.environment, Hook::Offline);
+        let copied = vec![Contents::default(); Table(&old.table).shared_slots().end as usize];
+        let mut migration = Self { old, plans, copied };
         // The second pass is short, which leaves little to catch up on after the swap.
         for _ in 0..2 {
-            migration.copy(&engine);
+            migration.for_each_change(&new.table, |_, to, _, latest| {
+                to.replace(latest.empty_at);
+                to.passed().clear();
+                to.dropped().clear();
+                add(to, latest.counts);
+            });
         }
         migration
     }
 
-    /// Adds what packets did to the old table since it was copied. It claims no slot, as a
-    /// process that is killed while it holds one would stall the kernel.
-    pub fn finish(self, new: &State) {
-        self.follow_pending_drops(new);
-        std::thread::sleep(LAST_PACKETS);
-        let engine = Engine::over(new.view());
-        for (index, (from, then)) in table::slots(&self.old.table).zip(&self.copied).enumerate() {
-            let latest = Contents::from(from);
-            let Some((limit_id, to)) =
-                (latest != *then).then(|| counterpart(&engine, index, from, new)).flatten()
-            else {
-                continue;
-            };
-            let plan = engine.bucket(limit_id);
-            let issued = plan.clock.read(clock::now());
-            let known = match then.identity == latest.identity {
-                true => *then,
-                false => Contents { word: plan.bucket.full(issued), ..Contents::default() },
-            };
-            let balance = |word| plan.bucket.balance(word, issued);
-            let unpaid = (balance(known.word) - balance(latest.word)).max(0) as u64;
-            to.word.update(|word| charged(balance(word), issued, unpaid));
-            add(to, latest.counts.since(known.counts));
+    /// Adds what packets did to the old table since it was copied.
+    pub fn finish(mut self, new: &State) {
+        let new = new.view();
+        for entry in new.cpus.iter().flat_map(|cpu| &cpu.drop_cache) {
+            let pending = entry.pending();
+            if let Some(slot) = Table(&new.table).slot_for(&pending) {
+                entry.slot.replace(pending.slot.into(), slot.into());
+            }
         }
+        std::thread::sleep(LAST_PACKETS);
+        self.for_each_change(&new.table, |plans, to, copied, latest| {
+            let plan = plans.bucket(latest.limit_id);
+            let issued = plan.clock.read(clock::now());
+            let balance = |empty_at| plan.bucket.balance(empty_at, issued);
+            let had = copied.map_or(plan.bucket.capacity as i64, |copied| balance(copied.empty_at));
+            let unpaid = (had - balance(latest.empty_at)).max(0) as u64;
+            if !to.replace(charged(balance(to.ticket.empty_at()), issued, unpaid)) {
+                to.charge(unpaid);
+            }
+            add(to, latest.counts.since(copied.map(|copied| copied.counts).unwrap_or_default()));
+        });
     }
 
-    fn copy(&mut self, engine: &Engine<&[Group]>) {
-        let now = clock::now();
-        for (index, (from, then)) in table::slots(&self.old.table).zip(&mut self.copied).enumerate()
-        {
-            let latest = Contents::from(from);
+    /// Visits each bucket that has changed since the last pass, with its slot in the new table and
+    /// what that slot was given then.
+    fn for_each_change(
+        &mut self,
+        new: &TableSlice,
+        visit: impl Fn(&Plans, &Handle<Word>, Option<Contents>, Contents),
+    ) {
+        let (old, now) = (Table(&self.old.table), clock::now());
+        for (index, then) in (0..).zip(&mut self.copied) {
+            let Some((key, latest)) = read(&old, index, &self.plans, self.old) else { continue };
             if latest == *then {
                 continue;
             }
-            let place = match key_of(engine, from) {
-                _ if index < RESERVED_SLOTS => index as u32,
-                Some(key) => {
-                    // Or the search would take this for a flood, and stop looking for free slots.
-                    engine.cpu().inspect(|cpu| cpu.crowded_searches.set(0));
-                    let issued = engine.bucket(key.limit_id()).clock.read(now);
-                    engine.search(&Wanted { key, now, issued })
-                }
-                None => continue,
+            let found = match key {
+                Some(key) => slot_for(&Table(new), &key, &self.plans, now),
+                None => Table(new).total(latest.limit_id).map(|total| (total, false)),
             };
-            if let Some(to) = engine.slot(place) {
-                to.word.set(latest.word);
-                to.passed.clear();
-                to.dropped.clear();
-                add(to, latest.counts);
+            if let Some((to, is_new)) = found {
+                let is_same = (then.limit_id, then.address) == (latest.limit_id, latest.address);
+                visit(&self.plans, &to, (is_same && !is_new).then_some(*then), latest);
                 *then = latest;
             }
         }
     }
+}
 
-    fn follow_pending_drops(&self, new: &State) {
-        for refusal in new.cpus.iter().flat_map(|cpu| &cpu.refusals.0) {
-            let pending = refusal.pending();
-            let group = table::home(pending.hash, new.manifest.environment.groups) as usize / WAYS;
-            if let Some(way) = new.table[group].0.iter().position(|slot| pending.belongs_to(slot)) {
-                refusal.follow(&pending, (group * WAYS + way) as u32);
+/// An old slot, with its key unless it is a reserved one. Nothing if no limit of the policy uses it.
+fn read(
+    old: &Table<TableSlice>,
+    index: u32,
+    plans: &Plans,
+    view: View,
+) -> Option<(Option<Key>, Contents)> {
+    let (key, limit_id, handle) = if old.shared_slots().contains(&index) {
+        let resident = old.resident(index)?;
+        let keying = plans.bucket(resident.limit_id).keyings.of(resident.shape.split().0);
+        let key = keying.key(resident.address, &view.environment.secret);
+        (key.limit_id() == resident.limit_id && keying.shape() == resident.shape).then_some(())?;
+        (Some(key), resident.limit_id, resident.handle)
+    } else {
+        let plan = Some(plans.bucket(index as LimitId)).filter(|plan| plan.is_total)?;
+        (None, plan.limit_id, old.total(plan.limit_id)?)
+    };
+    let address = key.map(|key| key.address).unwrap_or_default();
+    let (empty_at, counts) = (handle.ticket.empty_at(), (&handle).into());
+    Some((key, Contents { limit_id, address, empty_at, counts }))
+}
+
+/// The key's slot, and whether it had to be claimed.
+fn slot_for<'a>(
+    table: &Table<'a, TableSlice>,
+    key: &Key,
+    plans: &Plans,
+    now: u64,
+) -> Option<(Handle<'a, Word>, bool)> {
+    let plan = plans.bucket(key.limit_id());
+    (0..CLAIMS).find_map(|_| match table.find(key)? {
+        Lookup::Found(handle) => Some((handle, false)),
+        Lookup::Absent(absence) => {
+            let victim = table.choose_victim(key.hash, 0, FREE, |its| rank_of(plans, its, now))?;
+            match table.claim(key, &absence, &victim, plan.bucket.full(plan.clock.read(now))) {
+                Claim::Made(ticket) => Some((table.handle(ticket)?, true)),
+                Claim::Raced | Claim::Withdrawn => None,
             }
         }
-    }
+    })
 }
 
-/// Nothing for a vacant slot, or one whose limit has been removed.
-fn key_of(engine: &impl Host, slot: &Slot) -> Option<Key> {
-    let header = slot.header();
-    let keying = engine.bucket(header.limit_id()).keyings.of(header.shape().split().0 as u32);
-    Some(keying.key(slot.address(), &engine.settings().secret))
-        .filter(|key| key.limit_id() != 0 && slot.holds(key))
-}
-
-/// The limit id of an old slot's bucket, and where that bucket is now.
-fn counterpart<'a>(
-    engine: &impl Host,
-    index: usize,
-    old: &Slot,
-    new: &'a State,
-) -> Option<(u16, &'a Slot)> {
-    if index < RESERVED_SLOTS {
-        return Some((index as u16, table::reserved(&new.table, index as u16)));
-    }
-    let key = key_of(engine, old)?;
-    Some((key.limit_id(), table::find(&new.table, &key)?))
-}
-
-fn add(slot: &Slot, Counts { passed, dropped }: Counts) {
-    slot.passed.add(passed.packets, passed.bytes);
-    slot.dropped.add(dropped.packets, dropped.bytes);
+fn add(to: &Handle<Word>, Counts { passed, dropped }: Counts) {
+    to.passed().add(passed.packets, passed.bytes);
+    to.dropped().add(dropped.packets, dropped.bytes);
 }

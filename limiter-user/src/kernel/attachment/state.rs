@@ -11,9 +11,11 @@ use limiter_common::{
         busy_slots::BusySlots,
         control::{Control, GENERATIONS, Switch},
         cpu::Cpu,
+        log::Pool,
+        slot::Group,
     },
     pipeline::switch,
-    table::{Group, logs::Pool},
+    table::TableSlice,
 };
 
 use super::pins::{if_present, keep_only, link_pin};
@@ -25,7 +27,7 @@ use crate::{
             FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, generation_dir, pinned_format, program_dir,
         },
         mapped::Mapped,
-        object::{CONTROL, CPUS, SIGHTINGS, table_dir, table_pin},
+        object::{BUSY_SLOTS, CONTROL, CPUS, TABLE, table_dir, table_pin},
         programs,
         sys::RawLink,
     },
@@ -42,7 +44,7 @@ pub struct State {
     pub program_id: u32,
     manifest_dir: PathBuf,
     pub(crate) manifest: Manifest,
-    pub table: Mapped<Group>,
+    table: Mapped<Group>,
     pub cpus: Mapped<Cpu>,
     control: Mapped<Control>,
     /// Absent before format 3.
@@ -87,7 +89,7 @@ impl State {
             manifest_dir: generation_dir(dir, manifest.generation),
             logs: PinnedLogs::open(dir, manifest.logs)?,
             busy_slots: (manifest.format >= 3)
-                .then(|| Mapped::open(&dir.join(SIGHTINGS.1)))
+                .then(|| Mapped::open(&dir.join(BUSY_SLOTS.1)))
                 .transpose()?,
             table: Mapped::open(&table_pin(dir, &manifest.environment))?,
             manifest,
@@ -123,10 +125,8 @@ impl State {
         }
         needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, environment)]);
         keep_only(&self.dir, &needed)?;
-        if environment.is_resized {
-            let first =
-                table_pin(&self.dir, &Environment { is_resized: false, ..environment.clone() });
-            if_present(std::fs::remove_file(first))?;
+        if table_dir(&self.dir, environment) != self.dir {
+            if_present(std::fs::remove_file(self.dir.join(TABLE.1)))?;
         }
         Ok(())
     }
@@ -146,7 +146,7 @@ impl State {
             policy,
             registry,
             environment,
-            table: &self.table,
+            table: TableSlice { groups: &self.table, is_salted: environment.is_salted },
             cpus: &self.cpus,
             busy_slots: self.busy_slots.as_deref().unwrap_or_default(),
             logs: self.logs.slices(),

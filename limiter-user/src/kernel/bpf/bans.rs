@@ -5,11 +5,9 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, bail};
 use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, lpm_trie::Key};
 use bytemuck::cast;
-use limiter_common::{
-    classify::bans::{
-        AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path,
-    },
-    layout::key::Family,
+use limiter_common::layout::{
+    bans::{AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path},
+    key::Family,
 };
 
 use super::object::{AUTOMATIC_BANS, MANUAL_BANS};
@@ -150,7 +148,7 @@ impl Bans {
         // A walk starts over when its place is evicted, so in a storm of bans it has to be bounded.
         for entry in self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize) {
             let (key, ban) = entry?;
-            let (offender, AutomaticBan { until, row }): (Offender, _) = (cast(key), cast(ban));
+            let (offender, AutomaticBan { until, row, .. }): (Offender, _) = (cast(key), cast(ban));
             let (family, length) = offender.shape().split();
             let prefix = Prefix::from_key(family, offender.address, length);
             bans.extend(prefix.map(|prefix| {
@@ -164,6 +162,6 @@ impl Bans {
 fn key(prefix: Prefix) -> Key<BanPath> {
     Key::new(
         FAMILY_BITS + u32::from(prefix.length()),
-        ban_path(prefix.family() as u32, prefix.first().into()),
+        ban_path(prefix.family(), prefix.first().into()),
     )
 }

@@ -4,8 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use limiter_common::{
-    layout::{key::KeyHash, word::Word},
-    table::logs::{LOGS_IN_A_SET, LogSet, LogSlices, Logs, Pool, Seen, Window},
+    layout::{
+        key::KeyHash,
+        log::{LOGS_IN_A_SET, LogSet, Pool},
+        meter::Window,
+        word::Word,
+    },
+    table::logs::{LogSlices, Logs, SeenLog},
 };
 
 use super::mapped::Mapped;
@@ -52,13 +57,13 @@ impl PinnedLogs {
 
 fn copy(from: LogSlices, to: LogSlices, index: u32, now: u64) -> Option<()> {
     let old = from.log(index).filter(|log| log.expires.get() > now)?;
-    let (seen, hash) = (Seen { index, state: old.state() }, KeyHash(old.hash.get()));
-    let mut new = to.best_for(hash, now)?;
+    let (seen, hash) = (SeenLog { index, state: old.state() }, KeyHash(old.hash.get()));
+    let mut new = to.best_for(hash, 0, now)?;
     to.claim(&mut new, hash, now)?;
     let log = to.log(new.index)?;
     let unending = Window { count: 1, nanoseconds: u64::MAX / 2, cache_beyond: 0 };
     for age in (1..=seen.state.filled().min(to.pool.length)).rev() {
-        to.append(Seen { state: log.state(), ..new }, &unending, from.accepted_at(seen, age)?);
+        to.append(SeenLog { state: log.state(), ..new }, &unending, from.accepted_at(seen, age)?);
     }
     log.expires.set(old.expires.get());
     log.weight.set(old.weight.get());

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use limiter_common::table::logs::Pool;
+use limiter_common::layout::log::Pool;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};

@@ -8,10 +8,11 @@ use aya::{
     maps::{Array, Map},
     programs::{SchedClassifier, Xdp},
 };
-use limiter_common::{
-    classify::bans::MAX_BANS,
-    layout::plan::{Plans, Settings},
-    table::{RESERVED_GROUPS, logs::LOGS_IN_A_SET},
+use limiter_common::layout::{
+    bans::MAX_BANS,
+    log::LOGS_IN_A_SET,
+    plan::{Plans, Settings},
+    slot::RESERVED_GROUPS,
 };
 
 use super::{logs, mapped::Mapped};
@@ -21,13 +22,13 @@ use bytemuck::Zeroable;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
 
 /// The maps that outlive any one program: each one's name in the object, and its pin.
-const TABLE: (&str, &str) = ("TABLE", "table");
+pub const TABLE: (&str, &str) = ("TABLE", "table");
 pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
 pub const CPUS: (&str, &str) = ("CPUS", "cpus");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
-pub const SIGHTINGS: (&str, &str) = ("SIGHTINGS", "sightings");
+pub const BUSY_SLOTS: (&str, &str) = ("BUSY_SLOTS", "sightings");
 pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
 pub const TC_PROGRAMS: (&str, &str) = ("TC_PROGRAMS", "hooks");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
@@ -36,12 +37,12 @@ const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 pub const ROOT_PROGRAM: &str = "limiter";
 pub const POLICY_PROGRAM: &str = "limiter_policy";
 
-/// A resized table has a directory of its own, so that it can stand beside the one in use.
+/// A table has a directory of its own, so that it can be filled beside the one in use.
 pub fn table_dir(dir: &Path, environment: &Environment) -> PathBuf {
-    if environment.is_resized {
-        dir.join(format!("table-{}", environment.groups))
-    } else {
-        dir.to_owned()
+    match environment {
+        Environment { is_salted: true, groups, .. } => dir.join(format!("groups-{groups}")),
+        Environment { is_resized: true, groups, .. } => dir.join(format!("table-{groups}")),
+        _ => dir.to_owned(),
     }
 }
 
@@ -55,11 +56,11 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     let mut loader = EbpfLoader::new();
     std::fs::create_dir_all(table_dir(dir, environment))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, environment));
-    for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, SIGHTINGS] {
+    for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, BUSY_SLOTS] {
         loader.map_pin_path(name, dir.join(pin));
     }
     // These take their whole memory at once, so only a policy that bans pays for them.
-    if plan.settings.has_automatic_bans != 0 {
+    if plan.settings.bans.shape_count != 0 {
         for (name, pin) in [AUTOMATIC_BANS, STRIKES] {
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_BANS);
         }
@@ -78,22 +79,22 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
         .map_max_entries(CPUS.0, cpus.try_into()?)
-        .map_max_entries(SIGHTINGS.0, cpus.try_into()?)
-        .map_max_entries("WORDS", plan.words.len().try_into()?)
+        .map_max_entries(BUSY_SLOTS.0, cpus.try_into()?)
+        .map_max_entries("LOOKUP_TABLES", plan.lookup_tables.len().try_into()?)
         .load(OBJECT)
         .context(
             "the kernel refused to make limiter's maps (is there memory for --max-sources?)",
         )?;
-    let Some(Map::Array(words)) = ebpf.map("WORDS") else {
+    let Some(Map::Array(tables)) = ebpf.map("LOOKUP_TABLES") else {
         bail!("the object has no lookup tables")
     };
-    Mapped::new(words)?.fill(&plan.words);
+    Mapped::new(tables)?.fill(&plan.lookup_tables);
     Ok(ebpf)
 }
 
 /// The object, for those of its programs that serve every policy and pick one from `programs`.
 pub fn load_dispatchers(dir: &Path, programs: (&str, &str), scripted_clock: bool) -> Result<Ebpf> {
-    let settings = Settings { scripted_clock: scripted_clock.into(), ..Settings::zeroed() };
+    let settings = Settings { scripted_clock, ..Settings::zeroed() };
     let mut loader = EbpfLoader::new();
     for (name, pin) in [CONTROL, programs] {
         loader.map_pin_path(name, dir.join(pin));
@@ -122,6 +123,6 @@ pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedCla
 
 pub fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {
     let variables = ebpf.map_mut(".bss").context("the object has no variables")?;
-    let bytes: &[u8; size_of::<Plans>()] = bytemuck::cast_ref(plans);
+    let bytes: &[u8; size_of::<Plans>()] = bytemuck::bytes_of(plans).try_into()?;
     Ok(Array::<_, [u8; size_of::<Plans>()]>::try_from(variables)?.set(0, bytes, 0)?)
 }

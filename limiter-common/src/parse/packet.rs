@@ -1,0 +1,86 @@
+//! What the later stages know of a frame.
+
+use bytemuck::Zeroable;
+
+use crate::{
+    layout::key::{Address, Family},
+    opaque::bounded,
+};
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Packet {
+    pub origin: Origin,
+    /// Read only under a policy that has a use for it.
+    pub flow: Flow,
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+pub enum Kind {
+    Ip = 0,
+    /// ARP, PPP control or neighbour discovery, without which the link stops working.
+    Control,
+    NotIp,
+    /// Cut short, not the IP version that it claims, or under too many tags.
+    Malformed,
+}
+
+/// Who sent a frame and how large it is, which is all that a plain limit needs.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Zeroable)]
+pub struct Origin {
+    pub source: Address,
+    /// What the frame really holds after its link-layer headers.
+    pub size: u32,
+    /// The length of those headers.
+    pub(super) offset: u32,
+    /// The packets on the wire that it stands for. Only tc knows of more than one.
+    pub segments: u32,
+    pub kind: Kind,
+    pub family: Family,
+}
+
+impl Origin {
+    #[inline(always)]
+    pub fn is_ipv6(&self) -> bool {
+        self.family == Family::Ipv6
+    }
+
+    /// Where the IP header starts.
+    #[inline(always)]
+    pub fn ip_offset(&self) -> usize {
+        bounded::<64>(self.offset)
+    }
+}
+
+/// What rules and actions look at besides the source.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Flow {
+    pub destination: Address,
+    pub protocol: Field,
+    pub source_port: Field,
+    pub port: Field,
+    /// One if the packet, read as TCP, opens a connection.
+    pub is_syn: Field,
+    pub is_ecn_capable: bool,
+}
+
+/// A value that a frame may lack, as a later fragment lacks a port. Unlike an `Option`, it has a
+/// fixed layout, so it can live in a map.
+#[repr(transparent)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Field(u32);
+
+impl Field {
+    #[inline(always)]
+    pub fn new(value: Option<u16>) -> Self {
+        Self(value.map_or(0, |value| u32::from(value) + 1))
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> Option<u32> {
+        self.0.checked_sub(1)
+    }
+}

@@ -1,0 +1,104 @@
+//! Finds the slot of each of a packet's buckets, or makes room for it.
+
+use super::{Host, Progress, Work, work::POSITIONS};
+use crate::{
+    layout::{plan::Plans, slot::WAYS},
+    meter::rank::{FULL, rank},
+    opaque::opaque,
+    table::{Candidate, Claim, FREE, Lookup, Table, Ticket, Victim},
+};
+
+/// Searches of a full group that one CPU makes in a tick before it takes a flood for granted.
+/// From then on a home whose resident owes nothing is taken without reading the other seven lines.
+const CROWDED_SEARCHES_PER_TICK: u64 = 32;
+
+#[inline(always)]
+pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let (plan, origin) = (work.plan(host), &work.packet.origin);
+    let key = plan.keyings.of(origin.family).key(origin.source, &host.settings().secret);
+    let charge = work.charge();
+    (charge.key, charge.ceiling) = (key, i64::MAX);
+    (charge.has_log, charge.is_log_locked, charge.is_charged) = (false, false, false);
+    charge.ticket = if plan.is_total {
+        Table(host).total(plan.limit_id)?.ticket
+    } else {
+        match Table(host).find(&charge.key)? {
+            Lookup::Found(handle) => handle.ticket,
+            Lookup::Absent(absence) => {
+                charge.absence = absence;
+                Ticket::without_slot(0)
+            }
+        }
+    };
+    Some(Progress::Continue)
+}
+
+#[inline(always)]
+pub(super) fn choose_victim(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let (cpu, tick) = (host.cpu()?, u64::from(host.tick()));
+    if cpu.search_tick.get() != tick {
+        cpu.search_tick.set(tick);
+        cpu.crowded_searches.set(0);
+    }
+    let enough = if cpu.crowded_searches.get() >= CROWDED_SEARCHES_PER_TICK { FULL } else { FREE };
+    let hash = work.charge().key.hash;
+    let held = held_ways(work, Table(host).home(hash) / WAYS as u32);
+    let rank = |candidate| rank_of(host.plans(), candidate, work.now);
+    work.victim = Table(host).choose_victim(hash, held, enough, rank).unwrap_or(Victim::NONE);
+    Some(Progress::Continue)
+}
+
+/// The slots of this group that the packet's other buckets are in. To evict one of them would only
+/// make the packet start again, and again.
+#[inline(always)]
+fn held_ways(work: &Work, group: u32) -> u64 {
+    let mut held = 0;
+    for position in POSITIONS {
+        if !work.has_bucket(position) {
+            break;
+        }
+        held |= bit_if_within(work.charges[position as usize].ticket.index(), group);
+    }
+    held
+}
+
+/// The bit for the way of slot `index` if that is in `group`, and otherwise zero. It has no branch,
+/// which the verifier would walk both ways for each bucket.
+#[inline(always)]
+pub(super) fn bit_if_within(index: u32, group: u32) -> u64 {
+    let is_within = opaque(((index / WAYS as u32) ^ group).into()).wrapping_sub(1) >> 63;
+    opaque(is_within) << (index % WAYS as u32)
+}
+
+/// How little is lost by evicting a resident.
+#[inline(always)]
+pub fn rank_of(plans: &Plans, candidate: Candidate, now: u64) -> i64 {
+    let plan = plans.bucket(candidate.limit_id);
+    if plan.limit_id != candidate.limit_id {
+        // Its limit has been removed.
+        return FREE;
+    }
+    rank(plan, candidate.empty_at, plan.clock.read(now), candidate.drops)
+}
+
+#[inline(always)]
+pub(super) fn claim(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let (cpu, plan, victim) = (host.cpu()?, work.plan(host), work.victim);
+    let full = plan.bucket.full(plan.clock.read(work.now));
+    let must_go_on = work.is_last_attempt() || victim.is_none();
+    let charge = work.charge();
+    let claim = Table(host).claim(&charge.key, &charge.absence, &victim, full);
+    if !matches!(claim, Claim::Raced) {
+        cpu.evicted_in_debt.bump((victim.rank < FULL).into());
+        cpu.crowded_searches.bump((victim.rank != FREE).into());
+    }
+    if let Claim::Made(ticket) = claim {
+        cpu.newcomers.bump(1);
+        charge.ticket = ticket;
+    } else {
+        must_go_on.then_some(())?;
+        cpu.evicted_in_debt.bump(1);
+        charge.ticket = Ticket::without_slot(full);
+    }
+    Some(Progress::Continue)
+}

@@ -1,0 +1,105 @@
+//! The order of classification: control traffic, lists, bans, and then the rules.
+
+use super::{Host, Progress, Work, steps};
+use crate::{
+    classify::{
+        self,
+        ranges::{self, ALLOWED, DENIED, UNLISTED},
+    },
+    layout::{
+        counters::Reason,
+        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Hook, Part},
+    },
+    parse::{Kind, Origin},
+};
+
+pub(super) enum Route {
+    /// It goes on to the buckets of this rule's plan.
+    Rule(u32),
+    Unmetered {
+        rule: Option<u32>,
+        reason: Reason,
+    },
+    /// This is tc, and XDP has dealt with the frame.
+    AlreadyJudged,
+}
+
+#[inline(always)]
+pub(super) fn classify(host: &impl Host, origin: &Origin, work: &mut Work) -> Route {
+    let (settings, plans) = (host.settings(), host.plans());
+    let rule = match origin.kind {
+        Kind::Ip => rule_of_ip(host, work),
+        Kind::Control => Ok(CONTROL_RULE),
+        Kind::Malformed if settings.hook == Hook::Xdp => Err(Reason::Malformed),
+        Kind::Malformed | Kind::NotIp => Err(Reason::NotIp),
+    };
+    if settings.hook == Hook::TcIngress
+        && !rule.is_ok_and(|rule| plans.rule(rule).part == Part::Queue)
+    {
+        return Route::AlreadyJudged;
+    }
+    match rule {
+        Ok(rule) if settings.is_plain || plans.rule(rule).buckets != 0 => Route::Rule(rule),
+        Ok(rule) => Route::Unmetered { rule: Some(rule), reason: plans.rule(rule).pass_reason },
+        Err(reason) => Route::Unmetered { rule: None, reason },
+    }
+}
+
+/// The plan that an IP packet falls under, or the reason why it needs none.
+#[inline(always)]
+fn rule_of_ip(host: &impl Host, work: &mut Work) -> Result<u32, Reason> {
+    let settings = host.settings();
+    let class = source_class(host, work);
+    match class {
+        ALLOWED => return Err(Reason::Allowed),
+        _ if settings.is_plain => return Ok(FIRST_RULE),
+        DENIED => return Ok(DENIED_RULE),
+        _ => {}
+    }
+    if (settings.bans.has_manual || settings.bans.shape_count != 0)
+        && host.call::<steps::CheckBans>(work) == Progress::Refused
+    {
+        return Ok(BANNED_RULE);
+    }
+    work.candidates = host.entry(class).unwrap_or(0);
+    if settings.has_flow_rules {
+        host.call::<steps::MatchFlow>(work);
+    }
+    classify::first_of(work.candidates).map(|first| FIRST_RULE + first).ok_or(Reason::Unlimited)
+}
+
+#[inline(always)]
+pub(super) fn is_allowed(host: &impl Host, origin: Origin, work: &mut Work) -> bool {
+    work.packet.origin = origin;
+    source_class(host, work) == ALLOWED
+}
+
+#[inline(always)]
+fn source_class(host: &impl Host, work: &mut Work) -> u32 {
+    if !host.settings().has_source_ranges {
+        return UNLISTED;
+    }
+    host.call::<steps::ClassifySource>(work);
+    work.source_class
+}
+
+#[inline(always)]
+pub(super) fn classify_source(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let origin = &work.packet.origin;
+    let class = ranges::class_of(host, &host.settings().sources, origin.source, origin.is_ipv6());
+    work.source_class = class.unwrap_or(UNLISTED);
+    Some(Progress::Continue)
+}
+
+#[inline(always)]
+pub(super) fn check_bans(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let is_banned =
+        classify::is_banned(host, &host.settings().bans, &work.packet.origin, || host.coarse_now());
+    Some(if is_banned { Progress::Refused } else { Progress::Continue })
+}
+
+#[inline(always)]
+pub(super) fn match_flow(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    work.candidates &= classify::rules_for(host, &host.settings().classifier, &work.packet)?;
+    Some(Progress::Continue)
+}

@@ -1,0 +1,59 @@
+//! Where the BPF program splits into functions.
+//!
+//! The verifier checks each function once, whatever path led to it, which keeps the program far
+//! below its limit of a million instructions. A step takes nothing but the [`Work`], so its caller
+//! keeps next to nothing on the stack.
+
+use super::{
+    Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, route, simple,
+    strikes,
+};
+
+pub trait Step {
+    const NAME: StepName;
+
+    fn run(host: &impl Host, work: &mut Work) -> Progress;
+}
+
+macro_rules! steps {
+    ($($name:ident => $body:path,)*) => {
+        pub enum StepName {
+            $($name,)*
+        }
+        $(
+            pub struct $name;
+
+            impl Step for $name {
+                const NAME: StepName = StepName::$name;
+
+                /// A body that gives `None` has lost a race.
+                #[inline(always)]
+                fn run(host: &impl Host, work: &mut Work) -> Progress {
+                    $body(host, work).unwrap_or(Progress::Raced)
+                }
+            }
+        )*
+    };
+}
+
+steps! {
+    ClassifySource => route::classify_source,
+    CheckBans => route::check_bans,
+    MatchFlow => route::match_flow,
+    SimpleAttempt => simple::attempt,
+    Attempt => attempt::attempt,
+    Find => locate::find,
+    ChooseVictim => locate::choose_victim,
+    Claim => locate::claim,
+    TendFilter => flood_filter::tend,
+    ConsultLog => judge::consult_log,
+    Judge => judge::judge,
+    Commit => commit::commit,
+    LockLog => commit::lock_log,
+    Insist => commit::insist,
+    Undo => commit::undo,
+    AppendToLog => commit::append_to_log,
+    CountForCluster => commit::count_for_cluster,
+    RecordDrop => drop_cache::record,
+    Strike => strikes::strike,
+}

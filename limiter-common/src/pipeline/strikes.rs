@@ -1,0 +1,41 @@
+//! Bans a source that keeps exceeding its own limit.
+
+use super::{Host, Progress, Work};
+use crate::layout::{
+    bans::{AutomaticBan, Offender, Strikes},
+    plan::{BanPlan, DENIED_RULE},
+};
+
+#[inline(always)]
+pub(super) fn strike(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let (rule, origin) = (host.plans().rule(work.rule), &work.packet.origin);
+    if rule.ban.after == 0 {
+        return Some(Progress::Continue);
+    }
+    // That rule is always there, and keyed by source.
+    let keying = host.plans().rule(DENIED_RULE).keyings.of(origin.family);
+    let offender = Offender::new(origin.source, keying.shape());
+    let (now, trial) = (host.coarse_now(), host.settings().bans.trial);
+    if host
+        .with_strikes(&offender.against(rule.row, trial), |strikes| add(strikes, &rule.ban, now))?
+    {
+        let until = now + rule.ban.duration;
+        host.impose(&offender, AutomaticBan { until, row: rule.row.into(), trial });
+    }
+    Some(Progress::Continue)
+}
+
+/// Gives whether that was one too many.
+#[inline(always)]
+fn add(strikes: &Strikes, ban: &BanPlan, now: u64) -> bool {
+    if now >= strikes.window_ends.get() {
+        strikes.count.set(0);
+        strikes.window_ends.set(now + ban.within);
+    }
+    strikes.count.add(1);
+    let is_out = strikes.count.get() >= ban.after;
+    if is_out {
+        strikes.window_ends.set(0);
+    }
+    is_out
+}

@@ -1,0 +1,102 @@
+//! Looks for a key's slot.
+
+use core::sync::atomic::Ordering::Acquire;
+
+use bytemuck::Zeroable;
+
+use super::{Groups, Handle, Table, Ticket};
+use crate::layout::{
+    key::Key,
+    slot::{Header, Slot, WAYS},
+    word::Atomic,
+};
+
+pub enum Lookup<'a, W> {
+    Found(Handle<'a, W>),
+    Absent(Absence),
+}
+
+/// What a search saw of a key's home. Every claim for that home changes it, so while it is the
+/// same the key is still absent.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Absence {
+    pub(super) home: Header,
+    /// Its spills, less the ways that no longer hold a key of this home.
+    pub(super) spills: u64,
+}
+
+impl<'a, G: Groups> Table<'a, G> {
+    /// [`Self::find`], for the usual case alone.
+    #[inline(always)]
+    pub fn find_at_home(&self, key: &Key) -> Option<Handle<'a, G::Word>> {
+        let index = self.home(key.hash);
+        let slot = self.slot(index)?;
+        self.read_if_held(slot, index, Header(slot.header.load(Acquire)), key)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, key: &Key) -> Option<Lookup<'a, G::Word>> {
+        let index = self.home(key.hash);
+        let (group, home_way) = (self.0.group(index / WAYS as u32)?, index as usize % WAYS);
+        let home_slot = &group.0[home_way];
+        let home = Header(home_slot.header.load(Acquire));
+        if let Some(handle) = self.read_if_held(home_slot, index, home, key) {
+            return Some(Lookup::Found(handle));
+        }
+        let mut spills = home.spills();
+        if spills == 0 {
+            return Some(Lookup::Absent(Absence { home, spills }));
+        }
+        for (way, slot) in group.0.iter().enumerate() {
+            if spills & (1 << way) == 0 {
+                continue;
+            }
+            let (header, index) =
+                (Header(slot.header.load(Acquire)), index - home_way as u32 + way as u32);
+            // A newcomer is written to its slot before its home lists it, and may yet be withdrawn.
+            if let Some(handle) = self.read_if_held(slot, index, header, key)
+                && Header(home_slot.header.load(Acquire)).spills() & (1 << way) != 0
+            {
+                return Some(Lookup::Found(handle));
+            }
+            if header.identity() == 0 || header.home_way() != home_way {
+                spills &= !(1 << way);
+            }
+        }
+        Some(Lookup::Absent(Absence { home, spills }))
+    }
+
+    /// The header is read before and after the rest, so that all of it is one resident's.
+    #[inline(always)]
+    fn read_if_held(
+        &self,
+        slot: &'a Slot<G::Word>,
+        index: u32,
+        header: Header,
+        key: &Key,
+    ) -> Option<Handle<'a, G::Word>> {
+        let identity = Header::identity_of(key);
+        if header.identity() != identity
+            || slot.address[0].load(Acquire) != key.address.high
+            || slot.address[1].load(Acquire) != key.address.low
+        {
+            return None;
+        }
+        let salt = self.salt(identity, key.address);
+        let empty_at = slot.bucket.load(Acquire).wrapping_sub(salt);
+        let ticket = Ticket { identity, salt, empty_at, index: index.into() };
+        (Header(slot.header.load(Acquire)).identity() == identity)
+            .then_some(Handle { slot, ticket })
+    }
+}
+
+impl<'a, W> Lookup<'a, W> {
+    #[inline(always)]
+    pub fn found(self) -> Option<Handle<'a, W>> {
+        match self {
+            Self::Found(handle) => Some(handle),
+            Self::Absent(_) => None,
+        }
+    }
+}

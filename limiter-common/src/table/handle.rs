@@ -1,0 +1,130 @@
+//! A bucket that has been read, and the ways to change it.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use bytemuck::Zeroable;
+
+use super::{Groups, Table};
+use crate::layout::{
+    counters::Tally,
+    cpu::Pending,
+    key::LimitId,
+    slot::{Header, LIMIT_PLACES, Slot},
+    word::Atomic,
+};
+
+/// A [`Handle`] as plain numbers, which can be kept in a map.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Ticket {
+    pub(super) identity: u64,
+    pub(super) salt: u64,
+    pub(super) empty_at: u64,
+    pub(super) index: u64,
+}
+
+impl Ticket {
+    /// Stands for a bucket that has no slot.
+    #[inline(always)]
+    pub fn without_slot(empty_at: u64) -> Self {
+        Self { identity: 0, salt: 0, empty_at, index: u32::MAX.into() }
+    }
+
+    #[inline(always)]
+    pub fn has_slot(&self) -> bool {
+        self.index() != u32::MAX
+    }
+
+    /// The slot's index in the table.
+    #[inline(always)]
+    pub fn index(&self) -> u32 {
+        self.index as u32
+    }
+
+    /// What the bucket stored when it was read.
+    #[inline(always)]
+    pub fn empty_at(&self) -> u64 {
+        self.empty_at
+    }
+}
+
+/// It remembers whose bucket it is. Once the slot has changed hands, it changes nothing.
+pub struct Handle<'a, W> {
+    pub(super) slot: &'a Slot<W>,
+    pub ticket: Ticket,
+}
+
+impl<'a, G: Groups> Table<'a, G> {
+    #[inline(always)]
+    pub fn handle(&self, ticket: Ticket) -> Option<Handle<'a, G::Word>> {
+        Some(Handle { slot: self.slot(ticket.index())?, ticket })
+    }
+
+    /// A limit's one bucket for all sources.
+    #[inline(always)]
+    pub fn total(&self, id: LimitId) -> Option<Handle<'a, G::Word>> {
+        let index = u32::from(id) % LIMIT_PLACES as u32;
+        let slot = self.slot(index)?;
+        let empty_at = slot.bucket.load(Acquire);
+        Some(Handle {
+            slot,
+            ticket: Ticket { identity: 0, salt: 0, empty_at, index: index.into() },
+        })
+    }
+
+    /// Where drops that a CPU has gathered belong, unless their source has been evicted.
+    #[inline(always)]
+    pub fn tally_for(&self, pending: &Pending) -> Option<&'a Tally> {
+        let slot = self.slot(pending.slot)?;
+        (Header(slot.header.load(Acquire)).fingerprint() == pending.hash.fingerprint())
+            .then_some(&slot.dropped)
+    }
+}
+
+impl<'a, W: Atomic> Handle<'a, W> {
+    /// Stores `empty_at`, unless the bucket has changed or been evicted since it was read.
+    #[inline(always)]
+    pub fn replace(&self, empty_at: u64) -> bool {
+        let Ticket { salt, empty_at: seen, .. } = self.ticket;
+        let (seen, next) = (seen.wrapping_add(salt), empty_at.wrapping_add(salt));
+        self.slot.bucket.compare_exchange(seen, next, AcqRel)
+    }
+
+    /// Takes `cost` whatever other CPUs do, and gives what the bucket stored just before. Gives
+    /// nothing if it has been evicted.
+    #[inline(always)]
+    pub fn charge(&self, cost: u64) -> Option<u64> {
+        let Ticket { identity, salt, .. } = self.ticket;
+        // An addition cannot fail on a new resident as a swap does, so the slot is pinned first.
+        let header = Header(self.slot.header.fetch_add(Header::PIN, Acquire));
+        let is_own = header.identity() == identity && self.has_same_address();
+        let before = is_own.then(|| self.slot.bucket.fetch_add(cost, Relaxed).wrapping_sub(salt));
+        self.slot.header.fetch_add(Header::PIN.wrapping_neg(), Release);
+        before
+    }
+
+    /// Gives back a charge, unless the bucket has been evicted.
+    #[inline(always)]
+    pub fn refund(&self, cost: u64) {
+        self.charge(cost.wrapping_neg());
+    }
+
+    /// Tells apart two residents that share a fingerprint.
+    #[inline(always)]
+    fn has_same_address(&self) -> bool {
+        let Ticket { identity, salt, .. } = self.ticket;
+        let [high, low] = &self.slot.address;
+        let sum = high.load(Relaxed).wrapping_add(low.load(Relaxed));
+        salt == 0 || sum.wrapping_add(Header(identity).fingerprint()) == salt
+    }
+
+    #[inline(always)]
+    pub fn passed(&self) -> &'a Tally {
+        &self.slot.passed
+    }
+
+    #[inline(always)]
+    pub fn dropped(&self) -> &'a Tally {
+        &self.slot.dropped
+    }
+}

@@ -1,0 +1,103 @@
+//! Makes each step of the pipeline a BPF global function.
+//!
+//! Such a function takes pointers, which the verifier treats as possibly null, and returns one
+//! integer.
+
+use limiter_common::pipeline::{
+    Progress, Verdict, Work,
+    steps::{self, Step, StepName},
+};
+
+use crate::kernel::Kernel;
+
+macro_rules! global_functions {
+    ($($step:ident => $function:ident,)*) => {
+        #[inline(always)]
+        pub fn call(step: StepName, work: &mut Work) -> Progress {
+            // SAFETY: the pointer comes from the reference.
+            unsafe {
+                match step {
+                    $(StepName::$step => $function(work),)*
+                }
+            }
+        }
+        $(
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            unsafe extern "C" fn $function(work: *mut Work) -> Progress {
+                // SAFETY: `call` made the pointer from a unique reference.
+                let Some(work) = (unsafe { work.as_mut() }) else { return Progress::Raced };
+                steps::$step::run(&Kernel, work)
+            }
+        )*
+    };
+}
+
+global_functions! {
+    ClassifySource => limiter_classify_source,
+    CheckBans => limiter_check_bans,
+    MatchFlow => limiter_match_flow,
+    SimpleAttempt => limiter_simple_attempt,
+    Attempt => limiter_attempt,
+    Find => limiter_find,
+    ChooseVictim => limiter_choose_victim,
+    Claim => limiter_claim,
+    TendFilter => limiter_tend_filter,
+    ConsultLog => limiter_consult_log,
+    Judge => limiter_judge,
+    Commit => limiter_commit,
+    LockLog => limiter_lock_log,
+    Insist => limiter_insist,
+    Undo => limiter_undo,
+    AppendToLog => limiter_append_to_log,
+    CountForCluster => limiter_count_for_cluster,
+    RecordDrop => limiter_record_drop,
+    Strike => limiter_strike,
+}
+
+/// An `Option<Verdict>` as one integer.
+#[repr(u32)]
+#[derive(Clone, Copy)]
+pub enum Answer {
+    None = 0,
+    Drop = Verdict::Drop as u32,
+    Pass = Verdict::Pass as u32,
+}
+
+impl Answer {
+    #[inline(always)]
+    pub fn new(verdict: Option<Verdict>) -> Self {
+        match verdict {
+            None => Self::None,
+            Some(Verdict::Drop) => Self::Drop,
+            Some(Verdict::Pass) => Self::Pass,
+        }
+    }
+
+    #[inline(always)]
+    pub fn verdict(self) -> Option<Verdict> {
+        match self {
+            Self::None => None,
+            Self::Drop => Some(Verdict::Drop),
+            Self::Pass => Some(Verdict::Pass),
+        }
+    }
+}
+
+/// Declares the global function of a step that needs the frame, for one kind of context.
+macro_rules! frame_function {
+    ($function:ident($context:ty => $frame:ident: $kind:ty, $work:ident) $body:block) => {
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        unsafe extern "C" fn $function(context: *mut $context, work: *mut Work) -> Answer {
+            // SAFETY: the caller passes the program's context, and a pointer that it made from a
+            // unique reference.
+            let ($frame, Some($work)) = (unsafe { (<$kind>::new(context), work.as_mut()) }) else {
+                return Answer::None;
+            };
+            Answer::new($body)
+        }
+    };
+}
+
+pub(crate) use frame_function;
