@@ -6,7 +6,7 @@ use aya_ebpf::{
     programs::{TcContext, XdpContext},
 };
 use limiter_common::{
-    layout::control::{GENERATIONS, Switch, tc_place, xdp_place},
+    layout::control::{GENERATIONS, STEADY_PLACE, Switch, tc_place, xdp_place},
     pipeline::{Host, switch},
 };
 
@@ -19,11 +19,12 @@ const TRIES: usize = 2;
 #[xdp(frags)]
 pub fn limiter(context: XdpContext) -> u32 {
     const { assert!(GENERATIONS == 4) };
+    jump::<STEADY_PLACE>(context.ctx);
     for _ in 0..TRIES {
-        match generation().map(xdp_place) {
-            Some(0) => jump::<0>(context.ctx),
-            Some(1) => jump::<1>(context.ctx),
-            Some(2) => jump::<2>(context.ctx),
+        match xdp_place(limiter_generation()) {
+            0 => jump::<0>(context.ctx),
+            1 => jump::<1>(context.ctx),
+            2 => jump::<2>(context.ctx),
             _ => jump::<3>(context.ctx),
         }
     }
@@ -52,19 +53,19 @@ fn jump<const PLACE: u32>(context: *mut xdp_md) {
 #[inline(always)]
 pub fn to_tc_program(context: &TcContext, is_egress: bool) -> i32 {
     for _ in 0..TRIES {
-        let Some(generation) = generation() else { break };
         // SAFETY: the context is this program's own.
-        unsafe { maps::TC_PROGRAMS.tail_call(context, tc_place(generation, is_egress)) };
+        unsafe { maps::TC_PROGRAMS.tail_call(context, tc_place(limiter_generation(), is_egress)) };
     }
     TC_ACT_UNSPEC
 }
 
-#[inline(always)]
-fn generation() -> Option<u32> {
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn limiter_generation() -> u32 {
     // A trial is long, and can end a tick late. An offer is short, and cannot.
     let now = |switch: Switch| match switch.has(Switch::OFFERED) {
         true => Kernel.now(),
         false => Kernel.coarse_now(),
     };
-    Some(switch::generation(Kernel.control()?, now))
+    Kernel.control().map_or(0, |control| switch::generation(control, now))
 }

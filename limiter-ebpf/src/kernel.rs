@@ -1,5 +1,7 @@
 //! The data path's host in the kernel: its clocks and maps.
 
+use core::ptr::NonNull;
+
 use aya_ebpf::helpers::generated::{
     bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns,
 };
@@ -133,8 +135,8 @@ impl LookupTables for Kernel {
     }
 }
 
-/// The right to this CPU's [`Work`].
-pub struct PerCpuWork(());
+/// The right to this CPU's [`Work`], and where that is once it has been looked up.
+pub struct PerCpuWork(Option<NonNull<Work>>);
 
 impl PerCpuWork {
     /// # Safety
@@ -142,14 +144,15 @@ impl PerCpuWork {
     /// no other run on this CPU can begin meanwhile.
     #[inline(always)]
     pub unsafe fn take() -> Self {
-        Self(())
+        Self(None)
     }
 }
 
 impl Workspace for PerCpuWork {
     #[inline(always)]
     fn get(&mut self) -> Option<&mut Work> {
+        self.0 = self.0.or_else(|| NonNull::new(maps::WORK.get_ptr_mut(0)?));
         // SAFETY: nothing else refers to it while `self` is borrowed.
-        maps::WORK.get_ptr_mut(0).map(|work| unsafe { &mut *work })
+        self.0.map(|mut work| unsafe { work.as_mut() })
     }
 }

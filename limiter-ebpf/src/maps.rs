@@ -58,7 +58,7 @@ pub static BUSY_SLOTS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPA
 
 /// The programs of each generation of policy.
 #[map]
-pub static XDP_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(GENERATIONS, 0);
+pub static XDP_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(GENERATIONS + 1, 0);
 
 #[map]
 pub static TC_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2 * GENERATIONS, 0);

@@ -36,8 +36,7 @@ macro_rules! global_functions {
 global_functions! {
     ClassifySource => limiter_classify_source,
     CheckBans => limiter_check_bans,
-    MatchFlow => limiter_match_flow,
-    SimpleAttempt => limiter_simple_attempt,
+    MatchDestination => limiter_match_destination,
     Attempt => limiter_attempt,
     Find => limiter_find,
     ChooseVictim => limiter_choose_victim,

@@ -85,7 +85,7 @@ frame_function!(limiter_tc_triage(__sk_buff => skb: Skb, work) {
 });
 
 frame_function!(limiter_tc_parse_flow(__sk_buff => skb: Skb, work) {
-    parse::flow(&skb, &work.packet.origin, &mut work.packet.flow).map(|()| Verdict::Pass)
+    parse::flow(&skb, Kernel.settings(), &mut work.packet).map(|()| Verdict::Pass)
 });
 
 frame_function!(limiter_tc_count_segments(__sk_buff => skb: Skb, work) {
@@ -180,7 +180,7 @@ impl Carrier for Skb {
     }
 
     #[inline(always)]
-    fn parse_flow(&self, work: &mut Work) {
+    fn parse_flow(&self, _: &impl Host, work: &mut Work) {
         // SAFETY: as in `triage`.
         unsafe { limiter_tc_parse_flow(self.0, work) };
     }

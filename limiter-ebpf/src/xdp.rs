@@ -30,7 +30,7 @@ frame_function!(limiter_triage(xdp_md => frame: XdpFrame, work) {
 });
 
 frame_function!(limiter_parse_flow(xdp_md => frame: XdpFrame, work) {
-    parse::flow(&frame, &work.packet.origin, &mut work.packet.flow).map(|()| Verdict::Pass)
+    parse::flow(&frame, Kernel.settings(), &mut work.packet).map(|()| Verdict::Pass)
 });
 
 frame_function!(limiter_mark(xdp_md => frame: XdpFrame, work) {
@@ -54,8 +54,6 @@ unsafe extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
 
 struct XdpFrame {
     context: *mut xdp_md,
-    start: usize,
-    end: usize,
 }
 
 impl XdpFrame {
@@ -63,15 +61,15 @@ impl XdpFrame {
     /// The context is the one that the kernel gave this run of the program.
     #[inline(always)]
     unsafe fn new(context: *mut xdp_md) -> Self {
-        let data = XdpContext::new(context);
-        Self { context, start: data.data(), end: data.data_end() }
+        Self { context }
     }
 
     #[inline(always)]
     fn pointer<T>(&self, offset: usize) -> Option<*mut T> {
+        let data = XdpContext::new(self.context);
         // Or the comparison is rewritten into a form that the verifier cannot tie to this pointer.
-        let header = opaque((self.start + offset) as u64) as usize;
-        (header + size_of::<T>() <= self.end).then_some(header as *mut T)
+        let header = opaque((data.data() + offset) as u64) as usize;
+        (header + size_of::<T>() <= data.data_end()).then_some(header as *mut T)
     }
 }
 
@@ -97,7 +95,7 @@ impl Carrier for XdpFrame {
     }
 
     #[inline(always)]
-    fn parse_flow(&self, work: &mut Work) {
+    fn parse_flow(&self, _: &impl Host, work: &mut Work) {
         // SAFETY: as in `triage`.
         unsafe { limiter_parse_flow(self.context, work) };
     }

@@ -19,6 +19,7 @@ pub fn plain_limit() -> Policy {
 pub enum Subject {
     Baseline(Baseline),
     Previous(Xdp),
+    WithoutRoot(Box<Program>),
     Limiter { root: Box<Root>, _pins: PrivateBpffs },
 }
 
@@ -37,10 +38,12 @@ impl Subject {
 
     /// Loaded exactly as `limiter attach` loads it.
     pub fn with_policy(policy: &Policy, room: u32) -> Self {
-        let pins = PrivateBpffs::new().unwrap();
-        let (root, _) =
-            Program::first(&pins.path(), policy, room, true, TimeSource::Kernel).unwrap();
+        let (pins, root, _) = load(policy, room);
         Self::Limiter { root: Box::new(root), _pins: pins }
+    }
+
+    pub fn without_root(policy: &Policy, room: u32) -> Self {
+        Self::WithoutRoot(Box::new(load(policy, room).2))
     }
 
     pub fn previous(policy: &Policy, room: u32) -> Self {
@@ -51,7 +54,15 @@ impl Subject {
         match self {
             Self::Baseline(baseline) => baseline.xdp(),
             Self::Previous(xdp) => xdp,
+            Self::WithoutRoot(program) => program.xdp().unwrap(),
             Self::Limiter { root, .. } => root.xdp_mut().unwrap(),
         }
     }
+}
+
+fn load(policy: &Policy, room: u32) -> (PrivateBpffs, Root, Program) {
+    let pins = PrivateBpffs::new().unwrap();
+    let (root, program) =
+        Program::first(&pins.path(), policy, room, true, TimeSource::Kernel).unwrap();
+    (pins, root, program)
 }

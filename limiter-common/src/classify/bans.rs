@@ -3,9 +3,9 @@
 use crate::{
     layout::{
         bans::{AutomaticBan, BanPath, FAMILY_BITS, ManualBan, Offender, ban_path},
-        plan::{BanSettings, SHAPES},
+        key::Shape,
+        plan::{BanSettings, BanShape, SHAPES},
     },
-    opaque::bounded,
     parse::Origin,
 };
 
@@ -23,10 +23,14 @@ pub fn is_banned(
     origin: &Origin,
     now: impl Fn() -> u64,
 ) -> bool {
-    for index in 0..settings.shape_count {
-        let shape = settings.shapes[bounded::<SHAPES>(index)];
-        if shape.split().0 == origin.family
-            && let Some(ban) = bans.automatic_ban(&Offender::new(origin.source, shape))
+    let (first, end) = match origin.is_ipv6() {
+        false => (0, settings.ipv4_shape_count),
+        true => (settings.ipv4_shape_count, settings.shape_count),
+    };
+    for index in first..end {
+        let BanShape { mask, shape } = settings.shapes[index as usize % SHAPES];
+        let offender = Offender::new(origin.source.masked(mask), Shape(shape as u8));
+        if let Some(ban) = bans.automatic_ban(&offender)
             && !ban.is_from(settings.failed_trial)
             && now() < ban.until
         {

@@ -5,7 +5,7 @@ pub mod ranges;
 mod rules;
 
 pub use bans::{BanLookup, is_banned};
-pub use rules::{first_of, rules_for};
+pub use rules::{by_destination, by_flow, first_of};
 
 /// The immutable tables that a policy is compiled to, as one array.
 pub trait LookupTables {

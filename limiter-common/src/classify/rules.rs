@@ -8,15 +8,15 @@ use super::{LookupTables, ranges};
 use crate::{
     layout::plan::{Classifier, RuleSet},
     opaque::opaque,
-    parse::{Field, Packet},
+    parse::{Field, Flow, Packet},
 };
 
-/// The rules that everything but the source allows.
+/// The rules that the packet's protocol, ports and flags allow.
 #[inline(always)]
-pub fn rules_for(
+pub fn by_flow(
     tables: &impl LookupTables,
     classifier: &Classifier,
-    Packet { origin, flow }: &Packet,
+    flow: &Flow,
 ) -> Option<RuleSet> {
     let mut rules = by_field(tables, classifier.protocols, flow.protocol)?
         & by_field(tables, classifier.source_ports, flow.source_port)?
@@ -24,25 +24,37 @@ pub fn rules_for(
     if classifier.without_syn != RuleSet::MAX && flow.is_syn.get() == Some(0) {
         rules &= classifier.without_syn;
     }
-    if classifier.has_destinations != 0 {
-        let class =
-            ranges::class_of(tables, &classifier.destinations, flow.destination, origin.is_ipv6())?;
-        rules &= tables.entry(class)?;
-    }
     Some(rules)
 }
 
 #[inline(always)]
+pub fn by_destination(
+    tables: &impl LookupTables,
+    classifier: &Classifier,
+    Packet { origin, flow }: &Packet,
+) -> Option<RuleSet> {
+    tables.entry(ranges::class_of(
+        tables,
+        &classifier.destinations,
+        flow.destination,
+        origin.is_ipv6(),
+    )?)
+}
+
+#[inline(always)]
 fn by_field(tables: &impl LookupTables, start: u32, field: Field) -> Option<RuleSet> {
-    match field.get() {
-        Some(value) if start != 0 => tables.entry(start.wrapping_add(value)),
-        _ => Some(RuleSet::MAX),
+    if start == 0 {
+        return Some(RuleSet::MAX);
     }
+    field.get().map_or(Some(RuleSet::MAX), |value| tables.entry(start.wrapping_add(value)))
 }
 
 /// The position in the policy of the first of these rules.
 #[inline(always)]
 pub fn first_of(rules: RuleSet) -> Option<u32> {
+    if rules & 1 != 0 {
+        return Some(0);
+    }
     // The zeroes below the lowest bit, counted without the table that `trailing_zeros` needs.
     (rules != 0).then(|| opaque(!rules & (rules - 1)).count_ones())
 }

@@ -48,7 +48,7 @@ pub struct Offender {
 impl Offender {
     #[inline(always)]
     pub fn new(address: Address, shape: Shape) -> Self {
-        Self { address: address.truncated(shape.split().1), shape: shape.0.into(), against: 0 }
+        Self { address, shape: shape.0.into(), against: 0 }
     }
 
     #[inline(always)]

@@ -65,6 +65,10 @@ impl Switch {
 /// Generations whose programs can be loaded at once.
 pub const GENERATIONS: u32 = 4;
 
+/// Holds the XDP program in force too, except during a change or a trial. The root program then
+/// need not read the switch.
+pub const STEADY_PLACE: u32 = GENERATIONS;
+
 /// Where a generation's XDP program stands in the array of them.
 #[inline(always)]
 pub fn xdp_place(generation: u32) -> u32 {

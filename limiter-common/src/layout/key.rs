@@ -11,11 +11,14 @@ pub struct Address {
 }
 
 impl Address {
-    /// With every bit after the first `length` cleared.
+    /// Its first `length` bits are set.
+    pub fn mask(length: u8) -> Self {
+        (!u128::MAX.checked_shr(length.into()).unwrap_or(0)).into()
+    }
+
     #[inline(always)]
-    pub fn truncated(self, length: u8) -> Self {
-        let top = |bits: u8| !u64::MAX.checked_shr(bits.into()).unwrap_or(0);
-        Self { high: self.high & top(length), low: self.low & top(length.saturating_sub(64)) }
+    pub fn masked(self, mask: Self) -> Self {
+        Self { high: self.high & mask.high, low: self.low & mask.low }
     }
 }
 
@@ -56,7 +59,6 @@ impl Shape {
         })
     }
 
-    #[inline(always)]
     pub fn split(self) -> (Family, u8) {
         match self.0 {
             Self::MAC => (Family::Mac, 48),
@@ -86,11 +88,7 @@ pub type HashSecret = [u64; 5];
 impl Keying {
     pub fn new(limit_id: LimitId, family: Family, prefix: u8, secret: &HashSecret) -> Self {
         let label = u64::from(limit_id) << 8 | u64::from(Shape::new(family, prefix).0);
-        Self {
-            mask: Address::from(u128::MAX).truncated(prefix),
-            label,
-            seed: label.wrapping_mul(secret[4]),
-        }
+        Self { mask: Address::mask(prefix), label, seed: label.wrapping_mul(secret[4]) }
     }
 
     #[inline(always)]
@@ -101,14 +99,12 @@ impl Keying {
     /// [`Self::key`] where the hash is already known.
     #[inline(always)]
     pub fn key_with_hash(&self, address: Address, hash: KeyHash) -> Key {
-        let address =
-            Address { high: address.high & self.mask.high, low: address.low & self.mask.low };
-        Key { address, label: self.label, hash }
+        Key { address: address.masked(self.mask), label: self.label, hash }
     }
 
     #[inline(always)]
     pub fn key(&self, address: Address, secret: &HashSecret) -> Key {
-        let (high, low) = (address.high & self.mask.high, address.low & self.mask.low);
+        let Address { high, low } = address.masked(self.mask);
         // A multilinear hash of the 32-bit words is universal. The last step, a bijection,
         // breaks up the even spacing that it gives to consecutive addresses.
         let mut sum = self.seed.wrapping_add((high >> 32).wrapping_mul(secret[0]));

@@ -5,7 +5,7 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 use super::{
     counters::Reason,
     flood_filter::FilterPlan,
-    key::{Family, HashSecret, Keying, LimitId, Shape},
+    key::{Address, Family, HashSecret, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
     slot::LIMIT_PLACES,
@@ -99,15 +99,31 @@ pub const SHAPES: usize = 256;
 pub struct BanSettings {
     /// The prefix lengths that automatic bans may have: the policy's own, and those of earlier
     /// policies whose bans have not ended.
-    pub shapes: [Shape; SHAPES],
+    pub shapes: [BanShape; SHAPES],
     /// Zero in a program that has no automatic bans to look for or impose.
     pub shape_count: u32,
+    /// Those of IPv4 come first.
+    pub ipv4_shape_count: u32,
     /// The policy's generation if it is on trial, or else zero.
     pub trial: u32,
     /// The generation of the trial that was not confirmed, in the policy that returns after it.
     pub failed_trial: u32,
     pub has_manual: bool,
-    pub padding: [u8; 3],
+    pub padding: [u8; 7],
+}
+
+/// One prefix length of one family.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct BanShape {
+    pub mask: Address,
+    pub shape: u64,
+}
+
+impl From<Shape> for BanShape {
+    fn from(shape: Shape) -> Self {
+        Self { mask: Address::mask(shape.split().1), shape: shape.0.into() }
+    }
 }
 
 /// Where one family's sorted ranges of addresses stand in the lookup tables.
@@ -125,6 +141,7 @@ pub struct Ranges {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Classifier {
+    pub all: RuleSet,
     /// The rules that a TCP packet other than a SYN can match.
     pub without_syn: RuleSet,
     /// By family. A class is the position of a rule set.

@@ -6,10 +6,16 @@ use network_types::{
 };
 
 use super::{
-    Field, Flow, Frame, Origin, marking,
+    Field, Frame, Origin, Packet, marking,
     source::{ipv4_address, ipv6_address},
 };
-use crate::{layout::key::Address, opaque::opaque};
+use crate::{
+    layout::{
+        key::Address,
+        plan::{RuleSet, Settings},
+    },
+    opaque::opaque,
+};
 
 /// More than RFC 8200 recommends for any packet. Beyond them the protocol is unknown.
 pub const MAX_EXTENSION_HEADERS: usize = 8;
@@ -24,17 +30,24 @@ const TCP_FLAGS_OFFSET: usize = 13;
 const TCP_SYN: u8 = 0x02;
 const TCP_ACK: u8 = 0x10;
 
-/// Reads on into an IP packet.
+/// Reads on into an IP packet, for the fields that the policy has a use for.
 #[inline(always)]
-pub fn flow(frame: &impl Frame, origin: &Origin, flow: &mut Flow) -> Option<()> {
-    flow.is_ecn_capable = marking::is_ecn_capable(frame, origin.ip_offset(), origin.is_ipv6());
+pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Option<()> {
+    let (Packet { origin, flow }, classifier) = (packet, &settings.classifier);
+    if settings.has_marks {
+        flow.is_ecn_capable = marking::is_ecn_capable(frame, origin.ip_offset(), origin.is_ipv6());
+    }
     let headers = IpHeaders::of(frame, origin)?;
-    flow.destination = headers.destination;
+    if classifier.has_destinations != 0 {
+        flow.destination = headers.destination;
+    }
     flow.protocol = Field::new(headers.protocol.map(u16::from));
     let ports = headers.ports(frame);
     flow.source_port = Field::new(ports.map(|(source, _)| source));
     flow.port = Field::new(ports.map(|(_, destination)| destination));
-    flow.is_syn = Field::new(headers.is_syn(frame).map(u16::from));
+    if classifier.without_syn != RuleSet::MAX {
+        flow.is_syn = Field::new(headers.is_syn(frame).map(u16::from));
+    }
     Some(())
 }
 

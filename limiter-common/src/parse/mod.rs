@@ -9,4 +9,4 @@ mod source;
 pub use flow::{MAX_EXTENSION_HEADERS, count_segments, flow};
 pub use frame::{Frame, Wire, header_in};
 pub use packet::{Field, Flow, Kind, Origin, Packet};
-pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4};
+pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4, untagged_ipv6};

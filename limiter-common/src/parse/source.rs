@@ -39,13 +39,25 @@ impl Origin {
 /// What [`origin`] gives, if the frame is IPv4 straight after an Ethernet header.
 #[inline(always)]
 pub fn untagged_ipv4(frame: &impl Frame) -> Option<Origin> {
-    if { frame.header::<EthHdr>(0)?.ether_type } != IPV4 {
-        return None;
-    }
-    let mut origin = Origin::unparsed(frame.length().wrapping_sub(EthHdr::LEN as u32));
+    let mut origin = untagged(frame, IPV4)?;
     origin.kind = ipv4(frame, EthHdr::LEN, &mut origin)?;
-    origin.offset = EthHdr::LEN as u32;
     Some(origin)
+}
+
+/// The same for IPv6, other than neighbour discovery.
+#[inline(always)]
+pub fn untagged_ipv6(frame: &impl Frame) -> Option<Origin> {
+    let mut origin = untagged(frame, IPV6)?;
+    origin.kind = ipv6(frame, EthHdr::LEN, &mut origin).filter(|kind| *kind == Kind::Ip)?;
+    Some(origin)
+}
+
+#[inline(always)]
+fn untagged(frame: &impl Frame, ether_type: u16) -> Option<Origin> {
+    (frame.header::<EthHdr>(0)?.ether_type == ether_type).then(|| Origin {
+        offset: EthHdr::LEN as u32,
+        ..Origin::unparsed(frame.length().wrapping_sub(EthHdr::LEN as u32))
+    })
 }
 
 #[inline(always)]

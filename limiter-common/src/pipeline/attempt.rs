@@ -8,7 +8,7 @@
 //! - In the last, a bucket that cannot get a slot counts as full, as if it had been evicted at
 //!   once, and a window whose log is locked is held by its bucket alone.
 
-use super::{Host, Progress, Work, flood_filter, steps, work::POSITIONS};
+use super::{Host, Progress, Work, flood_filter, simple, steps, work::POSITIONS};
 use crate::{
     layout::{counters::Reason, plan::Part},
     opaque::opaque,
@@ -33,11 +33,8 @@ impl Work {
 /// Leaves the packet's reason in the work.
 #[inline(always)]
 pub(super) fn meter(host: &impl Host, work: &mut Work) -> Progress {
-    if host.plans().rule(work.rule).is_simple {
-        let progress = host.call::<steps::SimpleAttempt>(work);
-        if progress != Progress::Raced {
-            return progress;
-        }
+    if let Some(progress) = simple::attempt(host, work) {
+        return progress;
     }
     for attempts in 0..ATTEMPTS {
         work.attempts = attempts;

@@ -25,8 +25,7 @@ const NO_SIZE: u32 = (1 << 24) - 1;
 
 /// If the source is refused from the cache, counts the packet for it and gives the reason's column.
 #[inline(always)]
-pub(super) fn refuses(host: &impl Host, cpu: &Cpu, hash: KeyHash, size: u32) -> Option<u8> {
-    let tick = host.tick();
+pub(super) fn refuses(cpu: &Cpu, tick: u32, hash: KeyHash, size: u32) -> Option<u8> {
     if cpu.cached_at_tick.get() != u64::from(tick) {
         return None;
     }

@@ -130,22 +130,25 @@ pub(super) fn is_in_flood(host: &impl Host, rule: u32) -> bool {
 
 /// Charges a packet to its cell, or else leaves it to the table.
 #[inline(always)]
-pub(super) fn admits(host: &impl Host, cpu: &Cpu, rule: u32, hash: KeyHash, size: u32) -> bool {
-    serves(host, rule) && charge_cell(host, cpu, hash, size).is_some()
+pub(super) fn admits(host: &impl Host, cpu: &Cpu, work: &Work) -> bool {
+    serves(host, work.rule) && charge_cell(host, cpu, work).is_some()
 }
 
 #[inline(always)]
-fn charge_cell(host: &impl Host, cpu: &Cpu, hash: KeyHash, size: u32) -> Option<()> {
+fn charge_cell(host: &impl Host, cpu: &Cpu, work: &Work) -> Option<()> {
     let filter = host.flood_filter()?;
     (filter.schedule.get() != 0).then_some(())?;
-    let (word, now) = (filter.cell(hash), host.now());
+    let now = host.now();
+    let (word, hash, size) = (filter.cell(work.hash), work.hash, work.packet.origin.size);
+    // Read at once, so that the rest overlaps the wait for it.
+    let bits = word.get();
     let schedule = Schedule(filter.schedule.get());
     (schedule.0 != 0 && schedule.is_open(now) && !is_paused(host, now)?).then_some(())?;
 
     let (plans, limits) = (host.plans(), &host.settings().flood_filter);
     let plan = plans.bucket(plans.rule(FIRST_RULE).limit_ids[0]);
     let (issued, cost) = (plan.clock.read(now), plan.bucket.cost(size));
-    let cell = Cell::new(word.get(), limits, issued);
+    let cell = Cell::new(bits, limits, issued);
     (cell.most_owed(limits) <= 0 && cost <= limits.most_cost).then_some(())?;
     word.replace(cell.bits, hash.0 << TAG_SHIFT | issued.wrapping_add(cost) & READING)
         .then_some(())?;

@@ -75,8 +75,8 @@ pub trait Carrier: Frame + Sized {
     }
 
     #[inline(always)]
-    fn parse_flow(&self, work: &mut Work) {
-        parse::flow(self, &work.packet.origin, &mut work.packet.flow);
+    fn parse_flow(&self, host: &impl Host, work: &mut Work) {
+        parse::flow(self, host.settings(), &mut work.packet);
     }
 
     #[inline(always)]

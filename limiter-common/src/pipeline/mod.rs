@@ -1,4 +1,5 @@
-//! One frame from arrival to verdict: parse → classify → screen → meter → act → count.
+//! One frame from arrival to verdict: parse → classify → drop cache → flood filter → meter → act →
+//! count.
 
 mod attempt;
 mod commit;
@@ -38,39 +39,45 @@ pub fn decide(
     frame: &impl Carrier,
     workspace: &mut impl Workspace,
 ) -> Option<Verdict> {
-    let early = match plain_ipv4(host, frame) {
-        Some(origin) => triage_plain(host, origin, workspace)?,
-        None => frame.triage(host, workspace.get()?),
+    let cpu = host.cpu()?;
+    let early = match is_plain(host, frame) {
+        true => triage_plain(host, cpu, frame, workspace)?,
+        false => frame.triage(host, workspace.get()?),
     };
-    early.or_else(|| settle(host, frame, workspace.get()?))
+    early.or_else(|| settle(host, cpu, frame, workspace.get()?))
 }
 
-/// The stages that need no table. They give the verdict, or leave the packet to [`settle`].
+/// The stages that need no clock. They give the verdict, or leave the packet to [`settle`].
 #[inline(always)]
 pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
-    let (origin, cpu) = (parse(host, frame, work), host.cpu()?);
+    let origin = parse(host, frame, work);
     match route::classify(host, &origin, work) {
         Route::Rule(rule) => {
-            (work.rule, work.hash) = (rule, key_hash(host, rule, &origin));
-            screen(host, cpu, rule, work.hash, &origin)
+            let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
+            (work.rule, work.hash) = (rule, key_hash(host, rule, origin));
+            refuse_if_cached(host, cpu, tick, rule, work.hash, origin)
         }
         Route::Unmetered { rule, reason } => {
+            let cpu = host.cpu()?;
             if reason.is_drop() {
                 offer_sample(cpu, frame);
             }
-            Some(count::unmetered(host, cpu, rule, reason, &origin))
+            Some(count::unmetered(host, cpu, rule, reason, &work.packet.origin))
         }
         Route::AlreadyJudged => Some(Verdict::Pass),
     }
 }
 
-/// The stages from the table on.
+/// The rest of the stages.
 #[inline(always)]
-fn settle(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
+fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
+    if flood_filter::admits(host, cpu, work) {
+        let row = host.plans().rule(FIRST_RULE).row;
+        return Some(count::passed(cpu, row, Reason::WithinLimit, &work.packet.origin));
+    }
     if attempt::meter(host, work) == Progress::LeftToTc {
         return Some(Verdict::Pass);
     }
-    let cpu = host.cpu()?;
     act(host, cpu, frame, work);
     Some(count::metered(cpu, host.plans().rule(work.rule), work.reason, &work.packet.origin))
 }
@@ -85,31 +92,24 @@ fn parse(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Origin {
         origin = work.packet.origin;
     }
     if origin.kind == Kind::Ip && (settings.has_flow_rules || settings.has_marks) {
-        frame.parse_flow(work);
+        frame.parse_flow(host, work);
     }
     origin
 }
 
-/// Two small caches that spare a flood the table: one refuses a source that was just refused, and
-/// one admits a source that is sure to have a full bucket.
 #[inline(always)]
-fn screen(
+fn refuse_if_cached(
     host: &impl Host,
     cpu: &Cpu,
+    tick: u32,
     rule: u32,
     hash: KeyHash,
     origin: &Origin,
 ) -> Option<Verdict> {
-    let plan = host.plans().rule(rule);
-    if host.settings().hook != Hook::Xdp {
-        None
-    } else if let Some(column) = drop_cache::refuses(host, cpu, hash, origin.size) {
-        Some(count::dropped(cpu, plan.row, plan.dry_run, column, origin))
-    } else if flood_filter::admits(host, cpu, rule, hash, origin.size) {
-        Some(count::passed(cpu, plan.row, Reason::WithinLimit, origin))
-    } else {
-        None
-    }
+    (host.settings().hook == Hook::Xdp).then_some(())?;
+    let (column, rule) =
+        (drop_cache::refuses(cpu, tick, hash, origin.size)?, host.plans().rule(rule));
+    Some(count::dropped(cpu, rule.row, rule.dry_run, column, origin))
 }
 
 /// All that follows from the meters' decision, besides the verdict.
@@ -147,30 +147,48 @@ fn key_hash(host: &impl Host, rule: u32, origin: &Origin) -> KeyHash {
 }
 
 #[inline(always)]
-fn plain_ipv4<C: Carrier>(host: &impl Host, frame: &C) -> Option<Origin> {
+fn is_plain<C: Carrier>(host: &impl Host, _: &C) -> bool {
     let settings = host.settings();
-    let is_plain = settings.has_ethernet && settings.is_plain && !settings.has_marks;
-    if C::MAY_BE_PLAIN && is_plain { parse::untagged_ipv4(frame) } else { None }
+    C::MAY_BE_PLAIN && settings.has_ethernet && settings.is_plain && !settings.has_marks
 }
 
-/// [`triage`] for the commonest frame under the commonest policy. With its family, offsets and rule
-/// known, it needs no call and touches no working memory until the packet has to go on.
+/// [`triage`] under the commonest policy. For an untagged frame the family, the offsets and the rule
+/// are known, so it needs no call, and no working memory unless the packet has to go on.
 #[inline(always)]
 fn triage_plain(
     host: &impl Host,
+    cpu: &Cpu,
+    frame: &impl Carrier,
+    workspace: &mut impl Workspace,
+) -> Option<Option<Verdict>> {
+    if let Some(origin) = parse::untagged_ipv4(frame) {
+        return screen_plain(host, cpu, origin, workspace);
+    }
+    core::hint::cold_path();
+    match parse::untagged_ipv6(frame) {
+        Some(origin) => screen_plain(host, cpu, origin, workspace),
+        None => Some(frame.triage(host, workspace.get()?)),
+    }
+}
+
+#[inline(always)]
+fn screen_plain(
+    host: &impl Host,
+    cpu: &Cpu,
     origin: Origin,
     workspace: &mut impl Workspace,
 ) -> Option<Option<Verdict>> {
-    let cpu = host.cpu()?;
+    let tick = host.tick();
     if host.settings().has_source_ranges && route::is_allowed(host, origin, workspace.get()?) {
         return Some(Some(count::unmetered(host, cpu, None, Reason::Allowed, &origin)));
     }
     let hash = key_hash(host, FIRST_RULE, &origin);
-    let verdict = screen(host, cpu, FIRST_RULE, hash, &origin);
-    if verdict.is_none() {
-        core::hint::cold_path();
-        let work = workspace.get()?;
-        (work.packet.origin, work.rule, work.hash) = (origin, FIRST_RULE, hash);
+    if let Some(column) = drop_cache::refuses(cpu, tick, hash, origin.size) {
+        let rule = host.plans().rule(FIRST_RULE);
+        return Some(Some(count::dropped(cpu, rule.row, rule.dry_run, column, &origin)));
     }
-    Some(verdict)
+    core::hint::cold_path();
+    let work = workspace.get()?;
+    (work.packet.origin, work.rule, work.hash) = (origin, FIRST_RULE, hash);
+    Some(None)
 }

@@ -61,11 +61,18 @@ fn rule_of_ip(host: &impl Host, work: &mut Work) -> Result<u32, Reason> {
     {
         return Ok(BANNED_RULE);
     }
-    work.candidates = host.entry(class).unwrap_or(0);
+    let mut rules = match settings.has_source_ranges {
+        true => host.entry(class).unwrap_or(0),
+        false => settings.classifier.all,
+    };
     if settings.has_flow_rules {
-        host.call::<steps::MatchFlow>(work);
+        rules &= classify::by_flow(host, &settings.classifier, &work.packet.flow).unwrap_or(0);
     }
-    classify::first_of(work.candidates).map(|first| FIRST_RULE + first).ok_or(Reason::Unlimited)
+    if settings.classifier.has_destinations != 0 {
+        host.call::<steps::MatchDestination>(work);
+        rules &= work.candidates;
+    }
+    classify::first_of(rules).map(|first| FIRST_RULE + first).ok_or(Reason::Unlimited)
 }
 
 #[inline(always)]
@@ -99,7 +106,7 @@ pub(super) fn check_bans(host: &impl Host, work: &mut Work) -> Option<Progress> 
 }
 
 #[inline(always)]
-pub(super) fn match_flow(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    work.candidates &= classify::rules_for(host, &host.settings().classifier, &work.packet)?;
+pub(super) fn match_destination(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    work.candidates = classify::by_destination(host, &host.settings().classifier, &work.packet)?;
     Some(Progress::Continue)
 }

@@ -8,7 +8,7 @@ use crate::{meter::bucket::charged, parse::marking::Marks, table::Table};
 #[inline(always)]
 pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (rule, origin) = (host.plans().rule(work.rule), &work.packet.origin);
-    if flood_filter::is_in_flood(host, work.rule) {
+    if !rule.is_simple || flood_filter::is_in_flood(host, work.rule) {
         return None;
     }
     let key = rule.keyings.of(origin.family).key_with_hash(origin.source, work.hash);

@@ -5,8 +5,7 @@
 //! keeps next to nothing on the stack.
 
 use super::{
-    Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, route, simple,
-    strikes,
+    Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, route, strikes,
 };
 
 pub trait Step {
@@ -39,8 +38,7 @@ macro_rules! steps {
 steps! {
     ClassifySource => route::classify_source,
     CheckBans => route::check_bans,
-    MatchFlow => route::match_flow,
-    SimpleAttempt => simple::attempt,
+    MatchDestination => route::match_destination,
     Attempt => attempt::attempt,
     Find => locate::find,
     ChooseVictim => locate::choose_victim,

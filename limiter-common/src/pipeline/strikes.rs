@@ -14,7 +14,8 @@ pub(super) fn strike(host: &impl Host, work: &mut Work) -> Option<Progress> {
     }
     // That rule is always there, and keyed by source.
     let keying = host.plans().rule(DENIED_RULE).keyings.of(origin.family);
-    let offender = Offender::new(origin.source, keying.shape());
+    let offender =
+        Offender::new(keying.key_with_hash(origin.source, work.hash).address, keying.shape());
     let (now, trial) = (host.coarse_now(), host.settings().bans.trial);
     if host
         .with_strikes(&offender.against(rule.row, trial), |strikes| add(strikes, &rule.ban, now))?

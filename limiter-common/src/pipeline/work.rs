@@ -38,7 +38,7 @@ pub struct Work {
     pub departure: u64,
 
     pub(super) source_class: u32,
-    /// The rules that it may still match.
+    /// The rules that its destination allows.
     pub(super) candidates: RuleSet,
     pub(super) rule: u32,
     /// The hash of its key in the rule's first bucket.

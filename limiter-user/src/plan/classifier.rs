@@ -71,6 +71,7 @@ impl Fields {
         };
         (settings.sources, settings.has_source_ranges) = (sources, has_sources);
         settings.classifier = Classifier {
+            all: self.all,
             without_syn: self.without_syn | !self.all,
             destinations,
             has_destinations: has_destinations.into(),

@@ -116,10 +116,15 @@ impl BanTerms {
     fn settings(&self) -> BanSettings {
         let mut settings = BanSettings {
             shape_count: self.shapes.len() as u32,
+            ipv4_shape_count: self.shapes.range(..Shape::new(Family::Ipv6, 0)).count() as u32,
             has_manual: self.manual,
             ..BanSettings::zeroed()
         };
-        settings.shapes.iter_mut().zip(&self.shapes).for_each(|(place, shape)| *place = *shape);
+        settings
+            .shapes
+            .iter_mut()
+            .zip(&self.shapes)
+            .for_each(|(place, shape)| *place = (*shape).into());
         settings
     }
 }

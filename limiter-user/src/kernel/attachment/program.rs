@@ -3,7 +3,10 @@
 use std::{fs, path::Path, time::Duration};
 
 use anyhow::Result;
-use aya::{Ebpf, programs::SchedClassifier};
+use aya::{
+    Ebpf,
+    programs::{SchedClassifier, Xdp},
+};
 use limiter_common::layout::{
     control::{Control, Switch},
     key::{Family, Shape},
@@ -106,6 +109,10 @@ impl Program {
     /// Continues the buckets, counters and bans of `state` under another policy.
     pub fn next(state: &State, change: Change, time: TimeSource) -> Result<Self> {
         Self::load(&state.dir, state.program_id, &state.manifest, change, time)
+    }
+
+    pub fn xdp(&mut self) -> Result<&mut Xdp> {
+        object::xdp(&mut self.xdp.0, POLICY_PROGRAM)
     }
 
     pub fn tc(&mut self, way: Direction) -> Result<Option<&mut SchedClassifier>> {

@@ -10,7 +10,10 @@ use anyhow::{Result, bail};
 use limiter_common::layout::control::Switch;
 
 use super::{Program, TimeSource};
-use crate::{kernel::bpf::clock, problem::Problem};
+use crate::{
+    kernel::bpf::{clock, programs},
+    problem::Problem,
+};
 
 /// How long the first offer stands. Each further one stands twice as long.
 const FIRST_OFFER: Duration = Duration::from_millis(20);
@@ -28,6 +31,7 @@ impl Program {
         for doublings in 0..OFFERS {
             let Some(offer) = self.offer(FIRST_OFFER * (1 << doublings))? else { return Ok(false) };
             if self.accept(offer) {
+                self.skip_the_switch()?;
                 return Ok(true);
             }
         }
@@ -39,6 +43,8 @@ impl Program {
 
     /// Sets the clocks for a change that is made within `patience`.
     pub fn offer(&mut self, patience: Duration) -> Result<Option<Offer>> {
+        // From here on, packets read the switch.
+        programs::set_steady(&self.state.dir, None)?;
         let (control, now) = (self.state.control(), || self.time.now(&self.state));
         let (offer, deadline) = loop {
             let (seen, deadline) =
@@ -77,6 +83,12 @@ impl Program {
     pub(super) fn take_over_at_once(&mut self) -> Result<()> {
         self.start(clock::now())?;
         self.state.control().switch.set(self.state.manifest.generation.into());
-        Ok(())
+        self.skip_the_switch()
+    }
+
+    /// Saves each packet a few nanoseconds. The policy is in force with or without this.
+    fn skip_the_switch(&mut self) -> Result<()> {
+        let (dir, is_on_trial) = (self.state.dir.clone(), self.state.manifest.trial.is_some());
+        programs::set_steady(&dir, Some(self.xdp()?.fd()?).filter(|_| !is_on_trial))
     }
 }

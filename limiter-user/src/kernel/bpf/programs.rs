@@ -7,13 +7,17 @@ use aya::{
     maps::{Map, MapData, ProgramArray},
     programs::ProgramFd,
 };
-use limiter_common::layout::control::{tc_place, xdp_place};
+use limiter_common::layout::control::{STEADY_PLACE, tc_place, xdp_place};
 
 use super::object::{TC_PROGRAMS, XDP_PROGRAMS};
 use crate::policy::Direction;
 
 pub fn set_xdp(dir: &Path, generation: u32, program: Option<&ProgramFd>) -> Result<()> {
     set(&dir.join(XDP_PROGRAMS.1), xdp_place(generation), program)
+}
+
+pub fn set_steady(dir: &Path, program: Option<&ProgramFd>) -> Result<()> {
+    set(&dir.join(XDP_PROGRAMS.1), STEADY_PLACE, program)
 }
 
 pub fn set_tc(
