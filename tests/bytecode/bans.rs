@@ -72,3 +72,18 @@ fn nested_bans_end_each_in_its_own_time() {
     assert_eq!(passing(15.0), [0, 0, 1, 1, 1, 1, 1]);
     assert_eq!(passing(20.0), [1, 0, 1, 1, 1, 1, 1]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_outlasts_every_change_to_what_counts_as_one_source() {
+    let mut link = banning("", "");
+    let offenders = [ip("2001:db8:0:1::1"), v4(1)];
+    offenders.iter().for_each(|source| _ = link.send_at(secs(0.0), &udp(*source), 110));
+    let others = [ip("2001:db8:0:1::2"), ip("2001:db8:0:2::1"), v4(2)];
+    for flags in ["--ipv6-prefix 56", "--ipv4-prefix 24", "--ipv6-prefix 128", "--ipv4-prefix 30"] {
+        link.set_at(secs(1.0), flags);
+        assert_eq!(offenders.map(|source| link.send(&udp(source))), [Drop, Drop], "{flags}");
+        assert_eq!(others.map(|source| link.send(&udp(source))), [Drop, Pass, Pass], "{flags}");
+    }
+    assert_eq!(offenders.map(|source| link.passes_at(secs(60.0), &udp(source), 1)), [1, 1]);
+}

@@ -95,7 +95,7 @@ impl Editor {
         // With the last manual ban gone, packets need not pay for looking.
         if !lifted.is_empty()
             && state.manifest.bans.manual
-            && !bans.kinds(now)?.manual
+            && !bans.terms(now)?.manual
             && state.trial_left().is_none()
         {
             self.swap(state.policy().clone().into())?;

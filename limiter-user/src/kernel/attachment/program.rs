@@ -9,7 +9,6 @@ use aya::{
 };
 use limiter_common::layout::{
     control::{Control, Switch},
-    key::{Family, Shape},
     log::Pool,
 };
 
@@ -127,15 +126,16 @@ impl Program {
         change: Change,
         time: TimeSource,
     ) -> Result<Self> {
-        let active =
-            Bans::open(dir)?.kinds(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
+        let mut terms =
+            Bans::open(dir)?.terms(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
+        // Neither program of a trial can be reloaded, so both must be ready for a ban.
+        terms.manual |= change.expects_ban || change.trial.is_some();
+        // The earlier policy goes on banning until this one takes over.
+        terms
+            .shapes
+            .extend([&change.policy, &earlier.policy].into_iter().flat_map(BanTerms::shapes_of));
+        let bans = BanKinds { manual: terms.manual, automatic: !terms.shapes.is_empty() };
         let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
-        let bans = BanKinds {
-            // Neither program of a trial can be reloaded, so both must be ready for a ban.
-            manual: active.manual || change.expects_ban || change.trial.is_some(),
-            automatic: active.automatic
-                || policies.iter().flatten().any(|policy| policy.bans_automatically()),
-        };
         let environment =
             earlier.environment.resized(change.max_sources.unwrap_or(earlier.environment.slots()));
         let pools = policies.iter().flatten().map(|policy| environment.pool_for(policy));
@@ -167,13 +167,6 @@ impl Program {
             }
         };
         let verified = |manifest: Manifest, is_on_trial| {
-            let Policy { ipv4_prefix, ipv6_prefix, .. } = manifest.policy;
-            let shapes =
-                [Shape::new(Family::Ipv4, ipv4_prefix), Shape::new(Family::Ipv6, ipv6_prefix)];
-            let terms = BanTerms {
-                manual: bans.manual,
-                shapes: shapes.into_iter().filter(|_| bans.automatic).collect(),
-            };
             let program = Self::verified(dir, root_id, manifest, &terms, is_on_trial, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };

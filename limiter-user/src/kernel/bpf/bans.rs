@@ -7,11 +7,11 @@ use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, lpm_trie::Key};
 use bytemuck::cast;
 use limiter_common::layout::{
     bans::{AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path},
-    key::Family,
+    key::{Family, Shape},
 };
 
 use super::object::{AUTOMATIC_BANS, MANUAL_BANS};
-use crate::{plan::BanKinds, policy::Prefix, problem::Problem};
+use crate::{plan::BanTerms, policy::Prefix, problem::Problem};
 
 // aya's `Pod` cannot be implemented here for types of another crate.
 type RawOffender = [u64; 3];
@@ -67,12 +67,14 @@ impl Bans {
         Ok(bans)
     }
 
-    pub(in crate::kernel) fn kinds(&self, now: u64) -> Result<BanKinds> {
-        let all = self.all()?;
-        let any = |is_automatic| {
-            all.iter().any(|ban| ban.until > now && ban.row.is_some() == is_automatic)
-        };
-        Ok(BanKinds { manual: any(false), automatic: any(true) })
+    /// What a program has to look for, for the bans that have not ended.
+    pub(in crate::kernel) fn terms(&self, now: u64) -> Result<BanTerms> {
+        let mut terms = BanTerms::default();
+        for ActiveBan { prefix, row, .. } in self.all()?.into_iter().filter(|ban| ban.until > now) {
+            terms.manual |= row.is_none();
+            terms.shapes.extend(row.map(|_| Shape::new(prefix.family(), prefix.length())));
+        }
+        Ok(terms)
     }
 
     /// Replaces any ban of the same prefix.
