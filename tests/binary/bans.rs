@@ -54,3 +54,32 @@ fn an_automatic_ban_is_listed_outlives_its_rule_and_can_be_lifted() {
     assert_says(&limiter("unban eth0 2001:db8::77"), &["2001:db8::/64"]);
     assert_eq!(server.passes(&frame, 1), 1);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_bans_of_a_trial_end_with_it_unless_it_is_confirmed() {
+    let server = Server::start();
+    let banning = |rate| {
+        format!(
+            "rule = [{{ name = '{rate}', ban = {{ after = 5, within = '1m', for = '1h' }}, limit = [{{ rate = '{rate}' }}] }}]"
+        )
+    };
+    let strict = server.file("strict.toml", &banning("1/hour"));
+    limiter(&format!("attach eth0 --config {}", server.file("old.toml", &banning("50/hour"))));
+    let banned = || json("stats eth0")["bans"].as_array().unwrap().len();
+    assert_eq!(server.passes(&udp(v4(1)), 60), 50);
+
+    limiter(&format!("apply eth0 {strict} --confirm-within 2s"));
+    assert_eq!((server.passes(&udp(v4(2)), 10), banned()), (1, 2));
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(([1, 2].map(|source| server.passes(&udp(v4(source)), 1)), banned()), ([0, 1], 1));
+    limiter("upgrade eth0");
+    assert_eq!(([1, 2].map(|source| server.passes(&udp(v4(source)), 1)), banned()), ([0, 1], 1));
+
+    limiter(&format!("apply eth0 {strict} --confirm-within 2s"));
+    assert_eq!(server.passes(&udp(v4(3)), 10), 1);
+    limiter("confirm eth0");
+    std::thread::sleep(Duration::from_secs(2));
+    assert_says(&limiter("explain eth0 10.0.0.3"), &["is banned"]);
+    assert_eq!((server.passes(&udp(v4(3)), 1), banned()), (0, 2));
+}

@@ -290,3 +290,21 @@ fn a_node_of_the_previous_release_shares_limits_and_bans_with_this_one() {
         wait_for("banned", || node.limiter(&format!("explain eth0 10.0.0.{source}")));
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_bans_of_a_trial_spread_only_once_it_is_confirmed() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [trying, other] = nodes(LIMIT, &redis.url());
+    let strict = "rule = [{ name = 'a', ban = { after = 1, within = '1m', for = '1h' }, limit = [{ rate = '1/day' }] }]";
+    let file = trying.server.file("strict.toml", strict);
+    trying.limiter(&format!("apply eth0 {file} --confirm-within 1m"));
+    trying.server.sender().send(&udp(v4(1)), 3);
+    // A later ban by hand arrives, so the trial's own would have too.
+    trying.limiter("ban eth0 10.0.0.2");
+    wait_for("is banned", || other.limiter("explain eth0 10.0.0.2"));
+    assert!(!other.limiter("explain eth0 10.0.0.1").contains("is banned"));
+    trying.limiter("confirm eth0");
+    wait_for("is banned", || other.limiter("explain eth0 10.0.0.1"));
+}

@@ -57,7 +57,10 @@ impl BanSync {
     fn observe(&mut self, state: &State, node: NodeId) -> Result<()> {
         let changes = Some(state.control().ban_changes.get());
         if changes != self.changes_seen {
-            self.records.observe(&state.bans()?.active(now())?, node, now());
+            let mut bans = state.bans()?.active(now())?;
+            // Other nodes could not end these with the trial.
+            bans.retain(|ban| !ban.is_on_trial);
+            self.records.observe(&bans, node, now());
             self.changes_seen = changes;
         }
         Ok(())
@@ -120,6 +123,7 @@ impl BanSync {
                 until: record.until,
                 is_from_cluster: true,
                 row: None,
+                is_on_trial: false,
             })
             .collect();
         if !bans.is_empty() {

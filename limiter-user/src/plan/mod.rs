@@ -103,6 +103,10 @@ pub struct BanTerms {
     pub manual: bool,
     /// The prefix lengths of the automatic bans that it looks for.
     pub shapes: BTreeSet<Shape>,
+    /// Its own generation, if it is on trial. The bans that it imposes carry that number.
+    pub trial: Option<u32>,
+    /// The trial that it follows, whose bans ended with it.
+    pub failed_trial: Option<u32>,
 }
 
 impl BanTerms {
@@ -118,6 +122,8 @@ impl BanTerms {
             shape_count: self.shapes.len() as u32,
             ipv4_shape_count: self.shapes.range(..Shape::new(Family::Ipv6, 0)).count() as u32,
             has_manual: self.manual,
+            trial: self.trial.unwrap_or(0),
+            failed_trial: self.failed_trial.unwrap_or(0),
             ..BanSettings::zeroed()
         };
         settings

@@ -70,7 +70,10 @@ impl Editor {
         if self.attachment.state.trial_left().is_none() {
             bail!(self.nothing_to_confirm());
         }
-        self.swap(self.attachment.state.policy().clone().into())
+        self.swap(self.attachment.state.policy().clone().into())?;
+        // The trial's bans now stay, so a cluster may have them.
+        self.attachment.state.control().ban_changes.add(1);
+        Ok(())
     }
 
     pub fn ban(&mut self, bans: &[ActiveBan]) -> Result<()> {

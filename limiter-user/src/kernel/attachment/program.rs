@@ -126,8 +126,11 @@ impl Program {
         change: Change,
         time: TimeSource,
     ) -> Result<Self> {
-        let mut terms =
-            Bans::open(dir)?.terms(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
+        let mut stored = Bans::open(dir, earlier)?;
+        if earlier.failed_trial.is_some() {
+            stored.forget_failed_trial()?;
+        }
+        let mut terms = stored.terms(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
         // Neither program of a trial can be reloaded, so both must be ready for a ban.
         terms.manual |= change.expects_ban || change.trial.is_some();
         // The earlier policy goes on banning until this one takes over.
@@ -164,15 +167,24 @@ impl Program {
                 tc_setup,
                 generation,
                 program_id: None,
+                failed_trial: None,
             }
         };
-        let verified = |manifest: Manifest, is_on_trial| {
-            let program = Self::verified(dir, root_id, manifest, &terms, is_on_trial, time)?;
+        let verified = |manifest: Manifest, trial| {
+            let terms = BanTerms { trial, failed_trial: manifest.failed_trial, ..terms.clone() };
+            let program = Self::verified(dir, root_id, manifest, &terms, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
-        let mut program = verified(manifest(change.policy, last + 1), change.trial.is_some())?;
+        let mut program =
+            verified(manifest(change.policy, last + 1), change.trial.map(|_| last + 1))?;
         if let Some(duration) = change.trial {
-            let fallback = verified(manifest(earlier.policy.clone(), last + 2), false)?;
+            let fallback = verified(
+                Manifest {
+                    failed_trial: Some(last + 1),
+                    ..manifest(earlier.policy.clone(), last + 2)
+                },
+                None,
+            )?;
             program.fallback = Some((duration, Box::new(fallback)));
         }
         if logs != earlier.logs {
@@ -188,14 +200,13 @@ impl Program {
         root_id: u32,
         mut manifest: Manifest,
         bans: &BanTerms,
-        is_on_trial: bool,
         time: TimeSource,
     ) -> Result<Self> {
         let load = |hook| {
             let Manifest { policy, registry, environment, logs, .. } = &manifest;
             let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
             plan.settings.scripted_clock = time == TimeSource::Scripted;
-            if is_on_trial {
+            if bans.trial.is_some() {
                 // The flood filter keeps debts outside the table, and the end of a trial could lose them.
                 plan.settings.flood_filter = Default::default();
             }

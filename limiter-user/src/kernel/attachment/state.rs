@@ -169,7 +169,7 @@ impl State {
     }
 
     pub fn bans(&self) -> Result<Bans> {
-        Bans::open(&self.dir)
+        Bans::open(&self.dir, &self.manifest)
     }
 
     pub fn control(&self) -> &Control {
@@ -205,6 +205,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         tc_setup: TcSetup::default(),
         generation: 0,
         program_id: None,
+        failed_trial: None,
     })
 }
 

@@ -10,7 +10,10 @@ use limiter_common::layout::{
     key::{Family, Shape},
 };
 
-use super::object::{AUTOMATIC_BANS, MANUAL_BANS};
+use super::{
+    manifest::Manifest,
+    object::{AUTOMATIC_BANS, MANUAL_BANS},
+};
 use crate::{plan::BanTerms, policy::Prefix, problem::Problem};
 
 // aya's `Pod` cannot be implemented here for types of another crate.
@@ -24,12 +27,14 @@ pub struct ActiveBan {
     pub is_from_cluster: bool,
     /// The row of the rule that imposed it, unless an operator did.
     pub row: Option<u8>,
+    /// A policy on trial imposed it, so it ends with that policy unless that is confirmed.
+    pub is_on_trial: bool,
 }
 
 impl ActiveBan {
     pub fn by_hand(prefix: Prefix, duration: Option<Duration>, now: u64) -> Self {
         let until = duration.map_or(FOREVER, |duration| now + duration.as_nanos() as u64);
-        Self { prefix, until, is_from_cluster: false, row: None }
+        Self { prefix, until, is_from_cluster: false, row: None, is_on_trial: false }
     }
 
     /// `None` for a ban with no end.
@@ -42,10 +47,13 @@ impl ActiveBan {
 pub struct Bans {
     manual: Option<LpmTrie<MapData, BanPath, RawBan>>,
     automatic: Option<HashMap<MapData, RawOffender, RawBan>>,
+    /// Generations, or zero: that of the policy in force, and of a trial that was not confirmed.
+    generation: u32,
+    failed_trial: u32,
 }
 
 impl Bans {
-    pub(in crate::kernel) fn open(dir: &Path) -> Result<Self> {
+    pub(in crate::kernel) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
         let open = |pin: &str| {
             dir.join(pin)
                 .exists()
@@ -55,6 +63,8 @@ impl Bans {
         Ok(Self {
             manual: open(MANUAL_BANS.1)?.map(LpmTrie::try_from).transpose()?,
             automatic: open(AUTOMATIC_BANS.1)?.map(HashMap::try_from).transpose()?,
+            generation: manifest.generation,
+            failed_trial: manifest.failed_trial.unwrap_or(0),
         })
     }
 
@@ -75,6 +85,16 @@ impl Bans {
             terms.shapes.extend(row.map(|_| Shape::new(prefix.family(), prefix.length())));
         }
         Ok(terms)
+    }
+
+    /// Removes the bans of a trial that was not confirmed, before a policy that knows nothing of it.
+    pub(in crate::kernel) fn forget_failed_trial(&mut self) -> Result<()> {
+        for (offender, ban) in self.stored_automatic_bans()? {
+            if ban.is_from(self.failed_trial) {
+                self.automatic.iter_mut().for_each(|map| drop(map.remove(&offender)));
+            }
+        }
+        Ok(())
     }
 
     /// Replaces any ban of the same prefix.
@@ -140,24 +160,32 @@ impl Bans {
                 until,
                 is_from_cluster: is_from_cluster != 0,
                 row: None,
+                is_on_trial: false,
             }));
         }
         Ok(bans)
     }
 
     fn automatic_bans(&self) -> Result<Vec<(RawOffender, ActiveBan)>> {
-        let mut bans = Vec::new();
-        // A walk starts over when its place is evicted, so in a storm of bans it has to be bounded.
-        for entry in self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize) {
-            let (key, ban) = entry?;
-            let (offender, AutomaticBan { until, row, .. }): (Offender, _) = (cast(key), cast(ban));
+        let in_force = |(key, ban): (RawOffender, AutomaticBan)| {
+            let offender: Offender = cast(key);
             let (family, length) = offender.shape().split();
-            let prefix = Prefix::from_key(family, offender.address, length);
-            bans.extend(prefix.map(|prefix| {
-                (key, ActiveBan { prefix, until, is_from_cluster: false, row: Some(row as u8) })
-            }));
-        }
-        Ok(bans)
+            let active = ActiveBan {
+                prefix: Prefix::from_key(family, offender.address, length)?,
+                until: ban.until,
+                is_from_cluster: false,
+                row: Some(ban.row as u8),
+                is_on_trial: ban.is_from(self.generation),
+            };
+            (!ban.is_from(self.failed_trial)).then_some((key, active))
+        };
+        Ok(self.stored_automatic_bans()?.into_iter().filter_map(in_force).collect())
+    }
+
+    fn stored_automatic_bans(&self) -> Result<Vec<(RawOffender, AutomaticBan)>> {
+        // A walk starts over when its place is evicted, so in a storm of bans it has to be bounded.
+        let entries = self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize);
+        entries.map(|entry| Ok(entry.map(|(key, ban)| (key, cast(ban)))?)).collect()
     }
 }
 

@@ -47,6 +47,9 @@ pub struct Manifest {
     /// The id of the policy's own XDP program, if that is not the one on the interface.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_id: Option<u32>,
+    /// In the policy that returns after a trial: that trial's generation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_trial: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
