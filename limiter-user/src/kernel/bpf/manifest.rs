@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use limiter_common::layout::log::Pool;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::mapped::{Mapped, pin_bytes, pin_entries, pinned_bytes};
+use super::mapped::{Frozen, pin_bytes, pinned_bytes};
 use crate::{
     plan::{BanKinds, Environment, Registry, TcSetup},
     policy::{Entry, Policy, stored},
@@ -119,13 +119,14 @@ impl Manifest {
         self.policy
             .lists()
             .enumerate()
-            .try_for_each(|(index, list)| pin_entries(&list_pin(generation, index), list.entries()))
+            .try_for_each(|(index, list)| Frozen::pin(&list_pin(generation, index), list.entries()))
     }
 
     pub fn open(generation: &Path) -> Result<Self> {
         let mut manifest: Self = read(generation)?;
         for (index, list) in manifest.policy.lists_mut().enumerate() {
-            list.set_entries(Mapped::<Entry>::open(&list_pin(generation, index))?);
+            // SAFETY: every release writes a list before it pins it, and never again.
+            list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
         }
         Ok(manifest)
     }

@@ -5,8 +5,11 @@ use std::{marker::PhantomData, ops::Deref, os::fd::AsFd, path::Path, slice};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, IterableMap, MapData};
 use aya_obj::generated::BPF_F_MMAPABLE;
-use bytemuck::{Pod, Zeroable};
-use memmap2::{MmapOptions, MmapRaw};
+use bytemuck::Pod;
+use limiter_common::layout::word::{Shared, Word};
+use memmap2::{Mmap, MmapOptions, MmapRaw};
+
+use super::sys;
 
 /// An array whose entries the kernel may be changing.
 pub struct Mapped<T> {
@@ -14,75 +17,100 @@ pub struct Mapped<T> {
     entry: PhantomData<T>,
 }
 
-impl<T: Zeroable> Mapped<T> {
+impl<T: Shared> Mapped<T> {
     pub fn open(pin: &Path) -> Result<Self> {
-        let map =
-            MapData::from_pin(pin).with_context(|| format!("cannot open {}", pin.display()))?;
-        Self::new(&map).with_context(|| format!("cannot read {}", pin.display()))
-    }
-
-    pub fn new(map: &MapData) -> Result<Self> {
-        let info = map.info()?;
-        ensure!(
-            info.value_size() as usize == size_of::<T>(),
-            "its entries have an unexpected size"
-        );
-        let length = info.max_entries() as usize * size_of::<T>();
-        let memory = MmapOptions::new().len(length).map_raw(&map.fd().as_fd())?;
+        let memory = with_pin(pin, |map| Ok(options::<T>(map)?.map_raw(&map.fd().as_fd())?))?;
         Ok(Self { memory, entry: PhantomData })
     }
 }
 
-impl<T: Pod> Mapped<T> {
-    /// Writes the start of an array that no running program reads yet.
-    pub fn fill(&mut self, entries: &[T]) {
-        // SAFETY: as in `deref`, and nothing else refers to the memory.
-        let all = unsafe { slice::from_raw_parts_mut(self.memory.as_mut_ptr().cast(), self.len()) };
-        all[..entries.len()].copy_from_slice(entries);
-    }
-}
-
-impl<T: Zeroable> Deref for Mapped<T> {
+impl<T: Shared> Deref for Mapped<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the mapping is page-aligned and this long. The entries are plain integers, and
-        // atomic wherever the kernel writes them.
+        // SAFETY: the mapping is page-aligned and this long, and `Shared` makes all of it atomic.
         unsafe {
             slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / size_of::<T>())
         }
     }
 }
 
-impl<T: Zeroable> AsRef<[T]> for Mapped<T> {
-    fn as_ref(&self) -> &[T] {
-        self
+/// An array that nobody writes any more.
+pub struct Frozen<T> {
+    memory: Mmap,
+    entry: PhantomData<T>,
+}
+
+impl<T: Pod> Frozen<T> {
+    pub fn pin(pin: &Path, entries: &[T]) -> Result<()> {
+        let array = filled_array(entries)?;
+        sys::freeze(array.map().fd().as_fd())?;
+        Ok(array.pin(pin)?)
+    }
+
+    /// # Safety
+    /// The pin was made by [`Self::pin`], or by an earlier release that never writes it again.
+    pub unsafe fn open(pin: &Path) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let memory =
+            with_pin(pin, |map| Ok(unsafe { options::<T>(map)?.map(&map.fd().as_fd()) }?))?;
+        Ok(Self { memory, entry: PhantomData })
     }
 }
+
+impl<T: Pod> AsRef<[T]> for Frozen<T> {
+    fn as_ref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.memory)
+    }
+}
+
+fn with_pin<T>(pin: &Path, read: impl FnOnce(&MapData) -> Result<T>) -> Result<T> {
+    let map = MapData::from_pin(pin).with_context(|| format!("cannot open {}", pin.display()))?;
+    read(&map).with_context(|| format!("cannot read {}", pin.display()))
+}
+
+/// For mapping the whole of an array of `T`.
+fn options<T>(map: &MapData) -> Result<MmapOptions> {
+    let (info, mut options) = (map.info()?, MmapOptions::new());
+    ensure!(info.value_size() as usize == size_of::<T>(), "its entries have an unexpected size");
+    options.len(info.max_entries() as usize * size_of::<T>());
+    Ok(options)
+}
+
+/// Writes the start of an array.
+pub fn fill<T: Pod>(map: &MapData, entries: &[T]) -> Result<()> {
+    let (memory, bytes) =
+        (options::<T>(map)?.map_raw(&map.fd().as_fd())?, bytemuck::cast_slice(entries));
+    ensure!(bytes.len() <= memory.len(), "the array is too short");
+    // SAFETY: the mapping is long enough, and no reference points into it.
+    unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    Ok(())
+}
+
+fn filled_array<T: Pod>(entries: &[T]) -> Result<Array<MapData, Entry<T>>> {
+    let array = Array::create(entries.len().try_into()?, BPF_F_MMAPABLE)?;
+    fill(array.map(), entries)?;
+    Ok(array)
+}
+
+/// Gives aya the size of an entry.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Entry<T>(T);
+
+// SAFETY: the two traits ask for the same.
+unsafe impl<T: Pod> aya::Pod for Entry<T> {}
 
 /// Pins bytes as an array: a word that holds their length, then the bytes.
 pub fn pin_bytes(pin: &Path, bytes: &[u8]) -> Result<()> {
     let mut words = vec![0u64; 1 + bytes.len().div_ceil(8)];
     words[0] = bytes.len() as u64;
     bytemuck::cast_slice_mut(&mut words[1..])[..bytes.len()].copy_from_slice(bytes);
-    pin_entries(pin, &words)
-}
-
-pub fn pin_entries<T: Pod>(pin: &Path, entries: &[T]) -> Result<()> {
-    /// Gives aya the size of an entry.
-    #[derive(Clone, Copy)]
-    #[repr(transparent)]
-    struct Entry<T>(T);
-    // SAFETY: the two traits ask for the same.
-    unsafe impl<T: Pod> aya::Pod for Entry<T> {}
-
-    let array = Array::<MapData, Entry<T>>::create(entries.len().try_into()?, BPF_F_MMAPABLE)?;
-    Mapped::new(array.map())?.fill(entries);
-    Ok(array.pin(pin)?)
+    Ok(filled_array(&words)?.pin(pin)?)
 }
 
 pub fn pinned_bytes(pin: &Path) -> Result<Vec<u8>> {
-    let words = Mapped::<u64>::open(pin)?;
+    let words: Vec<u64> = Mapped::<Word>::open(pin)?.iter().map(Word::get).collect();
     let bytes = bytemuck::cast_slice(&words[1..]).get(..words[0] as usize);
     Ok(bytes.with_context(|| format!("{} is cut short", pin.display()))?.to_vec())
 }

@@ -15,7 +15,7 @@ use limiter_common::layout::{
     slot::RESERVED_GROUPS,
 };
 
-use super::{logs, mapped::Mapped};
+use super::{logs, mapped};
 use crate::plan::{Environment, Plan};
 use bytemuck::Zeroable;
 
@@ -88,7 +88,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     let Some(Map::Array(tables)) = ebpf.map("LOOKUP_TABLES") else {
         bail!("the object has no lookup tables")
     };
-    Mapped::new(tables)?.fill(&plan.lookup_tables);
+    mapped::fill(tables, &plan.lookup_tables)?;
     Ok(ebpf)
 }
 

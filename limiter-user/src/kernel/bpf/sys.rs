@@ -4,7 +4,7 @@ use std::{
     ffi::CString,
     io, mem,
     os::{
-        fd::{AsRawFd, FromRawFd, OwnedFd},
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
@@ -50,6 +50,12 @@ impl RawLink {
         let fd = self.0.as_raw_fd() as u32;
         bpf(bpf_cmd::BPF_LINK_DETACH, |attr| attr.link_detach.link_fd = fd).map(drop)
     }
+}
+
+/// Has the kernel refuse every later write to a map from userspace.
+pub fn freeze(map: BorrowedFd) -> io::Result<()> {
+    bpf(bpf_cmd::BPF_MAP_FREEZE, |attr| attr.__bindgen_anon_2.map_fd = map.as_raw_fd() as u32)
+        .map(drop)
 }
 
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
