@@ -2,11 +2,18 @@ use std::collections::HashSet;
 
 use limiter_common::layout::counters::Reason;
 use limiter_tests::{
+    baselines::Driver,
     frames::{ip, udp, v4},
     on_two_cpus,
-    scripted::{Drop, Link, Pass, secs},
+    scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::stats::Traffic;
+use limiter_user::{
+    cli::policy_from_flags,
+    kernel::{Program, TimeSource},
+    lab::PrivateBpffs,
+    policy::Policy,
+    stats::{Report, Traffic},
+};
 
 #[test]
 #[ignore = "needs root"]
@@ -20,6 +27,63 @@ fn a_crowd_neither_frees_an_offender_nor_locks_out_a_newcomer() {
     }
     assert_eq!([link.send(&offender), link.send(&udp(ip("192.0.2.10")))], [Drop, Pass]);
     assert_eq!(link.report().totals.evicted_in_debt, 5002 - 64);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_crowd_that_is_refused_too_does_not_outrank_an_offender() {
+    for limit in ["--rate 1/min", "--rate 1/min --meter sliding-window"] {
+        let (link, offender) =
+            (Link::with_table(limit, 64).with_real_ticks(), udp(ip("192.0.2.66")));
+        let mut passed = 0;
+        for (round, time) in (0..3).zip([0.0, 10.0, 20.0]) {
+            passed += link.passes_at(secs(time), &offender, 100);
+            for source in round * 1000..(round + 1) * 1000 {
+                assert_eq!(link.passes_at(secs(time + 1.0), &udp(v4(source)), 2), 1, "{limit}");
+            }
+        }
+        assert_eq!(passed, 1, "{limit}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_packet_never_evicts_its_own_first_slot() {
+    let link = Link::with_table("--rate 1/min --subnet-rate 1/min", 8);
+    let verdicts: Vec<_> = (0..12).map(|subnet| link.send(&udp(v4(subnet << 8)))).collect();
+    assert_eq!(verdicts, [Pass; 12]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_with_more_buckets_than_a_group_has_slots_still_decides() {
+    let limit = "{ per = 'subnet', meter = 'trtcm', rate = '9/min', peak_rate = '9/min' }";
+    let rule = format!("rule = [{{ name = 'a', limit = [{}] }}]", [limit; 4].join(", "));
+    let link = Link::new(&policy(&rule), 8, true);
+    assert_eq!(link.passes_at(secs(0.0), &udp(v4(1)), 20), 9);
+    assert_eq!(link.counted(Reason::SubnetLimit), 11);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_forged_flood_under_slow_limits_loses_nothing_to_contention() {
+    let link =
+        Link::with_table("--rate 100/hour --subnet-rate 1000/hour", 1 << 18).with_real_ticks();
+    link.driver(u32::MAX).send(400_000);
+    assert_eq!(link.counted(Reason::WithinLimit), 400_000);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_cpus_that_read_the_real_clock_out_of_order_both_pass() {
+    // Between two packets of one CPU, a token accrues many times over. So there is always one for each.
+    let (pins, limit) = (PrivateBpffs::new().unwrap(), "--rate 1Gpps --capacity 2");
+    let limit = policy_from_flags(Policy::default(), limit).unwrap();
+    let (root, program) =
+        Program::first(&pins.path(), &limit, 64, true, TimeSource::Kernel).unwrap();
+    let drivers = [(); 2].map(|()| Driver::new(root.xdp().unwrap().fd().unwrap(), 1));
+    on_two_cpus(|cpu| drivers[cpu].send(1_000_000));
+    assert_eq!(Report::of(&program.state, 0).counts.dropped.packets, 0);
 }
 
 #[test]
