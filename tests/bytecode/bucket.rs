@@ -88,7 +88,7 @@ fn a_frame_larger_than_the_bucket_passes_when_it_is_full_and_leaves_a_debt() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_source_on_hold_loses_no_tokens() {
+fn a_source_in_the_drop_cache_loses_no_tokens() {
     let (link, frame) =
         (Link::limited("--rate 1000pps --capacity 100").with_real_ticks(), udp(v4(1)));
     let passed: usize =

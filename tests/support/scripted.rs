@@ -31,7 +31,7 @@ pub fn policy(toml: &str) -> Policy {
 pub struct Link {
     pub root: Root,
     pub program: Program,
-    /// Whether the tick follows the clock. If not it advances at each frame, so nobody is on hold.
+    /// Whether the tick follows the clock. If not it advances at each frame, which empties the drop cache.
     has_real_ticks: bool,
     _bpffs: PrivateBpffs,
 }
