@@ -62,7 +62,7 @@ fn ecn_marks_the_capable_drops_the_rest_and_drops_a_sender_that_ignores_it() {
 #[ignore = "needs root"]
 fn a_cached_drop_never_refuses_a_packet_that_could_be_marked() {
     let link = Link::limited("--rate 1/s --capacity 5 --action ecn").with_real_ticks();
-    assert_eq!(link.passes_at(secs(0.0), &udp(v4(1)), 7), 5);
+    assert_eq!(link.passes_at(secs(0.0), &udp(v4(1)), 30), 5);
     assert_eq!(link.send(&with_traffic_class(&udp(v4(1)), ECT)), Pass);
 }
 

@@ -99,7 +99,7 @@ fn a_source_in_the_drop_cache_loses_no_tokens() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_bucket_too_shallow_for_a_hold_still_gives_its_whole_rate() {
+fn a_bucket_too_shallow_for_the_drop_cache_still_gives_its_whole_rate() {
     let (link, frame) =
         (Link::limited("--rate 5000pps --capacity 2").with_real_ticks(), udp(v4(1)));
     let passed: usize =
@@ -109,10 +109,13 @@ fn a_bucket_too_shallow_for_a_hold_still_gives_its_whole_rate() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_hold_for_a_large_packet_lets_a_small_one_through() {
+fn a_cached_drop_of_a_large_packet_lets_a_small_one_through() {
     let link = Link::limited("--rate 1000B/s --capacity 1500").with_real_ticks();
     let verdicts = [1000, 1000, 100].map(|size| link.send(&udp_of_size(v4(1), size)));
     assert_eq!(verdicts, [Pass, Drop, Pass]);
+    // Enough refusals to reach the cache.
+    assert_eq!(link.passes_at(secs(0.0), &udp_of_size(v4(1), 1000), 20), 0);
+    assert_eq!(link.send(&udp_of_size(v4(1), 100)), Pass);
 }
 
 #[test]
