@@ -300,9 +300,9 @@ fn the_bans_of_a_trial_spread_only_once_it_is_confirmed() {
     let strict = "rule = [{ name = 'a', ban = { after = 1, within = '1m', for = '1h' }, limit = [{ rate = '1/day' }] }]";
     let file = trying.server.file("strict.toml", strict);
     trying.limiter(&format!("apply eth0 {file} --confirm-within 1m"));
-    trying.server.sender().send(&udp(v4(1)), 3);
-    // A later ban by hand arrives, so the trial's own would have too.
-    trying.limiter("ban eth0 10.0.0.2");
+    [1, 2].iter().for_each(|source| trying.server.sender().send(&udp(v4(*source)), 3));
+    // A later ban by hand arrives, so the trial's own would have too. A longer one does not hide it.
+    trying.limiter("ban eth0 10.0.0.2 --for 5m");
     wait_for("is banned", || other.limiter("explain eth0 10.0.0.2"));
     assert!(!other.limiter("explain eth0 10.0.0.1").contains("is banned"));
     trying.limiter("confirm eth0");

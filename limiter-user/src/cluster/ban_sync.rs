@@ -57,10 +57,7 @@ impl BanSync {
     fn observe(&mut self, state: &State, node: NodeId) -> Result<()> {
         let changes = Some(state.control().ban_changes.get());
         if changes != self.changes_seen {
-            let mut bans = state.bans()?.active(now())?;
-            // Other nodes could not end these with the trial.
-            bans.retain(|ban| !ban.is_on_trial);
-            self.records.observe(&bans, node, now());
+            self.records.observe(&state.bans()?.shareable(now())?, node, now());
             self.changes_seen = changes;
         }
         Ok(())

@@ -70,11 +70,14 @@ impl Bans {
 
     /// Those that have not ended, each once: a manual ban hides an automatic one that it outlasts.
     pub fn active(&self, now: u64) -> Result<Vec<ActiveBan>> {
+        Ok(longest_of_each(self.all()?, now))
+    }
+
+    /// The same without those of a trial, which other nodes could not end with it.
+    pub fn shareable(&self, now: u64) -> Result<Vec<ActiveBan>> {
         let mut bans = self.all()?;
-        bans.retain(|ban| ban.until > now);
-        bans.sort_by_key(|ban| (ban.prefix, std::cmp::Reverse(ban.until)));
-        bans.dedup_by_key(|ban| ban.prefix);
-        Ok(bans)
+        bans.retain(|ban| !ban.is_on_trial);
+        Ok(longest_of_each(bans, now))
     }
 
     /// What a program has to look for, for the bans that have not ended.
@@ -187,6 +190,13 @@ impl Bans {
         let entries = self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize);
         entries.map(|entry| Ok(entry.map(|(key, ban)| (key, cast(ban)))?)).collect()
     }
+}
+
+fn longest_of_each(mut bans: Vec<ActiveBan>, now: u64) -> Vec<ActiveBan> {
+    bans.retain(|ban| ban.until > now);
+    bans.sort_by_key(|ban| (ban.prefix, std::cmp::Reverse(ban.until)));
+    bans.dedup_by_key(|ban| ban.prefix);
+    bans
 }
 
 fn key(prefix: Prefix) -> Key<BanPath> {
