@@ -4,6 +4,7 @@ use std::{collections::HashMap, os::unix::process::ExitStatusExt, process::Comma
 
 use limiter_tests::{
     frames::{udp, v4},
+    previous::previous,
     server::{Server, binary, command, limiter, network, pins, shell},
 };
 
@@ -45,7 +46,18 @@ fn a_killed_detach_leaves_the_old_state_or_the_new() {
     kill_at_every_step(Some("both"), "detach eth0");
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_killed_upgrade_from_the_previous_release_leaves_the_old_state_or_the_new() {
+    kill_after(previous, Some("both"), "upgrade eth0 --max-sources 1024");
+}
+
 fn kill_at_every_step(first_policy: Option<&str>, line: &str) {
+    kill_after(limiter, first_policy, line);
+}
+
+/// `release` attaches the first policy.
+fn kill_after(release: fn(&str) -> String, first_policy: Option<&str>, line: &str) {
     let server = Server::start();
     server.file("incoming", &format!("rule = [{LIMIT}]"));
     server.file("both", &format!("deny = '10.0.0.9'\nrule = [{LIMIT}, {OUTGOING}]"));
@@ -58,7 +70,7 @@ fn kill_at_every_step(first_policy: Option<&str>, line: &str) {
     };
     let prepare = || {
         if let Some(policy) = first_policy {
-            limiter(&format!("attach eth0 --config {policy}"));
+            release(&format!("attach eth0 --config {policy}"));
             server.sender().send(&udp(v4(1)), 3);
         }
     };

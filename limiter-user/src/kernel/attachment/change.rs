@@ -157,11 +157,7 @@ impl Editor {
         if state.trial_left().is_some_and(|left| left < LAST_CALL) {
             return Ok(false);
         }
-        let earlier = state.control().switch.get();
-        program.state.program_id = root.id;
-        program.take_over_at_once()?;
-        link::swap(root.xdp_mut()?, &state.dir)
-            .inspect_err(|_| state.control().switch.set(earlier))?;
+        program.take_over_with(&mut root, |root| link::swap(root.xdp_mut()?, &state.dir))?;
         Ok(true)
     }
 

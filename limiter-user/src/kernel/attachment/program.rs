@@ -99,9 +99,10 @@ impl Program {
         has_ethernet: bool,
         time: TimeSource,
     ) -> Result<(Root, Self)> {
-        let (root, blank) = (Root::load(dir, time)?, blank_manifest(max_sources, has_ethernet)?);
+        let (mut root, blank) =
+            (Root::load(dir, time)?, blank_manifest(max_sources, has_ethernet)?);
         let mut program = Self::load(dir, root.id, &blank, policy.clone().into(), time)?;
-        program.take_over_at_once()?;
+        program.take_over_with(&mut root, |_| Ok(()))?;
         Ok((root, program))
     }
 

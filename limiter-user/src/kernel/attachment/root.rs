@@ -6,10 +6,7 @@ use anyhow::{Context, Result};
 use aya::{Ebpf, programs::Xdp};
 
 use super::TimeSource;
-use crate::kernel::bpf::{
-    manifest::{pin_format, program_dir},
-    object::{self, ROOT_PROGRAM, XDP_PROGRAMS},
-};
+use crate::kernel::bpf::object::{self, ROOT_PROGRAM, XDP_PROGRAMS};
 
 pub struct Root {
     ebpf: Ebpf,
@@ -21,7 +18,6 @@ impl Root {
     pub fn load(dir: &Path, time: TimeSource) -> Result<Self> {
         let mut ebpf = object::load_dispatchers(dir, XDP_PROGRAMS, time == TimeSource::Scripted)?;
         let id = object::xdp(&mut ebpf, ROOT_PROGRAM)?.info()?.id();
-        pin_format(&program_dir(dir, id))?;
         Ok(Self { ebpf, id })
     }
 

@@ -1,11 +1,12 @@
 //! One interface's buckets, counters and policy, opened from their pins.
 
 use std::{
+    cmp::Ordering,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use limiter_common::{
     layout::{
         busy_slots::BusySlots,
@@ -24,7 +25,7 @@ use crate::{
         Bans, clock,
         logs::{PinnedLogs, pool_dir},
         manifest::{
-            FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, generation_dir, pinned_format, program_dir,
+            FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, RootManifest, generation_dir, program_dir,
         },
         mapped::Mapped,
         object::{BUSY_SLOTS, CONTROL, CPUS, TABLE, table_dir, table_pin},
@@ -55,16 +56,18 @@ pub struct State {
 impl State {
     pub(super) fn open(dir: &Path, program_id: u32) -> Result<Self> {
         // The format comes first, as it says whether the rest can be understood.
-        if pinned_format(&program_dir(dir, program_id))? < FIRST_FORMAT_WITH_ROOT {
+        let root = RootManifest::open(&program_dir(dir, program_id))?;
+        if root.format < FIRST_FORMAT_WITH_ROOT {
             return Self::open_without_root(dir, program_id);
         }
         let control = Mapped::<Control>::open(&dir.join(CONTROL.1))?;
+        let in_force = || generation_in_force(&control[0]).max(root.first_generation);
         loop {
-            let generation = generation_in_force(&control[0]);
+            let generation = in_force();
             let state = Manifest::open(&generation_dir(dir, generation))
                 .and_then(|manifest| Self::with_manifest(dir, program_id, manifest));
             // Readers take no lock, so a change may have removed the pins meanwhile.
-            if state.is_ok() || generation_in_force(&control[0]) == generation {
+            if state.is_ok() || in_force() == generation {
                 return state;
             }
         }
@@ -113,9 +116,12 @@ impl State {
         let mut needed = vec![program_dir(&self.dir, self.program_id), self.manifest_dir.clone()];
         if self.has_root() {
             needed.extend(trial.map(|trial| generation_dir(&self.dir, trial.fallback)));
-            // A trial that has ended with no packet since still has its number on the switch.
-            if trial.is_none() {
-                switch::generation(self.control(), |_| u64::MAX);
+            // The switch is behind if a trial has ended with no packet since, or an upgrade was killed.
+            let seen = self.control().switch.get();
+            match Switch(seen).generation().cmp(generation) {
+                Ordering::Less => _ = self.control().switch.replace(seen, (*generation).into()),
+                Ordering::Greater if trial.is_none() => bail!("the policy has changed meanwhile"),
+                _ => {}
             }
             for later in 1 + u32::from(trial.is_some())..GENERATIONS {
                 programs::clear(&self.dir, generation + later)?;
@@ -158,7 +164,7 @@ impl State {
         let facts = RawLink::open(&link_pin(&self.dir)).and_then(|link| link.facts());
         facts.is_ok_and(|link| link.has_device && link.program_id == self.program_id)
             && self.trial_left() != Some(Duration::ZERO)
-            && (!self.has_root() || generation_in_force(self.control()) == self.manifest.generation)
+            && (!self.has_root() || generation_in_force(self.control()) <= self.manifest.generation)
     }
 
     /// How long the policy has left, if it is on trial.

@@ -9,9 +9,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use limiter_common::layout::control::Switch;
 
-use super::{Program, TimeSource};
+use super::{Program, Root, TimeSource};
 use crate::{
-    kernel::bpf::{clock, programs},
+    kernel::bpf::{
+        clock,
+        manifest::{RootManifest, program_dir},
+        programs,
+    },
     problem::Problem,
 };
 
@@ -31,7 +35,8 @@ impl Program {
         for doublings in 0..OFFERS {
             let Some(offer) = self.offer(FIRST_OFFER * (1 << doublings))? else { return Ok(false) };
             if self.accept(offer) {
-                self.skip_the_switch()?;
+                // The change has been made, whether or not this works.
+                let _ = self.skip_the_switch();
                 return Ok(true);
             }
         }
@@ -78,15 +83,25 @@ impl Program {
         control.switch.replace(offered.0, next)
     }
 
-    /// For a policy that changes no rate, so that no moment is too late: the first, or one that
-    /// only moves to this release's programs.
-    pub(super) fn take_over_at_once(&mut self) -> Result<()> {
+    /// Takes over together with a new root, which `attach_root` puts on the interface. That is for
+    /// a policy that changes no rate, so that no moment is too late: the first, or one that only
+    /// moves to this release's programs.
+    pub(super) fn take_over_with(
+        &mut self,
+        root: &mut Root,
+        attach_root: impl FnOnce(&mut Root) -> Result<()>,
+    ) -> Result<()> {
+        let generation = self.state.manifest.generation;
+        self.state.program_id = root.id;
         self.start(clock::now())?;
-        self.state.control().switch.set(self.state.manifest.generation.into());
-        self.skip_the_switch()
+        RootManifest::pin(&program_dir(&self.state.dir, root.id), generation)?;
+        self.skip_the_switch()?;
+        attach_root(root)?;
+        self.state.control().switch.set(generation.into());
+        Ok(())
     }
 
-    /// Saves each packet a few nanoseconds. The policy is in force with or without this.
+    /// Has the root jump straight to this policy, which saves each packet a few nanoseconds.
     fn skip_the_switch(&mut self) -> Result<()> {
         let (dir, is_on_trial) = (self.state.dir.clone(), self.state.manifest.trial.is_some());
         programs::set_steady(&dir, Some(self.xdp()?.fd()?).filter(|_| !is_on_trial))

@@ -76,29 +76,37 @@ pub fn generation_dir(dir: &Path, generation: u32) -> PathBuf {
     dir.join(format!("generation-{generation}"))
 }
 
-/// All that the manifest of a root program holds, and the start of every other.
+/// What is pinned under a root program's id. An earlier release has a whole [`Manifest`] there,
+/// which starts the same way.
 #[derive(Serialize, Deserialize)]
-struct Version {
-    format: u32,
+pub struct RootManifest {
+    pub format: u32,
+    /// The generation that came with the root. It is in force from the moment that the root is on
+    /// the interface, even if the command was killed before it set the switch.
+    #[serde(default)]
+    pub first_generation: u32,
 }
 
-pub fn pin_format(program: &Path) -> Result<()> {
-    std::fs::create_dir(program)?;
-    pin_bytes(&program.join("manifest"), &serde_json::to_vec(&Version { format: FORMAT })?)
-}
-
-/// Refuses a format that is too new.
-pub fn pinned_format(program: &Path) -> Result<u32> {
-    let Version { format } = read(program)?;
-    if format > FORMAT {
-        bail!(Problem::new(
-            format!(
-                "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
-            ),
-            "use the newer limiter, or run `limiter detach`, which works with every format",
-        ));
+impl RootManifest {
+    pub fn pin(program: &Path, first_generation: u32) -> Result<()> {
+        std::fs::create_dir(program)?;
+        let json = serde_json::to_vec(&Self { format: FORMAT, first_generation })?;
+        pin_bytes(&program.join("manifest"), &json)
     }
-    Ok(format)
+
+    /// Refuses a format that is too new.
+    pub fn open(program: &Path) -> Result<Self> {
+        let manifest @ Self { format, .. } = read(program)?;
+        if format > FORMAT {
+            bail!(Problem::new(
+                format!(
+                    "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
+                ),
+                "use the newer limiter, or run `limiter detach`, which works with every format",
+            ));
+        }
+        Ok(manifest)
+    }
 }
 
 fn read<T: DeserializeOwned>(dir: &Path) -> Result<T> {
