@@ -119,7 +119,8 @@ fn linker(shell: &Shell) -> Result<PathBuf> {
 fn source_digest() -> Result<String> {
     let mut digest = Sha256::new();
     for directory in ["limiter-common", "limiter-ebpf"] {
-        for entry in walkdir::WalkDir::new(workspace().join(directory)).sort_by_file_name() {
+        let entries = walkdir::WalkDir::new(workspace().join(directory)).sort_by_file_name();
+        for entry in entries.into_iter().filter_entry(|entry| entry.file_name() != "tests") {
             let path = entry?.into_path();
             if path.extension().is_some_and(|extension| extension == "rs" || extension == "toml") {
                 digest.update(fs::read(path)?);
