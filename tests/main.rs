@@ -38,6 +38,7 @@ mod bytecode {
     mod meters;
     mod model;
     mod offline;
+    mod random_policies;
     mod rules;
     mod stack;
     mod table;

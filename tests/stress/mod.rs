@@ -7,6 +7,6 @@ mod leaks;
 mod parsers;
 mod sizes;
 
-fn extent<T>(short: T, whole: T) -> T {
+pub fn extent<T>(short: T, whole: T) -> T {
     if std::env::var_os("LIMITER_STRESS").is_some() { whole } else { short }
 }
