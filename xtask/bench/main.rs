@@ -9,6 +9,7 @@ mod policy;
 mod previous;
 mod rig;
 mod subject;
+mod worst;
 
 use clap::{Parser, ValueEnum};
 use comfy_table::{CellAlignment, Table, presets::ASCII_MARKDOWN};
@@ -36,6 +37,8 @@ enum Part {
     Exactness,
     /// What a cluster costs
     Cluster,
+    /// The dearest single packet
+    Worst,
 }
 
 #[derive(Parser)]
@@ -60,6 +63,7 @@ fn main() {
             Part::Traffic => cost::run_other_traffic(),
             Part::Exactness => exactness::run(),
             Part::Cluster => cluster::run(),
+            Part::Worst => worst::run(),
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn plain_limit() -> Policy {
 
 pub enum Subject {
     Baseline(Baseline),
-    Previous(Xdp),
+    Previous(Box<Xdp>),
     WithoutRoot(Box<Program>),
     Limiter { root: Box<Root>, _pins: PrivateBpffs },
 }
@@ -47,7 +47,7 @@ impl Subject {
     }
 
     pub fn previous(policy: &Policy, room: u32) -> Self {
-        Self::Previous(previous::program(policy, room))
+        Self::Previous(Box::new(previous::program(policy, room)))
     }
 
     pub fn xdp(&mut self) -> &mut Xdp {
@@ -60,7 +60,7 @@ impl Subject {
     }
 }
 
-fn load(policy: &Policy, room: u32) -> (PrivateBpffs, Root, Program) {
+pub fn load(policy: &Policy, room: u32) -> (PrivateBpffs, Root, Program) {
     let pins = PrivateBpffs::new().unwrap();
     let (root, program) =
         Program::first(&pins.path(), policy, room, true, TimeSource::Kernel).unwrap();

@@ -32,7 +32,7 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster
+        /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster, worst
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
     },
