@@ -62,6 +62,12 @@ impl Header {
         self.0 & Self::IDENTITY
     }
 
+    /// Whether no claim has touched the slot between the two readings.
+    #[inline(always)]
+    pub fn is_same_tenure(self, other: Self) -> bool {
+        (self.0 ^ other.0) & (Self::IDENTITY | Self::VERSION) == 0
+    }
+
     #[inline(always)]
     pub fn limit_id(self) -> LimitId {
         (self.0 >> 32) as LimitId

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Acquire;
 
 use bytemuck::Zeroable;
 
-use super::{Groups, Handle, Table, Ticket};
+use super::{Groups, Handle, READS, Table, Ticket};
 use crate::layout::{
     key::Key,
     slot::{Header, Slot, WAYS},
@@ -26,7 +26,17 @@ pub struct Absence {
     pub(super) spills: u64,
 }
 
+impl Absence {
+    /// No home has this header, so a claim on it fails.
+    const IN_DOUBT: Self = Self { home: Header(u64::MAX), spills: 0 };
+}
+
 impl<'a, G: Groups> Table<'a, G> {
+    /// For readers, which claim nothing. A claim for a neighbour can hide a key from one search.
+    pub fn read(&self, key: &Key) -> Option<Handle<'a, G::Word>> {
+        (0..READS).find_map(|_| self.find(key)?.found())
+    }
+
     /// [`Self::find`], for the usual case alone.
     #[inline(always)]
     pub fn find_at_home(&self, key: &Key) -> Option<Handle<'a, G::Word>> {
@@ -60,6 +70,12 @@ impl<'a, G: Groups> Table<'a, G> {
             {
                 return Some(Lookup::Found(handle));
             }
+            // The key may still be there, so no claim may act on this search.
+            if header.identity() == Header::identity_of(key)
+                && !header.is_same_tenure(Header(slot.header.load(Acquire)))
+            {
+                return Some(Lookup::Absent(Absence::IN_DOUBT));
+            }
             if header.identity() == 0 || header.home_way() != home_way {
                 spills &= !(1 << way);
             }
@@ -86,8 +102,7 @@ impl<'a, G: Groups> Table<'a, G> {
         let salt = self.salt(identity, key.address);
         let empty_at = slot.bucket.load(Acquire).wrapping_sub(salt);
         let ticket = Ticket { identity, salt, empty_at, index: index.into() };
-        (Header(slot.header.load(Acquire)).identity() == identity)
-            .then_some(Handle { slot, ticket })
+        header.is_same_tenure(Header(slot.header.load(Acquire))).then_some(Handle { slot, ticket })
     }
 }
 

@@ -22,6 +22,9 @@ use crate::layout::{
     word::Atomic,
 };
 
+/// How often a reader tries a slot whose header keeps changing.
+const READS: usize = 3;
+
 /// The memory that a table lives in.
 pub trait Groups {
     type Word: Atomic;

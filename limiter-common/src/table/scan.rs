@@ -2,7 +2,7 @@
 
 use core::{ops::Range, sync::atomic::Ordering::Acquire};
 
-use super::{Groups, Handle, Table, Ticket};
+use super::{Groups, Handle, READS, Table, Ticket};
 use crate::layout::{
     cpu::Pending,
     key::{Address, LimitId, Shape},
@@ -61,6 +61,11 @@ impl<'a, G: Groups> Table<'a, G> {
     /// Nothing for a slot that is vacant, or changes hands while it is read.
     #[inline]
     pub fn resident(&self, index: u32) -> Option<Resident<'a, G::Word>> {
+        (0..READS).find_map(|_| self.read_resident(index))
+    }
+
+    #[inline]
+    fn read_resident(&self, index: u32) -> Option<Resident<'a, G::Word>> {
         let slot = self.slot(index)?;
         let header = Some(Header(slot.header.load(Acquire))).filter(|its| its.identity() != 0)?;
         let [high, low] = slot.address.each_ref().map(|half| half.load(Acquire));
@@ -70,7 +75,7 @@ impl<'a, G: Groups> Table<'a, G> {
         let handle =
             Handle { slot, ticket: Ticket { identity, salt, empty_at, index: index.into() } };
         Some(Resident { limit_id: header.limit_id(), shape: header.shape(), address, handle })
-            .filter(Resident::is_still_there)
+            .filter(|_| header.is_same_tenure(Header(slot.header.load(Acquire))))
     }
 
     /// The slot in this table of a source whose drops were gathered for another table.

@@ -120,7 +120,7 @@ impl Buckets {
 
     fn read<'a>(&self, table: &'a TableSlice, place: &Place) -> Option<Handle<'a, Word>> {
         match &place.key {
-            Some(key) => Table(table).find(key)?.found(),
+            Some(key) => Table(table).read(key),
             None => Table(table).total(self.limits[place.limit].plan.limit_id),
         }
     }

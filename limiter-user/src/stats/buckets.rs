@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use limiter_common::{
     layout::{key::KeyHash, plan::BucketPlan},
     meter::colour,
-    table::{Lookup, Table, logs::Logs},
+    table::{Table, logs::Logs},
 };
 
 use crate::{
@@ -87,7 +87,7 @@ impl View<'_> {
         let key = keying.key(source.first().into(), &self.environment.secret);
         let (handle, hash) = match plan.is_total {
             true => (table.total(plan.limit_id), KeyHash(plan.total_hash)),
-            false => (table.find(&key).and_then(Lookup::found), key.hash),
+            false => (table.read(&key), key.hash),
         };
         (handle.map(|handle| handle.ticket.empty_at()), hash)
     }
