@@ -9,6 +9,7 @@
 //! | [`classify`] | From a packet to a list entry, a ban or a rule |
 //! | [`meter`] | Arithmetic on a bucket, a time and a cost |
 //! | [`table`] | Where each source's state lives, and how CPUs share it |
+//! | [`sharing`] | Who is known, and whose turn it is under a limit that is overrun |
 //! | [`pipeline`] | The order of the stages, and their caches |
 //!
 //! This crate is internal to limiter and has no stable interface.
@@ -26,4 +27,5 @@ pub mod meter;
 pub mod opaque;
 pub mod parse;
 pub mod pipeline;
+pub mod sharing;
 pub mod table;

@@ -14,6 +14,7 @@ use limiter_common::{
         flood_filter::FloodFilter,
         log::{LogSet, Pool},
         plan::{Plans, Settings},
+        sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         slot::Group,
         word::Word,
     },
@@ -87,6 +88,27 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn sharing(&self) -> Option<&Sharing> {
+        maps::SHARING.get(0)
+    }
+
+    #[inline(always)]
+    fn source_filter(&self, line: u32) -> Option<&SourceFilter> {
+        maps::SOURCE_FILTER.get(line)
+    }
+
+    #[inline(always)]
+    fn known_line(&self, line: u32) -> Option<&KnownLine> {
+        maps::KNOWN_SOURCES.get(line)
+    }
+
+    #[inline(always)]
+    fn flood_log(&self) -> Option<&FloodLog> {
+        // SAFETY: the helper takes no arguments.
+        maps::FLOOD_LOGS.get(unsafe { bpf_get_smp_processor_id() })
+    }
+
+    #[inline(always)]
     fn report(&self, origin: &Origin) {
         diagnostics::report(origin);
     }
@@ -108,6 +130,11 @@ impl Groups for Kernel {
     #[inline(always)]
     fn shared_groups(&self) -> u32 {
         self.settings().groups
+    }
+
+    #[inline(always)]
+    fn blameless_drops(&self, slot: u32) -> Option<&Word> {
+        maps::BLAMELESS_DROPS.get(slot)
     }
 }
 

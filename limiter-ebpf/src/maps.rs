@@ -15,6 +15,7 @@ use limiter_common::{
         log::LogSet,
         plan::{Plans, Settings},
         samples::RING_BYTES,
+        sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         slot::Group,
         word::Word,
     },
@@ -55,6 +56,23 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 /// Indexed by CPU.
 #[map]
 pub static BUSY_SLOTS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// By slot.
+#[map]
+pub static BLAMELESS_DROPS: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static SHARING: Array<Sharing> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static SOURCE_FILTER: Array<SourceFilter> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static KNOWN_SOURCES: Array<KnownLine> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Indexed by CPU.
+#[map]
+pub static FLOOD_LOGS: Array<FloodLog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The programs of each generation of policy.
 #[map]

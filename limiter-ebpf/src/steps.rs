@@ -50,6 +50,11 @@ global_functions! {
     Undo => limiter_undo,
     AppendToLog => limiter_append_to_log,
     CountForCluster => limiter_count_for_cluster,
+    Screen => limiter_screen,
+    SetFloor => limiter_set_floor,
+    AddUsage => limiter_add_usage,
+    Learn => limiter_learn,
+    NoteRefusal => limiter_note_refusal,
     RecordDrop => limiter_record_drop,
     Strike => limiter_strike,
 }

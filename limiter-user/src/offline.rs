@@ -14,6 +14,7 @@ use limiter_common::{
         key::HashSecret,
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{Plans, Settings},
+        sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
         slot::{Group, RESERVED_GROUPS},
         word::Word,
     },
@@ -26,7 +27,7 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    plan::{BanTerms, Environment, Hook, Plan, Registry, View},
+    plan::{BanTerms, Environment, Hook, Plan, Registry, SharingView, View},
     policy::Policy,
 };
 
@@ -51,6 +52,10 @@ pub struct Engine {
     control: Box<Control>,
     flood_filter: Box<FloodFilter>,
     busy_slots: Box<BusySlots>,
+    sharing: Box<Sharing>,
+    source_filter: Box<[SourceFilter]>,
+    known: Box<[KnownLine]>,
+    flood_log: Box<FloodLog>,
     work: RefCell<Box<Work>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
@@ -60,14 +65,24 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(policy: Policy, max_sources: u32) -> Self {
-        let environment = Environment::new(max_sources, true, SECRET, TICK);
+        Self::within(policy, Environment::new(max_sources, true, SECRET, TICK))
+    }
+
+    /// With the same policy and hashes, so that even sources that collide there collide here.
+    pub fn like(view: View) -> Self {
+        Self::within(view.policy.clone(), view.environment.clone())
+    }
+
+    fn within(policy: Policy, environment: Environment) -> Self {
         let (registry, pool) =
             (Registry::default().successor(&policy), environment.pool_for(&policy));
         let bans =
             BanTerms { shapes: BanTerms::shapes_of(&policy).collect(), ..BanTerms::default() };
         let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
+        let plan = Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline);
+        let lines = if plan.settings.has_known_sources { LINES as usize } else { 0 };
         let engine = Self {
-            plan: Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline),
+            plan,
             table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
             policy,
             registry,
@@ -76,6 +91,10 @@ impl Engine {
             control: zeroed_box(),
             flood_filter: zeroed_box(),
             busy_slots: zeroed_box(),
+            sharing: zeroed_box(),
+            source_filter: zeroed_slice_box(lines),
+            known: zeroed_slice_box(lines),
+            flood_log: zeroed_box(),
             work: zeroed_box::<Work>().into(),
             log_sets: zeroed_slice_box(pool.sets as usize),
             log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
@@ -102,7 +121,12 @@ impl Engine {
             policy: &self.policy,
             registry: &self.registry,
             environment: &self.environment,
-            table: TableSlice { groups: &self.table, is_salted: true },
+            table: TableSlice { groups: &self.table, blameless_drops: &[], is_salted: true },
+            sharing: Some(SharingView {
+                state: &self.sharing,
+                known: &self.known,
+                logs: std::slice::from_ref(&self.flood_log),
+            }),
             cpus: std::slice::from_ref(&self.cpu),
             busy_slots: std::slice::from_ref(&self.busy_slots),
             logs: LogSlices { pool: self.pool(), sets: &self.log_sets, times: &self.log_times },
@@ -145,6 +169,22 @@ impl Host for Engine {
 
     fn busy_slots(&self) -> Option<&BusySlots> {
         Some(&self.busy_slots)
+    }
+
+    fn sharing(&self) -> Option<&Sharing> {
+        Some(&self.sharing)
+    }
+
+    fn source_filter(&self, line: u32) -> Option<&SourceFilter> {
+        self.source_filter.get(line as usize)
+    }
+
+    fn known_line(&self, line: u32) -> Option<&KnownLine> {
+        self.known.get(line as usize)
+    }
+
+    fn flood_log(&self) -> Option<&FloodLog> {
+        Some(&self.flood_log)
     }
 }
 

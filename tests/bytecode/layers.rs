@@ -37,7 +37,7 @@ fn a_packet_that_one_limit_refuses_is_charged_to_none() {
 #[test]
 #[ignore = "needs root"]
 fn a_total_holds_against_more_sources_than_the_table_does_and_still_counts_by_source() {
-    let link = Link::with_table("--total-rate 100/s", 64).with_real_ticks();
+    let link = Link::with_table("--total-rate 100/s --share first-come", 64).with_real_ticks();
     let passed: usize = (0..5000)
         .map(|source| link.passes_at(secs(f64::from(source) / 1000.0), &udp(v4(source)), 2))
         .sum();

@@ -15,7 +15,7 @@ const ORDERS: &[(&str, &str)] = &[
         "problem logging policy counters plan offline kernel lockout lab stats replay simulate \
          cluster serve cli",
     ),
-    ("limiter-common/src", "opaque layout parse classify meter table pipeline"),
+    ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline"),
     ("limiter-user/src/kernel", "device bpf attachment"),
 ];
 

@@ -21,7 +21,7 @@ pub fn by_flow(
     let mut rules = by_field(tables, classifier.protocols, flow.protocol)?
         & by_field(tables, classifier.source_ports, flow.source_port)?
         & by_field(tables, classifier.ports, flow.port)?;
-    if classifier.without_syn != RuleSet::MAX && flow.is_syn.get() == Some(0) {
+    if classifier.without_syn != RuleSet::MAX && flow.is_syn() == Some(false) {
         rules &= classifier.without_syn;
     }
     Some(rules)

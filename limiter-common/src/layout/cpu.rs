@@ -57,7 +57,8 @@ unsafe impl Shared for Cpu {}
 #[derive(Zeroable)]
 pub struct CachedDrop {
     pub hash: Word,
-    /// High 32 bits: the tick of the last refusal. Low 32: its size and reason.
+    /// High 32 bits: the tick of the last refusal. Then its size (24), whether its source was
+    /// blameless (1), and its reason (7).
     pub refusal: Word,
     /// Drops that the source's slot lacks. High 40 bits: their bytes. Low 24: their number.
     pub drops: Word,
@@ -71,10 +72,12 @@ pub struct Pending {
     pub hash: KeyHash,
     pub packets: u64,
     pub bytes: u64,
+    pub is_blameless: bool,
 }
 
 impl CachedDrop {
     const PACKET_BITS: u32 = 24;
+    pub const BLAMELESS: u32 = 1 << 7;
 
     #[inline(always)]
     pub fn pending(&self) -> Pending {
@@ -84,6 +87,7 @@ impl CachedDrop {
             hash: KeyHash(self.hash.get()),
             packets: drops & ((1 << Self::PACKET_BITS) - 1),
             bytes: drops >> Self::PACKET_BITS,
+            is_blameless: self.refusal.get() as u32 & Self::BLAMELESS != 0,
         }
     }
 

@@ -14,5 +14,6 @@ pub mod log;
 pub mod meter;
 pub mod plan;
 pub mod samples;
+pub mod sharing;
 pub mod slot;
 pub mod word;

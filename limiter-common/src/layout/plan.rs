@@ -8,6 +8,7 @@ use super::{
     key::{Address, Family, HashSecret, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
+    sharing::{FloorPlan, Guard},
     slot::LIMIT_PLACES,
 };
 use crate::opaque::{bounded, opaque};
@@ -68,6 +69,8 @@ pub struct Settings {
     /// Has no sets in a policy without sliding windows.
     pub logs: Pool,
     pub bans: BanSettings,
+    /// For the set of known sources, which all rules of one direction share.
+    pub known_keyings: Keyings,
     /// Groups in the table, after the reserved ones.
     pub groups: u32,
     pub hook: Hook,
@@ -87,7 +90,9 @@ pub struct Settings {
     pub has_colours: bool,
     /// The row of frames that reach no rule.
     pub no_rule_row: u8,
-    pub padding: [u8; 2],
+    /// Some rule knows its sources.
+    pub has_known_sources: bool,
+    pub padding: [u8; 1],
 }
 
 /// Room for every prefix length of both families.
@@ -199,7 +204,9 @@ pub struct RulePlan {
     /// It is one token bucket that drops, and meets no merged packets.
     pub is_simple: bool,
     pub part: Part,
-    pub padding: [u8; 2],
+    /// It shares a limit fairly or bans, and so has to tell known sources from the rest.
+    pub knows_sources: bool,
+    pub padding: u8,
     pub ban: BanPlan,
 }
 
@@ -258,4 +265,7 @@ pub struct BucketPlan {
     /// One less than the packets or bytes between two reports of a busy slot to the cluster. All
     /// ones in a limit that no cluster shares.
     pub busy_mask: u64,
+    pub floors: FloorPlan,
+    pub guard: Guard,
+    pub padding: u32,
 }

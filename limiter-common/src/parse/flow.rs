@@ -27,8 +27,6 @@ const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
 const TCP_LENGTH_OFFSET: usize = 12;
 const TCP_FLAGS_OFFSET: usize = 13;
-const TCP_SYN: u8 = 0x02;
-const TCP_ACK: u8 = 0x10;
 
 /// Reads on into an IP packet, for the fields that the policy has a use for.
 #[inline(always)]
@@ -45,8 +43,8 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
     let ports = headers.ports(frame);
     flow.source_port = Field::new(ports.map(|(source, _)| source));
     flow.port = Field::new(ports.map(|(_, destination)| destination));
-    if classifier.without_syn != RuleSet::MAX {
-        flow.is_syn = Field::new(headers.is_syn(frame).map(u16::from));
+    if classifier.without_syn != RuleSet::MAX || settings.has_known_sources {
+        flow.tcp_flags = Field::new(headers.tcp_flags(frame).map(u16::from));
     }
     Some(())
 }
@@ -99,11 +97,10 @@ impl IpHeaders {
         Some(transport + usize::from(words >> 4) * 4)
     }
 
-    /// Whether this, read as TCP, opens a connection.
     #[inline(always)]
-    fn is_syn(&self, frame: &impl Frame) -> Option<bool> {
+    fn tcp_flags(&self, frame: &impl Frame) -> Option<u8> {
         let [flags] = frame.header::<[u8; 1]>(self.transport? + TCP_FLAGS_OFFSET)?;
-        Some(flags & (TCP_SYN | TCP_ACK) == TCP_SYN)
+        Some(flags)
     }
 
     #[inline(always)]

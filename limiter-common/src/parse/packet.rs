@@ -39,6 +39,8 @@ pub struct Origin {
     pub segments: u32,
     pub kind: Kind,
     pub family: Family,
+    /// Or the hop limit. It tells how far away the sender is.
+    pub ttl: u8,
 }
 
 impl Origin {
@@ -62,9 +64,19 @@ pub struct Flow {
     pub protocol: Field,
     pub source_port: Field,
     pub port: Field,
-    /// One if the packet, read as TCP, opens a connection.
-    pub is_syn: Field,
+    /// The byte where TCP has them, whatever the protocol.
+    pub tcp_flags: Field,
     pub is_ecn_capable: bool,
+}
+
+impl Flow {
+    /// Whether the packet, read as TCP, opens a connection.
+    #[inline(always)]
+    pub fn is_syn(&self) -> Option<bool> {
+        const SYN: u32 = 0x02;
+        const ACK: u32 = 0x10;
+        self.tcp_flags.get().map(|flags| flags & (SYN | ACK) == SYN)
+    }
 }
 
 /// A value that a frame may lack, as a later fragment lacks a port. Unlike an `Option`, it has a

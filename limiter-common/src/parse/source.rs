@@ -32,7 +32,15 @@ impl Origin {
     #[inline(always)]
     fn unparsed(size: u32) -> Self {
         let source = Address::default();
-        Self { source, size, offset: 0, segments: 1, kind: Kind::Malformed, family: Family::Mac }
+        Self {
+            source,
+            size,
+            offset: 0,
+            segments: 1,
+            kind: Kind::Malformed,
+            family: Family::Mac,
+            ttl: 0,
+        }
     }
 }
 
@@ -146,7 +154,7 @@ fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
     if !(0x45..=0x4f).contains(&header.vihl) {
         return None;
     }
-    origin.family = Family::Ipv4;
+    (origin.family, origin.ttl) = (Family::Ipv4, header.ttl);
     origin.source =
         ipv4_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     Some(Kind::Ip)
@@ -158,7 +166,7 @@ fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
     if header.vcf[0] >> 4 != 6 {
         return None;
     }
-    origin.family = Family::Ipv6;
+    (origin.family, origin.ttl) = (Family::Ipv6, header.hop_limit);
     origin.source =
         ipv6_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     // Routers lower the hop limit, so only a neighbour can claim the control budget.

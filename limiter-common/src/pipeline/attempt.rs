@@ -8,7 +8,7 @@
 //! - In the last, a bucket that cannot get a slot counts as full, as if it had been evicted at
 //!   once, and a window whose log is locked is held by its bucket alone.
 
-use super::{Host, Progress, Work, flood_filter, simple, steps, work::POSITIONS};
+use super::{Host, Progress, Work, flood_filter, share, simple, steps, work::POSITIONS};
 use crate::{
     layout::{counters::Reason, plan::Part},
     opaque::opaque,
@@ -45,6 +45,7 @@ pub(super) fn meter(host: &impl Host, work: &mut Work) -> Progress {
     }
     // Each of the later attempts saw tokens, and found them taken an instant later.
     (work.reason, work.may_cache) = (Reason::Contended, false);
+    work.sender.refused_by = 0;
     Progress::Refused
 }
 
@@ -63,6 +64,8 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         host.call::<steps::Find>(work);
     }
     let has_filter = flood_filter::read_cell(host, work);
+    let has_floors = share::applies(host, work.rule) && share::floors::are_needed(host, work);
+    (work.sender.is_calm, work.sender.has_room) = (true, true);
     // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
     work.now = host.now();
 
@@ -77,6 +80,9 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         }
         if opaque(has_filter.into()) != 0 {
             go_on(host.call::<steps::TendFilter>(work))?;
+        }
+        if opaque(has_floors.into()) != 0 {
+            host.call::<steps::SetFloor>(work);
         }
         let judged = host.call::<steps::Judge>(work);
         if judged != Progress::Continue {

@@ -3,13 +3,14 @@
 //! Such a source is refused again until the kernel's tick advances, without the precise clock or
 //! the shared table. Its drops gather in the cache, so no cache line bounces between CPUs.
 
-use super::{Host, Progress, Work};
+use super::{Host, Progress, Work, share};
 use crate::{
     layout::{
         cpu::{CachedDrop, Cpu, DROP_CACHE_ENTRIES, Pending},
         key::KeyHash,
     },
     opaque::opaque,
+    parse::Origin,
     table::Table,
 };
 
@@ -43,36 +44,45 @@ pub(super) fn refuses(cpu: &Cpu, tick: u32, hash: KeyHash, size: u32) -> Option<
 pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
     let source = Table(host).handle(work.charges[0].ticket)?;
-    let counted = source.dropped().packets.get();
+    let (counted, slot) = (source.dropped().packets.get(), source.ticket.index());
+    let (hash, is_blameless) = (key(host, work.rule, work.hash, origin), work.is_blameless);
     if counted < UNCACHED_DROPS {
-        source.dropped().add(origin.segments.into(), origin.size.into());
+        let (packets, bytes) = (origin.segments.into(), origin.size.into());
+        Table(host).add_drops(&Pending { slot, hash, packets, bytes, is_blameless });
         return Some(Progress::Continue);
     }
     // Packets that the cache refuses are never sampled, which keeps that check off their path.
     if work.may_cache && cpu.samples_left.get() == 0 {
         cpu.cached_at_tick.set(tick.into());
     }
-    let entry = find(cpu, work.hash).unwrap_or_else(|| vacancy(cpu, work.hash, tick));
+    let entry = find(cpu, hash).unwrap_or_else(|| vacancy(cpu, hash, tick));
+    let pending = entry.pending();
     let from_size = if work.may_cache { work.cache_from_size } else { NO_SIZE };
-    entry.refusal.set(u64::from(tick) << 32 | u64::from(from_size << 8 | work.reason as u32));
+    let refusal =
+        from_size << 8 | (CachedDrop::BLAMELESS * u32::from(is_blameless)) | work.reason as u32;
+    entry.refusal.set(u64::from(tick) << 32 | u64::from(refusal));
 
-    let (pending, slot) = (entry.pending(), source.ticket.index());
-    let is_own = pending.hash == work.hash;
+    let is_alike = (pending.hash, pending.slot, pending.is_blameless) == (hash, slot, is_blameless);
     // Eviction ranks a source by the count in its slot, so that is kept within a factor of two.
-    if !is_own || pending.slot != slot || pending.packets >= counted.min(MOST_PENDING) {
+    if !is_alike || pending.packets >= counted.min(MOST_PENDING) {
         entry.drops.set(0);
         entry.slot.set(slot.into());
-        entry.hash.set(work.hash.0);
-        // A source has another slot once the table has been resized.
-        let pending = Pending { slot: if is_own { slot } else { pending.slot }, ..pending };
-        if pending.packets != 0
-            && let Some(tally) = Table(host).tally_for(&pending)
-        {
-            tally.add(pending.packets, pending.bytes);
+        entry.hash.set(hash.0);
+        if pending.packets != 0 {
+            // A source has another slot once the table has been resized.
+            let slot = if pending.hash == hash { slot } else { pending.slot };
+            Table(host).add_drops(&Pending { slot, ..pending });
         }
     }
     entry.add_pending(origin.segments, origin.size);
     Some(Progress::Continue)
+}
+
+/// Where sources are known by their distance, a flood in a source's name must not get its real
+/// packets refused. So the TTL is part of the key, in bits that name no slot.
+#[inline(always)]
+pub(super) fn key(host: &impl Host, rule: u32, hash: KeyHash, origin: &Origin) -> KeyHash {
+    if share::applies(host, rule) { KeyHash(hash.0 ^ u64::from(origin.ttl)) } else { hash }
 }
 
 /// The two entries that a key can be in, which share a cache line.

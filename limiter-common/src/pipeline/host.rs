@@ -10,6 +10,7 @@ use crate::{
         cpu::Cpu,
         flood_filter::FloodFilter,
         plan::{Plans, Settings},
+        sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         word::Word,
     },
     parse::{self, Frame, Origin},
@@ -32,6 +33,10 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     fn control(&self) -> Option<&Control>;
     fn flood_filter(&self) -> Option<&FloodFilter>;
     fn busy_slots(&self) -> Option<&BusySlots>;
+    fn sharing(&self) -> Option<&Sharing>;
+    fn source_filter(&self, line: u32) -> Option<&SourceFilter>;
+    fn known_line(&self, line: u32) -> Option<&KnownLine>;
+    fn flood_log(&self) -> Option<&FloodLog>;
 
     /// Tells whoever is listening of a drop.
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Decides what one bucket makes of the packet, and charges nothing yet.
 
 use super::{
-    Host, Progress, Work, steps,
+    Host, Progress, Work, share, steps,
     work::{Charge, POSITIONS},
 };
 use crate::{
@@ -29,8 +29,14 @@ pub(super) fn judge(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let balance = plan.bucket.balance(charge.ticket.empty_at(), charge.issued).min(charge.ceiling);
     (charge.balance, charge.next, charge.cost) = (balance, charge.ticket.empty_at(), 0);
 
+    let mut needs = plan.bucket.needs(cost);
+    if host.settings().has_known_sources {
+        let floor = charge.floor;
+        needs = needs.max((needs + floor).min(plan.bucket.capacity as i64));
+        share::floors::note_balance(work, plan, balance, floor);
+    }
     work.may_cache = balance <= plan.cache_up_to;
-    let mut fits = balance >= plan.bucket.needs(cost);
+    let mut fits = balance >= needs;
     if host.settings().logs.sets != 0 && plan.window.count != 0 {
         match host.call::<steps::ConsultLog>(work) {
             Progress::Continue => work.may_cache = false,
@@ -40,19 +46,19 @@ pub(super) fn judge(host: &impl Host, work: &mut Work) -> Option<Progress> {
         }
     }
     if host.settings().has_colours {
-        return Some(judge_colour(work, plan, cost, fits));
+        return Some(judge_colour(work, plan, cost, needs, fits));
     }
     if !fits {
         return Some(work.refuse(plan, work.may_cache));
     }
-    work.charge().take(cost, plan.bucket.needs(cost));
+    work.charge().take(cost, needs);
     Some(Progress::Continue)
 }
 
 /// For a policy that has more to do with a packet than to pass or drop it.
 #[inline(always)]
-fn judge_colour(work: &mut Work, plan: &BucketPlan, cost: u64, fits: bool) -> Progress {
-    let (balance, needs) = (work.charge().balance, plan.bucket.needs(cost));
+fn judge_colour(work: &mut Work, plan: &BucketPlan, cost: u64, needs: i64, fits: bool) -> Progress {
+    let balance = work.charge().balance;
     let (colour, spare) = match plan.role {
         Role::Committed => return Progress::Continue,
         Role::Alone => (if fits { Colour::Green } else { Colour::Red }, balance),

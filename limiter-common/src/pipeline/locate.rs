@@ -17,7 +17,7 @@ pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (plan, origin) = (work.plan(host), &work.packet.origin);
     let key = plan.keyings.of(origin.family).key(origin.source, &host.settings().secret);
     let charge = work.charge();
-    (charge.key, charge.ceiling) = (key, i64::MAX);
+    (charge.key, charge.ceiling, charge.floor) = (key, i64::MAX, 0);
     (charge.has_log, charge.is_log_locked, charge.is_charged) = (false, false, false);
     charge.ticket = if plan.is_total {
         Table(host).total(plan.limit_id)?.ticket

@@ -1,5 +1,5 @@
-//! One frame from arrival to verdict: parse → classify → drop cache → flood filter → meter → act →
-//! count.
+//! One frame from arrival to verdict: parse → classify → drop cache → flood filter → fair share →
+//! meter → act → count.
 
 mod attempt;
 mod commit;
@@ -10,6 +10,7 @@ mod host;
 mod judge;
 mod locate;
 mod route;
+mod share;
 mod simple;
 pub mod steps;
 mod strikes;
@@ -30,6 +31,7 @@ use crate::{
         plan::{FIRST_RULE, Hook},
     },
     parse::{self, Kind, Origin, marking::Marks},
+    sharing::known::Standing,
 };
 
 /// The entry point. It gives `None` only if a map is smaller than its plan says.
@@ -75,10 +77,13 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) ->
         let row = host.plans().rule(FIRST_RULE).row;
         return Some(count::passed(cpu, row, Reason::WithinLimit, &work.packet.origin));
     }
-    if attempt::meter(host, work) == Progress::LeftToTc {
+    if share::applies(host, work.rule) && share::screen::refuses(host, frame, work) {
+        show_drop(host, cpu, frame, work);
+    } else if attempt::meter(host, work) == Progress::LeftToTc {
         return Some(Verdict::Pass);
+    } else {
+        act(host, cpu, frame, work);
     }
-    act(host, cpu, frame, work);
     Some(count::metered(cpu, host.plans().rule(work.rule), work.reason, &work.packet.origin))
 }
 
@@ -107,27 +112,46 @@ fn refuse_if_cached(
     origin: &Origin,
 ) -> Option<Verdict> {
     (host.settings().hook == Hook::Xdp).then_some(())?;
-    let (column, rule) =
-        (drop_cache::refuses(cpu, tick, hash, origin.size)?, host.plans().rule(rule));
+    let (column, rule) = (
+        drop_cache::refuses(cpu, tick, drop_cache::key(host, rule, hash, origin), origin.size)?,
+        host.plans().rule(rule),
+    );
     Some(count::dropped(cpu, rule.row, rule.dry_run, column, origin))
 }
 
 /// All that follows from the meters' decision, besides the verdict.
 #[inline(always)]
 fn act(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) {
-    if work.reason.is_drop() {
-        host.call::<steps::RecordDrop>(work);
-        host.report(&work.packet.origin);
-        offer_sample(cpu, frame);
-        if host.settings().bans.shape_count != 0 && work.reason == Reason::SourceLimit {
-            host.call::<steps::Strike>(work);
+    let knows_sources = share::applies(host, work.rule);
+    if !work.reason.is_drop() {
+        if knows_sources {
+            share::record::after_admission(host, work);
         }
-    } else if host.settings().has_marks
-        && work.marks != Marks::default()
-        && !host.plans().rule(work.rule).dry_run
-    {
-        frame.mark(work);
+        let has_marks = host.settings().has_marks && work.marks != Marks::default();
+        if has_marks && !host.plans().rule(work.rule).dry_run {
+            frame.mark(work);
+        }
+        return;
     }
+    if knows_sources {
+        host.call::<steps::NoteRefusal>(work);
+    }
+    work.is_blameless = matches!(work.reason, Reason::SubnetLimit | Reason::TotalLimit)
+        || (knows_sources && work.sender.standing == Standing::Impostor);
+    host.call::<steps::RecordDrop>(work);
+    show_drop(host, cpu, frame, work);
+    if host.settings().bans.shape_count != 0
+        && work.reason == Reason::SourceLimit
+        && !work.is_blameless
+    {
+        host.call::<steps::Strike>(work);
+    }
+}
+
+#[inline(always)]
+fn show_drop(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &Work) {
+    host.report(&work.packet.origin);
+    offer_sample(cpu, frame);
 }
 
 /// A reader keeps granting small allowances, so sampling stops by itself when the reader dies.
@@ -183,7 +207,12 @@ fn screen_plain(
         return Some(Some(count::unmetered(host, cpu, None, Reason::Allowed, &origin)));
     }
     let hash = key_hash(host, FIRST_RULE, &origin);
-    if let Some(column) = drop_cache::refuses(cpu, tick, hash, origin.size) {
+    if let Some(column) = drop_cache::refuses(
+        cpu,
+        tick,
+        drop_cache::key(host, FIRST_RULE, hash, &origin),
+        origin.size,
+    ) {
         let rule = host.plans().rule(FIRST_RULE);
         return Some(Some(count::dropped(cpu, rule.row, rule.dry_run, column, &origin)));
     }

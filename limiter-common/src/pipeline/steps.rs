@@ -5,7 +5,8 @@
 //! keeps next to nothing on the stack.
 
 use super::{
-    Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, route, strikes,
+    Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, route, share,
+    strikes,
 };
 
 pub trait Step {
@@ -52,6 +53,11 @@ steps! {
     Undo => commit::undo,
     AppendToLog => commit::append_to_log,
     CountForCluster => commit::count_for_cluster,
+    Screen => share::screen::screen,
+    SetFloor => share::floors::set,
+    AddUsage => share::record::add_usage,
+    Learn => share::record::learn,
+    NoteRefusal => share::record::note_refusal,
     RecordDrop => drop_cache::record,
     Strike => strikes::strike,
 }

@@ -3,7 +3,7 @@
 
 use bytemuck::Zeroable;
 
-use super::Host;
+use super::{Host, share::Sender};
 use crate::{
     layout::{
         counters::Reason,
@@ -44,10 +44,14 @@ pub struct Work {
     /// The hash of its key in the rule's first bucket.
     pub(super) hash: KeyHash,
 
+    pub(super) sender: Sender,
+
     /// What it is counted as.
     pub(super) reason: Reason,
     /// The reason of the action that chose the DSCP.
     pub(super) dscp_reason: Reason,
+    /// It was refused by a limit that others drained, or was forged in its source's name.
+    pub(super) is_blameless: bool,
     /// Whether its refusal may go in the drop cache, and from what size of packet it then holds.
     pub(super) may_cache: bool,
     pub(super) cache_from_size: u32,
@@ -77,6 +81,8 @@ pub(super) struct Charge {
     pub absence: Absence,
     /// The most that it can hold, given a debt that only the flood filter knows of.
     pub ceiling: i64,
+    /// The balance that this packet has to leave in it.
+    pub floor: i64,
     /// The reading of its limit's clock.
     pub issued: u64,
     pub balance: i64,
@@ -123,6 +129,7 @@ impl Work {
         self.cache_from_size =
             if plan.bucket.cost_per_byte == 0 { 0 } else { self.packet.origin.size };
         (self.reason, self.may_cache) = (plan.drop_reason, may_cache);
+        self.sender.refused_by = plan.limit_id;
         Progress::Refused
     }
 }

@@ -72,6 +72,28 @@ impl<'a, G: Groups> Table<'a, G> {
         })
     }
 
+    /// Counts drops for the resident of a slot.
+    #[inline(always)]
+    pub fn add_drops(&self, drops: &Pending) -> Option<()> {
+        let (tally, blameless) = (self.tally_for(drops)?, self.0.blameless_drops(drops.slot));
+        if let Some(count) = blameless {
+            if tally.packets.get() == 0 {
+                count.set(0);
+            }
+            if drops.is_blameless {
+                count.add(drops.packets);
+            }
+        }
+        tally.add(drops.packets, drops.bytes);
+        Some(())
+    }
+
+    /// How many of the bucket's drops were not its source's doing.
+    pub fn blameless_drops(&self, handle: &Handle<G::Word>) -> u64 {
+        let count = self.0.blameless_drops(handle.ticket.index());
+        count.map_or(0, |count| count.get().min(handle.dropped().packets.get()))
+    }
+
     /// Where drops that a CPU has gathered belong, unless their source has been evicted.
     #[inline(always)]
     pub fn tally_for(&self, pending: &Pending) -> Option<&'a Tally> {

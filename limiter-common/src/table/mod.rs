@@ -19,7 +19,7 @@ pub use scan::{Resident, TableSlice};
 use crate::layout::{
     key::{Address, KeyHash},
     slot::{Group, Header, RESERVED_GROUPS, Slot, WAYS},
-    word::Atomic,
+    word::{Atomic, Word},
 };
 
 /// How often a reader tries a slot whose header keeps changing.
@@ -33,6 +33,13 @@ pub trait Groups {
 
     /// How many follow the reserved groups.
     fn shared_groups(&self) -> u32;
+
+    /// For each slot, how many of its drops were not its source's doing. It is meaningless in a slot
+    /// with no drops, so a claim need not clear it.
+    #[inline(always)]
+    fn blameless_drops(&self, _slot: u32) -> Option<&Word> {
+        None
+    }
 
     /// False only for a table that a release before format 4 is running on.
     #[inline(always)]

@@ -14,6 +14,8 @@ use crate::layout::{
 #[derive(Clone, Copy)]
 pub struct TableSlice<'a> {
     pub groups: &'a [Group],
+    /// Empty before format 4.
+    pub blameless_drops: &'a [Word],
     pub is_salted: bool,
 }
 
@@ -28,6 +30,11 @@ impl Groups for TableSlice<'_> {
     #[inline]
     fn shared_groups(&self) -> u32 {
         self.groups.len() as u32 - RESERVED_GROUPS
+    }
+
+    #[inline]
+    fn blameless_drops(&self, slot: u32) -> Option<&Word> {
+        self.blameless_drops.get(slot as usize)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::{
     kernel::MAX_SOURCES,
     policy::{
         Action, Capacity, Conformance, DEFAULT_RULE, Direction, Draft, MeterKind, Per, Period,
-        Policy, Prefix, Rate, Rule, Scope, written,
+        Policy, Prefix, Rate, Rule, Scope, Share, written,
     },
     problem::Problem,
 };
@@ -112,6 +112,9 @@ pub struct LimitFlags {
     /// What all sources together may send, or "off"
     #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
     total_rate: Option<SharedRate>,
+    /// Who gets the subnet's and the total rate once they are overrun [default: fair]
+    #[arg(long, ignore_case = true)]
+    share: Option<Share>,
     /// Never limit this address or prefix; may be repeated
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow: Vec<Prefix>,
@@ -185,6 +188,16 @@ impl LimitFlags {
                 }
                 None => {}
             }
+        }
+        if let Some(share) = self.share {
+            let limits = policy.rules.iter_mut().flat_map(|rule| &mut rule.limits);
+            let mut shared = limits.filter(|limit| limit.per != Per::Source).peekable();
+            if shared.peek().is_none() {
+                let remedy = "add --total-rate or --subnet-rate";
+                return Err(Problem::new("no limit is shared by several sources", remedy).usage());
+            }
+            // The default is left unwritten, as nodes of a cluster compare what is written.
+            shared.for_each(|limit| limit.share = Some(share).filter(|its| *its != Share::Fair));
         }
         for prefix in &self.allow {
             if !policy.allow.contains(prefix) {

@@ -176,6 +176,7 @@ fn limit_json(limit: &Limit) -> Value {
         "cost": limit.cost(),
         "meter": limit.meter.kind(),
         "scope": limit.scope(),
+        "share": limit.share(),
         "action": limit.action,
         "max_delay_seconds": limit.max_delay().map(|most| most.as_secs_f64()),
     })

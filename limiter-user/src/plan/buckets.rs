@@ -10,7 +10,7 @@ use limiter_common::{
     meter::{bucket::MAX_DEBT, rank::FULL},
 };
 
-use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, sync};
+use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, floors, sync};
 use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
 /// A refusal stays in the drop cache until the next tick, and a busy or virtual machine can miss five in a row.
@@ -23,7 +23,7 @@ pub fn bucket_plans(
 ) -> Vec<BucketPlan> {
     let layers = rule.layers.iter().zip(&entry.buckets);
     let mut plans: Vec<_> =
-        layers.map(|(layer, record)| bucket_plan(layer, record, environment)).collect();
+        layers.map(|(layer, record)| bucket_plan(rule, layer, record, environment)).collect();
     let shallow: Vec<_> =
         plans.iter().filter(|plan| plan.cache_up_to < 0).map(|plan| plan.limit_id).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
@@ -38,7 +38,12 @@ pub fn bucket_plans(
     plans
 }
 
-fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) -> BucketPlan {
+fn bucket_plan(
+    rule: &LayeredRule,
+    layer: &Layer,
+    record: &BucketRecord,
+    environment: &Environment,
+) -> BucketPlan {
     let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, record.capacity);
     let longest_cached = environment.tick * MOST_TICKS_CACHED;
     let [ipv4, ipv6] = layer.prefix_lengths;
@@ -85,6 +90,9 @@ fn bucket_plan(layer: &Layer, record: &BucketRecord, environment: &Environment) 
         },
         total_hash: keyings[0].key(Address::default(), &environment.secret).hash.0,
         busy_mask: busy_mask(layer),
+        floors: floors::plan(layer, record, longest_cached),
+        guard: floors::guard(rule, layer),
+        padding: 0,
     }
 }
 

@@ -21,6 +21,12 @@ pub enum Hook {
     Tc(Direction),
 }
 
+impl Hook {
+    pub fn direction(self) -> Direction {
+        if let Self::Tc(way) = self { way } else { Direction::Ingress }
+    }
+}
+
 /// What a policy needs of tc. Part of the pinned format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TcSetup {

@@ -38,6 +38,11 @@ pub struct LayeredRule {
 }
 
 impl LayeredRule {
+    /// A ban needs to know them too, or anyone could earn one in another's name.
+    pub fn knows_sources(&self) -> bool {
+        self.ban.is_some() || self.layers.iter().any(|layer| layer.limit.is_fair())
+    }
+
     /// A dry run counts delays and makes none.
     pub fn queues(&self) -> bool {
         !self.dry_run && self.layers.iter().any(|layer| layer.limit.max_delay().is_some())

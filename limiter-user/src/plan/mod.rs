@@ -3,6 +3,7 @@
 mod buckets;
 mod classifier;
 mod flood_filter;
+mod floors;
 mod hooks;
 mod layers;
 mod ranges;
@@ -16,6 +17,7 @@ use std::{collections::BTreeSet, time::Duration};
 pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
+pub use floors::known_keyings;
 pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
@@ -30,7 +32,7 @@ use limiter_common::layout::{
 pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{RuleId, RuleKind};
 use serde::{Deserialize, Serialize};
-pub use view::View;
+pub use view::{SharingView, View};
 
 use crate::policy::{Action, Direction, Meter, Policy, Rule, Side, bytes_per_log};
 
@@ -176,6 +178,8 @@ impl Plan {
             groups: environment.groups,
             logs,
             bans,
+            known_keyings: known_keyings(&policy, hook.direction(), environment),
+            has_known_sources: plans.rules.iter().any(|rule| rule.knows_sources),
             has_marks: policy
                 .limits()
                 .flat_map(|limit| limit.actions())
@@ -210,7 +214,7 @@ pub fn plans(
     hook: Hook,
 ) -> Box<Plans> {
     let mut plans = bytemuck::zeroed_box::<Plans>();
-    let way = if let Hook::Tc(way) = hook { way } else { Direction::Ingress };
+    let way = hook.direction();
     let (mut builtin_places, mut places) = (CONTROL_RULE.., FIRST_RULE..);
     for (rule, entry) in layered_rules(policy).iter().zip(&registry.rules) {
         let mut buckets = bucket_plans(rule, entry, environment);
@@ -252,6 +256,7 @@ fn rule_plan(
         },
         // Only the general way knows of merged packets, which tc meets.
         is_simple: !matches!(hook, Hook::Tc(_))
+            && !rule.knows_sources()
             && buckets.len() == 1
             && rule.layers.iter().all(is_simple),
         row: entry.row,
@@ -262,6 +267,7 @@ fn rule_plan(
             within: ban.within.nanoseconds(),
             duration: ban.duration.nanoseconds(),
         }),
-        padding: [0; 2],
+        knows_sources: rule.knows_sources(),
+        padding: 0,
     }
 }

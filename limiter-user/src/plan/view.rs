@@ -1,7 +1,11 @@
 //! A policy and the memory of its data path, whether that runs in the kernel or offline.
 
 use limiter_common::{
-    layout::{busy_slots::BusySlots, cpu::Cpu},
+    layout::{
+        busy_slots::BusySlots,
+        cpu::Cpu,
+        sharing::{FloodLog, KnownLine, Sharing},
+    },
     table::{TableSlice, logs::LogSlices},
 };
 
@@ -17,4 +21,14 @@ pub struct View<'a> {
     pub cpus: &'a [Cpu],
     pub busy_slots: &'a [BusySlots],
     pub logs: LogSlices<'a>,
+    /// Absent until some policy has had a use for known sources.
+    pub sharing: Option<SharingView<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SharingView<'a> {
+    pub state: &'a Sharing,
+    pub known: &'a [KnownLine],
+    /// By CPU.
+    pub logs: &'a [FloodLog],
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use limiter_common::layout::log::MAX_COUNT;
 
-use super::{Action, Capacity, Invalid, Limit, Meter, Quota, Rule, Scope, Unit, written};
+use super::{
+    Action, Capacity, Invalid, Limit, Meter, Per, Quota, Rule, Scope, Share, Unit, written,
+};
 use crate::problem::Problem;
 
 /// Keeps the debt that one packet can leave inside what a bucket's word can express.
@@ -23,6 +25,7 @@ impl written::Limit {
         let limit = self.resolve(rule)?;
         check_meter(&limit)?;
         check_delay(&limit)?;
+        check_share(&limit)?;
         check_bucket(&limit.quota(), limit.cost(), "capacity", self.capacity)?;
         if let Some(outer) = limit.outer_quota() {
             let (key, given) = match limit.meter {
@@ -62,6 +65,22 @@ fn check_meter(limit: &Limit) -> Result<(), Invalid> {
             "cost",
             format!("a cost of {} is too much to borrow", limit.cost()),
             &format!("choose at most {MAX_BORROWED_COST}"),
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn check_share(limit: &Limit) -> Result<(), Invalid> {
+    match limit.written.share {
+        Some(_) if limit.per == Per::Source => refuse(
+            "share",
+            "each source has this limit to itself, so there is nothing to share".into(),
+            "leave it out, or add per = \"all\" or per = \"subnet\"",
+        ),
+        Some(Share::Fair) if !limit.can_be_fair() => refuse(
+            "share",
+            "only a token bucket that drops can be shared fairly".into(),
+            "leave it out, or use the meter token-bucket and the action drop",
         ),
         _ => Ok(()),
     }

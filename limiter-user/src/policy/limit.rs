@@ -21,6 +21,14 @@ keywords!(Scope, "a scope", {
     Node = "node",
 });
 
+keywords!(Share, "a way to share a limit", {
+    /// Once it is overrun, known sources go first and the largest senders lose most
+    #[default]
+    Fair = "fair",
+    /// Whichever packet comes first gets the next token
+    FirstCome = "first-come",
+});
+
 /// To change one, change its [`Draft`](super::Draft) and check that again.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
@@ -96,6 +104,26 @@ impl Limit {
         if let Meter::TokenBucket { scope, .. } = self.meter { scope } else { Scope::Node }
     }
 
+    /// Only a token bucket that drops, and that several sources draw on, can be shared fairly.
+    pub fn can_be_fair(&self) -> bool {
+        self.per != Per::Source
+            && matches!(self.meter, Meter::TokenBucket { .. })
+            && self.only_drops()
+    }
+
+    /// Nothing, for a limit that each source has to itself.
+    pub fn share(&self) -> Option<Share> {
+        match self.meter {
+            _ if self.per == Per::Source => None,
+            Meter::TokenBucket { share, .. } if self.can_be_fair() => Some(share),
+            _ => Some(Share::FirstCome),
+        }
+    }
+
+    pub fn is_fair(&self) -> bool {
+        self.share() == Some(Share::Fair)
+    }
+
     pub fn is_loose(&self) -> bool {
         matches!(self.meter, Meter::TokenBucket { conformance: Conformance::Loose, .. })
     }
@@ -124,6 +152,11 @@ impl fmt::Display for Limit {
             Meter::Trtcm { peak, .. } => {
                 write!(f, "{capacity}, peak {} with capacity {}{bytes}", peak.rate, peak.capacity)?
             }
+        }
+        match self.share() {
+            Some(Share::Fair) => write!(f, ", known sources first")?,
+            Some(Share::FirstCome) if self.can_be_fair() => write!(f, ", first come")?,
+            _ => {}
         }
         if self.written.scope == Some(Scope::Node) {
             write!(f, ", on each node")?;

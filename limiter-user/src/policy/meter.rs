@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Rate, Scope, keyword::keywords};
+use super::{Action, Rate, Scope, Share, keyword::keywords};
 
 keywords!(MeterKind, "a meter", {
     /// A rate, with bursts up to a capacity
@@ -38,6 +38,7 @@ pub enum Meter {
         cost: u64,
         conformance: Conformance,
         scope: Scope,
+        share: Share,
         /// The longest that a packet waits. Present exactly when the limit's action is to delay.
         max_delay: Option<Duration>,
     },

@@ -29,7 +29,7 @@ pub use action::Action;
 pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{PolicyFile, read_text};
-pub use limit::{Limit, Per, Scope};
+pub use limit::{Limit, Per, Scope, Share};
 use limiter_common::layout::log::Log;
 pub use list::{Entry, List, Listing, Side};
 pub use matching::Ports;

@@ -35,6 +35,7 @@ impl written::Limit {
                 cost,
                 conformance: self.conformance.unwrap_or_default(),
                 scope: self.scope.unwrap_or_default(),
+                share: self.share.unwrap_or_default(),
                 max_delay,
             },
             MeterKind::SlidingWindow => {

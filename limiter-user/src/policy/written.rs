@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
-use super::{Action, Capacity, Conformance, MeterKind, Per, Period, Rate, Scope, syntax::Text};
+use super::{
+    Action, Capacity, Conformance, MeterKind, Per, Period, Rate, Scope, Share, syntax::Text,
+};
 
 /// The keys of a `[[rule.limit]]`. Manifests use them too, so read `stored` before changing one.
 #[serde_as]
@@ -34,6 +36,7 @@ pub struct Limit {
     #[serde_as(as = "Option<Text>")]
     pub max_delay: Option<Period>,
     pub scope: Option<Scope>,
+    pub share: Option<Share>,
 }
 
 impl Limit {
@@ -53,6 +56,7 @@ impl Limit {
             action: None,
             max_delay: None,
             scope: None,
+            share: None,
         }
     }
 

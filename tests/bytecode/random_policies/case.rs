@@ -107,7 +107,7 @@ impl Limit {
     }
 
     /// The one place where a limit is written out.
-    fn text(&self, step: Duration) -> String {
+    fn text(&self, step: Duration, is_first_come: bool) -> String {
         let (unit, period) = (self.cost.map_or("B", |_| ""), (step * PERIOD as u32).as_millis());
         let rate = |amount| format!("'{amount}{unit}/{period}ms'");
         let per = ["source", "subnet", "all"][self.per as usize];
@@ -122,6 +122,9 @@ impl Limit {
                 rate(peak_rate)
             ),
         });
+        if is_first_come && per != "source" {
+            keys.push("share = 'first-come'".into());
+        }
         if !matches!(self.meter, Meter::Window) {
             keys.push(format!("capacity = {}", self.capacity));
             keys.extend(self.cost.map(|cost| format!("cost = {cost}")));
@@ -203,11 +206,22 @@ impl Case {
         self.step * packet.time as u32
     }
 
+    /// The model knows nothing of fair sharing.
     pub fn policy(&self) -> String {
+        self.text(true)
+    }
+
+    /// It has no key for a way of sharing, and is first-come anyway.
+    pub fn policy_for_the_previous_release(&self) -> String {
+        self.text(false)
+    }
+
+    fn text(&self, is_first_come: bool) -> String {
         let mut text =
             String::from(if self.room == Room::Tiny { "window_sources = 8\n" } else { "" });
         for (port, limits) in (FIRST_PORT..).zip(&self.rules) {
-            let limits: Vec<_> = limits.iter().map(|limit| limit.text(self.step)).collect();
+            let limits: Vec<_> =
+                limits.iter().map(|limit| limit.text(self.step, is_first_come)).collect();
             text += &format!("[[rule]]\nname = 'to-{port}'\nprotocol = 'udp'\nport = {port}\n");
             text += &format!("limit = [\n  {}\n]\n", limits.join(",\n  "));
         }

@@ -155,7 +155,8 @@ fn replay_keeps_the_same_promises_under_many_more_policies() {
 fn the_same_search_finds_a_packet_that_the_previous_release_wrongly_refuses() {
     let found = (0..12).find_map(|seed| {
         let case = Case::new(seed, Room::Tiny, Load::Calm).within_an_instant();
-        let program = previous::program(&policy(&case.policy()), case.slots);
+        let program =
+            previous::program(&policy(&case.policy_for_the_previous_release()), case.slots);
         check(&case, &program).err().map(|(fault, index)| (case, fault, index))
     });
     let (case, fault, index) = found.expect("no fault was found");

@@ -10,7 +10,7 @@ use limiter_common::{
     },
     meter::bucket::charged,
     pipeline::rank_of,
-    table::{Claim, FREE, Handle, Lookup, Table, TableSlice},
+    table::{Claim, FREE, Groups, Handle, Lookup, Table, TableSlice},
 };
 
 use super::State;
@@ -33,6 +33,7 @@ struct Contents {
     address: Address,
     empty_at: u64,
     counts: Counts,
+    blameless_drops: u64,
 }
 
 pub struct Migration<'a> {
@@ -103,7 +104,13 @@ impl<'a> Migration<'a> {
             };
             if let Some((to, is_new)) = found {
                 let is_same = (then.limit_id, then.address) == (latest.limit_id, latest.address);
-                visit(&self.plans, &to, (is_same && !is_new).then_some(*then), latest);
+                let copied = (is_same && !is_new).then_some(*then);
+                let further = latest
+                    .blameless_drops
+                    .saturating_sub(copied.map_or(0, |its| its.blameless_drops));
+                let blameless = Table(new).blameless_drops(&to) + further;
+                visit(&self.plans, &to, copied, latest);
+                new.blameless_drops(to.ticket.index()).inspect(|count| count.set(blameless));
                 *then = latest;
             }
         }
@@ -129,7 +136,16 @@ fn read(
     };
     let address = key.map(|key| key.address).unwrap_or_default();
     let (empty_at, counts) = (handle.ticket.empty_at(), (&handle).into());
-    Some((key, Contents { limit_id, address, empty_at, counts }))
+    Some((
+        key,
+        Contents {
+            limit_id,
+            address,
+            empty_at,
+            counts,
+            blameless_drops: old.blameless_drops(&handle),
+        },
+    ))
 }
 
 /// The key's slot, and whether it had to be claimed.

@@ -14,6 +14,7 @@ use limiter_common::{
         cpu::Cpu,
         log::Pool,
         slot::Group,
+        word::Word,
     },
     pipeline::switch,
     table::TableSlice,
@@ -28,8 +29,9 @@ use crate::{
             FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, RootManifest, generation_dir, program_dir,
         },
         mapped::Mapped,
-        object::{BUSY_SLOTS, CONTROL, CPUS, TABLE, table_dir, table_pin},
+        object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, CPUS, TABLE, table_dir, table_pin},
         programs,
+        sharing::PinnedSharing,
         sys::RawLink,
     },
     plan::{BanKinds, Environment, Registry, TcSetup, View},
@@ -46,6 +48,9 @@ pub struct State {
     manifest_dir: PathBuf,
     pub(crate) manifest: Manifest,
     table: Mapped<Group>,
+    /// Absent before format 4.
+    blameless_drops: Option<Mapped<Word>>,
+    sharing: Option<PinnedSharing>,
     pub cpus: Mapped<Cpu>,
     control: Mapped<Control>,
     /// Absent before format 3.
@@ -95,6 +100,12 @@ impl State {
                 .then(|| Mapped::open(&dir.join(BUSY_SLOTS.1)))
                 .transpose()?,
             table: Mapped::open(&table_pin(dir, &manifest.environment))?,
+            blameless_drops: (manifest.environment.is_salted)
+                .then(|| {
+                    Mapped::open(&table_dir(dir, &manifest.environment).join(BLAMELESS_DROPS.1))
+                })
+                .transpose()?,
+            sharing: PinnedSharing::open(dir)?,
             manifest,
             cpus: Mapped::open(&dir.join(CPUS.1))?,
             control: Mapped::open(&dir.join(CONTROL.1))?,
@@ -152,10 +163,15 @@ impl State {
             policy,
             registry,
             environment,
-            table: TableSlice { groups: &self.table, is_salted: environment.is_salted },
+            table: TableSlice {
+                groups: &self.table,
+                blameless_drops: self.blameless_drops.as_deref().unwrap_or_default(),
+                is_salted: environment.is_salted,
+            },
             cpus: &self.cpus,
             busy_slots: self.busy_slots.as_deref().unwrap_or_default(),
             logs: self.logs.slices(),
+            sharing: self.sharing.as_ref().map(PinnedSharing::view),
         }
     }
 

@@ -8,6 +8,7 @@ pub mod manifest;
 pub mod mapped;
 pub mod object;
 pub mod programs;
+pub mod sharing;
 pub mod sys;
 
 pub use bans::{ActiveBan, Bans};

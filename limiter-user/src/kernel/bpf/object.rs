@@ -12,10 +12,10 @@ use limiter_common::layout::{
     bans::MAX_BANS,
     log::LOGS_IN_A_SET,
     plan::{Plans, Settings},
-    slot::RESERVED_GROUPS,
+    slot::{RESERVED_GROUPS, WAYS},
 };
 
-use super::{logs, mapped};
+use super::{logs, mapped, sharing};
 use crate::plan::{Environment, Plan};
 use bytemuck::Zeroable;
 
@@ -23,6 +23,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
 
 /// The maps that outlive any one program: each one's name in the object, and its pin.
 pub const TABLE: (&str, &str) = ("TABLE", "table");
+pub const BLAMELESS_DROPS: (&str, &str) = ("BLAMELESS_DROPS", "blameless-drops");
 pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
 pub const CPUS: (&str, &str) = ("CPUS", "cpus");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
@@ -56,6 +57,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     let mut loader = EbpfLoader::new();
     std::fs::create_dir_all(table_dir(dir, environment))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, environment));
+    loader.map_pin_path(BLAMELESS_DROPS.0, table_dir(dir, environment).join(BLAMELESS_DROPS.1));
     for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, BUSY_SLOTS] {
         loader.map_pin_path(name, dir.join(pin));
     }
@@ -64,6 +66,9 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         for (name, pin) in [AUTOMATIC_BANS, STRIKES] {
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_BANS);
         }
+    }
+    if plan.settings.has_known_sources {
+        sharing::use_pins(&mut loader, dir, cpus.try_into()?);
     }
     let pool = plan.settings.logs;
     if pool.sets != 0 {
@@ -78,6 +83,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
+        .map_max_entries(BLAMELESS_DROPS.0, (RESERVED_GROUPS + plan.settings.groups) * WAYS as u32)
         .map_max_entries(CPUS.0, cpus.try_into()?)
         .map_max_entries(BUSY_SLOTS.0, cpus.try_into()?)
         .map_max_entries("LOOKUP_TABLES", plan.lookup_tables.len().try_into()?)

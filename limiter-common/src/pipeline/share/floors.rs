@@ -1,0 +1,68 @@
+//! Beside the meters: the floor of each guarded bucket for this packet.
+
+use super::recognise;
+use crate::{
+    layout::{
+        plan::BucketPlan,
+        sharing::{Guard, SIGNATURES},
+        word::Word,
+    },
+    opaque::bounded,
+    pipeline::{Host, Progress, Work, work::Charge},
+    sharing::{known::Standing, usage::Usage},
+    table::Table,
+};
+
+/// A source's own bucket is guarded only once it has been overrun, and a shared one while it is.
+#[inline(always)]
+pub(in crate::pipeline) fn are_needed(host: &impl Host, work: &Work) -> bool {
+    let source = Table(host).handle(work.charges[0].ticket);
+    work.sender.is_contested() || source.is_some_and(|its| its.dropped().packets.get() != 0)
+}
+
+#[inline(always)]
+pub(in crate::pipeline) fn set(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    if work.sender.standing == Standing::Unchecked {
+        recognise(host, work)?;
+    }
+    let (plan, sender) = (work.plan(host), &work.sender);
+    let (is_known, now) = (sender.standing == Standing::Known, sender.now);
+    let floor = match plan.guard {
+        Guard::Source if sender.standing == Standing::Impostor => {
+            let source = Table(host).handle(work.charges[0].ticket)?;
+            if source.dropped().packets.get() == 0 { 0 } else { plan.bucket.capacity / 2 }
+        }
+        Guard::Subnet if sender.is_subnet_overrun && !is_known => {
+            let usage = Usage(subnet_usage(host, work.charge())?.get());
+            plan.floors.for_unknown_in_subnet(usage.level(now))
+        }
+        Guard::Total if sender.is_total_overrun && is_known => plan.floors.for_known(sender.level),
+        Guard::Total if sender.is_total_overrun => {
+            plan.floors.for_unknown(sender.level, sender.together)
+        }
+        _ => 0,
+    };
+    work.charge().floor = floor as i64;
+    Some(Progress::Continue)
+}
+
+#[inline(always)]
+pub(super) fn subnet_usage<'a>(host: &'a impl Host, charge: &Charge) -> Option<&'a Word> {
+    Some(&host.sharing()?.subnets[bounded::<SIGNATURES>((charge.key.hash.0 >> 32) as u32)])
+}
+
+/// Notes how much a guarded bucket has to spare, which decides whether its senders become known.
+#[inline(always)]
+pub(in crate::pipeline) fn note_balance(
+    work: &mut Work,
+    plan: &BucketPlan,
+    balance: i64,
+    floor: i64,
+) {
+    if matches!(plan.guard, Guard::Subnet | Guard::Total) {
+        let (depth, capacity) = (plan.floors.depth as i64, plan.bucket.capacity as i64);
+        work.sender.is_calm &= balance >= capacity - (capacity >> 2);
+        work.sender.has_room &= balance - floor >= depth >> 6
+            && !(plan.guard == Guard::Total && plan.floors.is_at_guarantee(work.sender.together));
+    }
+}

@@ -1,0 +1,41 @@
+//! A packet's *floor* is the balance that it has to leave in a shared bucket.
+//!
+//! The more its sender has lately been given, the higher its floor. So an overrun bucket hovers at
+//! the floor of the largest senders, which share what is left equally, and every smaller one passes.
+//! Known sources have the lowest eighth of the depth, and the others the next quarter.
+
+use super::usage::{LEVEL_BITS, ONE};
+use crate::layout::sharing::FloorPlan;
+
+/// Levels are compared in 256ths of a doubling.
+pub const STEP_SHIFT: u32 = LEVEL_BITS - 8;
+
+impl FloorPlan {
+    #[inline(always)]
+    pub fn for_known(&self, level: u64) -> u64 {
+        (level.min(self.top_level) >> STEP_SHIFT) * self.step
+    }
+
+    /// `level` is that of the packet's signature, and `together` that of its whole class. The class
+    /// weighs more, or a flood could hide by spreading over many signatures. A class that has less
+    /// than its guaranteed part has no floor, or known sources could keep every newcomer out.
+    #[inline(always)]
+    pub fn for_unknown(&self, level: u64, together: u64) -> u64 {
+        match together < self.guaranteed_level {
+            true => 0,
+            false => self.depth / 8 + 2 * self.for_known((3 * together + level) / 4),
+        }
+    }
+
+    /// Whether a class is held at its guaranteed part, and so asks for more than that.
+    #[inline(always)]
+    pub fn is_at_guarantee(&self, together: u64) -> bool {
+        together.abs_diff(self.guaranteed_level) < ONE / 4
+    }
+
+    /// In a subnet's bucket, where known sources have no floor.
+    #[inline(always)]
+    pub fn for_unknown_in_subnet(&self, together: u64) -> u64 {
+        if together < self.guaranteed_level { 0 } else { self.depth / 4 }
+    }
+}

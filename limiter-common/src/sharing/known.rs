@@ -1,0 +1,191 @@
+//! The set of known sources, each with its distance and its usage.
+//!
+//! A source is a *candidate* when it is first seen, and becomes known when it is seen again later.
+//! So the first moments of a flood, before the limit has noticed it, make nobody known.
+
+use bytemuck::Zeroable;
+
+use super::usage::{self, Usage};
+use crate::{
+    layout::{
+        key::KeyHash,
+        sharing::{KnownLine, SourceFilter},
+        word::Word,
+    },
+    opaque::{bounded, opaque},
+};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// A known source gives way to a newcomer only after this much silence.
+const KEPT_FOR: u64 = 2 * 3600 * SECOND;
+
+/// After this much silence at its old distance, a source may be learned at a new one.
+const MOVES_AFTER: u64 = 60 * SECOND;
+
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+pub enum Standing {
+    /// Nobody has asked yet.
+    Unchecked = 0,
+    Unknown,
+    /// Its address is known, at another distance.
+    Impostor,
+    Known,
+}
+
+/// From the top: a fingerprint (17 bits), the TTL (8), whether it is known (1), and a usage (38).
+/// A candidate's usage says when it was first seen. An empty entry is zero.
+#[derive(Clone, Copy)]
+pub struct Entry(pub u64);
+
+impl Entry {
+    const KNOWN: u64 = 1 << usage::BITS;
+
+    #[inline(always)]
+    fn candidate(hash: KeyHash, ttl: u8, now: u64) -> Self {
+        Self(fingerprint(hash) << 47 | u64::from(ttl) << 39 | Usage::none_at(now).0)
+    }
+
+    #[inline(always)]
+    fn is_of(self, hash: KeyHash) -> bool {
+        self.0 >> 47 == fingerprint(hash) && self.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn is_known(self) -> bool {
+        self.0 & Self::KNOWN != 0
+    }
+
+    #[inline(always)]
+    pub fn ttl(self) -> u8 {
+        (self.0 >> 39) as u8
+    }
+
+    /// Paths of equal cost can differ by a hop.
+    #[inline(always)]
+    fn is_at(self, ttl: u8) -> bool {
+        ttl.wrapping_sub(self.ttl()).wrapping_add(1) <= 2
+    }
+
+    /// Hosts behind one address start from a TTL of 64, 128 or 255, and are equally far away.
+    #[inline(always)]
+    fn is_as_far_as(self, ttl: u8) -> bool {
+        ttl.wrapping_sub(self.ttl()).wrapping_add(1) % 64 <= 2
+    }
+
+    #[inline(always)]
+    pub fn usage(self) -> Usage {
+        Usage(self.0 & (Self::KNOWN - 1))
+    }
+
+    #[inline(always)]
+    pub fn with_usage(self, usage: Usage) -> Self {
+        Self(self.0 & !(Self::KNOWN - 1) | usage.0)
+    }
+}
+
+#[inline(always)]
+fn fingerprint(hash: KeyHash) -> u64 {
+    hash.0 >> 4 & 0x1_ffff
+}
+
+#[inline(always)]
+fn filter_bits(fingerprint: u64) -> u64 {
+    1 << (fingerprint & 63) | 1 << (fingerprint >> 6 & 63)
+}
+
+/// False for nearly every source that is not known, and for none that is.
+#[inline(always)]
+pub fn may_be_known(filter: &SourceFilter, hash: KeyHash) -> bool {
+    let bits = filter_bits(fingerprint(hash));
+    filter.known.get() & bits == bits
+}
+
+/// The source's standing, and the place of its entry if it is known.
+#[inline(always)]
+pub fn recognise(line: &KnownLine, hash: KeyHash, ttl: u8) -> (Standing, u32) {
+    let mut standing = Standing::Unknown;
+    for (place, word) in (0..).zip(&line.0) {
+        let entry = Entry(word.get());
+        if entry.is_of(hash) && entry.is_known() {
+            if entry.is_at(ttl) {
+                return (Standing::Known, place);
+            }
+            standing = Standing::Impostor;
+        }
+    }
+    (standing, 0)
+}
+
+/// The entries of an address that are known, at whatever distance.
+pub fn entries_of(line: &KnownLine, hash: KeyHash) -> impl Iterator<Item = Entry> {
+    line.0.iter().map(|word| Entry(word.get())).filter(move |its| its.is_of(hash) && its.is_known())
+}
+
+/// When two sightings of a source make it known.
+#[derive(Clone, Copy)]
+pub struct Probation {
+    /// The least time between them.
+    pub length: u64,
+    /// The most, which is how long things have been as they are now.
+    pub longest: u64,
+}
+
+/// Notes a source that has just been admitted with tokens to spare. Gives whether the line's known
+/// sources have changed.
+#[inline(always)]
+pub fn learn(line: &KnownLine, hash: KeyHash, ttl: u8, probation: Probation, now: u64) -> bool {
+    // High bits: how little is lost by overwriting it. Low byte: its place.
+    let mut spare = 0;
+    for (place, word) in (0..).zip(&line.0) {
+        let entry = Entry(word.get());
+        let idle = entry.usage().idle_for(now);
+        if entry.is_of(hash) {
+            if entry.is_at(ttl) {
+                return meet_again(word, entry, probation, now);
+            }
+            if entry.is_known() && idle < MOVES_AFTER && !entry.is_as_far_as(ttl) {
+                return false;
+            }
+        }
+        let rank = match entry.0 {
+            0 => 1 << 55,
+            _ if entry.is_known() && idle < KEPT_FOR => 0,
+            _ => idle + 1,
+        };
+        spare = opaque(spare.max(rank << 8 | place));
+    }
+    if spare >> 8 == 0 {
+        return false;
+    }
+    let word = &line.0[bounded::<8>(spare as u32)];
+    let was_known = Entry(word.get()).is_known();
+    word.set(Entry::candidate(hash, ttl, now).0);
+    was_known
+}
+
+#[inline(always)]
+fn meet_again(word: &Word, entry: Entry, probation: Probation, now: u64) -> bool {
+    let (idle, seen_now) = (entry.usage().idle_for(now), entry.with_usage(Usage::none_at(now)));
+    if idle < probation.length {
+        return false;
+    }
+    // A known source goes this way too, which mends the filter if a race has cost it its bits.
+    let is_known = entry.is_known() || idle <= probation.longest;
+    word.set(if is_known { seen_now.0 | Entry::KNOWN } else { seen_now.0 });
+    is_known
+}
+
+/// Brings the filter up to date with its line.
+#[inline(always)]
+pub fn summarise(line: &KnownLine, filter: &SourceFilter) {
+    let mut bits = 0;
+    for word in &line.0 {
+        let entry = word.get();
+        bits |= filter_bits(entry >> 47) * opaque(entry >> usage::BITS & 1);
+    }
+    if filter.known.get() != bits {
+        filter.known.set(bits);
+    }
+}

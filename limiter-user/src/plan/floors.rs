@@ -1,0 +1,66 @@
+//! Sizes the floors by which a limit is shared fairly.
+
+use std::time::Duration;
+
+use limiter_common::{
+    layout::{
+        key::{Family, Keying},
+        plan::Keyings,
+        sharing::{FloorPlan, Guard},
+    },
+    sharing::{
+        floor::STEP_SHIFT,
+        usage::{BYTES_IN_A_UNIT, steady_level},
+    },
+};
+
+use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose};
+use crate::policy::{Direction, Meter, Per, Policy, Unit};
+
+/// However hard known sources press, each class of the others can have one part in so many of the rate.
+const GUARANTEED_PART: f64 = 32.0;
+
+/// Floors span a second of the rate, so that an empty bucket reaches them soon. A slow limit needs
+/// more than that to tell one floor from another.
+const LEAST_DEPTH_IN_PACKETS: u64 = 64;
+const FULL_PACKET: u64 = 1500;
+
+pub fn guard(rule: &LayeredRule, Layer { limit, purpose, .. }: &Layer) -> Guard {
+    let is_plain = matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops();
+    match limit.per {
+        Per::All if limit.is_fair() => Guard::Total,
+        Per::Subnet if limit.is_fair() => Guard::Subnet,
+        Per::Source if is_plain && *purpose == Purpose::Limit && rule.knows_sources() => {
+            Guard::Source
+        }
+        _ => Guard::None,
+    }
+}
+
+/// `lag` is how far the coarse clock can be behind.
+pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Duration) -> FloorPlan {
+    let (rate, capacity) = (&quota.rate, record.capacity);
+    let (packet, unit) = match rate.unit {
+        Unit::Tokens => (limit.cost(), limit.cost()),
+        Unit::Bytes => (FULL_PACKET, BYTES_IN_A_UNIT),
+    };
+    let least = (LEAST_DEPTH_IN_PACKETS * packet).saturating_mul(record.scale);
+    let depth = rate.scaled_over(record.scale, Duration::from_secs(1)).max(least).min(capacity);
+    let units_per_second = rate.per_second() / unit as f64;
+    let top_level = steady_level(units_per_second).max(1 << STEP_SHIFT);
+    FloorPlan {
+        depth,
+        top_level,
+        step: depth / 8 / (top_level >> STEP_SHIFT),
+        guaranteed_level: steady_level(units_per_second / GUARANTEED_PART),
+        is_deep: (rate.scaled_over(record.scale, lag) <= depth / 16).into(),
+    }
+}
+
+/// How sources are hashed in the set of known ones. It depends on no rule, so that it outlasts them.
+pub fn known_keyings(policy: &Policy, way: Direction, environment: &Environment) -> Keyings {
+    let [ipv4, ipv6] = policy.prefix_lengths(Per::Source);
+    let lengths = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)];
+    let set = u16::from(!way.is_ingress());
+    Keyings(lengths.map(|(family, length)| Keying::new(set, family, length, &environment.secret)))
+}
