@@ -40,8 +40,10 @@ mod bytecode {
     mod offline;
     mod random_policies;
     mod rules;
+    mod sharing;
     mod stack;
     mod table;
 }
 
+mod sharing;
 mod stress;

@@ -114,6 +114,11 @@ pub fn with_traffic_class(frame: &[u8], class: u8) -> Frame {
     changed(frame.to_vec(), ETHERNET_LENGTH, &header.to_bytes())
 }
 
+/// The untagged IPv4 frame, from another distance.
+pub fn with_ttl(frame: &[u8], ttl: u8) -> Frame {
+    changed(frame.to_vec(), ETHERNET_LENGTH + 8, &[ttl])
+}
+
 pub fn changed(mut frame: Frame, offset: usize, bytes: &[u8]) -> Frame {
     frame[offset..offset + bytes.len()].copy_from_slice(bytes);
     frame

@@ -1,0 +1,140 @@
+use std::{net::IpAddr, time::Duration};
+
+use fastrand::Rng;
+use limiter_common::layout::counters::Reason;
+use limiter_tests::{
+    frames::{ip, udp, v4, with_ttl},
+    scripted::{policy, secs},
+};
+use limiter_user::{offline::Engine, stats::Totals};
+
+use super::{engine, passes};
+
+/// Each source sends at its rate, at random moments. Gives what each got, in packets a second.
+fn rates(
+    engine: &Engine,
+    from: f64,
+    to: f64,
+    senders: &[(&dyn Fn(&mut Rng) -> Vec<u8>, f64)],
+) -> Vec<f64> {
+    let (mut random, mut passed) = (Rng::with_seed(2), vec![0.0; senders.len()]);
+    let total: f64 = senders.iter().map(|(_, rate)| rate).sum();
+    for packet in 0..((to - from) * total) as u64 {
+        let mut pick = random.f64() * total;
+        let is_picked = |(_, rate): &(_, f64)| {
+            pick -= rate;
+            pick < 0.0
+        };
+        let sender = senders.iter().position(is_picked).unwrap_or(0);
+        let time = secs(from + packet as f64 / total);
+        passed[sender] +=
+            f64::from(passes(engine, time, &senders[sender].0(&mut random))) / (to - from);
+    }
+    passed
+}
+
+fn from(source: IpAddr) -> impl Fn(&mut Rng) -> Vec<u8> {
+    let frame = udp(source);
+    move |_| frame.clone()
+}
+
+fn forged(random: &mut Rng) -> Vec<u8> {
+    udp(v4(random.u32(1 << 24..1 << 31)))
+}
+
+#[track_caller]
+fn assert_near(got: &[f64], expected: &[f64], tolerance: f64) {
+    let is_near = |(got, expected): (&f64, &f64)| (got / expected - 1.0).abs() <= tolerance;
+    assert!(got.iter().zip(expected).all(is_near), "{got:.0?} for {expected:?}");
+}
+
+#[test]
+fn known_sources_that_overrun_the_total_get_equal_shares_and_small_ones_lose_nothing() {
+    let (engine, sources) = (engine("--total-rate 10000pps"), [1, 2, 3, 4, 5].map(|n| from(v4(n))));
+    let at = |rates: [f64; 5]| std::array::from_fn::<_, 5, _>(|n| (&sources[n] as _, rates[n]));
+    rates(&engine, 0.0, 3.0, &at([20.0; 5]));
+    let wanted = at([500.0, 2000.0, 4000.0, 10_000.0, 50_000.0]);
+    rates(&engine, 3.0, 6.0, &wanted);
+    assert_near(
+        &rates(&engine, 6.0, 16.0, &wanted),
+        &[500.0, 2000.0, 2500.0, 2500.0, 2500.0],
+        0.03,
+    );
+}
+
+#[test]
+fn a_known_source_that_wants_everything_does_not_keep_a_newcomer_out() {
+    let (engine, greedy, newcomer) = (engine("--total-rate 1000pps"), from(v4(1)), from(v4(2)));
+    rates(&engine, 0.0, 3.0, &[(&greedy, 20.0)]);
+    rates(&engine, 3.0, 6.0, &[(&greedy, 5000.0)]);
+    assert_near(
+        &rates(&engine, 6.0, 26.0, &[(&greedy, 5000.0), (&newcomer, 15.0)]),
+        &[985.0, 15.0],
+        0.15,
+    );
+    // By now it is known, and may have its half.
+    let busier: [(&dyn Fn(&mut Rng) -> _, _); 2] = [(&greedy, 5000.0), (&newcomer, 5000.0)];
+    rates(&engine, 26.0, 29.0, &busier);
+    assert_near(&rates(&engine, 29.0, 34.0, &busier), &[500.0, 500.0], 0.05);
+}
+
+#[test]
+fn a_million_known_sources_outlast_an_hour_of_silence() {
+    const SOURCES: u32 = 1_000_000;
+    let engine = engine("--total-rate 200kpps");
+    let round = |start: u64, flood: u32| {
+        let mut random = Rng::with_seed(start);
+        let served = (0..SOURCES).filter(|source| {
+            let time = Duration::from_secs(start) + Duration::from_micros(8) * *source;
+            (0..flood).for_each(|_| _ = passes(&engine, time, &forged(&mut random)));
+            passes(&engine, time, &udp(v4(*source)))
+        });
+        served.count() as f64 / f64::from(SOURCES)
+    };
+    assert_eq!([round(0, 0), round(10, 0)], [1.0, 1.0]);
+    rates(&engine, 3698.0, 3700.0, &[(&forged, 400_000.0)]);
+    let served = round(3700, 3);
+    assert!(served >= 0.99, "{served}");
+}
+
+#[test]
+fn a_subnet_serves_its_known_sources_first() {
+    let (engine, client) =
+        (engine("--rate 1000pps --subnet-rate 500pps"), from(ip("2001:db8:0:1::1")));
+    let neighbours =
+        |random: &mut Rng| udp(IpAddr::from([0x2001, 0xdb8, 0, random.u16(2..), 0, 0, 0, 1]));
+    rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
+    let flooded: [(&dyn Fn(&mut Rng) -> _, _); 2] = [(&client, 300.0), (&neighbours, 10_000.0)];
+    rates(&engine, 3.0, 4.0, &flooded);
+    assert_near(&rates(&engine, 4.0, 24.0, &flooded), &[300.0, 200.0], 0.05);
+}
+
+#[test]
+fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
+    for total in ["", ", { per = 'all', rate = 10000 }"] {
+        let ban = "ban = { after = 100, within = '10s', for = '1h' }";
+        let rule = format!("rule = [{{ name = 'a', {ban}, limit = [{{ rate = 1000 }}{total}] }}]");
+        let (engine, client) = (Engine::new(policy(&rule), 64), from(v4(1)));
+        let impostor = |_: &mut Rng| with_ttl(&udp(v4(1)), 57);
+        rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
+        let flooded: [(&dyn Fn(&mut Rng) -> _, _); 2] = [(&client, 300.0), (&impostor, 50_000.0)];
+        rates(&engine, 3.0, 4.0, &flooded);
+        assert_near(&rates(&engine, 4.0, 24.0, &flooded), &[300.0, 700.0], 0.03);
+        let banned = || Totals::read(engine.view().cpus).of(Reason::Banned).packets;
+        assert_eq!(banned(), 0);
+        // The client's own excess still counts against it.
+        rates(&engine, 24.0, 25.0, &[(&client, 5000.0)]);
+        assert!(banned() > 0);
+    }
+}
+
+#[test]
+fn a_limit_that_is_never_overrun_refuses_nobody() {
+    let engine = engine("--rate 1/s --capacity 100 --subnet-rate 200/hour --total-rate 300/hour");
+    let burst = |time, frame: &[u8], times| {
+        (0..times).filter(|_| passes(&engine, secs(time), frame)).count()
+    };
+    assert_eq!([0.0, 1.0].map(|time| burst(time, &udp(v4(1)), 1)), [1, 1]);
+    assert_eq!(burst(2.0, &with_ttl(&udp(v4(1)), 30), 100), 100);
+    assert_eq!([2, 256].map(|source| burst(2.0, &udp(v4(source)), 98)), [98, 98]);
+}
