@@ -1,22 +1,9 @@
-use aya::programs::{TestRun, TestRunOptions};
 use limiter_common::layout::counters::Reason;
 use limiter_tests::{
     frames::{udp_of_size, v4},
     scripted::{Drop, Link, Pass, secs},
 };
 use limiter_user::policy::Direction;
-
-const TC_ACT_SHOT: u32 = 2;
-
-/// Gives whether the tc program lets the frame go on.
-fn through_tc(link: &mut Link, frame: &[u8]) -> bool {
-    let program = link.program.tc(Direction::Ingress).unwrap().unwrap();
-    program
-        .test_run(TestRunOptions { data_in: Some(frame), ..Default::default() })
-        .unwrap()
-        .return_value
-        != TC_ACT_SHOT
-}
 
 #[test]
 #[ignore = "needs root"]
@@ -25,7 +12,10 @@ fn xdp_only_checks_and_drops_what_tc_would_hold_too_long() {
     let frame = udp_of_size(v4(1), 1000);
     assert_eq!(link.passes_at(secs(0.0), &frame, 50), 50);
     assert_eq!(link.report().counts.packets(), 0);
-    assert_eq!([(); 5].map(|()| through_tc(&mut link, &frame)), [true, true, true, true, false]);
+    assert_eq!(
+        [(); 5].map(|()| link.passes_tc(Direction::Ingress, &frame)),
+        [true, true, true, true, false]
+    );
     assert_eq!([link.send(&frame), link.send(&udp_of_size(v4(2), 1000))], [Drop, Pass]);
     assert_eq!(
         (link.counted(Reason::Delayed), link.report().totals.delay),
@@ -41,6 +31,6 @@ fn tc_leaves_alone_what_xdp_has_charged() {
         "rule = [{ name = 'drop', from = '10.0.0.1', limit = [{ rate = 1 }] }, { name = 'delay', action = 'delay', limit = [{ rate = 1 }] }]",
     );
     let frame = udp_of_size(v4(1), 100);
-    assert_eq!((link.send(&frame), through_tc(&mut link, &frame)), (Pass, true));
+    assert_eq!((link.send(&frame), link.passes_tc(Direction::Ingress, &frame)), (Pass, true));
     assert_eq!(link.report().counts.packets(), 1);
 }

@@ -5,7 +5,7 @@ use limiter_tests::{
     on_two_cpus,
     scripted::{Link, Pass, policy, secs},
 };
-use limiter_user::offline::Engine;
+use limiter_user::{offline::Engine, policy::Direction};
 
 /// A fiftieth of the usual workload's limits.
 const LIMITS: &str = "--rate 100pps --subnet-rate 150pps --total-rate 200pps";
@@ -76,6 +76,19 @@ fn a_cached_drop_of_an_impostor_does_not_refuse_the_real_client() {
     assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &real, 1)), [1, 1]);
     assert_eq!(link.passes_at(secs(2.0), &forged, 200), 100);
     assert_eq!([&forged, &real].map(|frame| link.passes_at(secs(2.3), frame, 25)), [0, 25]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn outgoing_packets_from_any_distance_share_their_destination_s_whole_bucket() {
+    let mut link = Link::limited("--rate 100pps --total-rate 10kpps --direction egress");
+    let mut passes_at = |time, ttl, times| {
+        link.set_time(secs(time));
+        let frame = with_ttl(&udp(v4(1)), ttl);
+        (0..times).filter(|_| link.passes_tc(Direction::Egress, &frame)).count()
+    };
+    assert_eq!([0.0, 1.0, 3.0].map(|time| passes_at(time, 64, 101)), [100; 3]);
+    assert_eq!(passes_at(5.0, 40, 101), 100);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use limiter_user::{
     cli::policy_from_flags,
     kernel::{ActiveBan, Change, Program, Root, TimeSource},
     lab::PrivateBpffs,
-    policy::{Policy, PolicyFile},
+    policy::{Direction, Policy, PolicyFile},
     stats::{Counts, Report, Totals},
 };
 
@@ -110,6 +110,14 @@ impl Link {
             2 => (Pass, output),
             other => panic!("the program returned {other}"),
         }
+    }
+
+    /// Gives whether the tc program lets the frame go on.
+    pub fn passes_tc(&mut self, way: Direction, frame: &[u8]) -> bool {
+        const TC_ACT_SHOT: u32 = 2;
+        let program = self.program.tc(way).unwrap().unwrap();
+        let options = TestRunOptions { data_in: Some(frame), ..Default::default() };
+        program.test_run(options).unwrap().return_value != TC_ACT_SHOT
     }
 
     /// Sends the frame, and gives what it was counted as.

@@ -154,7 +154,7 @@ fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
     if !(0x45..=0x4f).contains(&header.vihl) {
         return None;
     }
-    (origin.family, origin.ttl) = (Family::Ipv4, header.ttl);
+    (origin.family, origin.ttl) = (Family::Ipv4, distance(frame, header.ttl));
     origin.source =
         ipv4_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     Some(Kind::Ip)
@@ -166,7 +166,7 @@ fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
     if header.vcf[0] >> 4 != 6 {
         return None;
     }
-    (origin.family, origin.ttl) = (Family::Ipv6, header.hop_limit);
+    (origin.family, origin.ttl) = (Family::Ipv6, distance(frame, header.hop_limit));
     origin.source =
         ipv6_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     // Routers lower the hop limit, so only a neighbour can claim the control budget.
@@ -176,6 +176,12 @@ fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
             .header::<[u8; 1]>(offset + Ipv6Hdr::LEN)
             .is_some_and(|[icmp_type]| NEIGHBOUR_DISCOVERY.contains(&icmp_type));
     Some(if is_discovery { Kind::Control } else { Kind::Ip })
+}
+
+/// An outgoing packet's TTL says nothing of its destination.
+#[inline(always)]
+fn distance(frame: &impl Frame, ttl: u8) -> u8 {
+    if frame.is_outgoing() { 0 } else { ttl }
 }
 
 #[inline(always)]
