@@ -14,9 +14,10 @@ use crate::{
     subject::{ROOM, Subject, plain_limit},
 };
 
+/// The examples, with only the keys that the previous release knows.
 const EXAMPLES: [(&str, &str); 2] = [
-    ("dns.toml", include_str!("../../examples/dns.toml")),
-    ("game.toml", include_str!("../../examples/game.toml")),
+    ("dns.toml", include_str!("policies/dns.toml")),
+    ("game.toml", include_str!("policies/game.toml")),
 ];
 
 pub fn run() {
