@@ -16,6 +16,7 @@ mod binary {
     mod package;
     mod policy;
     mod privileges;
+    mod replies;
     mod simulate;
     mod traffic;
     mod upgrade;

@@ -20,7 +20,7 @@ use limiter_common::{
 use crate::{
     dispatch::to_tc_program,
     kernel::{Kernel, PerCpuWork},
-    samples,
+    samples, sockets,
     steps::{Answer, frame_function},
 };
 
@@ -90,6 +90,11 @@ frame_function!(limiter_tc_parse_flow(__sk_buff => skb: Skb, work) {
 
 frame_function!(limiter_tc_count_segments(__sk_buff => skb: Skb, work) {
     parse::count_segments(&skb, &mut work.packet.origin).map(|()| Verdict::Pass)
+});
+
+frame_function!(limiter_tc_is_reply(__sk_buff => skb: Skb, work) {
+    // SAFETY: the context is the kernel's.
+    unsafe { sockets::pass_reply(skb.0.cast(), work) }
 });
 
 frame_function!(limiter_tc_mark(__sk_buff => skb: Skb, work) {
@@ -189,6 +194,12 @@ impl Carrier for Skb {
     fn count_segments(&self, work: &mut Work) {
         // SAFETY: as in `triage`.
         unsafe { limiter_tc_count_segments(self.0, work) };
+    }
+
+    #[inline(always)]
+    fn is_reply(&self, work: &mut Work) -> bool {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_tc_is_reply(self.0, work) }.verdict().is_some()
     }
 
     #[inline(always)]

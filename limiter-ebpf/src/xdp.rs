@@ -14,7 +14,7 @@ use limiter_common::{
 
 use crate::{
     kernel::{Kernel, PerCpuWork},
-    samples,
+    samples, sockets,
     steps::{Answer, frame_function},
 };
 
@@ -31,6 +31,11 @@ frame_function!(limiter_triage(xdp_md => frame: XdpFrame, work) {
 
 frame_function!(limiter_parse_flow(xdp_md => frame: XdpFrame, work) {
     parse::flow(&frame, Kernel.settings(), &mut work.packet).map(|()| Verdict::Pass)
+});
+
+frame_function!(limiter_is_reply(xdp_md => frame: XdpFrame, work) {
+    // SAFETY: the context is the kernel's.
+    unsafe { sockets::pass_reply(frame.context.cast(), work) }
 });
 
 frame_function!(limiter_mark(xdp_md => frame: XdpFrame, work) {
@@ -98,6 +103,12 @@ impl Carrier for XdpFrame {
     fn parse_flow(&self, _: &impl Host, work: &mut Work) {
         // SAFETY: as in `triage`.
         unsafe { limiter_parse_flow(self.context, work) };
+    }
+
+    #[inline(always)]
+    fn is_reply(&self, work: &mut Work) -> bool {
+        // SAFETY: as in `triage`.
+        unsafe { limiter_is_reply(self.context, work) }.verdict().is_some()
     }
 
     #[inline(always)]

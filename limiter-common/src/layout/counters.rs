@@ -22,6 +22,8 @@ pub enum Reason {
     ExcessDscp = 9,
     Ecn = 10,
     Delayed = 11,
+    /// It answers a connection that this host opened.
+    Reply = 12,
 
     SourceLimit = 16,
     ControlLimit = 17,

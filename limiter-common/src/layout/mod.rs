@@ -13,6 +13,7 @@ pub mod key;
 pub mod log;
 pub mod meter;
 pub mod plan;
+pub mod replies;
 pub mod samples;
 pub mod sharing;
 pub mod slot;

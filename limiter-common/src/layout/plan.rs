@@ -8,6 +8,7 @@ use super::{
     key::{Address, Family, HashSecret, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
+    replies::ReplyPorts,
     sharing::{FloorPlan, Guard},
     slot::LIMIT_PLACES,
 };
@@ -71,6 +72,7 @@ pub struct Settings {
     pub bans: BanSettings,
     /// For the set of known sources, which all rules of one direction share.
     pub known_keyings: Keyings,
+    pub reply_ports: ReplyPorts,
     /// Groups in the table, after the reserved ones.
     pub groups: u32,
     pub hook: Hook,

@@ -36,14 +36,17 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
         flow.is_ecn_capable = marking::is_ecn_capable(frame, origin.ip_offset(), origin.is_ipv6());
     }
     let headers = IpHeaders::of(frame, origin)?;
-    if classifier.has_destinations != 0 {
+    if classifier.has_destinations != 0 || !settings.reply_ports.is_empty() {
         flow.destination = headers.destination;
     }
     flow.protocol = Field::new(headers.protocol.map(u16::from));
     let ports = headers.ports(frame);
     flow.source_port = Field::new(ports.map(|(source, _)| source));
     flow.port = Field::new(ports.map(|(_, destination)| destination));
-    if classifier.without_syn != RuleSet::MAX || settings.has_known_sources {
+    if classifier.without_syn != RuleSet::MAX
+        || settings.has_known_sources
+        || !settings.reply_ports.is_empty()
+    {
         flow.tcp_flags = Field::new(headers.tcp_flags(frame).map(u16::from));
     }
     Some(())

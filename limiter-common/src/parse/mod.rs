@@ -1,5 +1,6 @@
 //! From a frame's bytes to a [`Packet`]. Nothing here knows of rules or maps.
 
+pub mod connection;
 mod flow;
 mod frame;
 pub mod marking;

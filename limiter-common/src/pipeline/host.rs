@@ -89,6 +89,12 @@ pub trait Carrier: Frame + Sized {
         parse::count_segments(self, &mut work.packet.origin);
     }
 
+    /// Asks the host's sockets whether this is a reply. Only the kernel has any.
+    #[inline(always)]
+    fn is_reply(&self, _work: &mut Work) -> bool {
+        false
+    }
+
     /// Writes the work's marks into the IP header, in a frame that is going anywhere.
     #[inline(always)]
     fn mark(&self, _work: &mut Work) {}

@@ -9,6 +9,7 @@ pub mod flood_filter;
 mod host;
 mod judge;
 mod locate;
+pub mod replies;
 mod route;
 mod share;
 mod simple;
@@ -42,7 +43,7 @@ pub fn decide(
     workspace: &mut impl Workspace,
 ) -> Option<Verdict> {
     let cpu = host.cpu()?;
-    let early = match is_plain(host, frame) {
+    let early = match is_plain(host, frame) && !replies::may_be_one(host, frame) {
         true => triage_plain(host, cpu, frame, workspace)?,
         false => frame.triage(host, workspace.get()?),
     };
@@ -53,6 +54,9 @@ pub fn decide(
 #[inline(always)]
 pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
     let origin = parse(host, frame, work);
+    if replies::spares(host, frame, work) {
+        return replies::pass(host, work);
+    }
     match route::classify(host, &origin, work) {
         Route::Rule(rule) => {
             let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);

@@ -82,7 +82,7 @@ pub(super) fn is_allowed(host: &impl Host, origin: Origin, work: &mut Work) -> b
 }
 
 #[inline(always)]
-fn source_class(host: &impl Host, work: &mut Work) -> u32 {
+pub(super) fn source_class(host: &impl Host, work: &mut Work) -> u32 {
     if !host.settings().has_source_ranges {
         return UNLISTED;
     }

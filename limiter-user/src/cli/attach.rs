@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, ValueEnum};
 
 use super::{
-    describe,
+    coverage, describe,
     flags::{LimitFlags, POLICY_FLAGS, source_count},
     text,
 };
@@ -81,12 +81,7 @@ impl Attach {
                 "Generic mode is slower than native, and turns receive offload (GRO, LRO) off."
             )?;
         }
-        writeln!(
-            out,
-            "This also covers SSH and replies to this host's own connections, unless they\n\
-             are allowed: limiter set {interface} --allow ADDRESS"
-        )?;
-        Ok(())
+        Ok(coverage::print(out, &policy, interface)?)
     }
 }
 

@@ -61,6 +61,9 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
             )?;
         }
     }
+    if policy.allow_replies {
+        field(out, "replies", "pass, if they answer a connection that this host opened")?;
+    }
     if policy.dry_run {
         field(out, "dry run", "drops are counted, and nothing is dropped")?;
     }

@@ -39,7 +39,9 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
     let counts = counts();
     let is_dropping = counts.is_some_and(|counts| counts.since(before).dropped.packets > 0);
 
-    match Explanation::of(state, address, now())? {
+    let explanation = Explanation::of(state, address, now())?;
+    let replies = state.policy().allow_replies.then(|| on_replies(&explanation)).flatten();
+    match explanation {
         Explanation::Listed(listing) if listing.side == Side::Allow => {
             writeln!(out, "{address} always passes, because of {listing}.")?;
         }
@@ -63,6 +65,9 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
         }
         Explanation::Rules(rules) => print_rules(out, address, &rules, is_dropping)?,
     }
+    if let Some(fate) = replies {
+        writeln!(out, "Its replies to this host's own connections {fate}.")?;
+    }
     if let Some(counts) = counts {
         let (passed, dropped) =
             (text::count(counts.passed.packets), text::count(counts.dropped.packets));
@@ -72,6 +77,16 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
         writeln!(out, "This is a dry run: what counts as dropped is let through.")?;
     }
     Ok(())
+}
+
+/// What becomes of the address's replies, in a policy that allows replies.
+fn on_replies(explanation: &Explanation) -> Option<&'static str> {
+    match explanation {
+        Explanation::Listed(listing) if listing.side == Side::Allow => None,
+        Explanation::Listed(_) => Some("pass all the same, unless it is banned too"),
+        Explanation::Banned(_) => Some("are dropped too"),
+        Explanation::Rules(_) => Some("pass ahead of every rule"),
+    }
 }
 
 fn print_rules(

@@ -118,6 +118,9 @@ pub struct LimitFlags {
     /// Never limit this address or prefix; may be repeated
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow: Vec<Prefix>,
+    /// Never limit or deny what answers a TCP or UDP connection that this host opened
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_replies: Option<bool>,
     /// Count what would be dropped, and drop nothing
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     dry_run: Option<bool>,
@@ -160,11 +163,13 @@ impl LimitFlags {
     /// The policy of `config`, or else the one that these flags stand for.
     pub fn or_file(&self, config: Option<&Path>) -> Result<Policy> {
         let Some(path) = config else { return Ok(self.applied_to(Policy::default())?) };
-        // These two are about the moment and the operator, so they make sense on top of a file.
-        if *self != (Self { allow: self.allow.clone(), dry_run: self.dry_run, ..Self::default() }) {
+        // These are about the moment and the operator, so they make sense on top of a file.
+        let Self { allow_replies, dry_run, .. } = *self;
+        if *self != (Self { allow: self.allow.clone(), allow_replies, dry_run, ..Self::default() })
+        {
             bail!(
                 Problem::new(
-                    "only --allow and --dry-run can be added to --config",
+                    "only --allow, --allow-replies and --dry-run can be added to --config",
                     "put the other settings in the file"
                 )
                 .usage()
@@ -204,6 +209,7 @@ impl LimitFlags {
                 policy.allow.push(*prefix);
             }
         }
+        policy.allow_replies = self.allow_replies.unwrap_or(policy.allow_replies);
         policy.dry_run = self.dry_run.unwrap_or(policy.dry_run);
         policy.ipv4_prefix = self.ipv4_prefix.unwrap_or(policy.ipv4_prefix);
         policy.ipv6_prefix = self.ipv6_prefix.unwrap_or(policy.ipv6_prefix);

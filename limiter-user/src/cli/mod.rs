@@ -3,6 +3,7 @@
 mod attach;
 mod ban;
 mod capture;
+mod coverage;
 mod demo;
 mod describe;
 mod doctor;

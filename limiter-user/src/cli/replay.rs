@@ -62,6 +62,11 @@ struct Output {
 impl Replay {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let policy = self.flags.or_file(self.config.as_deref())?;
+        if policy.allow_replies {
+            text::note(
+                "a capture does not hold the host's sockets, so replies are judged like any other packet",
+            );
+        }
         if self.suggest {
             let found = replay::suggest(self.open()?, &policy, self.max_sources)?;
             warn_of_flaws(&found.capture);

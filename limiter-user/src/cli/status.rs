@@ -156,6 +156,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         "ipv4_prefix": policy.ipv4_prefix,
         "ipv6_prefix": policy.ipv6_prefix,
         "allow": policy.allow,
+        "allow_replies": policy.allow_replies,
         "deny": policy.deny,
         "allow_files": lists_json(&policy.allow_files),
         "deny_files": lists_json(&policy.deny_files),

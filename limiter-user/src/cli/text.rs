@@ -93,6 +93,10 @@ pub fn warn(warning: impl Display) {
     to_stderr(format_args!("warning: {warning}"));
 }
 
+pub fn note(note: impl Display) {
+    to_stderr(format_args!("note: {note}"));
+}
+
 #[test]
 fn a_count_has_commas_between_groups_of_three_digits() {
     assert_eq!([0, 999, 1000, 12_003_040].map(count), ["0", "999", "1,000", "12,003,040"]);

@@ -13,6 +13,7 @@ use super::{Counts, Traffic};
 const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::WithinLimit, "within_limit", "within the limit"),
     (Reason::Allowed, "allowed", "on the allow list"),
+    (Reason::Reply, "reply", "a reply to this host"),
     (Reason::Control, "control", "ARP and other link control"),
     (Reason::NotIp, "not_ip", "not IP"),
     (Reason::Unlimited, "unlimited", "under no limit"),

@@ -51,13 +51,14 @@ impl Policy {
         lines
     }
 
-    fn settings(&self) -> [(&str, String); 6] {
+    fn settings(&self) -> [(&str, String); 7] {
         [
             ("ipv4_prefix", self.ipv4_prefix.to_string()),
             ("ipv6_prefix", self.ipv6_prefix.to_string()),
             ("ipv4_subnet", self.ipv4_subnet.to_string()),
             ("ipv6_subnet", self.ipv6_subnet.to_string()),
             ("dry_run", self.dry_run.to_string()),
+            ("allow_replies", self.allow_replies.to_string()),
             (
                 "window_sources",
                 self.window_sources.map_or("default".into(), |count| count.to_string()),

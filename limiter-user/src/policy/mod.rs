@@ -4,6 +4,7 @@ mod action;
 mod changes;
 mod check;
 mod direction;
+mod download;
 mod draft;
 mod export;
 mod file;
@@ -64,6 +65,9 @@ pub struct Policy<L = Limit> {
     pub ipv4_subnet: u8,
     pub ipv6_subnet: u8,
     pub dry_run: bool,
+    /// What answers this host's own connections passes ahead of deny lists and rules.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_replies: bool,
     /// The logs that sliding windows have room for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window_sources: Option<u32>,
@@ -90,6 +94,7 @@ impl<L> Default for Policy<L> {
             ipv4_subnet: 24,
             ipv6_subnet: 48,
             dry_run: false,
+            allow_replies: false,
             window_sources: None,
             allow: Vec::new(),
             deny: Vec::new(),
@@ -128,6 +133,7 @@ impl<L> Policy<L> {
             ipv4_subnet: self.ipv4_subnet,
             ipv6_subnet: self.ipv6_subnet,
             dry_run: self.dry_run,
+            allow_replies: self.allow_replies,
             window_sources: self.window_sources,
             allow: self.allow,
             deny: self.deny,

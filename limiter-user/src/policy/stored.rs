@@ -58,6 +58,15 @@ mod tests {
     }
 
     #[test]
+    fn allow_replies_is_stored_only_when_it_is_on() {
+        let with =
+            |key| STORED.replace(r#""window_sources""#, &format!(r#"{key},"window_sources""#));
+        let (on, off) = (with(r#""allow_replies":true"#), with(r#""allow_replies":false"#));
+        assert_eq!(to_json(&read(&on).unwrap()).unwrap(), on);
+        assert_eq!(to_json(&read(&off).unwrap()).unwrap(), STORED);
+    }
+
+    #[test]
     fn a_stored_policy_opens_even_if_it_would_now_be_refused() {
         let policy = read(r#"{"rule":[{"name":"a","limit":[{"rate":"1pps","cost":0}]}]}"#).unwrap();
         assert!(policy.into_draft().check().is_err());

@@ -170,3 +170,10 @@ fn replaying_with_a_suggestion_bears_it_out() {
         assert!(limited <= most && (limited > 0) == (most > 0), "{suggestion}");
     }
 }
+
+#[test]
+fn replies_are_judged_like_any_other_packet_with_a_note() {
+    let outcome = replay(&pcapng(&WORKED_EXAMPLE), &format!("{LIMIT} --allow-replies"));
+    assert_eq!(packets(&outcome.json_lines()[0]), [4, 1]);
+    assert!(outcome.errors.contains("note: a capture does not hold the host's sockets"));
+}

@@ -8,6 +8,7 @@ mod link;
 mod pins;
 mod prerequisites;
 mod program;
+mod reply_ports;
 mod resize;
 mod root;
 mod samples;

@@ -13,7 +13,7 @@ use limiter_common::layout::{
 };
 
 use super::{
-    Root,
+    Root, reply_ports,
     state::{State, blank_manifest},
 };
 use crate::{
@@ -207,6 +207,7 @@ impl Program {
             let Manifest { policy, registry, environment, logs, .. } = &manifest;
             let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
             plan.settings.scripted_clock = time == TimeSource::Scripted;
+            plan.settings.reply_ports = reply_ports::read(policy, hook)?;
             if bans.trial.is_some() {
                 // The flood filter keeps debts outside the table, and the end of a trial could lose them.
                 plan.settings.flood_filter = Default::default();

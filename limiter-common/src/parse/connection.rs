@@ -1,0 +1,62 @@
+//! The connection that a packet belongs to, as far as its headers tell.
+
+use network_types::{
+    eth::{EthHdr, EtherType},
+    ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
+    udp::UdpHdr,
+};
+
+use super::{Frame, Packet};
+use crate::layout::{key::Address, replies::ReplyPorts};
+
+pub const TCP: u8 = IpProto::Tcp as u8;
+pub const UDP: u8 = IpProto::Udp as u8;
+const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+
+const IPV4: u16 = EtherType::Ipv4 as u16;
+const IPV6: u16 = EtherType::Ipv6 as u16;
+
+/// The two ends of a connection.
+#[derive(Clone, Copy)]
+pub struct Ends<'a> {
+    pub is_ipv6: bool,
+    pub remote: &'a Address,
+    pub local: &'a Address,
+    pub remote_port: u16,
+    pub local_port: u16,
+}
+
+impl<'a> Ends<'a> {
+    /// Of an incoming packet whose flow has been read. A later fragment has none.
+    #[inline(always)]
+    pub fn of(Packet { origin, flow }: &'a Packet) -> Option<Self> {
+        Some(Self {
+            is_ipv6: origin.is_ipv6(),
+            remote: &origin.source,
+            local: &flow.destination,
+            remote_port: flow.source_port.get()? as u16,
+            local_port: flow.port.get()? as u16,
+        })
+    }
+}
+
+/// A quick look at an Ethernet frame: false only if it is not TCP or UDP to one of `ports`. Tags and
+/// extension headers are left to the full parser.
+#[inline(always)]
+pub fn may_be_for(frame: &impl Frame, ports: &ReplyPorts) -> Option<bool> {
+    let transport = match frame.header::<EthHdr>(0)?.ether_type {
+        IPV4 => {
+            let header: Ipv4Hdr = frame.header(EthHdr::LEN)?;
+            if !matches!(header.proto, TCP | UDP) {
+                return Some(false);
+            }
+            EthHdr::LEN + usize::from(header.vihl & 0x0f) * 4
+        }
+        IPV6 => match frame.header::<Ipv6Hdr>(EthHdr::LEN)?.next_hdr {
+            TCP | UDP => EthHdr::LEN + Ipv6Hdr::LEN,
+            other => return Some(other != ICMPV6),
+        },
+        _ => return Some(true),
+    };
+    Some(ports.contains(u16::from_be_bytes(frame.header::<UdpHdr>(transport)?.dst).into()))
+}

@@ -1,0 +1,27 @@
+//! What `attach` says of the traffic that an operator may not have meant to limit.
+
+use std::io::{self, Write};
+
+use crate::{kernel::Interface, policy::Policy};
+
+pub fn print(out: &mut dyn Write, policy: &Policy, interface: &Interface) -> io::Result<()> {
+    writeln!(
+        out,
+        "This also covers SSH, unless it is allowed: limiter set {interface} --allow ADDRESS"
+    )?;
+    if policy.allow_replies {
+        return Ok(());
+    }
+    write!(out, "It covers replies to this host's own connections too")?;
+    if let Some(bits) = policy.download_rate() {
+        let verb = if policy.dry_run { "would get" } else { "gets" };
+        write!(out, ", so a download {verb} at most {} Mbit/s", three_digits(bits / 1e6))?;
+    }
+    writeln!(out, ".\nTo spare them: limiter set {interface} --allow-replies")
+}
+
+/// Rounded to three significant digits, or to a whole number if that has more.
+fn three_digits(value: f64) -> f64 {
+    let scale = 10_f64.powf((2.0 - value.log10().floor()).max(0.0));
+    (value * scale).round() / scale
+}

@@ -1,0 +1,152 @@
+//! `--allow-replies`, with real sockets. The limited host is 192.0.2.1, and its peer 192.0.2.7.
+
+use std::{
+    io::{self, Read},
+    net::{TcpListener, TcpStream, UdpSocket},
+    time::Duration,
+};
+
+use limiter_tests::{
+    daemon::wait_for,
+    frames::{Frame, ip, tagged, udp_between, with_extension, with_options},
+    server::{Server, assert_says, json, limiter, packets, shell},
+};
+
+const ATTACH: &str = "attach eth0 --rate 1/hour --capacity 1 --allow-replies";
+const PATIENCE: Duration = Duration::from_secs(20);
+
+fn host() -> Server {
+    let (server, enable) = (Server::start(), "echo 0 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6");
+    server.add_addresses();
+    shell(&format!("{enable}; ip address add 2001:db8:ffff::1/64 dev eth0 nodad"));
+    server.on_client(&format!("{enable}; ip address add 2001:db8:ffff::7/64 dev eth0 nodad"));
+    server
+}
+
+fn counted(reason: &str) -> u64 {
+    json("stats eth0")["reasons"][reason]["packets"].as_u64().unwrap()
+}
+
+/// A socket that is connected to the peer, and a datagram that answers it.
+fn query(peer: &str) -> (UdpSocket, Frame) {
+    let socket = UdpSocket::bind("[::]:0").unwrap();
+    socket.connect((peer, 53)).unwrap();
+    let answer = udp_between(ip(peer), 53, socket.local_addr().unwrap().port(), 18);
+    (socket, answer)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_download_from_a_denied_peer_loses_no_packet_from_handshake_to_close() {
+    const SIZE: u64 = 2_000_000;
+    for mode in ["native", "generic"] {
+        for peer in ["192.0.2.7", "2001:db8:ffff::7"] {
+            let server = host();
+            let file = server.file("policy.toml", &format!("deny = '{peer}'"));
+            limiter(&format!("attach eth0 --config {file} --allow-replies --mode {mode}"));
+            let listener = server.client.run(|| Ok(TcpListener::bind((peer, 80))?)).unwrap();
+            let near = TcpStream::connect_timeout(&(ip(peer), 80).into(), PATIENCE).unwrap();
+            let (mut far, _) = listener.accept().unwrap();
+            near.set_read_timeout(Some(PATIENCE)).unwrap();
+            let sender = std::thread::spawn(move || {
+                io::copy(&mut io::repeat(0).take(SIZE), &mut far).map(|_| far)
+            });
+            assert_eq!(io::copy(&mut near.take(SIZE), &mut io::sink()).unwrap(), SIZE);
+            // The host has closed first, so the peer's FIN meets what is left of its socket.
+            drop(sender.join().unwrap().unwrap());
+            wait_for("TIME-WAIT", || shell("ss -Htan"));
+            assert_eq!(packets(&json("stats eth0")).1, 0, "{mode} {peer}");
+            assert!(counted("reply") > 10);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_source_that_is_being_refused_gets_its_replies_however_they_are_wrapped() {
+    let server = host();
+    limiter("attach eth0 --rate 1/hour --capacity 5 --allow-replies");
+    let ((_v4, ipv4), (_v6, ipv6)) = (query("192.0.2.7"), query("2001:db8:ffff::7"));
+    let mut frames = Vec::new();
+    for (peer, wrapped, answer) in [
+        ("192.0.2.7", with_options(&ipv4), ipv4),
+        ("2001:db8:ffff::7", with_extension(&ipv6, 60, [0; 7]), ipv6),
+    ] {
+        frames.extend(vec![udp_between(ip(peer), 53, 9, 18); 50]);
+        frames.extend([tagged(&answer, &[0x88a8, 0x8100]), wrapped, answer]);
+    }
+    server.sender().send_all(&frames);
+    assert_eq!((counted("reply"), counted("source_limit")), (6, 90));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_datagram_that_answers_no_connection_gains_nothing() {
+    let server = host();
+    limiter(ATTACH);
+    let _unconnected = UdpSocket::bind("0.0.0.0:50001").unwrap();
+    let _connected = [500, 50_002].map(|port| {
+        let socket = UdpSocket::bind(("0.0.0.0", port)).unwrap();
+        socket.connect("192.0.2.7:53").unwrap();
+        socket
+    });
+    for (from, to) in [(53, 50_000), (53, 50_001), (54, 50_002), (53, 500)] {
+        server.sender().send(&udp_between(ip("192.0.2.7"), from, to, 18), 5);
+    }
+    assert_eq!((counted("reply"), counted("source_limit")), (0, 19));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_client_of_a_server_here_is_no_reply_even_on_an_ephemeral_port() {
+    let server = host();
+    limiter("attach eth0 --rate 1000pps --allow-replies");
+    for address in ["192.0.2.1:80", "192.0.2.1:50000", "[2001:db8:ffff::1]:50000"] {
+        let (listener, address) = (TcpListener::bind(address).unwrap(), address.parse().unwrap());
+        drop(server.client.run(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?)).unwrap());
+        let (mut accepted, _) = listener.accept().unwrap();
+        accepted.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert_eq!(accepted.read(&mut [0]).unwrap(), 0);
+    }
+    assert_eq!(counted("reply"), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_stops_replies_even_from_a_source_that_is_denied_too() {
+    for denied in ["192.0.2.7", "192.0.2.8"] {
+        let server = host();
+        let file = server.file("policy.toml", &format!("allow_replies = true\ndeny = '{denied}'"));
+        limiter(&format!("attach eth0 --config {file}"));
+        let (_socket, answer) = query("192.0.2.7");
+        assert_eq!((server.passes(&answer, 5), counted("reply")), (5, 5));
+        limiter("ban eth0 192.0.2.7");
+        assert_eq!(server.passes(&answer, 5), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_ephemeral_ports_are_those_of_the_namespace() {
+    let server = host();
+    shell("echo 2000 2000 > /proc/sys/net/ipv4/ip_local_port_range");
+    limiter(ATTACH);
+    let (_socket, answer) = query("192.0.2.7");
+    assert_eq!(server.passes(&answer, 5), 5);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_setting_is_shown_and_changed_like_any_other() {
+    let server = host();
+    assert_says(&limiter("attach eth0 --rate 1000pps"), &["at most 12 Mbit/s", "--allow-replies"]);
+    assert_says(&limiter("set eth0 --allow-replies"), &["replies  pass"]);
+    assert_eq!(json("status eth0")["allow_replies"], true);
+    assert_says(&limiter("explain eth0 192.0.2.7"), &["replies", "ahead of every rule"]);
+    let saved = server.file("saved.toml", &limiter("status eth0 --config"));
+
+    limiter("set eth0 --allow-replies=false");
+    let (_socket, answer) = query("192.0.2.7");
+    assert_eq!((server.passes(&answer, 5), counted("reply")), (5, 0));
+    assert_says(&limiter(&format!("apply eth0 {saved}")), &["~ allow_replies: false -> true"]);
+}
