@@ -22,6 +22,7 @@ const DEFAULT_TESTS: &[&str] = &[
     "a_tun_device",
     "a_capture_holds",
     "egress::",
+    "replies::",
     "with_fq::",
     "--skip=two_cpus",
 ];
