@@ -17,6 +17,7 @@ mod binary {
     mod policy;
     mod privileges;
     mod replies;
+    mod sharing;
     mod simulate;
     mod traffic;
     mod upgrade;

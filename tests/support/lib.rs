@@ -7,6 +7,7 @@ pub mod floods;
 pub mod frames;
 pub mod fuzz;
 pub mod iperf;
+pub mod paced;
 pub mod previous;
 pub mod scripted;
 pub mod server;

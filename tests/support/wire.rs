@@ -93,6 +93,12 @@ impl Wire {
         }
     }
 
+    /// The start of a frame that has already arrived, without waiting for one.
+    pub fn next_head<const LENGTH: usize>(&self) -> Option<[u8; LENGTH]> {
+        let mut head = [0; LENGTH];
+        rustix::net::recv(&self.0, &mut head[..], RecvFlags::DONTWAIT).ok().map(|_| head)
+    }
+
     /// Every frame that arrives before the wire goes quiet.
     pub fn drain(&self) -> Vec<Frame> {
         let mut buffer = vec![0; 1 << 16];
