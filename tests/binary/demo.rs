@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 #[test]
 #[ignore = "needs root"]
-fn the_demo_holds_the_flooder_and_spares_the_polite_client() {
+fn the_demo_holds_each_flood_and_spares_the_polite_clients() {
     let _server = Server::without_bpffs();
     let shown = limiter("demo");
     let counts_of = |source: &str| -> [u64; 2] {
@@ -25,6 +25,12 @@ fn the_demo_holds_the_flooder_and_spares_the_polite_client() {
     assert_eq!(counts_of("192.0.2.10"), [500, 0]);
     let [passed, dropped] = counts_of("192.0.2.66");
     assert!(passed + dropped == 100_000 && (5000..dropped).contains(&passed), "{shown}");
+
+    let shares: Vec<f64> = shown
+        .lines()
+        .filter_map(|line| line.split_once("% of the clients' packets arrived")?.0.parse().ok())
+        .collect();
+    assert!(matches!(shares[..], [0.0..60.0, 98.0..=100.0]), "first-come, then fair: {shown}");
 }
 
 #[test]

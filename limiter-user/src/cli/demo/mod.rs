@@ -1,4 +1,7 @@
-//! `demo`: a polite client and a flooder send real traffic through the real program.
+//! `demo`: a polite client and a flooder send real traffic through the real program. Then a
+//! forged flood does.
+
+mod forged;
 
 use std::{
     io::Write,
@@ -20,7 +23,7 @@ const INTERFACE: &str = "demo0";
 const LIMIT: &str = "--rate 1000pps --capacity 200";
 const SECONDS: u32 = 5;
 
-const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+const SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const POLITE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 10));
 const FLOODER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 66));
 
@@ -35,7 +38,7 @@ struct Client {
 pub fn run(out: &mut dyn Write) -> Result<()> {
     let (server, clients, bpffs) = (Namespace::new()?, Namespace::new()?, PrivateBpffs::new()?);
     server.connect(&clients, INTERFACE)?;
-    server.add_address(INTERFACE, SERVER, 24)?;
+    server.add_address(INTERFACE, SERVER.into(), 24)?;
     let receiver = server.run(|| Ok(UdpSocket::bind((SERVER, 0))?))?;
     receiver.set_nonblocking(true)?;
     let client = |address, per_second| -> Result<Client> {
@@ -73,6 +76,9 @@ pub fn run(out: &mut dyn Write) -> Result<()> {
     writeln!(out, "\n$ limiter stats {INTERFACE}")?;
     stats::print(out, &Report::of(&attached.attachment.state, senders.len()), None)?;
     server.run(|| Attachment::remove(&bpffs.pin_root(), INTERFACE))?;
+    drop(attached);
+
+    forged::run(out, &server, &clients, &bpffs)?;
     writeln!(out, "\nNothing is left behind. To protect a real interface:")?;
     Ok(writeln!(out, "  sudo limiter attach eth0 {LIMIT}")?)
 }
