@@ -121,5 +121,5 @@ fn two_nodes_keep_one_fair_total_under_a_forged_flood() {
     let seen = format!("{outcome:?}: {arrived} in {seconds} s");
     println!("{seen}");
     assert!(arrived as f64 <= TOTAL + TOTAL * seconds, "{seen}");
-    assert!(arrived as f64 >= TOTAL * seconds / 2.0, "{seen}");
+    assert!(outcome.known_packets >= 0.9, "{seen}");
 }

@@ -11,27 +11,12 @@ const NUMBER_END: usize = NUMBER_AT + size_of::<u32>();
 /// The most of a stall that is made up for. Any more would turn polite clients into bursts.
 const LONGEST_CATCH_UP: Duration = Duration::from_millis(20);
 
-/// Keeps a sender in step with the clock.
-pub struct Pace(Instant);
-
-impl Pace {
-    pub fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    /// Sleeps until the next millisecond is due.
-    pub fn finish_millisecond(&mut self) {
-        let now = Instant::now();
-        self.0 = (self.0 + Duration::from_millis(1)).max(now - LONGEST_CATCH_UP);
-        std::thread::sleep(self.0.saturating_duration_since(now));
-    }
-}
-
 /// [`Paced::deliver`] is a [`crate::floods::Deliver`].
-pub struct Paced<Send> {
-    send: Send,
+pub struct Paced<Sender> {
+    send: Sender,
     receivers: Vec<Wire>,
-    pace: Pace,
+    /// When the next millisecond begins.
+    due: Instant,
     numbered: Vec<Frame>,
     sent: u32,
     arrived: u64,
@@ -41,13 +26,13 @@ pub struct Paced<Send> {
     pub late: u64,
 }
 
-impl<Send: FnMut(&[Frame])> Paced<Send> {
-    pub fn new(receivers: Vec<Wire>, send: Send) -> Self {
+impl<Sender: FnMut(&[Frame])> Paced<Sender> {
+    pub fn new(receivers: Vec<Wire>, send: Sender) -> Self {
         let (numbered, history) = (Vec::new(), Vec::new());
         Self {
             send,
             receivers,
-            pace: Pace::start(),
+            due: Instant::now(),
             numbered,
             sent: 0,
             arrived: 0,
@@ -66,7 +51,9 @@ impl<Send: FnMut(&[Frame])> Paced<Send> {
             self.sent += 1;
         }
         (self.send)(&self.numbered);
-        self.pace.finish_millisecond();
+        let now = Instant::now();
+        self.due = (self.due + Duration::from_millis(1)).max(now - LONGEST_CATCH_UP);
+        std::thread::sleep(self.due.saturating_duration_since(now));
 
         let mut has_arrived = vec![false; frames.len()];
         for receiver in &self.receivers {

@@ -4,9 +4,11 @@ mod chart;
 mod cluster;
 mod cost;
 mod exactness;
+mod floods;
 mod netfilter;
 mod policy;
 mod previous;
+mod programs;
 mod rig;
 mod subject;
 mod worst;
@@ -39,6 +41,10 @@ enum Part {
     Cluster,
     /// The dearest single packet
     Worst,
+    /// Who is served during a flood, beside an nftables limit
+    Floods,
+    /// The same with nsd and dnsperf, and with nginx and curl
+    Programs,
 }
 
 #[derive(Parser)]
@@ -64,8 +70,19 @@ fn main() {
             Part::Exactness => exactness::run(),
             Part::Cluster => cluster::run(),
             Part::Worst => worst::run(),
+            Part::Floods => floods::run(),
+            Part::Programs => programs::run(),
         }
     }
+}
+
+/// A test server moves its thread into namespaces, so each needs a thread of its own.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {

@@ -32,7 +32,8 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster, worst
+        /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster, worst,
+        /// floods, programs
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
     },
@@ -68,6 +69,18 @@ fn main() -> Result<()> {
                     ("redis-server", "redis-server"),
                 ],
             )?;
+            // Debian starts the servers that it installs, so only the part that needs them gets them.
+            if parts.is_empty() || parts.iter().any(|part| part == "programs") {
+                setup::require_programs(
+                    &shell,
+                    &[
+                        ("nsd", "nsd"),
+                        ("dnsperf", "dnsperf"),
+                        ("nginx", "nginx-light"),
+                        ("curl", "curl"),
+                    ],
+                )?;
+            }
             let bench = setup::build(
                 &shell,
                 "limiter-bench",
