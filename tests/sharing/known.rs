@@ -10,13 +10,11 @@ use limiter_user::{offline::Engine, stats::Totals};
 
 use super::{engine, passes};
 
+/// What makes a sender's frames, and its packets a second.
+type Sender<'a> = (&'a dyn Fn(&mut Rng) -> Vec<u8>, f64);
+
 /// Each source sends at its rate, at random moments. Gives what each got, in packets a second.
-fn rates(
-    engine: &Engine,
-    from: f64,
-    to: f64,
-    senders: &[(&dyn Fn(&mut Rng) -> Vec<u8>, f64)],
-) -> Vec<f64> {
+fn rates(engine: &Engine, from: f64, to: f64, senders: &[Sender]) -> Vec<f64> {
     let (mut random, mut passed) = (Rng::with_seed(2), vec![0.0; senders.len()]);
     let total: f64 = senders.iter().map(|(_, rate)| rate).sum();
     for packet in 0..((to - from) * total) as u64 {
@@ -73,7 +71,7 @@ fn a_known_source_that_wants_everything_does_not_keep_a_newcomer_out() {
         0.15,
     );
     // By now it is known, and may have its half.
-    let busier: [(&dyn Fn(&mut Rng) -> _, _); 2] = [(&greedy, 5000.0), (&newcomer, 5000.0)];
+    let busier: [Sender; 2] = [(&greedy, 5000.0), (&newcomer, 5000.0)];
     rates(&engine, 26.0, 29.0, &busier);
     assert_near(&rates(&engine, 29.0, 34.0, &busier), &[500.0, 500.0], 0.05);
 }
@@ -104,7 +102,7 @@ fn a_subnet_serves_its_known_sources_first() {
     let neighbours =
         |random: &mut Rng| udp(IpAddr::from([0x2001, 0xdb8, 0, random.u16(2..), 0, 0, 0, 1]));
     rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
-    let flooded: [(&dyn Fn(&mut Rng) -> _, _); 2] = [(&client, 300.0), (&neighbours, 10_000.0)];
+    let flooded: [Sender; 2] = [(&client, 300.0), (&neighbours, 10_000.0)];
     rates(&engine, 3.0, 4.0, &flooded);
     assert_near(&rates(&engine, 4.0, 24.0, &flooded), &[300.0, 200.0], 0.05);
 }
@@ -117,7 +115,7 @@ fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
         let (engine, client) = (Engine::new(policy(&rule), 64), from(v4(1)));
         let impostor = |_: &mut Rng| with_ttl(&udp(v4(1)), 57);
         rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
-        let flooded: [(&dyn Fn(&mut Rng) -> _, _); 2] = [(&client, 300.0), (&impostor, 50_000.0)];
+        let flooded: [Sender; 2] = [(&client, 300.0), (&impostor, 50_000.0)];
         rates(&engine, 3.0, 4.0, &flooded);
         assert_near(&rates(&engine, 4.0, 24.0, &flooded), &[300.0, 700.0], 0.03);
         let banned = || Totals::read(engine.view().cpus).of(Reason::Banned).packets;

@@ -4,9 +4,6 @@ use network_types::ip::IpProto;
 
 use crate::{layout::sharing::SIGNATURES, parse::Packet};
 
-/// SSDP, WS-Discovery, CoAP and memcached, which reflect from above the well-known ports.
-const REFLECTING_PORTS: [u32; 4] = [1900, 3702, 5683, 11211];
-
 /// FIN, SYN, RST and ACK.
 const TELLING_FLAGS: u32 = 0x17;
 
@@ -21,7 +18,8 @@ pub fn of(Packet { origin, flow }: &Packet, row: u8, secret: u64) -> usize {
     // A later fragment has no port, which marks it out too.
     let port = match flow.source_port.get() {
         Some(port @ ..1024) => port,
-        Some(port) if REFLECTING_PORTS.iter().any(|known| *known == port) => port,
+        // SSDP, WS-Discovery, CoAP and memcached reflect from above the well-known ports.
+        Some(port @ (1900 | 3702 | 5683 | 11211)) => port,
         Some(_) => 1024,
         None => 1025,
     };
