@@ -53,6 +53,7 @@ global_functions! {
     Screen => limiter_screen,
     SetFloor => limiter_set_floor,
     AddUsage => limiter_add_usage,
+    NoteAdmission => limiter_note_admission,
     Learn => limiter_learn,
     NoteRefusal => limiter_note_refusal,
     RecordDrop => limiter_record_drop,

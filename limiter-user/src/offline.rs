@@ -15,7 +15,7 @@ use limiter_common::{
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{Plans, Settings},
         sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
-        slot::{Group, RESERVED_GROUPS},
+        slot::{Group, RESERVED_GROUPS, WAYS},
         word::Word,
     },
     pipeline::{BanStore, Carrier, Host, Verdict, Work, decide},
@@ -48,6 +48,7 @@ pub struct Engine {
     environment: Environment,
     plan: Plan,
     table: Box<[Group]>,
+    blameless_drops: Box<[Word]>,
     cpu: Box<Cpu>,
     control: Box<Control>,
     flood_filter: Box<FloodFilter>,
@@ -84,6 +85,9 @@ impl Engine {
         let engine = Self {
             plan,
             table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
+            blameless_drops: zeroed_slice_box(
+                (RESERVED_GROUPS + environment.groups) as usize * WAYS,
+            ),
             policy,
             registry,
             environment,
@@ -121,7 +125,11 @@ impl Engine {
             policy: &self.policy,
             registry: &self.registry,
             environment: &self.environment,
-            table: TableSlice { groups: &self.table, blameless_drops: &[], is_salted: true },
+            table: TableSlice {
+                groups: &self.table,
+                blameless_drops: &self.blameless_drops,
+                is_salted: true,
+            },
             sharing: Some(SharingView {
                 state: &self.sharing,
                 known: &self.known,
@@ -197,6 +205,10 @@ impl Groups for Engine {
 
     fn shared_groups(&self) -> u32 {
         self.environment.groups
+    }
+
+    fn blameless_drops(&self, slot: u32) -> Option<&Word> {
+        self.blameless_drops.get(slot as usize)
     }
 }
 

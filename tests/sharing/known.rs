@@ -3,7 +3,7 @@ use std::{net::IpAddr, time::Duration};
 use fastrand::Rng;
 use limiter_common::layout::counters::Reason;
 use limiter_tests::{
-    frames::{ip, udp, v4, with_ttl},
+    frames::{ip, udp, udp_between, v4, with_ttl},
     scripted::{policy, secs},
 };
 use limiter_user::{offline::Engine, stats::Totals};
@@ -120,8 +120,8 @@ fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
         assert_near(&rates(&engine, 4.0, 24.0, &flooded), &[300.0, 700.0], 0.03);
         let banned = || Totals::read(engine.view().cpus).of(Reason::Banned).packets;
         assert_eq!(banned(), 0);
-        // The client's own excess still counts against it.
-        rates(&engine, 24.0, 25.0, &[(&client, 5000.0)]);
+        // A client's own excess still counts against it.
+        rates(&engine, 24.0, 25.0, &[(&from(v4(2)), 5000.0)]);
         assert!(banned() > 0);
     }
 }
@@ -135,4 +135,83 @@ fn a_limit_that_is_never_overrun_refuses_nobody() {
     assert_eq!([0.0, 1.0].map(|time| burst(time, &udp(v4(1)), 1)), [1, 1]);
     assert_eq!(burst(2.0, &with_ttl(&udp(v4(1)), 30), 100), 100);
     assert_eq!([2, 256].map(|source| burst(2.0, &udp(v4(source)), 98)), [98, 98]);
+}
+
+fn burst(engine: &Engine, time: f64, sources: std::ops::Range<u32>) -> usize {
+    sources.filter(|source| passes(engine, secs(time), &udp(v4(*source)))).count()
+}
+
+#[test]
+fn bursts_that_fit_the_capacity_do_not_keep_an_overrun_going() {
+    for limit in ["--total-rate 1000pps", "--subnet-rate 1000pps"] {
+        let engine = engine(limit);
+        let burst =
+            |time, size: u32| (0..4).map(|_| burst(&engine, time, 0..size / 4)).sum::<usize>();
+        assert_eq!(burst(1.0, 1020), 1000);
+        let passed: Vec<_> = (1..8).map(|nth| burst(1.0 + 4.0 * f64::from(nth), 960)).collect();
+        assert_eq!(passed[2..], [960; 5], "{limit}");
+    }
+}
+
+#[test]
+fn clients_become_known_between_pulses() {
+    let (engine, client) = (engine("--total-rate 1000pps"), from(v4(1)));
+    for start in [0.0, 5.0, 10.0] {
+        rates(&engine, start, start + 0.1, &[(&forged, 20_000.0)]);
+        rates(&engine, start + 0.1, start + 5.0, &[(&client, 5.0)]);
+    }
+    let bots = |random: &mut Rng| udp(v4(random.u32(100..300)));
+    let flooded: [Sender; 2] = [(&client, 200.0), (&bots, 20_000.0)];
+    rates(&engine, 15.0, 16.0, &flooded);
+    assert_near(&rates(&engine, 16.0, 22.0, &flooded), &[200.0], 0.1);
+}
+
+#[test]
+fn a_flood_cannot_make_itself_known_through_another_rule() {
+    let rules = "rule = [
+        { name = 'ssh', port = 22, ban = { after = 99, within = '1s', for = '1h' }, limit = [{ rate = 100 }] },
+        { name = 'rest', limit = [{ per = 'all', rate = 1000 }] },
+    ]";
+    let (engine, client) = (Engine::new(policy(rules), 1 << 16), from(v4(1)));
+    rates(&engine, 0.0, 3.0, &[(&client, 200.0)]);
+    let to_port =
+        |port| move |random: &mut Rng| udp_between(v4(random.u32(100..5000)), 9, port, 18);
+    let flooded: [Sender; 3] =
+        [(&client, 200.0), (&to_port(9), 20_000.0), (&to_port(22), 10_000.0)];
+    rates(&engine, 3.0, 6.0, &flooded);
+    assert_near(&rates(&engine, 6.0, 12.0, &flooded), &[200.0], 0.1);
+}
+
+#[test]
+fn no_choice_of_ttls_gets_a_known_client_banned() {
+    let rule = "rule = [{ name = 'a', ban = { after = 100, within = '10s', for = '1h' }, limit = [{ rate = 100 }] }]";
+    for ttls in [0..=255, 128..=128] {
+        let (engine, client) = (Engine::new(policy(rule), 64), from(v4(1)));
+        // Its first packets come all at once, and the rest seldom.
+        [0.0, 0.0, 0.0, 0.0, 2.0].iter().for_each(|time| _ = burst(&engine, *time, 1..2));
+        let impostor = |random: &mut Rng| with_ttl(&udp(v4(1)), random.u8(ttls.clone()));
+        rates(&engine, 3.0, 13.0, &[(&client, 5.0), (&impostor, 20_000.0)]);
+        assert_eq!(Totals::read(engine.view().cpus).of(Reason::Banned).packets, 0, "{ttls:?}");
+    }
+}
+
+#[test]
+fn a_newcomer_that_never_slows_down_gets_its_share_from_a_busy_known_source() {
+    let (engine, known, newcomer) = (engine("--total-rate 1000pps"), from(v4(1)), from(v4(2)));
+    rates(&engine, 0.0, 3.0, &[(&known, 20.0)]);
+    rates(&engine, 3.0, 8.0, &[(&known, 1200.0)]);
+    let both: [Sender; 2] = [(&known, 1200.0), (&newcomer, 900.0)];
+    rates(&engine, 8.0, 24.0, &both);
+    assert_near(&rates(&engine, 24.0, 34.0, &both), &[500.0, 500.0], 0.05);
+}
+
+#[test]
+fn a_slow_total_serves_known_sources_first_too() {
+    let engine = engine("--total-rate 30/min");
+    assert_eq!([0.0, 10.0].map(|time| burst(&engine, time, 1..2)), [1, 1]);
+    let served = (2..20).map(|step| {
+        rates(&engine, f64::from(step) * 10.0, f64::from(step + 1) * 10.0, &[(&forged, 20.0)]);
+        burst(&engine, f64::from(step + 1) * 10.0, 1..2)
+    });
+    assert_eq!(served.sum::<usize>(), 18);
 }

@@ -22,7 +22,7 @@ pub const SIGNATURES: usize = 1024;
 
 pub const SAMPLES: usize = 64;
 
-/// A shared limit counts as overrun for this long after it last refused a packet.
+/// A shared limit counts as overrun for this long after a plain bucket would last have refused.
 pub const OVERRUN_NANOSECONDS: u64 = 10_000_000_000;
 
 #[inline(always)]
@@ -55,6 +55,8 @@ pub struct FloorPlan {
     pub step: u64,
     /// Below this level, a class of unknown sources has less than its guaranteed part.
     pub guaranteed_level: u64,
+    /// What accrues in a silence after which a source is always looked up.
+    pub pause: u64,
     /// One if the bucket is so deep that a clock which is some ticks behind loses no tokens.
     pub is_deep: u64,
 }
@@ -82,6 +84,9 @@ pub struct Overruns {
     /// The usage of each class of unknown sources. They have a line of their own, as they are
     /// written often.
     pub classes: [Word; CLASSES],
+    /// The tokens that floors have kept in the total's bucket since it was last full.
+    pub held_back: Word,
+    padding: [Word; 7],
 }
 
 #[repr(C)]
@@ -112,6 +117,10 @@ pub struct Sharing {
     pub signatures: [[Word; SIGNATURES]; CLASSES],
     /// The usage of unknown sources, by the hash of their subnet.
     pub subnets: [Word; SIGNATURES],
+    /// As [`Overruns::held_back`], by the same hash.
+    pub held_back_in_subnets: [Word; SIGNATURES],
+    /// When any rule's total was last overrun.
+    pub last_overrun_at: Word,
 }
 
 /// What one CPU has seen of overruns.

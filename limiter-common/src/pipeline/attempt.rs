@@ -65,7 +65,7 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
     }
     let has_filter = flood_filter::read_cell(host, work);
     let has_floors = share::applies(host, work.rule) && share::floors::are_needed(host, work);
-    (work.sender.is_calm, work.sender.has_room) = (true, true);
+    work.sender.forget_balances();
     // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
     work.now = host.now();
 

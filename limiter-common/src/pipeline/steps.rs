@@ -56,6 +56,7 @@ steps! {
     Screen => share::screen::screen,
     SetFloor => share::floors::set,
     AddUsage => share::record::add_usage,
+    NoteAdmission => share::record::note_admission,
     Learn => share::record::learn,
     NoteRefusal => share::record::note_refusal,
     RecordDrop => drop_cache::record,

@@ -1,15 +1,18 @@
 //! Bans a source that keeps exceeding its own limit.
 
 use super::{Host, Progress, Work};
-use crate::layout::{
-    bans::{AutomaticBan, Offender, Strikes},
-    plan::{BanPlan, DENIED_RULE},
+use crate::{
+    layout::{
+        bans::{AutomaticBan, Offender, Strikes},
+        plan::{BanPlan, DENIED_RULE},
+    },
+    table::Table,
 };
 
 #[inline(always)]
 pub(super) fn strike(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (rule, origin) = (host.plans().rule(work.rule), &work.packet.origin);
-    if rule.ban.after == 0 {
+    if rule.ban.after == 0 || is_mostly_blameless(host, work) {
         return Some(Progress::Continue);
     }
     // That rule is always there, and keyed by source.
@@ -24,6 +27,14 @@ pub(super) fn strike(host: &impl Host, work: &mut Work) -> Option<Progress> {
         host.impose(&offender, AutomaticBan { until, row: rule.row.into(), trial });
     }
     Some(Progress::Continue)
+}
+
+/// A flood in a source's name that tries every TTL also hits the right one.
+#[inline(always)]
+fn is_mostly_blameless(host: &impl Host, work: &Work) -> bool {
+    let table = Table(host);
+    let source = table.handle(work.charges[0].ticket);
+    source.is_some_and(|its| 2 * table.blameless_drops(&its) > its.dropped().packets.get())
 }
 
 /// Gives whether that was one too many.

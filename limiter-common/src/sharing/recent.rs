@@ -20,9 +20,10 @@ pub const BUSY: u32 = 5;
 /// From this class on, it has done more than to retry.
 pub const STAYING: u32 = 3;
 
-/// The word with this packet counted, and the class of its source before it.
+/// The word with this packet counted, and the class of its source before it. `is_counted` says
+/// that an earlier hook has counted it already.
 #[inline(always)]
-pub fn count(word: u64, hash: KeyHash, now: u64) -> (u64, u32) {
+pub fn count(word: u64, hash: KeyHash, is_counted: bool, now: u64) -> (u64, u32) {
     let (tag, period) = (hash.0 >> 21 & 0x7ff, now >> 30 & 7);
     let [first, second, third] = [0, 1, 2].map(|place| word >> (place * ENTRY_BITS) & ENTRY);
     let (own, others) = if first >> 10 == tag {
@@ -39,6 +40,7 @@ pub fn count(word: u64, hash: KeyHash, now: u64) -> (u64, u32) {
     } else {
         (stored >> elapsed).max(stored.min(3))
     };
+    let count = count.saturating_sub(is_counted.into());
     let entry = tag << 10 | period << 7 | (count + 1).min(MOST_COUNT);
     (others << ENTRY_BITS | entry, class_of(opaque(count)))
 }
@@ -62,7 +64,7 @@ mod tests {
     fn classes(packets: impl Iterator<Item = (u64, u64)>) -> impl Iterator<Item = u32> {
         packets.scan(0, |word, (source, milliseconds)| {
             let class;
-            (*word, class) = count(*word, KeyHash(source << 21), milliseconds * 1_000_000);
+            (*word, class) = count(*word, KeyHash(source << 21), false, milliseconds * 1_000_000);
             Some(class)
         })
     }

@@ -89,6 +89,7 @@ impl<'a, G: Groups> Table<'a, G> {
     }
 
     /// How many of the bucket's drops were not its source's doing.
+    #[inline(always)]
     pub fn blameless_drops(&self, handle: &Handle<G::Word>) -> u64 {
         let count = self.0.blameless_drops(handle.ticket.index());
         count.map_or(0, |count| count.get().min(handle.dropped().packets.get()))

@@ -20,6 +20,9 @@ use crate::policy::{Direction, Meter, Per, Policy, Unit};
 /// However hard known sources press, each class of the others can have one part in so many of the rate.
 const GUARANTEED_PART: f64 = 32.0;
 
+/// Under a slower limit a class's usage is gone before its next token, so it would never have a floor.
+const LEAST_RATE_WITH_GUARANTEE: f64 = 5.0;
+
 /// Floors span a second of the rate, so that an empty bucket reaches them soon. A slow limit needs
 /// more than that to tell one floor from another.
 const LEAST_DEPTH_IN_PACKETS: u64 = 64;
@@ -52,7 +55,11 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
         depth,
         top_level,
         step: depth / 8 / (top_level >> STEP_SHIFT),
-        guaranteed_level: steady_level(units_per_second / GUARANTEED_PART),
+        guaranteed_level: match units_per_second >= LEAST_RATE_WITH_GUARANTEE {
+            true => steady_level(units_per_second / GUARANTEED_PART),
+            false => 0,
+        },
+        pause: rate.scaled_over(record.scale, Duration::from_millis(500)),
         is_deep: (rate.scaled_over(record.scale, lag) <= depth / 16).into(),
     }
 }

@@ -48,7 +48,12 @@ pub(in crate::pipeline) fn set(host: &impl Host, work: &mut Work) -> Option<Prog
 
 #[inline(always)]
 pub(super) fn subnet_usage<'a>(host: &'a impl Host, charge: &Charge) -> Option<&'a Word> {
-    Some(&host.sharing()?.subnets[bounded::<SIGNATURES>((charge.key.hash.0 >> 32) as u32)])
+    Some(&host.sharing()?.subnets[subnet_place(charge)])
+}
+
+#[inline(always)]
+pub(super) fn subnet_place(charge: &Charge) -> usize {
+    bounded::<SIGNATURES>((charge.key.hash.0 >> 32) as u32)
 }
 
 /// Notes how much a guarded bucket has to spare, which decides whether its senders become known.
@@ -59,10 +64,21 @@ pub(in crate::pipeline) fn note_balance(
     balance: i64,
     floor: i64,
 ) {
-    if matches!(plan.guard, Guard::Subnet | Guard::Total) {
-        let (depth, capacity) = (plan.floors.depth as i64, plan.bucket.capacity as i64);
-        work.sender.is_calm &= balance >= capacity - (capacity >> 2);
-        work.sender.has_room &= balance - floor >= depth >> 6
-            && !(plan.guard == Guard::Total && plan.floors.is_at_guarantee(work.sender.together));
+    let (depth, sender) = (plan.floors.depth as i64, &mut work.sender);
+    let is_nearly_full = balance >= plan.bucket.capacity as i64 - (depth >> 2);
+    match plan.guard {
+        Guard::Subnet | Guard::Total => {
+            sender.is_calm &= is_nearly_full;
+            sender.has_room &= balance - floor >= depth >> 6;
+        }
+        // A flood in a known source's name must not become known beside it.
+        Guard::Source if sender.standing == Standing::Impostor => {
+            sender.may_learn &= is_nearly_full
+        }
+        _ => {}
+    }
+    if plan.guard == Guard::Total {
+        sender.has_room &= !plan.floors.is_at_guarantee(sender.together);
+        sender.is_behind_known |= balance < depth >> 3;
     }
 }

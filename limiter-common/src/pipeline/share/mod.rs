@@ -30,6 +30,9 @@ pub(super) struct Sender {
     pub is_calm: bool,
     /// Every guarded bucket so far is well above this packet's floor.
     pub has_room: bool,
+    /// Known sources by themselves keep a total below every other floor.
+    pub is_behind_known: bool,
+    pub may_learn: bool,
     /// The limit that refused it.
     pub refused_by: LimitId,
     /// The coarse clock, while a limit is overrun.
@@ -47,6 +50,13 @@ pub(super) struct Sender {
 }
 
 impl Sender {
+    /// Before the buckets are judged.
+    #[inline(always)]
+    pub fn forget_balances(&mut self) {
+        (self.is_calm, self.has_room, self.may_learn, self.is_behind_known) =
+            (true, true, true, false);
+    }
+
     #[inline(always)]
     pub fn is_contested(&self) -> bool {
         self.is_total_overrun || self.is_subnet_overrun

@@ -1,9 +1,13 @@
 //! After the meters: notes what the sender was given or refused, and learns who is known.
 
-use super::{floors::subnet_usage, hash_source, overruns, recognise, weight};
+use super::{
+    floors::{subnet_place, subnet_usage},
+    hash_source, overruns, recognise, weight,
+};
 use crate::{
     layout::{
         key::LimitId,
+        plan::BucketPlan,
         sharing::{CLASSES, FloodSample, Guard, Overrun, SAMPLES, SIGNATURES, line_of},
         word::Word,
     },
@@ -34,10 +38,16 @@ pub(in crate::pipeline) fn after_admission(host: &impl Host, work: &mut Work) {
     if work.sender.is_contested() {
         host.call::<steps::AddUsage>(work);
     }
-    // A line of known sources is another cache miss, so a steady source visits it only now and then.
-    let source = Table(host).handle(work.charges[0].ticket);
+    // A line of known sources is another cache miss, so a busy source visits it only now and then.
+    let (charge, plan) = (&work.charges[0], host.plans().bucket_of(work.rule, 0));
+    let source = Table(host).handle(charge.ticket);
     let passed = source.map_or(0, |source| source.passed().packets.get());
-    if passed <= 4 || passed.is_multiple_of(8) {
+    let overflow =
+        charge.issued.wrapping_sub(charge.ticket.empty_at()).saturating_sub(plan.bucket.capacity);
+    if passed <= 4
+        || passed % 8 < work.packet.origin.segments.into()
+        || overflow > plan.floors.pause
+    {
         host.call::<steps::Learn>(work);
     }
 }
@@ -62,20 +72,55 @@ pub(in crate::pipeline) fn add_usage(host: &impl Host, work: &mut Work) -> Optio
             add(&overruns.classes[bounded::<CLASSES>(sender.class)], weight, now);
         }
     }
-    if work.sender.is_subnet_overrun && !is_known {
-        for position in POSITIONS {
-            if !work.has_bucket(position) {
-                break;
-            }
-            let plan = host.plans().bucket_of(work.rule, position);
-            if plan.guard == Guard::Subnet {
-                let weight = weight(plan, work);
-                add(subnet_usage(host, work.charge_at(position))?, weight, now);
-                break;
-            }
+    for position in POSITIONS {
+        if !work.has_bucket(position) {
+            break;
         }
+        work.position = position;
+        host.call::<steps::NoteAdmission>(work);
     }
     Some(Progress::Continue)
+}
+
+/// For one bucket of a packet that has passed.
+#[inline(always)]
+pub(in crate::pipeline) fn note_admission(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let plan = work.plan(host);
+    if plan.guard == Guard::Subnet && work.sender.standing != Standing::Known {
+        let (weight, now) = (weight(plan, work), work.sender.now);
+        add(subnet_usage(host, work.charge())?, weight, now);
+    }
+    let held_back = held_back(host, work, plan)?;
+    if work.charge().balance >= plan.bucket.capacity as i64 && held_back.get() != 0 {
+        held_back.set(0);
+    }
+    Some(Progress::Continue)
+}
+
+/// Nothing, unless the bucket in hand is shared fairly.
+#[inline(always)]
+fn held_back<'a>(host: &'a impl Host, work: &mut Work, plan: &BucketPlan) -> Option<&'a Word> {
+    match plan.guard {
+        Guard::Total => Some(&overruns(host, work)?.held_back),
+        Guard::Subnet => Some(&host.sharing()?.held_back_in_subnets[subnet_place(work.charge())]),
+        Guard::None | Guard::Source => None,
+    }
+}
+
+/// Whether a plain bucket would have refused this packet too. If refusals by floors counted as well,
+/// bursts that fit the capacity would keep an overrun going for ever.
+#[inline(always)]
+pub(super) fn is_out_of_tokens(
+    held_back: &Word,
+    plan: &BucketPlan,
+    balance: i64,
+    needs: i64,
+) -> bool {
+    let held = held_back.get().min(plan.bucket.capacity) as i64;
+    if balance - held >= needs {
+        held_back.set((held + needs) as u64);
+    }
+    balance - held < needs
 }
 
 #[inline(always)]
@@ -86,17 +131,18 @@ fn add(word: &Word, weight: u64, now: u64) {
 #[inline(always)]
 pub(in crate::pipeline) fn learn(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (total, now) = (&overruns(host, work)?.total, work.now);
-    let probation = if !work.sender.is_total_overrun {
-        // A candidate from before the last overrun may have been its first packets.
-        let longest = now.saturating_sub(total.last_at.get());
-        work.sender.is_calm.then_some(Probation { length: CALM_PROBATION, longest })
+    // All rules share the known sources, so a flood at one of them ends the calm of all.
+    let calm_for = now.saturating_sub(host.sharing()?.last_overrun_at.get());
+    let probation = if now >= total.last_at.get() + SECOND || total.last_at.get() == 0 {
+        // A candidate from before the last overrun may have been among its first packets.
+        work.sender.is_calm.then_some(Probation { length: CALM_PROBATION, longest: calm_for })
     } else {
         let longest = now.saturating_sub(total.steady_since.get());
-        let is_steady = longest > SECOND && now < total.last_at.get() + SECOND;
-        (is_steady && work.sender.standing != Standing::Known && is_unlike_the_flood(host, work))
+        let is_new = longest > SECOND && work.sender.standing != Standing::Known;
+        (is_new && is_unlike_the_flood(host, work, total.limit_id.get() as LimitId))
             .then_some(Probation { length: FLOOD_PROBATION, longest })
     };
-    if let Some(probation) = probation {
+    if let Some(probation) = probation.filter(|_| work.sender.may_learn) {
         let hash = hash_source(host, work);
         let line = host.known_line(line_of(hash))?;
         if known::learn(line, hash, work.packet.origin.ttl, probation, now) {
@@ -106,19 +152,21 @@ pub(in crate::pipeline) fn learn(host: &impl Host, work: &mut Work) -> Option<Pr
     Some(Progress::Continue)
 }
 
-/// It has come back, and either asks for less than the flood gets, or slows down when it loses
-/// packets, as TCP does.
+/// It has come back, and asks for less than the flood gets, or slows down when it loses packets, or
+/// is one of so few that it has been given much though known sources take nearly everything.
 #[inline(always)]
-fn is_unlike_the_flood(host: &impl Host, work: &Work) -> bool {
-    let mostly_passes = || {
-        Table(host).handle(work.charges[0].ticket).is_some_and(|source| {
-            source.passed().packets.get() >= 4 * source.dropped().packets.get()
-        })
+fn is_unlike_the_flood(host: &impl Host, work: &Work, total: LimitId) -> bool {
+    let (Some(source), sender) = (Table(host).handle(work.charges[0].ticket), &work.sender) else {
+        return false;
     };
-    match work.sender.class {
+    let (plan, passed) = (host.plans().bucket(total), source.passed());
+    let given = passed.packets.get().wrapping_mul(plan.bucket.cost_per_packet)
+        | passed.bytes.get().wrapping_mul(plan.bucket.cost_per_byte);
+    match sender.class {
         ..recent::STAYING => false,
-        recent::BUSY.. => mostly_passes(),
-        _ => work.sender.has_room,
+        _ if sender.is_behind_known && given >= plan.floors.depth / 8 => true,
+        recent::BUSY.. => passed.packets.get() >= 4 * source.dropped().packets.get(),
+        _ => sender.has_room,
     }
 }
 
@@ -128,27 +176,26 @@ pub(in crate::pipeline) fn note_refusal(host: &impl Host, work: &mut Work) -> Op
     if work.sender.standing == Standing::Unchecked {
         recognise(host, work)?;
     }
-    let (overruns, limit_id) = (overruns(host, work)?, work.sender.refused_by);
-    let overrun = match host.plans().bucket(limit_id).guard {
-        Guard::Total => &overruns.total,
-        Guard::Subnet => &overruns.subnet,
-        Guard::None | Guard::Source => return Some(Progress::Continue),
-    };
+    let (overruns, plan) = (overruns(host, work)?, host.plans().bucket(work.sender.refused_by));
+    let held_back = held_back(host, work, plan)?;
+    let overrun = if plan.guard == Guard::Total { &overruns.total } else { &overruns.subnet };
+    let needs = plan.bucket.needs(plan.bucket.cost(work.packet.origin.size));
+    let is_out = is_out_of_tokens(held_back, plan, work.charge().balance, needs);
     // The packet that starts an overrun has not been screened.
-    let was_screened = work.sender.is_contested();
-    work.sender.now = host.coarse_now();
-    note_overrun(overrun, limit_id, work.sender.now);
-    if was_screened {
+    if work.sender.is_contested() {
         count_refusal(host, work, host.plans().rule(work.rule).row);
     }
+    if is_out {
+        note_overrun(host, overrun, plan, host.coarse_now());
+    }
     // Every packet that a known source loses is counted, and the next may well have its turn.
-    work.may_cache &= work.sender.standing != Standing::Known;
+    work.may_cache &= is_out && work.sender.standing != Standing::Known;
     Some(Progress::Continue)
 }
 
 /// Writes at most once in a tick, so that the line stays in every CPU's cache.
 #[inline(always)]
-pub(super) fn note_overrun(overrun: &Overrun, limit_id: LimitId, now: u64) {
+pub(super) fn note_overrun(host: &impl Host, overrun: &Overrun, plan: &BucketPlan, now: u64) {
     let last = overrun.last_at.get();
     if now < last + (1 << 20) && last != 0 {
         return;
@@ -160,7 +207,12 @@ pub(super) fn note_overrun(overrun: &Overrun, limit_id: LimitId, now: u64) {
     if last == 0 || now > last + SECOND {
         overrun.steady_since.set(now);
     }
-    overrun.limit_id.set(limit_id.into());
+    if plan.guard == Guard::Total
+        && let Some(sharing) = host.sharing()
+    {
+        sharing.last_overrun_at.set(now);
+    }
+    overrun.limit_id.set(plan.limit_id.into());
     overrun.last_at.set(now.max(1));
 }
 

@@ -4,6 +4,7 @@ use super::{overruns, recognise, record};
 use crate::{
     layout::{
         key::LimitId,
+        plan::Hook,
         sharing::{CLASSES, Guard, SIGNATURES, line_of},
     },
     opaque::bounded,
@@ -54,7 +55,8 @@ pub(in crate::pipeline) fn screen(host: &impl Host, work: &mut Work) -> Option<P
         return Some(Progress::Continue);
     }
     let recent = &host.source_filter(line_of(hash))?.recent;
-    let (counted, class) = recent::count(recent.get(), hash, now);
+    let (counted, class) =
+        recent::count(recent.get(), hash, host.settings().hook == Hook::TcIngress, now);
     recent.set(counted);
     work.sender.class = class;
     if !work.sender.is_total_overrun {
@@ -83,11 +85,14 @@ pub(in crate::pipeline) fn screen(host: &impl Host, work: &mut Work) -> Option<P
     let issued = plan.clock.read(if plan.floors.is_deep != 0 { now } else { host.now() });
     let needs = plan.bucket.needs(plan.bucket.cost(work.packet.origin.size));
     let floor = plan.floors.for_unknown(level, together) as i64;
-    if plan.bucket.balance(empty_at, issued) >= (needs + floor).min(plan.bucket.capacity as i64) {
+    let balance = plan.bucket.balance(empty_at, issued);
+    if balance >= (needs + floor).min(plan.bucket.capacity as i64) {
         return Some(Progress::Continue);
     }
     work.reason = plan.drop_reason;
-    record::note_overrun(&overruns.total, limit_id, now);
+    if record::is_out_of_tokens(&overruns.held_back, plan, balance, needs) {
+        record::note_overrun(host, &overruns.total, plan, now);
+    }
     record::count_refusal(host, work, row);
     Some(Progress::Refused)
 }
