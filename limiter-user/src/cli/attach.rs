@@ -28,7 +28,7 @@ pub struct Attach {
     /// Attach even if the policy cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
-    /// Sources to track at once, at 64 bytes each
+    /// Sources to track at once, at 72 bytes each
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
     max_sources: u32,
     /// Where the program runs
@@ -73,6 +73,7 @@ impl Attach {
         writeln!(out, "Attached to {interface} in {mode} mode.")?;
         describe::policy(out, &policy)?;
         text::field(out, "table", describe::table_size(state.slots()))?;
+        describe::known_sources(out, state)?;
         describe::logs(out, state.manifest.logs)?;
         describe::queue(out, state)?;
         if *mode == Mode::Generic {
@@ -119,6 +120,7 @@ impl Set {
         let attachment = &editor.attachment;
         writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
         describe::policy(out, attachment.state.policy())?;
+        describe::known_sources(out, &attachment.state)?;
         Ok(describe::logs(out, attachment.state.manifest.logs)?)
     }
 
@@ -139,7 +141,7 @@ impl Set {
 pub struct Upgrade {
     #[arg(value_name = "IFACE")]
     interface: String,
-    /// Also resize the table, to this many sources at 64 bytes each
+    /// Also resize the table, to this many sources at 72 bytes each
     #[arg(long, value_name = "N", value_parser = source_count())]
     max_sources: Option<u32>,
 }
@@ -155,6 +157,7 @@ impl Upgrade {
             "{interface} now runs limiter {version}, with its buckets, bans and counters."
         )?;
         text::field(out, "table", describe::table_size(state.slots()))?;
+        describe::known_sources(out, state)?;
         Ok(describe::logs(out, state.manifest.logs)?)
     }
 }

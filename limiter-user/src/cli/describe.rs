@@ -7,7 +7,9 @@ use std::{
 
 use limiter_common::layout::{
     log::{LOGS_IN_A_SET, Pool},
+    sharing::{KNOWN_SOURCES, KnownLine, LINES, SourceFilter},
     slot::Slot,
+    word::Word,
 };
 
 use super::text::{self, field};
@@ -132,8 +134,19 @@ pub fn cluster(report: ClusterReport) -> String {
 }
 
 pub fn table_size(slots: u32) -> String {
-    let memory = text::bytes(u64::from(slots) * size_of::<Slot>() as u64);
+    // Beside each slot is its count of blameless drops.
+    let memory = text::bytes(u64::from(slots) * (size_of::<Slot>() + size_of::<Word>()) as u64);
     format!("room for {} sources, in {memory}", text::count(slots.into()))
+}
+
+/// Nothing, for a policy that has no use for known sources.
+pub fn known_sources(out: &mut dyn Write, state: &State) -> io::Result<()> {
+    if !state.view().uses_known_sources() {
+        return Ok(());
+    }
+    let line = size_of::<KnownLine>() + size_of::<SourceFilter>();
+    let (room, memory) = (KNOWN_SOURCES.into(), text::bytes(u64::from(LINES) * line as u64));
+    field(out, "known", format!("room for {} known sources, in {memory}", text::count(room)))
 }
 
 /// Nothing, for a policy without sliding windows.

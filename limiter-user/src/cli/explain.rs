@@ -3,17 +3,17 @@
 use std::{
     io::{self, Write},
     net::IpAddr,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{describe, text};
+use super::{describe, flood, text};
 use crate::{
     kernel::{Attachment, PinRoot, State, now},
-    policy::{Side, Unit},
-    stats::{Explanation, FULL_PACKET, RuleStatus, Sources},
+    policy::{Per, Side, Unit},
+    stats::{Explanation, FULL_PACKET, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic},
 };
 
 const SAMPLE: Duration = Duration::from_millis(100);
@@ -31,14 +31,28 @@ impl Explain {
     }
 }
 
-pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
-    // A flooder's bucket holds a few tokens at many instants, so one look would not give it away.
-    let counts = || Sources::of(state).merged().counts_of(address.into());
-    let before = counts().unwrap_or_default();
-    std::thread::sleep(SAMPLE);
-    let counts = counts();
-    let is_dropping = counts.is_some_and(|counts| counts.since(before).dropped.packets > 0);
+/// A flooder's bucket holds a few tokens at many instants, so one look would not give it away.
+struct Lately {
+    so_far: Option<Reading>,
+    /// During `elapsed`.
+    sent: Option<Reading>,
+    elapsed: Duration,
+    floods: Vec<Flood>,
+}
 
+impl Lately {
+    fn observe(state: &State, address: IpAddr) -> Self {
+        let read = || (Instant::now(), Sources::of(state).merged().of_address(address.into()));
+        let (tracker, (started, before)) = (FloodTracker::new(state.view(), now()), read());
+        std::thread::sleep(SAMPLE);
+        let (floods, (ended, so_far)) = (tracker.conclude(state.view()), read());
+        let sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));
+        Self { so_far, sent, elapsed: ended - started, floods }
+    }
+}
+
+pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
+    let lately = Lately::observe(state, address);
     let explanation = Explanation::of(state, address, now())?;
     let replies = state.policy().allow_replies.then(|| on_replies(&explanation)).flatten();
     match explanation {
@@ -63,15 +77,22 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
                 None => writeln!(out, "It passes again once it is unbanned.")?,
             }
         }
-        Explanation::Rules(rules) => print_rules(out, address, &rules, is_dropping)?,
+        Explanation::Rules(rules) => {
+            print_rules(out, address, &rules, &lately)?;
+            print_standing(out, state, address, &rules)?;
+        }
     }
     if let Some(fate) = replies {
         writeln!(out, "Its replies to this host's own connections {fate}.")?;
     }
-    if let Some(counts) = counts {
+    if let Some(Reading { counts, blameless_packets, .. }) = lately.so_far {
         let (passed, dropped) =
             (text::count(counts.passed.packets), text::count(counts.dropped.packets));
         writeln!(out, "So far {passed} of its packets have passed and {dropped} were dropped.")?;
+        if blameless_packets > 0 {
+            let blameless = text::count(blameless_packets);
+            writeln!(out, "Of those, {blameless} met a shared limit or were forged in its name.")?;
+        }
     }
     if state.policy().dry_run {
         writeln!(out, "This is a dry run: what counts as dropped is let through.")?;
@@ -93,20 +114,12 @@ fn print_rules(
     out: &mut dyn Write,
     address: IpAddr,
     rules: &[RuleStatus],
-    is_dropping: bool,
+    lately: &Lately,
 ) -> io::Result<()> {
-    let tightest = rules.iter().min_by(|a, b| a.fullness().total_cmp(&b.fullness()));
-    match tightest.filter(|status| is_dropping || !status.wait().is_zero()) {
-        Some(status) => writeln!(
-            out,
-            "{address} is over a limit of the rule {}.",
-            status.direction.label(&status.rule.name)
-        )?,
-        None if rules.is_empty() => {
-            return writeln!(out, "{address} passes, as no rule matches it.");
-        }
-        None => writeln!(out, "{address} is within its limits.")?,
+    if rules.is_empty() {
+        return writeln!(out, "{address} passes, as no rule matches it.");
     }
+    print_verdict(out, address, rules, lately)?;
     for status in rules {
         writeln!(
             out,
@@ -129,7 +142,13 @@ fn print_rules(
         let in_bytes = status.buckets.iter().any(|bucket| bucket.quota.rate.unit == Unit::Bytes);
         let packet =
             if in_bytes { format!("a packet of {FULL_PACKET} bytes") } else { "a packet".into() };
+        let is_own_empty =
+            status.buckets.iter().any(|bucket| bucket.per == Per::Source && !bucket.wait.is_zero());
+        let is_flooded = status.drained(&lately.floods).is_some_and(|(_, flood)| flood.is_some());
         match status.wait() {
+            _ if is_flooded && !is_own_empty => {
+                writeln!(out, "    {packet} competes with others for what is left")?
+            }
             wait if wait.is_zero() => writeln!(out, "    {packet} passes now")?,
             wait => writeln!(out, "    {packet} passes again in {}", text::duration(wait))?,
         }
@@ -138,4 +157,62 @@ fn print_rules(
         writeln!(out, "  Its other traffic matches no rule, and passes.")?;
     }
     Ok(())
+}
+
+/// Names the limit that refuses it: its own if it is to blame, or else a shared one.
+fn print_verdict(
+    out: &mut dyn Write,
+    address: IpAddr,
+    rules: &[RuleStatus],
+    lately: &Lately,
+) -> io::Result<()> {
+    let label = |status: &RuleStatus| status.direction.label(&status.rule.name);
+    let has_lost =
+        |drops: fn(&Reading) -> Traffic| lately.sent.is_some_and(|sent| drops(&sent).packets > 0);
+    let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
+    if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
+        && (has_lost(Reading::own_drops) || !bucket.wait.is_zero())
+    {
+        let (rule, rate) = (label(status), &bucket.quota.rate);
+        return writeln!(out, "{address} is over a limit of the rule {rule}: its own, of {rate}.");
+    }
+    let drained = rules.iter().find_map(|status| Some((status, status.drained(&lately.floods)?)));
+    let Some((status, (bucket, flood))) = drained else {
+        return match has_lost(Reading::blameless_drops) {
+            true => writeln!(
+                out,
+                "{address} is within its own limits. What it loses was forged in its name,\n\
+                 or met a shared limit that was empty for a moment."
+            ),
+            false => writeln!(out, "{address} is within its limits."),
+        };
+    };
+    let limit = flood::limit(bucket.per, &bucket.quota.rate.to_string(), &label(status));
+    let verb = if has_lost(Reading::blameless_drops) { "loses packets to" } else { "shares" };
+    writeln!(out, "{address} is within its own limits, but {verb} one that is drained:\n{limit}.")?;
+    for line in flood.iter().flat_map(|flood| flood::lines(flood).into_iter().skip(1)) {
+        writeln!(out, "  {line}")?;
+    }
+    if let Some(sent) = lately.sent.filter(|sent| sent.counts.packets() > 0) {
+        let rate = |packets| text::rate(packets as f64 / lately.elapsed.as_secs_f64(), "pps");
+        let (all, lost) = (rate(sent.counts.packets()), rate(sent.counts.dropped.packets));
+        writeln!(out, "{all} arrive in its name, of which {lost} are dropped.")?;
+    }
+    Ok(())
+}
+
+/// Nothing, unless a limit that it meets is shared fairly.
+fn print_standing(
+    out: &mut dyn Write,
+    state: &State,
+    address: IpAddr,
+    rules: &[RuleStatus],
+) -> io::Result<()> {
+    let is_fair = |status: &&RuleStatus| status.buckets.iter().any(|bucket| bucket.is_fair);
+    let Some(status) = rules.iter().find(is_fair) else { return Ok(()) };
+    let ttls = state.view().known_ttls(address.into(), status.direction);
+    match ttls.iter().map(u8::to_string).collect::<Vec<_>>().join(" and ").as_str() {
+        "" => writeln!(out, "It is not a known source, so in a flood known ones go before it."),
+        ttls => writeln!(out, "It is a known source at TTL {ttls}, so in a flood it goes first."),
+    }
 }

@@ -9,6 +9,7 @@ mod describe;
 mod doctor;
 mod explain;
 mod flags;
+mod flood;
 mod policy;
 mod replay;
 mod screen;

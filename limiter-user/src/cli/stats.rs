@@ -11,7 +11,7 @@ use super::{describe, text};
 use crate::{
     kernel::{Attachment, PinRoot, Queue, now},
     policy::DEFAULT_RULE,
-    stats::{BanReport, Counts, Report, Traffic, reason_text},
+    stats::{BanReport, Counts, Report, SourceCounts, Traffic, reason_text},
 };
 
 #[derive(Args)]
@@ -98,11 +98,29 @@ pub fn print(out: &mut dyn Write, report: &Report, queue: Option<Queue>) -> io::
             report.rules.iter().map(|rule| (rule.direction.label(&rule.name), rule.counts)),
         )?;
     }
-    counts_table(
-        out,
-        "SOURCE",
-        report.sources.iter().map(|entry| (entry.to_string(), entry.counts)),
-    )
+    sources_table(out, &report.sources)
+}
+
+/// Drops are shown in two parts once some source has lost packets that were not its doing.
+fn sources_table(out: &mut dyn Write, sources: &[SourceCounts]) -> io::Result<()> {
+    if sources.iter().all(|entry| entry.blameless_packets == 0) {
+        let rows = sources.iter().map(|entry| (entry.to_string(), entry.counts));
+        return counts_table(out, "SOURCE", rows);
+    }
+    writeln!(out)?;
+    let rows = sources.iter().map(|entry| {
+        let Counts { passed, dropped } = entry.counts;
+        [
+            entry.to_string(),
+            text::count(passed.packets),
+            text::bytes(passed.bytes),
+            text::count(dropped.packets),
+            text::bytes(dropped.bytes),
+            text::count(entry.own_drops().packets),
+            text::count(entry.blameless_packets),
+        ]
+    });
+    text::table(out, ["SOURCE", "PASSED", "BYTES", "DROPPED", "BYTES", "OWN", "BLAMELESS"], rows)
 }
 
 /// Nothing, if there are no rows.

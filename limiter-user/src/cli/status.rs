@@ -9,11 +9,11 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{describe, text};
+use super::{describe, flood, text};
 use crate::{
-    kernel::{Attachment, PinRoot, Protection, State},
+    kernel::{Attachment, PinRoot, Protection, State, now},
     policy::{Limit, List},
-    stats::{ClusterReport, Pressure, Sources, Totals},
+    stats::{ClusterReport, Flood, FloodTracker, Pressure, Sources, Totals},
 };
 
 /// How long newcomers are counted, to say how long the table remembers one.
@@ -75,13 +75,14 @@ impl Status {
     }
 }
 
-fn sample(state: &State) -> (Totals, Pressure) {
+fn sample(state: &State) -> (Totals, Pressure, Vec<Flood>) {
+    let tracker = FloodTracker::new(state.view(), now());
     let (started, before) = (Instant::now(), Totals::read(&state.cpus));
     let used = Sources::of(state).slots_used;
     std::thread::sleep(SAMPLE.saturating_sub(started.elapsed()));
     let totals = Totals::read(&state.cpus);
     let pressure = Pressure::new(state.slots(), used, &before, &totals, started.elapsed());
-    (totals, pressure)
+    (totals, pressure, tracker.conclude(state.view()))
 }
 
 fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
@@ -103,13 +104,19 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     if let Some(report) = ClusterReport::of(state) {
         text::field(out, "cluster", describe::cluster(report))?;
     }
-    let (totals, pressure) = sample(state);
+    let (totals, pressure, floods) = sample(state);
+    for flood in &floods {
+        for (index, line) in flood::lines(flood).iter().enumerate() {
+            text::field(out, if index == 0 { "flood" } else { "" }, line)?;
+        }
+    }
     let counts = totals.counts();
     let (passed, dropped) =
         (text::count(counts.passed.packets), text::count(counts.dropped.packets));
     text::field(out, "packets", format!("{passed} passed, {dropped} dropped"))?;
     let used = text::count(pressure.used.into());
     text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
+    describe::known_sources(out, state)?;
     describe::logs(out, state.manifest.logs)?;
     describe::queue(out, state)?;
     text::field(
@@ -121,7 +128,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
         let bypassed = text::count(pressure.bypassed);
         text::field(
             out,
-            "flood",
+            "bypassed",
             format!("{bypassed} packets passed without being counted by source"),
         )?;
     }
@@ -146,6 +153,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
     let rules = policy.rules.iter().map(|rule| {
         json!({ "name": rule.name, "direction": rule.direction.unwrap_or_default(), "dry_run": rule.dry_run, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
     });
+    let (_, pressure, floods) = sample(state);
     json!({
         "interface": attachment.interface.name,
         "protected": true,
@@ -163,7 +171,8 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
         "rules": rules.collect::<Vec<_>>(),
         "cluster": ClusterReport::of(state),
-        "table": sample(state).1,
+        "table": pressure,
+        "floods": floods,
     })
 }
 

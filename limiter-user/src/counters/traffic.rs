@@ -22,6 +22,16 @@ impl Traffic {
             bytes: self.bytes.saturating_sub(earlier.bytes),
         }
     }
+
+    /// What is left once so many packets of the mean size are taken away.
+    pub fn without(self, packets: u64) -> Self {
+        if packets == 0 {
+            return self;
+        }
+        let left = self.packets.saturating_sub(packets);
+        let bytes = u128::from(self.bytes) * u128::from(left) / u128::from(self.packets.max(1));
+        Self { packets: left, bytes: bytes as u64 }
+    }
 }
 
 impl From<&Tally> for Traffic {

@@ -82,6 +82,7 @@ impl Tally {
                 source: grouping.prefix(source)?,
                 direction: Direction::Ingress,
                 counts,
+                blameless_packets: 0,
             })
         });
         named.collect()

@@ -10,11 +10,13 @@ use limiter_common::{
 
 use crate::{
     plan::{Purpose, RuleId, View, bucket_plans, layered_rules},
-    policy::{Meter, Prefix, Quota},
+    policy::{Meter, Per, Prefix, Quota},
 };
 
 pub struct BucketStatus {
     pub quota: Quota,
+    pub per: Per,
+    pub is_fair: bool,
     pub is_outer: bool,
     /// The addresses that share the bucket.
     pub shared_by: Option<Prefix>,
@@ -24,6 +26,12 @@ pub struct BucketStatus {
     pub wait: Duration,
     /// Until the balance next stops or starts rising, if it is not at rest.
     pub bends_in: Option<Duration>,
+}
+
+impl BucketStatus {
+    pub fn fullness(&self) -> f64 {
+        self.balance / self.quota.capacity as f64
+    }
 }
 
 impl View<'_> {
@@ -54,6 +62,8 @@ impl View<'_> {
                 colour::spare(plan.role, std::mem::replace(&mut committed, balance), balance);
             let mut status = BucketStatus {
                 quota: layer.quota.clone(),
+                per: layer.limit.per,
+                is_fair: layer.limit.is_fair(),
                 is_outer: layer.purpose == Purpose::Outer,
                 shared_by: Prefix::new(
                     address,

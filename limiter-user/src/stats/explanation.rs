@@ -4,11 +4,11 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
 
-use super::{BanReport, BucketStatus};
+use super::{BanReport, BucketStatus, Flood};
 use crate::{
     kernel::State,
     plan::RuleId,
-    policy::{Direction, Listing, Prefix, Rule, Side},
+    policy::{Direction, Listing, Per, Prefix, Rule, Side},
 };
 
 /// Under a limit in bytes, the wait is given for a packet of this size.
@@ -28,12 +28,24 @@ pub struct RuleStatus<'a> {
 }
 
 impl RuleStatus<'_> {
-    /// The share of its emptiest bucket that is left.
-    pub fn fullness(&self) -> f64 {
-        self.buckets
-            .iter()
-            .map(|bucket| bucket.balance / bucket.quota.capacity as f64)
-            .fold(1.0, f64::min)
+    /// The emptiest bucket that the source has to itself.
+    pub fn own_bucket(&self) -> Option<&BucketStatus> {
+        let own = self.buckets.iter().filter(|bucket| bucket.per == Per::Source);
+        own.min_by(|a, b| a.fullness().total_cmp(&b.fullness()))
+    }
+
+    /// The shared bucket that is overrun, with the flood on it if there is one.
+    pub fn drained<'a>(&self, floods: &'a [Flood]) -> Option<(&BucketStatus, Option<&'a Flood>)> {
+        let id = RuleId::named(self.direction, &self.rule.name);
+        let shared = self.buckets.iter().filter(|bucket| bucket.per != Per::Source);
+        shared
+            .map(|bucket| (bucket, floods.iter().find(|flood| flood.drains(&id, bucket.per))))
+            // Floors keep an overrun bucket up to 3/8 full. A fuller one is not the flood's: it is
+            // another limit's, or another subnet's.
+            .filter(|(bucket, flood)| {
+                !bucket.wait.is_zero() || (flood.is_some() && bucket.fullness() < 0.5)
+            })
+            .min_by(|(a, _), (b, _)| a.fullness().total_cmp(&b.fullness()))
     }
 
     pub fn wait(&self) -> Duration {

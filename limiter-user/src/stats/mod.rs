@@ -3,6 +3,8 @@
 mod buckets;
 mod cluster;
 mod explanation;
+mod flood;
+mod known;
 mod pressure;
 mod report;
 mod sampler;
@@ -11,6 +13,7 @@ mod sources;
 pub use buckets::BucketStatus;
 pub use cluster::ClusterReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
+pub use flood::{Flood, FloodTracker, Marks, Rates, Senders};
 pub use pressure::Pressure;
 pub use report::{BanReport, Report};
 pub use sampler::{Sampler, Tick};

@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::Result;
 
-use super::{BanReport, Counts, Merged, Pressure, Report, Sources, Totals, Traffic};
+use super::{
+    BanReport, Counts, Flood, FloodTracker, Merged, Pressure, Report, Sources, Totals, Traffic,
+};
 use crate::{
     kernel::{Attachment, Queue, now},
     policy::{Per, Policy},
@@ -27,6 +29,8 @@ pub struct Tick {
     /// Those that sent anything during this tick.
     pub sources: Merged,
     pub bans: Vec<BanReport>,
+    /// Those under way, largest first, and then those that ended during this tick.
+    pub floods: Vec<Flood>,
     pub pressure: Pressure,
     pub queue: Option<Queue>,
 }
@@ -34,6 +38,10 @@ pub struct Tick {
 impl Tick {
     pub fn policy(&self) -> &Policy {
         self.attachment.state.policy()
+    }
+
+    pub fn ongoing_floods(&self) -> impl Iterator<Item = &Flood> {
+        self.floods.iter().filter(|flood| !flood.ended)
     }
 
     /// What to do about a flood of new sources, which no limit per source can stop.
@@ -75,6 +83,7 @@ pub struct Sampler {
     sources: Sources,
     /// The pass before the last, kept for its memory.
     spare: Sources,
+    floods: FloodTracker,
 }
 
 impl Sampler {
@@ -84,6 +93,7 @@ impl Sampler {
             totals: Totals::read(&attachment.state.cpus),
             sources: Sources::of(&attachment.state),
             spare: Sources::default(),
+            floods: FloodTracker::new(attachment.state.view(), now()),
             mapped: attachment,
         }
     }
@@ -103,6 +113,7 @@ impl Sampler {
         let (totals, elapsed) = (Totals::read(&state.cpus), read_at - self.read_at);
         let before = std::mem::replace(&mut self.totals, totals.clone());
         self.read_at = read_at;
+        let floods = self.floods.update(state.view(), now());
         std::mem::swap(&mut self.sources, &mut self.spare);
         self.sources.refresh(self.mapped.state.view());
         let (registry, none) = (&state.manifest.registry, Merged::default());
@@ -120,6 +131,7 @@ impl Sampler {
             total: Report::cumulative(totals, &none, registry, 0),
             sources: self.sources.since(&self.spare).merged(),
             bans: BanReport::all(state, now())?,
+            floods,
             queue: attachment.queue()?,
             attachment,
         })

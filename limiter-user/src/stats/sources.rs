@@ -1,6 +1,10 @@
 //! The counters and balance of each tracked source.
 
-use std::{cmp::Ordering, collections::hash_map::Entry, fmt};
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::hash_map::Entry,
+    fmt,
+};
 
 use foldhash::HashMap;
 use limiter_common::{
@@ -31,6 +35,19 @@ pub struct SourceCounts {
     pub direction: Direction,
     #[serde(flatten)]
     pub counts: Counts,
+    /// Those of its drops that a shared limit made, or that were forged in its name.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub blameless_packets: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl SourceCounts {
+    pub fn own_drops(&self) -> Traffic {
+        self.counts.dropped.without(self.blameless_packets)
+    }
 }
 
 impl fmt::Display for SourceCounts {
@@ -39,7 +56,7 @@ impl fmt::Display for SourceCounts {
     }
 }
 
-/// One slot. There may be millions, so it is kept to the size of one.
+/// One slot. There may be millions, so it is kept as small as one with its blameless drops.
 #[derive(Clone, Copy)]
 pub struct Reading {
     slot: u32,
@@ -48,6 +65,7 @@ pub struct Reading {
     direction: Direction,
     address: Address,
     pub counts: Counts,
+    pub blameless_packets: u64,
     /// In tokens or bytes. Infinite where the slot only counts.
     pub balance: f32,
     /// The balance as a share of the capacity.
@@ -65,7 +83,29 @@ impl Reading {
             source: self.source()?,
             direction: self.direction,
             counts: self.counts,
+            blameless_packets: self.blameless_packets,
         })
+    }
+
+    /// What it lost by its own doing.
+    pub fn own_drops(&self) -> Traffic {
+        self.counts.dropped.without(self.blameless_packets)
+    }
+
+    pub fn blameless_drops(&self) -> Traffic {
+        self.counts.dropped.since(self.own_drops())
+    }
+
+    /// Sorts those with the most drops of their own first, then those that send most.
+    pub fn severity(&self, amount: impl Fn(Traffic) -> u64) -> Reverse<(u64, u64)> {
+        let sent = amount(self.counts.passed) + amount(self.counts.dropped);
+        Reverse((amount(self.own_drops()), sent))
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        let counts = self.counts.since(earlier.counts);
+        let own = self.own_drops().since(earlier.own_drops()).packets;
+        Self { counts, blameless_packets: counts.dropped.packets.saturating_sub(own), ..*self }
     }
 
     fn identity(&self) -> (Shape, Address, Direction) {
@@ -74,6 +114,7 @@ impl Reading {
 
     fn absorb(&mut self, other: &Self) {
         self.counts += other.counts;
+        self.blameless_packets += other.blameless_packets;
         if other.fullness < self.fullness {
             (self.balance, self.fullness) = (other.balance, other.fullness);
         }
@@ -134,16 +175,20 @@ impl Sources {
                 ) as f32,
                 false => f32::INFINITY,
             };
-            let reading = Reading {
+            let mut reading = Reading {
                 slot: index,
                 limit_id: gauge.limit_id,
                 shape: resident.shape,
                 direction: gauge.direction,
                 address: resident.address,
                 counts: (&resident.handle).into(),
+                // Read second and written first, so a victim never seems to have drops of its own.
+                blameless_packets: table.blameless_drops(&resident.handle),
                 balance: units / gauge.scale as f32,
                 fullness: units / gauge.capacity as f32,
             };
+            reading.blameless_packets =
+                reading.blameless_packets.min(reading.counts.dropped.packets);
             // A slot that changed hands while it was read would mix two sources.
             if gauge.is_listed && reading.counts.packets() > 0 && resident.is_still_there() {
                 self.keep(reading, (slots.end - index) as usize);
@@ -169,6 +214,9 @@ impl Sources {
             {
                 self.readings[at].counts.dropped +=
                     Traffic { packets: pending.packets, bytes: pending.bytes };
+                if pending.is_blameless {
+                    self.readings[at].blameless_packets += pending.packets;
+                }
             }
         }
     }
@@ -182,8 +230,7 @@ impl Sources {
                 (then.slot, then.limit_id, then.identity())
                     == (now.slot, now.limit_id, now.identity())
             });
-            let counts = same.map_or(now.counts, |then| now.counts.since(then.counts));
-            (counts.packets() > 0).then_some(Reading { counts, ..*now })
+            Some(same.map_or(*now, |then| now.since(then))).filter(|its| its.counts.packets() > 0)
         });
         Self { readings: readings.collect(), slots_used: self.slots_used }
     }
@@ -241,19 +288,19 @@ pub struct Merged(pub Vec<Reading>);
 
 impl Merged {
     /// The counters of the source that `address` belongs to.
-    pub fn counts_of(&self, address: Prefix) -> Option<Counts> {
+    pub fn of_address(&self, address: Prefix) -> Option<Reading> {
         let is_own =
             |reading: &&Reading| reading.source().is_some_and(|source| source.contains(address));
-        self.0.iter().filter(is_own).map(|reading| reading.counts).reduce(|mut sum, counts| {
-            sum += counts;
+        self.0.iter().filter(is_own).copied().reduce(|mut sum, reading| {
+            sum.absorb(&reading);
             sum
         })
     }
 
-    /// At most `count` sources: those with the most drops, then those with the most traffic.
+    /// At most `count` sources: those with the most drops of their own, then those that send most.
     pub fn worst(&self, count: usize) -> Vec<SourceCounts> {
-        let worst =
-            self.first(count, |_| true, |a, b| a.counts.severity().cmp(&b.counts.severity()));
+        let severity = |reading: &Reading| reading.severity(|traffic| traffic.packets);
+        let worst = self.first(count, |_| true, |a, b| severity(a).cmp(&severity(b)));
         worst.iter().filter_map(Reading::named).collect()
     }
 
