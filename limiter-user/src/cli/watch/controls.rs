@@ -1,19 +1,23 @@
 //! The dashboard's state, and what each key does to it.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 use crossterm::event::KeyCode;
 
 use super::query::Query;
 use crate::{
     policy::{Period, Prefix},
-    stats::{BanReport, Reading, Tick},
+    stats::{BanReport, Flood, Reading, Tick},
 };
 
 /// Ticks that the graphs remember: more than the widest terminal shows.
 const HISTORY: usize = 400;
 const MESSAGES_SHOWN: usize = 3;
 const LONGEST_ENTRY: usize = 43;
+const ENDING_SHOWN_FOR: Duration = Duration::from_secs(60);
 const PAGE: isize = 10;
 const USUAL_BAN: &str = "10m";
 
@@ -56,6 +60,8 @@ pub struct Dashboard {
     /// The latest first.
     pub history: VecDeque<Rates>,
     pub messages: VecDeque<String>,
+    /// The last flood to have ended, and when.
+    pub ended: Option<(Flood, Instant)>,
     pub query: Query,
     pub sources: Vec<Reading>,
     pub bans: Vec<BanReport>,
@@ -73,6 +79,9 @@ impl Dashboard {
         let rates = |(_, traffic)| [tick.packet_rate(traffic), tick.bit_rate(traffic)];
         self.history.push_front(tick.verdicts(tick.recent.counts).map(rates));
         self.history.truncate(HISTORY);
+        let ended = tick.floods.iter().find(|flood| flood.ended);
+        let earlier = self.ended.take().filter(|(_, at)| at.elapsed() < ENDING_SHOWN_FOR);
+        self.ended = ended.map(|flood| (flood.clone(), Instant::now())).or(earlier);
         self.tick = Some(tick);
         self.relist();
     }
@@ -109,6 +118,22 @@ impl Dashboard {
             (Mode::Banning(_, typed), _) => edit(typed, key),
         }
         None
+    }
+
+    /// Whether sources are losing packets, or may be, through no fault of their own.
+    pub fn has_victims(&self) -> bool {
+        self.tick.as_ref().is_some_and(|tick| !tick.floods.is_empty())
+            || self.sources.iter().any(|reading| reading.blameless_packets > 0)
+    }
+
+    /// The row under the cursor. Among victims, it rests on none unless it was put there.
+    pub fn selected(&self) -> Option<usize> {
+        let is_offender = |reading: &Reading| reading.own_drops().packets > 0;
+        let is_withheld = self.tab == Tab::Sources
+            && !self.follows
+            && self.has_victims()
+            && !self.sources.get(self.cursor).is_some_and(is_offender);
+        (!is_withheld).then_some(self.cursor)
     }
 
     pub fn show(&mut self, text: String) {
@@ -165,6 +190,8 @@ impl Dashboard {
     }
 
     fn move_by(&mut self, rows: isize) {
+        // With nothing selected, the first step is onto the top row.
+        let rows = if self.selected().is_none() && rows == 1 { 0 } else { rows };
         self.cursor =
             self.cursor.saturating_add_signed(rows).min(self.row_count().saturating_sub(1));
         self.follows = true;
@@ -178,7 +205,10 @@ impl Dashboard {
         let is_selected =
             |row: &usize| self.follows && selected.is_some() && self.source_at(*row) == selected;
         let last = self.row_count().saturating_sub(1);
-        self.cursor = (0..=last).find(is_selected).unwrap_or(self.cursor.min(last));
+        let found = (0..=last).find(is_selected);
+        self.cursor = found.unwrap_or(self.cursor.min(last));
+        // Whoever takes the row of a source that has gone was not chosen, and may be a victim.
+        self.follows &= found.is_some() || !self.has_victims();
     }
 
     fn row_count(&self) -> usize {
@@ -202,7 +232,9 @@ impl Dashboard {
 
     /// The selected source, or else one that was searched for and is not sending.
     fn target(&self) -> Option<Prefix> {
-        self.source_at(self.cursor).or_else(|| Prefix::parse(&self.query.search))
+        self.selected()
+            .and_then(|row| self.source_at(row))
+            .or_else(|| Prefix::parse(&self.query.search))
     }
 }
 

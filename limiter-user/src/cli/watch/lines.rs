@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::feed::Ticks;
 use crate::{
-    cli::{describe, text},
+    cli::{describe, flood, text},
     stats::{ClusterReport, Counts, Tick},
 };
 
@@ -45,10 +45,8 @@ fn as_text(tick: &Tick) -> String {
         .map(|(name, traffic)| format!("{name} {}", rates(traffic)));
     let time = humantime::format_rfc3339_seconds(tick.time);
     let mut line = format!("{time} {} {}", tick.attachment.interface, verdicts.join(", "));
-    if let Some(worst) =
-        tick.sources.worst(1).pop().filter(|worst| worst.counts.dropped.packets > 0)
-    {
-        line += &format!(", worst {worst} at {}", rates(worst.counts.dropped));
+    if let Some(worst) = tick.sources.worst(1).pop().filter(|worst| worst.own_drops().packets > 0) {
+        line += &format!(", worst {worst} at {}", rates(worst.own_drops()));
     }
     if let Some(mean) = tick.recent.totals.mean_delay() {
         line += &format!(
@@ -59,6 +57,9 @@ fn as_text(tick: &Tick) -> String {
     }
     if let Some(report) = ClusterReport::of(&tick.attachment.state) {
         line += &format!("; cluster: {}", describe::cluster(report));
+    }
+    for flood in &tick.floods {
+        line += &format!("; {}", flood::sentence(flood));
     }
     if let Some(advice) = tick.advice() {
         line += &format!(". {}", advice.replace('\n', " "));
@@ -71,7 +72,11 @@ fn as_json(tick: &Tick) -> Value {
         |traffic| json!({ "packets": tick.packet_rate(traffic), "bits": tick.bit_rate(traffic) });
     let rates =
         |counts: Counts| json!({ "passed": rate(counts.passed), "dropped": rate(counts.dropped) });
-    let sources = tick.sources.worst(SOURCES_IN_JSON).into_iter();
+    let sources = tick.sources.worst(SOURCES_IN_JSON).into_iter().map(|entry| {
+        let mut per_second = rates(entry.counts);
+        per_second["blameless"] = rate(entry.counts.dropped.since(entry.own_drops()));
+        json!({ "source": entry.source, "direction": entry.direction, "per_second": per_second })
+    });
     json!({
         "time": humantime::format_rfc3339_millis(tick.time).to_string(),
         "interface": tick.attachment.interface.name,
@@ -79,10 +84,11 @@ fn as_json(tick: &Tick) -> Value {
         "passed": tick.total.counts.passed,
         "dropped": tick.total.counts.dropped,
         "per_second": rates(tick.recent.counts),
-        "sources": sources.map(|entry| json!({ "source": entry.source, "direction": entry.direction, "per_second": rates(entry.counts) })).collect::<Vec<_>>(),
+        "sources": sources.collect::<Vec<_>>(),
         "delayed": { "per_second": rate(tick.recent.delayed.traffic), "mean_seconds": tick.recent.delayed.mean_seconds },
         "queue": tick.queue,
         "cluster": ClusterReport::of(&tick.attachment.state),
+        "floods": tick.floods,
         "advice": tick.advice(),
         "table": tick.pressure,
     })

@@ -5,7 +5,7 @@ use ratatui::{
     layout::Constraint::{Fill, Length},
     style::{Style, Stylize},
     text::Line,
-    widgets::{Row, Table},
+    widgets::{HighlightSpacing, Row, Table},
 };
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cli::{describe, text},
-    stats::{Reading, Tick, Traffic, reason_text},
+    stats::{Reading, Senders, Tick, Traffic, reason_text},
 };
 
 pub fn rate(per_second: f64, in_bits: bool) -> String {
@@ -30,6 +30,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         if in_bits { text::bytes(traffic.bytes) } else { text::count(traffic.packets) }
     };
     match tab {
+        Tab::Sources if dashboard.has_victims() => sources_by_blame(tick, dashboard),
         Tab::Sources => {
             let rows = dashboard.sources.iter().filter_map(|reading| {
                 let (passed, dropped) = (reading.counts.passed, reading.counts.dropped);
@@ -83,6 +84,47 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
     }
 }
 
+/// The sources, with the drops that they caused apart from those that they did not.
+fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
+    /// What is left of 80 columns beside figures with units.
+    const LONGEST_NAME: usize = 31;
+    let (in_bits, view) = (dashboard.query.in_bits, tick.attachment.state.view());
+    let are_known_to_blame = tick.floods.iter().any(|flood| flood.senders == Senders::Known);
+    let named = dashboard.sources.iter().filter_map(|reading| {
+        let source = reading.named()?;
+        let is_known = !view.known_ttls(source.source, source.direction).is_empty();
+        let is_victim = reading.blameless_packets > 0 && reading.own_drops().packets == 0;
+        let standing = match is_known {
+            true if is_victim && !are_known_to_blame => " victim",
+            true => " known",
+            false => "",
+        };
+        Some((format!("{source}{standing}"), reading))
+    });
+    let named: Vec<_> = named.collect();
+    let has_units = named.iter().all(|(name, _)| name.len() <= LONGEST_NAME);
+    let figure = |traffic| {
+        let amount = if in_bits { tick.bit_rate(traffic) } else { tick.packet_rate(traffic) };
+        if has_units { rate(amount, in_bits) } else { text::short(amount) }
+    };
+    let rows = named.into_iter().map(|(name, reading)| {
+        let (own, blameless) = (reading.own_drops(), reading.blameless_drops());
+        let [passed, lost, suffered] = [reading.counts.passed, own, blameless].map(figure);
+        let row = row([name, passed, lost, suffered, balance(reading)], own.packets > 0);
+        if own.packets == 0 && blameless.packets > 0 { row.yellow() } else { row }
+    });
+    let mark =
+        |name, order| format!("{}{name}", if order == dashboard.query.order { "*" } else { "" });
+    let header = [
+        mark("SOURCE", Order::Address),
+        mark("PASSED", Order::Passed),
+        mark(if has_units { "OWN DROPS" } else { "OWN" }, Order::Dropped),
+        "BLAMELESS".into(),
+        mark("BALANCE", Order::Balance),
+    ];
+    list(header, if has_units { &[12, 12, 12, 8] } else { &[7, 7, 9, 8] }, rows)
+}
+
 fn balance(reading: &Reading) -> String {
     if reading.balance.is_finite() {
         text::short(reading.balance.floor().into())
@@ -106,5 +148,6 @@ fn list<const N: usize>(
     Table::new(rows, [Fill(1)].into_iter().chain(widths.iter().copied().map(Length)))
         .header(row(header, false).reversed())
         .highlight_symbol(">")
+        .highlight_spacing(HighlightSpacing::Always)
         .row_highlight_style(Style::new().bold())
 }

@@ -59,12 +59,9 @@ impl Query {
 
     fn compare(&self, a: &Reading, b: &Reading) -> Ordering {
         let amount = |traffic: Traffic| if self.in_bits { traffic.bytes } else { traffic.packets };
-        let most_passed = amount(b.counts.passed).cmp(&amount(a.counts.passed));
         match self.order {
-            Order::Dropped => {
-                amount(b.counts.dropped).cmp(&amount(a.counts.dropped)).then(most_passed)
-            }
-            Order::Passed => most_passed,
+            Order::Dropped => a.severity(amount).cmp(&b.severity(amount)),
+            Order::Passed => amount(b.counts.passed).cmp(&amount(a.counts.passed)),
             Order::Balance => a.fullness.total_cmp(&b.fullness),
             Order::Address => Ordering::Equal,
         }

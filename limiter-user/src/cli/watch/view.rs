@@ -16,7 +16,7 @@ use super::{
     panels,
 };
 use crate::{
-    cli::{describe, text},
+    cli::{describe, flood, text},
     kernel::Queue,
     stats::{ClusterReport, Tick},
 };
@@ -24,12 +24,17 @@ use crate::{
 /// From this width on, the reasons stand beside the other lists.
 const WIDE: u16 = 150;
 
+/// The title, the tabs, the footer, and a header with seven rows.
+const KEPT_FOR_THE_LIST: u16 = 11;
+
 pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
     let Some(tick) = &dashboard.tick else {
         return frame.render_widget("Measuring...", frame.area());
     };
     let notes = notes(tick, dashboard);
-    let graph_height = (frame.area().height * 3 / 10).min(14);
+    // The graphs give way to a flood's lines before the list does.
+    let spare = frame.area().height.saturating_sub(notes.height() as u16 + KEPT_FOR_THE_LIST);
+    let graph_height = (frame.area().height * 3 / 10).min(14).min(spare.max(3));
     let heights = [
         Length(1),
         Length(graph_height),
@@ -56,7 +61,7 @@ pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
     let [main, side] = Layout::horizontal([Fill(4), Fill(if is_split { 3 } else { 0 })])
         .spacing(u16::from(is_split) * 2)
         .areas(list);
-    let mut cursor = TableState::new().with_selected(dashboard.cursor);
+    let mut cursor = TableState::new().with_selected(dashboard.selected());
     frame.render_stateful_widget(panels::table(dashboard.tab, tick, dashboard), main, &mut cursor);
     frame.render_widget(panels::table(Tab::Reasons, tick, dashboard), side);
 
@@ -96,7 +101,8 @@ fn draw_graphs(frame: &mut Frame, area: Rect, tick: &Tick, dashboard: &Dashboard
 
 fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
     let table = &tick.pressure;
-    let mut notes = Text::from(format!(
+    let mut notes = Text::from(flood_lines(tick, dashboard));
+    notes.push_line(format!(
         "table: {}% of {} used, {} new a second, {} evicted in debt",
         u64::from(table.used) * 100 / u64::from(table.slots),
         text::count(table.slots.into()),
@@ -126,6 +132,24 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
     }
     notes.extend(dashboard.messages.iter().map(|message| message.clone().dim()));
     notes
+}
+
+/// The largest flood in full and a line for the others, or else the one that ended last.
+fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
+    let mut floods = tick.ongoing_floods();
+    let Some(largest) = floods.next() else {
+        let lines = dashboard.ended.iter().flat_map(|(ended, _)| flood::lines(ended));
+        return lines.map(|line| line.green().into()).collect();
+    };
+    let styled = flood::lines(largest).into_iter().enumerate().map(|(index, line)| match index {
+        0 => line.red().bold().into(),
+        _ => format!("  {line}").into(),
+    });
+    let others = Some(floods.count() as u64).filter(|count| *count > 0).map(|count| {
+        let (more, interface) = (text::count_of(count, "more limit"), &tick.attachment.interface);
+        format!("and {more} overrun: see `limiter status {interface}`").red().into()
+    });
+    styled.chain(others).collect()
 }
 
 fn tab_line(tick: &Tick, dashboard: &Dashboard) -> Line<'static> {
