@@ -19,14 +19,33 @@ groups:
           summary: "{{ $labels.interface }} drops {{ $value | humanize }} packets a second"
           description: "Run `limiter watch {{ $labels.interface }}` to see from whom."
 
+      # The average also catches a flood that comes in pulses.
+      - alert: LimiterSharedLimitFlooded
+        expr: avg_over_time(limiter_flood[1m]) > 0.3
+        for: 30s
+        labels:
+          severity: warning
+        annotations:
+          summary: "A flood drains a shared limit of the rule {{ $labels.rule }} on {{ $labels.interface }}"
+          description: "Run `limiter status {{ $labels.interface }}` to see what it is."
+
+      - alert: LimiterKnownClientsLosing
+        expr: limiter_flood_known_passing_ratio < 0.9
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of known clients' traffic passes on {{ $labels.interface }}"
+          description: "Run `limiter watch {{ $labels.interface }}`. The limit may be too low for them."
+
       - alert: LimiterTotalLimitReached
         expr: rate(limiter_reason_packets_total{reason="total_limit"}[2m]) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "A total limit on {{ $labels.interface }} is refusing polite sources too"
-          description: "Ban the worst sources, or raise the limit."
+          summary: "A total limit on {{ $labels.interface }} has been refusing packets for five minutes"
+          description: "Run `limiter status {{ $labels.interface }}` to see who drains it."
 
       - alert: LimiterTableTooSmall
         expr: rate(limiter_evictions_in_debt_total[5m]) > 10

@@ -124,6 +124,7 @@ fn prometheus_scrapes_it_and_runs_the_shipped_queries() {
             .unwrap();
     server.flooded(&udp(v4(1)), || {
         wait_for("LimiterUnprotected", || http(9090, "GET /api/v1/alerts"));
+        wait_for("LimiterSharedLimitFlooded", || http(9090, "GET /api/v1/alerts"));
         for panel in dashboard["panels"].as_array().unwrap() {
             let query = panel["targets"][0]["expr"].as_str().unwrap();
             let query = query

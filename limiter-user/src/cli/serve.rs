@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use super::{signals::until_stopped, text};
+use super::{flood, signals::until_stopped, text};
 use crate::{
     cluster::{ClusterName, Member, Server},
     kernel::{PinRoot, require_loading},
@@ -72,8 +72,14 @@ impl Serve {
         let address =
             self.metrics.or(members.is_empty().then(|| (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()));
         let listener = address.map(listen).transpose()?;
-        let board = Monitor::new(root.clone(), &self.interfaces, self.top.into(), text::to_stderr)
-            .start()?;
+        let board = Monitor::new(
+            root.clone(),
+            &self.interfaces,
+            self.top.into(),
+            text::to_stderr,
+            flood::sentence,
+        )
+        .start()?;
         if let Some(listener) = &listener {
             text::to_stderr(format_args!(
                 "serving metrics at http://{}/metrics",

@@ -20,7 +20,7 @@ const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Default)]
 pub struct Journal {
-    /// When each last lost a packet.
+    /// When each last lost a packet by its own doing.
     limited: HashMap<Prefix, Instant>,
     banned: HashSet<Prefix>,
 }
@@ -41,7 +41,7 @@ impl Journal {
             note(format_args!("{source} is no longer banned"));
         }
         let verb = if tick.policy().dry_run { "would be" } else { "is" };
-        for reading in tick.sources.0.iter().filter(|reading| reading.counts.dropped.packets > 0) {
+        for reading in tick.sources.0.iter().filter(|reading| reading.own_drops().packets > 0) {
             let has_room = self.limited.len() < MOST_REMEMBERED;
             if let Some(SourceCounts { source, direction: Direction::Ingress, .. }) =
                 reading.named()
@@ -49,7 +49,7 @@ impl Journal {
                 && self.limited.insert(source, now).is_none()
                 && !self.banned.contains(&source)
             {
-                let rate = tick.packet_rate(reading.counts.dropped).ceil();
+                let rate = tick.packet_rate(reading.own_drops()).ceil();
                 note(format_args!("{source} {verb} limited, losing {rate} packets a second"));
             }
         }

@@ -7,7 +7,11 @@ use limiter_common::layout::counters::FIRST_DROP;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::monitor::{Snapshot, Snapshots};
-use crate::stats::{ClusterReport, Counts, Merged, Report, Totals, Traffic, reason_text};
+use crate::{
+    plan::layered_rules,
+    policy::Per,
+    stats::{ClusterReport, Counts, Merged, Report, Tick, Totals, Traffic, reason_text},
+};
 
 /// A name that ends in `_total` is a counter, and any other a gauge.
 type Metric = (&'static str, &'static str);
@@ -24,6 +28,16 @@ const TOP: [Metric; 2] = [
     ("top_source_packet_rate", "Packets a second from the worst sources"),
     ("top_source_byte_rate", "Bytes a second from the worst sources"),
 ];
+const TOP_BLAMELESS: Metric = (
+    "top_source_blameless_packet_rate",
+    "Their drops a second that a shared limit made, or that were forged in their name",
+);
+const FLOOD: Metric = ("flood", "1 while a shared limit is overrun");
+const FLOOD_PACKETS: Metric = ("flood_packet_rate", "Packets a second that it refuses");
+const FLOOD_BYTES: Metric = ("flood_byte_rate", "Bytes a second that it refuses");
+const FLOOD_INFO: Metric = ("flood_info", "Who sends a flood, and what marks it out");
+const KNOWN_PASSING: Metric =
+    ("flood_known_passing_ratio", "The share of known sources' packets that passes in a flood");
 const DELAYED: Metric = ("delayed_packets_total", "Packets that waited for their tokens");
 const DELAY: Metric = ("delay_seconds_total", "The time that they waited, summed");
 const QUEUED: Metric = ("queued_packets", "Packets that are waiting");
@@ -48,6 +62,7 @@ pub fn render(snapshots: &Snapshots) -> Result<String> {
         if let Some(snapshot) = snapshot {
             page.add_counters(snapshot)?;
             page.add_gauges(snapshot)?;
+            page.add_floods(&snapshot.tick)?;
         }
     }
     Ok(TextEncoder::new().encode_to_string(&page.registry.gather())?)
@@ -125,8 +140,37 @@ impl Page<'_> {
         }
         let seconds = tick.elapsed.as_secs_f64();
         top.iter().try_for_each(|entry| {
-            self.add_counts(TOP, ("source", &entry.to_string()), entry.counts, seconds)
+            let label = ("source", &*entry.to_string());
+            self.add(TOP_BLAMELESS, &[label], entry.blameless_packets as f64 / seconds)?;
+            self.add_counts(TOP, label, entry.counts, seconds)
         })
+    }
+
+    /// A calm limit has series too, so that a graph or an alert sees a flood end.
+    fn add_floods(&mut self, tick: &Tick) -> Result<()> {
+        for rule in layered_rules(tick.policy()) {
+            let Some(name) = rule.id.name().map(|name| rule.id.direction.label(name)) else {
+                continue;
+            };
+            let is_limited = |per: &Per| rule.layers.iter().any(|layer| layer.limit.per == *per);
+            for per in [Per::Subnet, Per::All].into_iter().filter(is_limited) {
+                let flood = tick.ongoing_floods().find(|flood| flood.drains(&rule.id, per));
+                let refused = flood.map(|flood| flood.refused_per_second).unwrap_or_default();
+                let per = per.to_string();
+                let limit = [("rule", &*name), ("per", &*per)];
+                self.add(FLOOD, &limit, flood.is_some().into())?;
+                self.add(FLOOD_PACKETS, &limit, refused.packets)?;
+                self.add(FLOOD_BYTES, &limit, refused.bits / 8.0)?;
+                let Some(flood) = flood else { continue };
+                let marks = flood.marks.to_string();
+                let traits = [("senders", flood.senders.into()), ("marks", &*marks)];
+                self.add(FLOOD_INFO, &[limit, traits].concat(), 1.0)?;
+                if let Some(share) = flood.known_passing {
+                    self.add(KNOWN_PASSING, &limit, share)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add_counts(

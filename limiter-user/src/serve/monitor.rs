@@ -9,11 +9,11 @@ use std::{
 use anyhow::Result;
 use tokio::sync::watch;
 
-use super::journal::Journal;
+use super::{flood_journal::FloodJournal, journal::Journal};
 use crate::{
     kernel::{Attachment, PinRoot, Protection},
     logging::Log,
-    stats::{Sampler, SourceCounts, Tick},
+    stats::{Flood, Sampler, SourceCounts, Tick},
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +34,7 @@ pub type Board = watch::Receiver<Snapshots>;
 struct Followed {
     sampler: Option<Sampler>,
     journal: Journal,
+    floods: FloodJournal,
     /// Why it is not protected, as last logged.
     complaint: Option<String>,
 }
@@ -45,12 +46,19 @@ pub struct Monitor {
     top: usize,
     followed: BTreeMap<String, Followed>,
     log: Log,
+    describe: fn(&Flood) -> String,
 }
 
 impl Monitor {
-    pub fn new(root: PinRoot, names: &[String], top: usize, log: Log) -> Self {
+    pub fn new(
+        root: PinRoot,
+        names: &[String],
+        top: usize,
+        log: Log,
+        describe: fn(&Flood) -> String,
+    ) -> Self {
         let followed = names.iter().map(|name| (name.clone(), Followed::default())).collect();
-        Self { root, discovers: names.is_empty(), top, followed, log }
+        Self { root, discovers: names.is_empty(), top, followed, log, describe }
     }
 
     /// Fails at once if the pinned state cannot be read.
@@ -75,7 +83,7 @@ impl Monitor {
                 self.followed.entry(name).or_default();
             }
         }
-        let log = self.log;
+        let (log, describe) = (self.log, self.describe);
         let snapshots = self.followed.iter_mut().map(|(name, followed)| {
             let shown = name.escape_debug();
             let tick = followed.sample(&self.root, name);
@@ -85,6 +93,9 @@ impl Monitor {
                 followed.complaint = complaint;
             }
             let snapshot = tick.ok().map(|tick| {
+                for flood in followed.floods.news(&tick.floods, Instant::now()) {
+                    log(format_args!("{shown}: {}", describe(flood)));
+                }
                 followed
                     .journal
                     .lines(&tick)

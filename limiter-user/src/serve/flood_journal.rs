@@ -1,0 +1,44 @@
+//! Picks the reports of floods that are worth a line in the log.
+
+use std::time::{Duration, Instant};
+
+use crate::stats::{Flood, Senders};
+
+/// A flood that keeps changing cannot fill the log.
+const CHANGES_AFTER: Duration = Duration::from_secs(10);
+
+/// A flood that goes on is mentioned again after this long.
+const REPEATS_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct FloodJournal {
+    /// Each flood under way as it was last logged, and when.
+    logged: Vec<(Flood, Instant)>,
+}
+
+impl FloodJournal {
+    /// Those that have begun, changed, gone on for long or ended.
+    pub fn news<'a>(&mut self, floods: &'a [Flood], now: Instant) -> Vec<&'a Flood> {
+        let (earlier, mut news) = (std::mem::take(&mut self.logged), Vec::new());
+        for flood in floods {
+            let id = flood.rule_id();
+            match earlier.iter().find(|(logged, _)| logged.drains(&id, flood.per)) {
+                Some(last) if !is_news(flood, &last.0, now - last.1) => {
+                    self.logged.push(last.clone())
+                }
+                _ => {
+                    news.push(flood);
+                    self.logged.extend((!flood.ended).then(|| (flood.clone(), now)));
+                }
+            }
+        }
+        news
+    }
+}
+
+fn is_news(flood: &Flood, logged: &Flood, age: Duration) -> bool {
+    let has_changed = (flood.senders, flood.marks) != (logged.senders, logged.marks);
+    flood.ended
+        || age >= REPEATS_AFTER
+        || (has_changed && (logged.senders == Senders::Unclear || age >= CHANGES_AFTER))
+}
