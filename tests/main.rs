@@ -11,6 +11,7 @@ mod binary {
     mod doctor;
     mod egress;
     mod faults;
+    mod floods;
     mod lockout;
     mod metrics;
     mod package;
