@@ -45,9 +45,11 @@ impl Usage {
         let level = self.level(now);
         // Along one straight line the count falls at one speed, so senders of different rates could
         // settle at the same level. Adding less towards the line's top makes up for that.
-        let worth = (ONE - (level & (ONE - 1)) / 2) >> 6;
-        let count = count_at(level) + sixty_fourths * worth;
-        Self((Self::none_at(now).0 + level_of(count)) & MASK)
+        let added = sixty_fourths * ((ONE - (level & (ONE - 1)) / 2) >> 6);
+        // A small step keeps its size past the end of a line, or a steady sender would stick there.
+        let step = added >> (level >> LEVEL_BITS & 63);
+        let next = if step < ONE / 4 { level + step } else { level_of(count_at(level) + added) };
+        Self((Self::none_at(now).0 + next) & MASK)
     }
 }
 
@@ -78,7 +80,7 @@ mod tests {
 
     #[test]
     fn a_steady_sender_settles_within_half_a_level_of_its_rate() {
-        for rate in [10, 1000, 100_000] {
+        for rate in [10, 100, 1000, 100_000] {
             let times = (0..10 * rate).map(|packet| packet * SECOND / rate);
             let usage = times.fold(Usage(0), |usage, now| usage.plus(64, now));
             assert!(
