@@ -30,7 +30,7 @@ groups:
           description: "Run `limiter status {{ $labels.interface }}` to see what it is."
 
       - alert: LimiterKnownClientsLosing
-        expr: limiter_flood_known_passing_ratio < 0.9
+        expr: avg_over_time(limiter_flood_known_passing_ratio[30s]) < 0.9
         for: 1m
         labels:
           severity: critical

@@ -4,6 +4,7 @@ use std::{
     cmp::{Ordering, Reverse},
     collections::hash_map::Entry,
     fmt,
+    iter::repeat_with,
 };
 
 use foldhash::HashMap;
@@ -12,9 +13,10 @@ use limiter_common::{
         key::{Address, Shape},
         meter::Clock,
         slot::LIMIT_PLACES,
+        word::Word,
     },
     meter::bucket::accrued,
-    table::Table,
+    table::{Handle, Table, TableSlice},
 };
 use serde::Serialize;
 
@@ -175,20 +177,18 @@ impl Sources {
                 ) as f32,
                 false => f32::INFINITY,
             };
-            let mut reading = Reading {
+            let (counts, blameless_packets) = counts_and_blameless(&table, &resident.handle);
+            let reading = Reading {
                 slot: index,
                 limit_id: gauge.limit_id,
                 shape: resident.shape,
                 direction: gauge.direction,
                 address: resident.address,
-                counts: (&resident.handle).into(),
-                // Read second and written first, so a victim never seems to have drops of its own.
-                blameless_packets: table.blameless_drops(&resident.handle),
+                counts,
+                blameless_packets,
                 balance: units / gauge.scale as f32,
                 fullness: units / gauge.capacity as f32,
             };
-            reading.blameless_packets =
-                reading.blameless_packets.min(reading.counts.dropped.packets);
             // A slot that changed hands while it was read would mix two sources.
             if gauge.is_listed && reading.counts.packets() > 0 && resident.is_still_there() {
                 self.keep(reading, (slots.end - index) as usize);
@@ -262,6 +262,16 @@ impl Sources {
         self.readings.extend(others.into_values());
         Merged(self.readings)
     }
+}
+
+/// A drop that lands between the two reads would be taken for the source's own at the next pass.
+fn counts_and_blameless(table: &Table<TableSlice>, handle: &Handle<Word>) -> (Counts, u64) {
+    const TRIES: usize = 4;
+    let read = || (Counts::from(handle), table.blameless_drops(handle));
+    let is_settled =
+        |(counts, _): &(Counts, u64)| counts.dropped.packets == handle.dropped().packets.get();
+    let (counts, blameless) = repeat_with(read).take(TRIES).find(is_settled).unwrap_or_else(read);
+    (counts, blameless.min(counts.dropped.packets))
 }
 
 fn gauges(view: View) -> Vec<Gauge> {
