@@ -67,6 +67,9 @@ fn victims(flood: &Flood) -> String {
             format!("{}% of known clients' traffic passes", (share * 100.0).floor())
         }
         (Share::Fair, None) => "no known client is sending".into(),
+        _ if flood.awaits_upgrade => {
+            "it is first come, so clients lose too: `limiter upgrade` puts them first".into()
+        }
         _ if flood.could_be_fair => {
             "it is first come, so clients lose too: --share fair puts them first".into()
         }

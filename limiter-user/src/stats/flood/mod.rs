@@ -25,6 +25,9 @@ pub struct Flood {
     /// The limit is first-come only because its policy says so.
     #[serde(skip)]
     pub could_be_fair: bool,
+    /// Or because an earlier release is running it.
+    #[serde(skip)]
+    pub awaits_upgrade: bool,
     pub dry_run: bool,
     /// True in the last report of a flood, and in no other.
     pub ended: bool,

@@ -85,7 +85,6 @@ impl FloodTracker {
         }
         for followed in &mut self.followed {
             followed.flood.refused_per_second = Rates::default();
-            followed.flood.known_passing = None;
         }
         let reading = Reading::take(view, now);
         for (rule, record) in layered_rules(view.policy).iter().zip(&view.registry.rules) {
@@ -174,8 +173,9 @@ impl Window<'_> {
             direction: self.rule.id.direction,
             per,
             rate: rates.join(" or "),
-            share: limits.first()?.share()?,
+            share: if self.is_fair(limits.first()?) { Share::Fair } else { Share::FirstCome },
             could_be_fair: limits.iter().any(|limit| limit.can_be_fair() && !limit.is_fair()),
+            awaits_upgrade: limits.iter().any(|limit| limit.is_fair() && !self.is_fair(limit)),
             dry_run: self.rule.dry_run,
             ended: false,
             seconds: None,
@@ -209,11 +209,16 @@ impl Window<'_> {
         (is_recent && layer.limit.is_fair()).then_some((overrun, &layer.limit))
     }
 
+    /// The program of an earlier release shares nothing fairly, whatever its policy now reads as.
+    fn is_fair(&self, limit: &Limit) -> bool {
+        limit.is_fair() && self.view.sharing.is_some()
+    }
+
     fn first_come_limits(&self, per: Per) -> Vec<&Limit> {
         let mut limits: Vec<_> = self.rule.layers.iter().map(|layer| &layer.limit).collect();
         let can_refuse = |action| !matches!(action, Action::Pass | Action::Dscp(_));
         limits.retain(|limit| {
-            limit.per == per && !limit.is_fair() && limit.actions().into_iter().any(can_refuse)
+            limit.per == per && !self.is_fair(limit) && limit.actions().into_iter().any(can_refuse)
         });
         limits.dedup();
         limits
