@@ -6,54 +6,39 @@ use aya_ebpf::{
     bindings::{BPF_F_CURRENT_NETNS, bpf_sock, bpf_sock_tuple},
     helpers::generated::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp},
 };
-use limiter_common::{
-    layout::key::Address,
-    parse::connection::Ends,
-    pipeline::{
-        Verdict, Work,
-        replies::{self, Sockets},
-    },
-};
+use limiter_common::{layout::key::Address, parse::connection::Ends};
 
-/// [`replies::is_reply`] as the body of a step, which passes a reply and has no verdict on the rest.
+type Lookup = unsafe fn(*mut c_void, *mut bpf_sock_tuple, u32, u64, u64) -> *mut bpf_sock;
+
+/// Unlike `bpf_sk_lookup_tcp`, this helper also finds a connection in TIME-WAIT.
 ///
 /// # Safety
 /// The context is the one that the kernel gave this run of the program.
 #[inline(always)]
-pub unsafe fn pass_reply(context: *mut c_void, work: &Work) -> Option<Verdict> {
-    replies::is_reply(&KernelSockets(context), &work.packet)?.then_some(Verdict::Pass)
+pub unsafe fn tcp(context: *mut c_void, ends: Ends) -> Option<u32> {
+    // SAFETY: the caller vouches for the context.
+    unsafe { state(context, bpf_skc_lookup_tcp, ends) }
 }
 
-struct KernelSockets(*mut c_void);
-
-type Lookup = unsafe fn(*mut c_void, *mut bpf_sock_tuple, u32, u64, u64) -> *mut bpf_sock;
-
-impl Sockets for KernelSockets {
-    /// Unlike `bpf_sk_lookup_tcp`, this helper also finds a connection in TIME-WAIT.
-    #[inline(always)]
-    fn tcp(&self, ends: Ends) -> Option<u32> {
-        self.state(bpf_skc_lookup_tcp, ends)
-    }
-
-    #[inline(always)]
-    fn udp(&self, ends: Ends) -> Option<u32> {
-        self.state(bpf_sk_lookup_udp, ends)
-    }
+/// # Safety
+/// As for [`tcp`].
+#[inline(always)]
+pub unsafe fn udp(context: *mut c_void, ends: Ends) -> Option<u32> {
+    // SAFETY: the caller vouches for the context.
+    unsafe { state(context, bpf_sk_lookup_udp, ends) }
 }
 
-impl KernelSockets {
-    #[inline(always)]
-    fn state(&self, lookup: Lookup, ends: Ends) -> Option<u32> {
-        let (mut tuple, length) = tuple(ends);
-        // SAFETY: the context is the kernel's, and the tuple is at least this long. The socket is
-        // read only until it is released.
-        unsafe {
-            let namespace = BPF_F_CURRENT_NETNS as u64;
-            let socket = lookup(self.0, tuple.as_mut_ptr().cast(), length, namespace, 0);
-            let state = socket.as_ref()?.state;
-            bpf_sk_release(socket.cast());
-            Some(state)
-        }
+#[inline(always)]
+unsafe fn state(context: *mut c_void, lookup: Lookup, ends: Ends) -> Option<u32> {
+    let (mut tuple, length) = tuple(ends);
+    // SAFETY: the context is the kernel's, and the tuple is at least this long. The socket is read
+    // only until it is released.
+    unsafe {
+        let namespace = BPF_F_CURRENT_NETNS as u64;
+        let socket = lookup(context, tuple.as_mut_ptr().cast(), length, namespace, 0);
+        let state = socket.as_ref()?.state;
+        bpf_sk_release(socket.cast());
+        Some(state)
     }
 }
 

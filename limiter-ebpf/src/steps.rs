@@ -3,12 +3,13 @@
 //! Such a function takes pointers, which the verifier treats as possibly null, and returns one
 //! integer.
 
+use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use limiter_common::pipeline::{
     Progress, Verdict, Work,
-    steps::{self, Step, StepName},
+    steps::{self, FrameStep, FrameStepName, Step, StepName},
 };
 
-use crate::kernel::Kernel;
+use crate::{kernel::Kernel, tc::Skb, xdp::XdpFrame};
 
 macro_rules! global_functions {
     ($($step:ident => $function:ident,)*) => {
@@ -106,3 +107,33 @@ macro_rules! frame_function {
 }
 
 pub(crate) use frame_function;
+
+macro_rules! frame_functions {
+    ($($step:ident => $xdp:ident, $tc:ident;)*) => {
+        frame_functions!(call_in_xdp, xdp_md, XdpFrame, $($step $xdp)*);
+        frame_functions!(call_in_tc, __sk_buff, Skb, $($step $tc)*);
+    };
+    ($call:ident, $context:ty, $kind:ty, $($step:ident $function:ident)*) => {
+        /// # Safety
+        /// The context is the one that the kernel gave this run of the program.
+        #[inline(always)]
+        pub unsafe fn $call(step: FrameStepName, context: *mut $context, work: &mut Work) -> bool {
+            // SAFETY: the caller vouches for the context, and the pointer comes from the reference.
+            let answer = unsafe {
+                match step {
+                    $(FrameStepName::$step => $function(context, work),)*
+                }
+            };
+            answer.verdict().is_some()
+        }
+        $(frame_function!($function($context => frame: $kind, work) {
+            steps::$step::run(&Kernel, &frame, work).then_some(Verdict::Pass)
+        });)*
+    };
+}
+
+frame_functions! {
+    ParseFlow => limiter_parse_flow, limiter_tc_parse_flow;
+    CountSegments => limiter_count_segments, limiter_tc_count_segments;
+    IsReply => limiter_is_reply, limiter_tc_is_reply;
+}

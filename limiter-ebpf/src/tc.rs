@@ -13,15 +13,15 @@ use aya_ebpf::{
 };
 use limiter_common::{
     layout::plan::Hook,
-    parse::{self, Frame, Wire, marking::HeaderStart},
-    pipeline::{self, Carrier, Host, Verdict, Work, Workspace},
+    parse::{Frame, Wire, connection::Ends, marking::HeaderStart},
+    pipeline::{self, Carrier, Host, Verdict, Work, Workspace, steps::FrameStep},
 };
 
 use crate::{
     dispatch::to_tc_program,
     kernel::{Kernel, PerCpuWork},
     samples, sockets,
-    steps::{Answer, frame_function},
+    steps::{self, Answer, frame_function},
 };
 
 // Notes that the programs leave each other in a packet's `tc_index`.
@@ -84,19 +84,6 @@ frame_function!(limiter_tc_triage(__sk_buff => skb: Skb, work) {
     pipeline::triage(&Kernel, &skb, work)
 });
 
-frame_function!(limiter_tc_parse_flow(__sk_buff => skb: Skb, work) {
-    parse::flow(&skb, Kernel.settings(), &mut work.packet).map(|()| Verdict::Pass)
-});
-
-frame_function!(limiter_tc_count_segments(__sk_buff => skb: Skb, work) {
-    parse::count_segments(&skb, &mut work.packet.origin).map(|()| Verdict::Pass)
-});
-
-frame_function!(limiter_tc_is_reply(__sk_buff => skb: Skb, work) {
-    // SAFETY: the context is the kernel's.
-    unsafe { sockets::pass_reply(skb.0.cast(), work) }
-});
-
 frame_function!(limiter_tc_mark(__sk_buff => skb: Skb, work) {
     let (origin, flags) = (&work.packet.origin, BPF_F_RECOMPUTE_CSUM.into());
     let (offset, length) = (origin.ip_offset(), size_of::<HeaderStart>() as u32);
@@ -119,13 +106,13 @@ unsafe extern "C" fn limiter_tc_sample(skb: *mut __sk_buff) -> u32 {
 }
 
 /// The context that the kernel gave this run of the program.
-struct Skb(*mut __sk_buff);
+pub struct Skb(*mut __sk_buff);
 
 impl Skb {
     /// # Safety
     /// The context is the one that the kernel gave this run of the program.
     #[inline(always)]
-    unsafe fn new(context: *mut __sk_buff) -> Self {
+    pub unsafe fn new(context: *mut __sk_buff) -> Self {
         Self(context)
     }
 
@@ -185,21 +172,21 @@ impl Carrier for Skb {
     }
 
     #[inline(always)]
-    fn parse_flow(&self, _: &impl Host, work: &mut Work) {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_tc_parse_flow(self.0, work) };
+    fn call<S: FrameStep>(&self, _: &impl Host, work: &mut Work) -> bool {
+        // SAFETY: the context is the kernel's.
+        unsafe { steps::call_in_tc(S::NAME, self.0, work) }
     }
 
     #[inline(always)]
-    fn count_segments(&self, work: &mut Work) {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_tc_count_segments(self.0, work) };
+    fn tcp_socket(&self, ends: Ends) -> Option<u32> {
+        // SAFETY: the context is the kernel's.
+        unsafe { sockets::tcp(self.0.cast(), ends) }
     }
 
     #[inline(always)]
-    fn is_reply(&self, work: &mut Work) -> bool {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_tc_is_reply(self.0, work) }.verdict().is_some()
+    fn udp_socket(&self, ends: Ends) -> Option<u32> {
+        // SAFETY: the context is the kernel's.
+        unsafe { sockets::udp(self.0.cast(), ends) }
     }
 
     #[inline(always)]

@@ -8,14 +8,14 @@ use aya_ebpf::{
 };
 use limiter_common::{
     opaque::opaque,
-    parse::{self, Frame, Wire, marking::HeaderStart},
-    pipeline::{self, Carrier, Host, Verdict, Work},
+    parse::{Frame, Wire, connection::Ends, marking::HeaderStart},
+    pipeline::{self, Carrier, Host, Verdict, Work, steps::FrameStep},
 };
 
 use crate::{
     kernel::{Kernel, PerCpuWork},
     samples, sockets,
-    steps::{Answer, frame_function},
+    steps::{self, Answer, frame_function},
 };
 
 #[xdp(frags)]
@@ -27,15 +27,6 @@ pub fn limiter_policy(context: XdpContext) -> u32 {
 
 frame_function!(limiter_triage(xdp_md => frame: XdpFrame, work) {
     pipeline::triage(&Kernel, &frame, work)
-});
-
-frame_function!(limiter_parse_flow(xdp_md => frame: XdpFrame, work) {
-    parse::flow(&frame, Kernel.settings(), &mut work.packet).map(|()| Verdict::Pass)
-});
-
-frame_function!(limiter_is_reply(xdp_md => frame: XdpFrame, work) {
-    // SAFETY: the context is the kernel's.
-    unsafe { sockets::pass_reply(frame.context.cast(), work) }
 });
 
 frame_function!(limiter_mark(xdp_md => frame: XdpFrame, work) {
@@ -57,7 +48,7 @@ unsafe extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
     }
 }
 
-struct XdpFrame {
+pub struct XdpFrame {
     context: *mut xdp_md,
 }
 
@@ -65,7 +56,7 @@ impl XdpFrame {
     /// # Safety
     /// The context is the one that the kernel gave this run of the program.
     #[inline(always)]
-    unsafe fn new(context: *mut xdp_md) -> Self {
+    pub unsafe fn new(context: *mut xdp_md) -> Self {
         Self { context }
     }
 
@@ -100,15 +91,21 @@ impl Carrier for XdpFrame {
     }
 
     #[inline(always)]
-    fn parse_flow(&self, _: &impl Host, work: &mut Work) {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_parse_flow(self.context, work) };
+    fn call<S: FrameStep>(&self, _: &impl Host, work: &mut Work) -> bool {
+        // SAFETY: the context is the kernel's.
+        unsafe { steps::call_in_xdp(S::NAME, self.context, work) }
     }
 
     #[inline(always)]
-    fn is_reply(&self, work: &mut Work) -> bool {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_is_reply(self.context, work) }.verdict().is_some()
+    fn tcp_socket(&self, ends: Ends) -> Option<u32> {
+        // SAFETY: the context is the kernel's.
+        unsafe { sockets::tcp(self.context.cast(), ends) }
+    }
+
+    #[inline(always)]
+    fn udp_socket(&self, ends: Ends) -> Option<u32> {
+        // SAFETY: the context is the kernel's.
+        unsafe { sockets::udp(self.context.cast(), ends) }
     }
 
     #[inline(always)]

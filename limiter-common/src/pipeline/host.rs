@@ -1,6 +1,9 @@
 //! What the data path needs from the place where it runs: the kernel, or `replay` and `simulate`.
 
-use super::{Progress, Verdict, Work, steps::Step};
+use super::{
+    Progress, Verdict, Work,
+    steps::{FrameStep, Step},
+};
 use crate::{
     classify::{BanLookup, LookupTables},
     layout::{
@@ -13,7 +16,7 @@ use crate::{
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         word::Word,
     },
-    parse::{self, Frame, Origin},
+    parse::{Frame, Origin, connection::Ends},
     table::{Groups, logs::Logs},
 };
 
@@ -68,8 +71,7 @@ impl Workspace for Work {
     }
 }
 
-/// A frame on its way through the pipeline. Its methods are the steps that need the frame itself.
-/// As with [`Host::call`], the kernel makes each one a function of its own.
+/// A frame on its way through the pipeline.
 pub trait Carrier: Frame + Sized {
     /// False for tc, whose program then has no second copy of the first stages.
     const MAY_BE_PLAIN: bool = true;
@@ -79,20 +81,21 @@ pub trait Carrier: Frame + Sized {
         super::triage(host, self, work)
     }
 
+    /// Runs a step. As with [`Host::call`], the kernel makes each one a function of its own.
     #[inline(always)]
-    fn parse_flow(&self, host: &impl Host, work: &mut Work) {
-        parse::flow(self, host.settings(), &mut work.packet);
+    fn call<S: FrameStep>(&self, host: &impl Host, work: &mut Work) -> bool {
+        S::run(host, self, work)
+    }
+
+    /// The state of the host's TCP socket that would receive a packet. Only the kernel has any.
+    #[inline(always)]
+    fn tcp_socket(&self, _ends: Ends) -> Option<u32> {
+        None
     }
 
     #[inline(always)]
-    fn count_segments(&self, work: &mut Work) {
-        parse::count_segments(self, &mut work.packet.origin);
-    }
-
-    /// Asks the host's sockets whether this is a reply. Only the kernel has any.
-    #[inline(always)]
-    fn is_reply(&self, _work: &mut Work) -> bool {
-        false
+    fn udp_socket(&self, _ends: Ends) -> Option<u32> {
+        None
     }
 
     /// Writes the work's marks into the IP header, in a frame that is going anywhere.

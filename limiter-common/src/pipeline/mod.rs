@@ -9,7 +9,8 @@ pub mod flood_filter;
 mod host;
 mod judge;
 mod locate;
-pub mod replies;
+mod read;
+mod replies;
 mod route;
 mod share;
 mod simple;
@@ -31,7 +32,7 @@ use crate::{
         key::KeyHash,
         plan::{FIRST_RULE, Hook},
     },
-    parse::{self, Kind, Origin, marking::Marks},
+    parse::{self, Origin, marking::Marks},
     sharing::known::Standing,
 };
 
@@ -53,7 +54,7 @@ pub fn decide(
 /// The stages that need no clock. They give the verdict, or leave the packet to [`settle`].
 #[inline(always)]
 pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
-    let origin = parse(host, frame, work);
+    let origin = read::packet(host, frame, work);
     if replies::spares(host, frame, work) {
         return replies::pass(host, work);
     }
@@ -89,21 +90,6 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) ->
         act(host, cpu, frame, work);
     }
     Some(count::metered(cpu, host.plans().rule(work.rule), work.reason, &work.packet.origin))
-}
-
-#[inline(always)]
-fn parse(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Origin {
-    let settings = host.settings();
-    let mut origin = parse::origin(frame, settings.has_ethernet);
-    work.packet.origin = origin;
-    if origin.kind == Kind::Ip && frame.segment_size() != 0 {
-        frame.count_segments(work);
-        origin = work.packet.origin;
-    }
-    if origin.kind == Kind::Ip && (settings.has_flow_rules || settings.has_marks) {
-        frame.parse_flow(host, work);
-    }
-    origin
 }
 
 #[inline(always)]

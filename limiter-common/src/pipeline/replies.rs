@@ -9,7 +9,7 @@ use crate::{
     classify::ranges::ALLOWED,
     layout::{counters::Reason, plan::Hook},
     parse::{
-        Kind, Packet,
+        Kind,
         connection::{self, Ends, TCP, UDP},
     },
 };
@@ -19,12 +19,6 @@ const ESTABLISHED: u32 = 1;
 const SYN_RECEIVED: u32 = 3;
 const LISTENING: u32 = 10;
 const NEW_SYN_RECEIVED: u32 = 12;
-
-/// The host's sockets. Each method gives the state of the one that would receive a packet.
-pub trait Sockets {
-    fn tcp(&self, ends: Ends) -> Option<u32>;
-    fn udp(&self, ends: Ends) -> Option<u32>;
-}
 
 /// False for most frames that are no reply, which then keep the short way of a plain policy.
 #[inline(always)]
@@ -41,10 +35,10 @@ pub(super) fn spares(host: &impl Host, frame: &impl Carrier, work: &mut Work) ->
         return false;
     }
     if !settings.has_flow_rules && !settings.has_marks {
-        frame.parse_flow(host, work);
+        frame.call::<steps::ParseFlow>(host, work);
     }
     work.packet.flow.port.get().is_some_and(|port| settings.reply_ports.contains(port))
-        && frame.is_reply(work)
+        && frame.call::<steps::IsReply>(host, work)
         && route::source_class(host, work) != ALLOWED
         && !is_banned(host, work)
 }
@@ -67,17 +61,18 @@ fn is_banned(host: &impl Host, work: &mut Work) -> bool {
 
 /// Whether a packet to an ephemeral port belongs to a connection that this host opened.
 #[inline(always)]
-pub fn is_reply(sockets: &impl Sockets, packet: &Packet) -> Option<bool> {
+pub(super) fn is_reply(_: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
+    let packet = &work.packet;
     let ends = Ends::of(packet)?;
     // No connection of this host's goes to port 0, so only a server would receive this.
     let from_stranger = Ends { remote_port: 0, ..ends };
     Some(match packet.flow.protocol.get()? as u8 {
         TCP => {
             !packet.flow.is_syn()?
-                && !matches!(sockets.tcp(ends)?, LISTENING | SYN_RECEIVED | NEW_SYN_RECEIVED)
-                && sockets.tcp(from_stranger).is_none()
+                && !matches!(frame.tcp_socket(ends)?, LISTENING | SYN_RECEIVED | NEW_SYN_RECEIVED)
+                && frame.tcp_socket(from_stranger).is_none()
         }
-        UDP => sockets.udp(ends)? == ESTABLISHED && sockets.udp(from_stranger).is_none(),
+        UDP => frame.udp_socket(ends)? == ESTABLISHED && frame.udp_socket(from_stranger).is_none(),
         _ => false,
     })
 }

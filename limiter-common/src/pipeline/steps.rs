@@ -5,8 +5,8 @@
 //! keeps next to nothing on the stack.
 
 use super::{
-    Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, route, share,
-    strikes,
+    Carrier, Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, read,
+    replies, route, share, strikes,
 };
 
 pub trait Step {
@@ -61,4 +61,38 @@ steps! {
     NoteRefusal => share::record::note_refusal,
     RecordDrop => drop_cache::record,
     Strike => strikes::strike,
+}
+
+/// A step that needs the frame too. The kernel has one function of it for XDP, and one for tc.
+pub trait FrameStep {
+    const NAME: FrameStepName;
+
+    /// What the answer means is the step's own affair.
+    fn run(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> bool;
+}
+
+macro_rules! frame_steps {
+    ($($name:ident => $body:path,)*) => {
+        pub enum FrameStepName {
+            $($name,)*
+        }
+        $(
+            pub struct $name;
+
+            impl FrameStep for $name {
+                const NAME: FrameStepName = FrameStepName::$name;
+
+                #[inline(always)]
+                fn run(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> bool {
+                    $body(host, frame, work).unwrap_or(false)
+                }
+            }
+        )*
+    };
+}
+
+frame_steps! {
+    ParseFlow => read::flow,
+    CountSegments => read::count_segments,
+    IsReply => replies::is_reply,
 }

@@ -40,7 +40,7 @@ pub(in crate::pipeline) fn refuses(
         return false;
     }
     if !host.settings().has_flow_rules {
-        frame.parse_flow(host, work);
+        frame.call::<steps::ParseFlow>(host, work);
     }
     host.call::<steps::Screen>(work) == Progress::Refused
 }
