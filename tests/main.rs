@@ -34,6 +34,7 @@ mod bytecode {
     mod bucket;
     mod changes;
     mod delay;
+    mod drop_rules;
     mod flood_filter;
     mod frames;
     mod layers;

@@ -15,7 +15,8 @@ mod lockout;
 mod logging;
 #[doc(hidden)]
 pub mod offline;
-mod plan;
+#[doc(hidden)]
+pub mod plan;
 #[doc(hidden)]
 pub mod policy;
 mod problem;

@@ -11,14 +11,15 @@ use limiter_common::{
         control::Control,
         cpu::Cpu,
         flood_filter::FloodFilter,
-        key::HashSecret,
+        key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{Plans, Settings},
         sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
         slot::{Group, RESERVED_GROUPS, WAYS},
         word::Word,
     },
-    pipeline::{BanStore, Carrier, Host, Verdict, Work, decide},
+    parse::Origin,
+    pipeline::{self, BanStore, Carrier, Host, Route, Verdict, Work, decide},
     table::{
         Groups, TableSlice,
         logs::{LogSlices, Logs},
@@ -27,8 +28,8 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    plan::{BanTerms, Environment, Hook, Plan, Registry, SharingView, View},
-    policy::Policy,
+    plan::{BanTerms, Environment, Hook, Plan, Registry, SharingView, View, rule_places},
+    policy::{Direction, Policy},
 };
 
 /// Fixed, so that the same input always gives the same result.
@@ -41,6 +42,24 @@ const SECRET: HashSecret = [
 ];
 
 const TICK: Duration = Duration::from_millis(4);
+
+/// Where a frame belongs. A rule is a position in [`layered_rules`](crate::plan::layered_rules).
+pub struct Routed {
+    /// Nothing for an allowed source, and for a frame that reaches no rule.
+    pub rule: Option<usize>,
+    /// The frame does not tell whether it matches that rule.
+    pub is_undecided: bool,
+    pub origin: Origin,
+}
+
+pub struct Judged {
+    pub verdict: Verdict,
+    /// It was dropped by a limit that others drained, or was forged in its source's name.
+    pub is_blameless: bool,
+    /// The rule that it may or may not match. It is then neither charged nor counted.
+    pub undecided_rule: Option<usize>,
+    pub origin: Origin,
+}
 
 pub struct Engine {
     policy: Policy,
@@ -118,6 +137,40 @@ impl Engine {
     pub fn send(&self, now: u64, frame: &impl Carrier) -> Verdict {
         self.control.scripted_now.set(self.now().max(now));
         decide(self, frame, &mut **self.work.borrow_mut()).unwrap_or(Verdict::Pass)
+    }
+
+    /// [`Self::send`], with what led to the verdict.
+    pub fn judge(&self, now: u64, frame: &impl Carrier) -> Judged {
+        self.work.borrow_mut().is_blameless = false;
+        let (verdict, work) = (self.send(now, frame), self.work.borrow());
+        Judged {
+            verdict,
+            is_blameless: verdict == Verdict::Drop && work.is_blameless,
+            undecided_rule: None,
+            origin: work.packet.origin,
+        }
+    }
+
+    /// Classifies a frame, and neither charges nor counts it.
+    pub fn route(&self, now: u64, frame: &impl Carrier) -> Routed {
+        self.control.scripted_now.set(self.now().max(now));
+        let work = &mut **self.work.borrow_mut();
+        let (place, is_undecided) = match pipeline::route(self, frame, work) {
+            Route::Rule(place) => (Some(place), false),
+            Route::Unmetered { rule, .. } => (rule, false),
+            Route::AlreadyJudged => (None, false),
+        };
+        let rule = place.and_then(|place| self.rule_at(place));
+        Routed { rule, is_undecided, origin: work.packet.origin }
+    }
+
+    /// The bucket of one limit that the frame which was routed last would draw on.
+    pub fn key(&self, limit_id: LimitId) -> Key {
+        pipeline::key_of(self, self.plans().bucket(limit_id), &self.work.borrow().packet)
+    }
+
+    fn rule_at(&self, place: u32) -> Option<usize> {
+        rule_places(&self.registry, Direction::Ingress).position(|its| its == Some(place))
     }
 
     pub fn view(&self) -> View<'_> {

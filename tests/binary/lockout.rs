@@ -48,3 +48,53 @@ fn the_ipv6_gateway_of_an_ipv4_route_is_protected() {
     limiter("attach eth0 --rate 1000pps");
     assert_says(&refused("ban eth0 fe80::/64"), &["default gateway fe80::1"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_that_drops_a_connected_ssh_client_needs_force() {
+    let server = Server::start();
+    server.add_addresses();
+    let _listener = TcpListener::bind("192.0.2.1:22").unwrap();
+    let _session = server.client.run(|| Ok(TcpStream::connect("192.0.2.1:22")?)).unwrap();
+    let file = |rules: &str| server.file("policy.toml", &format!("rule = [{rules}]"));
+    let dropping = |conditions: &str| format!("{{ name = 'x', {conditions}, action = 'drop' }}");
+    let complaint = ["the rule \"x\" drops", "SSH client 192.0.2.7", "--force"];
+    let port = dropping("port = 22");
+    assert_says(&refused(&format!("attach eth0 --config {}", file(&port))), &complaint);
+
+    limiter("attach eth0 --rate 1000pps");
+    for conditions in ["syn = true", "to = '192.0.2.1'", "direction = 'egress', source_port = 22"] {
+        assert_says(&refused(&format!("apply eth0 {}", file(&dropping(conditions)))), &complaint);
+    }
+    for harmless in [
+        dropping("protocol = 'udp'"),
+        dropping("port = 22, dry_run = true"),
+        dropping("direction = 'egress', port = 22"),
+        format!("{{ name = 'office', from = '192.0.2.0/24' }}, {port}"),
+    ] {
+        limiter(&format!("apply eth0 {}", file(&harmless)));
+    }
+
+    limiter(&format!("apply eth0 {} --force", file(&port)));
+    limiter("set eth0 --dry-run");
+    assert_says(&refused("set eth0 --dry-run=false"), &complaint);
+    limiter("set eth0 --dry-run=false --force");
+    limiter(&format!("apply eth0 {}", file(&format!("{port}, {{ name = 'rest' }}"))));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_that_drops_all_from_the_gateway_needs_force() {
+    let server = Server::start();
+    server.add_addresses();
+    shell("ip route add default via 192.0.2.254");
+    let all = "{ name = 'all', action = 'drop' }";
+    let file = server.file("policy.toml", &format!("rule = [{all}]"));
+    assert_says(
+        &refused(&format!("attach eth0 --config {file}")),
+        &["default gateway 192.0.2.254"],
+    );
+    let file =
+        server.file("policy.toml", &format!("rule = [{{ name = 'ssh', port = 22 }}, {all}]"));
+    limiter(&format!("attach eth0 --config {file}"));
+}

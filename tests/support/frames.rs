@@ -123,3 +123,34 @@ pub fn changed(mut frame: Frame, offset: usize, bytes: &[u8]) -> Frame {
     frame[offset..offset + bytes.len()].copy_from_slice(bytes);
     frame
 }
+
+/// The same untagged frame going the other way: its addresses and its ports change places.
+pub fn mirror(frame: &[u8]) -> Frame {
+    let mut frame = frame.to_vec();
+    mirror_packet(&mut frame[ETHERNET_LENGTH..]);
+    frame
+}
+
+fn mirror_packet(packet: &mut [u8]) -> Option<()> {
+    let (addresses, mut protocol, mut offset) = match packet[0] >> 4 {
+        4 => (12..20, packet[9], usize::from(packet[0] & 15) * 4),
+        _ => (8..40, packet[6], 40),
+    };
+    let mut is_later = addresses.len() == 8 && (packet[6] & 0x1f, packet[7]) != (0, 0);
+    packet[addresses.clone()].rotate_left(addresses.len() / 2);
+    while addresses.len() == 32 && [0, 44, 60].contains(&protocol) && !is_later {
+        is_later = protocol == 44 && (packet[offset + 2], packet[offset + 3] >> 3) != (0, 0);
+        (protocol, offset) = (packet[offset], offset + 8);
+    }
+    let inside = packet.get_mut(offset..).filter(|_| !is_later)?;
+    match protocol {
+        6 | 17 => inside.get_mut(..4)?.rotate_left(2),
+        4 | 41 => mirror_packet(inside)?,
+        47 => {
+            let length = 4 + 4 * (inside[0] & 0xb0).count_ones() as usize;
+            mirror_packet(inside.get_mut(length..).filter(|inner| inner.len() >= 20)?)?;
+        }
+        _ => {}
+    }
+    Some(())
+}

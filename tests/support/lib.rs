@@ -3,6 +3,7 @@
 pub mod baselines;
 pub mod cluster;
 pub mod daemon;
+pub mod everywhere;
 pub mod floods;
 pub mod frames;
 pub mod fuzz;

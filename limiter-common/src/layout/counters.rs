@@ -36,6 +36,8 @@ pub enum Reason {
     TotalLimit = 22,
     Denied = 23,
     Banned = 24,
+    /// It matched a rule that drops all that it matches.
+    DropRule = 25,
 }
 
 pub const REASONS: usize = 32;

@@ -200,7 +200,7 @@ pub struct RulePlan {
     pub buckets: u8,
     /// Its row of counters.
     pub row: u8,
-    /// The reason for a packet that fits.
+    /// The reason for a packet that fits, or for every packet if it has no buckets.
     pub pass_reason: Reason,
     pub dry_run: bool,
     /// It is one token bucket that drops, and meets no merged packets.

@@ -33,8 +33,12 @@ pub(super) fn unmetered(
     reason: Reason,
     origin: &Origin,
 ) -> Verdict {
-    let row = rule.map_or(host.settings().no_rule_row, |rule| host.plans().rule(rule).row);
-    for_reason(cpu, row, host.settings().dry_run, reason, origin)
+    match rule {
+        Some(rule) => metered(cpu, host.plans().rule(rule), reason, origin),
+        None => {
+            for_reason(cpu, host.settings().no_rule_row, host.settings().dry_run, reason, origin)
+        }
+    }
 }
 
 #[inline(always)]

@@ -2,9 +2,14 @@
 
 use super::{Host, Progress, Work, work::POSITIONS};
 use crate::{
-    layout::{plan::Plans, slot::WAYS},
+    layout::{
+        key::Key,
+        plan::{BucketPlan, Plans},
+        slot::WAYS,
+    },
     meter::rank::{FULL, rank},
     opaque::opaque,
+    parse::Packet,
     table::{Candidate, Claim, FREE, Lookup, Table, Ticket, Victim},
 };
 
@@ -12,10 +17,16 @@ use crate::{
 /// From then on a home whose resident owes nothing is taken without reading the other seven lines.
 const CROWDED_SEARCHES_PER_TICK: u64 = 32;
 
+/// Which of a limit's buckets the packet draws on.
+#[inline(always)]
+pub fn key_of(host: &impl Host, plan: &BucketPlan, Packet { origin, .. }: &Packet) -> Key {
+    plan.keyings.of(origin.family).key(origin.source, &host.settings().secret)
+}
+
 #[inline(always)]
 pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (plan, origin) = (work.plan(host), &work.packet.origin);
-    let key = plan.keyings.of(origin.family).key(origin.source, &host.settings().secret);
+    let plan = work.plan(host);
+    let key = key_of(host, plan, &work.packet);
     let charge = work.charge();
     (charge.key, charge.ceiling, charge.floor) = (key, i64::MAX, 0);
     (charge.has_log, charge.is_log_locked, charge.is_charged) = (false, false, false);

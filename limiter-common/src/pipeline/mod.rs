@@ -21,10 +21,10 @@ mod work;
 
 pub use count::Verdict;
 pub use host::{BanStore, Carrier, Host, Workspace};
-pub use locate::rank_of;
+pub use locate::{key_of, rank_of};
+pub use route::Route;
 pub use work::{Progress, Work};
 
-use self::route::Route;
 use crate::{
     layout::{
         counters::Reason,
@@ -54,11 +54,7 @@ pub fn decide(
 /// The stages that need no clock. They give the verdict, or leave the packet to [`settle`].
 #[inline(always)]
 pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
-    let origin = read::packet(host, frame, work);
-    if replies::spares(host, frame, work) {
-        return replies::pass(host, work);
-    }
-    match route::classify(host, &origin, work) {
+    match route(host, frame, work) {
         Route::Rule(rule) => {
             let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
             (work.rule, work.hash) = (rule, key_hash(host, rule, origin));
@@ -73,6 +69,13 @@ pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option
         }
         Route::AlreadyJudged => Some(Verdict::Pass),
     }
+}
+
+/// Parses and classifies a frame, and neither charges nor counts it.
+#[inline(always)]
+pub fn route(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
+    read::packet(host, frame, work);
+    route::classify(host, frame, work)
 }
 
 /// The rest of the stages.

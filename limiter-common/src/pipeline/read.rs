@@ -1,21 +1,19 @@
 //! The parse stage: reads as far into a frame as the policy has a use for.
 
 use super::{Carrier, Host, Work, steps};
-use crate::parse::{self, Kind, Origin};
+use crate::parse::{self, Kind};
 
 #[inline(always)]
-pub(super) fn packet(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Origin {
+pub(super) fn packet(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
     let settings = host.settings();
-    let mut origin = parse::origin(frame, settings.has_ethernet);
+    let origin = parse::origin(frame, settings.has_ethernet);
     work.packet.origin = origin;
     if origin.kind == Kind::Ip && frame.segment_size() != 0 {
         frame.call::<steps::CountSegments>(host, work);
-        origin = work.packet.origin;
     }
     if origin.kind == Kind::Ip && (settings.has_flow_rules || settings.has_marks) {
         frame.call::<steps::ParseFlow>(host, work);
     }
-    origin
 }
 
 #[inline(always)]

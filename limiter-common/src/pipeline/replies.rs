@@ -4,14 +4,10 @@
 //! does not say which end opened it. It is taken for this host's own if it is connected, its port
 //! is an ephemeral one, and no server waits on that port.
 
-use super::{Carrier, Host, Progress, Verdict, Work, count, route, steps};
+use super::{Carrier, Host, Progress, Work, route, steps};
 use crate::{
     classify::ranges::ALLOWED,
-    layout::{counters::Reason, plan::Hook},
-    parse::{
-        Kind,
-        connection::{self, Ends, TCP, UDP},
-    },
+    parse::connection::{self, Ends, TCP, UDP},
 };
 
 // States of a socket, as the kernel numbers them. A connected UDP socket is established too.
@@ -31,7 +27,7 @@ pub(super) fn may_be_one(host: &impl Host, frame: &impl Carrier) -> bool {
 #[inline(always)]
 pub(super) fn spares(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> bool {
     let settings = host.settings();
-    if settings.reply_ports.is_empty() || work.packet.origin.kind != Kind::Ip {
+    if settings.reply_ports.is_empty() {
         return false;
     }
     if !settings.has_flow_rules && !settings.has_marks {
@@ -41,15 +37,6 @@ pub(super) fn spares(host: &impl Host, frame: &impl Carrier, work: &mut Work) ->
         && frame.call::<steps::IsReply>(host, work)
         && route::source_class(host, work) != ALLOWED
         && !is_banned(host, work)
-}
-
-/// XDP counts a reply, so tc does not.
-#[inline(always)]
-pub(super) fn pass(host: &impl Host, work: &Work) -> Option<Verdict> {
-    Some(match host.settings().hook {
-        Hook::Xdp => count::unmetered(host, host.cpu()?, None, Reason::Reply, &work.packet.origin),
-        _ => Verdict::Pass,
-    })
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
-//! The order of classification: control traffic, lists, bans, and then the rules.
+//! The order of classification: control traffic, replies, lists, bans, and then the rules.
 
-use super::{Host, Progress, Work, steps};
+use super::{Carrier, Host, Progress, Work, replies, steps};
 use crate::{
     classify::{
         self,
@@ -13,7 +13,7 @@ use crate::{
     parse::{Kind, Origin},
 };
 
-pub(super) enum Route {
+pub enum Route {
     /// It goes on to the buckets of this rule's plan.
     Rule(u32),
     Unmetered {
@@ -25,10 +25,10 @@ pub(super) enum Route {
 }
 
 #[inline(always)]
-pub(super) fn classify(host: &impl Host, origin: &Origin, work: &mut Work) -> Route {
+pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
     let (settings, plans) = (host.settings(), host.plans());
-    let rule = match origin.kind {
-        Kind::Ip => rule_of_ip(host, work),
+    let rule = match work.packet.origin.kind {
+        Kind::Ip => rule_of_ip(host, frame, work),
         Kind::Control => Ok(CONTROL_RULE),
         Kind::Malformed if settings.hook == Hook::Xdp => Err(Reason::Malformed),
         Kind::Malformed | Kind::NotIp => Err(Reason::NotIp),
@@ -47,7 +47,10 @@ pub(super) fn classify(host: &impl Host, origin: &Origin, work: &mut Work) -> Ro
 
 /// The plan that an IP packet falls under, or the reason why it needs none.
 #[inline(always)]
-fn rule_of_ip(host: &impl Host, work: &mut Work) -> Result<u32, Reason> {
+fn rule_of_ip(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Result<u32, Reason> {
+    if replies::spares(host, frame, work) {
+        return Err(Reason::Reply);
+    }
     let settings = host.settings();
     let class = source_class(host, work);
     match class {

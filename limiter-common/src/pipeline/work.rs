@@ -51,7 +51,7 @@ pub struct Work {
     /// The reason of the action that chose the DSCP.
     pub(super) dscp_reason: Reason,
     /// It was refused by a limit that others drained, or was forged in its source's name.
-    pub(super) is_blameless: bool,
+    pub is_blameless: bool,
     /// Whether its refusal may go in the drop cache, and from what size of packet it then holds.
     pub(super) may_cache: bool,
     pub(super) cache_from_size: u32,

@@ -98,7 +98,7 @@ pub struct Set {
     /// End a dry run and start dropping; the same as --dry-run=false
     #[arg(long, conflicts_with = "dry_run")]
     no_dry_run: bool,
-    /// Disallow it even if that cuts off the default gateway or an SSH client
+    /// Change it even if that cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
 }
@@ -115,6 +115,8 @@ impl Set {
         let policy = self.edit(editor.attachment.state.policy().clone())?;
         if !self.disallow.is_empty() && !self.force {
             lockout::check_change(&editor.attachment.state, &policy)?;
+        } else if !self.force {
+            lockout::check_drop_rules(&editor.attachment.state, &policy)?;
         }
         editor.apply(policy.into())?;
         let attachment = &editor.attachment;

@@ -27,6 +27,7 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
     (Reason::SubnetLimit, "subnet_limit", "over the subnet's limit"),
     (Reason::TotalLimit, "total_limit", "over the total limit"),
+    (Reason::DropRule, "drop_rule", "matched a rule that drops"),
     (Reason::Denied, "denied", "on the deny list"),
     (Reason::Banned, "banned", "banned"),
     (Reason::ControlLimit, "control_limit", "over the link control budget"),

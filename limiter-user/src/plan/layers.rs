@@ -121,7 +121,11 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
     let dry_run = policy.dry_run || rule.dry_run;
     // A ban would drop packets, which a dry run never does.
     let ban = rule.ban.filter(|_| !dry_run);
-    let pass_reason = if layers.is_empty() { Reason::Unlimited } else { Reason::WithinLimit };
+    let pass_reason = match layers.is_empty() {
+        _ if rule.drops_all() => Reason::DropRule,
+        true => Reason::Unlimited,
+        false => Reason::WithinLimit,
+    };
     LayeredRule { id: RuleId::named(way, &rule.name), layers, pass_reason, dry_run, ban }
 }
 

@@ -24,8 +24,8 @@ use limiter_common::layout::{
     key::{Family, HashSecret, Shape},
     log::{LOGS_IN_A_SET, Pool},
     plan::{
-        BanPlan, BanSettings, BucketPlan, CONTROL_RULE, FIRST_RULE, Hook as Place, Part, Plans,
-        RulePlan, Settings,
+        BANNED_RULE, BanPlan, BanSettings, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE,
+        Hook as Place, Part, Plans, RulePlan, Settings,
     },
     slot::{LIMIT_PLACES, WAYS},
 };
@@ -214,17 +214,13 @@ pub fn plans(
     hook: Hook,
 ) -> Box<Plans> {
     let mut plans = bytemuck::zeroed_box::<Plans>();
-    let way = hook.direction();
-    let (mut builtin_places, mut places) = (CONTROL_RULE.., FIRST_RULE..);
-    for (rule, entry) in layered_rules(policy).iter().zip(&registry.rules) {
+    let places = rule_places(registry, hook.direction());
+    for ((rule, entry), place) in layered_rules(policy).iter().zip(&registry.rules).zip(places) {
         let mut buckets = bucket_plans(rule, entry, environment);
         if hook != Hook::Xdp {
             buckets.iter_mut().for_each(|bucket| bucket.cache_up_to = i64::MIN);
         }
-        if rule.id.direction == way
-            && let Some(place) =
-                if rule.id.is_builtin() { builtin_places.next() } else { places.next() }
-        {
+        if let Some(place) = place {
             plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
         }
         for bucket in buckets {
@@ -232,6 +228,18 @@ pub fn plans(
         }
     }
     plans
+}
+
+/// Where each rule's plan stands in the program for one direction, if it is of that direction.
+pub fn rule_places(registry: &Registry, way: Direction) -> impl Iterator<Item = Option<u32>> {
+    let mut named = FIRST_RULE..;
+    registry.rules.iter().map(move |RuleRecord { id, .. }| match id.kind {
+        _ if id.direction != way => None,
+        RuleKind::Control => Some(CONTROL_RULE),
+        RuleKind::Denied => Some(DENIED_RULE),
+        RuleKind::Banned => Some(BANNED_RULE),
+        RuleKind::Named(_) => named.next(),
+    })
 }
 
 fn rule_plan(

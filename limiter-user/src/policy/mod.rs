@@ -31,7 +31,10 @@ pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{PolicyFile, read_text};
 pub use limit::{Limit, Per, Scope, Share};
-use limiter_common::layout::log::Log;
+use limiter_common::layout::{
+    key::{Address, Family},
+    log::Log,
+};
 pub use list::{Entry, List, Listing, Side};
 pub use matching::Ports;
 pub use meter::{Conformance, Meter, MeterKind, Quota};
@@ -167,6 +170,12 @@ impl Policy {
             _ => None,
         });
         counts.max()
+    }
+
+    /// The source that an address belongs to. A MAC address is none.
+    pub fn source_of(&self, family: Family, address: Address) -> Option<Prefix> {
+        let length = self.prefix_lengths(Per::Source)[usize::from(family == Family::Ipv6)];
+        Prefix::from_key(family, address, length)
     }
 
     /// The IPv4 and IPv6 prefix lengths that share a bucket. A subnet is never finer than a source.

@@ -38,7 +38,7 @@ pub struct Rule<L = Limit> {
     pub syn: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub dry_run: bool,
-    /// For the limits that name none of their own.
+    /// For the limits that name none of their own. In a rule with no limit, only `drop`.
     pub action: Option<Action>,
     #[serde_as(as = "Option<Text>")]
     pub max_delay: Option<Period>,
@@ -100,6 +100,10 @@ impl<L> Rule<L> {
         }
     }
 
+    pub fn drops_all(&self) -> bool {
+        self.limits.is_empty() && self.action == Some(Action::Drop)
+    }
+
     /// How many of the data path's rules it takes.
     pub(super) fn ways(&self) -> usize {
         1 + usize::from(self.direction == Some(Direction::Both))
@@ -159,7 +163,9 @@ impl Rule {
     /// What happens to a packet that matches, in words.
     pub fn effects(&self) -> Vec<String> {
         let mut effects: Vec<_> = self.limits.iter().map(Limit::to_string).collect();
-        effects.extend(self.limits.is_empty().then(|| "no limit".into()));
+        if self.limits.is_empty() {
+            effects.push(if self.drops_all() { "drop all of it" } else { "no limit" }.into());
+        }
         effects.extend(self.ban.map(|Ban { after, within, duration }| {
             format!("ban for {duration} after {after} refusals within {within}")
         }));
@@ -211,10 +217,10 @@ impl Rule<written::Limit> {
             limit.check(self).map_err(|invalid| invalid.within("limit", index))
         });
         let checked = self.with_limits(limits.collect::<Result<_, _>>()?);
-        if self.action.is_some() && self.limits.is_empty() {
+        if self.action.is_some() && self.limits.is_empty() && !self.drops_all() {
             let problem = Problem::new(
-                "an action is for what exceeds a limit, and this rule has none",
-                "add a [[rule.limit]], or put the sources on the deny list",
+                "this action is for what exceeds a limit, and the rule has none",
+                "add a [[rule.limit]], or write action = \"drop\" to drop all that it matches",
             );
             return Err(Invalid::at("action", problem));
         }

@@ -89,7 +89,7 @@ pub(in crate::pipeline) fn screen(host: &impl Host, work: &mut Work) -> Option<P
     if balance >= (needs + floor).min(plan.bucket.capacity as i64) {
         return Some(Progress::Continue);
     }
-    work.reason = plan.drop_reason;
+    (work.reason, work.is_blameless) = (plan.drop_reason, true);
     if record::is_out_of_tokens(&overruns.held_back, plan, balance, needs) {
         record::note_overrun(host, &overruns.total, plan, now);
     }

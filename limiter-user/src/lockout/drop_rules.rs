@@ -1,0 +1,117 @@
+//! Finds out whether a policy's drop rules cut a lifeline, by sending it such packets offline.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Result, bail};
+use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+
+use super::lifelines::{Lifeline, Lifelines, Role};
+use crate::{
+    offline::Engine,
+    policy::{Direction, Policy, Rule},
+    problem::Problem,
+};
+
+/// A client's own is not known. These are a neighbour's, and those of a distant Unix and Windows.
+const TTLS: [u8; 3] = [64, 52, 116];
+
+/// An acknowledgement, a keystroke and a full segment.
+const PAYLOADS: [usize; 3] = [0, 36, 1400];
+
+/// What `earlier` cuts already was forced if it had to be, and is no reason to refuse again.
+pub(super) fn check(policy: &Policy, earlier: &Policy) -> Result<()> {
+    for way in Direction::WAYS {
+        let Some(new) = Rules::of(policy, way) else { continue };
+        let old = Rules::of(earlier, way);
+        for lifeline in Lifelines::find()?.0 {
+            if let Some(rule) = new.cutting(&lifeline)
+                && old.as_ref().is_none_or(|old| old.cutting(&lifeline).is_none())
+            {
+                let (role, address) = (lifeline.role.name(), lifeline.remote.ip());
+                let to_or_from = if way.is_ingress() { "from" } else { "to" };
+                bail!(Problem::new(
+                    format!("the rule {rule:?} drops packets {to_or_from} the {role} {address}"),
+                    format!(
+                        "narrow the rule, put {address} on the allow list, or add --force if you \
+                         mean to cut it off"
+                    ),
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The rules of one direction. The data path reads outgoing packets in a mirror, so those rules
+/// can be tried with incoming ones.
+struct Rules {
+    engine: Engine,
+    way: Direction,
+}
+
+impl Rules {
+    /// Nothing, if none of them drops.
+    fn of(policy: &Policy, way: Direction) -> Option<Self> {
+        if policy.dry_run || !policy.rules.iter().any(is_dropping) {
+            return None;
+        }
+        let mut policy = policy.facing(way).without_denials();
+        policy.rules.iter_mut().for_each(|rule| rule.direction = None);
+        policy.rules.iter().any(is_dropping).then(|| Self { engine: Engine::new(policy, 1), way })
+    }
+
+    /// SSH needs each kind of packet. A gateway forwards whatever becomes of its own, so it counts
+    /// as cut off only if none gets through.
+    fn cutting(&self, lifeline: &Lifeline) -> Option<&str> {
+        let mut rules = probes(lifeline, self.way).into_iter().map(|probe| self.dropping(&probe));
+        match lifeline.role {
+            Role::SshClient => rules.find_map(|rule| rule),
+            Role::Gateway => rules.reduce(|first, next| next.and(first))?,
+        }
+    }
+
+    fn dropping(&self, probe: &[u8]) -> Option<&str> {
+        let view = self.engine.view();
+        let name = view.registry.rules[self.engine.route(0, &probe).rule?].id.name()?;
+        view.policy.rules.iter().any(|rule| rule.name == name && is_dropping(rule)).then_some(name)
+    }
+}
+
+fn is_dropping(rule: &Rule) -> bool {
+    rule.drops_all() && !rule.dry_run
+}
+
+/// A new connection and one in use, as a session that cannot be reopened is as good as lost.
+fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<Vec<u8>> {
+    let mut probes = Vec::new();
+    for ttl in TTLS {
+        let segment = || headers(remote, local, ttl).tcp(remote.port(), local.port(), 1, 1000);
+        let opening = if way.is_ingress() { segment().syn() } else { segment().syn().ack(1) };
+        let in_use = PAYLOADS.map(|size| match size {
+            0 => (segment().ack(1), size),
+            _ => (segment().ack(1).psh(), size),
+        });
+        for (segment, size) in [(opening, 0)].into_iter().chain(in_use) {
+            let mut probe = Vec::new();
+            probes.extend(segment.write(&mut probe, &vec![0xa5; size]).is_ok().then_some(probe));
+        }
+    }
+    if role == Role::Gateway {
+        let (datagram, mut probe) =
+            (headers(remote, local, TTLS[0]).udp(53, remote.port()), Vec::new());
+        probes.extend(datagram.write(&mut probe, &[0xa5; 64]).is_ok().then_some(probe));
+    }
+    probes
+}
+
+fn headers(remote: SocketAddr, local: SocketAddr, ttl: u8) -> PacketBuilderStep<IpHeaders> {
+    let link = PacketBuilder::ethernet2([0; 6], [0; 6]);
+    let in_ipv6 = |address| match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    };
+    match (remote.ip(), local.ip()) {
+        (IpAddr::V4(remote), IpAddr::V4(local)) => link.ipv4(remote.octets(), local.octets(), ttl),
+        (remote, local) => link.ipv6(in_ipv6(remote), in_ipv6(local), ttl),
+    }
+}
