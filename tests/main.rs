@@ -10,6 +10,7 @@ mod binary {
     mod demo;
     mod doctor;
     mod egress;
+    mod established;
     mod faults;
     mod floods;
     mod lockout;
@@ -33,6 +34,7 @@ mod bytecode {
     mod bans;
     mod bucket;
     mod changes;
+    mod conditions;
     mod delay;
     mod drop_rules;
     mod flood_filter;
@@ -47,6 +49,7 @@ mod bytecode {
     mod sharing;
     mod stack;
     mod table;
+    mod unreadable;
 }
 
 mod sharing;

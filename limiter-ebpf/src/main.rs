@@ -4,6 +4,7 @@
 #[cfg(target_arch = "bpf")]
 mod bans;
 #[cfg(target_arch = "bpf")]
+mod bytes;
 mod diagnostics;
 #[cfg(target_arch = "bpf")]
 mod dispatch;

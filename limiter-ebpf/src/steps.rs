@@ -38,6 +38,7 @@ global_functions! {
     ClassifySource => limiter_classify_source,
     CheckBans => limiter_check_bans,
     MatchDestination => limiter_match_destination,
+    NoteDoubts => limiter_note_doubts,
     Attempt => limiter_attempt,
     Find => limiter_find,
     ChooseVictim => limiter_choose_victim,
@@ -133,7 +134,10 @@ macro_rules! frame_functions {
 }
 
 frame_functions! {
+    ParseOrigin => limiter_parse_origin, limiter_tc_parse_origin;
     ParseFlow => limiter_parse_flow, limiter_tc_parse_flow;
     CountSegments => limiter_count_segments, limiter_tc_count_segments;
     IsReply => limiter_is_reply, limiter_tc_is_reply;
+    IsEstablished => limiter_is_established, limiter_tc_is_established;
+    TryPattern => limiter_try_pattern, limiter_tc_try_pattern;
 }

@@ -18,6 +18,7 @@ use limiter_common::{
 };
 
 use crate::{
+    bytes::copy_out,
     dispatch::to_tc_program,
     kernel::{Kernel, PerCpuWork},
     samples, sockets,
@@ -145,6 +146,14 @@ impl Frame for Skb {
     }
 
     #[inline(always)]
+    fn bytes(&self, offset: u32, count: u32) -> Option<[u8; 16]> {
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        copy_out(count, |buffer, count| unsafe {
+            bpf_skb_load_bytes(self.0 as *const c_void, offset, buffer, count)
+        })
+    }
+
+    #[inline(always)]
     fn length(&self) -> u32 {
         // SAFETY: the context is valid while the program runs.
         unsafe { (*self.0).len }
@@ -175,6 +184,11 @@ impl Carrier for Skb {
     fn call<S: FrameStep>(&self, _: &impl Host, work: &mut Work) -> bool {
         // SAFETY: the context is the kernel's.
         unsafe { steps::call_in_tc(S::NAME, self.0, work) }
+    }
+
+    #[inline(always)]
+    fn is_live(&self) -> bool {
+        true
     }
 
     #[inline(always)]

@@ -13,6 +13,7 @@ use limiter_common::{
 };
 
 use crate::{
+    bytes::copy_out,
     kernel::{Kernel, PerCpuWork},
     samples, sockets,
     steps::{self, Answer, frame_function},
@@ -77,6 +78,14 @@ impl Frame for XdpFrame {
     }
 
     #[inline(always)]
+    fn bytes(&self, offset: u32, count: u32) -> Option<[u8; 16]> {
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        copy_out(count, |buffer, count| unsafe {
+            bpf_xdp_load_bytes(self.context, offset, buffer, count)
+        })
+    }
+
+    #[inline(always)]
     fn length(&self) -> u32 {
         // SAFETY: the context is the kernel's.
         unsafe { bpf_xdp_get_buff_len(self.context) as u32 }
@@ -94,6 +103,11 @@ impl Carrier for XdpFrame {
     fn call<S: FrameStep>(&self, _: &impl Host, work: &mut Work) -> bool {
         // SAFETY: the context is the kernel's.
         unsafe { steps::call_in_xdp(S::NAME, self.context, work) }
+    }
+
+    #[inline(always)]
+    fn is_live(&self) -> bool {
+        true
     }
 
     #[inline(always)]

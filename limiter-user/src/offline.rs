@@ -13,7 +13,7 @@ use limiter_common::{
         flood_filter::FloodFilter,
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
-        plan::{Plans, Settings},
+        plan::{Plans, RULE_PLACES, Settings},
         sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
         slot::{Group, RESERVED_GROUPS, WAYS},
         word::Word,
@@ -142,11 +142,12 @@ impl Engine {
     /// [`Self::send`], with what led to the verdict.
     pub fn judge(&self, now: u64, frame: &impl Carrier) -> Judged {
         self.work.borrow_mut().is_blameless = false;
+        self.work.borrow_mut().undecided_rule = u32::MAX;
         let (verdict, work) = (self.send(now, frame), self.work.borrow());
         Judged {
             verdict,
             is_blameless: verdict == Verdict::Drop && work.is_blameless,
-            undecided_rule: None,
+            undecided_rule: self.rule_at(work.undecided_rule),
             origin: work.packet.origin,
         }
     }
@@ -158,6 +159,7 @@ impl Engine {
         let (place, is_undecided) = match pipeline::route(self, frame, work) {
             Route::Rule(place) => (Some(place), false),
             Route::Unmetered { rule, .. } => (rule, false),
+            Route::Undecided(place) => (Some(place), true),
             Route::AlreadyJudged => (None, false),
         };
         let rule = place.and_then(|place| self.rule_at(place));
@@ -170,6 +172,7 @@ impl Engine {
     }
 
     fn rule_at(&self, place: u32) -> Option<usize> {
+        (place < RULE_PLACES as u32).then_some(())?;
         rule_places(&self.registry, Direction::Ingress).position(|its| its == Some(place))
     }
 

@@ -59,34 +59,6 @@ fn the_first_rule_that_matches_decides() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_packet_whose_port_cannot_be_read_does_not_slip_past_a_port_s_limit() {
-    let (four, six) = (udp_between(v4(1), 123, 9, 30), udp_between(ip("2001:db8::1"), 123, 9, 30));
-    let cases = [
-        ("a first IPv4 fragment", changed(four.clone(), 20, &[0x20, 0]), "ntp-replies"),
-        ("a later IPv4 fragment", changed(four.clone(), 20, &[0, 1]), "dns"),
-        (
-            "a first IPv6 fragment",
-            with_extension(&with_extension(&six, 44, [0, 0, 1, 0, 0, 0, 7]), 0, [0; 7]),
-            "ntp-replies",
-        ),
-        ("a later IPv6 fragment", with_extension(&six, 44, [0, 0, 8, 0, 0, 0, 7]), "dns"),
-        ("a later fragment of TCP", changed(tcp(v4(1), 9, false, true), 20, &[0, 1]), "syn"),
-        ("a header cut short", four[..36].to_vec(), "dns"),
-        (
-            "too many extension headers",
-            (0..12).fold(six, |frame, _| with_extension(&frame, 60, [0; 7])),
-            "dns",
-        ),
-    ];
-    let link = Link::with_policy(POLICY);
-    for (name, frame, rule) in &cases {
-        assert_eq!(link.rule_of(frame).as_deref(), Some(*rule), "{name}");
-    }
-    assert_eq!(link.counts_of(v4(1)).unwrap().passed.packets, 2);
-}
-
-#[test]
-#[ignore = "needs root"]
 fn each_rule_has_its_own_buckets_cost_and_dry_run() {
     let link = Link::with_policy(
         r#"rule = [

@@ -41,8 +41,12 @@ pub fn udp_of_size(source: IpAddr, size: usize) -> Frame {
 }
 
 pub fn udp_between(source: IpAddr, source_port: u16, port: u16, payload: usize) -> Frame {
+    udp_carrying(source, source_port, port, &vec![0; payload])
+}
+
+pub fn udp_carrying(source: IpAddr, source_port: u16, port: u16, payload: &[u8]) -> Frame {
     let mut frame = Frame::new();
-    from(source).udp(source_port, port).write(&mut frame, &vec![0; payload]).unwrap();
+    from(source).udp(source_port, port).write(&mut frame, payload).unwrap();
     frame
 }
 
@@ -100,7 +104,9 @@ pub fn tcp(source: IpAddr, port: u16, syn: bool, ack: bool) -> Frame {
 /// Inserts two words of no-operation options after the IPv4 header.
 pub fn with_options(frame: &[u8]) -> Frame {
     let end = ETHERNET_LENGTH + 20;
-    changed([&frame[..end], &[1; 8], &frame[end..]].concat(), ETHERNET_LENGTH, &[0x47])
+    let length = ((frame.len() + 8 - ETHERNET_LENGTH) as u16).to_be_bytes();
+    let start = [0x47, frame[ETHERNET_LENGTH + 1], length[0], length[1]];
+    changed([&frame[..end], &[1; 8], &frame[end..]].concat(), ETHERNET_LENGTH, &start)
 }
 
 /// The untagged frame with another DSCP and ECN, and a right checksum.

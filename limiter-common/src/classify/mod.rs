@@ -1,11 +1,12 @@
 //! From a packet to a list entry, a ban or a rule. Nothing here knows of meters.
 
 mod bans;
+pub mod payload;
 pub mod ranges;
 mod rules;
 
 pub use bans::{BanLookup, is_banned};
-pub use rules::{by_destination, by_flow, first_of};
+pub use rules::{Missing, before, by_destination, by_flow, first_of};
 
 /// The immutable tables that a policy is compiled to, as one array.
 pub trait LookupTables {

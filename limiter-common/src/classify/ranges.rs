@@ -5,7 +5,7 @@
 
 use super::LookupTables;
 use crate::{
-    layout::{key::Address, plan::Ranges},
+    layout::{classifier::Ranges, key::Address},
     opaque::opaque,
 };
 

@@ -1,30 +1,52 @@
 //! Finds a packet's rule in constant time, however many rules there are.
 //!
 //! Each field of the packet looks up the set of rules that it satisfies, one bit for each. The
-//! first rule in all of those sets decides. A field that the frame does not hold, such as the
-//! port of a later fragment, rules nothing out.
+//! first rule in all of those sets decides.
 
 use super::{LookupTables, ranges};
 use crate::{
-    layout::plan::{Classifier, RuleSet},
+    layout::classifier::{Classifier, FieldTables, RuleSet},
     opaque::opaque,
-    parse::{Field, Flow, Packet},
+    parse::{Field, Flow, Packet, Piece},
 };
 
-/// The rules that the packet's protocol, ports and flags allow.
+/// What to make of a field that the packet lacks, as a later fragment lacks a port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Missing {
+    RulesOut,
+    MightFit,
+}
+
+/// The rules that the packet's headers allow, apart from its addresses.
 #[inline(always)]
 pub fn by_flow(
     tables: &impl LookupTables,
-    classifier: &Classifier,
+    starts: &FieldTables,
     flow: &Flow,
+    missing: Missing,
 ) -> Option<RuleSet> {
-    let mut rules = by_field(tables, classifier.protocols, flow.protocol)?
-        & by_field(tables, classifier.source_ports, flow.source_port)?
-        & by_field(tables, classifier.ports, flow.port)?;
-    if classifier.without_syn != RuleSet::MAX && flow.is_syn() == Some(false) {
-        rules &= classifier.without_syn;
-    }
-    Some(rules)
+    let known = |value: u16| Field::new(Some(value));
+    Some(
+        by_field(tables, missing, starts.protocol, flow.protocol)?
+            & by_field(tables, missing, starts.source_port, flow.source_port)?
+            & by_field(tables, missing, starts.port, flow.port)?
+            & by_field(tables, missing, starts.tcp_flags, flow.tcp_flags)?
+            & by_field(tables, missing, starts.icmp_type, flow.icmp_type)?
+            & by_field(
+                tables,
+                missing,
+                starts.length,
+                known(flow.length.min(u16::MAX.into()) as u16),
+            )?
+            & by_field(tables, missing, starts.ttl, known(flow.ttl.into()))?
+            & by_field(tables, missing, starts.dscp, known(flow.dscp.into()))?
+            & by_field(
+                tables,
+                missing,
+                starts.is_fragment,
+                known((flow.piece != Piece::Whole).into()),
+            )?,
+    )
 }
 
 #[inline(always)]
@@ -42,11 +64,22 @@ pub fn by_destination(
 }
 
 #[inline(always)]
-fn by_field(tables: &impl LookupTables, start: u32, field: Field) -> Option<RuleSet> {
-    if start == 0 {
+fn by_field(
+    tables: &impl LookupTables,
+    missing: Missing,
+    start: u32,
+    field: Field,
+) -> Option<RuleSet> {
+    if start == 0 || (missing == Missing::MightFit && field.get().is_none()) {
         return Some(RuleSet::MAX);
     }
-    field.get().map_or(Some(RuleSet::MAX), |value| tables.entry(start.wrapping_add(value)))
+    tables.entry(start.wrapping_add(field.position()))
+}
+
+/// The rules that stand before the first of these, which is all of them if there is none.
+#[inline(always)]
+pub fn before(rules: RuleSet) -> RuleSet {
+    !rules & rules.wrapping_sub(1)
 }
 
 /// The position in the policy of the first of these rules.
@@ -56,5 +89,5 @@ pub fn first_of(rules: RuleSet) -> Option<u32> {
         return Some(0);
     }
     // The zeroes below the lowest bit, counted without the table that `trailing_zeros` needs.
-    (rules != 0).then(|| opaque(!rules & (rules - 1)).count_ones())
+    (rules != 0).then(|| opaque(before(rules)).count_ones())
 }

@@ -38,6 +38,8 @@ pub enum Reason {
     Banned = 24,
     /// It matched a rule that drops all that it matches.
     DropRule = 25,
+    /// Over the limit for packets that cannot be told from those of a rule that restricts.
+    UnreadableLimit = 26,
 }
 
 pub const REASONS: usize = 32;

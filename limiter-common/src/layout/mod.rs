@@ -1,10 +1,11 @@
 //! The structures that the kernel and userspace share, with no behaviour beyond reading a field.
 //!
-//! [`plan`], [`meter`] and [`flood_filter`] belong to one loaded program. All the rest is pinned,
+//! [`plan`], [`classifier`], [`meter`] and [`flood_filter`] belong to one loaded program. All the rest is pinned,
 //! so a change to it needs a new format and a migration.
 
 pub mod bans;
 pub mod busy_slots;
+pub mod classifier;
 pub mod control;
 pub mod counters;
 pub mod cpu;

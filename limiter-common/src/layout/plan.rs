@@ -3,6 +3,7 @@
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use super::{
+    classifier::{Classifier, Ranges},
     counters::Reason,
     flood_filter::FilterPlan,
     key::{Address, Family, HashSecret, Keying, LimitId, Shape},
@@ -29,13 +30,14 @@ pub const CONTROL_RULE: u32 = 0;
 pub const DENIED_RULE: u32 = 1;
 pub const BANNED_RULE: u32 = 2;
 
+/// The plan for packets that might have matched a rule that restricts, had they been readable.
+pub const UNREADABLE_RULE: u32 = 3;
+
+/// The plan for packets that match no rule.
+pub const UNMATCHED_RULE: u32 = 4;
+
 /// The plan of the policy's first rule.
-pub const FIRST_RULE: u32 = 3;
-
-/// Bit `n` stands for the policy's rule `n`.
-pub type RuleSet = u64;
-
-pub const MAX_RULES: usize = RuleSet::BITS as usize;
+pub const FIRST_RULE: u32 = 5;
 
 /// Where a program runs.
 #[repr(u8)]
@@ -131,32 +133,6 @@ impl From<Shape> for BanShape {
     fn from(shape: Shape) -> Self {
         Self { mask: Address::mask(shape.split().1), shape: shape.0.into() }
     }
-}
-
-/// Where one family's sorted ranges of addresses stand in the lookup tables.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Ranges {
-    /// Each entry has the position of its first boundary in its high half, and the count of its
-    /// boundaries in its low half.
-    pub directory: u32,
-    /// Address bits that index the directory.
-    pub bits: u32,
-}
-
-/// Where each field's rule sets start in the lookup tables, or zero if no rule needs that field.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Classifier {
-    pub all: RuleSet,
-    /// The rules that a TCP packet other than a SYN can match.
-    pub without_syn: RuleSet,
-    /// By family. A class is the position of a rule set.
-    pub destinations: [Ranges; 2],
-    pub has_destinations: u32,
-    pub protocols: u32,
-    pub source_ports: u32,
-    pub ports: u32,
 }
 
 /// A global variable, which the program reaches without a map lookup.

@@ -2,16 +2,15 @@
 
 use network_types::{
     eth::{EthHdr, EtherType},
-    ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
+    ip::{Ipv4Hdr, Ipv6Hdr},
     udp::UdpHdr,
 };
 
-use super::{Frame, Packet};
+use super::{
+    Frame, Packet,
+    ip::{ICMPV6, TCP, UDP},
+};
 use crate::layout::{key::Address, replies::ReplyPorts};
-
-pub const TCP: u8 = IpProto::Tcp as u8;
-pub const UDP: u8 = IpProto::Udp as u8;
-const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 
 const IPV4: u16 = EtherType::Ipv4 as u16;
 const IPV6: u16 = EtherType::Ipv6 as u16;

@@ -31,6 +31,16 @@ pub trait Frame {
     /// fields that are used.
     fn header<T: Wire>(&self, offset: usize) -> Option<T>;
 
+    /// From 1 to 16 bytes and then zeroes, wherever in the frame they lie.
+    #[inline(always)]
+    fn bytes(&self, offset: u32, count: u32) -> Option<[u8; 16]> {
+        let mut bytes = [0; 16];
+        for (byte, offset) in bytes.iter_mut().zip(offset..offset + count) {
+            [*byte] = self.header(offset as usize)?;
+        }
+        Some(bytes)
+    }
+
     /// The whole frame's length, which may be more than can be read.
     fn length(&self) -> u32;
 

@@ -2,9 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::Frame;
-
-const ECN: u8 = 0b11;
+pub(super) const ECN: u8 = 0b11;
 
 /// The start of an IP header, as far as the IPv4 checksum.
 pub type HeaderStart = [u8; 12];
@@ -38,14 +36,6 @@ impl Marks {
             [header[10], header[11]] = (!((sum + (sum >> 16)) as u16)).to_be_bytes();
         }
     }
-}
-
-/// Whether the packet whose IP header is at `offset` has a sender that understands ECN.
-#[inline(always)]
-pub(super) fn is_ecn_capable(frame: &impl Frame, offset: usize, is_ipv6: bool) -> bool {
-    frame
-        .header::<[u8; 2]>(offset)
-        .is_some_and(|[_, second]| second >> class_shift(is_ipv6) & ECN != 0)
 }
 
 /// How far the traffic class stands from the end of the header's first two bytes.

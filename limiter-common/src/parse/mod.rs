@@ -3,11 +3,12 @@
 pub mod connection;
 mod flow;
 mod frame;
+pub mod ip;
 pub mod marking;
 mod packet;
 mod source;
 
-pub use flow::{MAX_EXTENSION_HEADERS, count_segments, flow};
+pub use flow::{count_segments, flow};
 pub use frame::{Frame, Wire, header_in};
-pub use packet::{Field, Flow, Kind, Origin, Packet};
+pub use packet::{Field, Flow, Kind, Origin, Packet, Piece};
 pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4, untagged_ipv6};

@@ -64,12 +64,49 @@ pub struct Flow {
     pub protocol: Field,
     pub source_port: Field,
     pub port: Field,
-    /// The byte where TCP has them, whatever the protocol.
+    /// Zero in other protocols.
     pub tcp_flags: Field,
+    /// Those of ICMPv6 start at [`ICMPV6_TYPES`](crate::layout::classifier::ICMPV6_TYPES).
+    pub icmp_type: Field,
+    /// From the IP header on. In a merged packet, that of its first segment.
+    pub length: u32,
+    /// From the start of the frame.
+    pub payload_offset: u32,
+    pub ttl: u8,
+    pub dscp: u8,
+    pub piece: Piece,
     pub is_ecn_capable: bool,
 }
 
+/// How much of its datagram a packet is.
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq, Zeroable)]
+pub enum Piece {
+    Whole = 0,
+    First,
+    Later,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub(super) fn new(offset: u16, has_more: bool) -> Self {
+        match (offset, has_more) {
+            (0, false) => Self::Whole,
+            (0, true) => Self::First,
+            _ => Self::Later,
+        }
+    }
+}
+
 impl Flow {
+    /// Whether it lacks part of its protocol's header: it is a later fragment, is cut short, or has
+    /// too many extension headers.
+    #[inline(always)]
+    pub fn is_unreadable(&self) -> bool {
+        // The flags lie furthest in.
+        self.tcp_flags.get().is_none()
+    }
+
     /// Whether the packet, read as TCP, opens a connection.
     #[inline(always)]
     pub fn is_syn(&self) -> Option<bool> {
@@ -94,5 +131,11 @@ impl Field {
     #[inline(always)]
     pub fn get(self) -> Option<u32> {
         self.0.checked_sub(1)
+    }
+
+    /// Its place in a table that starts with an entry for no value.
+    #[inline(always)]
+    pub fn position(self) -> u32 {
+        self.0
     }
 }

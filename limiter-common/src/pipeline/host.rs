@@ -87,6 +87,12 @@ pub trait Carrier: Frame + Sized {
         S::run(host, self, work)
     }
 
+    /// Whether it is passing through a host now, all its bytes at hand, and is not from a capture.
+    #[inline(always)]
+    fn is_live(&self) -> bool {
+        false
+    }
+
     /// The state of the host's TCP socket that would receive a packet. Only the kernel has any.
     #[inline(always)]
     fn tcp_socket(&self, _ends: Ends) -> Option<u32> {

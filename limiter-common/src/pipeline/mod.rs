@@ -2,6 +2,7 @@
 //! meter → act → count.
 
 mod attempt;
+mod choose;
 mod commit;
 mod count;
 mod drop_cache;
@@ -14,6 +15,7 @@ mod replies;
 mod route;
 mod share;
 mod simple;
+mod sockets;
 pub mod steps;
 mod strikes;
 pub mod switch;
@@ -46,15 +48,22 @@ pub fn decide(
     let cpu = host.cpu()?;
     let early = match is_plain(host, frame) && !replies::may_be_one(host, frame) {
         true => triage_plain(host, cpu, frame, workspace)?,
-        false => frame.triage(host, workspace.get()?),
+        false => read_and_triage(host, frame, workspace.get()?),
     };
     early.or_else(|| settle(host, cpu, frame, workspace.get()?))
 }
 
-/// The stages that need no clock. They give the verdict, or leave the packet to [`settle`].
+/// One after the other, so that the parser's stack does not come on top of the classifier's.
+#[inline(always)]
+fn read_and_triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
+    read::packet(host, frame, work);
+    frame.triage(host, work)
+}
+
+/// The stages after parsing that need no clock. They give the verdict, or leave the packet to [`settle`].
 #[inline(always)]
 pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
-    match route(host, frame, work) {
+    match route::classify(host, frame, work) {
         Route::Rule(rule) => {
             let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
             (work.rule, work.hash) = (rule, key_hash(host, rule, origin));
@@ -68,6 +77,10 @@ pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option
             Some(count::unmetered(host, cpu, rule, reason, &work.packet.origin))
         }
         Route::AlreadyJudged => Some(Verdict::Pass),
+        Route::Undecided(rule) => {
+            work.undecided_rule = rule;
+            Some(Verdict::Pass)
+        }
     }
 }
 
@@ -184,7 +197,7 @@ fn triage_plain(
     core::hint::cold_path();
     match parse::untagged_ipv6(frame) {
         Some(origin) => screen_plain(host, cpu, origin, workspace),
-        None => Some(frame.triage(host, workspace.get()?)),
+        None => Some(read_and_triage(host, frame, workspace.get()?)),
     }
 }
 

@@ -6,14 +6,21 @@ use crate::parse::{self, Kind};
 #[inline(always)]
 pub(super) fn packet(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
     let settings = host.settings();
-    let origin = parse::origin(frame, settings.has_ethernet);
-    work.packet.origin = origin;
-    if origin.kind == Kind::Ip && frame.segment_size() != 0 {
+    if !frame.call::<steps::ParseOrigin>(host, work) {
+        return;
+    }
+    if frame.segment_size() != 0 {
         frame.call::<steps::CountSegments>(host, work);
     }
-    if origin.kind == Kind::Ip && (settings.has_flow_rules || settings.has_marks) {
+    if settings.has_flow_rules || settings.has_marks {
         frame.call::<steps::ParseFlow>(host, work);
     }
+}
+
+#[inline(always)]
+pub(super) fn origin(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
+    work.packet.origin = parse::origin(frame, host.settings().has_ethernet);
+    Some(work.packet.origin.kind == Kind::Ip)
 }
 
 #[inline(always)]

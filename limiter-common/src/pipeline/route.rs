@@ -1,6 +1,6 @@
 //! The order of classification: control traffic, replies, lists, bans, and then the rules.
 
-use super::{Carrier, Host, Progress, Work, replies, steps};
+use super::{Carrier, Host, Progress, Work, choose, replies, steps};
 use crate::{
     classify::{
         self,
@@ -22,11 +22,16 @@ pub enum Route {
     },
     /// This is tc, and XDP has dealt with the frame.
     AlreadyJudged,
+    /// The frame is from a capture, which does not tell whether it matches this rule.
+    Undecided(u32),
 }
 
 #[inline(always)]
 pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
     let (settings, plans) = (host.settings(), host.plans());
+    if !frame.is_live() {
+        work.undecided = 0;
+    }
     let rule = match work.packet.origin.kind {
         Kind::Ip => rule_of_ip(host, frame, work),
         Kind::Control => Ok(CONTROL_RULE),
@@ -39,10 +44,15 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) 
         return Route::AlreadyJudged;
     }
     match rule {
+        Ok(rule) if !frame.is_live() && is_undecided(work, rule) => Route::Undecided(rule),
         Ok(rule) if settings.is_plain || plans.rule(rule).buckets != 0 => Route::Rule(rule),
         Ok(rule) => Route::Unmetered { rule: Some(rule), reason: plans.rule(rule).pass_reason },
         Err(reason) => Route::Unmetered { rule: None, reason },
     }
+}
+
+fn is_undecided(work: &Work, rule: u32) -> bool {
+    rule.checked_sub(FIRST_RULE).is_some_and(|position| work.undecided >> position & 1 != 0)
 }
 
 /// The plan that an IP packet falls under, or the reason why it needs none.
@@ -64,18 +74,11 @@ fn rule_of_ip(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Result
     {
         return Ok(BANNED_RULE);
     }
-    let mut rules = match settings.has_source_ranges {
+    work.candidates = match settings.has_source_ranges {
         true => host.entry(class).unwrap_or(0),
         false => settings.classifier.all,
     };
-    if settings.has_flow_rules {
-        rules &= classify::by_flow(host, &settings.classifier, &work.packet.flow).unwrap_or(0);
-    }
-    if settings.classifier.has_destinations != 0 {
-        host.call::<steps::MatchDestination>(work);
-        rules &= work.candidates;
-    }
-    classify::first_of(rules).map(|first| FIRST_RULE + first).ok_or(Reason::Unlimited)
+    Ok(choose::rule(host, frame, work))
 }
 
 #[inline(always)]
@@ -106,10 +109,4 @@ pub(super) fn check_bans(host: &impl Host, work: &mut Work) -> Option<Progress> 
     let is_banned =
         classify::is_banned(host, &host.settings().bans, &work.packet.origin, || host.coarse_now());
     Some(if is_banned { Progress::Refused } else { Progress::Continue })
-}
-
-#[inline(always)]
-pub(super) fn match_destination(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    work.candidates = classify::by_destination(host, &host.settings().classifier, &work.packet)?;
-    Some(Progress::Continue)
 }

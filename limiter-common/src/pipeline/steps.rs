@@ -5,8 +5,8 @@
 //! keeps next to nothing on the stack.
 
 use super::{
-    Carrier, Host, Progress, Work, attempt, commit, drop_cache, flood_filter, judge, locate, read,
-    replies, route, share, strikes,
+    Carrier, Host, Progress, Work, attempt, choose, commit, drop_cache, flood_filter, judge,
+    locate, read, route, share, sockets, strikes,
 };
 
 pub trait Step {
@@ -39,7 +39,8 @@ macro_rules! steps {
 steps! {
     ClassifySource => route::classify_source,
     CheckBans => route::check_bans,
-    MatchDestination => route::match_destination,
+    MatchDestination => choose::match_destination,
+    NoteDoubts => choose::note_doubts,
     Attempt => attempt::attempt,
     Find => locate::find,
     ChooseVictim => locate::choose_victim,
@@ -92,7 +93,10 @@ macro_rules! frame_steps {
 }
 
 frame_steps! {
+    ParseOrigin => read::origin,
     ParseFlow => read::flow,
     CountSegments => read::count_segments,
-    IsReply => replies::is_reply,
+    IsReply => sockets::is_reply,
+    IsEstablished => sockets::is_established,
+    TryPattern => choose::try_pattern,
 }

@@ -6,9 +6,10 @@ use bytemuck::Zeroable;
 use super::{Host, share::Sender};
 use crate::{
     layout::{
+        classifier::RuleSet,
         counters::Reason,
         key::{Key, KeyHash},
-        plan::{BUCKET_PLACES, BucketPlan, MAX_BUCKETS, RuleSet},
+        plan::{BUCKET_PLACES, BucketPlan, MAX_BUCKETS},
     },
     opaque::{bounded, opaque},
     parse::{Packet, marking::Marks},
@@ -36,10 +37,18 @@ pub struct Work {
     pub marks: Marks,
     /// When a packet that is to be queued may leave.
     pub departure: u64,
+    /// The plan of a rule that a captured frame may or may not match. Only such a frame sets it.
+    pub undecided_rule: u32,
 
     pub(super) source_class: u32,
-    /// The rules that its destination allows.
+    /// The rules that nothing has ruled out yet.
     pub(super) candidates: RuleSet,
+    /// Those that it might match, if all of it could be read.
+    pub(super) doubtful: RuleSet,
+    /// Those whose patterns are still to be looked for in its payload.
+    pub(super) untested: RuleSet,
+    /// Those that cannot be judged from a capture.
+    pub(super) undecided: RuleSet,
     pub(super) rule: u32,
     /// The hash of its key in the rule's first bucket.
     pub(super) hash: KeyHash,
@@ -67,7 +76,7 @@ pub struct Work {
     pub(super) victim: Victim,
 
     pub(super) buckets: u32,
-    /// The bucket that the next step is about.
+    /// The bucket, or the pattern, that the next step is about.
     pub(super) position: u32,
     pub(super) charges: [Charge; BUCKET_PLACES],
 }

@@ -31,6 +31,7 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::Denied, "denied", "on the deny list"),
     (Reason::Banned, "banned", "banned"),
     (Reason::ControlLimit, "control_limit", "over the link control budget"),
+    (Reason::UnreadableLimit, "unreadable_limit", "over the limit on stray fragments"),
     (Reason::Malformed, "malformed", "malformed"),
     (Reason::Contended, "contended", "bucket held by a stalled CPU"),
     (Reason::DryRun, "dry_run", "let through by a dry run"),

@@ -4,6 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail};
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use limiter_common::{
+    parse::{Frame, Wire, connection::Ends},
+    pipeline::Carrier,
+};
 
 use super::lifelines::{Lifeline, Lifelines, Role};
 use crate::{
@@ -72,8 +76,32 @@ impl Rules {
 
     fn dropping(&self, probe: &[u8]) -> Option<&str> {
         let view = self.engine.view();
-        let name = view.registry.rules[self.engine.route(0, &probe).rule?].id.name()?;
+        let name = view.registry.rules[self.engine.route(0, &Probe(probe)).rule?].id.name()?;
         view.policy.rules.iter().any(|rule| rule.name == name && is_dropping(rule)).then_some(name)
+    }
+}
+
+/// A frame of a connection that is open, unless it is the one that opens it.
+struct Probe<'a>(&'a [u8]);
+
+impl Frame for Probe<'_> {
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
+        self.0.header(offset)
+    }
+
+    fn length(&self) -> u32 {
+        self.0.length()
+    }
+}
+
+impl Carrier for Probe<'_> {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn tcp_socket(&self, _: Ends) -> Option<u32> {
+        const ESTABLISHED: u32 = 1;
+        Some(ESTABLISHED)
     }
 }
 

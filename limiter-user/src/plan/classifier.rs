@@ -1,60 +1,72 @@
 //! For each value of each field of a packet, the rules that it satisfies.
 
-use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use limiter_common::layout::{
+    classifier::{Classifier, FieldTables, ICMPV6_TYPES, PATTERN_LENGTH, Pattern, RuleSet},
     key::Family,
-    plan::{Classifier, RuleSet, Settings},
+    plan::Settings,
 };
 
 use super::ranges::{self, Boundaries, Class, Tag};
-use crate::policy::{Policy, Ports, Prefix, Rule, Side};
+use crate::policy::{Payload, Policy, Prefix, Rule, Side};
 
 const FAMILIES: [Family; 2] = [Family::Ipv4, Family::Ipv6];
 
-/// Past this many combinations of earlier rules, a rule is taken to be reachable.
-const MAX_COMBINATIONS: usize = 100_000;
+/// The rules for a packet that lacks the field, and then for each of its values.
+pub(super) type FieldTable = Vec<RuleSet>;
 
-pub struct Fields {
-    all: RuleSet,
-    sources: [Boundaries; 2],
-    destinations: [Boundaries; 2],
-    protocols: Vec<RuleSet>,
-    source_ports: Vec<RuleSet>,
-    ports: Vec<RuleSet>,
-    without_syn: RuleSet,
+pub struct Fields<'a> {
+    pub(super) rules: &'a [Rule],
+    pub(super) sources: [Boundaries; 2],
+    pub(super) destinations: [Boundaries; 2],
+    /// In the order of [`FieldTables`]. One that no rule needs is empty.
+    pub(super) tables: [FieldTable; 9],
 }
 
-impl Fields {
-    pub fn new(policy: &Policy) -> Self {
-        let rules = &policy.rules;
+impl<'a> Fields<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let rules = &policy.rules[..];
         let listed =
             |side| policy.listings(side).map(move |listing| (listing.prefix, Tag::List(side)));
         let sources =
             || named(rules, |rule| &rule.from).chain(listed(Side::Allow)).chain(listed(Side::Deny));
         let (any_source, any_destination) =
             (those(rules, |rule| rule.from.is_none()), those(rules, |rule| rule.to.is_none()));
+        let bytes = || 0..=u16::from(u8::MAX);
+        let tables = [
+            table(rules, u8::MAX.into(), |rule| {
+                let numbers = bytes().filter(|number| rule.matches_protocol(*number as u8));
+                Some(numbers).filter(|numbers| numbers.clone().count() < bytes().count())
+            }),
+            table(rules, u16::MAX, |rule| spanned(&rule.source_port)),
+            table(rules, u16::MAX, |rule| spanned(&rule.port)),
+            table(rules, u8::MAX.into(), |rule| {
+                let flags = bytes().filter(|flags| rule.matches_tcp_flags(*flags as u8));
+                rule.has_tcp_flags().then_some(flags)
+            }),
+            table(rules, 2 * ICMPV6_TYPES - 1, Rule::icmp_types),
+            table(rules, u16::MAX, |rule| spanned(&rule.length)),
+            table(rules, u8::MAX.into(), |rule| spanned(&rule.ttl)),
+            table(rules, 63, |rule| spanned(&rule.dscp)),
+            table(rules, 1, |rule| rule.fragment.map(|wanted| [wanted.into()])),
+        ];
         Self {
-            all: those(rules, |_| true),
+            rules,
             sources: FAMILIES.map(|family| ranges::partition(sources(), family, any_source)),
             destinations: FAMILIES.map(|family| {
                 ranges::partition(named(rules, |rule| &rule.to), family, any_destination)
             }),
-            protocols: (0..=u8::MAX)
-                .map(|number| those(rules, |rule| rule.matches_protocol(number)))
-                .collect(),
-            source_ports: by_port(rules, |rule| &rule.source_port),
-            ports: by_port(rules, |rule| &rule.port),
-            without_syn: those(rules, |rule| !rule.syn),
+            tables,
         }
     }
 
     /// The lookup tables, leaving out any that would rule nothing out, and where they are.
     pub fn lay_out(&self, settings: &mut Settings) -> Vec<u64> {
-        let mut entries = vec![self.all];
+        let all = those(self.rules, |_| true);
+        let mut entries = vec![all];
         let mut by_address = |tables: &[Boundaries; 2]| {
-            let is_needed =
-                tables.iter().flatten().any(|(_, class)| *class != Class::Rules(self.all));
+            let is_needed = tables.iter().flatten().any(|(_, class)| *class != Class::Rules(all));
             (
                 [0, 1].map(|index| ranges::lay_out(&tables[index], FAMILIES[index], &mut entries)),
                 is_needed,
@@ -62,73 +74,37 @@ impl Fields {
         };
         let (sources, has_sources) = by_address(&self.sources);
         let (destinations, has_destinations) = by_address(&self.destinations);
-        let mut by_number = |table: &[RuleSet]| {
-            if table.iter().all(|rules| *rules == self.all) {
-                return 0;
-            }
+        let mut append = |table: &[u64]| {
+            let start = if table.is_empty() { 0 } else { entries.len() as u32 };
             entries.extend(table);
-            (entries.len() - table.len()) as u32
+            start
         };
+        let fields: FieldTables = bytemuck::cast(self.tables.each_ref().map(|table| append(table)));
+        let patterns: Vec<_> = self.payloads().map(|(rule, its)| pattern(rule, its)).collect();
         (settings.sources, settings.has_source_ranges) = (sources, has_sources);
         settings.classifier = Classifier {
-            all: self.all,
-            without_syn: self.without_syn | !self.all,
+            all,
+            restrictive: those(self.rules, Rule::restricts),
+            with_payload: those(self.rules, |rule| rule.payload.is_some()),
+            established: those(self.rules, |rule| rule.established == Some(true)),
+            not_established: those(self.rules, |rule| rule.established == Some(false)),
             destinations,
             has_destinations: has_destinations.into(),
-            protocols: by_number(&self.protocols),
-            source_ports: by_number(&self.source_ports),
-            ports: by_number(&self.ports),
+            fields,
+            patterns: append(bytemuck::cast_slice(&patterns)),
+            pattern_count: patterns.len() as u32,
         };
         entries
     }
 
-    /// The rules that no packet can reach. With each come the earlier rules that take its packets,
-    /// or none if the lists do or it contradicts itself.
-    pub fn unreachable(&self) -> Vec<(usize, RuleSet)> {
-        let by_address = |boundaries: &Boundaries| -> BTreeSet<RuleSet> {
-            boundaries
-                .iter()
-                .filter_map(
-                    |(_, class)| if let Class::Rules(rules) = class { Some(*rules) } else { None },
-                )
-                .collect()
-        };
-        let by_number =
-            [&self.protocols[..], &self.source_ports, &self.ports, &[self.all, self.without_syn]]
-                .map(|table| table.iter().copied().collect::<BTreeSet<_>>());
-        let by_family = [0, 1]
-            .map(|index| [by_address(&self.sources[index]), by_address(&self.destinations[index])]);
-        let takers = |rule: usize| {
-            let mut takers = 0;
-            for addresses in &by_family {
-                for rivals in rivals(rule, addresses.iter().chain(&by_number))? {
-                    takers |= 1 << std::num::NonZero::new(rivals)?.trailing_zeros();
-                }
-            }
-            Some((rule, takers))
-        };
-        (0..self.all.count_ones() as usize).filter_map(takers).collect()
+    /// Each pattern, with the position of its rule.
+    pub(super) fn payloads(&self) -> impl Iterator<Item = (usize, &Payload)> {
+        let rules = self.rules.iter().enumerate();
+        rules.flat_map(|(index, rule)| rule.payload.iter().flatten().map(move |its| (index, its)))
     }
 }
 
-/// For each kind of packet that `rule` matches, the earlier rules that match it too.
-fn rivals<'a>(
-    rule: usize,
-    fields: impl Iterator<Item = &'a BTreeSet<RuleSet>>,
-) -> Option<BTreeSet<RuleSet>> {
-    let mut rivals = BTreeSet::from([(1 << rule) - 1]);
-    for field in fields {
-        if rivals.len() * field.len() > MAX_COMBINATIONS {
-            return None;
-        }
-        let matching = || field.iter().filter(|rules| *rules >> rule & 1 == 1);
-        rivals =
-            rivals.iter().flat_map(|so_far| matching().map(move |rules| so_far & rules)).collect();
-    }
-    Some(rivals)
-}
-
-fn those(rules: &[Rule], test: impl Fn(&Rule) -> bool) -> RuleSet {
+pub(super) fn those(rules: &[Rule], test: impl Fn(&Rule) -> bool) -> RuleSet {
     rules.iter().enumerate().map(|(index, rule)| RuleSet::from(test(rule)) << index).sum()
 }
 
@@ -142,12 +118,41 @@ fn named(
     })
 }
 
-fn by_port(rules: &[Rule], field: fn(&Rule) -> &Option<Vec<Ports>>) -> Vec<RuleSet> {
-    let mut table = vec![those(rules, |rule| field(rule).is_none()); 1 << u16::BITS];
-    for (index, rule) in rules.iter().enumerate() {
-        for port in field(rule).iter().flatten().flat_map(|ports| ports.0.clone()) {
-            table[usize::from(port)] |= 1 << index;
-        }
+/// `values` gives what a rule asks of a field that goes up to `most`, if it asks anything.
+fn table<'a, V: IntoIterator<Item = u16>>(
+    rules: &'a [Rule],
+    most: u16,
+    values: impl Fn(&'a Rule) -> Option<V>,
+) -> FieldTable {
+    let asked: Vec<_> = rules.iter().map(values).collect();
+    if asked.iter().all(Option::is_none) {
+        return Vec::new();
+    }
+    let indifferent = (0..).zip(&asked).map(|(index, its)| RuleSet::from(its.is_none()) << index);
+    let mut table = vec![indifferent.sum(); usize::from(most) + 2];
+    for (index, values) in asked.into_iter().enumerate() {
+        values.into_iter().flatten().for_each(|value| table[usize::from(value) + 1] |= 1 << index);
     }
     table
+}
+
+fn spanned<S: AsRef<RangeInclusive<u16>>>(
+    spans: &Option<Vec<S>>,
+) -> Option<impl Iterator<Item = u16>> {
+    Some(spans.as_ref()?.iter().flat_map(|span| span.as_ref().clone()))
+}
+
+fn pattern(rule: usize, payload: &Payload) -> Pattern {
+    let padded = |bytes: &[u8]| {
+        bytemuck::cast::<[u8; PATTERN_LENGTH], _>(std::array::from_fn(|at| {
+            *bytes.get(at).unwrap_or(&0)
+        }))
+    };
+    Pattern {
+        rule: 1 << rule,
+        offset: payload.offset.into(),
+        length: payload.bytes.len() as u64,
+        value: padded(&payload.bytes),
+        mask: padded(&payload.mask),
+    }
 }

@@ -2,7 +2,7 @@
 
 use limiter_common::layout::counters::Reason;
 
-use super::{RuleId, RuleKind};
+use super::{RuleId, RuleKind, unreadable};
 use crate::policy::{
     Action, Ban, Capacity, Direction, Limit, Per, Policy, Quota, Rule, Scope, written,
 };
@@ -49,7 +49,8 @@ impl LayeredRule {
     }
 }
 
-/// For each direction in use: limiter's own, then the policy's.
+/// For each direction in use: limiter's own, then the policy's. Those that format 3 does not
+/// have come last, so that its registries still line up with the rest.
 pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
     let builtin = |kind, layer| LayeredRule {
         id: RuleId { direction: Direction::Ingress, kind },
@@ -86,7 +87,16 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         });
         rules.extend(facing(Direction::Egress));
     }
+    rules.extend(Direction::WAYS.into_iter().filter_map(|way| for_the_unreadable(policy, way)));
     rules
+}
+
+fn for_the_unreadable(policy: &Policy, way: Direction) -> Option<LayeredRule> {
+    let limits = Some(unreadable::limits(policy, way)).filter(|limits| !limits.is_empty())?;
+    let mut rule = layered(policy, &Rule { limits, ..Rule::default() }, way);
+    rule.id.kind = RuleKind::Unreadable;
+    rule.layers.iter_mut().for_each(|layer| layer.drop_reason = Reason::UnreadableLimit);
+    Some(rule)
 }
 
 fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {

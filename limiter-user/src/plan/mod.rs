@@ -10,6 +10,8 @@ mod ranges;
 mod registry;
 mod rule_id;
 pub mod sync;
+mod unreachable;
+mod unreadable;
 mod view;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -21,11 +23,12 @@ pub use floors::known_keyings;
 pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
+    counters::Reason,
     key::{Family, HashSecret, Shape},
     log::{LOGS_IN_A_SET, Pool},
     plan::{
         BANNED_RULE, BanPlan, BanSettings, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE,
-        Hook as Place, Part, Plans, RulePlan, Settings,
+        Hook as Place, Part, Plans, RulePlan, Settings, UNMATCHED_RULE, UNREADABLE_RULE,
     },
     slot::{LIMIT_PLACES, WAYS},
 };
@@ -165,9 +168,7 @@ impl Plan {
                 Place::TcIngress,
             ),
         };
-        let takes_everything = |rule: &Rule| {
-            rule.from.is_none() && !rule.looks_past_the_source() && !rule.limits.is_empty()
-        };
+        let takes_everything = |rule: &Rule| rule.matches_everything() && !rule.limits.is_empty();
         let blocks = bans.has_manual
             || bans.shape_count != 0
             || policy.listings(Side::Deny).next().is_some();
@@ -227,6 +228,9 @@ pub fn plans(
             plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES] = bucket;
         }
     }
+    let row = plans.rule(CONTROL_RULE).row;
+    plans.rules[UNMATCHED_RULE as usize] =
+        RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
     plans
 }
 
@@ -238,6 +242,7 @@ pub fn rule_places(registry: &Registry, way: Direction) -> impl Iterator<Item = 
         RuleKind::Control => Some(CONTROL_RULE),
         RuleKind::Denied => Some(DENIED_RULE),
         RuleKind::Banned => Some(BANNED_RULE),
+        RuleKind::Unreadable => Some(UNREADABLE_RULE),
         RuleKind::Named(_) => named.next(),
     })
 }

@@ -3,8 +3,8 @@
 use limiter_common::{
     classify::ranges::{ALLOWED, DENIED, IPV4_ENTRIES, IPV6_ENTRIES},
     layout::{
+        classifier::{MAX_RULES, Ranges, RuleSet},
         key::{Address, Family},
-        plan::{MAX_RULES, Ranges, RuleSet},
     },
 };
 

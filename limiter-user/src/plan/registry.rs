@@ -11,7 +11,7 @@ use limiter_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Layer, Purpose, RuleId, layered_rules};
+use super::{Layer, Purpose, RuleId, RuleKind, layered_rules};
 use crate::{
     counters::Counts,
     policy::{Per, Policy, Unit},
@@ -148,6 +148,12 @@ impl Registry {
     fn free_row(&self, next: &Self, id: &RuleId) -> u8 {
         if id.is_builtin() && id.direction.is_ingress() {
             return NO_RULE_ROW;
+        }
+        if let Some(control) =
+            next.rule(&RuleId { direction: id.direction, kind: RuleKind::Control })
+            && id.is_builtin()
+        {
+            return control.row;
         }
         let is_free =
             |row: &u8| self.rules.iter().chain(&next.rules).all(|entry| entry.row != *row);

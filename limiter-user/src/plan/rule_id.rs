@@ -20,6 +20,8 @@ pub enum RuleKind {
     Denied,
     /// Drops and counts the sources that are banned.
     Banned,
+    /// Limits the packets that would escape a rule by being unreadable, such as stray fragments.
+    Unreadable,
     /// One of the policy's own.
     Named(String),
 }
@@ -51,6 +53,7 @@ impl RuleId {
 const CONTROL: &str = "";
 const DENIED: &str = " denied";
 const BANNED: &str = " banned";
+const UNREADABLE: &str = " unreadable";
 const EGRESS_PREFIX: &str = " egress ";
 
 impl From<RuleId> for String {
@@ -60,6 +63,7 @@ impl From<RuleId> for String {
             RuleKind::Control => CONTROL,
             RuleKind::Denied => DENIED,
             RuleKind::Banned => BANNED,
+            RuleKind::Unreadable => UNREADABLE,
             RuleKind::Named(name) => name,
         };
         format!("{prefix}{rest}")
@@ -76,6 +80,7 @@ impl From<String> for RuleId {
             CONTROL => RuleKind::Control,
             DENIED => RuleKind::Denied,
             BANNED => RuleKind::Banned,
+            UNREADABLE => RuleKind::Unreadable,
             name => RuleKind::Named(name.into()),
         };
         Self { direction, kind }
@@ -96,6 +101,7 @@ mod tests {
             (Ingress, RuleKind::Named("denied".into()), "denied"),
             (Ingress, RuleKind::Named("egress web".into()), "egress web"),
             (Egress, RuleKind::Control, " egress "),
+            (Egress, RuleKind::Unreadable, " egress  unreadable"),
             (Egress, RuleKind::Named("web".into()), " egress web"),
         ] {
             let id = RuleId { direction, kind };

@@ -43,7 +43,7 @@ impl FromStr for Action {
 }
 
 /// The names of RFC 2474, 2597, 3246 and 8622.
-fn code_point(name: &str) -> Option<u8> {
+pub(super) fn code_point(name: &str) -> Option<u8> {
     match *name.as_bytes() {
         [b'c', b's', class @ b'0'..=b'7'] => Some((class - b'0') * 8),
         [b'a', b'f', class @ b'1'..=b'4', precedence @ b'1'..=b'3'] => {

@@ -1,8 +1,8 @@
 //! How fast a policy lets this host download, if replies are not spared.
 
-use limiter_common::parse::connection::TCP;
+use limiter_common::parse::ip::TCP;
 
-use super::{Action, Direction, Limit, Policy, Rule, Unit};
+use super::{Direction, Limit, Policy, Rule, Unit};
 
 /// The size of a download's packets on Ethernet.
 const PACKET_BYTES: f64 = 1500.0;
@@ -17,20 +17,12 @@ impl Policy {
 }
 
 fn takes_any_download(rule: &Rule) -> bool {
-    let names_an_end = rule.from.is_some()
-        || rule.to.is_some()
-        || rule.source_port.is_some()
-        || rule.port.is_some();
-    rule.matches_protocol(TCP) && !rule.syn && !names_an_end
+    let others = Rule { protocol: None, established: None, ..rule.clone() };
+    rule.matches_protocol(TCP) && rule.established != Some(false) && others.matches_everything()
 }
 
 fn bits_per_second(limit: &Limit) -> Option<f64> {
-    let slows = |action| matches!(action, Action::Drop | Action::Delay | Action::Ecn);
-    let rate = match limit.actions().map(slows) {
-        [_, true, _] => limit.quota().rate,
-        [.., true] => limit.outer_quota().unwrap_or_else(|| limit.quota()).rate,
-        _ => return None,
-    };
+    let rate = limit.ceiling()?.rate;
     let bytes = if rate.unit == Unit::Bytes { 1.0 } else { PACKET_BYTES };
     Some(rate.per_second() / limit.cost() as f64 * bytes * 8.0)
 }

@@ -1,6 +1,6 @@
 //! A policy as written, and the way from there to a checked one and back.
 
-use limiter_common::layout::plan::MAX_RULES;
+use limiter_common::layout::classifier::{MAX_PATTERNS, MAX_RULES};
 
 use super::{Invalid, Policy, Rule, bytes_per_log, written};
 use crate::problem::Problem;
@@ -56,6 +56,7 @@ impl Draft {
     /// Checks that the rules before this one leave it room, and its name.
     fn check_place_of(&self, index: usize) -> Result<(), Invalid> {
         let name = &self.rules[index].name;
+        let patterns = self.rules[..=index].iter().flat_map(|rule| rule.payload.iter().flatten());
         let problem = if self.rules[..=index].iter().map(Rule::ways).sum::<usize>() > MAX_RULES {
             Problem::new(
                 format!(
@@ -63,6 +64,12 @@ impl Draft {
                 ),
                 "merge some: a rule takes lists of ports and prefixes",
             )
+        } else if patterns.count() > MAX_PATTERNS as usize {
+            let problem = Problem::new(
+                format!("a policy has at most {MAX_PATTERNS} patterns of payload"),
+                "merge some with a mask, or shorten them to what they have in common",
+            );
+            return Err(Invalid::at("payload", problem));
         } else if self.rules[..index].iter().any(|earlier| earlier.name == *name) {
             Problem::new(
                 format!("two rules are named {name:?}"),

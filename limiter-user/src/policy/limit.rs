@@ -91,6 +91,17 @@ impl Limit {
         }
     }
 
+    /// The bucket beyond which packets are dropped or slowed. Nothing, if they are only given a DSCP
+    /// or let through.
+    pub fn ceiling(&self) -> Option<Quota> {
+        let slows = |action| matches!(action, Action::Drop | Action::Delay | Action::Ecn);
+        match self.actions().map(slows) {
+            [_, true, _] => Some(self.quota()),
+            [.., true] => Some(self.outer_quota().unwrap_or_else(|| self.quota())),
+            _ => None,
+        }
+    }
+
     pub fn has_three_colours(&self) -> bool {
         self.meter.kind().has_three_colours()
     }

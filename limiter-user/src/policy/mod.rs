@@ -3,6 +3,7 @@
 mod action;
 mod changes;
 mod check;
+mod condition;
 mod direction;
 mod download;
 mod draft;
@@ -12,7 +13,6 @@ mod keyword;
 mod limit;
 mod list;
 mod list_line;
-mod matching;
 mod meter;
 mod period;
 mod prefix;
@@ -27,6 +27,7 @@ pub mod written;
 use std::fmt::Display;
 
 pub use action::Action;
+pub use condition::{Payload, Ports, Protocol, TcpFlags};
 pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{PolicyFile, read_text};
@@ -36,7 +37,6 @@ use limiter_common::layout::{
     log::Log,
 };
 pub use list::{Entry, List, Listing, Side};
-pub use matching::Ports;
 pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use period::Period;
 pub use prefix::Prefix;

@@ -1,14 +1,14 @@
 //! Which packets get which limits.
 
-use std::{fmt::Display, ops::Not};
+use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
 use super::{
     Action, Direction, Invalid, Limit, Per, Period, Prefix,
-    matching::{Ports, Protocol, TCP, WITH_PORTS},
-    syntax::{Text, Texts},
+    condition::{CodePoints, IcmpType, Lengths, Payload, Ports, Protocol, TcpFlags, Ttls},
+    syntax::{Tables, Text, Texts},
     written,
 };
 use crate::problem::Problem;
@@ -36,6 +36,21 @@ pub struct Rule<L = Limit> {
     pub port: Option<Vec<Ports>>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub syn: bool,
+    /// Unlike the other lists, all of it has to hold.
+    #[serde_as(as = "Option<Texts>")]
+    pub tcp_flags: Option<Vec<TcpFlags>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub icmp_type: Option<Vec<IcmpType>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub length: Option<Vec<Lengths>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub ttl: Option<Vec<Ttls>>,
+    #[serde_as(as = "Option<Texts>")]
+    pub dscp: Option<Vec<CodePoints>>,
+    pub fragment: Option<bool>,
+    pub established: Option<bool>,
+    #[serde_as(as = "Option<Tables>")]
+    pub payload: Option<Vec<Payload>>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub dry_run: bool,
     /// For the limits that name none of their own. In a rule with no limit, only `drop`.
@@ -72,6 +87,14 @@ impl<L> Default for Rule<L> {
             source_port: None,
             port: None,
             syn: false,
+            tcp_flags: None,
+            icmp_type: None,
+            length: None,
+            ttl: None,
+            dscp: None,
+            fragment: None,
+            established: None,
+            payload: None,
             dry_run: false,
             action: None,
             max_delay: None,
@@ -92,6 +115,14 @@ impl<L> Rule<L> {
             source_port: self.source_port.clone(),
             port: self.port.clone(),
             syn: self.syn,
+            tcp_flags: self.tcp_flags.clone(),
+            icmp_type: self.icmp_type.clone(),
+            length: self.length.clone(),
+            ttl: self.ttl.clone(),
+            dscp: self.dscp.clone(),
+            fragment: self.fragment,
+            established: self.established,
+            payload: self.payload.clone(),
             dry_run: self.dry_run,
             action: self.action,
             max_delay: self.max_delay,
@@ -115,49 +146,11 @@ impl Rule {
         self.limits.iter().any(|limit| limit.max_delay().is_some())
     }
 
-    pub fn matches_source(&self, source: Prefix) -> bool {
-        self.from.as_ref().is_none_or(|from| from.iter().any(|prefix| prefix.contains(source)))
-    }
-
-    /// Ports and SYN narrow the protocols too.
-    pub fn matches_protocol(&self, number: u8) -> bool {
-        let has_ports = self.port.is_some() || self.source_port.is_some();
-        self.protocol
-            .as_ref()
-            .is_none_or(|all| all.iter().any(|protocol| protocol.0.contains(&number)))
-            && (!has_ports || WITH_PORTS.contains(&number))
-            && (!self.syn || number == TCP)
-    }
-
-    pub fn looks_past_the_source(&self) -> bool {
-        self.to.is_some()
-            || self.protocol.is_some()
-            || self.source_port.is_some()
-            || self.port.is_some()
-            || self.syn
-    }
-
-    /// The conditions in words: `udp, port 53`.
-    pub fn conditions(&self) -> String {
-        fn listed<T: Display>(label: &str, items: &Option<Vec<T>>) -> Option<String> {
-            items.as_ref().map(|items| format!("{label}{}", super::some_of(items, " or ")))
-        }
-        let conditions = [
-            listed("", &self.protocol),
-            self.syn.then(|| "SYN".into()),
-            listed("from ", &self.from),
-            listed("source port ", &self.source_port),
-            listed("to ", &self.to),
-            listed("port ", &self.port),
-        ];
-        let conditions: Vec<_> = conditions.into_iter().flatten().collect();
-        let conditions =
-            if conditions.is_empty() { "all traffic".into() } else { conditions.join(", ") };
-        match self.direction.unwrap_or_default() {
-            Direction::Ingress => conditions,
-            Direction::Egress => format!("{conditions}, outgoing and by destination"),
-            Direction::Both => format!("{conditions}, each way"),
-        }
+    /// Whether it drops or slows some of what it matches. A dry run of the whole policy is left out
+    /// of account, so that it counts what the real thing would.
+    pub fn restricts(&self) -> bool {
+        !self.dry_run
+            && (self.drops_all() || self.limits.iter().any(|limit| limit.ceiling().is_some()))
     }
 
     /// What happens to a packet that matches, in words.
@@ -192,20 +185,7 @@ impl Rule<written::Limit> {
                 Problem::new(format!("{name:?} is not a usable name"), remedy),
             ));
         }
-        let lengths = [
-            ("from", self.from.as_ref().map(Vec::len)),
-            ("to", self.to.as_ref().map(Vec::len)),
-            ("protocol", self.protocol.as_ref().map(Vec::len)),
-            ("source_port", self.source_port.as_ref().map(Vec::len)),
-            ("port", self.port.as_ref().map(Vec::len)),
-        ];
-        if let Some((key, _)) = lengths.iter().find(|(_, length)| *length == Some(0)) {
-            let problem = Problem::new(
-                "an empty list matches nothing",
-                "fill it in, or leave the key out to match everything",
-            );
-            return Err(Invalid::at(key, problem));
-        }
+        self.check_lists()?;
         if self.limits.len() > MAX_LIMITS {
             let problem = Problem::new(
                 format!("a rule has at most {MAX_LIMITS} limits"),

@@ -3,8 +3,8 @@
 use std::{fmt, marker::PhantomData, str::FromStr};
 
 use serde::{
-    Deserialize, Deserializer, Serializer,
-    de::{Error, IntoDeserializer, SeqAccess, Visitor},
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor},
 };
 use serde_with::{DeserializeAs, SerializeAs, de::DeserializeAsWrap};
 
@@ -89,5 +89,38 @@ impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for OneOrMany<T> {
         let items = serde::de::value::SeqAccessDeserializer::new(items);
         let items = Vec::<DeserializeAsWrap<T, Text>>::deserialize(items)?;
         Ok(items.into_iter().map(DeserializeAsWrap::into_inner).collect())
+    }
+}
+
+/// A list of tables, or one alone. It keeps an error's position too.
+pub struct Tables;
+
+impl<'de, T: Deserialize<'de>> DeserializeAs<'de, Vec<T>> for Tables {
+    fn deserialize_as<D: Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+        deserializer.deserialize_any(TableOrMany(PhantomData))
+    }
+}
+
+impl<T: Serialize> SerializeAs<Vec<T>> for Tables {
+    fn serialize_as<S: Serializer>(values: &Vec<T>, serializer: S) -> Result<S::Ok, S::Error> {
+        values.serialize(serializer)
+    }
+}
+
+struct TableOrMany<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for TableOrMany<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a table such as { offset = 0, hex = \"ffffffff\" }, or a list of them")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Vec<T>, A::Error> {
+        Ok(vec![T::deserialize(serde::de::value::MapAccessDeserializer::new(table))?])
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+        Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(items))
     }
 }

@@ -236,7 +236,7 @@ pub(super) fn count_refusal(host: &impl Host, work: &Work, row: u8) -> Option<()
             .map(|its| its.get().unwrap_or(0));
     let sample = FloodSample {
         time: sender.now,
-        size: origin.size,
+        size: flow.length,
         source_port: source_port as u16,
         port: port as u16,
         tcp_flags: tcp_flags as u8,

@@ -1,10 +1,10 @@
-//! Protocols and ports, as rules name them.
+//! Protocols, as rules name them.
 
-use std::{fmt, ops::RangeInclusive, str::FromStr};
+use std::{fmt, str::FromStr};
+
+use limiter_common::parse::ip::TCP;
 
 use crate::problem::Problem;
-
-pub const TCP: u8 = 6;
 
 /// TCP, UDP, DCCP, SCTP and UDP-Lite.
 pub const WITH_PORTS: [u8; 5] = [TCP, 17, 33, 132, 136];
@@ -64,33 +64,6 @@ impl fmt::Display for Protocol {
         match NAMES.iter().find(|(_, numbers)| *numbers == self.0) {
             Some((name, _)) => name.fmt(f),
             None => self.0[0].fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ports(pub RangeInclusive<u16>);
-
-impl FromStr for Ports {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        match (first.trim().parse(), last.trim().parse()) {
-            (Ok(first), Ok(last)) if first <= last => Ok(Self(first..=last)),
-            _ => Err(Problem::new(
-                format!("{text:?} is not a port or a range of ports"),
-                "write a number up to 65535, or a rising range such as \"27000-27100\"",
-            )),
-        }
-    }
-}
-
-impl fmt::Display for Ports {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.0.start(), self.0.end()) {
-            (first, last) if first == last => first.fmt(f),
-            (first, last) => write!(f, "{first}-{last}"),
         }
     }
 }

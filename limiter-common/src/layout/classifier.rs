@@ -1,0 +1,79 @@
+//! The rules' conditions, as tables from the value of each field to the rules that it satisfies.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Bit `n` stands for the policy's rule `n`.
+pub type RuleSet = u64;
+
+pub const MAX_RULES: usize = RuleSet::BITS as usize;
+
+/// Patterns of payload in one direction of a policy.
+pub const MAX_PATTERNS: u32 = 64;
+
+pub const PATTERN_LENGTH: usize = 16;
+
+/// One table has the types of ICMP, and from here on those of ICMPv6.
+pub const ICMPV6_TYPES: u16 = 256;
+
+/// Where one family's sorted ranges of addresses stand in the lookup tables.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Ranges {
+    /// Each entry has the position of its first boundary in its high half, and the count of its
+    /// boundaries in its low half.
+    pub directory: u32,
+    /// Address bits that index the directory.
+    pub bits: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Classifier {
+    pub all: RuleSet,
+    /// The rules that drop or slow some of what they match.
+    pub restrictive: RuleSet,
+    pub with_payload: RuleSet,
+    /// The rules that ask for a packet that is established, and those that ask for one that is not.
+    pub established: RuleSet,
+    pub not_established: RuleSet,
+    /// By family. A class is the position of a rule set.
+    pub destinations: [Ranges; 2],
+    pub has_destinations: u32,
+    pub fields: FieldTables,
+    /// Where the [`Pattern`]s start in the lookup tables, in the order of their rules.
+    pub patterns: u32,
+    pub pattern_count: u32,
+}
+
+/// Where each field's rule sets start in the lookup tables, or zero if no rule needs that field.
+/// The first set of each is for a packet that lacks the field.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct FieldTables {
+    pub protocol: u32,
+    pub source_port: u32,
+    pub port: u32,
+    pub tcp_flags: u32,
+    pub icmp_type: u32,
+    pub length: u32,
+    pub ttl: u32,
+    pub dscp: u32,
+    pub is_fragment: u32,
+}
+
+/// Bytes that a rule looks for in a payload.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Pattern {
+    pub rule: RuleSet,
+    pub offset: u64,
+    pub length: u64,
+    /// With no bit set outside the mask.
+    pub value: [u64; 2],
+    pub mask: [u64; 2],
+}
+
+impl Pattern {
+    /// What it takes of the lookup tables.
+    pub const ENTRIES: usize = size_of::<Self>() / size_of::<u64>();
+}

@@ -1,0 +1,135 @@
+//! The IP header and, in IPv6, its extensions.
+
+use network_types::{
+    ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
+    udp::UdpHdr,
+};
+
+use super::{
+    Frame, Origin, Piece, Wire,
+    source::{ipv4_address, ipv6_address},
+};
+use crate::{layout::key::Address, opaque::opaque};
+
+/// More than RFC 8200 recommends for any packet. Beyond them the protocol is unknown.
+pub const MAX_EXTENSION_HEADERS: usize = 8;
+
+pub const ICMP: u8 = IpProto::Icmp as u8;
+pub const TCP: u8 = IpProto::Tcp as u8;
+pub const UDP: u8 = IpProto::Udp as u8;
+pub const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+
+const HOP_BY_HOP: u8 = IpProto::HopOpt as u8;
+const ROUTING: u8 = IpProto::Ipv6Route as u8;
+const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
+const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
+
+const TCP_LENGTH_OFFSET: usize = 12;
+
+#[derive(Clone, Copy)]
+pub(super) struct IpHeaders {
+    pub destination: Address,
+    pub protocol: Option<u8>,
+    /// Where the protocol's header starts. A later fragment has none.
+    pub transport: Option<usize>,
+    /// As the header gives it, which leaves out an Ethernet frame's padding.
+    pub length: u32,
+    pub ttl: u8,
+    pub traffic_class: u8,
+    pub piece: Piece,
+    /// Where the packet ends.
+    end: usize,
+}
+
+impl IpHeaders {
+    #[inline(always)]
+    pub fn of(frame: &impl Frame, origin: &Origin) -> Option<Self> {
+        let offset = origin.ip_offset();
+        let headers =
+            if origin.is_ipv6() { Self::ipv6(frame, offset) } else { Self::ipv4(frame, offset) }?;
+        // A packet that the kernel has merged can be too long for its header to say.
+        let length = if origin.size > u16::MAX.into() { origin.size } else { headers.length };
+        Some(Self { length, end: offset + length as usize, ..headers })
+    }
+
+    /// Part of the protocol's header. What follows the packet in its frame is none.
+    #[inline(always)]
+    pub fn transport_field<T: Wire>(&self, frame: &impl Frame, offset: usize) -> Option<T> {
+        let offset = self.transport? + offset;
+        (offset + size_of::<T>() <= self.end).then_some(())?;
+        frame.header(offset)
+    }
+
+    /// Where the payload starts. Other protocols than TCP are taken to have eight bytes of header,
+    /// as UDP and ICMP do.
+    #[inline(always)]
+    pub fn payload_offset(&self, frame: &impl Frame) -> Option<usize> {
+        let transport = self.transport?;
+        if self.protocol != Some(TCP) {
+            return Some(transport + UdpHdr::LEN);
+        }
+        let [words] = self.transport_field(frame, TCP_LENGTH_OFFSET)?;
+        Some(transport + usize::from(words >> 4) * 4)
+    }
+
+    #[inline(always)]
+    fn ipv4(frame: &impl Frame, offset: usize) -> Option<Self> {
+        let header: Ipv4Hdr = frame.header(offset)?;
+        let fragment = u16::from_be_bytes(header.frags);
+        let piece = Piece::new(fragment & 0x1fff, fragment & 0x2000 != 0);
+        let far_end = if frame.is_outgoing() { header.src_addr } else { header.dst_addr };
+        Some(Self {
+            destination: ipv4_address(far_end),
+            protocol: Some(header.proto),
+            transport: (piece != Piece::Later)
+                .then_some(offset + usize::from(header.vihl & 0x0f) * 4),
+            length: u16::from_be_bytes(header.tot_len).into(),
+            ttl: header.ttl,
+            traffic_class: header.tos,
+            piece,
+            end: 0,
+        })
+    }
+
+    #[inline(always)]
+    fn ipv6(frame: &impl Frame, offset: usize) -> Option<Self> {
+        let header: Ipv6Hdr = frame.header(offset)?;
+        let far_end = if frame.is_outgoing() { header.src_addr } else { header.dst_addr };
+        let mut headers = Self {
+            destination: ipv6_address(far_end),
+            protocol: None,
+            transport: None,
+            length: Ipv6Hdr::LEN as u32 + u32::from(u16::from_be_bytes(header.payload_len)),
+            ttl: header.hop_limit,
+            traffic_class: header.vcf[0] << 4 | header.vcf[1] >> 4,
+            piece: Piece::Whole,
+            end: 0,
+        };
+        let (mut next, mut offset) = (header.next_hdr, offset + Ipv6Hdr::LEN);
+        for _ in 0..=MAX_EXTENSION_HEADERS {
+            if !is_extension(next) {
+                return Some(Self { protocol: Some(next), transport: Some(offset), ..headers });
+            }
+            let Some([following, words, high, low]) = frame.header::<[u8; 4]>(offset) else {
+                break;
+            };
+            if next == FRAGMENT && headers.piece == Piece::Whole {
+                headers.piece = Piece::new(u16::from_be_bytes([high, low]) >> 3, low & 1 != 0);
+            }
+            // Only the first fragment says what the datagram holds (RFC 8200, section 4.5).
+            if headers.piece == Piece::Later {
+                break;
+            }
+            offset += if next == FRAGMENT { 8 } else { 8 + usize::from(words) * 8 };
+            // One range for every path keeps the verifier from walking each of them.
+            offset = opaque(offset as u64) as usize & 0x7fff;
+            next = following;
+        }
+        Some(headers)
+    }
+}
+
+#[inline(always)]
+fn is_extension(next_header: u8) -> bool {
+    matches!(next_header, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS)
+}

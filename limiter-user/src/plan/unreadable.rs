@@ -1,0 +1,55 @@
+//! The limits on packets that lack what a rule looks at, such as a stray fragment's ports.
+//!
+//! Such a packet must not escape the rule, nor spend the tokens of packets that do match it. So it
+//! gets buckets of its own, as strict as the strictest that it might have met.
+
+use crate::policy::{
+    Capacity, Direction, Limit, Per, Policy, Quota, Rule, Scope, Share, Unit, written,
+};
+
+/// For each source, where the rules in question only drop.
+const UNDER_DROP_RULES: &str = "100pps";
+
+/// To compare rates in bytes with rates in packets.
+const FRAGMENT_BYTES: f64 = 1500.0;
+
+/// At most one for each source and one that is shared. None, if no rule can be escaped this way.
+pub(super) fn limits(policy: &Policy, way: Direction) -> Vec<Limit> {
+    let facing = policy.rules.iter().filter_map(|rule| rule.facing(way));
+    // An IPv6 fragment does not even say what its protocol is.
+    let looks_inside = |rule: &Rule| rule.protocol.is_some() || rule.looks_past_the_ip_header();
+    let rules: Vec<_> = facing.filter(|rule| rule.restricts() && looks_inside(rule)).collect();
+    let strictest = |is_own: bool| {
+        let limits = rules.iter().flat_map(|rule| &rule.limits);
+        let copies = limits.filter(|limit| (limit.per == Per::Source) == is_own).filter_map(copy);
+        copies.min_by(|a, b| packets_per_second(a).total_cmp(&packets_per_second(b)))
+    };
+    let mut limits: Vec<_> = [true, false].into_iter().filter_map(strictest).collect();
+    if limits.is_empty() && !rules.is_empty() {
+        let rate = UNDER_DROP_RULES.parse().expect("a valid rate");
+        limits.push(on_this_node(written::Limit::new(rate, Per::Source)));
+    }
+    limits
+}
+
+/// A token bucket that drops what `limit` would drop or slow.
+fn copy(limit: &Limit) -> Option<Limit> {
+    let Quota { rate, capacity } = limit.ceiling()?;
+    Some(on_this_node(written::Limit {
+        capacity: Some(Capacity { amount: capacity, unit: None }),
+        cost: Some(limit.cost()),
+        share: Some(Share::FirstCome),
+        ..written::Limit::new(rate, limit.per)
+    }))
+}
+
+/// A node of an earlier release has no such bucket to share.
+fn on_this_node(limit: written::Limit) -> Limit {
+    let limit = written::Limit { scope: Some(Scope::Node), ..limit };
+    limit.resolve(&Rule::default()).expect("a token bucket needs only a rate")
+}
+
+fn packets_per_second(limit: &Limit) -> f64 {
+    let cost = if limit.rate.unit == Unit::Bytes { FRAGMENT_BYTES } else { limit.cost() as f64 };
+    limit.rate.per_second() / cost
+}
