@@ -38,6 +38,7 @@ mod bytecode {
     mod delay;
     mod drop_rules;
     mod flood_filter;
+    mod fragments;
     mod frames;
     mod layers;
     mod meter_models;

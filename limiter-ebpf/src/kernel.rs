@@ -11,6 +11,7 @@ use limiter_common::{
         busy_slots::BusySlots,
         control::Control,
         cpu::Cpu,
+        datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         log::{LogSet, Pool},
         plan::{Plans, Settings},
@@ -106,6 +107,11 @@ impl Host for Kernel {
     fn flood_log(&self) -> Option<&FloodLog> {
         // SAFETY: the helper takes no arguments.
         maps::FLOOD_LOGS.get(unsafe { bpf_get_smp_processor_id() })
+    }
+
+    #[inline(always)]
+    fn datagram(&self, index: u32) -> Option<&DatagramEntry> {
+        maps::DATAGRAMS.get(index)
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ use limiter_common::{
         busy_slots::BusySlots,
         control::{Control, GENERATIONS},
         cpu::Cpu,
+        datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         log::LogSet,
         plan::{Plans, Settings},
@@ -73,6 +74,10 @@ pub static KNOWN_SOURCES: Array<KnownLine> = Array::with_max_entries(1, BPF_F_MM
 /// Indexed by CPU.
 #[map]
 pub static FLOOD_LOGS: Array<FloodLog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Pinned so that XDP and tc share it. Mappable so that each entry is on one cache line.
+#[map]
+pub static DATAGRAMS: Array<DatagramEntry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The programs of each generation of policy.
 #[map]

@@ -39,6 +39,8 @@ global_functions! {
     CheckBans => limiter_check_bans,
     MatchDestination => limiter_match_destination,
     NoteDoubts => limiter_note_doubts,
+    RecordDatagram => limiter_record_datagram,
+    RecallDatagram => limiter_recall_datagram,
     Attempt => limiter_attempt,
     Find => limiter_find,
     ChooseVictim => limiter_choose_victim,

@@ -10,6 +10,7 @@ use limiter_common::{
         busy_slots::BusySlots,
         control::Control,
         cpu::Cpu,
+        datagrams::{self, DatagramEntry},
         flood_filter::FloodFilter,
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
@@ -76,6 +77,7 @@ pub struct Engine {
     source_filter: Box<[SourceFilter]>,
     known: Box<[KnownLine]>,
     flood_log: Box<FloodLog>,
+    datagrams: Box<[DatagramEntry]>,
     work: RefCell<Box<Work>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
@@ -118,6 +120,7 @@ impl Engine {
             source_filter: zeroed_slice_box(lines),
             known: zeroed_slice_box(lines),
             flood_log: zeroed_box(),
+            datagrams: zeroed_slice_box(datagrams::ENTRIES as usize),
             work: zeroed_box::<Work>().into(),
             log_sets: zeroed_slice_box(pool.sets as usize),
             log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
@@ -249,6 +252,10 @@ impl Host for Engine {
 
     fn flood_log(&self) -> Option<&FloodLog> {
         Some(&self.flood_log)
+    }
+
+    fn datagram(&self, index: u32) -> Option<&DatagramEntry> {
+        self.datagrams.get(index as usize)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use limiter_tests::{
     daemon::wait_for,
-    frames::{Frame, ip, tagged, udp_between, with_extension, with_options},
+    frames::{Frame, fragments, ip, tagged, udp_between, with_extension, with_options},
     server::{Server, assert_says, json, limiter, packets, shell},
 };
 
@@ -149,4 +149,18 @@ fn the_setting_is_shown_and_changed_like_any_other() {
     let (_socket, answer) = query("192.0.2.7");
     assert_eq!((server.passes(&answer, 5), counted("reply")), (5, 0));
     assert_says(&limiter(&format!("apply eth0 {saved}")), &["~ allow_replies: false -> true"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_fragment_of_a_reply_passes_and_no_orphan_does() {
+    let server = host();
+    limiter(ATTACH);
+    for peer in ["192.0.2.7", "2001:db8:ffff::7"] {
+        let (socket, _) = query(peer);
+        let answer = udp_between(ip(peer), 53, socket.local_addr().unwrap().port(), 3000);
+        server.sender().send_all(&fragments(&answer, 1, 1200));
+        server.sender().send(&fragments(&answer, 2, 1200)[1], 5);
+    }
+    assert_eq!((counted("reply"), counted("source_limit")), (6, 8));
 }

@@ -82,10 +82,9 @@ pub fn in_pppoe(frame: &[u8], protocol: &[u8]) -> Frame {
 /// Inserts an eight-byte extension header straight after the IPv6 header.
 pub fn with_extension(frame: &[u8], kind: u8, body: [u8; 7]) -> Frame {
     let (next_header, end) = (ETHERNET_LENGTH + 6, ETHERNET_LENGTH + 40);
-    let mut extended = [&frame[..end], &[frame[next_header]], &body, &frame[end..]].concat();
-    extended[next_header] = kind;
-    extended[ETHERNET_LENGTH + 5] += 8;
-    extended
+    let extended = [&frame[..end], &[frame[next_header]], &body, &frame[end..]].concat();
+    let [high, low] = ((extended.len() - end) as u16).to_be_bytes();
+    changed(extended, ETHERNET_LENGTH + 4, &[high, low, kind])
 }
 
 pub fn tcp(source: IpAddr, port: u16, syn: bool, ack: bool) -> Frame {
@@ -159,4 +158,26 @@ fn mirror_packet(packet: &mut [u8]) -> Option<()> {
         _ => {}
     }
     Some(())
+}
+
+/// An untagged frame's datagram in fragments of `size` bytes, a multiple of eight.
+pub fn fragments(frame: &[u8], id: u16, size: usize) -> Vec<Frame> {
+    let is_ipv6 = frame[ETHERNET_LENGTH] >> 4 == 6;
+    let (headers, body) = frame.split_at(ETHERNET_LENGTH + if is_ipv6 { 40 } else { 20 });
+    let pieces = body.chunks(size).enumerate().map(|(index, piece)| {
+        let (offset, has_more) = ((index * size / 8) as u16, (index + 1) * size < body.len());
+        let (packet, [id_high, id_low]) = ([headers, piece].concat(), id.to_be_bytes());
+        if is_ipv6 {
+            let [high, low] = (offset << 3 | u16::from(has_more)).to_be_bytes();
+            let extended = with_extension(&packet, 44, [0, high, low, 0, 0, id_high, id_low]);
+            return changed(extended, ETHERNET_LENGTH + 4, &(piece.len() as u16 + 8).to_be_bytes());
+        }
+        let (mut header, _) = Ipv4Header::from_slice(&packet[ETHERNET_LENGTH..]).unwrap();
+        (header.identification, header.total_len) = (id, 20 + piece.len() as u16);
+        (header.dont_fragment, header.more_fragments) = (false, has_more);
+        header.fragment_offset = offset.try_into().unwrap();
+        header.header_checksum = header.calc_header_checksum();
+        changed(packet, ETHERNET_LENGTH, &header.to_bytes())
+    });
+    pieces.collect()
 }

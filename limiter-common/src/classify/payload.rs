@@ -33,8 +33,11 @@ pub fn pattern(tables: &impl LookupTables, classifier: &Classifier, index: u32) 
 pub fn find(frame: &impl Frame, Packet { origin, flow }: &Packet, pattern: &Pattern) -> Finding {
     let start = flow.payload_offset + pattern.offset as u32;
     let end = start + pattern.length as u32;
-    if end > frame.length().min(origin.ip_offset() as u32 + flow.length) {
+    if end > origin.ip_offset() as u32 + flow.length {
         return if flow.piece == Piece::Whole { Finding::Absent } else { Finding::Elsewhere };
+    }
+    if end > frame.length() {
+        return Finding::Elsewhere;
     }
     let Some(bytes) = frame.bytes(start, pattern.length as u32) else {
         return Finding::NotCaptured;

@@ -151,3 +151,10 @@ impl Key {
         (self.label >> 8) as LimitId
     }
 }
+
+/// Mixes a word into a hash.
+#[inline(always)]
+pub fn stir(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}

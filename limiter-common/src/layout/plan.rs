@@ -75,6 +75,9 @@ pub struct Settings {
     /// For the set of known sources, which all rules of one direction share.
     pub known_keyings: Keyings,
     pub reply_ports: ReplyPorts,
+    /// Datagrams are hashed from this. Each policy and direction has its own, as an entry names a
+    /// rule by its position.
+    pub datagram_seed: u64,
     /// Groups in the table, after the reserved ones.
     pub groups: u32,
     pub hook: Hook,
@@ -96,7 +99,8 @@ pub struct Settings {
     pub no_rule_row: u8,
     /// Some rule knows its sources.
     pub has_known_sources: bool,
-    pub padding: [u8; 1],
+    /// Rules or replies look at more than the source, which later fragments may lack.
+    pub follows_fragments: bool,
 }
 
 /// Room for every prefix length of both families.

@@ -39,8 +39,8 @@ impl<'a> Ends<'a> {
     }
 }
 
-/// A quick look at an Ethernet frame: false only if it is not TCP or UDP to one of `ports`. Tags and
-/// extension headers are left to the full parser.
+/// A quick look at an Ethernet frame: false only if it is not TCP or UDP to one of `ports`. Tags,
+/// fragments and extension headers are left to the full parser.
 #[inline(always)]
 pub fn may_be_for(frame: &impl Frame, ports: &ReplyPorts) -> Option<bool> {
     let transport = match frame.header::<EthHdr>(0)?.ether_type {
@@ -48,6 +48,10 @@ pub fn may_be_for(frame: &impl Frame, ports: &ReplyPorts) -> Option<bool> {
             let header: Ipv4Hdr = frame.header(EthHdr::LEN)?;
             if !matches!(header.proto, TCP | UDP) {
                 return Some(false);
+            }
+            // A later fragment follows its first.
+            if u16::from_be_bytes(header.frags) & 0x3fff != 0 {
+                return Some(true);
             }
             EthHdr::LEN + usize::from(header.vihl & 0x0f) * 4
         }

@@ -5,7 +5,7 @@ use super::{
     ip::{ICMPV6, IpHeaders, TCP},
     marking::ECN,
 };
-use crate::layout::{classifier::ICMPV6_TYPES, plan::Settings};
+use crate::layout::{classifier::ICMPV6_TYPES, key::stir, plan::Settings};
 
 const TCP_FLAGS_OFFSET: usize = 13;
 
@@ -14,8 +14,14 @@ const TCP_FLAGS_OFFSET: usize = 13;
 pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Option<()> {
     let (Packet { origin, flow }, classifier) = (packet, &settings.classifier);
     let (headers, tables) = (IpHeaders::of(frame, origin)?, &classifier.fields);
-    flow.destination = headers.destination;
-    flow.protocol = Field::new(headers.protocol.map(u16::from));
+    (flow.destination, flow.family) = (headers.destination, origin.family);
+    if headers.piece != Piece::Whole {
+        let (source, destination) = (origin.source, headers.destination);
+        let id = u64::from(headers.id) << 1 | u64::from(origin.is_ipv6());
+        let hash = stir(stir(stir(settings.datagram_seed, id), source.high), source.low);
+        flow.datagram = stir(stir(hash, destination.high), destination.low);
+    }
+    flow.protocol = headers.protocol;
     (flow.piece, flow.length) = (headers.piece, headers.length);
     (flow.ttl, flow.dscp) = (headers.ttl, headers.traffic_class >> 2);
     flow.is_ecn_capable = headers.traffic_class & ECN != 0;
@@ -33,18 +39,19 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
 
 #[inline(always)]
 fn read_transport(frame: &impl Frame, headers: &IpHeaders, flow: &mut Flow) -> Option<()> {
-    [flow.source_port, flow.port, flow.icmp_type, flow.tcp_flags] = [Field::new(None); 4];
+    flow.tcp_flags = Field::new(None);
     // Every protocol with ports starts with them, and ICMP starts with its type.
-    let [a, b, c, d] = headers.transport_field(frame, 0)?;
+    let Some([a, b, c, d]) = headers.transport_field::<[u8; 4]>(frame, 0) else {
+        [flow.source_port, flow.port, flow.icmp_type] = [flow.tcp_flags; 3];
+        return None;
+    };
     let (first, second) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
     let (source_port, port) = if frame.is_outgoing() { (second, first) } else { (first, second) };
     (flow.source_port, flow.port) = (Field::new(Some(source_port)), Field::new(Some(port)));
-    let types = if headers.protocol == Some(ICMPV6) { ICMPV6_TYPES } else { 0 };
+    let types = if headers.carries(ICMPV6) { ICMPV6_TYPES } else { 0 };
     flow.icmp_type = Field::new(Some(types + u16::from(a)));
-    let [flags] = match headers.protocol {
-        Some(TCP) => headers.transport_field(frame, TCP_FLAGS_OFFSET)?,
-        _ => [0],
-    };
+    let [flags] =
+        if headers.carries(TCP) { headers.transport_field(frame, TCP_FLAGS_OFFSET)? } else { [0] };
     flow.tcp_flags = Field::new(Some(flags.into()));
     Some(())
 }

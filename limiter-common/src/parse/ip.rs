@@ -6,7 +6,7 @@ use network_types::{
 };
 
 use super::{
-    Frame, Origin, Piece, Wire,
+    Field, Frame, Origin, Piece, Wire,
     source::{ipv4_address, ipv6_address},
 };
 use crate::{layout::key::Address, opaque::opaque};
@@ -26,17 +26,21 @@ const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
 const TCP_LENGTH_OFFSET: usize = 12;
 
+/// It has no `Option`: the compiler would copy the undefined half of a `None`, which the verifier
+/// refuses.
 #[derive(Clone, Copy)]
 pub(super) struct IpHeaders {
     pub destination: Address,
-    pub protocol: Option<u8>,
-    /// Where the protocol's header starts. A later fragment has none.
-    pub transport: Option<usize>,
+    pub protocol: Field,
+    /// Where the protocol's header starts. Zero in a later fragment, which has none.
+    transport: usize,
     /// As the header gives it, which leaves out an Ethernet frame's padding.
     pub length: u32,
     pub ttl: u8,
     pub traffic_class: u8,
     pub piece: Piece,
+    /// With the two addresses, this tells which datagram a fragment is of.
+    pub id: u32,
     /// Where the packet ends.
     end: usize,
 }
@@ -52,10 +56,20 @@ impl IpHeaders {
         Some(Self { length, end: offset + length as usize, ..headers })
     }
 
+    #[inline(always)]
+    pub fn carries(&self, protocol: u8) -> bool {
+        self.protocol.get() == Some(protocol.into())
+    }
+
+    #[inline(always)]
+    pub fn transport(&self) -> Option<usize> {
+        (self.transport != 0).then_some(self.transport)
+    }
+
     /// Part of the protocol's header. What follows the packet in its frame is none.
     #[inline(always)]
     pub fn transport_field<T: Wire>(&self, frame: &impl Frame, offset: usize) -> Option<T> {
-        let offset = self.transport? + offset;
+        let offset = self.transport()? + offset;
         (offset + size_of::<T>() <= self.end).then_some(())?;
         frame.header(offset)
     }
@@ -64,8 +78,8 @@ impl IpHeaders {
     /// as UDP and ICMP do.
     #[inline(always)]
     pub fn payload_offset(&self, frame: &impl Frame) -> Option<usize> {
-        let transport = self.transport?;
-        if self.protocol != Some(TCP) {
+        let transport = self.transport()?;
+        if !self.carries(TCP) {
             return Some(transport + UdpHdr::LEN);
         }
         let [words] = self.transport_field(frame, TCP_LENGTH_OFFSET)?;
@@ -75,18 +89,19 @@ impl IpHeaders {
     #[inline(always)]
     fn ipv4(frame: &impl Frame, offset: usize) -> Option<Self> {
         let header: Ipv4Hdr = frame.header(offset)?;
+        let length = usize::from(header.vihl & 0x0f) * 4;
         let fragment = u16::from_be_bytes(header.frags);
         let piece = Piece::new(fragment & 0x1fff, fragment & 0x2000 != 0);
         let far_end = if frame.is_outgoing() { header.src_addr } else { header.dst_addr };
         Some(Self {
             destination: ipv4_address(far_end),
-            protocol: Some(header.proto),
-            transport: (piece != Piece::Later)
-                .then_some(offset + usize::from(header.vihl & 0x0f) * 4),
+            protocol: Field::new(Some(header.proto.into())),
+            transport: if piece == Piece::Later { 0 } else { offset + length },
             length: u16::from_be_bytes(header.tot_len).into(),
             ttl: header.ttl,
             traffic_class: header.tos,
             piece,
+            id: u32::from(header.proto) << 16 | u32::from(u16::from_be_bytes(header.id)),
             end: 0,
         })
     }
@@ -97,24 +112,28 @@ impl IpHeaders {
         let far_end = if frame.is_outgoing() { header.src_addr } else { header.dst_addr };
         let mut headers = Self {
             destination: ipv6_address(far_end),
-            protocol: None,
-            transport: None,
+            protocol: Field::new(None),
+            transport: 0,
             length: Ipv6Hdr::LEN as u32 + u32::from(u16::from_be_bytes(header.payload_len)),
             ttl: header.hop_limit,
             traffic_class: header.vcf[0] << 4 | header.vcf[1] >> 4,
             piece: Piece::Whole,
+            id: 0,
             end: 0,
         };
         let (mut next, mut offset) = (header.next_hdr, offset + Ipv6Hdr::LEN);
         for _ in 0..=MAX_EXTENSION_HEADERS {
             if !is_extension(next) {
-                return Some(Self { protocol: Some(next), transport: Some(offset), ..headers });
+                (headers.protocol, headers.transport) = (Field::new(Some(next.into())), offset);
+                break;
             }
-            let Some([following, words, high, low]) = frame.header::<[u8; 4]>(offset) else {
+            let Some([following, words, high, low, a, b, c, d]) = frame.header::<[u8; 8]>(offset)
+            else {
                 break;
             };
             if next == FRAGMENT && headers.piece == Piece::Whole {
                 headers.piece = Piece::new(u16::from_be_bytes([high, low]) >> 3, low & 1 != 0);
+                headers.id = u32::from_be_bytes([a, b, c, d]);
             }
             // Only the first fragment says what the datagram holds (RFC 8200, section 4.5).
             if headers.piece == Piece::Later {

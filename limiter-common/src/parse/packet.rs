@@ -61,6 +61,8 @@ impl Origin {
 #[derive(Zeroable)]
 pub struct Flow {
     pub destination: Address,
+    /// Of a fragment: a hash that its whole datagram shares.
+    pub datagram: u64,
     pub protocol: Field,
     pub source_port: Field,
     pub port: Field,
@@ -74,6 +76,8 @@ pub struct Flow {
     pub payload_offset: u32,
     pub ttl: u8,
     pub dscp: u8,
+    /// The destination's.
+    pub family: Family,
     pub piece: Piece,
     pub is_ecn_capable: bool,
 }

@@ -11,6 +11,7 @@ use crate::{
         busy_slots::BusySlots,
         control::Control,
         cpu::Cpu,
+        datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         plan::{Plans, Settings},
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
@@ -40,6 +41,7 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     fn source_filter(&self, line: u32) -> Option<&SourceFilter>;
     fn known_line(&self, line: u32) -> Option<&KnownLine>;
     fn flood_log(&self) -> Option<&FloodLog>;
+    fn datagram(&self, index: u32) -> Option<&DatagramEntry>;
 
     /// Tells whoever is listening of a drop.
     #[inline(always)]

@@ -7,6 +7,7 @@ mod commit;
 mod count;
 mod drop_cache;
 pub mod flood_filter;
+mod fragments;
 mod host;
 mod judge;
 mod locate;

@@ -12,7 +12,7 @@ pub(super) fn packet(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
     if frame.segment_size() != 0 {
         frame.call::<steps::CountSegments>(host, work);
     }
-    if settings.has_flow_rules || settings.has_marks {
+    if settings.follows_fragments || settings.has_marks {
         frame.call::<steps::ParseFlow>(host, work);
     }
 }

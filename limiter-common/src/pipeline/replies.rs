@@ -1,7 +1,7 @@
 //! Spares what answers a connection that this host opened.
 
-use super::{Carrier, Host, Progress, Work, route, steps};
-use crate::{classify::ranges::ALLOWED, parse::connection};
+use super::{Carrier, Host, Progress, Work, fragments, route, steps};
+use crate::{classify::ranges::ALLOWED, layout::datagrams::Datagram, parse::connection};
 
 /// False for most frames that are no reply, which then keep the short way of a plain policy.
 #[inline(always)]
@@ -17,13 +17,14 @@ pub(super) fn spares(host: &impl Host, frame: &impl Carrier, work: &mut Work) ->
     if settings.reply_ports.is_empty() {
         return false;
     }
-    if !settings.has_flow_rules && !settings.has_marks {
-        frame.call::<steps::ParseFlow>(host, work);
-    }
-    work.packet.flow.port.get().is_some_and(|port| settings.reply_ports.contains(port))
-        && frame.call::<steps::IsReply>(host, work)
-        && route::source_class(host, work) != ALLOWED
-        && !is_banned(host, work)
+    let is_reply = match fragments::rule_of_first(host, work) {
+        Datagram::NO_RULE => {
+            work.packet.flow.port.get().is_some_and(|port| settings.reply_ports.contains(port))
+                && frame.call::<steps::IsReply>(host, work)
+        }
+        rule => rule == Datagram::REPLY,
+    };
+    is_reply && route::source_class(host, work) != ALLOWED && !is_banned(host, work)
 }
 
 #[inline(always)]

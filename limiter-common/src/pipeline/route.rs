@@ -1,6 +1,6 @@
 //! The order of classification: control traffic, replies, lists, bans, and then the rules.
 
-use super::{Carrier, Host, Progress, Work, choose, replies, steps};
+use super::{Carrier, Host, Progress, Work, choose, fragments, replies, steps};
 use crate::{
     classify::{
         self,
@@ -8,6 +8,7 @@ use crate::{
     },
     layout::{
         counters::Reason,
+        datagrams::Datagram,
         plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Hook, Part},
     },
     parse::{Kind, Origin},
@@ -33,7 +34,12 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) 
         work.undecided = 0;
     }
     let rule = match work.packet.origin.kind {
-        Kind::Ip => rule_of_ip(host, frame, work),
+        Kind::Ip => {
+            fragments::look_back(host, work);
+            let rule = rule_of_ip(host, frame, work);
+            fragments::note(host, work, rule);
+            rule
+        }
         Kind::Control => Ok(CONTROL_RULE),
         Kind::Malformed if settings.hook == Hook::Xdp => Err(Reason::Malformed),
         Kind::Malformed | Kind::NotIp => Err(Reason::NotIp),
@@ -73,6 +79,10 @@ fn rule_of_ip(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Result
         && host.call::<steps::CheckBans>(work) == Progress::Refused
     {
         return Ok(BANNED_RULE);
+    }
+    match fragments::rule_of_first(host, work) {
+        Datagram::NO_RULE | Datagram::REPLY => {}
+        rule => return Ok(rule.into()),
     }
     work.candidates = match settings.has_source_ranges {
         true => host.entry(class).unwrap_or(0),

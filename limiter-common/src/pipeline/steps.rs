@@ -5,8 +5,8 @@
 //! keeps next to nothing on the stack.
 
 use super::{
-    Carrier, Host, Progress, Work, attempt, choose, commit, drop_cache, flood_filter, judge,
-    locate, read, route, share, sockets, strikes,
+    Carrier, Host, Progress, Work, attempt, choose, commit, drop_cache, flood_filter, fragments,
+    judge, locate, read, route, share, sockets, strikes,
 };
 
 pub trait Step {
@@ -41,6 +41,8 @@ steps! {
     CheckBans => route::check_bans,
     MatchDestination => choose::match_destination,
     NoteDoubts => choose::note_doubts,
+    RecordDatagram => fragments::record,
+    RecallDatagram => fragments::recall,
     Attempt => attempt::attempt,
     Find => locate::find,
     ChooseVictim => locate::choose_victim,

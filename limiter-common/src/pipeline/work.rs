@@ -40,6 +40,8 @@ pub struct Work {
     /// The plan of a rule that a captured frame may or may not match. Only such a frame sets it.
     pub undecided_rule: u32,
 
+    /// Of a fragment, as a [`Datagram`](crate::layout::datagrams::Datagram) holds it.
+    pub(super) datagram_rule: u8,
     pub(super) source_class: u32,
     /// The rules that nothing has ruled out yet.
     pub(super) candidates: RuleSet,

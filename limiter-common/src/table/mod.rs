@@ -6,6 +6,7 @@
 //! so. docs/architecture.md has the argument, and `tests/races.rs` checks it on this code.
 
 mod claim;
+mod datagrams;
 mod find;
 mod handle;
 pub mod logs;

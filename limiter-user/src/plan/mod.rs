@@ -24,7 +24,7 @@ pub use hooks::{Hook, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
     counters::Reason,
-    key::{Family, HashSecret, Shape},
+    key::{Family, HashSecret, Shape, stir},
     log::{LOGS_IN_A_SET, Pool},
     plan::{
         BANNED_RULE, BanPlan, BanSettings, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE,
@@ -174,6 +174,7 @@ impl Plan {
             || policy.listings(Side::Deny).next().is_some();
         let is_plain =
             place == Place::Xdp && !blocks && policy.rules.first().is_some_and(takes_everything);
+        let has_flow_rules = !is_plain && policy.rules.iter().any(Rule::looks_past_the_source);
         let mut settings = Settings {
             secret: environment.secret,
             groups: environment.groups,
@@ -192,7 +193,9 @@ impl Plan {
             flood_filter: flood_filter::plan(&plans, registry).unwrap_or_default(),
             no_rule_row: plans.rule(CONTROL_RULE).row,
             is_plain,
-            has_flow_rules: !is_plain && policy.rules.iter().any(Rule::looks_past_the_source),
+            has_flow_rules,
+            follows_fragments: has_flow_rules || (policy.allow_replies && place != Place::TcEgress),
+            datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()
         };
         let lookup_tables = Fields::new(&policy).lay_out(&mut settings);

@@ -9,6 +9,7 @@ use aya::{
 };
 use limiter_common::layout::{
     control::{Control, Switch},
+    key::stir,
     log::Pool,
 };
 
@@ -207,6 +208,8 @@ impl Program {
             let Manifest { policy, registry, environment, logs, .. } = &manifest;
             let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
             plan.settings.scripted_clock = time == TimeSource::Scripted;
+            plan.settings.datagram_seed =
+                stir(plan.settings.datagram_seed, manifest.generation.into());
             plan.settings.reply_ports = reply_ports::read(policy, hook)?;
             if bans.trial.is_some() {
                 // The flood filter keeps debts outside the table, and the end of a trial could lose them.

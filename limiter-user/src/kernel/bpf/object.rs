@@ -10,6 +10,7 @@ use aya::{
 };
 use limiter_common::layout::{
     bans::MAX_BANS,
+    datagrams,
     log::LOGS_IN_A_SET,
     plan::{Plans, Settings},
     slot::{RESERVED_GROUPS, WAYS},
@@ -32,6 +33,7 @@ pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
 pub const BUSY_SLOTS: (&str, &str) = ("BUSY_SLOTS", "sightings");
 pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
 pub const TC_PROGRAMS: (&str, &str) = ("TC_PROGRAMS", "hooks");
+const DATAGRAMS: (&str, &str) = ("DATAGRAMS", "datagrams");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
 /// The program that stays on the interface, and the one that it hands packets to.
@@ -69,6 +71,10 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     }
     if plan.settings.has_known_sources {
         sharing::use_pins(&mut loader, dir, cpus.try_into()?);
+    }
+    if plan.settings.follows_fragments {
+        let (name, pin) = DATAGRAMS;
+        loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, datagrams::ENTRIES);
     }
     let pool = plan.settings.logs;
     if pool.sets != 0 {
