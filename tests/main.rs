@@ -19,6 +19,7 @@ mod binary {
     mod policy;
     mod privileges;
     mod replies;
+    mod reports;
     mod sharing;
     mod simulate;
     mod traffic;

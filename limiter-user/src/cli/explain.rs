@@ -3,57 +3,36 @@
 use std::{
     io::{self, Write},
     net::IpAddr,
-    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{describe, flood, text};
+use super::{describe, explain_json, flood, text};
 use crate::{
     kernel::{Attachment, PinRoot, State, now},
     policy::{Per, Side, Unit},
-    stats::{Explanation, FULL_PACKET, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic},
+    stats::{Explanation, FULL_PACKET, Lately, Reading, RuleStatus, Verdict},
 };
-
-const SAMPLE: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Explain {
     #[arg(value_name = "IFACE")]
     interface: String,
     address: IpAddr,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
 }
 
 impl Explain {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        print(out, &Attachment::open(root, &self.interface)?.state, self.address.to_canonical())
-    }
-}
-
-/// A flooder's bucket holds a few tokens at many instants, so one look would not give it away.
-struct Lately {
-    so_far: Option<Reading>,
-    /// During `elapsed`.
-    sent: Option<Reading>,
-    elapsed: Duration,
-    floods: Vec<Flood>,
-}
-
-impl Lately {
-    fn observe(state: &State, address: IpAddr) -> Self {
-        let read = || (Instant::now(), Sources::of(state).merged().of_address(address.into()));
-        let (tracker, (started, before)) = (FloodTracker::new(state.view(), now()), read());
-        std::thread::sleep(SAMPLE);
-        let (floods, (ended, so_far)) = (tracker.conclude(state.view()), read());
-        let mut sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));
-        // Where drops do not say whose they are, only its own bucket can show a source to be at fault.
-        if let Some(sent) =
-            sent.as_mut().filter(|_| !state.view().tells_blame() && !floods.is_empty())
-        {
-            sent.blameless_packets = sent.counts.dropped.packets;
+        let (attachment, address) =
+            (Attachment::open(root, &self.interface)?, self.address.to_canonical());
+        match self.json {
+            true => text::json(out, &explain_json::of(&attachment, address)?),
+            false => print(out, &attachment.state, address),
         }
-        Self { so_far, sent, elapsed: ended - started, floods }
     }
 }
 
@@ -165,7 +144,6 @@ fn print_rules(
     Ok(())
 }
 
-/// Names the limit that refuses it: its own if it is to blame, or else a shared one.
 fn print_verdict(
     out: &mut dyn Write,
     address: IpAddr,
@@ -173,28 +151,26 @@ fn print_verdict(
     lately: &Lately,
 ) -> io::Result<()> {
     let label = |status: &RuleStatus| status.direction.label(&status.rule.name);
-    let has_lost =
-        |drops: fn(&Reading) -> Traffic| lately.sent.is_some_and(|sent| drops(&sent).packets > 0);
-    let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
-    if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
-        && (has_lost(Reading::own_drops) || !bucket.wait.is_zero())
-    {
-        let (rule, rate) = (label(status), &bucket.quota.rate);
-        return writeln!(out, "{address} is over a limit of the rule {rule}: its own, of {rate}.");
-    }
-    let drained = rules.iter().find_map(|status| Some((status, status.drained(&lately.floods)?)));
-    let Some((status, (bucket, flood))) = drained else {
-        return match has_lost(Reading::blameless_drops) {
-            true => writeln!(
+    let (status, bucket, flood) = match Verdict::of(rules, lately) {
+        Verdict::Drained(status, bucket, flood) => (status, bucket, flood),
+        Verdict::OverItsOwn(status, bucket) => {
+            let (rule, rate) = (label(status), &bucket.quota.rate);
+            return writeln!(
+                out,
+                "{address} is over a limit of the rule {rule}: its own, of {rate}."
+            );
+        }
+        Verdict::Within if lately.has_blameless_drops() => {
+            return writeln!(
                 out,
                 "{address} is within its own limits. What it loses was forged in its name,\n\
                  or met a shared limit that was empty for a moment."
-            ),
-            false => writeln!(out, "{address} is within its limits."),
-        };
+            );
+        }
+        Verdict::Within => return writeln!(out, "{address} is within its limits."),
     };
     let limit = flood::limit(bucket.per, &bucket.quota.rate.to_string(), &label(status));
-    let verb = if has_lost(Reading::blameless_drops) { "loses packets to" } else { "shares" };
+    let verb = if lately.has_blameless_drops() { "loses packets to" } else { "shares" };
     writeln!(out, "{address} is within its own limits, but {verb} one that is drained:\n{limit}.")?;
     for line in flood.iter().flat_map(|flood| flood::lines(flood).into_iter().skip(1)) {
         writeln!(out, "  {line}")?;

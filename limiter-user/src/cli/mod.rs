@@ -8,6 +8,7 @@ mod demo;
 mod describe;
 mod doctor;
 mod explain;
+mod explain_json;
 mod flags;
 mod flood;
 mod policy;
@@ -63,7 +64,7 @@ enum Command {
     Check(policy::Check),
     /// Switch to a policy file, all at once or not at all
     Apply(policy::Apply),
-    /// Keep a policy that was applied with --confirm-within
+    /// Keep a policy that was attached or applied with --confirm-within
     Confirm(policy::Confirm),
     /// Drop everything from an address or a prefix
     Ban(ban::Ban),

@@ -11,16 +11,19 @@ use super::{describe, text};
 use crate::{
     kernel::{Attachment, PinRoot, Queue, now},
     policy::DEFAULT_RULE,
-    stats::{BanReport, Counts, Report, SourceCounts, Traffic, reason_text},
+    stats::{BanReport, Counts, Order, Report, SourceCounts, Traffic, reason_text},
 };
 
 #[derive(Args)]
 pub struct Stats {
     #[arg(value_name = "IFACE")]
     interface: String,
-    /// How many sources to list, worst first
+    /// How many sources to list
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
+    /// Which sources come first
+    #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "ORDER")]
+    sort: Order,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -40,7 +43,8 @@ impl Stats {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let attachment = Attachment::open(root, &self.interface)?;
         let (queue, Attachment { interface, state, .. }) = (attachment.queue()?, attachment);
-        let (report, dry_run) = (Report::of(&state, self.top), state.policy().dry_run);
+        let (report, dry_run) =
+            (Report::sorted(&state, self.top, self.sort), state.policy().dry_run);
         let bans = BanReport::all(&state, now())?;
         if self.json {
             return text::json(

@@ -5,18 +5,22 @@ mod cluster;
 mod explanation;
 mod flood;
 mod known;
+mod order;
 mod pressure;
 mod report;
 mod sampler;
 mod sources;
+mod verdict;
 
 pub use buckets::BucketStatus;
 pub use cluster::ClusterReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{Flood, FloodTracker, Marks, Rates, Senders};
+pub use order::Order;
 pub use pressure::Pressure;
 pub use report::{BanReport, Report};
 pub use sampler::{Sampler, Tick};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
+pub use verdict::{Lately, Verdict};
 
 pub use crate::counters::{Counts, Totals, Traffic, reason_text};

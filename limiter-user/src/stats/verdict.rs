@@ -1,0 +1,68 @@
+//! Which limit, if any, holds one address back.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use super::{BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic};
+use crate::kernel::{State, now};
+
+const SAMPLE: Duration = Duration::from_millis(100);
+
+/// A flooder's bucket holds a few tokens at many instants, so one look would not give it away.
+pub struct Lately {
+    pub so_far: Option<Reading>,
+    /// During `elapsed`.
+    pub sent: Option<Reading>,
+    pub elapsed: Duration,
+    pub floods: Vec<Flood>,
+}
+
+impl Lately {
+    pub fn observe(state: &State, address: IpAddr) -> Self {
+        let read = || (Instant::now(), Sources::of(state).merged().of_address(address.into()));
+        let (tracker, (started, before)) = (FloodTracker::new(state.view(), now()), read());
+        std::thread::sleep(SAMPLE);
+        let (floods, (ended, so_far)) = (tracker.conclude(state.view()), read());
+        let mut sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));
+        // Where drops do not say whose they are, only its own bucket can show a source to be at fault.
+        if let Some(sent) =
+            sent.as_mut().filter(|_| !state.view().tells_blame() && !floods.is_empty())
+        {
+            sent.blameless_packets = sent.counts.dropped.packets;
+        }
+        Self { so_far, sent, elapsed: ended - started, floods }
+    }
+
+    fn has_lost(&self, drops: fn(&Reading) -> Traffic) -> bool {
+        self.sent.is_some_and(|sent| drops(&sent).packets > 0)
+    }
+
+    pub fn has_blameless_drops(&self) -> bool {
+        self.has_lost(Reading::blameless_drops)
+    }
+}
+
+pub enum Verdict<'a> {
+    Within,
+    OverItsOwn(&'a RuleStatus<'a>, &'a BucketStatus),
+    Drained(&'a RuleStatus<'a>, &'a BucketStatus, Option<&'a Flood>),
+}
+
+impl<'a> Verdict<'a> {
+    /// Names the limit that refuses it: its own if it is to blame, or else a shared one.
+    pub fn of(rules: &'a [RuleStatus<'a>], lately: &'a Lately) -> Self {
+        let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
+        if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
+            && (lately.has_lost(Reading::own_drops) || !bucket.wait.is_zero())
+        {
+            return Self::OverItsOwn(status, bucket);
+        }
+        let drained = rules.iter().find_map(|status| {
+            let (bucket, flood) = status.drained(&lately.floods)?;
+            Some(Self::Drained(status, bucket, flood))
+        });
+        drained.unwrap_or(Self::Within)
+    }
+}
