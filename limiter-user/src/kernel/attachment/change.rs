@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use limiter_common::pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS;
 
 use super::{
-    Attachment, Change, PinRoot, Program, Root, State, TimeSource, link, prerequisites,
-    resize::Migration, tc_setup,
+    Attachment, Change, PinRoot, Program, Root, State, TimeSource, lifecycle::not_confirmed, link,
+    prerequisites, resize::Migration, tc_setup,
 };
 use crate::{
     kernel::bpf::{ActiveBan, clock},
@@ -23,6 +23,21 @@ const LAST_ADMISSIONS: Duration = Duration::from_millis(10);
 
 /// If a change is killed, the flood filter resumes after this long.
 const LONGEST_CHANGE: Duration = Duration::from_secs(60);
+
+impl Attachment {
+    pub fn refuse_during_trial(&self) -> Result<()> {
+        let Some(left) = self.state.trial_left() else { return Ok(()) };
+        let interface = &self.interface;
+        let otherwise = match self.is_on_trial() {
+            true => format!("end it now with `limiter detach {interface}`"),
+            false => "wait for the old one to return".into(),
+        };
+        bail!(Problem::new(
+            format!("{interface} has a policy on trial for another {} s", left.as_secs() + 1),
+            format!("keep it with `limiter confirm {interface}`, or {otherwise}"),
+        ))
+    }
+}
 
 /// An attachment that no other command can change meanwhile.
 pub struct Editor {
@@ -42,26 +57,13 @@ impl Editor {
         if !self.attachment.state.has_root() {
             self.upgrade(None)?;
         }
-        self.refuse_during_trial()?;
+        self.attachment.refuse_during_trial()?;
         self.swap(change)
-    }
-
-    fn refuse_during_trial(&self) -> Result<()> {
-        let Attachment { interface, state, .. } = &self.attachment;
-        if let Some(left) = state.trial_left() {
-            bail!(Problem::new(
-                format!("{interface} has a policy on trial for another {} s", left.as_secs() + 1),
-                format!(
-                    "keep it with `limiter confirm {interface}`, or wait for the old one to return"
-                ),
-            ));
-        }
-        Ok(())
     }
 
     /// Swaps in this binary's program, with a table of another size if that is given.
     pub fn upgrade(&mut self, max_sources: Option<u32>) -> Result<()> {
-        self.refuse_during_trial()?;
+        self.attachment.refuse_during_trial()?;
         self.swap(Change { max_sources, ..self.attachment.state.policy().clone().into() })
     }
 
@@ -162,6 +164,9 @@ impl Editor {
     }
 
     fn nothing_to_confirm(&self) -> Problem {
+        if self.attachment.is_on_trial() {
+            return not_confirmed(&self.attachment.interface);
+        }
         Problem::new(
             format!(
                 "{} has no policy on trial; if it had one, the old policy has returned",

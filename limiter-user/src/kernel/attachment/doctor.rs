@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Attachment, PinRoot, Protection, prerequisites};
+use super::{Attachment, PinRoot, Protection, lifecycle::undone_dir, prerequisites};
 use crate::{
     kernel::{
         bpf::{bpffs, manifest::FORMAT},
@@ -118,6 +118,11 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
                 remedy,
             ),
         },
+        Ok(Protection::Unprotected(problem))
+            if matches!(undone_dir(root, interface), Ok(Some(_))) =>
+        {
+            Finding::hinders("XDP", problem.cause, "any limit", problem.remedy)
+        }
         Ok(Protection::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
         Err(error) => Finding::blocks("XDP", error, "reading or changing the limit"),
     }

@@ -3,15 +3,22 @@
 //! Every change has one step that counts: pinning the link, setting the switch or detaching. A command
 //! that is killed leaves the old state or the new, and the next one sweeps up.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 
-use super::{PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites, tc_setup};
+use super::{
+    Change, PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites, tc_setup,
+};
 use crate::{
     kernel::device::{Interface, Mode},
     plan::TcSetup,
     policy::Policy,
     problem::Problem,
 };
+
+/// The generation of the policy that `attach` brings.
+const FIRST_GENERATION: u32 = 1;
 
 /// An interface that limiter protects.
 pub struct Attachment {
@@ -40,10 +47,26 @@ impl Attachment {
         max_sources: u32,
         mode: Option<Mode>,
     ) -> Result<Attached> {
+        Self::create_within(root, name, policy, max_sources, mode, None)
+    }
+
+    /// [`Self::create`], which comes undone after any `trial` unless it is confirmed. The kernel
+    /// cannot detach by itself, so a program that passes everything stays until the next command.
+    pub fn create_within(
+        root: &PinRoot,
+        name: &str,
+        policy: &Policy,
+        max_sources: u32,
+        mode: Option<Mode>,
+        trial: Option<Duration>,
+    ) -> Result<Attached> {
         let has_ethernet = Interface::named(name)?.has_ethernet()?;
         prerequisites::to_load()?;
         let warning = root.prepare()?;
         let _lock = root.lock()?;
+        if let Some(dir) = undone_dir(root, &Interface::named(name)?)? {
+            dir.remove()?;
+        }
         let interface = Interface::named(name)?;
         if own_dir(root, &interface)?.is_some() {
             bail!(Problem::new(
@@ -62,8 +85,9 @@ impl Attachment {
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
         let attached = tc_setup::install(&dir, &interface, TcSetup::of(policy)).and_then(|()| {
+            let change = Change { trial, ..policy.clone().into() };
             let (mut root, _) =
-                Program::first(&dir, policy, max_sources, has_ethernet, TimeSource::Kernel)?;
+                Program::first_of(&dir, change, max_sources, has_ethernet, TimeSource::Kernel)?;
             link::create(root.xdp_mut()?, &interface, mode, &dir)
         });
         let fallback =
@@ -120,7 +144,16 @@ impl Attachment {
             return Ok(Protection::Unprotected(foreign));
         };
         let state = State::open(&dir.path, id)?;
+        if has_come_undone(&state) {
+            return Ok(Protection::Unprotected(not_confirmed(interface)));
+        }
         Ok(Protection::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
+    }
+
+    /// Whether the attach itself is on trial, so that no older policy would return.
+    pub fn is_on_trial(&self) -> bool {
+        let manifest = &self.state.manifest;
+        self.state.has_root() && manifest.trial.is_some() && manifest.generation == FIRST_GENERATION
     }
 
     /// For features that the programs before this format lack.
@@ -184,6 +217,27 @@ impl Attachment {
 fn own_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
     let Some((id, _)) = interface.xdp else { return Ok(None) };
     Ok(root.dirs()?.into_iter().find(|dir| dir.live_program == Some(id)))
+}
+
+fn has_come_undone(state: &State) -> bool {
+    state.manifest.failed_trial == Some(FIRST_GENERATION)
+}
+
+/// The pins of an attach that was not confirmed in time.
+pub(super) fn undone_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
+    Ok(own_dir(root, interface)?.filter(|dir| {
+        let state = dir.live_program.and_then(|id| State::open(&dir.path, id).ok());
+        state.as_ref().is_some_and(has_come_undone)
+    }))
+}
+
+pub(super) fn not_confirmed(interface: &Interface) -> Problem {
+    Problem::new(
+        format!("{interface} is not protected: its attach was not confirmed, so everything passes"),
+        format!(
+            "start again with `limiter attach {interface}`, or remove the idle program with `limiter detach {interface}`"
+        ),
+    )
 }
 
 /// Removes pins that enforce nothing, and gives the names of their interfaces.

@@ -100,9 +100,22 @@ impl Program {
         has_ethernet: bool,
         time: TimeSource,
     ) -> Result<(Root, Self)> {
-        let (mut root, blank) =
+        Self::first_of(dir, policy.clone().into(), max_sources, has_ethernet, time)
+    }
+
+    /// [`Self::first`], where the policy may be on trial. What follows that trial passes everything.
+    pub(super) fn first_of(
+        dir: &Path,
+        change: Change,
+        max_sources: u32,
+        has_ethernet: bool,
+        time: TimeSource,
+    ) -> Result<(Root, Self)> {
+        let (mut root, mut blank) =
             (Root::load(dir, time)?, blank_manifest(max_sources, has_ethernet)?);
-        let mut program = Self::load(dir, root.id, &blank, policy.clone().into(), time)?;
+        // Having no rules is not enough: bans, malformed frames and floods of ARP need none.
+        blank.policy.dry_run = true;
+        let mut program = Self::load(dir, root.id, &blank, change, time)?;
         program.take_over_with(&mut root, |_| Ok(()))?;
         Ok((root, program))
     }

@@ -74,13 +74,18 @@ impl Program {
 
     /// The one step. Gives false, having changed nothing, if the offer has been withdrawn.
     pub fn accept(&self, Offer(offered): Offer) -> bool {
+        self.state.control().switch.replace(offered.0, self.prepare_switch().0)
+    }
+
+    /// Sets the end of any trial, and gives the switch that puts this policy in force.
+    fn prepare_switch(&self) -> Switch {
         let (control, manifest) = (self.state.control(), &self.state.manifest);
         let mut next = u64::from(manifest.generation);
         if let Some(trial) = manifest.trial {
             control.trial_ends.set(trial.ends);
             next |= Switch::ON_TRIAL;
         }
-        control.switch.replace(offered.0, next)
+        Switch(next)
     }
 
     /// Takes over together with a new root, which `attach_root` puts on the interface. That is for
@@ -96,6 +101,11 @@ impl Program {
         self.start(clock::now())?;
         RootManifest::pin(&program_dir(&self.state.dir, root.id), generation)?;
         self.skip_the_switch()?;
+        if self.state.manifest.trial.is_some() {
+            // The deadline must hold from the first packet on, even if this command is killed.
+            self.state.control().switch.set(self.prepare_switch().0);
+            return attach_root(root);
+        }
         attach_root(root)?;
         self.state.control().switch.set(generation.into());
         Ok(())
