@@ -3,6 +3,7 @@
 
 /// The real `limiter`, with real traffic over veth.
 mod binary {
+    mod attach_on_trial;
     mod bans;
     mod capture;
     mod cluster;
@@ -12,11 +13,13 @@ mod binary {
     mod egress;
     mod established;
     mod faults;
+    mod flags;
     mod floods;
     mod lockout;
     mod metrics;
     mod package;
     mod policy;
+    mod preview;
     mod privileges;
     mod replies;
     mod reports;

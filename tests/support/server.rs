@@ -160,6 +160,23 @@ pub fn refused(arguments: &str) -> String {
     refusal(command(arguments).output().unwrap())
 }
 
+/// Runs `limiter`, which must call that wrong usage, and gives the message.
+pub fn wrong_usage(arguments: &str) -> String {
+    errors_at_exit(2, arguments)
+}
+
+/// Runs `limiter`, which must succeed, and gives what it printed to standard error.
+pub fn warnings(arguments: &str) -> String {
+    errors_at_exit(0, arguments)
+}
+
+fn errors_at_exit(status: i32, arguments: &str) -> String {
+    let output = command(arguments).output().unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(status), "`{arguments}`: {errors}");
+    errors
+}
+
 pub fn refusal(output: Output) -> String {
     let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(1), "{message}");

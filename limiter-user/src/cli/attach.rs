@@ -8,12 +8,13 @@ use clap::{ArgGroup, Args, ValueEnum};
 use super::{
     coverage, describe,
     flags::{LimitFlags, POLICY_FLAGS, source_count},
-    text,
+    policy::trial_length,
+    text, warnings,
 };
 use crate::{
     kernel::{Attachment, DEFAULT_SOURCES, Editor, Mode, PinRoot},
     lockout,
-    policy::{Policy, Prefix},
+    policy::{Period, Policy, Prefix},
     problem::Problem,
 };
 
@@ -25,6 +26,9 @@ pub struct Attach {
     /// Take the policy from a file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Stop limiting after this long, unless `limiter confirm` is run
+    #[arg(long, value_name = "TIME")]
+    confirm_within: Option<Period>,
     /// Attach even if the policy cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
@@ -50,6 +54,7 @@ enum ModeChoice {
 
 impl Attach {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let trial = trial_length(self.confirm_within)?;
         let policy = self.flags.or_file(self.config.as_deref())?;
         if !self.force {
             lockout::check(&policy, true, &[])?;
@@ -59,7 +64,14 @@ impl Attach {
             ModeChoice::Native => Some(Mode::Native),
             ModeChoice::Generic => Some(Mode::Generic),
         };
-        let attached = Attachment::create(root, &self.interface, &policy, self.max_sources, mode)?;
+        let attached = Attachment::create_within(
+            root,
+            &self.interface,
+            &policy,
+            self.max_sources,
+            mode,
+            trial,
+        )?;
         let Attachment { interface, mode, state } = &attached.attachment;
         if let Some(warning) = &attached.warning {
             text::warn(warning);
@@ -72,6 +84,7 @@ impl Attach {
         }
         writeln!(out, "Attached to {interface} in {mode} mode.")?;
         describe::policy(out, &policy)?;
+        coverage::print_the_rest(out, &policy)?;
         text::field(out, "table", describe::table_size(state.slots()))?;
         describe::known_sources(out, state)?;
         describe::logs(out, state.manifest.logs)?;
@@ -82,7 +95,14 @@ impl Attach {
                 "Generic mode is slower than native, and turns receive offload (GRO, LRO) off."
             )?;
         }
-        Ok(coverage::print(out, &policy, interface)?)
+        coverage::print(out, &policy, interface)?;
+        if let Some(period) = self.confirm_within {
+            writeln!(
+                out,
+                "The attach comes undone in {period}, unless you run: limiter confirm {interface}"
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -90,6 +110,9 @@ impl Attach {
 pub struct Set {
     #[arg(value_name = "IFACE")]
     interface: String,
+    /// The rule to change, in a policy that has several
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
     #[command(flatten)]
     flags: LimitFlags,
     /// Take this entry off the allow list; may be repeated
@@ -111,19 +134,39 @@ impl Set {
                     .usage()
             );
         }
+        self.check_reach()?;
         let mut editor = Editor::open(root, &self.interface)?;
-        let policy = self.edit(editor.attachment.state.policy().clone())?;
+        let old = editor.attachment.state.policy().clone();
+        let policy = self.edit(old.clone())?;
         if !self.disallow.is_empty() && !self.force {
             lockout::check_change(&editor.attachment.state, &policy)?;
         } else if !self.force {
             lockout::check_drop_rules(&editor.attachment.state, &policy)?;
         }
         editor.apply(policy.into())?;
-        let attachment = &editor.attachment;
+        let (attachment, policy) = (&editor.attachment, editor.attachment.state.policy());
+        warnings::brought_by(policy, &old).iter().for_each(text::warn);
+        if self.no_dry_run || self.flags.dry_run == Some(false) {
+            warnings::of_dry_run_left(policy, self.rule.as_deref()).iter().for_each(text::warn);
+        }
         writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
-        describe::policy(out, attachment.state.policy())?;
+        describe::policy(out, policy)?;
+        coverage::print_the_rest(out, policy)?;
         describe::known_sources(out, &attachment.state)?;
         Ok(describe::logs(out, attachment.state.manifest.logs)?)
+    }
+
+    /// `--rule web --allow ADDRESS` reads as if the other rules would still limit that address.
+    fn check_reach(&self) -> Result<(), Problem> {
+        let disallow = (!self.disallow.is_empty()).then_some("--disallow");
+        match self.flags.for_the_whole_policy().or(disallow) {
+            Some(flag) if self.rule.is_some() => Err(Problem::new(
+                format!("{flag} is for the whole policy, and not for one rule"),
+                "give it in a `limiter set` of its own, without --rule",
+            )
+            .usage()),
+            _ => Ok(()),
+        }
     }
 
     fn edit(&self, mut policy: Policy) -> Result<Policy> {
@@ -134,8 +177,11 @@ impl Set {
             ));
         }
         policy.allow.retain(|prefix| !self.disallow.contains(prefix));
-        policy.dry_run &= !self.no_dry_run;
-        Ok(self.flags.applied_to(policy)?)
+        let mut flags = self.flags.clone();
+        if self.no_dry_run {
+            flags.dry_run = Some(false);
+        }
+        Ok(flags.applied_to_rule(policy, self.rule.as_deref())?)
     }
 }
 

@@ -14,7 +14,7 @@ use limiter_common::layout::{
 
 use super::text::{self, field};
 use crate::{
-    kernel::{Interface, Queue, State},
+    kernel::{Attachment, Queue, State},
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
     stats::{BanReport, ClusterReport, Report},
 };
@@ -100,11 +100,12 @@ pub fn ban_term(ban: &BanReport) -> String {
     ban.time_left().map_or("no end".into(), |left| text::duration(left).to_string())
 }
 
-pub fn trial(left: Duration, interface: &Interface) -> String {
-    format!(
-        "the old policy returns in {} without `limiter confirm {interface}`",
-        text::duration(left)
-    )
+/// Nothing, unless the policy is on trial.
+pub fn trial(attachment: &Attachment) -> Option<String> {
+    let (left, interface) = (text::duration(attachment.state.trial_left()?), &attachment.interface);
+    let end =
+        if attachment.is_on_trial() { "the attach comes undone" } else { "the old policy returns" };
+    Some(format!("{end} in {left} without `limiter confirm {interface}`"))
 }
 
 /// Nothing, if no packet has waited.

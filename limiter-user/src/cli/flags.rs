@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::{Args, Parser, builder::RangedI64ValueParser, value_parser};
 
+use super::{conditions::ConditionFlags, text, warnings};
 use crate::{
     kernel::MAX_SOURCES,
     policy::{
@@ -16,6 +17,8 @@ use crate::{
 
 /// The flags that give a policy, of which one is needed.
 pub const POLICY_FLAGS: [&str; 4] = ["rate", "subnet_rate", "total_rate", "config"];
+
+type DraftRule = Rule<written::Limit>;
 
 /// The flags that describe one limit.
 #[derive(Args, Clone, Default, PartialEq)]
@@ -69,21 +72,19 @@ impl MeterFlags {
         LimitFlags { meter: self.clone(), ..LimitFlags::default() }.applied_to(Policy::default())
     }
 
-    fn apply(&self, policy: &mut Draft) -> Result<(), Problem> {
+    fn apply(&self, rule: &mut DraftRule) -> Result<(), Problem> {
         if let Some(action) = self.action {
-            let rule = only_rule(policy)?;
             rule.action = Some(action);
             rule.limits.iter_mut().for_each(|limit| limit.action = None);
         }
         if self.max_delay.is_some() || self.action.is_some_and(|action| action != Action::Delay) {
-            let rule = only_rule(policy)?;
             rule.max_delay = self.max_delay;
             rule.limits.iter_mut().for_each(|limit| limit.max_delay = None);
         }
         if *self == (Self { action: self.action, max_delay: self.max_delay, ..Self::default() }) {
             return Ok(());
         }
-        let limit = limit_per(policy, Per::Source, self.rate.as_ref())?;
+        let limit = limit_per(rule, Per::Source, self.rate.as_ref())?;
         limit.meter = self.meter.or(limit.meter);
         limit.shed_unused();
         limit.capacity = self.capacity.or(limit.capacity);
@@ -103,6 +104,8 @@ impl MeterFlags {
 pub struct LimitFlags {
     #[command(flatten)]
     meter: MeterFlags,
+    #[command(flatten)]
+    conditions: ConditionFlags,
     /// Which traffic is limited [default: ingress]
     #[arg(long, ignore_case = true)]
     direction: Option<Direction>,
@@ -123,7 +126,7 @@ pub struct LimitFlags {
     allow_replies: Option<bool>,
     /// Count what would be dropped, and drop nothing
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    dry_run: Option<bool>,
+    pub dry_run: Option<bool>,
     /// IPv4 addresses that share this many bits are one source [default: 32]
     #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=32))]
     ipv4_prefix: Option<u8>,
@@ -160,12 +163,13 @@ pub fn cost(text: &str) -> Result<u64, Problem> {
 }
 
 impl LimitFlags {
-    /// The policy of `config`, or else the one that these flags stand for.
+    /// The policy of `config`, or else the one that these flags stand for. Gives its warnings.
     pub fn or_file(&self, config: Option<&Path>) -> Result<Policy> {
-        let Some(path) = config else { return Ok(self.applied_to(Policy::default())?) };
         // These are about the moment and the operator, so they make sense on top of a file.
         let Self { allow_replies, dry_run, .. } = *self;
-        if *self != (Self { allow: self.allow.clone(), allow_replies, dry_run, ..Self::default() })
+        if config.is_some()
+            && *self
+                != (Self { allow: self.allow.clone(), allow_replies, dry_run, ..Self::default() })
         {
             bail!(
                 Problem::new(
@@ -175,34 +179,52 @@ impl LimitFlags {
                 .usage()
             );
         }
-        Ok(self.applied_to(super::policy::read(path)?)?)
+        let base = config.map(super::policy::read).transpose()?.unwrap_or_default();
+        if *self == Self::default() {
+            return Ok(base);
+        }
+        let policy = self.applied_to(base.clone())?;
+        warnings::brought_by(&policy, &base).iter().for_each(text::warn);
+        Ok(policy)
+    }
+
+    /// One of the flags given, if any is a setting that no rule has.
+    pub fn for_the_whole_policy(&self) -> Option<&'static str> {
+        let flags = [
+            ("--allow", !self.allow.is_empty()),
+            ("--allow-replies", self.allow_replies.is_some()),
+            ("--ipv4-prefix", self.ipv4_prefix.is_some()),
+            ("--ipv6-prefix", self.ipv6_prefix.is_some()),
+            ("--window-sources", self.window_sources.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }
 
     /// `policy` with whatever these flags name changed.
     pub fn applied_to(&self, policy: Policy) -> Result<Policy, Problem> {
+        self.applied_to_rule(policy, None)
+    }
+
+    /// The same, where a `name` picks the rule, and keeps `--share` and `--dry-run` to it.
+    pub fn applied_to_rule(&self, policy: Policy, name: Option<&str>) -> Result<Policy, Problem> {
         let mut policy = policy.into_draft();
-        self.meter.apply(&mut policy)?;
-        if let Some(direction) = self.direction {
-            only_rule(&mut policy)?.direction = Some(direction).filter(|given| !given.is_ingress());
-        }
-        for (per, shared) in [(Per::Subnet, &self.subnet_rate), (Per::All, &self.total_rate)] {
-            match shared {
-                Some(SharedRate(Some(rate))) => _ = limit_per(&mut policy, per, Some(rate))?,
-                Some(SharedRate(None)) => {
-                    only_rule(&mut policy)?.limits.retain(|limit| limit.per != per)
+        if let Some(name) = name {
+            let rule = rule_named(&mut policy, name)?;
+            self.edit_rule(rule)?;
+            self.edit_shares(&mut rule.limits)?;
+            rule.dry_run = self.dry_run.unwrap_or(rule.dry_run);
+        } else {
+            if self.needs_a_rule() {
+                let had_none = policy.rules.is_empty();
+                let rule = only_rule(&mut policy)?;
+                self.edit_rule(rule)?;
+                if had_none && rule.limits.is_empty() && self.conditions.are_given() {
+                    let cause = "--protocol, --port and --syn narrow a limit, and there is none";
+                    return Err(Problem::new(cause, "add --rate, or leave them out").usage());
                 }
-                None => {}
             }
-        }
-        if let Some(share) = self.share {
-            let limits = policy.rules.iter_mut().flat_map(|rule| &mut rule.limits);
-            let mut shared = limits.filter(|limit| limit.per != Per::Source).peekable();
-            if shared.peek().is_none() {
-                let remedy = "add --total-rate or --subnet-rate";
-                return Err(Problem::new("no limit is shared by several sources", remedy).usage());
-            }
-            // The default is left unwritten, as nodes of a cluster compare what is written.
-            shared.for_each(|limit| limit.share = Some(share).filter(|its| *its != Share::Fair));
+            self.edit_shares(policy.rules.iter_mut().flat_map(|rule| &mut rule.limits))?;
+            policy.dry_run = self.dry_run.unwrap_or(policy.dry_run);
         }
         for prefix in &self.allow {
             if !policy.allow.contains(prefix) {
@@ -210,18 +232,65 @@ impl LimitFlags {
             }
         }
         policy.allow_replies = self.allow_replies.unwrap_or(policy.allow_replies);
-        policy.dry_run = self.dry_run.unwrap_or(policy.dry_run);
         policy.ipv4_prefix = self.ipv4_prefix.unwrap_or(policy.ipv4_prefix);
         policy.ipv6_prefix = self.ipv6_prefix.unwrap_or(policy.ipv6_prefix);
         policy.window_sources = self.window_sources.or(policy.window_sources);
         policy.check().map_err(|invalid| invalid.problem.usage())
+    }
+
+    fn needs_a_rule(&self) -> bool {
+        self.meter != MeterFlags::default()
+            || self.conditions.are_given()
+            || self.direction.is_some()
+            || self.subnet_rate.is_some()
+            || self.total_rate.is_some()
+    }
+
+    fn edit_rule(&self, rule: &mut DraftRule) -> Result<(), Problem> {
+        let dropped_all = rule.drops_all();
+        self.meter.apply(rule)?;
+        self.conditions.apply(rule)?;
+        if let Some(direction) = self.direction {
+            rule.direction = Some(direction).filter(|given| !given.is_ingress());
+        }
+        for (per, shared) in [(Per::Subnet, &self.subnet_rate), (Per::All, &self.total_rate)] {
+            match shared {
+                Some(SharedRate(Some(rate))) => _ = limit_per(rule, per, Some(rate))?,
+                Some(SharedRate(None)) => rule.limits.retain(|limit| limit.per != per),
+                None => {}
+            }
+        }
+        // Whoever takes the last limit off means everything to pass, and not to be dropped.
+        if rule.drops_all() && !dropped_all {
+            if self.meter.action.is_some() {
+                let cause = "--action is for what exceeds a limit, and this rule has none";
+                return Err(Problem::new(cause, "add --rate, or leave --action out").usage());
+            }
+            rule.action = None;
+        }
+        Ok(())
+    }
+
+    fn edit_shares<'a>(
+        &self,
+        limits: impl IntoIterator<Item = &'a mut written::Limit>,
+    ) -> Result<(), Problem> {
+        let Some(share) = self.share else { return Ok(()) };
+        let mut shared = limits.into_iter().filter(|limit| limit.per != Per::Source).peekable();
+        if shared.peek().is_none() {
+            let remedy = "add --total-rate or --subnet-rate";
+            return Err(Problem::new("no limit is shared by several sources", remedy).usage());
+        }
+        // The default is left unwritten, as nodes of a cluster compare what is written.
+        shared.for_each(|limit| limit.share = Some(share).filter(|its| *its != Share::Fair));
+        Ok(())
     }
 }
 
 const EDIT_THE_FILE: &str =
     "save the policy with `limiter status IFACE --config`, edit it, and `limiter apply` it";
 
-fn only_rule(policy: &mut Draft) -> Result<&mut Rule<written::Limit>, Problem> {
+fn only_rule(policy: &mut Draft) -> Result<&mut DraftRule, Problem> {
     if policy.rules.is_empty() {
         policy.rules.push(Rule { name: DEFAULT_RULE.into(), ..Rule::default() });
     }
@@ -229,18 +298,31 @@ fn only_rule(policy: &mut Draft) -> Result<&mut Rule<written::Limit>, Problem> {
         [rule] => Ok(rule),
         rules => Err(Problem::new(
             format!("the policy has {} rules, and a flag cannot say which to change", rules.len()),
-            EDIT_THE_FILE,
+            format!("add --rule with one of {}; or {EDIT_THE_FILE}", names(rules)),
         )),
     }
 }
 
+fn rule_named<'a>(policy: &'a mut Draft, name: &str) -> Result<&'a mut DraftRule, Problem> {
+    let remedy = match &policy.rules[..] {
+        [] => "leave --rule out, as the policy has no rules".into(),
+        rules => format!("name one of {}", names(rules)),
+    };
+    let found = policy.rules.iter_mut().find(|rule| rule.name == name);
+    found.ok_or_else(|| Problem::new(format!("the policy has no rule named {name:?}"), remedy))
+}
+
+fn names(rules: &[DraftRule]) -> String {
+    rules.iter().map(|rule| format!("{:?}", rule.name)).collect::<Vec<_>>().join(", ")
+}
+
 /// The one limit of its kind, made if need be, and with `rate` if that is given.
 fn limit_per<'a>(
-    policy: &'a mut Draft,
+    rule: &'a mut DraftRule,
     per: Per,
     rate: Option<&Rate>,
 ) -> Result<&'a mut written::Limit, Problem> {
-    let limits = &mut only_rule(policy)?.limits;
+    let limits = &mut rule.limits;
     let positions: Vec<_> = (0..limits.len()).filter(|index| limits[*index].per == per).collect();
     let limit = match (&positions[..], rate) {
         ([position], _) => &mut limits[*position],

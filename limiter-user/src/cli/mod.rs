@@ -3,6 +3,7 @@
 mod attach;
 mod ban;
 mod capture;
+mod conditions;
 mod coverage;
 mod demo;
 mod describe;
@@ -12,6 +13,7 @@ mod explain_json;
 mod flags;
 mod flood;
 mod policy;
+mod policy_json;
 mod replay;
 mod screen;
 mod serve;
@@ -20,6 +22,7 @@ mod simulate;
 mod stats;
 mod status;
 mod text;
+mod warnings;
 mod watch;
 
 use std::{

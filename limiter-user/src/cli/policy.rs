@@ -7,54 +7,53 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
+use serde_json::{Value, json};
 
-use super::{describe, text};
+use super::{describe, policy_json, text, warnings};
 use crate::{
-    kernel::{Change, Editor, PinRoot},
+    kernel::{Attachment, Change, Editor, PinRoot},
     lockout,
-    plan::Fields,
-    policy::{Direction, MeterKind, Period, Policy, PolicyFile, some_of},
+    policy::{MeterKind, Period, Policy, PolicyFile},
     problem::Problem,
 };
 
-/// Reads a policy file, and warns of rules that can never match.
+/// Reads a policy file, and gives its warnings.
 pub fn read(path: &Path) -> Result<Policy> {
     let file = PolicyFile::read(path)?;
-    Direction::WAYS.into_iter().for_each(|way| warn_of_unreachable(&file, way));
+    warnings::of_file(&file).iter().for_each(text::warn);
     Ok(file.policy)
 }
 
-fn warn_of_unreachable(file: &PolicyFile, way: Direction) {
-    let policy = file.policy.facing(way);
-    let rules = &policy.rules;
-    let unreachable =
-        if rules.is_empty() { Vec::new() } else { Fields::new(&policy).unreachable() };
-    for (index, takers) in unreachable {
-        let takers: Vec<_> = (0..index)
-            .filter(|earlier| takers >> earlier & 1 == 1)
-            .map(|earlier| format!("{:?}", rules[earlier].name))
-            .collect();
-        let why = match takers.is_empty() {
-            true => {
-                "its conditions contradict each other, or the lists cover all its sources".into()
-            }
-            false => format!("its packets all go to {}; move it up", some_of(&takers, " or ")),
-        };
-        let name = &rules[index].name;
-        let (position, name) = (file.position_of_rule(name), way.label(name));
-        text::warn(format_args!("{position}: the rule {name:?} can never match: {why}"));
+/// What `--confirm-within` asks for.
+pub fn trial_length(given: Option<Period>) -> Result<Option<Duration>, Problem> {
+    match given.map(|period| period.0) {
+        Some(length) if length < Duration::from_secs(1) => Err(Problem::new(
+            "nobody can confirm in under a second",
+            "give --confirm-within 1s or more",
+        )
+        .usage()),
+        length => Ok(length),
     }
 }
 
 #[derive(Args)]
 pub struct Check {
     file: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
 }
 
 impl Check {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        if self.json {
+            let read = PolicyFile::read(&self.file);
+            let printed = text::json(out, &check_json(&read));
+            // The exit status has to tell the truth even if nobody reads the output.
+            return read.map_err(Into::into).and(printed);
+        }
         let policy = read(&self.file)?;
         writeln!(out, "The policy is valid.")?;
         describe::policy(out, &policy)?;
@@ -74,6 +73,22 @@ impl Check {
     }
 }
 
+fn check_json(read: &Result<PolicyFile, Problem>) -> Value {
+    // Below its first line, a cause only quotes the file.
+    let told = |problem: &Problem| json!({ "cause": problem.cause.lines().next(), "remedy": problem.remedy });
+    match read {
+        Ok(file) => {
+            let warnings: Vec<_> = warnings::of_file(file).iter().map(told).collect();
+            policy_json::between(
+                json!({ "valid": true }),
+                &file.policy,
+                json!({ "warnings": warnings }),
+            )
+        }
+        Err(problem) => json!({ "valid": false, "error": told(problem) }),
+    }
+}
+
 #[derive(Args)]
 pub struct Apply {
     #[arg(value_name = "IFACE")]
@@ -85,27 +100,22 @@ pub struct Apply {
     /// Apply it even if it cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
+    /// Print the changes and make none; fails if they would be refused
+    #[arg(long)]
+    preview: bool,
 }
 
 impl Apply {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        if self.confirm_within.is_some_and(|period| period.0 < Duration::from_secs(1)) {
-            bail!(
-                Problem::new(
-                    "nobody can confirm in under a second",
-                    "give --confirm-within 1s or more"
-                )
-                .usage()
-            );
-        }
+        let trial = trial_length(self.confirm_within)?;
         let policy = read(&self.file)?;
-        let mut editor = Editor::open(root, &self.interface)?;
-        if !self.force {
-            lockout::check_change(&editor.attachment.state, &policy)?;
+        if self.preview {
+            return self.print_preview(out, &Attachment::open(root, &self.interface)?, &policy);
         }
+        let mut editor = Editor::open(root, &self.interface)?;
+        self.check_change(&editor.attachment, &policy)?;
         let changes = policy.changes_from(editor.attachment.state.policy());
-        editor
-            .apply(Change { trial: self.confirm_within.map(|period| period.0), ..policy.into() })?;
+        editor.apply(Change { trial, ..policy.into() })?;
 
         let interface = editor.attachment.interface.clone();
         drop(editor);
@@ -120,6 +130,32 @@ impl Apply {
             )?;
         }
         Ok(())
+    }
+
+    fn check_change(&self, attachment: &Attachment, policy: &Policy) -> Result<()> {
+        if !self.force {
+            lockout::check_change(&attachment.state, policy)?;
+        }
+        attachment.refuse_during_trial()
+    }
+
+    fn print_preview(
+        &self,
+        out: &mut dyn Write,
+        attachment: &Attachment,
+        policy: &Policy,
+    ) -> Result<()> {
+        let interface = &attachment.interface;
+        let printed = match &policy.changes_from(attachment.state.policy())[..] {
+            [] => writeln!(out, "This would change nothing on {interface}."),
+            changes => writeln!(
+                out,
+                "This would change {interface}:\n  {}\nNothing was applied.",
+                changes.join("\n  ")
+            ),
+        };
+        self.check_change(attachment, policy)?;
+        Ok(printed?)
     }
 }
 

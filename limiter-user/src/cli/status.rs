@@ -9,10 +9,9 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{describe, flood, text};
+use super::{coverage, describe, flood, policy_json, text};
 use crate::{
     kernel::{Attachment, PinRoot, Protection, State, now},
-    policy::{Limit, List},
     stats::{ClusterReport, Flood, FloodTracker, Pressure, Sources, Totals},
 };
 
@@ -91,6 +90,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     let condition = if state.policy().dry_run { "in a dry run" } else { "protected" };
     writeln!(out, "{interface} is {condition}, in {mode} mode, since {age} ago.")?;
     describe::policy(out, state.policy())?;
+    coverage::print_the_rest(out, state.policy())?;
     if state.is_outdated() {
         text::field(
             out,
@@ -98,8 +98,8 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
             format!("of an earlier release; `limiter upgrade {interface}` replaces it"),
         )?;
     }
-    if let Some(left) = state.trial_left() {
-        text::field(out, "on trial", describe::trial(left, interface))?;
+    if let Some(trial) = describe::trial(attachment) {
+        text::field(out, "on trial", trial)?;
     }
     if let Some(report) = ClusterReport::of(state) {
         text::field(out, "cluster", describe::cluster(report))?;
@@ -149,52 +149,20 @@ fn as_json(name: &str, protection: &Protection) -> Value {
             return json!({ "interface": name, "protected": false, "reason": problem.cause });
         }
     };
-    let (state, policy) = (&attachment.state, attachment.state.policy());
-    let rules = policy.rules.iter().map(|rule| {
-        json!({ "name": rule.name, "direction": rule.direction.unwrap_or_default(), "dry_run": rule.dry_run, "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>() })
-    });
+    let state = &attachment.state;
     let (_, pressure, floods) = sample(state);
-    json!({
+    let attached = json!({
         "interface": attachment.interface.name,
         "protected": true,
         "mode": attachment.mode,
         "program_id": state.program_id,
         "attached_at": humantime::format_rfc3339_seconds(state.manifest.attached_at).to_string(),
-        "dry_run": policy.dry_run,
-        "ipv4_prefix": policy.ipv4_prefix,
-        "ipv6_prefix": policy.ipv6_prefix,
-        "allow": policy.allow,
-        "allow_replies": policy.allow_replies,
-        "deny": policy.deny,
-        "allow_files": lists_json(&policy.allow_files),
-        "deny_files": lists_json(&policy.deny_files),
+    });
+    let running = json!({
         "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
-        "rules": rules.collect::<Vec<_>>(),
         "cluster": ClusterReport::of(state),
         "table": pressure,
         "floods": floods,
-    })
-}
-
-fn limit_json(limit: &Limit) -> Value {
-    json!({
-        "per": limit.per,
-        "rate": limit.rate.to_string(),
-        "unit": limit.rate.unit,
-        "per_second": limit.rate.per_second(),
-        "capacity": limit.capacity(),
-        "cost": limit.cost(),
-        "meter": limit.meter.kind(),
-        "scope": limit.scope(),
-        "share": limit.share(),
-        "action": limit.action,
-        "max_delay_seconds": limit.max_delay().map(|most| most.as_secs_f64()),
-    })
-}
-
-fn lists_json(lists: &[List]) -> Value {
-    lists
-        .iter()
-        .map(|list| json!({ "path": list.path, "prefixes": list.entries().len() }))
-        .collect()
+    });
+    policy_json::between(attached, state.policy(), running)
 }

@@ -1,5 +1,7 @@
 //! Reads a policy file, and points at the line and key of whatever is wrong with it.
 
+mod slips;
+
 use std::{
     fs::File,
     io::Read,

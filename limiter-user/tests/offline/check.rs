@@ -1,14 +1,22 @@
-use crate::limiter;
+use serde_json::{Value, json};
+
+use crate::{Outcome, limiter};
 
 /// Whether the policy is valid, and all that was said about it.
-fn check(policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> (bool, String) {
+pub fn check(policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> (bool, String) {
+    let outcome = run("check", policy, list);
+    (outcome.status == Some(0), outcome.out + &outcome.errors)
+}
+
+/// The files are `p.toml` and `list.txt`, and their directory is cut from the output.
+fn run(command: &str, policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> Outcome {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("p.toml"), policy).unwrap();
     std::fs::write(dir.path().join("list.txt"), list).unwrap();
-    let outcome = limiter(&format!("check {}/p.toml", dir.path().display()));
-    assert!(matches!(outcome.status, Some(0 | 1)), "{}", outcome.errors);
-    let said = outcome.out + &outcome.errors;
-    (outcome.status == Some(0), said.replace(&format!("{}/", dir.path().display()), ""))
+    let dir = format!("{}/", dir.path().display());
+    let Outcome { status, out, errors } = limiter(&format!("{command} {dir}p.toml"));
+    assert!(matches!(status, Some(0 | 1)), "{errors}");
+    Outcome { status, out: out.replace(&dir, ""), errors: errors.replace(&dir, "") }
 }
 
 #[test]
@@ -157,5 +165,53 @@ fn the_examples_are_valid_and_draw_no_warning() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap() {
         let (is_valid, said) = check(std::fs::read(example.unwrap().path()).unwrap(), "");
         assert!(is_valid && !said.contains("warning"), "{said}");
+    }
+}
+
+#[test]
+fn a_script_gets_the_rules_the_derived_values_and_the_warnings() {
+    let policy = r#"deny_files = ['list.txt']
+[[rule]]
+name = '007'
+protocol = 'udp'
+ban = { after = 5, within = '10s', for = '1m' }
+limit = [{ rate = '8mbit', meter = 'trtcm', peak_rate = '16mbit' }]
+[[rule]]
+name = 'd"n\s'
+protocol = 17
+port = [53, '60-70']
+limit = [{ rate = '100M' }]"#;
+    let outcome = run("check --json", policy, "10.0.0.1\n");
+    let [checked] = &outcome.json_lines()[..] else { panic!("{}", outcome.out) };
+    assert_eq!((&checked["valid"], &*outcome.errors), (&json!(true), ""));
+    assert_eq!(checked["deny_files"], json!([{ "path": "list.txt", "prefixes": 1 }]));
+    let [first, second] = [0, 1].map(|index| &checked["rules"][index]);
+    assert_eq!([&first["name"], &second["name"]], ["007", r#"d"n\s"#]);
+    assert_eq!(second["match"], json!({ "protocol": ["udp"], "port": ["53", "60-70"] }));
+    assert_eq!(first["limits"][0]["capacity"], 250_000);
+
+    let [unreachable, slip] = &checked["warnings"].as_array().unwrap()[..] else {
+        panic!("{checked}")
+    };
+    assert!(unreachable["cause"].as_str().unwrap().starts_with("p.toml:8: the rule"), "{checked}");
+    assert!(slip["cause"].as_str().unwrap().starts_with("p.toml:11: "), "{checked}");
+    assert!(slip["remedy"].as_str().unwrap().contains("100mbit"), "{checked}");
+}
+
+#[test]
+fn a_script_gets_the_file_line_cause_and_remedy_of_an_error() {
+    for (policy, cause) in [
+        ("[[rule]]\nname = 'a'\nport = 70000", "p.toml:3: rule.port: \"70000\" is not a port"),
+        ("\n[[rule", "p.toml:2: unclosed"),
+        ("deny_files = ['list.txt']", "list.txt:2: this is not an address"),
+        ("", "p.toml: the policy has no rule"),
+    ] {
+        let outcome = run("check --json", policy, "10.0.0.1\nnonsense\n");
+        outcome.assert_refused(1, cause);
+        let checked: Value = serde_json::from_str(&outcome.out).unwrap();
+        let [told, remedy] = ["cause", "remedy"].map(|key| checked["error"][key].as_str().unwrap());
+        assert_eq!(checked["valid"], false);
+        assert!(told.starts_with(cause) && !told.contains('\n'), "{told}");
+        assert!(outcome.errors.contains(&format!("help: {remedy}")), "{remedy}");
     }
 }

@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod replay;
 mod simulate;
+mod slips;
 mod usage;
 
 use std::{

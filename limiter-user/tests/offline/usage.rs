@@ -28,6 +28,16 @@ fn a_limit_that_makes_no_sense_is_wrong_usage_with_a_remedy() {
         ("--meter trtcm --rate 5 --peak-rate 4", "at or above"),
         ("--rate 5 --yellow drop", "has no yellow"),
         ("--rate 5 --action dscp:64", "up to 63"),
+        ("--rate 5 --confirm-within 10ms", "1s or more"),
+        ("--rate 5 --protocol udp --syn", "udp has no SYN"),
+        ("--rate 5 --protocol tcp,udp --syn", "udp has no SYN"),
+        ("--rate 5 --protocol icmp --port 53", "icmp has no ports"),
+        ("--rate 5 --protocol dns", "one of tcp, udp"),
+        ("--rate 5 --port 200-100", "rising range"),
+        ("--rate 5 --port 53,any", "alone"),
+        ("--total-rate off --port 53", "add --rate"),
+        ("--total-rate off --action drop", "add --rate"),
+        ("--config absent.toml --port 53", "put the other settings in the file"),
     ] {
         limiter(&format!("attach no-such-link {flags}")).assert_refused(2, remedy);
     }
@@ -36,6 +46,7 @@ fn a_limit_that_makes_no_sense_is_wrong_usage_with_a_remedy() {
 #[test]
 fn set_with_nothing_to_change_is_wrong_usage() {
     limiter("set no-such-link").assert_refused(2, "nothing to set");
+    limiter("set no-such-link --rule dns").assert_refused(2, "nothing to set");
 }
 
 #[test]

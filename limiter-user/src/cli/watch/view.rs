@@ -122,11 +122,7 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
         ClusterReport::of(&tick.attachment.state)
             .map(|report| format!("cluster: {}", describe::cluster(report))),
     );
-    let trial = tick
-        .attachment
-        .state
-        .trial_left()
-        .map(|left| describe::trial(left, &tick.attachment.interface));
+    let trial = describe::trial(&tick.attachment);
     for warning in trial.iter().chain(&tick.advice()) {
         notes.extend(warning.lines().map(|line| line.to_owned().yellow()));
     }

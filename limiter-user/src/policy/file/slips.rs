@@ -1,0 +1,10 @@
+//! Points at the line of each slip in a policy file.
+
+use super::PolicyFile;
+use crate::problem::Problem;
+
+impl PolicyFile {
+    pub fn slips(&self) -> Vec<Problem> {
+        self.policy.slips().into_iter().map(|slip| self.source.explain(slip)).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! What the flags of `attach` and `set` do to rules.
+
+use limiter_tests::{
+    frames::{tcp, udp_between, v4},
+    server::{Server, assert_says, json, limiter, refused, warnings, wrong_usage},
+};
+use serde_json::json;
+
+const TWO_RULES: &str = "
+[[rule]]
+name = 'dns'
+port = 53
+limit = [{ rate = '1/day', capacity = 2 }, { per = 'all', rate = '1000pps' }]
+[[rule]]
+name = 'web'
+port = 80
+limit = [{ rate = '1/day', capacity = 3 }, { per = 'all', rate = '1000pps' }]";
+
+fn attach_two_rules(server: &Server) {
+    limiter(&format!("attach eth0 --config {}", server.file("two.toml", TWO_RULES)));
+}
+
+/// How many of five datagrams pass, to each port.
+fn passing<const N: usize>(server: &Server, source: u32, ports: [u16; N]) -> [usize; N] {
+    ports.map(|port| server.passes(&udp_between(v4(source), 9, port, 0), 5))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn protocol_and_port_narrow_the_limit_and_the_rest_is_said_to_pass() {
+    let server = Server::start();
+    let said = limiter("attach eth0 --rate 2/day --protocol udp --port 53,100-200 --port 999");
+    for said in [&said, &limiter("set eth0 --cost 1"), &limiter("status eth0")] {
+        assert_says(said, &["udp, port 53 or 100-200 or 999", "other traffic is not limited"]);
+    }
+    assert!(!said.contains("SSH") && !said.contains("replies"), "{said}");
+    assert_eq!(passing(&server, 1, [150, 53, 999, 54]), [2, 0, 0, 5]);
+    assert_eq!(server.passes(&tcp(v4(1), 53, true, false), 5), 5);
+    assert_eq!(
+        json("status eth0")["rules"][0]["match"],
+        json!({ "protocol": ["udp"], "port": ["53", "100-200", "999"] })
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn set_replaces_each_condition_or_takes_it_off() {
+    let server = Server::start();
+    let said = limiter("attach eth0 --rate 2/day --protocol tcp --port 22 --syn");
+    assert!(said.contains("SSH") && !said.contains("replies"), "{said}");
+    let passes = |port, syn| server.passes(&tcp(v4(1), port, syn, !syn), 5);
+    assert_eq!([passes(22, true), passes(22, false), passes(80, true)], [2, 5, 5]);
+    assert_says(&wrong_usage("set eth0 --protocol udp"), &["udp has no SYN", "--syn=false"]);
+
+    limiter("set eth0 --port 80 --syn=false");
+    assert_eq!([passes(22, true), passes(80, false)], [5, 0]);
+    let said = limiter("set eth0 --port any --protocol any");
+    assert!(!said.contains("not limited"), "{said}");
+    assert_eq!(passing(&server, 1, [9]), [0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn set_changes_the_rule_that_it_names_and_no_other() {
+    let server = Server::start();
+    attach_two_rules(&server);
+    assert_eq!(passing(&server, 1, [53, 80]), [2, 3]);
+    let before = json("status eth0");
+    limiter("set eth0 --rule web --capacity 4 --port 8080 --share first-come");
+    assert_eq!(passing(&server, 1, [53, 8080, 80]), [0, 0, 5]);
+    assert_eq!(passing(&server, 2, [53, 8080]), [2, 4]);
+
+    limiter("set eth0 --rule web --dry-run");
+    assert_eq!(passing(&server, 2, [53, 8080]), [0, 5]);
+    let after = json("status eth0");
+    assert_eq!((&after["rules"][0], &after["dry_run"]), (&before["rules"][0], &json!(false)));
+    assert_eq!(after["rules"][1]["limits"][1]["share"], "first-come");
+    limiter("set eth0 --rule web --no-dry-run");
+    assert_eq!(passing(&server, 2, [8080]), [0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn set_lists_the_rules_when_it_cannot_tell_which_is_meant() {
+    let server = Server::start();
+    attach_two_rules(&server);
+    let before = limiter("status eth0 --config");
+    assert_says(&refused("set eth0 --port 5"), &["2 rules", "--rule", r#""dns", "web""#]);
+    assert_says(&refused("set eth0 --rule wbe --dry-run"), &[r#""wbe""#, r#""dns", "web""#]);
+    assert_says(&wrong_usage("set eth0 --rule web --allow 10.0.0.1"), &["--allow", "whole policy"]);
+    assert_eq!(limiter("status eth0 --config"), before);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn set_says_so_if_a_dry_run_goes_on() {
+    let server = Server::start();
+    attach_two_rules(&server);
+    limiter("set eth0 --dry-run");
+    assert_says(&warnings("set eth0 --rule web --no-dry-run"), &["whole policy", "dry run"]);
+    limiter("set eth0 --rule web --dry-run");
+    assert_says(&warnings("set eth0 --no-dry-run"), &[r#""web""#, "--rule"]);
+    assert_eq!(warnings("set eth0 --rule web --no-dry-run"), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn set_warns_of_the_slips_that_it_brings_and_not_of_older_ones() {
+    let server = Server::start();
+    assert_says(&warnings("attach eth0 --rate 100M"), &["100mbit"]);
+    assert_eq!(warnings("set eth0 --dry-run"), "");
+    assert_eq!(warnings("set eth0 --rate 100mbit"), "");
+    assert_says(&warnings("set eth0 --burst 200"), &["200 bytes"]);
+    limiter("detach eth0");
+
+    attach_two_rules(&server);
+    assert_says(&warnings("set eth0 --rule dns --port any"), &[r#""web" can never match"#]);
+    assert_eq!(warnings("set eth0 --rule dns --capacity 9"), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn taking_the_last_limit_off_passes_everything_and_never_drops_it() {
+    let server = Server::start();
+    limiter("attach eth0 --total-rate 1/day --action drop");
+    limiter("set eth0 --total-rate off");
+    assert_eq!(passing(&server, 1, [53]), [5]);
+    assert_says(&wrong_usage("set eth0 --action drop"), &["has none", "--rate"]);
+    assert_eq!(passing(&server, 1, [53]), [5]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_is_changed_once_the_attach_is_confirmed_in_generic_mode() {
+    let server = Server::start();
+    let file = server.file("two.toml", TWO_RULES);
+    limiter(&format!("attach eth0 --config {file} --mode generic --confirm-within 1m"));
+    assert_eq!(passing(&server, 1, [53, 80]), [2, 3]);
+    assert_says(&refused("set eth0 --rule dns --port 54"), &["on trial"]);
+    limiter("confirm eth0");
+    limiter("set eth0 --rule dns --port 54");
+    assert_eq!(passing(&server, 1, [53, 54, 80]), [5, 0, 0]);
+}
