@@ -2,7 +2,7 @@
 
 use limiter_tests::{
     frames::{tcp, udp_between, v4},
-    server::{Server, assert_says, json, limiter, refused, warnings, wrong_usage},
+    server::{Server, assert_says, json, limiter, refused, shell, warnings, wrong_usage},
 };
 use serde_json::json;
 
@@ -140,4 +140,24 @@ fn a_rule_is_changed_once_the_attach_is_confirmed_in_generic_mode() {
     limiter("confirm eth0");
     limiter("set eth0 --rule dns --port 54");
     assert_eq!(passing(&server, 1, [53, 54, 80]), [5, 0, 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn set_moves_a_drop_rule_or_makes_it_a_dry_run_and_keeps_the_guard() {
+    let server = Server::start();
+    server.add_addresses();
+    shell("ip route add default via 192.0.2.254");
+    let policy = format!("[[rule]]\nname = 'ntp'\nport = 123\naction = 'drop'{TWO_RULES}");
+    limiter(&format!("attach eth0 --config {}", server.file("three.toml", &policy)));
+    limiter("set eth0 --rule ntp --port 19");
+    assert_eq!(passing(&server, 1, [123, 19]), [5, 0]);
+    assert_eq!(json("status eth0")["rules"][0]["drops_all"], true);
+    assert_says(&refused("set eth0 --rule ntp --port any"), &["default gateway", "--force"]);
+
+    limiter("set eth0 --rule ntp --dry-run --port any");
+    assert_eq!(passing(&server, 1, [19]), [5]);
+    assert_says(&refused("set eth0 --rule ntp --no-dry-run"), &["default gateway"]);
+    limiter("set eth0 --rule ntp --no-dry-run --port 19 --rate 2/day");
+    assert_eq!(passing(&server, 2, [19]), [2]);
 }

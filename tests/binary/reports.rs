@@ -2,7 +2,7 @@
 
 use limiter_tests::{
     frames::{udp, udp_between, udp_of_size, v4},
-    server::{Server, json, limiter, packets},
+    server::{Server, assert_says, json, limiter, packets},
 };
 use serde_json::json;
 
@@ -92,4 +92,29 @@ fn stats_sorts_all_sources_before_it_takes_the_top() {
         assert_eq!(in_text.collect::<Vec<_>>(), first, "{order}");
         assert_eq!([0, 1].map(|row| &stats["sources"][row]["source"]), first, "{order}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn explain_names_a_drop_rule_and_blames_no_limit_for_its_drops() {
+    let server = Server::start();
+    let policy = "rule = [
+        { name = 'pest', from = '10.0.0.1', action = 'drop' },
+        { name = 'ntp', port = 123, action = 'drop' },
+        { name = 'rest', limit = [{ rate = '100pps' }] }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    assert_says(&limiter("explain eth0 10.0.0.1"), &["is dropped by the rule pest"]);
+    assert_eq!(json("explain eth0 10.0.0.1")["verdict"], "dropped_by_rule");
+
+    assert_eq!(server.passes(&udp(v4(2)), 1), 1);
+    let ((text, partly), _) = server.flooded(&udp_between(v4(2), 9, 123, 0), || {
+        (limiter("explain eth0 10.0.0.2"), json("explain eth0 10.0.0.2"))
+    });
+    assert_says(&text, &["within its limits", "port 123\n    all of it is dropped"]);
+    assert_eq!(partly["verdict"], "within_limits");
+    let ntp = &partly["rules"][0];
+    assert_eq!(
+        [&ntp["drops_all"], &ntp["wait_seconds"], &ntp["buckets"]],
+        [&json!(true), &json!(null), &json!([])]
+    );
 }

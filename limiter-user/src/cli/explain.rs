@@ -112,6 +112,10 @@ fn print_rules(
             status.direction.label(&describe::rule_name(status.rule)),
             status.rule.conditions()
         )?;
+        if status.rule.drops_all() {
+            writeln!(out, "    all of it is dropped")?;
+            continue;
+        }
         for bucket in &status.buckets {
             let unit = if bucket.quota.rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
             let owner = bucket.shared_by.map_or("all sources".into(), |prefix| prefix.to_string());
@@ -159,6 +163,10 @@ fn print_verdict(
                 out,
                 "{address} is over a limit of the rule {rule}: its own, of {rate}."
             );
+        }
+        Verdict::Dropped(status) => {
+            let rule = describe::rule_name(status.rule);
+            return writeln!(out, "{address} is dropped by the rule {rule}.");
         }
         Verdict::Within if lately.has_blameless_drops() => {
             return writeln!(

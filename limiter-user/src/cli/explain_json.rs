@@ -23,13 +23,14 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
         (Explanation::Listed(listing), _) if listing.side == Side::Allow => ("allowed", None),
         (Explanation::Listed(_), _) => ("denied", None),
         (Explanation::Banned(_), _) => ("banned", None),
+        (_, Verdict::Dropped(_)) => ("dropped_by_rule", None),
         (_, Verdict::OverItsOwn(status, bucket)) => {
             ("over_limit", Some(limit_json(status, bucket)))
         }
         (_, Verdict::Drained(status, bucket, _)) => {
             ("shared_limit_drained", Some(limit_json(status, bucket)))
         }
-        _ if rules.iter().all(|status| status.buckets.is_empty()) => ("unlimited", None),
+        _ if rules.iter().all(|status| status.rule.limits.is_empty()) => ("unlimited", None),
         _ => ("within_limits", None),
     };
     let fair = rules.iter().find(|status| status.buckets.iter().any(|bucket| bucket.is_fair));
@@ -66,6 +67,7 @@ fn limit_json(status: &RuleStatus, bucket: &BucketStatus) -> Value {
 }
 
 fn rule_json(status: &RuleStatus) -> Value {
+    let drops_all = status.rule.drops_all();
     let buckets = status.buckets.iter().map(|bucket| {
         json!({
             "per": bucket.per,
@@ -80,7 +82,8 @@ fn rule_json(status: &RuleStatus) -> Value {
         "name": status.rule.name,
         "direction": status.direction,
         "dry_run": status.rule.dry_run,
-        "wait_seconds": status.wait().as_secs_f64(),
+        "drops_all": drops_all,
+        "wait_seconds": (!drops_all).then(|| status.wait().as_secs_f64()),
         "buckets": buckets.collect::<Vec<_>>(),
     })
 }

@@ -24,6 +24,7 @@ fn policy_json(policy: &Policy) -> Value {
             "direction": rule.direction.unwrap_or_default(),
             "dry_run": rule.dry_run,
             "match": conditions_json(written),
+            "drops_all": rule.drops_all(),
             "limits": rule.limits.iter().map(limit_json).collect::<Vec<_>>(),
         })
     });

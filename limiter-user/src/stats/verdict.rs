@@ -46,6 +46,8 @@ impl Lately {
 
 pub enum Verdict<'a> {
     Within,
+    /// All that it sends meets drop rules, of which this is the last.
+    Dropped(&'a RuleStatus<'a>),
     OverItsOwn(&'a RuleStatus<'a>, &'a BucketStatus),
     Drained(&'a RuleStatus<'a>, &'a BucketStatus, Option<&'a Flood>),
 }
@@ -53,6 +55,12 @@ pub enum Verdict<'a> {
 impl<'a> Verdict<'a> {
     /// Names the limit that refuses it: its own if it is to blame, or else a shared one.
     pub fn of(rules: &'a [RuleStatus<'a>], lately: &'a Lately) -> Self {
+        let incoming = || rules.iter().filter(|status| status.direction.is_ingress());
+        if let Some(last) = incoming().next_back().filter(|last| !last.rule.looks_past_the_source())
+            && incoming().all(|status| status.rule.drops_all())
+        {
+            return Self::Dropped(last);
+        }
         let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
         if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
             && (lately.has_lost(Reading::own_drops) || !bucket.wait.is_zero())
