@@ -52,8 +52,10 @@ mod bytecode {
     mod random_policies;
     mod rules;
     mod sharing;
+    mod sources;
     mod stack;
     mod table;
+    mod tunnels;
     mod unreadable;
 }
 

@@ -39,7 +39,7 @@ extern "C" fn limiter_log(high: u64, low: u64, family: u32, size: u32) -> u32 {
         info!((), "refused {} bytes from {:i}", size, address);
     } else {
         let [mac @ .., _, _] = high.to_be_bytes();
-        info!((), "refused {} bytes of control traffic from {:mac}", size, mac);
+        info!((), "refused {} bytes from {:mac}", size, mac);
     }
     0
 }

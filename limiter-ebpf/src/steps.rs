@@ -35,6 +35,7 @@ macro_rules! global_functions {
 }
 
 global_functions! {
+    CheckTunnelPeer => limiter_check_tunnel_peer,
     ClassifySource => limiter_classify_source,
     CheckBans => limiter_check_bans,
     MatchDestination => limiter_match_destination,
@@ -139,6 +140,9 @@ frame_functions! {
     ParseOrigin => limiter_parse_origin, limiter_tc_parse_origin;
     ParseFlow => limiter_parse_flow, limiter_tc_parse_flow;
     CountSegments => limiter_count_segments, limiter_tc_count_segments;
+    UnwrapLabels => limiter_unwrap_labels, limiter_tc_unwrap_labels;
+    UnwrapTunnel => limiter_unwrap_tunnel, limiter_tc_unwrap_tunnel;
+    IdentifyDhcpClient => limiter_identify_dhcp_client, limiter_tc_identify_dhcp_client;
     IsReply => limiter_is_reply, limiter_tc_is_reply;
     IsEstablished => limiter_is_established, limiter_tc_is_established;
     TryPattern => limiter_try_pattern, limiter_tc_try_pattern;

@@ -164,3 +164,14 @@ fn every_fragment_of_a_reply_passes_and_no_orphan_does() {
     }
     assert_eq!((counted("reply"), counted("source_limit")), (6, 8));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_reply_through_nat64_is_recognised() {
+    let server = host();
+    shell("ip route add 64:ff9b::/96 via 2001:db8:ffff::7");
+    limiter(ATTACH);
+    let (_socket, answer) = query("64:ff9b::c633:6407");
+    server.sender().send(&answer, 5);
+    assert_eq!(counted("reply"), 5);
+}

@@ -132,7 +132,11 @@ pub fn changed(mut frame: Frame, offset: usize, bytes: &[u8]) -> Frame {
 /// The same untagged frame going the other way: its addresses and its ports change places.
 pub fn mirror(frame: &[u8]) -> Frame {
     let mut frame = frame.to_vec();
-    mirror_packet(&mut frame[ETHERNET_LENGTH..]);
+    let mut start = ETHERNET_LENGTH;
+    while frame[12..14] == [0x88, 0x47] && (start == ETHERNET_LENGTH || frame[start - 2] & 1 == 0) {
+        start += 4;
+    }
+    mirror_packet(&mut frame[start..]);
     frame
 }
 
@@ -180,4 +184,26 @@ pub fn fragments(frame: &[u8], id: u16, size: usize) -> Vec<Frame> {
         changed(packet, ETHERNET_LENGTH, &header.to_bytes())
     });
     pieces.collect()
+}
+
+/// Puts an untagged frame's packet under so many MPLS labels.
+pub fn labelled(frame: &[u8], labels: usize) -> Frame {
+    let stack = (1..=labels).flat_map(|label| [0, 1, u8::from(label == labels), 64]);
+    let packet = stack.chain(frame[ETHERNET_LENGTH..].iter().copied());
+    ethernet(SENDER_MAC, 0x8847, &packet.collect::<Vec<_>>())
+}
+
+/// Puts an untagged frame's packet in IP from `peer`, or in GRE with these flags.
+pub fn in_tunnel(peer: IpAddr, gre_flags: Option<u8>, frame: &[u8]) -> Frame {
+    let (ether_type, packet) = frame[12..].split_at(2);
+    let (protocol, header) = match gre_flags {
+        None => (if packet[0] >> 4 == 4 { 4 } else { 41 }, Vec::new()),
+        Some(flags) => {
+            let options = vec![0; 4 * (flags & 0xb0).count_ones() as usize];
+            (47, [&[flags, 0], ether_type, &options].concat())
+        }
+    };
+    let mut outer = Frame::new();
+    from(peer).write(&mut outer, protocol.into(), &[&header, packet].concat()).unwrap();
+    outer
 }

@@ -3,7 +3,7 @@
 use crate::{
     layout::{
         bans::{AutomaticBan, BanPath, FAMILY_BITS, ManualBan, Offender, ban_path},
-        key::Shape,
+        key::{Family, Shape},
         plan::{BanSettings, BanShape, SHAPES},
     },
     parse::Origin,
@@ -23,17 +23,22 @@ pub fn is_banned(
     origin: &Origin,
     now: impl Fn() -> u64,
 ) -> bool {
-    let (first, end) = match origin.is_ipv6() {
-        false => (0, settings.ipv4_shape_count),
-        true => (settings.ipv4_shape_count, settings.shape_count),
+    let (first, end) = match origin.family {
+        Family::Ipv4 => (0, settings.ipv4_shape_count),
+        Family::Ipv6 => (settings.ipv4_shape_count, settings.shape_count),
+        Family::Mac => return false,
     };
     for index in first..end {
         let BanShape { mask, shape } = settings.shapes[index as usize % SHAPES];
         let offender = Offender::new(origin.source.masked(mask), Shape(shape as u8));
-        if let Some(ban) = bans.automatic_ban(&offender)
-            && !ban.is_from(settings.failed_trial)
-            && now() < ban.until
-        {
+        if has_automatic_ban(bans, settings, &offender, &now) {
+            return true;
+        }
+    }
+    // A neighbour is a source by its whole address, and no other packet has to look for such a ban.
+    if settings.shape_count != 0 && origin.family == Family::Ipv6 && origin.source.is_link_local() {
+        let offender = Offender::new(origin.source, Shape::new(Family::Ipv6, 128));
+        if has_automatic_ban(bans, settings, &offender, &now) {
             return true;
         }
     }
@@ -52,4 +57,15 @@ pub fn is_banned(
         bits = ban.bits.wrapping_sub(1);
     }
     false
+}
+
+#[inline(always)]
+fn has_automatic_ban(
+    bans: &impl BanLookup,
+    settings: &BanSettings,
+    offender: &Offender,
+    now: &impl Fn() -> u64,
+) -> bool {
+    bans.automatic_ban(offender)
+        .is_some_and(|ban| !ban.is_from(settings.failed_trial) && now() < ban.until)
 }

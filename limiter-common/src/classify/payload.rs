@@ -30,7 +30,11 @@ pub fn pattern(tables: &impl LookupTables, classifier: &Classifier, index: u32) 
 }
 
 #[inline(always)]
-pub fn find(frame: &impl Frame, Packet { origin, flow }: &Packet, pattern: &Pattern) -> Finding {
+pub fn find(
+    frame: &impl Frame,
+    Packet { origin, flow, .. }: &Packet,
+    pattern: &Pattern,
+) -> Finding {
     let start = flow.payload_offset + pattern.offset as u32;
     let end = start + pattern.length as u32;
     if end > origin.ip_offset() as u32 + flow.length {

@@ -53,7 +53,7 @@ pub fn by_flow(
 pub fn by_destination(
     tables: &impl LookupTables,
     classifier: &Classifier,
-    Packet { origin, flow }: &Packet,
+    Packet { origin, flow, .. }: &Packet,
 ) -> Option<RuleSet> {
     tables.entry(ranges::class_of(
         tables,

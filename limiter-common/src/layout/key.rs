@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+const NAT64: u64 = 0x0064_ff9b << 32;
+
 /// An address as a 128-bit number. IPv4 and MAC addresses take its top bits.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -14,6 +16,23 @@ impl Address {
     /// Its first `length` bits are set.
     pub fn mask(length: u8) -> Self {
         (!u128::MAX.checked_shr(length.into()).unwrap_or(0)).into()
+    }
+
+    /// Of an IPv6 address: whether it is in fe80::/10. All neighbours share one /64 there.
+    #[inline(always)]
+    pub fn is_link_local(self) -> bool {
+        self.high >> 54 == 0xfe80 >> 6
+    }
+
+    /// The IPv4 address that an IPv6 address in 64:ff9b::/96 stands for (RFC 6052).
+    #[inline(always)]
+    pub fn behind_nat64(self) -> Option<Self> {
+        (self.high == NAT64 && self.low >> 32 == 0).then_some(Self { high: self.low << 32, low: 0 })
+    }
+
+    #[inline(always)]
+    pub fn through_nat64(self) -> Self {
+        Self { high: NAT64, low: self.high >> 32 }
     }
 
     #[inline(always)]
@@ -51,6 +70,7 @@ impl Shape {
     const FIRST_IPV6: u8 = 64;
     const MAC: u8 = 255;
 
+    #[inline(always)]
     pub fn new(family: Family, prefix: u8) -> Self {
         Self(match family {
             Family::Ipv4 => prefix,

@@ -13,7 +13,7 @@ use super::{
     sharing::{FloorPlan, Guard},
     slot::LIMIT_PLACES,
 };
-use crate::opaque::{bounded, opaque};
+use crate::opaque::bounded;
 
 /// Buckets that one packet can be charged to: two for each limit, and one to count by source.
 pub const MAX_BUCKETS: usize = 9;
@@ -67,6 +67,8 @@ pub struct Settings {
     pub secret: HashSecret,
     /// Classes of source address, by family.
     pub sources: [Ranges; 2],
+    /// Those whose tunnels are looked into have the class of the allowed.
+    pub tunnel_peers: [Ranges; 2],
     pub classifier: Classifier,
     pub flood_filter: FilterPlan,
     /// Has no sets in a policy without sliding windows.
@@ -89,7 +91,7 @@ pub struct Settings {
     pub scripted_clock: bool,
     /// The first rule has a limit and takes every packet that is not allowed.
     pub is_plain: bool,
-    /// Some rule looks at more than the source.
+    /// The flow of every packet is read, as rules or tunnels need it.
     pub has_flow_rules: bool,
     /// Some action sets a DSCP or ECN.
     pub has_marks: bool,
@@ -101,6 +103,10 @@ pub struct Settings {
     pub has_known_sources: bool,
     /// Rules or replies look at more than the source, which later fragments may lack.
     pub follows_fragments: bool,
+    pub has_tunnels: bool,
+    pub padding: [u8; 3],
+    /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
+    pub dhcp_class: u32,
 }
 
 /// Room for every prefix length of both families.
@@ -201,20 +207,31 @@ pub struct BanPlan {
     pub duration: u64,
 }
 
-/// By family.
+/// By family, and then for link-local IPv6.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Keyings(pub [Keying; 3]);
+pub struct Keyings([Keying; 4]);
 
 impl Keyings {
+    /// From the prefix lengths of IPv4, IPv6 and link-local IPv6.
+    pub fn new(limit_id: LimitId, [ipv4, ipv6, link_local]: [u8; 3], secret: &HashSecret) -> Self {
+        let lengths = [
+            (Family::Ipv4, ipv4),
+            (Family::Ipv6, ipv6),
+            (Family::Mac, 48),
+            (Family::Ipv6, link_local),
+        ];
+        Self(lengths.map(|(family, length)| Keying::new(limit_id, family, length, secret)))
+    }
+
     #[inline(always)]
-    pub fn of(&self, family: Family) -> &Keying {
+    pub fn of(&self, family: Family, address: Address) -> &Keying {
         // The compiler would turn a match into an index, whose bounds the verifier cannot see.
         if family == Family::Ipv4 {
-            &self.0[0]
-        } else {
-            &self.0[(opaque(family as u64) as usize).min(2)]
+            return &self.0[0];
         }
+        let is_link_local = family == Family::Ipv6 && address.is_link_local();
+        &self.0[bounded::<4>(if is_link_local { 3 } else { family as u32 })]
     }
 }
 

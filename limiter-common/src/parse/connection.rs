@@ -26,9 +26,10 @@ pub struct Ends<'a> {
 }
 
 impl<'a> Ends<'a> {
-    /// Of an incoming packet whose flow has been read. A later fragment has none.
+    /// Of an incoming packet whose flow has been read, and whose source is not translated.
+    /// A later fragment has none.
     #[inline(always)]
-    pub fn of(Packet { origin, flow }: &'a Packet) -> Option<Self> {
+    pub fn of(Packet { origin, flow, .. }: &'a Packet) -> Option<Self> {
         Some(Self {
             is_ipv6: origin.is_ipv6(),
             remote: &origin.source,

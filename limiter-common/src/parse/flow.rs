@@ -5,16 +5,21 @@ use super::{
     ip::{ICMPV6, IpHeaders, TCP},
     marking::ECN,
 };
-use crate::layout::{classifier::ICMPV6_TYPES, key::stir, plan::Settings};
+use crate::layout::{
+    classifier::ICMPV6_TYPES,
+    key::{Family, stir},
+    plan::Settings,
+};
 
 const TCP_FLAGS_OFFSET: usize = 13;
 
 /// Reads on into an IP packet, for the fields that the policy has a use for.
 #[inline(always)]
 pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Option<()> {
-    let (Packet { origin, flow }, classifier) = (packet, &settings.classifier);
+    let (Packet { origin, flow, is_sealed }, classifier) = (packet, &settings.classifier);
     let (headers, tables) = (IpHeaders::of(frame, origin)?, &classifier.fields);
-    (flow.destination, flow.family) = (headers.destination, origin.family);
+    (flow.destination, flow.family) =
+        (headers.destination, if origin.is_ipv6() { Family::Ipv6 } else { Family::Ipv4 });
     if headers.piece != Piece::Whole {
         let (source, destination) = (origin.source, headers.destination);
         let id = u64::from(headers.id) << 1 | u64::from(origin.is_ipv6());
@@ -24,7 +29,7 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
     flow.protocol = headers.protocol;
     (flow.piece, flow.length) = (headers.piece, headers.length);
     (flow.ttl, flow.dscp) = (headers.ttl, headers.traffic_class >> 2);
-    flow.is_ecn_capable = headers.traffic_class & ECN != 0;
+    flow.is_ecn_capable = headers.traffic_class & ECN != 0 && !(settings.has_tunnels && *is_sealed);
 
     read_transport(frame, &headers, flow);
     if classifier.with_payload != 0 || (tables.length != 0 && frame.segment_size() != 0) {

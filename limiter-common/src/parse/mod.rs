@@ -3,6 +3,8 @@
 pub mod connection;
 mod flow;
 mod frame;
+mod identity;
+mod inner;
 pub mod ip;
 pub mod marking;
 mod packet;
@@ -10,5 +12,7 @@ mod source;
 
 pub use flow::{count_segments, flow};
 pub use frame::{Frame, Wire, header_in};
+pub use identity::identify_dhcp_client;
+pub use inner::{MAX_LABELS, is_tunnel, unwrap_labels, unwrap_tunnel};
 pub use packet::{Field, Flow, Kind, Origin, Packet, Piece};
 pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4, untagged_ipv6};

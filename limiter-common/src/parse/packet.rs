@@ -7,12 +7,17 @@ use crate::{
     opaque::bounded,
 };
 
+/// Room for tags, labels and a tunnel's headers.
+pub(super) const MAX_IP_OFFSET: usize = 512;
+
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Packet {
     pub origin: Origin,
     /// Read only under a policy that has a use for it.
     pub flow: Flow,
+    /// A tunnel's checksum covers its header, which therefore cannot be marked.
+    pub is_sealed: bool,
 }
 
 #[repr(u8)]
@@ -24,6 +29,18 @@ pub enum Kind {
     NotIp,
     /// Cut short, not the IP version that it claims, or under too many tags.
     Malformed,
+    /// Under MPLS labels, which [`unwrap_labels`](super::unwrap_labels) has yet to look past.
+    Labelled,
+}
+
+/// The IP header's version, which is not always the source's family.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+pub(super) enum Version {
+    Ipv4 = 0,
+    Ipv6,
+    /// IPv6, from an address that stands for one in IPv4.
+    Nat64,
 }
 
 /// Who sent a frame and how large it is, which is all that a plain limit needs.
@@ -33,26 +50,29 @@ pub struct Origin {
     pub source: Address,
     /// What the frame really holds after its link-layer headers.
     pub size: u32,
-    /// The length of those headers.
+    /// Where its IP header starts. In a tunnel, the inner one.
     pub(super) offset: u32,
     /// The packets on the wire that it stands for. Only tc knows of more than one.
     pub segments: u32,
     pub kind: Kind,
+    /// The source's.
     pub family: Family,
     /// Or the hop limit. It tells how far away the sender is.
     pub ttl: u8,
+    pub(super) version: Version,
 }
 
 impl Origin {
+    /// Of the header.
     #[inline(always)]
     pub fn is_ipv6(&self) -> bool {
-        self.family == Family::Ipv6
+        self.version != Version::Ipv4
     }
 
     /// Where the IP header starts.
     #[inline(always)]
     pub fn ip_offset(&self) -> usize {
-        bounded::<64>(self.offset)
+        bounded::<MAX_IP_OFFSET>(self.offset)
     }
 }
 

@@ -6,7 +6,7 @@ use network_types::{
     vlan::VlanHdr,
 };
 
-use super::{Frame, Kind, Origin};
+use super::{Frame, Kind, Origin, packet::Version};
 use crate::layout::key::{Address, Family};
 
 pub const MAX_VLAN_TAGS: usize = 4;
@@ -17,11 +17,14 @@ const SOURCE_MAC_OFFSET: usize = 6;
 const IPV4: u16 = EtherType::Ipv4 as u16;
 const IPV6: u16 = EtherType::Ipv6 as u16;
 const ARP: u16 = EtherType::Arp as u16;
+const MPLS: u16 = 0x8847_u16.to_be();
+const MPLS_MULTICAST: u16 = 0x8848_u16.to_be();
 const PPPOE_DISCOVERY: u16 = 0x8863_u16.to_be();
 const PPPOE_SESSION: u16 = 0x8864_u16.to_be();
 
 const PPP_IPV4: u16 = 0x0021;
 const PPP_IPV6: u16 = 0x0057;
+const PPP_MPLS: u16 = 0x0281;
 /// Protocol numbers from here on negotiate the link (RFC 1661, section 2).
 const PPP_FIRST_CONTROL: u16 = 0x8000;
 
@@ -40,16 +43,18 @@ impl Origin {
             kind: Kind::Malformed,
             family: Family::Mac,
             ttl: 0,
+            version: Version::Ipv4,
         }
     }
 }
 
-/// What [`origin`] gives, if the frame is IPv4 straight after an Ethernet header.
+/// What [`origin`] gives, if the frame is IPv4 straight after an Ethernet header, and its source is
+/// what it seems.
 #[inline(always)]
 pub fn untagged_ipv4(frame: &impl Frame) -> Option<Origin> {
     let mut origin = untagged(frame, IPV4)?;
     origin.kind = ipv4(frame, EthHdr::LEN, &mut origin)?;
-    Some(origin)
+    (!origin.has_no_address()).then_some(origin)
 }
 
 /// The same for IPv6, other than neighbour discovery.
@@ -57,7 +62,7 @@ pub fn untagged_ipv4(frame: &impl Frame) -> Option<Origin> {
 pub fn untagged_ipv6(frame: &impl Frame) -> Option<Origin> {
     let mut origin = untagged(frame, IPV6)?;
     origin.kind = ipv6(frame, EthHdr::LEN, &mut origin).filter(|kind| *kind == Kind::Ip)?;
-    Some(origin)
+    origin.source.behind_nat64().is_none().then_some(origin)
 }
 
 #[inline(always)]
@@ -75,7 +80,7 @@ pub fn origin(frame: &impl Frame, has_ethernet: bool) -> Origin {
     let kind = if has_ethernet {
         ethernet(frame, &mut offset, &mut origin)
     } else {
-        bare_ip(frame, &mut origin)
+        ip(frame, 0, &mut origin)
     };
     origin.kind = kind.unwrap_or(Kind::Malformed);
     origin.size = origin.size.wrapping_sub(offset as u32);
@@ -84,10 +89,10 @@ pub fn origin(frame: &impl Frame, has_ethernet: bool) -> Origin {
 }
 
 #[inline(always)]
-fn bare_ip(frame: &impl Frame, origin: &mut Origin) -> Option<Kind> {
-    match frame.header::<[u8; 1]>(0)?[0] >> 4 {
-        4 => ipv4(frame, 0, origin),
-        _ => ipv6(frame, 0, origin),
+fn ip(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> {
+    match frame.header::<[u8; 1]>(offset)?[0] >> 4 {
+        4 => ipv4(frame, offset, origin),
+        _ => ipv6(frame, offset, origin),
     }
 }
 
@@ -99,14 +104,30 @@ fn ethernet(frame: &impl Frame, offset: &mut usize, origin: &mut Origin) -> Opti
         IPV4 => ipv4(frame, *offset, origin)?,
         IPV6 => ipv6(frame, *offset, origin)?,
         ARP | PPPOE_DISCOVERY => Kind::Control,
+        MPLS | MPLS_MULTICAST => Kind::Labelled,
         _ => Kind::NotIp,
     };
     if kind == Kind::Control {
-        let [a, b, c, d, e, f] = frame.header(SOURCE_MAC_OFFSET)?;
-        origin.family = Family::Mac;
-        origin.source = Address { high: u64::from_be_bytes([a, b, c, d, e, f, 0, 0]), low: 0 };
+        by_mac_address(frame, origin)?;
     }
     Some(kind)
+}
+
+#[inline(always)]
+pub(super) fn by_mac_address(frame: &impl Frame, origin: &mut Origin) -> Option<()> {
+    let [a, b, c, d, e, f] = frame.header(SOURCE_MAC_OFFSET)?;
+    origin.family = Family::Mac;
+    origin.source = Address { high: u64::from_be_bytes([a, b, c, d, e, f, 0, 0]), low: 0 };
+    Some(())
+}
+
+/// Takes the IP packet at `offset`, inside labels or a tunnel, for the frame's own.
+#[inline(always)]
+pub(super) fn move_inside(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<()> {
+    let mut inner = Origin { offset: offset as u32, kind: Kind::Ip, ..*origin };
+    ip(frame, inner.ip_offset(), &mut inner)?;
+    *origin = inner;
+    Some(())
 }
 
 /// Steps over VLAN tags and a PPPoE session header, and gives the type of what is inside.
@@ -135,6 +156,7 @@ fn unwrap_link(frame: &impl Frame, offset: &mut usize, mut ether_type: u16) -> O
     Some(match protocol {
         PPP_IPV4 => IPV4,
         PPP_IPV6 => IPV6,
+        PPP_MPLS => MPLS,
         PPP_FIRST_CONTROL.. => PPPOE_DISCOVERY,
         _ => PPPOE_SESSION,
     })
@@ -154,7 +176,8 @@ fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
     if !(0x45..=0x4f).contains(&header.vihl) {
         return None;
     }
-    (origin.family, origin.ttl) = (Family::Ipv4, distance(frame, header.ttl));
+    (origin.family, origin.version) = (Family::Ipv4, Version::Ipv4);
+    origin.ttl = distance(frame, header.ttl);
     origin.source =
         ipv4_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     Some(Kind::Ip)
@@ -166,7 +189,8 @@ fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
     if header.vcf[0] >> 4 != 6 {
         return None;
     }
-    (origin.family, origin.ttl) = (Family::Ipv6, distance(frame, header.hop_limit));
+    (origin.family, origin.version) = (Family::Ipv6, Version::Ipv6);
+    origin.ttl = distance(frame, header.hop_limit);
     origin.source =
         ipv6_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     // Routers lower the hop limit, so only a neighbour can claim the control budget.

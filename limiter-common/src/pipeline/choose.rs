@@ -1,7 +1,7 @@
 //! Chooses a packet's rule. Tables narrow the candidates first, and the dear tests, of the payload
 //! and the host's sockets, are made only for a rule that would otherwise win.
 
-use super::{Carrier, Host, Progress, Work, steps};
+use super::{Carrier, Host, Progress, Work, sockets, steps};
 use crate::{
     classify::{
         self, Missing, before,
@@ -116,7 +116,7 @@ fn match_sockets(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
     if !is_syn && !frame.is_live() {
         return work.leave_undecided(frame, first);
     }
-    work.candidates &= match !is_syn && frame.call::<steps::IsEstablished>(host, work) {
+    work.candidates &= match !is_syn && sockets::ask::<steps::IsEstablished>(host, frame, work) {
         true => !classifier.not_established,
         false => !classifier.established,
     };

@@ -35,15 +35,24 @@ pub(super) fn rule_of_first(host: &impl Host, work: &Work) -> u8 {
 #[inline(always)]
 pub(super) fn note(host: &impl Host, work: &mut Work, rule: Result<u32, Reason>) {
     let settings = host.settings();
-    if settings.follows_fragments
-        && settings.hook != Hook::TcIngress
-        && work.packet.flow.piece == Piece::First
-    {
-        work.datagram_rule = match rule {
-            Ok(rule @ UNREADABLE_RULE..) => rule as u8,
-            Err(Reason::Reply) => Datagram::REPLY,
-            _ => Datagram::NO_RULE,
-        };
+    if !settings.follows_fragments || settings.hook == Hook::TcIngress {
+        return;
+    }
+    let is_first = work.packet.flow.piece == Piece::First;
+    let is_outer_first = settings.has_tunnels && work.is_outer_fragment;
+    if !is_first && !is_outer_first {
+        return;
+    }
+    work.datagram_rule = match rule {
+        Ok(rule @ UNREADABLE_RULE..) => rule as u8,
+        Err(Reason::Reply) => Datagram::REPLY,
+        _ => Datagram::NO_RULE,
+    };
+    if is_first {
+        host.call::<steps::RecordDatagram>(work);
+    }
+    if is_outer_first {
+        work.packet.flow.datagram = work.outer_datagram;
         host.call::<steps::RecordDatagram>(work);
     }
 }

@@ -20,7 +20,7 @@ const CROWDED_SEARCHES_PER_TICK: u64 = 32;
 /// Which of a limit's buckets the packet draws on.
 #[inline(always)]
 pub fn key_of(host: &impl Host, plan: &BucketPlan, Packet { origin, .. }: &Packet) -> Key {
-    plan.keyings.of(origin.family).key(origin.source, &host.settings().secret)
+    plan.keyings.of(origin.family, origin.source).key(origin.source, &host.settings().secret)
 }
 
 #[inline(always)]

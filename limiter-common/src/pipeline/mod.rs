@@ -134,7 +134,8 @@ fn act(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) {
         if knows_sources {
             share::record::after_admission(host, work);
         }
-        let has_marks = host.settings().has_marks && work.marks != Marks::default();
+        let has_marks =
+            host.settings().has_marks && work.marks != Marks::default() && !work.packet.is_sealed;
         if has_marks && !host.plans().rule(work.rule).dry_run {
             frame.mark(work);
         }
@@ -173,7 +174,7 @@ fn offer_sample(cpu: &Cpu, frame: &impl Carrier) {
 
 #[inline(always)]
 fn key_hash(host: &impl Host, rule: u32, origin: &Origin) -> KeyHash {
-    let keying = host.plans().rule(rule).keyings.of(origin.family);
+    let keying = host.plans().rule(rule).keyings.of(origin.family, origin.source);
     keying.key(origin.source, &host.settings().secret).hash
 }
 

@@ -1,6 +1,6 @@
 //! Spares what answers a connection that this host opened.
 
-use super::{Carrier, Host, Progress, Work, fragments, route, steps};
+use super::{Carrier, Host, Work, fragments, route, sockets, steps};
 use crate::{classify::ranges::ALLOWED, layout::datagrams::Datagram, parse::connection};
 
 /// False for most frames that are no reply, which then keep the short way of a plain policy.
@@ -20,16 +20,9 @@ pub(super) fn spares(host: &impl Host, frame: &impl Carrier, work: &mut Work) ->
     let is_reply = match fragments::rule_of_first(host, work) {
         Datagram::NO_RULE => {
             work.packet.flow.port.get().is_some_and(|port| settings.reply_ports.contains(port))
-                && frame.call::<steps::IsReply>(host, work)
+                && sockets::ask::<steps::IsReply>(host, frame, work)
         }
         rule => rule == Datagram::REPLY,
     };
-    is_reply && route::source_class(host, work) != ALLOWED && !is_banned(host, work)
-}
-
-#[inline(always)]
-fn is_banned(host: &impl Host, work: &mut Work) -> bool {
-    let bans = &host.settings().bans;
-    (bans.has_manual || bans.shape_count != 0)
-        && host.call::<steps::CheckBans>(work) == Progress::Refused
+    is_reply && route::source_class(host, work) != ALLOWED && !route::is_banned(host, work)
 }

@@ -1,6 +1,6 @@
 //! The order of classification: control traffic, replies, lists, bans, and then the rules.
 
-use super::{Carrier, Host, Progress, Work, choose, fragments, replies, steps};
+use super::{Carrier, Host, Progress, Work, choose, fragments, replies, steps, steps::Step};
 use crate::{
     classify::{
         self,
@@ -9,6 +9,7 @@ use crate::{
     layout::{
         counters::Reason,
         datagrams::Datagram,
+        key::Family,
         plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Hook, Part},
     },
     parse::{Kind, Origin},
@@ -42,7 +43,7 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) 
         }
         Kind::Control => Ok(CONTROL_RULE),
         Kind::Malformed if settings.hook == Hook::Xdp => Err(Reason::Malformed),
-        Kind::Malformed | Kind::NotIp => Err(Reason::NotIp),
+        Kind::Malformed | Kind::NotIp | Kind::Labelled => Err(Reason::NotIp),
     };
     if settings.hook == Hook::TcIngress
         && !rule.is_ok_and(|rule| plans.rule(rule).part == Part::Queue)
@@ -68,26 +69,22 @@ fn rule_of_ip(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Result
         return Err(Reason::Reply);
     }
     let settings = host.settings();
-    let class = source_class(host, work);
-    match class {
+    match source_class(host, work) {
         ALLOWED => return Err(Reason::Allowed),
         _ if settings.is_plain => return Ok(FIRST_RULE),
         DENIED => return Ok(DENIED_RULE),
         _ => {}
     }
-    if (settings.bans.has_manual || settings.bans.shape_count != 0)
-        && host.call::<steps::CheckBans>(work) == Progress::Refused
-    {
+    if is_banned(host, work) {
         return Ok(BANNED_RULE);
     }
     match fragments::rule_of_first(host, work) {
         Datagram::NO_RULE | Datagram::REPLY => {}
         rule => return Ok(rule.into()),
     }
-    work.candidates = match settings.has_source_ranges {
-        true => host.entry(class).unwrap_or(0),
-        false => settings.classifier.all,
-    };
+    if !settings.has_source_ranges {
+        work.candidates = settings.classifier.all;
+    }
     Ok(choose::rule(host, frame, work))
 }
 
@@ -97,20 +94,48 @@ pub(super) fn is_allowed(host: &impl Host, origin: Origin, work: &mut Work) -> b
     source_class(host, work) == ALLOWED
 }
 
+/// Also leaves the rules that the source can match in the work, if it is on no list.
 #[inline(always)]
 pub(super) fn source_class(host: &impl Host, work: &mut Work) -> u32 {
     if !host.settings().has_source_ranges {
         return UNLISTED;
     }
-    host.call::<steps::ClassifySource>(work);
+    (work.source_class, work.candidates) = (UNLISTED, 0);
+    for_each_address::<steps::ClassifySource>(host, work);
     work.source_class
 }
 
 #[inline(always)]
+pub(super) fn is_banned(host: &impl Host, work: &mut Work) -> bool {
+    let bans = &host.settings().bans;
+    (bans.has_manual || bans.shape_count != 0)
+        && for_each_address::<steps::CheckBans>(host, work) == Progress::Refused
+}
+
+/// A source behind NAT64 can be named by its IPv4 address or by its IPv6 one.
+#[inline(always)]
+fn for_each_address<S: Step>(host: &impl Host, work: &mut Work) -> Progress {
+    let mut progress = host.call::<S>(work);
+    if progress != Progress::Refused && work.packet.origin.untranslate() {
+        progress = host.call::<S>(work);
+        work.packet.origin.translate();
+    }
+    progress
+}
+
+#[inline(always)]
 pub(super) fn classify_source(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let origin = &work.packet.origin;
-    let class = ranges::class_of(host, &host.settings().sources, origin.source, origin.is_ipv6());
-    work.source_class = class.unwrap_or(UNLISTED);
+    let (settings, origin) = (host.settings(), &work.packet.origin);
+    let class = match origin.family {
+        Family::Mac => settings.dhcp_class,
+        family => ranges::class_of(host, &settings.sources, origin.source, family == Family::Ipv6)?,
+    };
+    if class >= DENIED {
+        const { assert!(ALLOWED > DENIED) };
+        work.source_class = work.source_class.max(class);
+    } else {
+        work.candidates |= host.entry(class)?;
+    }
     Some(Progress::Continue)
 }
 

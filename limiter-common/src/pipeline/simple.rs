@@ -11,7 +11,7 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
     if !rule.is_simple || flood_filter::is_in_flood(host, work.rule) {
         return None;
     }
-    let key = rule.keyings.of(origin.family).key_with_hash(origin.source, work.hash);
+    let key = rule.keyings.of(origin.family, origin.source).key_with_hash(origin.source, work.hash);
     let handle = Table(host).find_at_home(&key)?;
     let (now, plan, size) = (host.now(), host.plans().bucket(key.limit_id()), origin.size);
     let (empty_at, issued) = (handle.ticket.empty_at(), plan.clock.read(now));

@@ -1,7 +1,7 @@
 //! What the host's sockets say of a packet. They are the record of its connections, so nothing is
 //! tracked here.
 
-use super::{Carrier, Host, Work};
+use super::{Carrier, Host, Work, steps::FrameStep};
 use crate::parse::{
     connection::Ends,
     ip::{TCP, UDP},
@@ -14,6 +14,15 @@ const SYN_RECEIVED: u32 = 3;
 const CLOSED: u32 = 7;
 const LISTENING: u32 = 10;
 const NEW_SYN_RECEIVED: u32 = 12;
+
+/// Runs one of the steps below. A socket knows a peer behind NAT64 by its IPv6 address.
+#[inline(always)]
+pub(super) fn ask<S: FrameStep>(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> bool {
+    work.packet.origin.untranslate();
+    let answer = frame.call::<S>(host, work);
+    work.packet.origin.translate();
+    answer
+}
 
 /// Whether the packet belongs to a connection that is past its handshake, whoever opened it.
 #[inline(always)]

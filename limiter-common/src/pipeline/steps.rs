@@ -37,6 +37,7 @@ macro_rules! steps {
 }
 
 steps! {
+    CheckTunnelPeer => read::check_tunnel_peer,
     ClassifySource => route::classify_source,
     CheckBans => route::check_bans,
     MatchDestination => choose::match_destination,
@@ -98,6 +99,9 @@ frame_steps! {
     ParseOrigin => read::origin,
     ParseFlow => read::flow,
     CountSegments => read::count_segments,
+    UnwrapLabels => read::unwrap_labels,
+    UnwrapTunnel => read::unwrap_tunnel,
+    IdentifyDhcpClient => read::identify_dhcp_client,
     IsReply => sockets::is_reply,
     IsEstablished => sockets::is_established,
     TryPattern => choose::try_pattern,

@@ -4,6 +4,7 @@ use super::{Host, Progress, Work};
 use crate::{
     layout::{
         bans::{AutomaticBan, Offender, Strikes},
+        key::Family,
         plan::{BanPlan, DENIED_RULE},
     },
     table::Table,
@@ -12,11 +13,12 @@ use crate::{
 #[inline(always)]
 pub(super) fn strike(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (rule, origin) = (host.plans().rule(work.rule), &work.packet.origin);
-    if rule.ban.after == 0 || is_mostly_blameless(host, work) {
+    // A DHCP client has no address to ban.
+    if rule.ban.after == 0 || origin.family == Family::Mac || is_mostly_blameless(host, work) {
         return Some(Progress::Continue);
     }
     // That rule is always there, and keyed by source.
-    let keying = host.plans().rule(DENIED_RULE).keyings.of(origin.family);
+    let keying = host.plans().rule(DENIED_RULE).keyings.of(origin.family, origin.source);
     let offender =
         Offender::new(keying.key_with_hash(origin.source, work.hash).address, keying.shape());
     let (now, trial) = (host.coarse_now(), host.settings().bans.trial);

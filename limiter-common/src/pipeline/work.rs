@@ -42,6 +42,10 @@ pub struct Work {
 
     /// Of a fragment, as a [`Datagram`](crate::layout::datagrams::Datagram) holds it.
     pub(super) datagram_rule: u8,
+    /// It is in a tunnel, whose own packet is the first fragment of this datagram.
+    pub(super) is_outer_fragment: bool,
+    pub(super) outer_datagram: u64,
+    /// Allowed or denied, if it is on a list.
     pub(super) source_class: u32,
     /// The rules that nothing has ruled out yet.
     pub(super) candidates: RuleSet,

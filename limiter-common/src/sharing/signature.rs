@@ -9,7 +9,7 @@ const TELLING_FLAGS: u32 = 0x17;
 
 /// `row` keeps rules apart, and `secret` keeps a flood from aiming at the clients' signature.
 #[inline(always)]
-pub fn of(Packet { origin, flow }: &Packet, row: u8, secret: u64) -> usize {
+pub fn of(Packet { origin, flow, .. }: &Packet, row: u8, secret: u64) -> usize {
     let protocol = flow.protocol.get().unwrap_or(0);
     let flags = match protocol == IpProto::Tcp as u32 {
         true => flow.tcp_flags.get().unwrap_or(0) & TELLING_FLAGS,

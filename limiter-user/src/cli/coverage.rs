@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use limiter_common::parse::connection::{TCP, UDP};
+use limiter_common::parse::ip::{TCP, UDP};
 
 use super::text;
 use crate::{

@@ -63,6 +63,9 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
             )?;
         }
     }
+    if !policy.tunnels.is_empty() {
+        field(out, "tunnels", format!("looked into, from {}", some_of(&policy.tunnels, ", ")))?;
+    }
     if policy.allow_replies {
         field(out, "replies", "pass, if they answer a connection that this host opened")?;
     }

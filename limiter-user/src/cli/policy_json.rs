@@ -35,6 +35,7 @@ fn policy_json(policy: &Policy) -> Value {
         "allow": policy.allow,
         "allow_replies": policy.allow_replies,
         "deny": policy.deny,
+        "tunnels": policy.tunnels,
         "allow_files": lists_json(&policy.allow_files),
         "deny_files": lists_json(&policy.deny_files),
         "rules": rules.collect::<Vec<_>>(),

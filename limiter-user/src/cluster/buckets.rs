@@ -85,8 +85,9 @@ impl Buckets {
         let SharedLimit { id, plan, .. } = &self.limits[limit];
         let (shape, address) =
             resident.as_ref().map(|its| (its.shape.0, its.address)).unwrap_or_default();
-        let key = resident
-            .map(|its| plan.keyings.of(its.shape.split().0).key(address, &view.environment.secret));
+        let key = resident.map(|its| {
+            plan.keyings.of(its.shape.split().0, address).key(address, &view.environment.secret)
+        });
         let address = key.map_or(address, |key| key.address);
         Some((digest(&(id, shape, u128::from(address))), Place { limit, key }))
     }

@@ -3,7 +3,7 @@
 use limiter_common::{
     layout::{
         counters::Reason,
-        key::{Address, Family, Keying},
+        key::{Address, Family},
         meter::{self, ActionKind, Actions, Bucket, Colour, Line, Role, Window},
         plan::{BucketPlan, Keyings},
     },
@@ -46,9 +46,8 @@ fn bucket_plan(
 ) -> BucketPlan {
     let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, record.capacity);
     let longest_cached = environment.tick * MOST_TICKS_CACHED;
-    let [ipv4, ipv6] = layer.prefix_lengths;
-    let keyings = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)]
-        .map(|(family, prefix)| Keying::new(record.limit_id, family, prefix, &environment.secret));
+    let keyings = Keyings::new(record.limit_id, layer.prefix_lengths, &environment.secret);
+    let nobody = Address::default();
     // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
@@ -66,7 +65,7 @@ fn bucket_plan(
         cache_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_cached) as i64,
         bucket: bucket(layer, record),
         clock: record.clock,
-        keyings: Keyings(keyings),
+        keyings,
         role: match (&limit.meter, layer.purpose) {
             (Meter::Srtcm { .. }, Purpose::Outer) => Role::SingleRateOuter,
             (Meter::Trtcm { .. }, Purpose::Outer) => Role::TwoRateOuter,
@@ -88,7 +87,7 @@ fn bucket_plan(
             },
             _ => Window::default(),
         },
-        total_hash: keyings[0].key(Address::default(), &environment.secret).hash.0,
+        total_hash: keyings.of(Family::Ipv4, nobody).key(nobody, &environment.secret).hash.0,
         busy_mask: busy_mask(layer),
         floors: floors::plan(layer, record, longest_cached),
         guard: floors::guard(rule, layer),

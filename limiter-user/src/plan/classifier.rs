@@ -1,11 +1,17 @@
 //! For each value of each field of a packet, the rules that it satisfies.
 
-use std::ops::RangeInclusive;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    ops::RangeInclusive,
+};
 
-use limiter_common::layout::{
-    classifier::{Classifier, FieldTables, ICMPV6_TYPES, PATTERN_LENGTH, Pattern, RuleSet},
-    key::Family,
-    plan::Settings,
+use limiter_common::{
+    classify::ranges::ALLOWED,
+    layout::{
+        classifier::{Classifier, FieldTables, ICMPV6_TYPES, PATTERN_LENGTH, Pattern, RuleSet},
+        key::Family,
+        plan::Settings,
+    },
 };
 
 use super::ranges::{self, Boundaries, Class, Tag};
@@ -20,6 +26,8 @@ pub struct Fields<'a> {
     pub(super) rules: &'a [Rule],
     pub(super) sources: [Boundaries; 2],
     pub(super) destinations: [Boundaries; 2],
+    tunnel_peers: [Boundaries; 2],
+    dhcp_clients: Class,
     /// In the order of [`FieldTables`]. One that no rule needs is empty.
     pub(super) tables: [FieldTable; 9],
 }
@@ -57,6 +65,11 @@ impl<'a> Fields<'a> {
             destinations: FAMILIES.map(|family| {
                 ranges::partition(named(rules, |rule| &rule.to), family, any_destination)
             }),
+            tunnel_peers: FAMILIES.map(|family| {
+                let peers = policy.tunnels.iter().map(|peer| (*peer, Tag::List(Side::Allow)));
+                ranges::partition(peers, family, 0)
+            }),
+            dhcp_clients: dhcp_clients(policy),
             tables,
         }
     }
@@ -74,6 +87,7 @@ impl<'a> Fields<'a> {
         };
         let (sources, has_sources) = by_address(&self.sources);
         let (destinations, has_destinations) = by_address(&self.destinations);
+        (settings.tunnel_peers, _) = by_address(&self.tunnel_peers);
         let mut append = |table: &[u64]| {
             let start = if table.is_empty() { 0 } else { entries.len() as u32 };
             entries.extend(table);
@@ -81,6 +95,10 @@ impl<'a> Fields<'a> {
         };
         let fields: FieldTables = bytemuck::cast(self.tables.each_ref().map(|table| append(table)));
         let patterns: Vec<_> = self.payloads().map(|(rule, its)| pattern(rule, its)).collect();
+        settings.dhcp_class = match self.dhcp_clients {
+            Class::Rules(rules) => append(&[rules]),
+            Class::Listed(_) => ALLOWED,
+        };
         (settings.sources, settings.has_source_ranges) = (sources, has_sources);
         settings.classifier = Classifier {
             all,
@@ -101,6 +119,15 @@ impl<'a> Fields<'a> {
     pub(super) fn payloads(&self) -> impl Iterator<Item = (usize, &Payload)> {
         let rules = self.rules.iter().enumerate();
         rules.flat_map(|(index, rule)| rule.payload.iter().flatten().map(move |its| (index, its)))
+    }
+}
+
+/// Lists of reserved networks hold 0.0.0.0, and are not meant to keep hosts from getting an address.
+fn dhcp_clients(policy: &Policy) -> Class {
+    let nobody = IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
+    match policy.listing_of(Side::Allow, nobody) {
+        Some(_) => Class::Listed(Side::Allow),
+        None => Class::Rules(those(&policy.rules, |rule| rule.matches_source(nobody))),
     }
 }
 

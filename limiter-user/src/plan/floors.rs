@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use limiter_common::{
     layout::{
-        key::{Family, Keying},
         plan::Keyings,
         sharing::{FloorPlan, Guard},
     },
@@ -66,8 +65,5 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
 
 /// How sources are hashed in the set of known ones. It depends on no rule, so that it outlasts them.
 pub fn known_keyings(policy: &Policy, way: Direction, environment: &Environment) -> Keyings {
-    let [ipv4, ipv6] = policy.prefix_lengths(Per::Source);
-    let lengths = [(Family::Ipv4, ipv4), (Family::Ipv6, ipv6), (Family::Mac, 48)];
-    let set = u16::from(!way.is_ingress());
-    Keyings(lengths.map(|(family, length)| Keying::new(set, family, length, &environment.secret)))
+    Keyings::new(u16::from(!way.is_ingress()), policy.key_lengths(Per::Source), &environment.secret)
 }

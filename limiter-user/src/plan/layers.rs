@@ -25,7 +25,8 @@ pub struct Layer {
     pub quota: Quota,
     pub purpose: Purpose,
     pub drop_reason: Reason,
-    pub prefix_lengths: [u8; 2],
+    /// Of IPv4, IPv6 and link-local IPv6.
+    pub prefix_lengths: [u8; 3],
 }
 
 pub struct LayeredRule {
@@ -65,7 +66,7 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         limit,
         purpose: Purpose::Limit,
         drop_reason: Reason::ControlLimit,
-        prefix_lengths: [32, 128],
+        prefix_lengths: [32, 128, 128],
     };
     let mut rules = vec![
         builtin(RuleKind::Control, control),
@@ -109,7 +110,7 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
             Per::Subnet => Reason::SubnetLimit,
             Per::All => Reason::TotalLimit,
         },
-        prefix_lengths: policy.prefix_lengths(limit.per),
+        prefix_lengths: policy.key_lengths(limit.per),
     };
     let mut layers = Vec::new();
     for limit in &rule.limits {
@@ -147,7 +148,7 @@ fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
         limit,
         purpose,
         drop_reason,
-        prefix_lengths: policy.prefix_lengths(Per::Source),
+        prefix_lengths: policy.key_lengths(Per::Source),
     }
 }
 

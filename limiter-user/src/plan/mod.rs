@@ -172,9 +172,13 @@ impl Plan {
         let blocks = bans.has_manual
             || bans.shape_count != 0
             || policy.listings(Side::Deny).next().is_some();
-        let is_plain =
-            place == Place::Xdp && !blocks && policy.rules.first().is_some_and(takes_everything);
-        let has_flow_rules = !is_plain && policy.rules.iter().any(Rule::looks_past_the_source);
+        let is_plain = place == Place::Xdp
+            && !blocks
+            && policy.tunnels.is_empty()
+            && policy.rules.first().is_some_and(takes_everything);
+        let has_tunnels = !policy.tunnels.is_empty();
+        let has_flow_rules =
+            has_tunnels || (!is_plain && policy.rules.iter().any(Rule::looks_past_the_source));
         let mut settings = Settings {
             secret: environment.secret,
             groups: environment.groups,
@@ -194,6 +198,7 @@ impl Plan {
             no_rule_row: plans.rule(CONTROL_RULE).row,
             is_plain,
             has_flow_rules,
+            has_tunnels,
             follows_fragments: has_flow_rules || (policy.allow_replies && place != Place::TcEgress),
             datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()

@@ -51,7 +51,8 @@ impl Policy {
         lines
     }
 
-    fn settings(&self) -> [(&str, String); 7] {
+    fn settings(&self) -> [(&str, String); 8] {
+        let peers = self.tunnels.iter().map(Prefix::to_string);
         [
             ("ipv4_prefix", self.ipv4_prefix.to_string()),
             ("ipv6_prefix", self.ipv6_prefix.to_string()),
@@ -59,6 +60,7 @@ impl Policy {
             ("ipv6_subnet", self.ipv6_subnet.to_string()),
             ("dry_run", self.dry_run.to_string()),
             ("allow_replies", self.allow_replies.to_string()),
+            ("tunnels", format!("[{}]", peers.collect::<Vec<_>>().join(", "))),
             (
                 "window_sources",
                 self.window_sources.map_or("default".into(), |count| count.to_string()),

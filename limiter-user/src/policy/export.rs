@@ -31,6 +31,14 @@ impl Policy {
 
     pub fn without_lists(&self) -> Self {
         let (allow, deny, allow_files, deny_files) = Default::default();
-        Self { allow, deny, allow_files, deny_files, rules: self.rules.clone(), ..*self }
+        Self {
+            allow,
+            deny,
+            allow_files,
+            deny_files,
+            tunnels: self.tunnels.clone(),
+            rules: self.rules.clone(),
+            ..*self
+        }
     }
 }

@@ -154,7 +154,7 @@ impl Policy {
 
     /// The first entry on one side that covers all of `prefix`.
     pub fn listing_of(&self, side: Side, prefix: Prefix) -> Option<Listing<'_>> {
-        self.listings(side).find(|listing| listing.prefix.contains(prefix))
+        self.listings(side).find(|listing| listing.prefix.covers(prefix))
     }
 
     pub fn lists(&self) -> impl Iterator<Item = &List> {

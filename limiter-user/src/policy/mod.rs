@@ -86,6 +86,10 @@ pub struct Policy<L = Limit> {
     pub allow_files: Vec<List>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deny_files: Vec<List>,
+    /// Peers whose GRE and IP-in-IP packets are judged by what is inside them.
+    #[serde_as(as = "Texts")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tunnels: Vec<Prefix>,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule<L>>,
 }
@@ -105,6 +109,7 @@ impl<L> Default for Policy<L> {
             deny: Vec::new(),
             allow_files: Vec::new(),
             deny_files: Vec::new(),
+            tunnels: Vec::new(),
             rules: Vec::new(),
         }
     }
@@ -144,6 +149,7 @@ impl<L> Policy<L> {
             deny: self.deny,
             allow_files: self.allow_files,
             deny_files: self.deny_files,
+            tunnels: self.tunnels,
             rules,
         }
     }
@@ -176,8 +182,21 @@ impl Policy {
 
     /// The source that an address belongs to. A MAC address is none.
     pub fn source_of(&self, family: Family, address: Address) -> Option<Prefix> {
-        let length = self.prefix_lengths(Per::Source)[usize::from(family == Family::Ipv6)];
+        let [ipv4, ipv6, link_local] = self.key_lengths(Per::Source);
+        let length = match family {
+            Family::Ipv6 if address.is_link_local() => link_local,
+            Family::Ipv6 => ipv6,
+            _ => ipv4,
+        };
         Prefix::from_key(family, address, length)
+    }
+
+    /// [`Self::prefix_lengths`], and that of link-local IPv6. All neighbours share one /64 there, so
+    /// each address is a source, unless sources are even wider than that range.
+    pub fn key_lengths(&self, per: Per) -> [u8; 3] {
+        const LINK_LOCAL: u8 = 10;
+        let [ipv4, ipv6] = self.prefix_lengths(per);
+        [ipv4, ipv6, if per == Per::Source && ipv6 >= LINK_LOCAL { 128 } else { ipv6 }]
     }
 
     /// The IPv4 and IPv6 prefix lengths that share a bucket. A subnet is never finer than a source.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::matching::{Ports, Protocol};
+use super::{Ports, Protocol};
 use crate::problem::Problem;
 
 pub type ProtocolOrAny = OrAny<Protocol>;

@@ -73,6 +73,17 @@ impl Prefix {
         (self.first() | u128::MAX.checked_shr(self.length().into()).unwrap_or(0)).checked_add(1)
     }
 
+    /// The IPv4 address that this one stands for, if it is one of NAT64's. Otherwise itself.
+    pub fn translated(self) -> Self {
+        let ipv4 = Address::from(self.first()).behind_nat64().filter(|_| self.length() == 128);
+        ipv4.and_then(|address| Self::from_key(Family::Ipv4, address, 32)).unwrap_or(self)
+    }
+
+    /// Whether it holds an address in either of its forms.
+    pub fn covers(self, address: Self) -> bool {
+        self.contains(address) || self.contains(address.translated())
+    }
+
     pub fn contains(self, other: Self) -> bool {
         self.0.contains(&other.0)
     }

@@ -47,10 +47,13 @@ impl View<'_> {
         let Some((layered, entry)) = layered.zip(self.registry.rule(rule)) else {
             return Vec::new();
         };
+        let source = Prefix::from(address).translated();
         let plans = bucket_plans(&layered, entry, self.environment);
         let (mut statuses, mut committed) = (Vec::new(), 0);
         for ((layer, record), plan) in layered.layers.into_iter().zip(&entry.buckets).zip(plans) {
-            let (empty_at, hash) = self.stored(&plan, address.into());
+            let (empty_at, hash) = self.stored(&plan, source);
+            let (_, length) =
+                plan.keyings.of(source.family(), source.first().into()).shape().split();
             let issued = plan.clock.read(now);
             let balance = plan.bucket.balance(empty_at.unwrap_or(plan.bucket.full(issued)), issued);
             let tokens = |units: i64| units as f64 / record.scale as f64;
@@ -65,11 +68,7 @@ impl View<'_> {
                 per: layer.limit.per,
                 is_fair: layer.limit.is_fair(),
                 is_outer: layer.purpose == Purpose::Outer,
-                shared_by: Prefix::new(
-                    address,
-                    layer.prefix_lengths[usize::from(address.is_ipv6())],
-                )
-                .filter(|_| !plan.is_total),
+                shared_by: Prefix::new(source.address(), length).filter(|_| !plan.is_total),
                 balance: tokens(balance),
                 wait: time_to_accrue(plan.bucket.needs(plan.bucket.cost(size)) - spare),
                 bends_in: Some(time_to_accrue(plan.bucket.capacity as i64 - balance))
@@ -93,7 +92,7 @@ impl View<'_> {
     /// What the bucket stores, unless the source has no slot, and the hash that names its log.
     fn stored(&self, plan: &BucketPlan, source: Prefix) -> (Option<u64>, KeyHash) {
         let table = Table(&self.table);
-        let keying = plan.keyings.of(source.family());
+        let keying = plan.keyings.of(source.family(), source.first().into());
         let key = keying.key(source.first().into(), &self.environment.secret);
         let (handle, hash) = match plan.is_total {
             true => (table.total(plan.limit_id), KeyHash(plan.total_hash)),

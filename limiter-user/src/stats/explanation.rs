@@ -61,8 +61,7 @@ impl<'a> Explanation<'a> {
         {
             return Ok(Self::Listed(listing));
         }
-        let bans =
-            BanReport::all(state, now)?.into_iter().filter(|ban| ban.source.contains(source));
+        let bans = BanReport::all(state, now)?.into_iter().filter(|ban| ban.source.covers(source));
         if let Some(longest) = bans.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
             return Ok(Self::Banned(longest));
         }

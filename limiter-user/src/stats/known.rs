@@ -15,7 +15,8 @@ impl View<'_> {
     /// The TTLs at which the source is known: none for a stranger, and several behind some NATs.
     pub fn known_ttls(&self, source: Prefix, way: Direction) -> Vec<u8> {
         let keyings = known_keyings(self.policy, way, self.environment);
-        let key = keyings.of(source.family()).key(source.first().into(), &self.environment.secret);
+        let (family, address) = (source.translated().family(), source.translated().first().into());
+        let key = keyings.of(family, address).key(address, &self.environment.secret);
         let line = self.sharing.and_then(|sharing| sharing.known.get(line_of(key.hash) as usize));
         line.iter().flat_map(|line| entries_of(line, key.hash)).map(|entry| entry.ttl()).collect()
     }

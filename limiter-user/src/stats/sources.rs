@@ -10,7 +10,7 @@ use std::{
 use foldhash::HashMap;
 use limiter_common::{
     layout::{
-        key::{Address, Shape},
+        key::{Address, Family, Shape},
         meter::Clock,
         slot::LIMIT_PLACES,
         word::Word,
@@ -190,7 +190,8 @@ impl Sources {
                 fullness: units / gauge.capacity as f32,
             };
             // A slot that changed hands while it was read would mix two sources.
-            if gauge.is_listed && reading.counts.packets() > 0 && resident.is_still_there() {
+            let is_listed = gauge.is_listed && resident.shape.split().0 != Family::Mac;
+            if is_listed && reading.counts.packets() > 0 && resident.is_still_there() {
                 self.keep(reading, (slots.end - index) as usize);
             }
         }
@@ -299,8 +300,9 @@ pub struct Merged(pub Vec<Reading>);
 impl Merged {
     /// The counters of the source that `address` belongs to.
     pub fn of_address(&self, address: Prefix) -> Option<Reading> {
-        let is_own =
-            |reading: &&Reading| reading.source().is_some_and(|source| source.contains(address));
+        let is_own = |reading: &&Reading| {
+            reading.source().is_some_and(|source| source.contains(address.translated()))
+        };
         self.0.iter().filter(is_own).copied().reduce(|mut sum, reading| {
             sum.absorb(&reading);
             sum

@@ -77,8 +77,11 @@ fn overruns<'a>(host: &'a impl Host, work: &Work) -> Option<&'a Overruns> {
 #[inline(always)]
 fn hash_source(host: &impl Host, work: &mut Work) -> KeyHash {
     let (settings, origin) = (host.settings(), &work.packet.origin);
-    work.sender.hash =
-        settings.known_keyings.of(origin.family).key(origin.source, &settings.secret).hash;
+    work.sender.hash = settings
+        .known_keyings
+        .of(origin.family, origin.source)
+        .key(origin.source, &settings.secret)
+        .hash;
     work.sender.hash
 }
 

@@ -126,7 +126,8 @@ fn read(
 ) -> Option<(Option<Key>, Contents)> {
     let (key, limit_id, handle) = if old.shared_slots().contains(&index) {
         let resident = old.resident(index)?;
-        let keying = plans.bucket(resident.limit_id).keyings.of(resident.shape.split().0);
+        let keying =
+            plans.bucket(resident.limit_id).keyings.of(resident.shape.split().0, resident.address);
         let key = keying.key(resident.address, &view.environment.secret);
         (key.limit_id() == resident.limit_id && keying.shape() == resident.shape).then_some(())?;
         (Some(key), resident.limit_id, resident.handle)

@@ -27,7 +27,7 @@ const UDP_HEADER: usize = 8;
 
 impl<L> Rule<L> {
     pub fn matches_source(&self, source: Prefix) -> bool {
-        self.from.as_ref().is_none_or(|from| from.iter().any(|prefix| prefix.contains(source)))
+        self.from.as_ref().is_none_or(|from| from.iter().any(|prefix| prefix.covers(source)))
     }
 
     /// A condition that only some protocols can meet narrows the protocols too.
