@@ -44,6 +44,7 @@ mod bytecode {
     mod flood_filter;
     mod fragments;
     mod frames;
+    mod keys;
     mod layers;
     mod meter_models;
     mod meters;

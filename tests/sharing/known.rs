@@ -108,6 +108,16 @@ fn a_subnet_serves_its_known_sources_first() {
 }
 
 #[test]
+fn a_flooded_destination_serves_its_known_sources_first() {
+    let rules = "rule = [{ name = 'guests', limit = [{ per = 'destination', rate = 500 }] }]";
+    let (engine, client) = (Engine::new(policy(rules), 1 << 16), from(v4(1)));
+    rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
+    let flooded: [Sender; 2] = [(&client, 300.0), (&forged, 10_000.0)];
+    rates(&engine, 3.0, 4.0, &flooded);
+    assert_near(&rates(&engine, 4.0, 14.0, &flooded), &[300.0, 200.0], 0.05);
+}
+
+#[test]
 fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
     for total in ["", ", { per = 'all', rate = 10000 }"] {
         let ban = "ban = { after = 100, within = '10s', for = '1h' }";

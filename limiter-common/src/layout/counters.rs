@@ -40,6 +40,8 @@ pub enum Reason {
     DropRule = 25,
     /// Over the limit for packets that cannot be told from those of a rule that restricts.
     UnreadableLimit = 26,
+    FlowLimit = 27,
+    DestinationLimit = 28,
 }
 
 pub const REASONS: usize = 32;
@@ -51,6 +53,11 @@ impl Reason {
     #[inline(always)]
     pub fn is_drop(self) -> bool {
         self as u8 >= FIRST_DROP
+    }
+
+    #[inline(always)]
+    pub fn is_of_a_shared_limit(self) -> bool {
+        matches!(self, Self::SubnetLimit | Self::DestinationLimit | Self::TotalLimit)
     }
 }
 

@@ -104,7 +104,9 @@ pub struct Settings {
     /// Rules or replies look at more than the source, which later fragments may lack.
     pub follows_fragments: bool,
     pub has_tunnels: bool,
-    pub padding: [u8; 3],
+    /// Some limit is keyed by more than the source.
+    pub has_flow_keys: bool,
+    pub padding: [u8; 2],
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
 }
@@ -266,5 +268,14 @@ pub struct BucketPlan {
     pub busy_mask: u64,
     pub floors: FloorPlan,
     pub guard: Guard,
-    pub padding: u32,
+    pub keyed_by: KeyedBy,
+}
+
+/// What a limit's keyings are applied to.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, Zeroable)]
+pub enum KeyedBy {
+    Source = 0,
+    Destination,
+    Flow,
 }

@@ -103,9 +103,14 @@ pub struct Overrun {
 impl Overrun {
     #[inline(always)]
     pub fn is_on(&self, now: u64) -> bool {
-        let last = self.last_at.get();
-        last != 0 && now < last + OVERRUN_NANOSECONDS
+        is_overrun(&self.last_at, now)
     }
+}
+
+#[inline(always)]
+pub fn is_overrun(last_refusal: &Word, now: u64) -> bool {
+    let last = last_refusal.get();
+    last != 0 && now < last + OVERRUN_NANOSECONDS
 }
 
 #[repr(C)]
@@ -115,10 +120,12 @@ pub struct Sharing {
     pub rules: [Overruns; ROWS],
     /// Usages. The classes are kept apart, or a flood that varied its headers would cover them all.
     pub signatures: [[Word; SIGNATURES]; CLASSES],
-    /// The usage of unknown sources, by the hash of their subnet.
+    /// The usage of unknown sources, by the hash of their subnet or their destination.
     pub subnets: [Word; SIGNATURES],
     /// As [`Overruns::held_back`], by the same hash.
     pub held_back_in_subnets: [Word; SIGNATURES],
+    /// As [`Overrun::last_at`], so that a flood in one subnet or at one guest costs the others nothing.
+    pub last_refusal_in_subnets: [Word; SIGNATURES],
     /// When any rule's total was last overrun.
     pub last_overrun_at: Word,
 }

@@ -8,9 +8,12 @@ use network_types::{
 
 use super::{
     Frame, Packet,
-    ip::{ICMPV6, TCP, UDP},
+    ip::{ICMPV6, TCP, UDP, has_ports},
 };
-use crate::layout::{key::Address, replies::ReplyPorts};
+use crate::layout::{
+    key::{Address, stir},
+    replies::ReplyPorts,
+};
 
 const IPV4: u16 = EtherType::Ipv4 as u16;
 const IPV6: u16 = EtherType::Ipv6 as u16;
@@ -37,6 +40,28 @@ impl<'a> Ends<'a> {
             remote_port: flow.source_port.get()? as u16,
             local_port: flow.port.get()? as u16,
         })
+    }
+}
+
+impl Packet {
+    /// Its addresses, protocol and ports, as a key that is the size of an IPv6 address.
+    ///
+    /// The hash has no secret, as every node of a cluster must give the same. The source's first 64
+    /// bits stand apart from it, so a sender can make it collide only with its own network's flows.
+    #[inline(always)]
+    pub fn flow_id(&self) -> Address {
+        let (source, flow) = (self.origin.source, &self.flow);
+        let ports = match flow.protocol.get() {
+            Some(protocol) if has_ports(protocol as u8) => {
+                u64::from(flow.source_port.position()) << 20 | u64::from(flow.port.position())
+            }
+            _ => 0,
+        };
+        let hash = stir(stir(0, u64::from(flow.protocol.position()) << 40 | ports), source.low);
+        Address {
+            high: source.high,
+            low: stir(stir(hash, flow.destination.high), flow.destination.low),
+        }
     }
 }
 

@@ -152,3 +152,11 @@ impl IpHeaders {
 fn is_extension(next_header: u8) -> bool {
     matches!(next_header, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS)
 }
+
+#[inline(always)]
+pub fn has_ports(protocol: u8) -> bool {
+    const DCCP: u8 = IpProto::Dccp as u8;
+    const SCTP: u8 = IpProto::Sctp as u8;
+    const UDP_LITE: u8 = IpProto::UdpLite as u8;
+    matches!(protocol, TCP | UDP | DCCP | SCTP | UDP_LITE)
+}

@@ -3,8 +3,8 @@
 use super::{Host, Progress, Work, work::POSITIONS};
 use crate::{
     layout::{
-        key::Key,
-        plan::{BucketPlan, Plans},
+        key::{Family, Key},
+        plan::{BucketPlan, KeyedBy, Plans},
         slot::WAYS,
     },
     meter::rank::{FULL, rank},
@@ -19,8 +19,14 @@ const CROWDED_SEARCHES_PER_TICK: u64 = 32;
 
 /// Which of a limit's buckets the packet draws on.
 #[inline(always)]
-pub fn key_of(host: &impl Host, plan: &BucketPlan, Packet { origin, .. }: &Packet) -> Key {
-    plan.keyings.of(origin.family, origin.source).key(origin.source, &host.settings().secret)
+pub fn key_of(host: &impl Host, plan: &BucketPlan, packet: &Packet) -> Key {
+    let (settings, Packet { origin, flow, .. }) = (host.settings(), packet);
+    let (family, address) = match plan.keyed_by {
+        KeyedBy::Destination if settings.has_flow_keys => (flow.family, flow.destination),
+        KeyedBy::Flow if settings.has_flow_keys => (Family::Ipv6, packet.flow_id()),
+        _ => (origin.family, origin.source),
+    };
+    plan.keyings.of(family, address).key(address, &settings.secret)
 }
 
 #[inline(always)]

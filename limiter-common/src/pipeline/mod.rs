@@ -144,7 +144,7 @@ fn act(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) {
     if knows_sources {
         host.call::<steps::NoteRefusal>(work);
     }
-    work.is_blameless = matches!(work.reason, Reason::SubnetLimit | Reason::TotalLimit)
+    work.is_blameless = work.reason.is_of_a_shared_limit()
         || (knows_sources && work.sender.standing == Standing::Impostor);
     host.call::<steps::RecordDrop>(work);
     show_drop(host, cpu, frame, work);

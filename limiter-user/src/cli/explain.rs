@@ -11,7 +11,7 @@ use clap::Args;
 use super::{describe, explain_json, flood, text};
 use crate::{
     kernel::{Attachment, PinRoot, State, now},
-    policy::{Per, Side, Unit},
+    policy::{Limit, Per, Side, Unit},
     stats::{Explanation, FULL_PACKET, Lately, Reading, RuleStatus, Verdict},
 };
 
@@ -128,6 +128,13 @@ fn print_rules(
                 bucket.quota.rate, bucket.quota.capacity
             )?;
         }
+        let is_shown = |per| status.buckets.iter().any(|bucket| bucket.per == per);
+        let mut others = status.rule.limits.iter().filter(|limit| !is_shown(limit.per)).peekable();
+        if others.peek().is_some() {
+            others
+                .try_for_each(|limit| writeln!(out, "    {} for each {}", limit.rate, limit.per))?;
+            continue;
+        }
         let in_bytes = status.buckets.iter().any(|bucket| bucket.quota.rate.unit == Unit::Bytes);
         let packet =
             if in_bytes { format!("a packet of {FULL_PACKET} bytes") } else { "a packet".into() };
@@ -162,6 +169,13 @@ fn print_verdict(
             return writeln!(
                 out,
                 "{address} is over a limit of the rule {rule}: its own, of {rate}."
+            );
+        }
+        Verdict::OverAnother(status, Limit { per, rate, .. }) => {
+            let limit = flood::limit(*per, &rate.to_string(), &label(status));
+            return writeln!(
+                out,
+                "{address} is within its own limits, but loses packets to\n{limit}."
             );
         }
         Verdict::Dropped(status) => {

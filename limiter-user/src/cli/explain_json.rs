@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     kernel::{Attachment, now},
-    policy::{Listing, Side},
-    stats::{BucketStatus, Explanation, Lately, RuleStatus, Verdict},
+    policy::{Limit, Listing, Per, Rate, Side},
+    stats::{Explanation, Lately, RuleStatus, Verdict},
 };
 
 pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> Result<Value> {
@@ -25,12 +25,21 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
         (Explanation::Banned(_), _) => ("banned", None),
         (_, Verdict::Dropped(_)) => ("dropped_by_rule", None),
         (_, Verdict::OverItsOwn(status, bucket)) => {
-            ("over_limit", Some(limit_json(status, bucket)))
+            ("over_limit", Some(limit_json(status, bucket.per, &bucket.quota.rate)))
+        }
+        (_, Verdict::OverAnother(status, Limit { per, rate, .. })) => {
+            let verdict = if per.is_shared() { "shared_limit_drained" } else { "over_limit" };
+            (verdict, Some(limit_json(status, *per, rate)))
         }
         (_, Verdict::Drained(status, bucket, _)) => {
-            ("shared_limit_drained", Some(limit_json(status, bucket)))
+            ("shared_limit_drained", Some(limit_json(status, bucket.per, &bucket.quota.rate)))
         }
-        _ if rules.iter().all(|status| status.rule.limits.is_empty()) => ("unlimited", None),
+        _ if rules
+            .iter()
+            .all(|status| status.rule.limits.is_empty() && status.buckets.is_empty()) =>
+        {
+            ("unlimited", None)
+        }
         _ => ("within_limits", None),
     };
     let fair = rules.iter().find(|status| status.buckets.iter().any(|bucket| bucket.is_fair));
@@ -57,12 +66,12 @@ fn entry_json(Listing { prefix, origin, .. }: &Listing) -> Value {
     json!({ "prefix": prefix, "file": file, "line": line })
 }
 
-fn limit_json(status: &RuleStatus, bucket: &BucketStatus) -> Value {
+fn limit_json(status: &RuleStatus, per: Per, rate: &Rate) -> Value {
     json!({
         "rule": status.rule.name,
         "direction": status.direction,
-        "per": bucket.per,
-        "rate": bucket.quota.rate.to_string(),
+        "per": per,
+        "rate": rate.to_string(),
     })
 }
 

@@ -276,7 +276,7 @@ impl LimitFlags {
         limits: impl IntoIterator<Item = &'a mut written::Limit>,
     ) -> Result<(), Problem> {
         let Some(share) = self.share else { return Ok(()) };
-        let mut shared = limits.into_iter().filter(|limit| limit.per != Per::Source).peekable();
+        let mut shared = limits.into_iter().filter(|limit| limit.per.is_shared()).peekable();
         if shared.peek().is_none() {
             let remedy = "add --total-rate or --subnet-rate";
             return Err(Problem::new("no limit is shared by several sources", remedy).usage());

@@ -46,8 +46,8 @@ pub fn sentence(flood: &Flood) -> String {
 
 /// `the total limit of 200pps in the rule default`.
 pub fn limit(per: Per, rate: &str, rule: &str) -> String {
-    let kind = if per == Per::All { "the total" } else { "the subnet" };
-    format!("{kind} limit of {rate} in the rule {rule}")
+    let kind = if per == Per::All { "total".into() } else { per.to_string() };
+    format!("the {kind} limit of {rate} in the rule {rule}")
 }
 
 fn senders(senders: Senders) -> Option<&'static str> {

@@ -25,6 +25,8 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::Ecn, "ecn", "marked as congested"),
     (Reason::Delayed, "delayed", "over a limit, and delayed"),
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
+    (Reason::FlowLimit, "flow_limit", "over the flow's limit"),
+    (Reason::DestinationLimit, "destination_limit", "over the destination's limit"),
     (Reason::SubnetLimit, "subnet_limit", "over the subnet's limit"),
     (Reason::TotalLimit, "total_limit", "over the total limit"),
     (Reason::DropRule, "drop_rule", "matched a rule that drops"),

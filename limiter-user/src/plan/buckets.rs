@@ -28,9 +28,10 @@ pub fn bucket_plans(
         plans.iter().filter(|plan| plan.cache_up_to < 0).map(|plan| plan.limit_id).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
         // While the drop cache refuses a source, a shallow bucket would overflow, and the strikes
-        // that lead to a ban would go uncounted.
+        // that lead to a ban would go uncounted. And its next packet may be for another bucket.
         if shallow.iter().any(|limit_id| *limit_id != plan.limit_id)
             || (rule.ban.is_some() && layer.limit.per == Per::Source)
+            || layer.limit.per.looks_past_the_source()
         {
             plan.cache_up_to = i64::MIN;
         }
@@ -91,7 +92,7 @@ fn bucket_plan(
         busy_mask: busy_mask(layer),
         floors: floors::plan(layer, record, longest_cached),
         guard: floors::guard(rule, layer),
-        padding: 0,
+        keyed_by: layer.keyed_by,
     }
 }
 

@@ -31,7 +31,7 @@ pub fn guard(rule: &LayeredRule, Layer { limit, purpose, .. }: &Layer) -> Guard 
     let is_plain = matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops();
     match limit.per {
         Per::All if limit.is_fair() => Guard::Total,
-        Per::Subnet if limit.is_fair() => Guard::Subnet,
+        Per::Subnet | Per::Destination if limit.is_fair() => Guard::Subnet,
         Per::Source if is_plain && *purpose == Purpose::Limit && rule.knows_sources() => {
             Guard::Source
         }

@@ -1,6 +1,6 @@
 //! The rules that the data path runs, limiter's own included, and the buckets of each.
 
-use limiter_common::layout::counters::Reason;
+use limiter_common::layout::{counters::Reason, plan::KeyedBy};
 
 use super::{RuleId, RuleKind, unreadable};
 use crate::policy::{
@@ -25,6 +25,7 @@ pub struct Layer {
     pub quota: Quota,
     pub purpose: Purpose,
     pub drop_reason: Reason,
+    pub keyed_by: KeyedBy,
     /// Of IPv4, IPv6 and link-local IPv6.
     pub prefix_lengths: [u8; 3],
 }
@@ -66,6 +67,7 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         limit,
         purpose: Purpose::Limit,
         drop_reason: Reason::ControlLimit,
+        keyed_by: KeyedBy::Source,
         prefix_lengths: [32, 128, 128],
     };
     let mut rules = vec![
@@ -94,7 +96,8 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
 
 fn for_the_unreadable(policy: &Policy, way: Direction) -> Option<LayeredRule> {
     let limits = Some(unreadable::limits(policy, way)).filter(|limits| !limits.is_empty())?;
-    let mut rule = layered(policy, &Rule { limits, ..Rule::default() }, way);
+    let mut rule =
+        layered(policy, &Rule { limits, direction: Some(Direction::Both), ..Rule::default() }, way);
     rule.id.kind = RuleKind::Unreadable;
     rule.layers.iter_mut().for_each(|layer| layer.drop_reason = Reason::UnreadableLimit);
     Some(rule)
@@ -107,8 +110,16 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         purpose,
         drop_reason: match limit.per {
             Per::Source => Reason::SourceLimit,
+            Per::Flow => Reason::FlowLimit,
             Per::Subnet => Reason::SubnetLimit,
+            Per::Destination => Reason::DestinationLimit,
             Per::All => Reason::TotalLimit,
+        },
+        keyed_by: match limit.per {
+            Per::Flow => KeyedBy::Flow,
+            // The data path reads outgoing packets in a mirror, and such a rule is not written in one.
+            Per::Destination if rule.direction != Some(Direction::Egress) => KeyedBy::Destination,
+            _ => KeyedBy::Source,
         },
         prefix_lengths: policy.key_lengths(limit.per),
     };
@@ -148,6 +159,7 @@ fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
         limit,
         purpose,
         drop_reason,
+        keyed_by: KeyedBy::Source,
         prefix_lengths: policy.key_lengths(Per::Source),
     }
 }

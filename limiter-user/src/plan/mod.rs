@@ -172,13 +172,15 @@ impl Plan {
         let blocks = bans.has_manual
             || bans.shape_count != 0
             || policy.listings(Side::Deny).next().is_some();
+        let has_tunnels = !policy.tunnels.is_empty();
+        let has_flow_keys = policy.limits().any(|limit| limit.per.looks_past_the_source());
+        let always_reads_flows = has_tunnels || has_flow_keys;
         let is_plain = place == Place::Xdp
             && !blocks
-            && policy.tunnels.is_empty()
+            && !always_reads_flows
             && policy.rules.first().is_some_and(takes_everything);
-        let has_tunnels = !policy.tunnels.is_empty();
-        let has_flow_rules =
-            has_tunnels || (!is_plain && policy.rules.iter().any(Rule::looks_past_the_source));
+        let has_flow_rules = always_reads_flows
+            || (!is_plain && policy.rules.iter().any(Rule::looks_past_the_source));
         let mut settings = Settings {
             secret: environment.secret,
             groups: environment.groups,
@@ -199,6 +201,7 @@ impl Plan {
             is_plain,
             has_flow_rules,
             has_tunnels,
+            has_flow_keys,
             follows_fragments: has_flow_rules || (policy.allow_replies && place != Place::TcEgress),
             datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()

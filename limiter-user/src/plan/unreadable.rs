@@ -21,7 +21,7 @@ pub(super) fn limits(policy: &Policy, way: Direction) -> Vec<Limit> {
     let rules: Vec<_> = facing.filter(|rule| rule.restricts() && looks_inside(rule)).collect();
     let strictest = |is_own: bool| {
         let limits = rules.iter().flat_map(|rule| &rule.limits);
-        let copies = limits.filter(|limit| (limit.per == Per::Source) == is_own).filter_map(copy);
+        let copies = limits.filter(|limit| limit.per.is_shared() != is_own).filter_map(copy);
         copies.min_by(|a, b| packets_per_second(a).total_cmp(&packets_per_second(b)))
     };
     let mut limits: Vec<_> = [true, false].into_iter().filter_map(strictest).collect();
@@ -35,11 +35,13 @@ pub(super) fn limits(policy: &Policy, way: Direction) -> Vec<Limit> {
 /// A token bucket that drops what `limit` would drop or slow.
 fn copy(limit: &Limit) -> Option<Limit> {
     let Quota { rate, capacity } = limit.ceiling()?;
+    // Without ports, there is no telling its flow.
+    let per = if limit.per == Per::Flow { Per::Source } else { limit.per };
     Some(on_this_node(written::Limit {
         capacity: Some(Capacity { amount: capacity, unit: None }),
         cost: Some(limit.cost()),
         share: Some(Share::FirstCome),
-        ..written::Limit::new(rate, limit.per)
+        ..written::Limit::new(rate, per)
     }))
 }
 

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use limiter_common::layout::log::MAX_COUNT;
 
-use super::{
-    Action, Capacity, Invalid, Limit, Meter, Per, Quota, Rule, Scope, Share, Unit, written,
-};
+use super::{Action, Capacity, Invalid, Limit, Meter, Quota, Rule, Scope, Share, Unit, written};
 use crate::problem::Problem;
 
 /// Keeps the debt that one packet can leave inside what a bucket's word can express.
@@ -72,9 +70,9 @@ fn check_meter(limit: &Limit) -> Result<(), Invalid> {
 
 fn check_share(limit: &Limit) -> Result<(), Invalid> {
     match limit.written.share {
-        Some(_) if limit.per == Per::Source => refuse(
+        Some(_) if !limit.per.is_shared() => refuse(
             "share",
-            "each source has this limit to itself, so there is nothing to share".into(),
+            format!("each {} has this limit to itself, so there is nothing to share", limit.per),
             "leave it out, or add per = \"all\" or per = \"subnet\"",
         ),
         Some(Share::Fair) if !limit.can_be_fair() => refuse(

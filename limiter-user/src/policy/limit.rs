@@ -5,13 +5,28 @@ use std::{fmt, time::Duration};
 use super::{Action, Conformance, Meter, Period, Quota, Rate, Unit, keyword::keywords, written};
 
 keywords!(
-    /// Who shares one bucket.
+    /// Who shares one bucket. A packet meets its buckets in this order.
     Per, "something that a limit can be per", {
     #[default]
     Source = "source",
+    Flow = "flow",
     Subnet = "subnet",
+    Destination = "destination",
     All = "all",
 });
+
+impl Per {
+    /// The kinds that several sources draw on.
+    pub const SHARED: [Self; 3] = [Self::Subnet, Self::Destination, Self::All];
+
+    pub fn is_shared(self) -> bool {
+        Self::SHARED.contains(&self)
+    }
+
+    pub fn looks_past_the_source(self) -> bool {
+        matches!(self, Self::Flow | Self::Destination)
+    }
+}
 
 keywords!(Scope, "a scope", {
     /// One allowance across the cluster, once `serve` has joined one
@@ -117,15 +132,13 @@ impl Limit {
 
     /// Only a token bucket that drops, and that several sources draw on, can be shared fairly.
     pub fn can_be_fair(&self) -> bool {
-        self.per != Per::Source
-            && matches!(self.meter, Meter::TokenBucket { .. })
-            && self.only_drops()
+        self.per.is_shared() && matches!(self.meter, Meter::TokenBucket { .. }) && self.only_drops()
     }
 
     /// Nothing, for a limit that each source has to itself.
     pub fn share(&self) -> Option<Share> {
         match self.meter {
-            _ if self.per == Per::Source => None,
+            _ if !self.per.is_shared() => None,
             Meter::TokenBucket { share, .. } if self.can_be_fair() => Some(share),
             _ => Some(Share::FirstCome),
         }

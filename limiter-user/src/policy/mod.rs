@@ -206,6 +206,8 @@ impl Policy {
             Per::Subnet => {
                 [self.ipv4_subnet.min(self.ipv4_prefix), self.ipv6_subnet.min(self.ipv6_prefix)]
             }
+            Per::Flow => [128, 128],
+            Per::Destination => [32, 128],
             Per::All => [0, 0],
         }
     }

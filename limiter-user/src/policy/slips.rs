@@ -22,7 +22,10 @@ const PORTS_OF_SERVICES: [u8; 8] = [21, 22, 23, 25, 53, 80, 110, 123];
 impl Policy {
     pub fn slips(&self) -> Vec<Invalid> {
         let in_rules = self.rules.iter().enumerate().flat_map(|(index, rule)| {
-            let slips = port_as_protocol(rule).into_iter().chain(in_limits(&rule.limits));
+            let slips = [port_as_protocol(rule), flows_alone(rule)]
+                .into_iter()
+                .flatten()
+                .chain(in_limits(&rule.limits));
             slips.map(move |slip| slip.within("rule", index))
         });
         self.listings(Side::Allow).filter_map(allows_everyone).chain(in_rules).collect()
@@ -46,6 +49,16 @@ fn port_as_protocol(rule: &Rule) -> Option<Invalid> {
         format!("write --port {number}, or port = {number} in a file"),
     );
     Some(Invalid::at("protocol", problem))
+}
+
+fn flows_alone(rule: &Rule) -> Option<Invalid> {
+    let index = rule.limits.iter().position(|limit| limit.per == Per::Flow)?;
+    let problem = Problem::new(
+        "each flow has a limit and its source has none, so a sender gets more by changing ports",
+        "add a limit with per = \"source\", large enough for all who share one address",
+    );
+    let has_cover = rule.limits.iter().any(|limit| matches!(limit.per, Per::Source | Per::Subnet));
+    (!has_cover).then(|| Invalid::at("per", problem).within("limit", index))
 }
 
 fn in_limits(limits: &[Limit]) -> impl Iterator<Item = Invalid> {

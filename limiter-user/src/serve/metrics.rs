@@ -153,7 +153,7 @@ impl Page<'_> {
                 continue;
             };
             let is_limited = |per: &Per| rule.layers.iter().any(|layer| layer.limit.per == *per);
-            for per in [Per::Subnet, Per::All].into_iter().filter(is_limited) {
+            for per in Per::SHARED.into_iter().filter(is_limited) {
                 let flood = tick.ongoing_floods().find(|flood| flood.drains(&rule.id, per));
                 let refused = flood.map(|flood| flood.refused_per_second).unwrap_or_default();
                 let per = per.to_string();

@@ -3,7 +3,10 @@
 use std::{net::IpAddr, time::Duration};
 
 use limiter_common::{
-    layout::{key::KeyHash, plan::BucketPlan},
+    layout::{
+        key::KeyHash,
+        plan::{BucketPlan, KeyedBy},
+    },
     meter::colour,
     table::{Table, logs::Logs},
 };
@@ -82,7 +85,8 @@ impl View<'_> {
                     status.wait = status.wait.max(status.bends_in.unwrap_or_default());
                 }
             }
-            if layer.purpose != Purpose::CountOnly {
+            // An address does not say which flow or destination is meant.
+            if layer.purpose != Purpose::CountOnly && layer.keyed_by == KeyedBy::Source {
                 statuses.push(status);
             }
         }

@@ -37,7 +37,7 @@ impl RuleStatus<'_> {
     /// The shared bucket that is overrun, with the flood on it if there is one.
     pub fn drained<'a>(&self, floods: &'a [Flood]) -> Option<(&BucketStatus, Option<&'a Flood>)> {
         let id = RuleId::named(self.direction, &self.rule.name);
-        let shared = self.buckets.iter().filter(|bucket| bucket.per != Per::Source);
+        let shared = self.buckets.iter().filter(|bucket| bucket.per.is_shared());
         shared
             .map(|bucket| (bucket, floods.iter().find(|flood| flood.drains(&id, bucket.per))))
             // Floors keep an overrun bucket up to 3/8 full. A fuller one is not the flood's: it is

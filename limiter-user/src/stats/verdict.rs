@@ -6,7 +6,11 @@ use std::{
 };
 
 use super::{BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic};
-use crate::kernel::{State, now};
+use crate::{
+    kernel::{State, now},
+    plan::RuleId,
+    policy::{Limit, Per},
+};
 
 const SAMPLE: Duration = Duration::from_millis(100);
 
@@ -49,6 +53,8 @@ pub enum Verdict<'a> {
     /// All that it sends meets drop rules, of which this is the last.
     Dropped(&'a RuleStatus<'a>),
     OverItsOwn(&'a RuleStatus<'a>, &'a BucketStatus),
+    /// It is losing packets to a limit per flow or destination, whose bucket an address cannot name.
+    OverAnother(&'a RuleStatus<'a>, &'a Limit),
     Drained(&'a RuleStatus<'a>, &'a BucketStatus, Option<&'a Flood>),
 }
 
@@ -60,6 +66,25 @@ impl<'a> Verdict<'a> {
             && incoming().all(|status| status.rule.drops_all())
         {
             return Self::Dropped(last);
+        }
+        let is_own_ample =
+            |status: &&RuleStatus| status.own_bucket().is_none_or(|its| its.fullness() > 0.5);
+        let limits =
+            rules.iter().flat_map(|status| status.rule.limits.iter().map(move |its| (status, its)));
+        let mut refusing = limits.filter(|(status, limit)| match limit.per {
+            Per::Flow => {
+                lately.has_lost(Reading::own_drops) && rules.iter().all(|its| is_own_ample(&its))
+            }
+            Per::Destination => {
+                let id = RuleId::named(status.direction, &status.rule.name);
+                lately.has_blameless_drops()
+                    && !lately.has_lost(Reading::own_drops)
+                    && lately.floods.iter().any(|flood| flood.drains(&id, limit.per))
+            }
+            _ => false,
+        });
+        if let Some((status, limit)) = refusing.next() {
+            return Self::OverAnother(status, limit);
         }
         let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
         if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))

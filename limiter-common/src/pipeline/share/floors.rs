@@ -4,7 +4,7 @@ use super::recognise;
 use crate::{
     layout::{
         plan::BucketPlan,
-        sharing::{Guard, SIGNATURES},
+        sharing::{Guard, SIGNATURES, is_overrun},
         word::Word,
     },
     opaque::bounded,
@@ -33,6 +33,9 @@ pub(in crate::pipeline) fn set(host: &impl Host, work: &mut Work) -> Option<Prog
             if source.dropped().packets.get() == 0 { 0 } else { plan.bucket.capacity / 2 }
         }
         Guard::Subnet if sender.is_subnet_overrun && !is_known => {
+            let last_refusal =
+                &host.sharing()?.last_refusal_in_subnets[subnet_place(work.charge())];
+            is_overrun(last_refusal, now).then_some(())?;
             let usage = Usage(subnet_usage(host, work.charge())?.get());
             plan.floors.for_unknown_in_subnet(usage.level(now))
         }

@@ -186,7 +186,12 @@ pub(in crate::pipeline) fn note_refusal(host: &impl Host, work: &mut Work) -> Op
         count_refusal(host, work, host.plans().rule(work.rule).row);
     }
     if is_out {
-        note_overrun(host, overrun, plan, host.coarse_now());
+        let now = host.coarse_now();
+        note_overrun(host, overrun, plan, now);
+        let last_refusal = &host.sharing()?.last_refusal_in_subnets[subnet_place(work.charge())];
+        if plan.guard == Guard::Subnet && last_refusal.get() != now.max(1) {
+            last_refusal.set(now.max(1));
+        }
     }
     // Every packet that a known source loses is counted, and the next may well have its turn.
     work.may_cache &= is_out && work.sender.standing != Standing::Known;

@@ -11,11 +11,10 @@ use std::fmt::Display;
 pub use icmp_type::IcmpType;
 use limiter_common::{
     layout::classifier::ICMPV6_TYPES,
-    parse::ip::{ICMP, ICMPV6, TCP, UDP},
+    parse::ip::{ICMP, ICMPV6, TCP, UDP, has_ports},
 };
 pub use payload::Payload;
 pub use protocol::Protocol;
-use protocol::WITH_PORTS;
 pub use span::{CodePoints, Lengths, Ports, Ttls};
 pub use tcp_flags::TcpFlags;
 
@@ -34,7 +33,7 @@ impl<L> Rule<L> {
     pub fn matches_protocol(&self, number: u8) -> bool {
         let only = |is_given: bool, protocols: &[u8]| !is_given || protocols.contains(&number);
         self.names_protocol(number)
-            && only(self.port.is_some() || self.source_port.is_some(), &WITH_PORTS)
+            && (has_ports(number) || (self.port.is_none() && self.source_port.is_none()))
             && only(self.has_tcp_flags(), &[TCP])
             && only(self.icmp_type.is_some(), &[ICMP, ICMPV6])
             && only(self.payload.is_some(), &[TCP, UDP, ICMP, ICMPV6])

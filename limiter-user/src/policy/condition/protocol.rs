@@ -6,9 +6,6 @@ use limiter_common::parse::ip::TCP;
 
 use crate::problem::Problem;
 
-/// TCP, UDP, DCCP, SCTP and UDP-Lite.
-pub const WITH_PORTS: [u8; 5] = [TCP, 17, 33, 132, 136];
-
 /// IPv6 steps over these to reach the protocol.
 const EXTENSION_HEADERS: [u8; 4] = [0, 43, 44, 60];
 

@@ -15,6 +15,7 @@ use crate::{counters::Traffic, plan::View, policy::Per};
 #[derive(Clone, Copy, Default)]
 pub struct Evidence {
     subnet: Traffic,
+    destination: Traffic,
     total: Traffic,
     dry_run: Traffic,
     known_passed: u64,
@@ -35,6 +36,7 @@ impl Evidence {
         };
         Self {
             subnet: tally(Reason::SubnetLimit),
+            destination: tally(Reason::DestinationLimit),
             total: tally(Reason::TotalLimit),
             dry_run: tally(Reason::DryRun),
             known_passed: logged(|counts| &counts.known_passed),
@@ -46,6 +48,7 @@ impl Evidence {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             subnet: self.subnet.since(earlier.subnet),
+            destination: self.destination.since(earlier.destination),
             total: self.total.since(earlier.total),
             dry_run: self.dry_run.since(earlier.dry_run),
             known_passed: self.known_passed.saturating_sub(earlier.known_passed),
@@ -55,7 +58,11 @@ impl Evidence {
     }
 
     pub fn refused_by(&self, per: Per) -> Traffic {
-        if per == Per::All { self.total } else { self.subnet }
+        match per {
+            Per::All => self.total,
+            Per::Destination => self.destination,
+            _ => self.subnet,
+        }
     }
 
     /// A dry run counts every drop under one reason. So this takes the packets from the log, which
@@ -68,7 +75,11 @@ impl Evidence {
 
     /// The packets that any shared limit refused, or would have.
     pub fn refusals(&self) -> u64 {
-        (self.total.packets + self.subnet.packets).max(self.known_refused + self.others_refused)
+        Per::SHARED
+            .map(|per| self.refused_by(per).packets)
+            .iter()
+            .sum::<u64>()
+            .max(self.known_refused + self.others_refused)
     }
 
     pub fn known_passing(&self) -> Option<f64> {

@@ -13,7 +13,7 @@ use crate::{
     policy::{Direction, Per, Share},
 };
 
-/// The total limit of one rule, or its limit per subnet, while it is overrun.
+/// The total limit of one rule, or its limit per subnet or destination, while it is overrun.
 #[derive(Clone, Debug, Serialize)]
 pub struct Flood {
     pub rule: String,

@@ -93,7 +93,7 @@ impl FloodTracker {
             };
             let evidence = after.since(before);
             let window = Window { view, rule, record, evidence, from: self.readings[0].at, now };
-            for seen in [Per::All, Per::Subnet].into_iter().filter_map(|per| window.flood(per)) {
+            for seen in Per::SHARED.into_iter().rev().filter_map(|per| window.flood(per)) {
                 self.follow(seen, window.from);
             }
         }
@@ -206,7 +206,8 @@ impl Window<'_> {
             layers.find(|(_, its)| u64::from(its.limit_id) == overrun.limit_id.get())?;
         // The data path stamps it with the coarse clock, which can be some ticks behind.
         let is_recent = overrun.last_at.get() + SECOND / 10 >= self.from;
-        (is_recent && layer.limit.is_fair()).then_some((overrun, &layer.limit))
+        (is_recent && layer.limit.is_fair() && layer.limit.per == per)
+            .then_some((overrun, &layer.limit))
     }
 
     /// The program of an earlier release shares nothing fairly, whatever its policy now reads as.
