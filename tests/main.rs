@@ -50,6 +50,7 @@ mod bytecode {
     mod meters;
     mod model;
     mod offline;
+    mod overall;
     mod random_policies;
     mod rules;
     mod sharing;

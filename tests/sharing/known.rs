@@ -118,6 +118,23 @@ fn a_flooded_destination_serves_its_known_sources_first() {
 }
 
 #[test]
+fn a_limit_over_all_rules_serves_the_known_sources_of_each_first() {
+    let toml = "limit = [{ per = 'all', rate = 1000 }]
+        rule = [{ name = 'a', port = 1 }, { name = 'b', port = 2, limit = [{ rate = 900 }] }]";
+    for flooded_ports in [1..2, 3..4, 1..4] {
+        let engine = Engine::new(policy(toml), 1 << 16);
+        let [a, b, c] = [1, 2, 3].map(|n| move |_: &mut Rng| udp_between(v4(n.into()), 9, n, 18));
+        let flood = |random: &mut Rng| {
+            udp_between(v4(random.u32(100..1 << 24)), 9, random.u16(flooded_ports.clone()), 18)
+        };
+        let all: [Sender; 4] = [(&a, 200.0), (&b, 200.0), (&c, 200.0), (&flood, 20_000.0)];
+        rates(&engine, 0.0, 3.0, &all[..3]);
+        rates(&engine, 3.0, 4.0, &all);
+        assert_near(&rates(&engine, 4.0, 24.0, &all), &[200.0, 200.0, 200.0, 400.0], 0.05);
+    }
+}
+
+#[test]
 fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
     for total in ["", ", { per = 'all', rate = 10000 }"] {
         let ban = "ban = { after = 100, within = '10s', for = '1h' }";

@@ -24,7 +24,9 @@ pub fn print_the_rest(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
     if policy.rules.is_empty() || !policy.rules.iter().all(is_narrow) {
         return Ok(());
     }
-    text::field(out, "the rest", "other traffic is not limited")
+    let fate =
+        if policy.overall.is_empty() { "is not limited" } else { "meets only the limits over all" };
+    text::field(out, "the rest", format!("other traffic {fate}"))
 }
 
 pub fn print(out: &mut dyn Write, policy: &Policy, interface: &Interface) -> io::Result<()> {
@@ -49,6 +51,7 @@ fn may_cover(policy: &Policy, takes: fn(&Rule) -> bool) -> bool {
     let mut rules =
         policy.rules.iter().flat_map(|rule| Direction::WAYS.map(|way| rule.facing(way)));
     policy.listings(Side::Deny).next().is_some()
+        || !policy.overall.is_empty()
         || rules.any(|rule| rule.as_ref().is_some_and(takes))
 }
 

@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
+    policy.overall.iter().try_for_each(|limit| field(out, "over all", limit))?;
     match &policy.rules[..] {
         [rule] if is_from_flags(rule) => {
             rule.effects().iter().try_for_each(|effect| field(out, "limit", effect))?;
@@ -78,6 +79,7 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
 /// The limits on one line, or else how many rules there are.
 pub fn summary(policy: &Policy) -> String {
     match &policy.rules[..] {
+        [] if !policy.overall.is_empty() => some_of(&policy.overall, "; "),
         [rule] => rule.effects().join("; "),
         rules => format!("{} rules", rules.len()),
     }

@@ -38,6 +38,7 @@ fn policy_json(policy: &Policy) -> Value {
         "tunnels": policy.tunnels,
         "allow_files": lists_json(&policy.allow_files),
         "deny_files": lists_json(&policy.deny_files),
+        "limits": policy.overall.iter().map(limit_json).collect::<Vec<_>>(),
         "rules": rules.collect::<Vec<_>>(),
     })
 }

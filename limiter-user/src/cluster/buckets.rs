@@ -8,7 +8,7 @@ use limiter_common::{
 
 use super::batch::{Id, digest};
 use crate::{
-    plan::{View, bucket_plans, layered_rules},
+    plan::{Layer, RuleKind, View, bucket_plans, layered_rules},
     policy::Scope,
 };
 
@@ -45,7 +45,11 @@ impl Buckets {
                 entry,
                 view.environment,
             ));
-            let shared = layers.filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster);
+            // Every rule has the limits at the top, and one of them stands for all.
+            let is_own =
+                |layer: &Layer| layer.overall.is_none() || rule.id.kind == RuleKind::Unmatched;
+            let shared = layers
+                .filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster && is_own(layer));
             for (position, ((layer, record), plan)) in shared.enumerate() {
                 let (limit, rate, scale) = (&layer.limit, &layer.quota.rate, record.scale as f64);
                 limits.push(SharedLimit {

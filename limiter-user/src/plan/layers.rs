@@ -24,6 +24,8 @@ pub struct Layer {
     /// This bucket's own rate and capacity. Those of an outer bucket are not the limit's.
     pub quota: Quota,
     pub purpose: Purpose,
+    /// Its position among the buckets of the limits at the top, which all rules of a direction share.
+    pub overall: Option<usize>,
     pub drop_reason: Reason,
     pub keyed_by: KeyedBy,
     /// Of IPv4, IPv6 and link-local IPv6.
@@ -66,6 +68,7 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         quota: limit.quota(),
         limit,
         purpose: Purpose::Limit,
+        overall: None,
         drop_reason: Reason::ControlLimit,
         keyed_by: KeyedBy::Source,
         prefix_lengths: [32, 128, 128],
@@ -90,24 +93,38 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         });
         rules.extend(facing(Direction::Egress));
     }
-    rules.extend(Direction::WAYS.into_iter().filter_map(|way| for_the_unreadable(policy, way)));
+    let ways =
+        Direction::WAYS.into_iter().filter(|way| way.is_ingress() || facing(*way).next().is_some());
+    for way in ways {
+        rules.extend(for_the_unreadable(policy, way));
+        rules.extend(for_the_unmatched(policy, way));
+    }
     rules
 }
 
 fn for_the_unreadable(policy: &Policy, way: Direction) -> Option<LayeredRule> {
     let limits = Some(unreadable::limits(policy, way)).filter(|limits| !limits.is_empty())?;
-    let mut rule =
-        layered(policy, &Rule { limits, direction: Some(Direction::Both), ..Rule::default() }, way);
+    let mut rule = layered(policy, &Rule { limits, ..Rule::default() }, way);
     rule.id.kind = RuleKind::Unreadable;
-    rule.layers.iter_mut().for_each(|layer| layer.drop_reason = Reason::UnreadableLimit);
+    for own in rule.layers.iter_mut().filter(|layer| layer.overall.is_none()) {
+        own.drop_reason = Reason::UnreadableLimit;
+    }
     Some(rule)
 }
 
-fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
+fn for_the_unmatched(policy: &Policy, way: Direction) -> Option<LayeredRule> {
+    let id = RuleId { direction: way, kind: RuleKind::Unmatched };
+    (!policy.overall.is_empty())
+        .then(|| LayeredRule { id, ..layered(policy, &Rule::default(), way) })
+}
+
+/// One for each limit, and two for a meter of three colours.
+fn layers_of(policy: &Policy, limits: &[Limit], is_outgoing_only: bool) -> Vec<Layer> {
     let layer = |limit: &Limit, quota, purpose| Layer {
         limit: limit.clone(),
         quota,
         purpose,
+        overall: None,
         drop_reason: match limit.per {
             Per::Source => Reason::SourceLimit,
             Per::Flow => Reason::FlowLimit,
@@ -118,26 +135,32 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         keyed_by: match limit.per {
             Per::Flow => KeyedBy::Flow,
             // The data path reads outgoing packets in a mirror, and such a rule is not written in one.
-            Per::Destination if rule.direction != Some(Direction::Egress) => KeyedBy::Destination,
+            Per::Destination if !is_outgoing_only => KeyedBy::Destination,
             _ => KeyedBy::Source,
         },
         prefix_lengths: policy.key_lengths(limit.per),
     };
     let mut layers = Vec::new();
-    for limit in &rule.limits {
+    for limit in limits {
         layers.push(layer(limit, limit.quota(), Purpose::Limit));
         layers.extend(limit.outer_quota().map(|quota| layer(limit, quota, Purpose::Outer)));
     }
+    layers
+}
+
+fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
+    let mut layers = layers_of(policy, &rule.limits, rule.direction == Some(Direction::Egress));
+    let overall = layers_of(policy, policy.limits_over(rule), false).into_iter().enumerate();
+    layers.extend(overall.map(|(position, layer)| Layer { overall: Some(position), ..layer }));
     layers.sort_by_key(|layer| layer.limit.per);
     // The first slot counts all that its source passed, and a cluster takes that count for what the
     // bucket was charged. Excess that passes is not charged, so then another slot has to count it.
     let passes_uncharged = |limit: &Limit| {
         limit.scope() == Scope::Cluster && matches!(limit.action, Action::Pass | Action::Dscp(_))
     };
-    if layers
-        .first()
-        .is_some_and(|first| first.limit.per != Per::Source || passes_uncharged(&first.limit))
-    {
+    if layers.first().is_some_and(|first| {
+        first.limit.per != Per::Source || first.overall.is_some() || passes_uncharged(&first.limit)
+    }) {
         layers.insert(0, per_source(policy, Purpose::CountOnly, Reason::SourceLimit));
     }
     let dry_run = policy.dry_run || rule.dry_run;
@@ -158,6 +181,7 @@ fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
         quota: limit.quota(),
         limit,
         purpose,
+        overall: None,
         drop_reason,
         keyed_by: KeyedBy::Source,
         prefix_lengths: policy.key_lengths(Per::Source),

@@ -30,10 +30,11 @@ use limiter_common::layout::{
         BANNED_RULE, BanPlan, BanSettings, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE,
         Hook as Place, Part, Plans, RulePlan, Settings, UNMATCHED_RULE, UNREADABLE_RULE,
     },
+    sharing::Guard,
     slot::{LIMIT_PLACES, WAYS},
 };
 pub use registry::{BucketRecord, Registry, RuleRecord};
-pub use rule_id::{RuleId, RuleKind};
+pub use rule_id::{NO_RULE, RuleId, RuleKind};
 use serde::{Deserialize, Serialize};
 pub use view::{SharingView, View};
 
@@ -235,13 +236,21 @@ pub fn plans(
         if let Some(place) = place {
             plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
         }
-        for bucket in buckets {
-            plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES] = bucket;
+        for mut bucket in buckets {
+            let place = &mut plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES];
+            if place.limit_id == bucket.limit_id {
+                // A limit at the top has one plan, which has to suit every rule.
+                bucket.cache_up_to = bucket.cache_up_to.min(place.cache_up_to);
+                bucket.guard = if bucket.guard == Guard::None { place.guard } else { bucket.guard };
+            }
+            *place = bucket;
         }
     }
-    let row = plans.rule(CONTROL_RULE).row;
-    plans.rules[UNMATCHED_RULE as usize] =
-        RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
+    if policy.overall.is_empty() {
+        let row = plans.rule(CONTROL_RULE).row;
+        plans.rules[UNMATCHED_RULE as usize] =
+            RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
+    }
     plans
 }
 
@@ -254,6 +263,7 @@ pub fn rule_places(registry: &Registry, way: Direction) -> impl Iterator<Item = 
         RuleKind::Denied => Some(DENIED_RULE),
         RuleKind::Banned => Some(BANNED_RULE),
         RuleKind::Unreadable => Some(UNREADABLE_RULE),
+        RuleKind::Unmatched => Some(UNMATCHED_RULE),
         RuleKind::Named(_) => named.next(),
     })
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Layer, Purpose, RuleId, RuleKind, layered_rules};
 use crate::{
     counters::Counts,
-    policy::{Per, Policy, Unit},
+    policy::{Direction, Per, Policy, Unit},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +53,9 @@ pub struct BucketRecord {
     pub counts_only: bool,
     #[serde(default)]
     is_outer: bool,
+    /// It is of a limit at the top of the policy, and every rule has a copy of this record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_overall: bool,
     unit: Unit,
     /// Units in a token or a byte.
     pub scale: u64,
@@ -71,23 +74,27 @@ impl Registry {
     /// The registry of `policy`, in which whatever continues from this one keeps its state.
     pub fn successor(&self, policy: &Policy) -> Self {
         let mut next = Self { rules: Vec::new(), ..*self };
-        for rule in layered_rules(policy) {
+        let rules = layered_rules(policy);
+        let overall = Direction::WAYS.map(|direction| {
+            let id = RuleId { direction, kind: RuleKind::Unmatched };
+            let mut layers: Vec<_> =
+                rules.iter().filter(|rule| rule.id == id).flat_map(|rule| &rule.layers).collect();
+            layers.retain(|layer| layer.overall.is_some());
+            layers.sort_by_key(|layer| layer.overall);
+            self.records_for(&id, &layers, true, &mut next.last_limit_id)
+        });
+        for rule in rules {
             let earlier = self.rule(&rule.id);
             let row = earlier.map_or_else(|| self.free_row(&next, &rule.id), |entry| entry.row);
-            let inherited = inherit(earlier.map_or(&[], |entry| &entry.buckets), &rule.layers);
-            let mut records: Vec<BucketRecord> = Vec::new();
-            for (layer, record) in rule.layers.iter().zip(inherited) {
-                // The two buckets of a meter are compared, so they need one scale.
-                let scale = records
-                    .last()
-                    .filter(|_| layer.purpose == Purpose::Outer)
-                    .map(|committed| committed.scale);
-                let record =
-                    record.filter(|record| scale.is_none_or(|scale| scale == record.scale));
-                records.push(record.unwrap_or_else(|| {
-                    BucketRecord::opened(self.free_limit_id(&mut next.last_limit_id), scale, layer)
-                }));
-            }
+            let own: Vec<_> = rule.layers.iter().filter(|layer| layer.overall.is_none()).collect();
+            let mut own =
+                self.records_for(&rule.id, &own, false, &mut next.last_limit_id).into_iter();
+            let overall = &overall[usize::from(!rule.id.direction.is_ingress())];
+            let records = rule.layers.iter().filter_map(|layer| match layer.overall {
+                Some(position) => overall.get(position).cloned(),
+                None => own.next(),
+            });
+            let records = records.collect();
             let baseline = earlier.map(|entry| entry.baseline).unwrap_or_default();
             next.rules.push(RuleRecord {
                 id: rule.id,
@@ -97,8 +104,36 @@ impl Registry {
                 is_new: earlier.is_none(),
             });
         }
-        next.removals += u32::from(self.rules.iter().any(|entry| next.rule(&entry.id).is_none()));
+        next.removals += u32::from(
+            self.rules.iter().any(|entry| next.rules.iter().all(|kept| kept.row != entry.row)),
+        );
         next
+    }
+
+    /// The records of a rule's own layers, or of those at the top, each continued if it can be.
+    fn records_for(
+        &self,
+        id: &RuleId,
+        layers: &[&Layer],
+        is_overall: bool,
+        last_limit_id: &mut u16,
+    ) -> Vec<BucketRecord> {
+        let earlier = self.rule(id).into_iter().flat_map(|entry| &entry.buckets);
+        let inherited =
+            inherit(earlier.filter(|its| its.is_overall == is_overall).collect(), layers);
+        let mut records: Vec<BucketRecord> = Vec::new();
+        for (layer, record) in layers.iter().zip(inherited) {
+            // The two buckets of a meter are compared, so they need one scale.
+            let scale = records
+                .last()
+                .filter(|_| layer.purpose == Purpose::Outer)
+                .map(|committed| committed.scale);
+            let record = record.filter(|record| scale.is_none_or(|scale| scale == record.scale));
+            records.push(record.unwrap_or_else(|| {
+                BucketRecord::opened(self.free_limit_id(last_limit_id), scale, layer)
+            }));
+        }
+        records
     }
 
     /// This registry, with its clocks carrying on from where those of a policy on trial will be.
@@ -174,13 +209,12 @@ impl Registry {
 
 /// Gives each layer the earlier record most like it, so that reordering limits keeps their buckets.
 /// The same unit and rate are preferred, then the same unit, then any record of the same kind.
-fn inherit(earlier: &[BucketRecord], layers: &[Layer]) -> Vec<Option<BucketRecord>> {
+fn inherit(mut unclaimed: Vec<&BucketRecord>, layers: &[&Layer]) -> Vec<Option<BucketRecord>> {
     let likenesses: [fn(&BucketRecord, &BucketRecord) -> bool; 3] = [
         |was, now| was.unit == now.unit && !now.changes_rate(),
         |was, now| was.unit == now.unit,
         |_, _| true,
     ];
-    let mut unclaimed: Vec<_> = earlier.iter().collect();
     let mut records = vec![None; layers.len()];
     for is_like in likenesses {
         for (record, layer) in records.iter_mut().zip(layers).filter(|(record, _)| record.is_none())
@@ -227,7 +261,7 @@ impl BucketRecord {
         limit_id: u16,
         scale: u64,
         clock: Clock,
-        Layer { limit, quota, purpose, .. }: &Layer,
+        Layer { limit, quota, purpose, overall, .. }: &Layer,
     ) -> Self {
         let (amount, nanoseconds) = quota.rate.as_fraction();
         let next_line = Line::issuing(u128::from(amount) * u128::from(scale), nanoseconds);
@@ -236,6 +270,7 @@ impl BucketRecord {
             per: limit.per,
             counts_only: *purpose == Purpose::CountOnly,
             is_outer: *purpose == Purpose::Outer,
+            is_overall: overall.is_some(),
             is_new: false,
             unit: quota.rate.unit,
             scale,

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::Direction;
 
+/// Stands for the name of a rule, for packets that match none.
+pub const NO_RULE: &str = "(none)";
+
 /// A policy's rule in both directions is two rules in the data path, with an id each.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
@@ -22,6 +25,8 @@ pub enum RuleKind {
     Banned,
     /// Limits the packets that would escape a rule by being unreadable, such as stray fragments.
     Unreadable,
+    /// Holds the packets that match no rule to the limits at the top of the policy.
+    Unmatched,
     /// One of the policy's own.
     Named(String),
 }
@@ -39,6 +44,11 @@ impl RuleId {
         }
     }
 
+    /// What its floods are reported under. Nothing, for a rule that can have none.
+    pub fn name_in_floods(&self) -> Option<&str> {
+        self.name().or((self.kind == RuleKind::Unmatched).then_some(NO_RULE))
+    }
+
     pub fn is_builtin(&self) -> bool {
         self.name().is_none()
     }
@@ -54,6 +64,7 @@ const CONTROL: &str = "";
 const DENIED: &str = " denied";
 const BANNED: &str = " banned";
 const UNREADABLE: &str = " unreadable";
+const UNMATCHED: &str = " unmatched";
 const EGRESS_PREFIX: &str = " egress ";
 
 impl From<RuleId> for String {
@@ -64,6 +75,7 @@ impl From<RuleId> for String {
             RuleKind::Denied => DENIED,
             RuleKind::Banned => BANNED,
             RuleKind::Unreadable => UNREADABLE,
+            RuleKind::Unmatched => UNMATCHED,
             RuleKind::Named(name) => name,
         };
         format!("{prefix}{rest}")
@@ -81,6 +93,7 @@ impl From<String> for RuleId {
             DENIED => RuleKind::Denied,
             BANNED => RuleKind::Banned,
             UNREADABLE => RuleKind::Unreadable,
+            UNMATCHED => RuleKind::Unmatched,
             name => RuleKind::Named(name.into()),
         };
         Self { direction, kind }
@@ -100,6 +113,7 @@ mod tests {
             (Ingress, RuleKind::Banned, " banned"),
             (Ingress, RuleKind::Named("denied".into()), "denied"),
             (Ingress, RuleKind::Named("egress web".into()), "egress web"),
+            (Ingress, RuleKind::Unmatched, " unmatched"),
             (Egress, RuleKind::Control, " egress "),
             (Egress, RuleKind::Unreadable, " egress  unreadable"),
             (Egress, RuleKind::Named("web".into()), " egress web"),

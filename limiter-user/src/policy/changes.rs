@@ -21,6 +21,12 @@ impl Policy {
                 }
             }
         }
+        for (mark, these, those) in
+            [('-', &old.overall, &self.overall), ('+', &self.overall, &old.overall)]
+        {
+            let only = these.iter().filter(|limit| !those.contains(limit));
+            lines.extend(only.map(|limit| format!("{mark} over all rules: {limit}")));
+        }
         for rule in old.rules.iter().filter(|rule| self.rule(&rule.name).is_none()) {
             lines.push(format!("- rule {}, with its buckets and counters", rule.name));
         }

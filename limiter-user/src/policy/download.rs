@@ -11,8 +11,11 @@ impl Policy {
     /// In bits a second, under the first rule that takes TCP from any server, if that holds it back.
     pub fn download_rate(&self) -> Option<f64> {
         let mut incoming = self.rules.iter().filter_map(|rule| rule.facing(Direction::Ingress));
-        let rule = incoming.find(takes_any_download)?;
-        rule.limits.iter().filter_map(bits_per_second).min_by(f64::total_cmp)
+        let rule = incoming.find(takes_any_download).unwrap_or_default();
+        if rule.drops_all() {
+            return Some(0.0);
+        }
+        rule.limits.iter().chain(&self.overall).filter_map(bits_per_second).min_by(f64::total_cmp)
     }
 }
 

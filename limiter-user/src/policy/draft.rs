@@ -1,12 +1,18 @@
 //! A policy as written, and the way from there to a checked one and back.
 
-use limiter_common::layout::classifier::{MAX_PATTERNS, MAX_RULES};
+use limiter_common::layout::{
+    classifier::{MAX_PATTERNS, MAX_RULES},
+    plan::MAX_BUCKETS,
+};
 
-use super::{Invalid, Policy, Rule, bytes_per_log, written};
+use super::{Invalid, Limit, Policy, Rule, bytes_per_log, written};
 use crate::problem::Problem;
 
 /// The most memory that the logs of sliding windows may take.
 const MAX_WINDOW_BYTES: u64 = 4 << 30;
+
+/// Leaves a packet room for the two buckets that an unreadable one has besides.
+const MAX_OVERALL_LIMITS: usize = 3;
 
 /// What a file is read into and what flags edit. Only this form can be serialised.
 pub type Draft = Policy<written::Limit>;
@@ -15,12 +21,14 @@ impl Draft {
     /// The policy in effect, or the first thing that is wrong with it.
     pub fn check(self) -> Result<Policy, Invalid> {
         self.check_prefix_lengths()?;
+        let overall = self.check_overall()?;
         let rules = self.rules.iter().enumerate().map(|(index, rule)| {
             let checked = self.check_place_of(index).and_then(|()| rule.check());
+            let checked = checked.and_then(|rule| check_buckets(&rule, &overall).map(|()| rule));
             checked.map_err(|invalid| invalid.within("rule", index))
         });
         let rules = rules.collect::<Result<_, _>>()?;
-        let policy = self.with_rules(rules);
+        let policy = self.with_limits(overall, rules);
         check_window_sources(&policy)?;
         Ok(policy)
     }
@@ -32,7 +40,22 @@ impl Draft {
             Ok(rule.with_limits(limits.collect::<Result<_, Invalid>>()?))
         });
         let rules = rules.collect::<Result<_, Invalid>>()?;
-        Ok(self.with_rules(rules))
+        let overall = self.overall.iter().map(|limit| limit.resolve(&Rule::default()));
+        let overall = overall.collect::<Result<_, _>>()?;
+        Ok(self.with_limits(overall, rules))
+    }
+
+    fn check_overall(&self) -> Result<Vec<Limit>, Invalid> {
+        let checked = self.overall.iter().enumerate().map(|(index, limit)| {
+            let checked = if index < MAX_OVERALL_LIMITS {
+                limit.check(&Rule::default())
+            } else {
+                let cause = format!("a policy has at most {MAX_OVERALL_LIMITS} limits at its top");
+                Err(Invalid::at("rate", Problem::new(cause, "remove the loosest one")))
+            };
+            checked.map_err(|invalid| invalid.within("limit", index))
+        });
+        checked.collect()
     }
 
     fn check_prefix_lengths(&self) -> Result<(), Invalid> {
@@ -82,6 +105,20 @@ impl Draft {
     }
 }
 
+fn check_buckets(rule: &Rule, overall: &[Limit]) -> Result<(), Invalid> {
+    // One more counts by source.
+    const MOST: usize = MAX_BUCKETS - 1;
+    let limits = rule.limits.iter().chain(overall);
+    if limits.map(|limit| 1 + usize::from(limit.has_three_colours())).sum::<usize>() > MOST {
+        let cause = format!(
+            "with those at the top, the rule's limits have more than {MOST} buckets, as a meter \
+             of three colours has two"
+        );
+        return Err(Invalid::at("name", Problem::new(cause, "remove the loosest one")));
+    }
+    Ok(())
+}
+
 fn check_window_sources(policy: &Policy) -> Result<(), Invalid> {
     let most = MAX_WINDOW_BYTES / bytes_per_log(policy.longest_window().unwrap_or(0));
     if policy.window_sources.is_some_and(|sources| !(1..=most).contains(&sources.into())) {
@@ -104,6 +141,7 @@ impl Policy {
             rule.with_limits(rule.limits.iter().map(|limit| limit.written.clone()).collect())
         });
         let rules = rules.collect();
-        self.with_rules(rules)
+        let overall = self.overall.iter().map(|limit| limit.written.clone()).collect();
+        self.with_limits(overall, rules)
     }
 }

@@ -37,6 +37,7 @@ impl Policy {
             allow_files,
             deny_files,
             tunnels: self.tunnels.clone(),
+            overall: self.overall.clone(),
             rules: self.rules.clone(),
             ..*self
         }

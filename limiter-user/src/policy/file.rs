@@ -38,6 +38,7 @@ impl PolicyFile {
         let source = Source { path: path.to_owned(), text };
         let mut policy =
             source.deserialize()?.check().map_err(|invalid| source.explain(invalid))?;
+        source.check_order(policy.overall.len())?;
         let mut room = MAX_ENTRIES;
         for (key, lists) in
             [("allow_files", &mut policy.allow_files), ("deny_files", &mut policy.deny_files)]
@@ -49,7 +50,11 @@ impl PolicyFile {
                 list.parse(list_path, &text, &mut room)?;
             }
         }
-        if policy.rules.is_empty() && policy.deny.is_empty() && policy.deny_files.is_empty() {
+        if policy.rules.is_empty()
+            && policy.overall.is_empty()
+            && policy.deny.is_empty()
+            && policy.deny_files.is_empty()
+        {
             return Err(Problem::new(
                 format!("{}: the policy has no rule and denies nobody", shown(path)),
                 "add a [[rule]] with a name and a [[rule.limit]] with a rate",
@@ -90,6 +95,20 @@ impl Source {
             let key = keys.collect::<Vec<_>>().join(".");
             self.toml_error(error.inner(), Some(&key), "correct that key; keys are in lower case")
         })
+    }
+
+    /// Below a rule, `[[limit]]` is likelier to be a slip for `[[rule.limit]]` than not.
+    fn check_order(&self, overall_limits: usize) -> Result<(), Problem> {
+        let Some(last) = overall_limits.checked_sub(1) else { return Ok(()) };
+        let first_rule = self.offset_of(&[("rule", 0)], "name");
+        if first_rule == 0 || self.offset_of(&[("limit", last)], "rate") < first_rule {
+            return Ok(());
+        }
+        let problem = Problem::new(
+            "a [[limit]] holds over all rules together, and this one stands below a rule",
+            "write [[rule.limit]] if it is that rule's, or else move it above the first rule",
+        );
+        Err(self.explain(Invalid::at("rate", problem).within("limit", last)))
     }
 
     fn toml_error(&self, error: &toml::de::Error, key: Option<&str>, remedy: &str) -> Problem {

@@ -90,6 +90,9 @@ pub struct Policy<L = Limit> {
     #[serde_as(as = "Texts")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tunnels: Vec<Prefix>,
+    /// These hold over all rules together, and over what matches none.
+    #[serde(rename = "limit", skip_serializing_if = "Vec::is_empty")]
+    pub overall: Vec<L>,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule<L>>,
 }
@@ -110,6 +113,7 @@ impl<L> Default for Policy<L> {
             allow_files: Vec::new(),
             deny_files: Vec::new(),
             tunnels: Vec::new(),
+            overall: Vec::new(),
             rules: Vec::new(),
         }
     }
@@ -135,7 +139,7 @@ impl Invalid {
 }
 
 impl<L> Policy<L> {
-    fn with_rules<M>(self, rules: Vec<Rule<M>>) -> Policy<M> {
+    fn with_limits<M>(self, overall: Vec<M>, rules: Vec<Rule<M>>) -> Policy<M> {
         Policy {
             version: self.version,
             ipv4_prefix: self.ipv4_prefix,
@@ -150,6 +154,7 @@ impl<L> Policy<L> {
             allow_files: self.allow_files,
             deny_files: self.deny_files,
             tunnels: self.tunnels,
+            overall,
             rules,
         }
     }
@@ -157,7 +162,13 @@ impl<L> Policy<L> {
 
 impl Policy {
     pub fn limits(&self) -> impl Iterator<Item = &Limit> {
-        self.rules.iter().flat_map(|rule| &rule.limits)
+        self.rules.iter().flat_map(|rule| &rule.limits).chain(&self.overall)
+    }
+
+    /// The limits at the top that a rule's packets meet. A rule's own dry run must drop nothing, and
+    /// must not cost other rules' packets their tokens.
+    pub fn limits_over(&self, rule: &Rule) -> &[Limit] {
+        if rule.drops_all() || (rule.dry_run && !self.dry_run) { &[] } else { &self.overall }
     }
 
     /// The same, with no dry run anywhere.

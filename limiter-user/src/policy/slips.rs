@@ -22,13 +22,31 @@ const PORTS_OF_SERVICES: [u8; 8] = [21, 22, 23, 25, 53, 80, 110, 123];
 impl Policy {
     pub fn slips(&self) -> Vec<Invalid> {
         let in_rules = self.rules.iter().enumerate().flat_map(|(index, rule)| {
-            let slips = [port_as_protocol(rule), flows_alone(rule)]
-                .into_iter()
-                .flatten()
-                .chain(in_limits(&rule.limits));
+            let slips = [
+                port_as_protocol(rule),
+                flows_alone(rule, &self.overall),
+                self.dry_run_under_limits(rule),
+            ]
+            .into_iter()
+            .flatten()
+            .chain(in_limits(&rule.limits));
             slips.map(move |slip| slip.within("rule", index))
         });
-        self.listings(Side::Allow).filter_map(allows_everyone).chain(in_rules).collect()
+        let allowing = self.listings(Side::Allow).filter_map(allows_everyone);
+        allowing.chain(in_limits(&self.overall)).chain(in_rules).collect()
+    }
+
+    fn dry_run_under_limits(&self, rule: &Rule) -> Option<Invalid> {
+        (rule.dry_run && !self.dry_run && !self.overall.is_empty()).then(|| {
+            let cause = format!(
+                "the rule {:?} is a dry run, so what it matches also passes the limits at the top",
+                rule.name
+            );
+            Invalid::at(
+                "dry_run",
+                Problem::new(cause, "in a flood, try it with --confirm-within instead"),
+            )
+        })
     }
 }
 
@@ -51,13 +69,17 @@ fn port_as_protocol(rule: &Rule) -> Option<Invalid> {
     Some(Invalid::at("protocol", problem))
 }
 
-fn flows_alone(rule: &Rule) -> Option<Invalid> {
+fn flows_alone(rule: &Rule, overall: &[Limit]) -> Option<Invalid> {
     let index = rule.limits.iter().position(|limit| limit.per == Per::Flow)?;
     let problem = Problem::new(
         "each flow has a limit and its source has none, so a sender gets more by changing ports",
         "add a limit with per = \"source\", large enough for all who share one address",
     );
-    let has_cover = rule.limits.iter().any(|limit| matches!(limit.per, Per::Source | Per::Subnet));
+    let has_cover = rule
+        .limits
+        .iter()
+        .chain(overall)
+        .any(|limit| matches!(limit.per, Per::Source | Per::Subnet));
     (!has_cover).then(|| Invalid::at("per", problem).within("limit", index))
 }
 

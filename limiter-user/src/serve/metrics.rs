@@ -8,7 +8,7 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::monitor::{Snapshot, Snapshots};
 use crate::{
-    plan::layered_rules,
+    plan::{NO_RULE, layered_rules},
     policy::Per,
     stats::{ClusterReport, Counts, Merged, Report, Tick, Totals, Traffic, reason_text},
 };
@@ -89,7 +89,7 @@ impl Page<'_> {
         let rules =
             report.rules.iter().map(|rule| (rule.name.as_str(), rule.direction, rule.counts));
         let no_rule = registry.rules.iter().filter(|entry| entry.id.is_control()).map(|entry| {
-            ("(none)", entry.id.direction, report.totals.row(entry.row).since(entry.baseline))
+            (NO_RULE, entry.id.direction, report.totals.row(entry.row).since(entry.baseline))
         });
         for (rule, direction, counts) in rules.chain(no_rule) {
             self.add_counts(BY_RULE, ("rule", &direction.label(rule)), counts, 1.0)?;
@@ -149,7 +149,8 @@ impl Page<'_> {
     /// A calm limit has series too, so that a graph or an alert sees a flood end.
     fn add_floods(&mut self, tick: &Tick) -> Result<()> {
         for rule in layered_rules(tick.policy()) {
-            let Some(name) = rule.id.name().map(|name| rule.id.direction.label(name)) else {
+            let Some(name) = rule.id.name_in_floods().map(|name| rule.id.direction.label(name))
+            else {
                 continue;
             };
             let is_limited = |per: &Per| rule.layers.iter().any(|layer| layer.limit.per == *per);

@@ -1,18 +1,22 @@
 //! What the policy in force does with one address, and why.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::LazyLock, time::Duration};
 
 use anyhow::Result;
 
 use super::{BanReport, BucketStatus, Flood};
 use crate::{
     kernel::State,
-    plan::RuleId,
+    plan::{NO_RULE, RuleId, RuleKind},
     policy::{Direction, Listing, Per, Prefix, Rule, Side},
 };
 
 /// Under a limit in bytes, the wait is given for a packet of this size.
 pub const FULL_PACKET: u32 = 1500;
+
+/// Stands for the traffic that matches no rule, where limits at the top of the policy hold it.
+static THE_REST: LazyLock<Rule> =
+    LazyLock::new(|| Rule { name: NO_RULE.into(), ..Rule::default() });
 
 pub enum Explanation<'a> {
     Listed(Listing<'a>),
@@ -67,19 +71,22 @@ impl<'a> Explanation<'a> {
         }
         let mut statuses = Vec::new();
         for direction in Direction::WAYS {
-            let rules =
-                policy.rules.iter().filter_map(|rule| Some((rule, rule.facing(direction)?)));
-            for (rule, facing) in rules.filter(|(_, facing)| facing.matches_source(source)) {
-                let buckets = state.view().buckets(
-                    &RuleId::named(direction, &rule.name),
-                    address,
-                    FULL_PACKET,
-                    now,
-                );
-                statuses.push(RuleStatus { rule, direction, buckets });
-                if !facing.looks_past_the_source() {
-                    break;
+            let status = |rule, id: &RuleId| {
+                let buckets = state.view().buckets(id, address, FULL_PACKET, now);
+                RuleStatus { rule, direction, buckets }
+            };
+            let mut has_rest = true;
+            for rule in &policy.rules {
+                if has_rest && rule.facing(direction).is_some_and(|its| its.matches_source(source))
+                {
+                    statuses.push(status(rule, &RuleId::named(direction, &rule.name)));
+                    has_rest =
+                        rule.facing(direction).is_some_and(|its| its.looks_past_the_source());
                 }
+            }
+            let unmatched = RuleId { direction, kind: RuleKind::Unmatched };
+            if has_rest && state.view().registry.rule(&unmatched).is_some() {
+                statuses.push(status(&THE_REST, &unmatched));
             }
         }
         Ok(Self::Rules(statuses))

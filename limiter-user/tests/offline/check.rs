@@ -56,6 +56,11 @@ fn an_error_names_its_file_line_and_key_and_a_remedy() {
             "p.toml:3: rule.payload: a policy has at most 64",
         ),
         (format!("{rule}action = 'delay'"), "p.toml:3: rule.action: this action is for"),
+        (format!("{rule}[[limit]]\nrate = 5"), "p.toml:4: limit.rate: a [[limit]] holds over all"),
+        ("[[limit]]\nrate = 5\ncost = 0".into(), "p.toml:3: limit.cost: a cost of 0"),
+        ("[[limit]]\nrate = 5\n".repeat(4), "p.toml:8: limit.rate: a policy has at most 3"),
+        (format!("{limit}per = 'flow'\nshare = 'fair'"), "p.toml:6: rule.limit.share: each flow"),
+        ("tunnels = ['gre0']".into(), "p.toml:1: tunnels: \"gre0\" is not an address"),
         (format!("{rule}from = []"), "p.toml:3: rule.from: an empty list"),
         (
             format!("{rule}ban = {{ after = 5, within = '1s', for = '1m' }}"),

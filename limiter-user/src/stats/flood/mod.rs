@@ -49,7 +49,7 @@ impl Flood {
     }
 
     pub fn drains(&self, rule: &RuleId, per: Per) -> bool {
-        (rule.name(), rule.direction, per) == (Some(&self.rule), self.direction, self.per)
+        (rule.name_in_floods(), rule.direction, per) == (Some(&self.rule), self.direction, self.per)
     }
 }
 

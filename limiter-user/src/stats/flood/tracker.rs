@@ -37,7 +37,7 @@ struct Reading {
 
 impl Reading {
     fn take(view: View, at: u64) -> Self {
-        let named = view.registry.rules.iter().filter(|rule| !rule.id.is_builtin());
+        let named = view.registry.rules.iter().filter(|rule| rule.id.name_in_floods().is_some());
         let rules = named.map(|rule| (rule.id.clone(), rule.row, Evidence::read(view, rule.row)));
         Self { at, rules: rules.collect() }
     }
@@ -169,7 +169,7 @@ impl Window<'_> {
         });
         let rates: Vec<_> = limits.iter().map(|limit| limit.rate.to_string()).collect();
         let flood = Flood {
-            rule: self.rule.id.name()?.into(),
+            rule: self.rule.id.name_in_floods()?.into(),
             direction: self.rule.id.direction,
             per,
             rate: rates.join(" or "),
