@@ -23,6 +23,7 @@ mod binary {
     mod privileges;
     mod replies;
     mod reports;
+    mod rule_files;
     mod sharing;
     mod simulate;
     mod traffic;

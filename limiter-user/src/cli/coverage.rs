@@ -20,8 +20,7 @@ const CLIENT_PORTS: RangeInclusive<u16> = 32_768..=60_999;
 
 /// Nothing, if some rule takes whatever the others leave.
 pub fn print_the_rest(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
-    let is_narrow = |rule: &Rule| rule.from.is_some() || rule.looks_past_the_source();
-    if policy.rules.is_empty() || !policy.rules.iter().all(is_narrow) {
+    if policy.rules.is_empty() || policy.rules.iter().any(Rule::matches_everything) {
         return Ok(());
     }
     let fate =

@@ -178,5 +178,5 @@ fn policy_digest(policy: &Policy) -> Result<Id> {
         policy.listings(side).map(|entry| digest(&(entry.prefix.first(), entry.prefix.length())))
     };
     let lists = [Side::Allow, Side::Deny].map(|side| entries(side).fold(0, u64::wrapping_add));
-    Ok(digest(&(stored::to_json(&policy.without_lists())?, lists)))
+    Ok(digest(&(stored::to_json(&policy.without_files())?, lists)))
 }

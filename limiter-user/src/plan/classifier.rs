@@ -15,7 +15,7 @@ use limiter_common::{
 };
 
 use super::ranges::{self, Boundaries, Class, Tag};
-use crate::policy::{Payload, Policy, Prefix, Rule, Side};
+use crate::policy::{End, Payload, Policy, Prefix, Rule, Side};
 
 const FAMILIES: [Family; 2] = [Family::Ipv4, Family::Ipv6];
 
@@ -38,9 +38,11 @@ impl<'a> Fields<'a> {
         let listed =
             |side| policy.listings(side).map(move |listing| (listing.prefix, Tag::List(side)));
         let sources =
-            || named(rules, |rule| &rule.from).chain(listed(Side::Allow)).chain(listed(Side::Deny));
-        let (any_source, any_destination) =
-            (those(rules, |rule| rule.from.is_none()), those(rules, |rule| rule.to.is_none()));
+            || named(rules, Rule::sources).chain(listed(Side::Allow)).chain(listed(Side::Deny));
+        let (any_source, any_destination) = (
+            those(rules, |rule| rule.sources().is_none()),
+            those(rules, |rule| rule.destinations().is_none()),
+        );
         let bytes = || 0..=u16::from(u8::MAX);
         let tables = [
             table(rules, u8::MAX.into(), |rule| {
@@ -63,7 +65,7 @@ impl<'a> Fields<'a> {
             rules,
             sources: FAMILIES.map(|family| ranges::partition(sources(), family, any_source)),
             destinations: FAMILIES.map(|family| {
-                ranges::partition(named(rules, |rule| &rule.to), family, any_destination)
+                ranges::partition(named(rules, Rule::destinations), family, any_destination)
             }),
             tunnel_peers: FAMILIES.map(|family| {
                 let peers = policy.tunnels.iter().map(|peer| (*peer, Tag::List(Side::Allow)));
@@ -135,13 +137,10 @@ pub(super) fn those(rules: &[Rule], test: impl Fn(&Rule) -> bool) -> RuleSet {
     rules.iter().enumerate().map(|(index, rule)| RuleSet::from(test(rule)) << index).sum()
 }
 
-fn named(
-    rules: &[Rule],
-    field: fn(&Rule) -> &Option<Vec<Prefix>>,
-) -> impl Iterator<Item = (Prefix, Tag)> {
+fn named(rules: &[Rule], end: fn(&Rule) -> Option<End>) -> impl Iterator<Item = (Prefix, Tag)> {
     let by_rule = rules.iter().enumerate();
     by_rule.flat_map(move |(index, rule)| {
-        field(rule).iter().flatten().map(move |prefix| (*prefix, Tag::Rule(index)))
+        end(rule).into_iter().flat_map(End::prefixes).map(move |prefix| (prefix, Tag::Rule(index)))
     })
 }
 

@@ -49,6 +49,7 @@ impl Policy {
                         .filter(|fact| !was.contains(fact))
                         .map(|fact| format!("    + {fact}")),
                 );
+                lines.extend((was == now).then(|| "    ~ other entries in its lists".into()));
             }
         }
         if self.order_of_rules_in(old) != old.order_of_rules_in(self) {

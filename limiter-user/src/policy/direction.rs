@@ -35,6 +35,7 @@ impl Rule {
             Direction::Ingress => {}
             Direction::Egress => {
                 std::mem::swap(&mut rule.from, &mut rule.to);
+                std::mem::swap(&mut rule.from_files, &mut rule.to_files);
                 std::mem::swap(&mut rule.source_port, &mut rule.port);
             }
         }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Policy, Side};
+use super::{Policy, Rule, Side};
 
 impl Policy {
     /// The entries of list files are written out, as the files may have changed since.
@@ -26,9 +26,15 @@ impl Policy {
             }
             writeln!(out, "]")?;
         }
-        Ok(write!(out, "{}", toml::to_string(&self.without_lists().into_draft())?)?)
+        Ok(write!(out, "{}", toml::to_string(&self.without_files().into_draft())?)?)
     }
 
+    /// [`Self::without_lists`], and with the entries of its rules' files written out.
+    pub fn without_files(&self) -> Self {
+        Self { rules: self.rules.iter().map(Rule::without_files).collect(), ..self.without_lists() }
+    }
+
+    /// Without the allow and deny lists.
     pub fn without_lists(&self) -> Self {
         let (allow, deny, allow_files, deny_files) = Default::default();
         Self {

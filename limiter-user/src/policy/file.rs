@@ -40,15 +40,13 @@ impl PolicyFile {
             source.deserialize()?.check().map_err(|invalid| source.explain(invalid))?;
         source.check_order(policy.overall.len())?;
         let mut room = MAX_ENTRIES;
-        for (key, lists) in
-            [("allow_files", &mut policy.allow_files), ("deny_files", &mut policy.deny_files)]
-        {
-            for list in lists {
-                let list_path = path.parent().unwrap_or(path).join(&list.path);
-                let text = read_text(&list_path)
-                    .map_err(|problem| source.explain(Invalid::at(key, problem)))?;
-                list.parse(list_path, &text, &mut room)?;
-            }
+        for (rule, key, list) in policy.lists_mut() {
+            let list_path = path.parent().unwrap_or(path).join(&list.path);
+            let text = read_text(&list_path).map_err(|problem| {
+                let tables = rule.map(|index| ("rule", index)).into_iter().collect();
+                source.explain(Invalid { tables, key, problem })
+            })?;
+            list.parse(list_path, &text, &mut room)?;
         }
         if policy.rules.is_empty()
             && policy.overall.is_empty()

@@ -60,6 +60,13 @@ impl fmt::Debug for List {
     }
 }
 
+/// Comments and blank lines make no difference.
+impl PartialEq for List {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path && self.prefixes().eq(other.prefixes())
+    }
+}
+
 impl fmt::Display for List {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&shown(&self.path))
@@ -69,6 +76,10 @@ impl fmt::Display for List {
 impl List {
     pub fn entries(&self) -> &[Entry] {
         self.entries.as_deref().map_or(&[], AsRef::as_ref)
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = Prefix> {
+        self.entries().iter().filter_map(Entry::prefix)
     }
 
     pub fn set_entries(&mut self, entries: impl AsRef<[Entry]> + Send + Sync + 'static) {
@@ -157,11 +168,21 @@ impl Policy {
         self.listings(side).find(|listing| listing.prefix.covers(prefix))
     }
 
+    /// Every file, in the order in which they are pinned.
     pub fn lists(&self) -> impl Iterator<Item = &List> {
-        self.allow_files.iter().chain(&self.deny_files)
+        let of_rules = self.rules.iter().flat_map(|rule| [&rule.from_files, &rule.to_files]);
+        self.allow_files.iter().chain(&self.deny_files).chain(of_rules.flatten().flatten())
     }
 
-    pub fn lists_mut(&mut self) -> impl Iterator<Item = &mut List> {
-        self.allow_files.iter_mut().chain(&mut self.deny_files)
+    /// The same, each with its key and the position of its rule.
+    pub fn lists_mut(&mut self) -> impl Iterator<Item = (Option<usize>, &'static str, &mut List)> {
+        let own = [("allow_files", &mut self.allow_files), ("deny_files", &mut self.deny_files)];
+        let of_rules = self.rules.iter_mut().enumerate().flat_map(|(index, rule)| {
+            let ends = [("from_files", &mut rule.from_files), ("to_files", &mut rule.to_files)];
+            ends.into_iter()
+                .filter_map(move |(key, lists)| Some((Some(index), key, lists.as_mut()?)))
+        });
+        let all = own.into_iter().map(|(key, lists)| (None, key, lists)).chain(of_rules);
+        all.flat_map(|(rule, key, lists)| lists.iter_mut().map(move |list| (rule, key, list)))
     }
 }

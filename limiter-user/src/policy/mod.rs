@@ -29,7 +29,7 @@ pub mod written;
 use std::fmt::Display;
 
 pub use action::Action;
-pub use condition::{Payload, Ports, Protocol, TcpFlags};
+pub use condition::{End, Payload, Ports, Protocol, TcpFlags};
 pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{PolicyFile, read_text};

@@ -3,15 +3,17 @@
 use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
-use serde_with::{serde_as, skip_serializing_none};
+use serde_with::{OneOrMany, Same, formats::PreferMany, serde_as, skip_serializing_none};
 
 use super::{
-    Action, Direction, Invalid, Limit, Per, Period, Prefix,
+    Action, Direction, Invalid, Limit, List, Per, Period, Prefix,
     condition::{CodePoints, IcmpType, Lengths, Payload, Ports, Protocol, TcpFlags, Ttls},
     syntax::{Tables, Text, Texts},
     written,
 };
 use crate::problem::Problem;
+
+type Paths = OneOrMany<Same, PreferMany>;
 
 pub const MAX_LIMITS: usize = 4;
 const MAX_NAME_LENGTH: usize = 64;
@@ -26,8 +28,12 @@ pub struct Rule<L = Limit> {
     pub direction: Option<Direction>,
     #[serde_as(as = "Option<Texts>")]
     pub from: Option<Vec<Prefix>>,
+    #[serde_as(as = "Option<Paths>")]
+    pub from_files: Option<Vec<List>>,
     #[serde_as(as = "Option<Texts>")]
     pub to: Option<Vec<Prefix>>,
+    #[serde_as(as = "Option<Paths>")]
+    pub to_files: Option<Vec<List>>,
     #[serde_as(as = "Option<Texts>")]
     pub protocol: Option<Vec<Protocol>>,
     #[serde_as(as = "Option<Texts>")]
@@ -82,7 +88,9 @@ impl<L> Default for Rule<L> {
             name: String::new(),
             direction: None,
             from: None,
+            from_files: None,
             to: None,
+            to_files: None,
             protocol: None,
             source_port: None,
             port: None,
@@ -110,7 +118,9 @@ impl<L> Rule<L> {
             name: self.name.clone(),
             direction: self.direction,
             from: self.from.clone(),
+            from_files: self.from_files.clone(),
             to: self.to.clone(),
+            to_files: self.to_files.clone(),
             protocol: self.protocol.clone(),
             source_port: self.source_port.clone(),
             port: self.port.clone(),

@@ -132,7 +132,7 @@ impl Manifest {
 
     pub fn open(generation: &Path) -> Result<Self> {
         let mut manifest: Self = read(generation)?;
-        for (index, list) in manifest.policy.lists_mut().enumerate() {
+        for (index, (.., list)) in manifest.policy.lists_mut().enumerate() {
             // SAFETY: every release writes a list before it pins it, and never again.
             list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
         }

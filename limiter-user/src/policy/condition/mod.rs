@@ -1,5 +1,6 @@
 //! The conditions of a rule: what each may be written as, and what they come to together.
 
+mod end;
 mod icmp_type;
 mod payload;
 mod protocol;
@@ -8,6 +9,7 @@ mod tcp_flags;
 
 use std::fmt::Display;
 
+pub use end::End;
 pub use icmp_type::IcmpType;
 use limiter_common::{
     layout::classifier::ICMPV6_TYPES,
@@ -26,7 +28,7 @@ const UDP_HEADER: usize = 8;
 
 impl<L> Rule<L> {
     pub fn matches_source(&self, source: Prefix) -> bool {
-        self.from.as_ref().is_none_or(|from| from.iter().any(|prefix| prefix.covers(source)))
+        self.sources().is_none_or(|from| from.prefixes().any(|prefix| prefix.covers(source)))
     }
 
     /// A condition that only some protocols can meet narrows the protocols too.
@@ -73,7 +75,7 @@ impl<L> Rule<L> {
     }
 
     pub fn looks_past_the_source(&self) -> bool {
-        self.to.is_some()
+        self.destinations().is_some()
             || self.protocol.is_some()
             || self.length.is_some()
             || self.ttl.is_some()
@@ -83,7 +85,7 @@ impl<L> Rule<L> {
     }
 
     pub fn matches_everything(&self) -> bool {
-        self.from.is_none() && !self.looks_past_the_source()
+        self.sources().is_none() && !self.looks_past_the_source()
     }
 
     /// Whether two conditions on different fields rule each other out.
@@ -122,9 +124,9 @@ impl<L> Rule<L> {
             self.syn.then(|| "SYN".into()),
             self.tcp_flags.as_ref().map(|all| format!("TCP flags {}", some_of(all, ","))),
             listed("ICMP type ", &self.icmp_type),
-            listed("from ", &self.from),
+            self.sources().map(|end| format!("from {}", end.in_words())),
             listed("source port ", &self.source_port),
-            listed("to ", &self.to),
+            self.destinations().map(|end| format!("to {}", end.in_words())),
             listed("port ", &self.port),
             listed("length ", &self.length),
             listed("TTL ", &self.ttl),
@@ -149,7 +151,9 @@ impl<L> Rule<L> {
         }
         let lists = [
             ("from", is_empty(&self.from)),
+            ("from_files", is_empty(&self.from_files)),
             ("to", is_empty(&self.to)),
+            ("to_files", is_empty(&self.to_files)),
             ("protocol", is_empty(&self.protocol)),
             ("source_port", is_empty(&self.source_port)),
             ("port", is_empty(&self.port)),
