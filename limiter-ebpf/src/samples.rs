@@ -1,4 +1,4 @@
-//! Copies dropped frames into the ring that `limiter capture` reads.
+//! Copies frames into the ring that `limiter capture` reads.
 
 use core::ffi::c_void;
 

@@ -61,6 +61,7 @@ global_functions! {
     NoteAdmission => limiter_note_admission,
     Learn => limiter_learn,
     NoteRefusal => limiter_note_refusal,
+    FilterSample => limiter_filter_sample,
     RecordDrop => limiter_record_drop,
     Strike => limiter_strike,
 }

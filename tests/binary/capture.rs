@@ -2,7 +2,7 @@ use std::process::Stdio;
 
 use limiter_tests::{
     daemon::Daemon,
-    frames::{ip, udp, udp_of_size, v4},
+    frames::{ip, udp, udp_between, udp_of_size, v4},
     server::{Server, assert_says, binary, command, json, limiter, packets, refused, shell},
 };
 use pcap_file::pcap::PcapReader;
@@ -61,4 +61,38 @@ fn a_flood_is_sampled_at_a_bounded_rate_into_a_pipe_and_still_counted() {
         "{shown}"
     );
     assert_eq!(packets(&json("stats eth0")["sources"][0]), (100, sent - 100));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_capture_can_pick_a_source_a_rule_or_what_passes() {
+    let server = Server::start();
+    let rules = "allow = '10.0.0.9'
+        rule = [{ name = 'ntp', port = 123, action = 'drop' }, { name = 'rest', limit = [{ rate = '1/hour' }] }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", rules)));
+    assert_says(
+        &refused("capture eth0 -w - --rule dns"),
+        &["no rule named \"dns\"", "\"ntp\", \"rest\""],
+    );
+    let (ntp, six) = (udp_between(v4(3), 1, 123, 18), udp(ip("2001:db8::1")));
+    let (flood, allowed) = (udp(v4(1)), udp(v4(9)));
+    server.sender().send_all(&[&flood, &six]);
+    for (flags, expected) in [
+        ("--source 10.0.0.2/31", &ntp),
+        ("--source 2001:db8::/32", &six),
+        ("--rule ntp", &ntp),
+        ("--passed", &allowed),
+        ("--passed --rule rest", &udp(v4(7))),
+        ("--per-second 1000", &flood),
+    ] {
+        let file = server.file("sample.pcap", "");
+        let mut capture =
+            Daemon::start(&mut command(&format!("capture eth0 -w {file} -c 1 {flags}")));
+        capture.wait_for("Capturing");
+        server.sender().send(&flood, 200);
+        server.sender().send_all(&[&ntp, &six, &allowed, expected]);
+        assert!(capture.child.wait().unwrap().success());
+        let mut reader = PcapReader::new(std::fs::File::open(&file).unwrap()).unwrap();
+        assert_eq!(&reader.next_raw_packet().unwrap().unwrap().data[..], expected, "{flags}");
+    }
 }

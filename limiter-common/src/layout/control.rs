@@ -22,11 +22,26 @@ pub struct Control {
     /// The deadlines that go with the flags of the [`Switch`].
     pub trial_ends: Word,
     pub offer_ends: Word,
-    reserved: [Word; 51],
+    pub capture: CaptureFilter,
+    reserved: [Word; 44],
 }
 
 // SAFETY: every field is made of words.
 unsafe impl Shared for Control {}
+
+/// Which frames a capture wants. All zero asks for every drop.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct CaptureFilter {
+    /// Those that pass, in place of those that are dropped.
+    pub wants_passed: Word,
+    /// A rule's rows of counters, one in each of the low two bytes. No rule has row zero.
+    pub rows: Word,
+    /// One more than the family of the prefix that sources must be in.
+    pub family: Word,
+    pub address: [Word; 2],
+    pub mask: [Word; 2],
+}
 
 /// What `serve` says of its cluster. All zero outside one.
 #[repr(C)]

@@ -33,7 +33,7 @@ pub struct Cpu {
     pub next_report: Word,
     /// Programs of format 1 write here.
     retired: [Word; 16],
-    /// Drops that this CPU may still copy for a capture.
+    /// Frames that this CPU may still copy for a capture.
     pub samples_left: Word,
     /// Summed over delayed packets.
     pub delay_microseconds: Word,

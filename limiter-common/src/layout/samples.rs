@@ -1,4 +1,4 @@
-//! Dropped frames on their way to `limiter capture`.
+//! Frames on their way to `limiter capture`.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -51,8 +51,7 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
         Table(host).add_drops(&Pending { slot, hash, packets, bytes, is_blameless });
         return Some(Progress::Continue);
     }
-    // Packets that the cache refuses are never sampled, which keeps that check off their path.
-    if work.may_cache && cpu.samples_left.get() == 0 {
+    if work.may_cache {
         cpu.cached_at_tick.set(tick.into());
     }
     let entry = find(cpu, hash).unwrap_or_else(|| vacancy(cpu, hash, tick));

@@ -110,7 +110,7 @@ pub trait Carrier: Frame + Sized {
     #[inline(always)]
     fn mark(&self, _work: &mut Work) {}
 
-    /// Copies the frame to whoever is capturing drops.
+    /// Copies the frame to whoever is capturing.
     #[inline(always)]
     fn sample(&self) {}
 }

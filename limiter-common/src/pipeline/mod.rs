@@ -14,6 +14,7 @@ mod locate;
 mod read;
 mod replies;
 mod route;
+mod sample;
 mod share;
 mod simple;
 mod sockets;
@@ -72,9 +73,8 @@ pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option
         }
         Route::Unmetered { rule, reason } => {
             let cpu = host.cpu()?;
-            if reason.is_drop() {
-                offer_sample(cpu, frame);
-            }
+            let row = rule.map_or(host.settings().no_rule_row, |rule| host.plans().rule(rule).row);
+            sample::offer(host, cpu, frame, work, (row, reason));
             Some(count::unmetered(host, cpu, rule, reason, &work.packet.origin))
         }
         Route::AlreadyJudged => Some(Verdict::Pass),
@@ -97,14 +97,21 @@ pub fn route(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
 fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
     if flood_filter::admits(host, cpu, work) {
         let row = host.plans().rule(FIRST_RULE).row;
+        sample::offer(host, cpu, frame, work, (row, Reason::WithinLimit));
         return Some(count::passed(cpu, row, Reason::WithinLimit, &work.packet.origin));
     }
-    if share::applies(host, work.rule) && share::screen::refuses(host, frame, work) {
-        show_drop(host, cpu, frame, work);
-    } else if attempt::meter(host, work) == Progress::LeftToTc {
+    let is_screened = share::applies(host, work.rule) && share::screen::refuses(host, frame, work);
+    if !is_screened && attempt::meter(host, work) == Progress::LeftToTc {
         return Some(Verdict::Pass);
+    }
+    // What the drop cache refuses is never sampled, which keeps that check off its path.
+    if sample::offer(host, cpu, frame, work, (host.plans().rule(work.rule).row, work.reason)) {
+        work.may_cache = false;
+    }
+    if is_screened {
+        host.report(&work.packet.origin);
     } else {
-        act(host, cpu, frame, work);
+        act(host, frame, work);
     }
     Some(count::metered(cpu, host.plans().rule(work.rule), work.reason, &work.packet.origin))
 }
@@ -128,7 +135,7 @@ fn refuse_if_cached(
 
 /// All that follows from the meters' decision, besides the verdict.
 #[inline(always)]
-fn act(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) {
+fn act(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
     let knows_sources = share::applies(host, work.rule);
     if !work.reason.is_drop() {
         if knows_sources {
@@ -147,28 +154,12 @@ fn act(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) {
     work.is_blameless = work.reason.is_of_a_shared_limit()
         || (knows_sources && work.sender.standing == Standing::Impostor);
     host.call::<steps::RecordDrop>(work);
-    show_drop(host, cpu, frame, work);
+    host.report(&work.packet.origin);
     if host.settings().bans.shape_count != 0
         && work.reason == Reason::SourceLimit
         && !work.is_blameless
     {
         host.call::<steps::Strike>(work);
-    }
-}
-
-#[inline(always)]
-fn show_drop(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &Work) {
-    host.report(&work.packet.origin);
-    offer_sample(cpu, frame);
-}
-
-/// A reader keeps granting small allowances, so sampling stops by itself when the reader dies.
-#[inline(always)]
-fn offer_sample(cpu: &Cpu, frame: &impl Carrier) {
-    let left = cpu.samples_left.get();
-    if left != 0 {
-        cpu.samples_left.set(left - 1);
-        frame.sample();
     }
 }
 
@@ -194,11 +185,11 @@ fn triage_plain(
     workspace: &mut impl Workspace,
 ) -> Option<Option<Verdict>> {
     if let Some(origin) = parse::untagged_ipv4(frame) {
-        return screen_plain(host, cpu, origin, workspace);
+        return screen_plain(host, cpu, frame, origin, workspace);
     }
     core::hint::cold_path();
     match parse::untagged_ipv6(frame) {
-        Some(origin) => screen_plain(host, cpu, origin, workspace),
+        Some(origin) => screen_plain(host, cpu, frame, origin, workspace),
         None => Some(read_and_triage(host, frame, workspace.get()?)),
     }
 }
@@ -207,11 +198,14 @@ fn triage_plain(
 fn screen_plain(
     host: &impl Host,
     cpu: &Cpu,
+    frame: &impl Carrier,
     origin: Origin,
     workspace: &mut impl Workspace,
 ) -> Option<Option<Verdict>> {
     let tick = host.tick();
     if host.settings().has_source_ranges && route::is_allowed(host, origin, workspace.get()?) {
+        let row = host.settings().no_rule_row;
+        sample::offer(host, cpu, frame, workspace.get()?, (row, Reason::Allowed));
         return Some(Some(count::unmetered(host, cpu, None, Reason::Allowed, &origin)));
     }
     let hash = key_hash(host, FIRST_RULE, &origin);

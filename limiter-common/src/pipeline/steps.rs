@@ -6,7 +6,7 @@
 
 use super::{
     Carrier, Host, Progress, Work, attempt, choose, commit, drop_cache, flood_filter, fragments,
-    judge, locate, read, route, share, sockets, strikes,
+    judge, locate, read, route, sample, share, sockets, strikes,
 };
 
 pub trait Step {
@@ -63,6 +63,7 @@ steps! {
     NoteAdmission => share::record::note_admission,
     Learn => share::record::learn,
     NoteRefusal => share::record::note_refusal,
+    FilterSample => sample::filter,
     RecordDrop => drop_cache::record,
     Strike => strikes::strike,
 }

@@ -61,6 +61,8 @@ pub struct Work {
 
     pub(super) sender: Sender,
 
+    /// The row that it is counted in. Set only for a capture.
+    pub(super) row: u8,
     /// What it is counted as.
     pub(super) reason: Reason,
     /// The reason of the action that chose the DSCP.

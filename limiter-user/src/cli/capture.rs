@@ -18,8 +18,8 @@ use pcap_file::{
 
 use super::{signals::until_stopped, text};
 use crate::{
-    kernel::{Attachment, PinRoot, Samples},
-    policy::Period,
+    kernel::{Attachment, PinRoot, Samples, Wanted},
+    policy::{Period, Prefix},
     problem::Problem,
 };
 
@@ -43,6 +43,15 @@ pub struct Capture {
     /// Keep at most this many packets a second
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..=HIGHEST_RATE))]
     per_second: u64,
+    /// Keep only packets from this address or prefix
+    #[arg(long, value_name = "CIDR")]
+    source: Option<Prefix>,
+    /// Keep only packets that this rule matches
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
+    /// Sample the packets that pass, in place of those that are dropped
+    #[arg(long)]
+    passed: bool,
 }
 
 impl Capture {
@@ -54,7 +63,8 @@ impl Capture {
         }
         let attachment = Attachment::open(root, &self.interface)?;
         let interface = attachment.interface.clone();
-        let mut samples = Samples::open(attachment)?;
+        let wanted = Wanted { passed: self.passed, source: self.source, rule: self.rule.clone() };
+        let mut samples = Samples::open(attachment, &wanted)?;
         let output: Box<dyn Write> =
             if is_piped { Box::new(out) } else { Box::new(self.create()?) };
         let header = PcapHeader {
@@ -64,8 +74,9 @@ impl Capture {
         };
         let mut writer = PcapWriter::with_header(BufWriter::new(output), header)?;
         text::to_stderr(format_args!(
-            "Capturing up to {} dropped packets on {interface}. Ctrl-C stops.",
-            text::count(self.count)
+            "Capturing up to {} {} packets on {interface}. Ctrl-C stops.",
+            text::count(self.count),
+            if self.passed { "passed" } else { "dropped" },
         ));
         let mut written = 0;
         until_stopped(self.copy(&mut samples, &mut writer, &mut written))?;

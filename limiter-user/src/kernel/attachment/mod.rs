@@ -24,6 +24,6 @@ pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use prerequisites::to_load as require_loading;
 pub use program::{Change, Program, TimeSource};
 pub use root::Root;
-pub use samples::Samples;
+pub use samples::{Samples, Wanted};
 pub use state::{DEFAULT_SOURCES, MAX_SOURCES, State, random_words};
 pub use tc_setup::Queue;
