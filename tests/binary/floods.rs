@@ -214,3 +214,21 @@ fn the_room_for_known_sources_is_shown_only_while_the_policy_uses_it() {
     }
     assert!(!limiter("set eth0 --total-rate off").contains(ROOM));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn watch_offers_a_rule_that_drops_the_flood_and_spares_the_clients() {
+    let server = with_known_clients(LIMITS);
+    let screen = sending(&server, clients_and(forged), || {
+        let terminal = Terminal::run("watch eth0");
+        terminal.wait_for("TTL 241  r: a rule for it");
+        terminal.press("r");
+        terminal.wait_for("action = \"drop\"")
+    });
+    let pasted = screen.replace("Any key goes back", "") + "\n[[rule]]";
+    let policy = limiter("status eth0 --config").replacen("[[rule]]", &pasted, 1);
+    limiter(&format!("apply eth0 {}", server.file("now.toml", &policy)));
+    assert_eq!(server.passes(&clients_and(forged)(0)[0], 5), 0);
+    assert_eq!(json("stats eth0")["reasons"]["drop_rule"]["packets"], 5);
+    assert_eq!(server.passes(&udp(v4(1)), 1), 1);
+}

@@ -8,6 +8,9 @@ use crate::{
     stats::{Flood, Senders},
 };
 
+/// The start of the line that says what marks a flood out.
+pub const MARKS: &str = "mostly";
+
 /// What it does, then who sends it and who suffers. With a short rule name, each fits 80 columns.
 pub fn lines(flood: &Flood) -> Vec<String> {
     let limit = limit(flood.per, &flood.rate, &flood.direction.label(&flood.rule));
@@ -34,7 +37,7 @@ pub fn lines(flood: &Flood) -> Vec<String> {
     [format!("{cause} {limit}"), size]
         .into_iter()
         .chain(senders(flood.senders).map(String::from))
-        .chain(marks.map(|marks| format!("mostly {marks}")))
+        .chain(marks.map(|marks| format!("{MARKS} {marks}")))
         .chain([victims(flood)])
         .collect()
 }

@@ -12,6 +12,7 @@ mod explain;
 mod explain_json;
 mod flags;
 mod flood;
+mod offer;
 mod policy;
 mod policy_json;
 mod replay;

@@ -9,6 +9,7 @@ use crossterm::event::KeyCode;
 
 use super::query::Query;
 use crate::{
+    cli::offer,
     policy::{Period, Prefix},
     stats::{BanReport, Flood, Reading, Tick},
 };
@@ -41,6 +42,8 @@ pub enum Mode {
     Banning(Prefix, String),
     /// A command's output, and the lines of it that are scrolled away.
     Reading(String, u16),
+    /// A rule to copy. It has the screen to itself, and holds still.
+    Offering(String),
 }
 
 /// What a key asks of the world outside the dashboard.
@@ -97,9 +100,9 @@ impl Dashboard {
                 self.mode = Mode::Browsing;
                 return self.command(key);
             }
-            (Mode::Reading(..), _) | (_, KeyCode::Esc) | (Mode::Searching, KeyCode::Enter) => {
-                self.mode = Mode::Browsing
-            }
+            (Mode::Reading(..) | Mode::Offering(_), _)
+            | (_, KeyCode::Esc)
+            | (Mode::Searching, KeyCode::Enter) => self.mode = Mode::Browsing,
             (Mode::Searching, _) => {
                 edit(&mut self.query.search, key);
                 self.relist();
@@ -155,6 +158,7 @@ impl Dashboard {
                 format!("Ban {source} for (1h, forever) [{USUAL_BAN}]: {typed}_")
             }
             Mode::Reading(..) => "Up and Down scroll  Any other key goes back".into(),
+            Mode::Offering(_) => "Any key goes back".into(),
         }
     }
 
@@ -165,6 +169,7 @@ impl Dashboard {
             KeyCode::Enter | KeyCode::Char('e') => return self.target().map(Errand::Explain),
             KeyCode::Char('u') => return self.target().map(Errand::Unban),
             KeyCode::Char('b') => self.mode = Mode::Banning(self.target()?, String::new()),
+            KeyCode::Char('r') => self.mode = Mode::Offering(self.offer()?),
             KeyCode::Char('/') => self.mode = Mode::Searching,
             KeyCode::Tab | KeyCode::Right => self.turn_to(self.tab as usize + 1),
             KeyCode::BackTab | KeyCode::Left => self.turn_to(self.tab as usize + TABS.len() - 1),
@@ -181,6 +186,11 @@ impl Dashboard {
             _ => {}
         }
         None
+    }
+
+    fn offer(&self) -> Option<String> {
+        let tick = self.tick.as_ref()?;
+        offer::text(tick.ongoing_floods().next()?, tick.policy(), &tick.attachment.interface)
     }
 
     fn requery(&mut self, change: impl FnOnce(&mut Query)) {

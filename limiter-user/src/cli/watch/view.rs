@@ -16,7 +16,7 @@ use super::{
     panels,
 };
 use crate::{
-    cli::{describe, flood, text},
+    cli::{describe, flood, offer, text},
     kernel::Queue,
     stats::{ClusterReport, Tick},
 };
@@ -31,6 +31,12 @@ pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
     let Some(tick) = &dashboard.tick else {
         return frame.render_widget("Measuring...", frame.area());
     };
+    if let Mode::Offering(rule) = &dashboard.mode {
+        // With no border, which would be copied too.
+        let [body, footer] = Layout::vertical([Fill(1), Length(1)]).areas(frame.area());
+        frame.render_widget(Paragraph::new(rule.as_str()), body);
+        return frame.render_widget(dashboard.hint().dim(), footer);
+    }
     let notes = notes(tick, dashboard);
     // The graphs give way to a flood's lines before the list does.
     let spare = frame.area().height.saturating_sub(notes.height() as u16 + KEPT_FOR_THE_LIST);
@@ -139,6 +145,9 @@ fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
     };
     let styled = flood::lines(largest).into_iter().enumerate().map(|(index, line)| match index {
         0 => line.red().bold().into(),
+        _ if line.starts_with(flood::MARKS) && offer::has_rule(largest) => {
+            Line::from_iter([format!("  {line}").into(), "  r: a rule for it".dim()])
+        }
         _ => format!("  {line}").into(),
     });
     let others = Some(floods.count() as u64).filter(|count| *count > 0).map(|count| {

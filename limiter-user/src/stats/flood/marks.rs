@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use limiter_common::layout::sharing::FloodSample;
+use limiter_common::{
+    layout::sharing::FloodSample,
+    parse::ip::{TCP, has_ports},
+};
 use serde::Serialize;
 
 /// Fewer samples than this can agree by chance.
 pub const LEAST_SAMPLES: usize = 4;
 
-const TCP: u8 = 6;
 const TCP_FLAGS: [&str; 6] = ["FIN", "SYN", "RST", "PSH", "ACK", "URG"];
 
 /// Each is set if three samples in four agree on it.
@@ -26,11 +28,13 @@ pub struct Marks {
 impl Marks {
     pub fn of(samples: &[FloodSample]) -> Self {
         let protocol = usual(samples, |sample| sample.protocol).filter(|protocol| *protocol != 0);
+        // Where other protocols have ports, ICMP has its type and its checksum.
+        let is_port = |port: &u16| *port != 0 && protocol.is_some_and(has_ports);
         Self {
             protocol,
             tcp_flags: usual(samples, |sample| sample.tcp_flags).filter(|_| protocol == Some(TCP)),
-            source_port: usual(samples, |sample| sample.source_port).filter(|port| *port != 0),
-            port: usual(samples, |sample| sample.port).filter(|port| *port != 0),
+            source_port: usual(samples, |sample| sample.source_port).filter(is_port),
+            port: usual(samples, |sample| sample.port).filter(is_port),
             size: usual(samples, |sample| sample.size),
             ttl: usual(samples, |sample| sample.ttl),
         }
