@@ -19,6 +19,17 @@ pub struct CapturedFrame<'a> {
     payload_length: u32,
 }
 
+/// What follows a frame's Ethernet header.
+#[derive(Clone, Copy)]
+pub struct Contents<'a> {
+    /// As much as was captured.
+    pub bytes: &'a [u8],
+    pub length: usize,
+    /// Where the packet starts, after any tags and labels.
+    pub start: usize,
+    pub is_ip: bool,
+}
+
 impl<'a> CapturedFrame<'a> {
     pub fn new(link: DataLink, data: &'a [u8], original_length: u32) -> Result<Self, Problem> {
         // The header's length, and where it has the type of its payload and the sender's address.
@@ -71,6 +82,21 @@ impl<'a> CapturedFrame<'a> {
                 ip
             }
             _ => packet,
+        }
+    }
+
+    /// The same link-layer header, on other contents.
+    pub(super) fn carrying<'b>(&self, payload: &'b [u8], length: u32) -> CapturedFrame<'b> {
+        CapturedFrame { ethernet: self.ethernet, payload, payload_length: length }
+    }
+
+    pub(super) fn contents(&self) -> Contents<'a> {
+        let origin = parse::origin(self, true);
+        Contents {
+            bytes: self.payload,
+            length: self.payload_length as usize,
+            start: origin.ip_offset().saturating_sub(ETHERNET_LENGTH),
+            is_ip: origin.kind == Kind::Ip,
         }
     }
 

@@ -1,9 +1,16 @@
 //! Runs a capture through a policy, or finds the limits that it would have fitted.
 
+mod busiest;
+mod copies;
 mod frame;
+mod merged;
+mod order;
 mod reader;
+mod segments;
 mod suggest;
 mod tally;
+mod unpack;
+mod wire;
 
 use std::io::Read;
 
@@ -14,9 +21,11 @@ use limiter_common::{
     parse::{Kind, Origin},
     pipeline::Verdict,
 };
-pub use reader::Summary;
+pub use merged::USUAL_MTU;
+pub use reader::Ending;
 pub use suggest::{Suggestions, suggest};
 use tally::Counter;
+pub use wire::{Capture, Summary};
 
 use crate::{
     offline::Engine,
@@ -33,12 +42,17 @@ pub struct Replayed {
     pub forgot_sources: bool,
 }
 
-pub fn replay(input: impl Read, policy: Policy, max_sources: u32, top: usize) -> Result<Replayed> {
+pub fn replay(
+    capture: Capture<impl Read>,
+    policy: Policy,
+    max_sources: u32,
+    top: usize,
+) -> Result<Replayed> {
     let grouping = Grouping::of(&policy);
     let (engine, mut counter) =
         (Engine::new(policy, max_sources), Counter::start(max_sources as usize));
     let mut unreadable = 0;
-    let capture = reader::read(input, |now, frame| {
+    let capture = capture.read(|now, frame| {
         let (packet, verdict) = (frame.origin(), engine.send(now, frame));
         unreadable += u64::from(packet.kind == Kind::Malformed && frame.is_cut_short());
         if let Some(source) = grouping.source_of(&packet) {

@@ -1,6 +1,7 @@
-//! Streams the frames of a pcap or pcapng capture.
+//! Streams the records of a pcap or pcapng capture.
 
 use std::{
+    borrow::Cow,
     io::{self, ErrorKind, Read},
     time::Duration,
 };
@@ -12,72 +13,63 @@ use pcap_file::{
     pcapng::{PcapNgReader, blocks::Block},
 };
 
-use super::CapturedFrame;
+use super::unpack::{Unpacked, peek};
 use crate::problem::Problem;
 
 const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
-const COMPRESSED: [&[u8]; 4] = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zX", b"BZh"];
 
 /// No packet is longer. A record that claims to be is damage, not a packet that was cut off.
 const LONGEST_RECORD: usize = 8 << 20;
 
-/// What there is to say of a capture besides its packets.
-#[derive(Default)]
-pub struct Summary {
-    pub frames: u64,
-    /// From the first packet to the latest.
-    pub duration: Duration,
-    pub out_of_order: u64,
-    pub is_cut_off: bool,
-    started: Option<Duration>,
+/// One frame, as the file has it.
+pub struct Record<'a> {
+    pub time: Option<Duration>,
+    /// Only in a file that describes several.
+    pub interface: Option<u32>,
+    pub link: DataLink,
+    pub data: Cow<'a, [u8]>,
+    /// Before the snap length cut it.
+    pub length: u32,
 }
 
-/// Gives `visit` each frame, with the nanoseconds since the first. That time never steps back.
-pub fn read(
-    mut input: impl Read,
-    mut visit: impl FnMut(u64, &CapturedFrame) -> Result<()>,
-) -> Result<Summary> {
-    let mut magic = Vec::new();
-    input.by_ref().take(4).read_to_end(&mut magic)?;
-    if COMPRESSED.iter().any(|start| magic.starts_with(start)) {
-        bail!(Problem::new(
-            "the capture is compressed",
-            "unpack it on the way: zcat FILE | limiter replay - ..."
-        ));
-    }
-    let mut summary = Summary::default();
-    let mut record = |time: Option<Duration>, link, data: &[u8], length| {
-        if let Some(time) = time {
-            let started = *summary.started.get_or_insert(time);
-            summary.out_of_order += u64::from(time < started.saturating_add(summary.duration));
-            summary.duration = summary.duration.max(time.saturating_sub(started));
-        }
-        summary.frames += 1;
-        let now = summary.duration.as_nanos().min(1 << 62) as u64;
-        visit(now, &CapturedFrame::new(link, data, length)?)
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Ending {
+    #[default]
+    Whole,
+    CutInPacket,
+    CutInGzip,
+}
+
+pub fn read(input: impl Read, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Ending> {
+    let (mut input, mut records) = (Unpacked::new(input)?, 0_u64);
+    let mut counting = |record: Record| {
+        records += 1;
+        visit(record)
     };
-    let mut input = Ending { input: magic.as_slice().chain(input), has_ended: false };
-    let damage = if magic == PCAPNG {
-        pcapng(&mut input, &mut record)
-    } else {
-        pcap(&mut input, &mut record)
-    }?;
-    match damage {
-        None => {}
-        Some(damage) if input.has_ended && is_early_end(&damage) => summary.is_cut_off = true,
-        Some(damage) => bail!(Problem::new(
-            format!("the capture is damaged after {} packets: {damage:#}", summary.frames),
+    let (magic, bytes) = peek(&mut input)?;
+    let outcome =
+        if magic == PCAPNG { pcapng(bytes, &mut counting) } else { pcap(bytes, &mut counting) };
+    let has_ended = input.has_ended;
+    let is_gzip_cut = input.finish()?;
+    if is_gzip_cut && has_ended && records == 0 {
+        bail!(Problem::new("the gzip file is cut off before its first packet", "copy it again"));
+    }
+    match outcome? {
+        Some(damage) if !(has_ended && is_early_end(&damage)) => bail!(Problem::new(
+            format!("the capture is damaged after {records} packets: {damage:#}"),
             "copy it again, or repair it with pcapfix",
         )),
+        _ if is_gzip_cut => Ok(Ending::CutInGzip),
+        Some(_) => Ok(Ending::CutInPacket),
+        None => Ok(Ending::Whole),
     }
-    Ok(summary)
 }
 
-trait Record: FnMut(Option<Duration>, DataLink, &[u8], u32) -> Result<()> {}
-impl<F: FnMut(Option<Duration>, DataLink, &[u8], u32) -> Result<()>> Record for F {}
+trait Visit: FnMut(Record) -> Result<()> {}
+impl<F: FnMut(Record) -> Result<()>> Visit for F {}
 
 /// Gives the error that stopped it short of the end, if any.
-fn pcap(input: impl Read, record: &mut impl Record) -> Result<Option<anyhow::Error>> {
+fn pcap(input: impl Read, visit: &mut impl Visit) -> Result<Option<anyhow::Error>> {
     let mut reader = PcapReader::with_capacity(input, LONGEST_RECORD).map_err(not_a_capture)?;
     let header = reader.header();
     // The upper half says whether frames end in a checksum.
@@ -90,12 +82,13 @@ fn pcap(input: impl Read, record: &mut impl Record) -> Result<Option<anyhow::Err
         };
         let time = Duration::from_secs(packet.ts_sec.into())
             + Duration::from_nanos(u64::from(packet.ts_frac) * fraction);
-        record(Some(time), link, &packet.data, packet.orig_len)?;
+        let (data, length) = (Cow::Borrowed(&*packet.data), packet.orig_len);
+        visit(Record { time: Some(time), interface: None, link, data, length })?;
     }
     Ok(None)
 }
 
-fn pcapng(input: impl Read, record: &mut impl Record) -> Result<Option<anyhow::Error>> {
+fn pcapng(input: impl Read, visit: &mut impl Visit) -> Result<Option<anyhow::Error>> {
     let mut reader = PcapNgReader::with_capacity(input, LONGEST_RECORD).map_err(not_a_capture)?;
     while let Some(block) = reader.next_block() {
         let (block, state) = match block {
@@ -115,10 +108,16 @@ fn pcapng(input: impl Read, record: &mut impl Record) -> Result<Option<anyhow::E
             Block::SimplePacket(packet) => (0, None, &packet.data, packet.original_len),
             _ => continue,
         };
-        let Some(interface) = state.interfaces().get(interface as usize) else {
+        let Some(description) = state.interfaces().get(interface as usize) else {
             return Ok(Some(anyhow::anyhow!("a packet names no known interface")));
         };
-        record(time, interface.linktype, &data[..data.len().min(length as usize)], length)?;
+        visit(Record {
+            time,
+            interface: (state.interfaces().len() > 1).then_some(interface),
+            link: description.linktype,
+            data: Cow::Borrowed(&data[..data.len().min(length as usize)]),
+            length,
+        })?;
     }
     Ok(None)
 }
@@ -130,16 +129,4 @@ fn not_a_capture(_: impl std::error::Error) -> Problem {
 fn is_early_end(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == ErrorKind::UnexpectedEof)
-}
-
-/// Notes whether its input was read to the end.
-struct Ending<R> {
-    input: R,
-    has_ended: bool,
-}
-
-impl<R: Read> Read for Ending<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.input.read(buffer).inspect(|length| self.has_ended = *length == 0)
-    }
 }

@@ -10,10 +10,11 @@ use foldhash::HashMap;
 use limiter_common::{layout::key::Family, parse::Kind};
 use serde::Serialize;
 
-use super::{Grouping, Source, Summary, reader};
+use super::{Capture, Grouping, Source, Summary, busiest::BusiestSecond};
 use crate::{
     policy::{Policy, Prefix, Side, Unit},
     problem::Problem,
+    stats::Traffic,
 };
 
 /// Rates go 1, 2, 5, 10 and so on: from 1 pps to 100 Mpps, and from 2 kbit/s to 200 Gbit/s.
@@ -29,6 +30,8 @@ const SHARES: [usize; 3] = [1000, 999, 990];
 #[derive(Serialize)]
 pub struct Suggestions {
     pub sources: usize,
+    /// Of all those sources together.
+    pub busiest_second: Traffic,
     pub suggestions: Vec<Suggestion>,
     #[serde(skip)]
     pub capture: Summary,
@@ -109,10 +112,15 @@ fn costs(size: u32) -> [u64; 2] {
 }
 
 /// Takes the prefix lengths and the allow list from `policy`.
-pub fn suggest(input: impl Read, policy: &Policy, max_sources: u32) -> Result<Suggestions> {
+pub fn suggest(
+    capture: Capture<impl Read>,
+    policy: &Policy,
+    max_sources: u32,
+) -> Result<Suggestions> {
     let grouping = Grouping::of(policy);
     let mut histories: HashMap<Source, History> = HashMap::default();
-    let capture = reader::read(input, |time, frame| {
+    let mut busiest = BusiestSecond::default();
+    let capture = capture.read(|time, frame| {
         let packet = frame.origin();
         let is_allowed = || {
             let length = if packet.family == Family::Ipv6 { 128 } else { 32 };
@@ -123,6 +131,7 @@ pub fn suggest(input: impl Read, policy: &Policy, max_sources: u32) -> Result<Su
         let Some(source) = grouping.source_of(&packet).filter(|_| is_limited) else {
             return Ok(());
         };
+        busiest.add(time, packet.size);
         match histories.entry(source) {
             Entry::Occupied(mut history) => history.get_mut().add(time, packet.size),
             Entry::Vacant(vacant) => _ = vacant.insert(History::Once { time, size: packet.size }),
@@ -146,7 +155,7 @@ pub fn suggest(input: impl Read, policy: &Policy, max_sources: u32) -> Result<Su
     let suggestions = wanted
         .filter_map(|(ladder, share)| lowest_fit(&histories, ladder, share, policy))
         .collect();
-    Ok(Suggestions { sources: histories.len(), suggestions, capture })
+    Ok(Suggestions { sources: histories.len(), busiest_second: busiest.most, suggestions, capture })
 }
 
 /// The lowest rate that needs no more than a second's worth of capacity. Lower rates always fit

@@ -1,8 +1,12 @@
 //! The real binary, in what needs no privileges.
 
+mod captures;
 mod check;
 mod cluster;
 mod replay;
+mod replay_copies;
+mod replay_gzip;
+mod replay_merged;
 mod simulate;
 mod slips;
 mod usage;

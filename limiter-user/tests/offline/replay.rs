@@ -12,9 +12,9 @@ use pcap_file::{
         },
     },
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{Outcome, limiter_reading};
+use crate::captures::{packets, replay, report};
 
 /// Milliseconds, the last two bytes of the source, and the size of the IP packet.
 type Sent = (u64, u16, usize);
@@ -47,14 +47,16 @@ fn pcap((datalink, header): (DataLink, &[u8]), sent: &[Sent]) -> Vec<u8> {
     writer.into_inner()
 }
 
-/// Each packet is on an interface of another link type.
+/// Each packet is on an interface of another link type. Their IP ids differ, or they would be one.
 fn pcapng(sent: &[Sent]) -> Vec<u8> {
     let mut writer = PcapNgWriter::new(Vec::new()).unwrap();
     for (link, _) in LINKS {
         writer.write_pcapng_block(InterfaceDescriptionBlock::new(link, 0)).unwrap();
     }
     for (sent, interface_id) in sent.iter().zip((0..LINKS.len() as u32).cycle()) {
-        let (timestamp, original_len, data) = record(LINKS[interface_id as usize].1, *sent);
+        let header = LINKS[interface_id as usize].1;
+        let (timestamp, original_len, mut data) = record(header, *sent);
+        data[header.len() + 5] = interface_id as u8;
         let packet = EnhancedPacketBlock {
             interface_id,
             timestamp,
@@ -65,18 +67,6 @@ fn pcapng(sent: &[Sent]) -> Vec<u8> {
         writer.write_pcapng_block(packet).unwrap();
     }
     writer.into_inner()
-}
-
-fn replay(capture: &[u8], flags: &str) -> Outcome {
-    limiter_reading(&format!("replay - --json {flags}"), capture)
-}
-
-fn report(capture: &[u8], flags: &str) -> Value {
-    replay(capture, flags).json_lines().remove(0)
-}
-
-fn packets(counts: &Value) -> [u64; 2] {
-    ["passed", "dropped"].map(|verdict| counts[verdict]["packets"].as_u64().unwrap())
 }
 
 const WORKED_EXAMPLE: [Sent; 5] =
@@ -122,7 +112,7 @@ fn a_capture_that_is_cut_off_gives_the_results_so_far_and_a_warning() {
 fn what_is_not_a_readable_capture_is_refused_by_its_cause() {
     let wireless = pcap((DataLink::IEEE802_11, &[]), &WORKED_EXAMPLE);
     for (capture, cause) in
-        [(&b""[..], "not a pcap"), (b"\x1f\x8b\x08\0", "zcat"), (&wireless, "link type")]
+        [(&b""[..], "not a pcap"), (b"\xfd7zXZ\0", "xzcat"), (&wireless, "link type")]
     {
         replay(capture, LIMIT).assert_refused(1, cause);
     }

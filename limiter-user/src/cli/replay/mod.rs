@@ -1,5 +1,7 @@
 //! `replay`.
 
+mod flaws;
+
 use std::{
     fs::File,
     io::{self, IsTerminal, Read, Write},
@@ -8,10 +10,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use clap::{ArgGroup, Args};
+use clap::{ArgGroup, Args, value_parser};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+use self::flaws::{Flaws, extent, warn_of_flaws};
 use super::{
     flags::{LimitFlags, POLICY_FLAGS, source_count},
     stats, text,
@@ -20,8 +23,7 @@ use crate::{
     kernel::DEFAULT_SOURCES,
     policy::{Direction, Unit},
     problem::Problem,
-    replay::{self, Suggestions, Summary},
-    stats::Report,
+    replay::{self, Capture, Suggestions},
 };
 
 /// A shorter capture says little of what sources sustain.
@@ -30,7 +32,7 @@ const SHORTEST_USEFUL: Duration = Duration::from_secs(60);
 #[derive(Args)]
 #[command(group = ArgGroup::new("policy").args(POLICY_FLAGS).arg("suggest").multiple(true).required(true))]
 pub struct Replay {
-    /// A pcap or pcapng file, or - for standard input
+    /// A pcap or pcapng file, gzipped or not, or - for standard input
     capture: PathBuf,
     /// Propose limits that this traffic would have fitted
     #[arg(long, conflicts_with_all = POLICY_FLAGS)]
@@ -47,16 +49,19 @@ pub struct Replay {
     /// Sources to track at once
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
     max_sources: u32,
+    /// The link's MTU, which tells merged frames from jumbo frames [default: inferred]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(576..))]
+    mtu: Option<u16>,
     #[command(flatten)]
     flags: LimitFlags,
 }
 
 #[derive(Serialize)]
-struct Output {
-    seconds: f64,
-    cut_off: bool,
+struct Output<T> {
     #[serde(flatten)]
-    report: Report,
+    flaws: Flaws,
+    #[serde(flatten)]
+    result: T,
 }
 
 impl Replay {
@@ -71,7 +76,7 @@ impl Replay {
             let found = replay::suggest(self.open()?, &policy, self.max_sources)?;
             warn_of_flaws(&found.capture);
             return if self.json {
-                text::json(out, &found)
+                text::json(out, &Output { flaws: Flaws::of(&found.capture), result: &found })
             } else {
                 print_suggestions(out, &found)
             };
@@ -96,15 +101,14 @@ impl Replay {
             ));
         }
         if self.json {
-            let (seconds, cut_off) = (capture.duration.as_secs_f64(), capture.is_cut_off);
-            return text::json(out, &Output { seconds, cut_off, report });
+            return text::json(out, &Output { flaws: Flaws::of(&capture), result: report });
         }
         writeln!(out, "Replayed {}.\n", extent(&capture))?;
         Ok(stats::print(out, &report, None)?)
     }
 
     /// Shows progress on a terminal, until the reader is dropped.
-    fn open(&self) -> Result<impl Read> {
+    fn open(&self) -> Result<Capture<impl Read>> {
         let (input, length): (Box<dyn Read>, _) = if self.capture.as_os_str() == "-" {
             if io::stdin().is_terminal() {
                 bail!(
@@ -138,27 +142,7 @@ impl Replay {
         let bar = ProgressBar::with_draw_target(length, ProgressDrawTarget::stderr())
             .with_style(ProgressStyle::with_template(template)?)
             .with_finish(ProgressFinish::AndClear);
-        Ok(bar.wrap_read(input))
-    }
-}
-
-fn extent(capture: &Summary) -> String {
-    let packets = text::count_of(capture.frames, "packet");
-    format!("{packets} over {:.3} s", capture.duration.as_secs_f64())
-}
-
-fn warn_of_flaws(capture: &Summary) {
-    if capture.is_cut_off {
-        text::warn(format_args!(
-            "the capture is cut off in the middle of a packet; these results are for the {} before it",
-            text::count(capture.frames)
-        ));
-    }
-    if capture.out_of_order > 0 {
-        text::warn(format_args!(
-            "{} timestamps step backwards, and each is taken as the latest one before it",
-            text::count(capture.out_of_order)
-        ));
+        Ok(Capture { input: bar.wrap_read(input), mtu: self.mtu })
     }
 }
 
@@ -168,6 +152,12 @@ fn print_suggestions(out: &mut dyn Write, found: &Suggestions) -> Result<()> {
         "Read {}, from {}.",
         extent(&found.capture),
         text::count_of(found.sources as u64, "source")
+    )?;
+    writeln!(
+        out,
+        "Together they sent at most {} and {} in a second.",
+        text::count_of(found.busiest_second.packets, "packet"),
+        text::bytes(found.busiest_second.bytes)
     )?;
     for of_unit in found.suggestions.chunk_by(|a, b| a.unit == b.unit) {
         let unit = if of_unit[0].unit == Unit::Bytes { "BYTES" } else { "PACKETS" };
