@@ -69,13 +69,12 @@ impl<'a> CapturedFrame<'a> {
         Self { ethernet, payload, payload_length: length.min(1 << 23) }
     }
 
-    /// As the data path parses it, except that neighbour discovery keeps its IPv6 source.
-    pub fn origin(&self) -> Origin {
-        let packet = parse::origin(self, true);
+    /// The data path knows neighbour discovery by its MAC address. This gives back its IPv6 source.
+    pub(super) fn with_neighbour_source(&self, packet: Origin) -> Origin {
         if packet.kind != Kind::Control {
             return packet;
         }
-        let inside = &self.payload[(self.payload_length - packet.size) as usize..];
+        let inside = self.payload.get(self.contents().start..).unwrap_or_default();
         match parse::origin(&inside, false) {
             mut ip @ Origin { family: Family::Ipv6, .. } => {
                 ip.size = packet.size;

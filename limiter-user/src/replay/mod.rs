@@ -2,13 +2,18 @@
 
 mod busiest;
 mod copies;
+mod demand;
 mod frame;
+mod ladder;
 mod merged;
 mod order;
+mod propose;
 mod reader;
 mod segments;
 mod suggest;
+mod survey;
 mod tally;
+mod undecided;
 mod unpack;
 mod wire;
 
@@ -16,29 +21,35 @@ use std::io::Read;
 
 use anyhow::Result;
 pub use frame::CapturedFrame;
-use limiter_common::{
-    layout::key::{Address, Family},
-    parse::{Kind, Origin},
-    pipeline::Verdict,
-};
+use limiter_common::{parse::Kind, pipeline::Verdict};
 pub use merged::USUAL_MTU;
+pub use propose::{LimitProposals, Proposal, Proposals, propose};
 pub use reader::Ending;
+use serde::Serialize;
 pub use suggest::{Suggestions, suggest};
-use tally::Counter;
+use tally::{Counter, Fate};
+pub use undecided::Undecided;
+use undecided::UndecidedCounts;
 pub use wire::{Capture, Summary};
 
 use crate::{
     offline::Engine,
-    policy::{Policy, Prefix},
+    policy::Policy,
     stats::{Merged, Report, Totals},
 };
 
+#[derive(Serialize)]
 pub struct Replayed {
+    #[serde(flatten)]
     pub report: Report,
+    pub undecided: Vec<Undecided>,
+    #[serde(skip)]
     pub capture: Summary,
     /// Frames that the snap length cut off inside a header that the data path needs.
+    #[serde(skip)]
     pub unreadable: u64,
     /// There were more sources than could be counted, and the quietest were forgotten.
+    #[serde(skip)]
     pub forgot_sources: bool,
 }
 
@@ -48,49 +59,34 @@ pub fn replay(
     max_sources: u32,
     top: usize,
 ) -> Result<Replayed> {
-    let grouping = Grouping::of(&policy);
     let (engine, mut counter) =
         (Engine::new(policy, max_sources), Counter::start(max_sources as usize));
-    let mut unreadable = 0;
+    let view = engine.view();
+    let (mut unreadable, mut undecided) = (0, UndecidedCounts::default());
     let capture = capture.read(|now, frame| {
-        let (packet, verdict) = (frame.origin(), engine.send(now, frame));
+        let judged = engine.judge(now, frame);
+        if let Some(rule) = judged.undecided_rule {
+            undecided.count(rule);
+            return Ok(());
+        }
+        let packet = frame.with_neighbour_source(judged.origin);
         unreadable += u64::from(packet.kind == Kind::Malformed && frame.is_cut_short());
-        if let Some(source) = grouping.source_of(&packet) {
-            counter.count((source, packet.size, verdict == Verdict::Drop));
+        let fate = match judged.verdict {
+            Verdict::Drop if judged.is_blameless => Fate::DroppedBlameless,
+            Verdict::Drop => Fate::Dropped,
+            _ => Fate::Passed,
+        };
+        if let Some(source) = view.policy.source_of(packet.family, packet.source) {
+            counter.count((source, packet.size, fate));
         }
         Ok(())
     })?;
     let tally = counter.finish();
-    let view = engine.view();
     // Not the table's own counts, which leave out whoever was allowed, unlimited or evicted.
     let mut report =
         Report::cumulative(Totals::read(view.cpus), &Merged::default(), view.registry, 0);
     let forgot_sources = tally.has_forgotten;
-    report.sources = tally.worst(top, grouping);
-    Ok(Replayed { report, capture, unreadable, forgot_sources })
-}
-
-/// Whether it is IPv6, and its first address.
-type Source = (bool, Address);
-
-/// The IPv4 and IPv6 prefix lengths that make one source.
-#[derive(Clone, Copy)]
-struct Grouping([u8; 2]);
-
-impl Grouping {
-    fn of(policy: &Policy) -> Self {
-        Self([policy.ipv4_prefix, policy.ipv6_prefix])
-    }
-
-    fn source_of(self, packet: &Origin) -> Option<Source> {
-        let is_ipv6 = packet.family == Family::Ipv6;
-        let host_bits = u128::MAX.checked_shr(self.0[usize::from(is_ipv6)].into()).unwrap_or(0);
-        (packet.family != Family::Mac)
-            .then(|| (is_ipv6, (u128::from(packet.source) & !host_bits).into()))
-    }
-
-    fn prefix(self, (is_ipv6, address): Source) -> Option<Prefix> {
-        let family = if is_ipv6 { Family::Ipv6 } else { Family::Ipv4 };
-        Prefix::from_key(family, address, self.0[usize::from(is_ipv6)])
-    }
+    report.sources = tally.worst(top);
+    let undecided = undecided.named(view.registry);
+    Ok(Replayed { report, undecided, capture, unreadable, forgot_sources })
 }

@@ -8,16 +8,23 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Grouping, Source};
 use crate::{
-    policy::Direction,
+    policy::{Direction, Prefix},
     stats::{Counts, SourceCounts, Traffic},
 };
 
 const BATCH: usize = 16_384;
 
-/// A packet's source, its size and whether it was dropped.
-type Outcome = (Source, u32, bool);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Passed,
+    Dropped,
+    /// By a shared limit, or as a forgery in the source's name.
+    DroppedBlameless,
+}
+
+/// A packet's source, its size and its fate.
+type Outcome = (Prefix, u32, Fate);
 
 /// Keeps a [`Tally`] on a second thread: with many sources it takes as long as the data path.
 pub struct Counter {
@@ -56,39 +63,41 @@ impl Counter {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Sent {
+    counts: Counts,
+    blameless_packets: u64,
+}
+
 pub struct Tally {
-    counts: HashMap<Source, Counts>,
+    counts: HashMap<Prefix, Sent>,
     room: usize,
     pub has_forgotten: bool,
 }
 
 impl Tally {
-    fn count(&mut self, (source, size, is_dropped): Outcome) {
+    fn count(&mut self, (source, size, fate): Outcome) {
         if self.counts.len() >= self.room && !self.counts.contains_key(&source) {
             let kept = self.take_worst(self.room / 2);
             self.counts.extend(kept);
             self.has_forgotten = true;
         }
-        let counts = self.counts.entry(source).or_default();
-        *if is_dropped { &mut counts.dropped } else { &mut counts.passed } +=
+        let Sent { counts, blameless_packets } = self.counts.entry(source).or_default();
+        *if fate == Fate::Passed { &mut counts.passed } else { &mut counts.dropped } +=
             Traffic { packets: 1, bytes: size.into() };
+        *blameless_packets += u64::from(fate == Fate::DroppedBlameless);
     }
 
-    pub fn worst(mut self, count: usize, grouping: Grouping) -> Vec<SourceCounts> {
+    pub fn worst(mut self, count: usize) -> Vec<SourceCounts> {
         let mut worst = self.take_worst(count);
         worst.sort_unstable_by_key(severity);
-        let named = worst.into_iter().filter_map(|(source, counts)| {
-            Some(SourceCounts {
-                source: grouping.prefix(source)?,
-                direction: Direction::Ingress,
-                counts,
-                blameless_packets: 0,
-            })
+        let named = worst.into_iter().map(|(source, Sent { counts, blameless_packets })| {
+            SourceCounts { source, direction: Direction::Ingress, counts, blameless_packets }
         });
         named.collect()
     }
 
-    fn take_worst(&mut self, count: usize) -> Vec<(Source, Counts)> {
+    fn take_worst(&mut self, count: usize) -> Vec<(Prefix, Sent)> {
         let mut all: Vec<_> = self.counts.drain().collect();
         if count < all.len() {
             all.select_nth_unstable_by_key(count, severity);
@@ -98,6 +107,8 @@ impl Tally {
     }
 }
 
-fn severity(&(source, counts): &(Source, Counts)) -> (Reverse<(u64, u64)>, Source) {
-    (counts.severity(), source)
+/// As in `stats`: the most drops of its own first, and then the most sent.
+fn severity(&(source, sent): &(Prefix, Sent)) -> (Reverse<(u64, u64)>, Prefix) {
+    let own_drops = sent.counts.dropped.packets - sent.blameless_packets;
+    (Reverse((own_drops, sent.counts.packets())), source)
 }

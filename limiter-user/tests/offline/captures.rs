@@ -88,24 +88,32 @@ pub fn pcapng(seen: &[Seen]) -> Vec<u8> {
     writer.into_inner()
 }
 
-fn from(source: &str) -> PacketBuilderStep<etherparse::IpHeaders> {
-    match source.parse().unwrap() {
-        IpAddr::V4(source) => PacketBuilder::ipv4(source.octets(), [192, 0, 2, 1], 64),
-        IpAddr::V6(source) => {
-            PacketBuilder::ipv6(source.octets(), (0x2001_0db8_u128 << 96 | 1).to_be_bytes(), 64)
-        }
+fn between(addresses: [&str; 2]) -> PacketBuilderStep<etherparse::IpHeaders> {
+    match addresses.map(|address| address.parse().unwrap()) {
+        [IpAddr::V4(from), IpAddr::V4(to)] => PacketBuilder::ipv4(from.octets(), to.octets(), 64),
+        [IpAddr::V6(from), IpAddr::V6(to)] => PacketBuilder::ipv6(from.octets(), to.octets(), 64),
+        _ => panic!("{addresses:?} are of two families"),
     }
 }
 
-pub fn udp(source: &str, port: u16, payload: usize) -> Vec<u8> {
+fn to_server(source: &str) -> [&str; 2] {
+    [source, if source.contains(':') { "2001:db8::1" } else { "192.0.2.1" }]
+}
+
+pub fn udp_between(addresses: [&str; 2], [from, to]: [u16; 2], payload: usize) -> Vec<u8> {
     let mut packet = Vec::new();
-    from(source).udp(4000, port).write(&mut packet, &vec![0; payload]).unwrap();
+    between(addresses).udp(from, to).write(&mut packet, &vec![0; payload]).unwrap();
     packet
+}
+
+pub fn udp(source: &str, port: u16, payload: usize) -> Vec<u8> {
+    udp_between(to_server(source), [4000, port], payload)
 }
 
 pub fn syn(source: &str, mss: u16) -> Vec<u8> {
     let (mut packet, option) = (Vec::new(), TcpOptionElement::MaximumSegmentSize(mss));
-    let segment = from(source).tcp(4000, 443, 0, 1000).syn().options(&[option]).unwrap();
+    let segment =
+        between(to_server(source)).tcp(4000, 443, 0, 1000).syn().options(&[option]).unwrap();
     segment.write(&mut packet, &[]).unwrap();
     packet
 }
@@ -113,7 +121,8 @@ pub fn syn(source: &str, mss: u16) -> Vec<u8> {
 /// With timestamps, so its TCP header has 32 bytes. Past 64 KB its IP length is 0, as in BIG TCP.
 pub fn tcp(source: &str, payload: usize) -> Vec<u8> {
     let (mut packet, option) = (Vec::new(), TcpOptionElement::Timestamp(1, 1));
-    let segment = from(source).tcp(4000, 443, 1, 1000).ack(1).options(&[option]).unwrap();
+    let segment =
+        between(to_server(source)).tcp(4000, 443, 1, 1000).ack(1).options(&[option]).unwrap();
     segment.write(&mut packet, &[]).unwrap();
     packet.resize(packet.len() + payload, 0);
     let (field, uncounted) = if packet[0] >> 4 == 6 { (4, 40) } else { (2, 0) };

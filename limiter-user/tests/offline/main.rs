@@ -7,6 +7,7 @@ mod replay;
 mod replay_copies;
 mod replay_gzip;
 mod replay_merged;
+mod replay_policy;
 mod simulate;
 mod slips;
 mod usage;

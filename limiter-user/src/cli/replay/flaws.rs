@@ -1,10 +1,12 @@
 //! What `replay` says of the capture itself.
 
+use std::io::{self, Write};
+
 use serde::Serialize;
 
 use crate::{
     cli::text,
-    replay::{Ending, Summary, USUAL_MTU},
+    replay::{Ending, Summary, USUAL_MTU, Undecided},
 };
 
 #[derive(Serialize)]
@@ -29,6 +31,23 @@ impl Flaws {
 pub fn extent(capture: &Summary) -> String {
     let packets = text::count_of(capture.packets, "packet");
     format!("{packets} over {:.3} s", capture.duration.as_secs_f64())
+}
+
+pub fn print_undecided(out: &mut dyn Write, undecided: &[Undecided]) -> io::Result<()> {
+    for Undecided { rule, packets } in undecided {
+        writeln!(
+            out,
+            "Not judged, and left out below: {} under the rule {rule}.",
+            text::count_of(*packets, "packet")
+        )?;
+    }
+    if !undecided.is_empty() {
+        writeln!(
+            out,
+            "A capture shows neither what is established nor a payload past its snap length."
+        )?;
+    }
+    Ok(())
 }
 
 pub fn warn_of_flaws(capture: &Summary) {

@@ -1,12 +1,12 @@
 //! `replay`.
 
 mod flaws;
+mod suggestions;
 
 use std::{
     fs::File,
     io::{self, IsTerminal, Read, Write},
     path::PathBuf,
-    time::Duration,
 };
 
 use anyhow::{Result, bail};
@@ -14,28 +14,25 @@ use clap::{ArgGroup, Args, value_parser};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use self::flaws::{Flaws, extent, warn_of_flaws};
+use self::flaws::{Flaws, extent, print_undecided, warn_of_flaws};
 use super::{
     flags::{LimitFlags, POLICY_FLAGS, source_count},
     stats, text,
 };
 use crate::{
     kernel::DEFAULT_SOURCES,
-    policy::{Direction, Unit},
+    policy::{Direction, Policy},
     problem::Problem,
-    replay::{self, Capture, Suggestions},
+    replay::{self, Capture, Summary},
 };
-
-/// A shorter capture says little of what sources sustain.
-const SHORTEST_USEFUL: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("policy").args(POLICY_FLAGS).arg("suggest").multiple(true).required(true))]
 pub struct Replay {
     /// A pcap or pcapng file, gzipped or not, or - for standard input
     capture: PathBuf,
-    /// Propose limits that this traffic would have fitted
-    #[arg(long, conflicts_with_all = POLICY_FLAGS)]
+    /// Propose limits that this traffic would have fitted; with --config, numbers for each of its limits
+    #[arg(long, conflicts_with_all = POLICY_FLAGS.into_iter().filter(|flag| *flag != "config"))]
     suggest: bool,
     /// Take the policy from a file
     #[arg(long, value_name = "FILE")]
@@ -72,22 +69,20 @@ impl Replay {
                 "a capture does not hold the host's sockets, so replies are judged like any other packet",
             );
         }
-        if self.suggest {
-            let found = replay::suggest(self.open()?, &policy, self.max_sources)?;
-            warn_of_flaws(&found.capture);
-            return if self.json {
-                text::json(out, &Output { flaws: Flaws::of(&found.capture), result: &found })
-            } else {
-                print_suggestions(out, &found)
-            };
-        }
-        if !policy.facing(Direction::Egress).rules.is_empty() {
+        let has_egress = !policy.facing(Direction::Egress).rules.is_empty();
+        if has_egress && (self.config.is_some() || !self.suggest) {
             text::warn("every packet is taken as incoming, so limits on egress are not replayed");
         }
-        let replayed =
-            replay::replay(self.open()?, policy.enforcing(), self.max_sources, self.top)?;
-        let (capture, report) = (replayed.capture, replayed.report);
-        warn_of_flaws(&capture);
+        match (self.suggest, &self.config) {
+            (false, _) => self.replay(out, policy.enforcing()),
+            (true, None) => self.suggest_flags(out, &policy),
+            (true, Some(_)) => self.suggest_limits(out, &policy.enforcing()),
+        }
+    }
+
+    fn replay(&self, out: &mut dyn Write, policy: Policy) -> Result<()> {
+        let replayed = replay::replay(self.open()?, policy, self.max_sources, self.top)?;
+        warn_of_flaws(&replayed.capture);
         if replayed.unreadable > 0 {
             text::warn(format_args!(
                 "the snap length cut {} packets off inside their IP header, so they count as malformed; capture with -s 128",
@@ -101,10 +96,30 @@ impl Replay {
             ));
         }
         if self.json {
-            return text::json(out, &Output { flaws: Flaws::of(&capture), result: report });
+            return print_json(out, &replayed.capture, &replayed);
         }
-        writeln!(out, "Replayed {}.\n", extent(&capture))?;
-        Ok(stats::print(out, &report, None)?)
+        writeln!(out, "Replayed {}.", extent(&replayed.capture))?;
+        print_undecided(out, &replayed.undecided)?;
+        writeln!(out)?;
+        Ok(stats::print(out, &replayed.report, None)?)
+    }
+
+    fn suggest_flags(&self, out: &mut dyn Write, policy: &Policy) -> Result<()> {
+        let found = replay::suggest(self.open()?, policy, self.max_sources)?;
+        warn_of_flaws(&found.capture);
+        if self.json {
+            return print_json(out, &found.capture, &found);
+        }
+        Ok(suggestions::print_flags(out, &found)?)
+    }
+
+    fn suggest_limits(&self, out: &mut dyn Write, policy: &Policy) -> Result<()> {
+        let found = replay::propose(self.open()?, policy, self.max_sources)?;
+        warn_of_flaws(&found.capture);
+        if self.json {
+            return print_json(out, &found.capture, &found);
+        }
+        Ok(suggestions::print_limits(out, &found)?)
     }
 
     /// Shows progress on a terminal, until the reader is dropped.
@@ -146,37 +161,6 @@ impl Replay {
     }
 }
 
-fn print_suggestions(out: &mut dyn Write, found: &Suggestions) -> Result<()> {
-    writeln!(
-        out,
-        "Read {}, from {}.",
-        extent(&found.capture),
-        text::count_of(found.sources as u64, "source")
-    )?;
-    writeln!(
-        out,
-        "Together they sent at most {} and {} in a second.",
-        text::count_of(found.busiest_second.packets, "packet"),
-        text::bytes(found.busiest_second.bytes)
-    )?;
-    for of_unit in found.suggestions.chunk_by(|a, b| a.unit == b.unit) {
-        let unit = if of_unit[0].unit == Unit::Bytes { "BYTES" } else { "PACKETS" };
-        writeln!(out, "\nSOURCES THAT LOSE NOTHING  A LIMIT IN {unit}")?;
-        for suggestion in of_unit {
-            let share = format!(
-                "{}% (all but {})",
-                suggestion.percent,
-                text::count(suggestion.sources_limited as u64)
-            );
-            writeln!(out, "{:<27}{}", share.replace(" (all but 0)", ""), suggestion.flags)?;
-        }
-    }
-    writeln!(
-        out,
-        "\nThese fit the capture closely. Leave room for a busier day, and start with --dry-run."
-    )?;
-    if found.capture.duration < SHORTEST_USEFUL {
-        writeln!(out, "A capture of several minutes at a busy hour would be a better guide.")?;
-    }
-    Ok(())
+fn print_json(out: &mut dyn Write, capture: &Summary, result: &impl Serialize) -> Result<()> {
+    text::json(out, &Output { flaws: Flaws::of(capture), result })
 }
