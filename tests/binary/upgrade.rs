@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use limiter_tests::{
-    frames::{udp, udp_between, v4},
+    frames::{ip, udp, udp_between, v4},
     previous::previous,
     server::{
         Server, assert_says, built, command_of, json, limiter, packets, pins, refusal, refused,
@@ -166,4 +166,27 @@ fn a_newer_format_is_refused_and_can_still_be_detached() {
     assert_eq!(server.passes(&udp(v4(1)), 2), 1);
     limiter("detach eth0");
     assert_eq!(pins(), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_resize_keeps_the_debts_of_flows_destinations_neighbours_and_limits_over_all() {
+    let server = Server::start();
+    let policy = "limit = [{ per = 'all', rate = '1/day', capacity = 40, share = 'first-come' }]
+        rule = [
+            { name = 'flow', port = 1, limit = [{ per = 'flow', rate = '1/day', capacity = 10 }] },
+            { name = 'guest', port = 2, limit = [{ per = 'destination', rate = '1/day', capacity = 10 }] },
+            { name = 'source', port = 3, limit = [{ rate = '1/day', capacity = 10 }] },
+        ]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    let passes = |times| {
+        [1, 2, 3, 4].map(|port| server.passes(&udp_between(ip("fe80::1"), 9, port, 0), times))
+    };
+    assert_eq!(passes(6), [6; 4]);
+    limiter("upgrade eth0 --max-sources 1000");
+    assert_eq!(passes(9), [4; 4]);
+    assert_says(
+        &limiter("explain eth0 fe80::1"),
+        &["for each flow", "1/day for fe80::1: 0 of 10", "(none)"],
+    );
 }

@@ -9,7 +9,7 @@ use limiter_user::{
     cli::policy_from_flags,
     cluster::{Batch, Node, PERIOD},
     offline::Engine,
-    policy::Policy,
+    policy::{Policy, PolicyFile},
     replay::CapturedFrame,
 };
 
@@ -58,13 +58,16 @@ impl Outcome {
 
 /// `traffic` gives the packets for a millisecond and a node, and the last byte of their source.
 fn simulate(
-    flags: &str,
+    flags_or_toml: &str,
     network: Network,
     seed: u64,
     mut traffic: impl FnMut(u64, usize) -> (u64, u8),
 ) -> Outcome {
     let (mut random, period) = (Rng::with_seed(seed), PERIOD.as_millis() as u64);
-    let policy = policy_from_flags(Policy::default(), flags).unwrap();
+    let policy = match flags_or_toml.starts_with("--") {
+        true => policy_from_flags(Policy::default(), flags_or_toml).unwrap(),
+        false => PolicyFile::parse("p.toml".as_ref(), flags_or_toml.into()).unwrap().policy,
+    };
     let start = |_| {
         let engine = Engine::new(policy.clone(), 1024);
         engine.join_cluster();
@@ -183,6 +186,21 @@ fn every_kind_of_token_bucket_is_shared_and_nothing_else_is() {
         let passed =
             simulate(flags, THREE, 5, |time, _| (3, time as u8)).total() as f64 / RUN as f64;
         assert!((passed / allowances - 1.0).abs() < 0.05, "{flags}: {passed}");
+    }
+}
+
+#[test]
+fn limits_per_flow_per_destination_and_over_all_rules_are_shared() {
+    let two_rules =
+        "rule = [{ name = 'a', from = '192.0.2.0/25' }, { name = 'b', from = '192.0.2.128/26' }]";
+    for (toml, sources) in [
+        ("rule = [{ name = 'a', limit = [{ per = 'flow', rate = 1000 }] }]".into(), 1),
+        ("rule = [{ name = 'a', limit = [{ per = 'destination', rate = 1000 }] }]".into(), 256),
+        (format!("limit = [{{ per = 'all', rate = 1000 }}]\n{two_rules}"), 256),
+    ] {
+        let outcome = simulate(&toml, THREE, 5, |time, _| (3, (time % sources) as u8));
+        let allowances = outcome.total() as f64 / (1000 + RUN) as f64;
+        assert!((allowances - 1.0).abs() < 0.06, "{toml}: {allowances}");
     }
 }
 
