@@ -5,6 +5,7 @@
 mod bans;
 #[cfg(target_arch = "bpf")]
 mod bytes;
+#[cfg(target_arch = "bpf")]
 mod diagnostics;
 #[cfg(target_arch = "bpf")]
 mod dispatch;

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, process::Command, time::Duration};
 use limiter_tests::{
     daemon::{Daemon, wait_for},
     frames,
-    server::shell,
+    server::{ETH, json, packets, shell},
 };
 
 use super::site::{SERVER, Site, known_client, new_client};
@@ -42,13 +42,20 @@ pub fn run() {
             "nginx and curl under {FLOOD_PER_SECOND} forged SYNs a second: connections of {CONNECTIONS} \
              that fail or take over a second"
         ),
-        &["", "Known clients", "New clients", "SYN cookies sent"],
+        &[
+            "",
+            "Known clients",
+            "New clients",
+            "SYN cookies sent",
+            "Dropped by limiter",
+            "Lost on the way",
+        ],
         rows,
     );
     warnings.iter().for_each(|warning| println!("{warning}"));
 }
 
-fn measure(policy: Option<&str>) -> ([usize; 3], Option<String>) {
+fn measure(policy: Option<&str>) -> ([usize; 5], Option<String>) {
     let site = Site::start();
     let _nginx = nginx(&site);
     if let Some(policy) = policy {
@@ -67,7 +74,15 @@ fn measure(policy: Option<&str>) -> ([usize; 3], Option<String>) {
         || slow(CONNECTIONS, returning),
         || slow(CONNECTIONS, new_client),
     );
-    ([known, new, cookies_sent()], warning)
+    let dropped = policy.map_or(0, |_| packets(&json(&format!("stats {ETH}"))).1);
+    ([known, new, cookies_sent(), dropped as usize, lost_on_the_way(&site)], warning)
+}
+
+/// With an XDP program, veth takes frames through a ring of 256, which a stalled CPU lets overflow.
+fn lost_on_the_way(site: &Site) -> usize {
+    let link = site.server.on_client(&format!("ip -json -statistics link show {ETH}"));
+    let link: serde_json::Value = serde_json::from_str(&link).unwrap();
+    link[0]["stats64"]["tx"]["dropped"].as_u64().unwrap() as usize
 }
 
 /// Prints the answer's status, which is 000 if there was none within a second.
