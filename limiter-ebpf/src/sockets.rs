@@ -6,7 +6,7 @@ use aya_ebpf::{
     bindings::{BPF_F_CURRENT_NETNS, bpf_sock, bpf_sock_tuple},
     helpers::generated::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp},
 };
-use limiter_common::{layout::key::Address, parse::connection::Ends};
+use limiter_common::{layout::key::Address, opaque::opaque, parse::connection::Ends};
 
 type Lookup = unsafe fn(*mut c_void, *mut bpf_sock_tuple, u32, u64, u64) -> *mut bpf_sock;
 
@@ -30,27 +30,32 @@ pub unsafe fn udp(context: *mut c_void, ends: Ends) -> Option<u32> {
 
 #[inline(always)]
 unsafe fn state(context: *mut c_void, lookup: Lookup, ends: Ends) -> Option<u32> {
-    let (mut tuple, length) = tuple(ends);
-    // SAFETY: the context is the kernel's, and the tuple is at least this long. The socket is read
-    // only until it is released.
+    let ([a, b, c, d], [e, f, g, h]) = (words(ends.remote), words(ends.local));
+    let ports = (u32::from(ends.remote_port) << 16 | u32::from(ends.local_port)).to_be();
+    // SAFETY: the caller vouches for the context. The socket is read only until it is released.
     unsafe {
-        let namespace = BPF_F_CURRENT_NETNS as u64;
-        let socket = lookup(context, tuple.as_mut_ptr().cast(), length, namespace, 0);
+        // A call for each family, as Linux 6.1 loses track of a length that passes through the stack.
+        let socket = match ends.is_ipv6 {
+            true => find(context, lookup, [a, b, c, d, e, f, g, h, ports]),
+            false => find(context, lookup, [a, e, ports]),
+        };
         let state = socket.as_ref()?.state;
         bpf_sk_release(socket.cast());
         Some(state)
     }
 }
 
-/// The words of a `bpf_sock_tuple`, and its length in bytes, from which the kernel tells its family.
+/// `tuple` is a `bpf_sock_tuple`, whose length tells the kernel its family.
 #[inline(always)]
-fn tuple(ends: Ends) -> ([u32; 9], u32) {
-    let ([a, b, c, d], [e, f, g, h]) = (words(ends.remote), words(ends.local));
-    let ports = (u32::from(ends.remote_port) << 16 | u32::from(ends.local_port)).to_be();
-    match ends.is_ipv6 {
-        true => ([a, b, c, d, e, f, g, h, ports], 36),
-        false => ([a, e, ports, 0, 0, 0, 0, 0, 0], 12),
-    }
+unsafe fn find<const N: usize>(
+    context: *mut c_void,
+    lookup: Lookup,
+    mut tuple: [u32; N],
+) -> *mut bpf_sock {
+    let (length, namespace) =
+        (opaque(size_of_val(&tuple) as u64) as u32, BPF_F_CURRENT_NETNS as u64);
+    // SAFETY: the caller vouches for the context, and the tuple is this long.
+    unsafe { lookup(context, tuple.as_mut_ptr().cast(), length, namespace, 0) }
 }
 
 /// In network order. An IPv4 address is the first.

@@ -107,8 +107,7 @@ pub(super) fn source_class(host: &impl Host, work: &mut Work) -> u32 {
 
 #[inline(always)]
 pub(super) fn is_banned(host: &impl Host, work: &mut Work) -> bool {
-    let bans = &host.settings().bans;
-    (bans.has_manual || bans.shape_count != 0)
+    steps::has_bans(host.settings())
         && for_each_address::<steps::CheckBans>(host, work) == Progress::Refused
 }
 

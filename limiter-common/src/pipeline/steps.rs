@@ -3,11 +3,15 @@
 //! The verifier checks each function once, whatever path led to it, which keeps the program far
 //! below its limit of a million instructions. A step takes nothing but the [`Work`], so its caller
 //! keeps next to nothing on the stack.
+//!
+//! Linux 6.1 checks even a function that is never called. So a step may name, after `if`, what a
+//! policy must have to need it. Without that its body is dead code, and the policy loads sooner.
 
 use super::{
     Carrier, Host, Progress, Work, attempt, choose, commit, drop_cache, flood_filter, fragments,
     judge, locate, read, route, sample, share, sockets, strikes,
 };
+use crate::layout::plan::Settings;
 
 pub trait Step {
     const NAME: StepName;
@@ -16,7 +20,7 @@ pub trait Step {
 }
 
 macro_rules! steps {
-    ($($name:ident => $body:path,)*) => {
+    ($($name:ident $(if $is_used:path)? => $body:path,)*) => {
         pub enum StepName {
             $($name,)*
         }
@@ -29,6 +33,9 @@ macro_rules! steps {
                 /// A body that gives `None` has lost a race.
                 #[inline(always)]
                 fn run(host: &impl Host, work: &mut Work) -> Progress {
+                    $(if !$is_used(host.settings()) {
+                        return Progress::Raced;
+                    })?
                     $body(host, work).unwrap_or(Progress::Raced)
                 }
             }
@@ -37,35 +44,35 @@ macro_rules! steps {
 }
 
 steps! {
-    CheckTunnelPeer => read::check_tunnel_peer,
+    CheckTunnelPeer if has_tunnels => read::check_tunnel_peer,
     ClassifySource => route::classify_source,
-    CheckBans => route::check_bans,
-    MatchDestination => choose::match_destination,
-    NoteDoubts => choose::note_doubts,
-    RecordDatagram => fragments::record,
-    RecallDatagram => fragments::recall,
+    CheckBans if has_bans => route::check_bans,
+    MatchDestination if has_flow_rules => choose::match_destination,
+    NoteDoubts if has_flow_rules => choose::note_doubts,
+    RecordDatagram if has_fragments => fragments::record,
+    RecallDatagram if has_fragments => fragments::recall,
     Attempt => attempt::attempt,
     Find => locate::find,
     ChooseVictim => locate::choose_victim,
     Claim => locate::claim,
     TendFilter => flood_filter::tend,
-    ConsultLog => judge::consult_log,
+    ConsultLog if has_windows => judge::consult_log,
     Judge => judge::judge,
     Commit => commit::commit,
-    LockLog => commit::lock_log,
+    LockLog if has_windows => commit::lock_log,
     Insist => commit::insist,
     Undo => commit::undo,
-    AppendToLog => commit::append_to_log,
+    AppendToLog if has_windows => commit::append_to_log,
     CountForCluster => commit::count_for_cluster,
-    Screen => share::screen::screen,
-    SetFloor => share::floors::set,
-    AddUsage => share::record::add_usage,
-    NoteAdmission => share::record::note_admission,
-    Learn => share::record::learn,
-    NoteRefusal => share::record::note_refusal,
+    Screen if has_known_sources => share::screen::screen,
+    SetFloor if has_known_sources => share::floors::set,
+    AddUsage if has_known_sources => share::record::add_usage,
+    NoteAdmission if has_known_sources => share::record::note_admission,
+    Learn if has_known_sources => share::record::learn,
+    NoteRefusal if has_known_sources => share::record::note_refusal,
     FilterSample => sample::filter,
     RecordDrop => drop_cache::record,
-    Strike => strikes::strike,
+    Strike if has_bans => strikes::strike,
 }
 
 /// A step that needs the frame too. The kernel has one function of it for XDP, and one for tc.
@@ -77,7 +84,7 @@ pub trait FrameStep {
 }
 
 macro_rules! frame_steps {
-    ($($name:ident => $body:path,)*) => {
+    ($($name:ident $(if $is_used:path)? => $body:path,)*) => {
         pub enum FrameStepName {
             $($name,)*
         }
@@ -89,7 +96,7 @@ macro_rules! frame_steps {
 
                 #[inline(always)]
                 fn run(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> bool {
-                    $body(host, frame, work).unwrap_or(false)
+                    $($is_used(host.settings()) &&)? $body(host, frame, work).unwrap_or(false)
                 }
             }
         )*
@@ -101,9 +108,39 @@ frame_steps! {
     ParseFlow => read::flow,
     CountSegments => read::count_segments,
     UnwrapLabels => read::unwrap_labels,
-    UnwrapTunnel => read::unwrap_tunnel,
+    UnwrapTunnel if has_tunnels => read::unwrap_tunnel,
     IdentifyDhcpClient => read::identify_dhcp_client,
-    IsReply => sockets::is_reply,
-    IsEstablished => sockets::is_established,
-    TryPattern => choose::try_pattern,
+    IsReply if has_fragments => sockets::is_reply,
+    IsEstablished if has_flow_rules => sockets::is_established,
+    TryPattern if has_flow_rules => choose::try_pattern,
+}
+
+#[inline(always)]
+fn has_tunnels(settings: &Settings) -> bool {
+    settings.has_tunnels
+}
+
+#[inline(always)]
+fn has_flow_rules(settings: &Settings) -> bool {
+    settings.has_flow_rules
+}
+
+#[inline(always)]
+fn has_fragments(settings: &Settings) -> bool {
+    settings.follows_fragments
+}
+
+#[inline(always)]
+fn has_known_sources(settings: &Settings) -> bool {
+    settings.has_known_sources
+}
+
+#[inline(always)]
+fn has_windows(settings: &Settings) -> bool {
+    settings.logs.sets != 0
+}
+
+#[inline(always)]
+pub(super) fn has_bans(settings: &Settings) -> bool {
+    settings.bans.has_manual || settings.bans.shape_count != 0
 }
