@@ -63,7 +63,14 @@ fn a_rule_that_drops_a_connected_ssh_client_needs_force() {
     assert_says(&refused(&format!("attach eth0 --config {}", file(&port))), &complaint);
 
     limiter("attach eth0 --rate 1000pps");
-    for conditions in ["syn = true", "to = '192.0.2.1'", "direction = 'egress', source_port = 22"] {
+    for conditions in [
+        "syn = true",
+        "to = '192.0.2.1'",
+        "direction = 'egress', source_port = 22",
+        "tcp_flags = '!syn', established = false",
+        "direction = 'egress', established = false",
+        "syn = true, length = 60",
+    ] {
         assert_says(&refused(&format!("apply eth0 {}", file(&dropping(conditions)))), &complaint);
     }
     for harmless in [

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail};
-use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, TcpHeader};
 use limiter_common::{
     parse::{Frame, Wire, connection::Ends},
     pipeline::Carrier,
@@ -19,8 +19,16 @@ use crate::{
 /// A client's own is not known. These are a neighbour's, and those of a distant Unix and Windows.
 const TTLS: [u8; 3] = [64, 52, 116];
 
-/// An acknowledgement, a keystroke and a full segment.
-const PAYLOADS: [usize; 3] = [0, 36, 1400];
+/// The bytes of options in the SYNs of Windows, Linux and macOS.
+const SYN_OPTIONS: [usize; 3] = [12, 20, 24];
+
+/// Later segments have timestamps, or none.
+const OPTIONS: [usize; 2] = [0, 12];
+
+/// A keystroke and a full segment.
+const PAYLOADS: [usize; 2] = [36, 1400];
+
+const NO_OPERATION: u8 = 1;
 
 /// What `earlier` cuts already was forced if it had to be, and is no reason to refuse again.
 pub(super) fn check(policy: &Policy, earlier: &Policy) -> Result<()> {
@@ -74,34 +82,10 @@ impl Rules {
         }
     }
 
-    fn dropping(&self, probe: &[u8]) -> Option<&str> {
+    fn dropping(&self, probe: &Probe) -> Option<&str> {
         let view = self.engine.view();
-        let name = view.registry.rules[self.engine.route(0, &Probe(probe)).rule?].id.name()?;
+        let name = view.registry.rules[self.engine.route(0, probe).rule?].id.name()?;
         view.policy.rules.iter().any(|rule| rule.name == name && is_dropping(rule)).then_some(name)
-    }
-}
-
-/// A frame of a connection that is open, unless it is the one that opens it.
-struct Probe<'a>(&'a [u8]);
-
-impl Frame for Probe<'_> {
-    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
-        self.0.header(offset)
-    }
-
-    fn length(&self) -> u32 {
-        self.0.length()
-    }
-}
-
-impl Carrier for Probe<'_> {
-    fn is_live(&self) -> bool {
-        true
-    }
-
-    fn tcp_socket(&self, _: Ends) -> Option<u32> {
-        const ESTABLISHED: u32 = 1;
-        Some(ESTABLISHED)
     }
 }
 
@@ -109,25 +93,61 @@ fn is_dropping(rule: &Rule) -> bool {
     rule.drops_all() && !rule.dry_run
 }
 
+/// A frame, and whether its connection is past its handshake.
+struct Probe {
+    frame: Vec<u8>,
+    is_open: bool,
+}
+
+impl Frame for Probe {
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
+        (&self.frame[..]).header(offset)
+    }
+
+    fn length(&self) -> u32 {
+        self.frame.len() as u32
+    }
+}
+
+impl Carrier for Probe {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn tcp_socket(&self, _: Ends) -> Option<u32> {
+        const ESTABLISHED: u32 = 1;
+        self.is_open.then_some(ESTABLISHED)
+    }
+}
+
 /// A new connection and one in use, as a session that cannot be reopened is as good as lost.
-fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<Vec<u8>> {
+fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<Probe> {
     let mut probes = Vec::new();
+    let mut add = |segment: PacketBuilderStep<TcpHeader>, options, size, is_open| {
+        let mut frame = Vec::new();
+        let segment = segment.options_raw(&vec![NO_OPERATION; options]);
+        let is_built = segment.is_ok_and(|its| its.write(&mut frame, &vec![0xa5; size]).is_ok());
+        probes.extend(is_built.then_some(Probe { frame, is_open }));
+    };
     for ttl in TTLS {
         let segment = || headers(remote, local, ttl).tcp(remote.port(), local.port(), 1, 1000);
-        let opening = if way.is_ingress() { segment().syn() } else { segment().syn().ack(1) };
-        let in_use = PAYLOADS.map(|size| match size {
-            0 => (segment().ack(1), size),
-            _ => (segment().ack(1).psh(), size),
-        });
-        for (segment, size) in [(opening, 0)].into_iter().chain(in_use) {
-            let mut probe = Vec::new();
-            probes.extend(segment.write(&mut probe, &vec![0xa5; size]).is_ok().then_some(probe));
+        for options in SYN_OPTIONS {
+            let opening = if way.is_ingress() { segment().syn() } else { segment().syn().ack(1) };
+            add(opening, options, 0, false);
+        }
+        for options in OPTIONS {
+            if way.is_ingress() {
+                add(segment().ack(1), options, 0, false);
+            }
+            add(segment().ack(1), options, 0, true);
+            PAYLOADS.into_iter().for_each(|size| add(segment().ack(1).psh(), options, size, true));
         }
     }
     if role == Role::Gateway {
-        let (datagram, mut probe) =
+        let (answer, mut frame) =
             (headers(remote, local, TTLS[0]).udp(53, remote.port()), Vec::new());
-        probes.extend(datagram.write(&mut probe, &[0xa5; 64]).is_ok().then_some(probe));
+        let is_built = answer.write(&mut frame, &[0xa5; 64]).is_ok();
+        probes.extend(is_built.then_some(Probe { frame, is_open: false }));
     }
     probes
 }
