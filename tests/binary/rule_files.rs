@@ -20,10 +20,7 @@ fn a_rule_s_files_are_pinned_with_it_and_written_out() {
         (0..200_000).map(|n| format!("{}\n", Ipv4Addr::from(0x0a00_0000 + 2 * n))).collect();
     let lists = [server.file("hosting.txt", &many), server.file("retired.txt", "192.0.2.99\n")];
     let file = server.file("policy.toml", POLICY);
-    assert_says(
-        &limiter(&format!("attach eth0 --config {file}")),
-        &["192.0.2.66 or the 200000 in"],
-    );
+    assert_says(&limiter(&format!("attach eth0 --config {file}")), &["192.0.2.66 or the list /"]);
     let frames = [
         udp(v4(399_998)),
         udp(ip("192.0.2.66")),

@@ -129,7 +129,7 @@ fn print_rules(
             )?;
         }
         let is_shown = |per| status.buckets.iter().any(|bucket| bucket.per == per);
-        let mut others = status.rule.limits.iter().filter(|limit| !is_shown(limit.per)).peekable();
+        let mut others = status.limits.iter().filter(|limit| !is_shown(limit.per)).peekable();
         if others.peek().is_some() {
             others
                 .try_for_each(|limit| writeln!(out, "    {} for each {}", limit.rate, limit.per))?;

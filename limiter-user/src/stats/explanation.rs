@@ -8,7 +8,7 @@ use super::{BanReport, BucketStatus, Flood};
 use crate::{
     kernel::State,
     plan::{NO_RULE, RuleId, RuleKind},
-    policy::{Direction, Listing, Per, Prefix, Rule, Side},
+    policy::{Direction, Limit, Listing, Per, Prefix, Rule, Side},
 };
 
 /// Under a limit in bytes, the wait is given for a packet of this size.
@@ -28,6 +28,8 @@ pub enum Explanation<'a> {
 pub struct RuleStatus<'a> {
     pub rule: &'a Rule,
     pub direction: Direction,
+    /// Its own, and those at the top of the policy.
+    pub limits: Vec<&'a Limit>,
     pub buckets: Vec<BucketStatus>,
 }
 
@@ -71,9 +73,10 @@ impl<'a> Explanation<'a> {
         }
         let mut statuses = Vec::new();
         for direction in Direction::WAYS {
-            let status = |rule, id: &RuleId| {
+            let status = |rule: &'a Rule, id: &RuleId| {
                 let buckets = state.view().buckets(id, address, FULL_PACKET, now);
-                RuleStatus { rule, direction, buckets }
+                let limits = rule.limits.iter().chain(policy.limits_over(rule)).collect();
+                RuleStatus { rule, direction, limits, buckets }
             };
             let mut has_rest = true;
             for rule in &policy.rules {

@@ -70,7 +70,7 @@ impl<'a> Verdict<'a> {
         let is_own_ample =
             |status: &&RuleStatus| status.own_bucket().is_none_or(|its| its.fullness() > 0.5);
         let limits =
-            rules.iter().flat_map(|status| status.rule.limits.iter().map(move |its| (status, its)));
+            rules.iter().flat_map(|status| status.limits.iter().map(move |its| (status, *its)));
         let mut refusing = limits.filter(|(status, limit)| match limit.per {
             Per::Flow => {
                 lately.has_lost(Reading::own_drops) && rules.iter().all(|its| is_own_ample(&its))
