@@ -40,6 +40,7 @@ global_functions! {
     CheckBans => limiter_check_bans,
     MatchDestination => limiter_match_destination,
     NoteDoubts => limiter_note_doubts,
+    WeighDoubts => limiter_weigh_doubts,
     RecordDatagram => limiter_record_datagram,
     RecallDatagram => limiter_recall_datagram,
     Attempt => limiter_attempt,

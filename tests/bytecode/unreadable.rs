@@ -56,10 +56,41 @@ fn it_neither_escapes_a_port_s_limit_nor_spends_it() {
 
 #[test]
 #[ignore = "needs root"]
-fn under_a_drop_rule_it_is_limited_and_not_dropped_by_guesswork() {
+fn under_a_drop_rule_an_orphan_is_limited_and_not_dropped_by_guesswork() {
     let mut limiter = Everywhere::new("rule = [{ name = 'x', port = 19, action = 'drop' }]");
     let [(_, orphan), ..] = unreadable(19);
     assert_eq!(limiter.passes(vec![orphan; 150]), 100);
+}
+
+const LOOSE: &str = "{ name = 'rest', limit = [{ rate = '100mbit' }] }";
+
+#[test]
+#[ignore = "needs root"]
+fn a_header_that_is_hidden_on_purpose_does_not_reach_a_looser_rule() {
+    let hidden = &unreadable(22)[2..];
+    for (strict, passing) in [(TEN, 10), ("action = 'drop'", 0)] {
+        let rules = format!(
+            "{{ name = 'syn', syn = true, {strict} }}, {{ name = 'port', port = 22, {strict} }}"
+        );
+        let mut limiter = Everywhere::new(&format!("rule = [{rules}, {LOOSE}]"));
+        for (name, frame) in hidden {
+            assert_eq!(limiter.passes(vec![frame; 30]), passing, "{name}");
+        }
+        let six = udp_between(ip("2001:db8::1"), 5000, 22, 30);
+        let like_a_jumbogram = changed(with_extension(&six, 0, [0; 7]), 18, &[0, 0]);
+        assert_eq!(limiter.rule_of(&like_a_jumbogram).unwrap(), "port");
+        assert_eq!(limiter.rule_of(&unreadable(22)[0].1).unwrap(), "rest");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn nor_does_it_leave_a_strict_rule_for_a_looser_one_s_limit() {
+    let loose = LOOSE.replace("'rest'", "'dns', port = 53");
+    let mut limiter = Everywhere::new(&format!("rule = [{loose}, {{ name = 'rest', {TEN} }}]"));
+    for (name, frame) in unreadable(9) {
+        assert_eq!(limiter.passes(vec![frame; 30]), 10, "{name}");
+    }
 }
 
 #[test]

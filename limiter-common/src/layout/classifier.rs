@@ -32,6 +32,8 @@ pub struct Classifier {
     pub all: RuleSet,
     /// The rules that drop or slow some of what they match.
     pub restrictive: RuleSet,
+    /// Those of them that drop it all.
+    pub dropping: RuleSet,
     pub with_payload: RuleSet,
     /// The rules that ask for a packet that is established, and those that ask for one that is not.
     pub established: RuleSet,

@@ -121,6 +121,10 @@ impl IpHeaders {
             id: 0,
             end: 0,
         };
+        // That is how a jumbogram starts, and Linux then trims nothing off the frame.
+        if opaque(headers.length.into()) == Ipv6Hdr::LEN as u64 && header.next_hdr == HOP_BY_HOP {
+            headers.length = frame.length().wrapping_sub(offset as u32);
+        }
         let (mut next, mut offset) = (header.next_hdr, offset + Ipv6Hdr::LEN);
         for _ in 0..=MAX_EXTENSION_HEADERS {
             if !is_extension(next) {

@@ -8,10 +8,11 @@ use crate::{
         payload::{self, Finding},
     },
     layout::{
-        classifier::MAX_PATTERNS,
+        classifier::{Classifier, MAX_PATTERNS},
         plan::{FIRST_RULE, UNMATCHED_RULE, UNREADABLE_RULE},
     },
     opaque::opaque,
+    parse::Piece,
 };
 
 /// The plan of the rule. `work.candidates` starts as the rules that the source allows.
@@ -36,19 +37,29 @@ pub(super) fn rule(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> u
         if classifier.established | classifier.not_established != 0 {
             match_sockets(host, frame, work);
         }
-        if would_escape(host, work) {
+        if work.doubtful != 0 && host.call::<steps::WeighDoubts>(work) == Progress::Refused {
             return UNREADABLE_RULE;
         }
     }
     classify::first_of(work.candidates).map_or(UNMATCHED_RULE, |first| FIRST_RULE + first)
 }
 
-/// Whether a rule that restricts might have taken the packet, had all of it been readable, while the
-/// rule that does take it would let it through.
+/// Refuses the rule that the packet does match, if that would let it escape one that it might match.
+///
+/// A later fragment may have been overtaken by accident, so any rule that restricts will do for it.
+/// Nobody honest cuts a header short or buries it, and yet the host may accept such a packet.
 #[inline(always)]
-fn would_escape(host: &impl Host, work: &Work) -> bool {
-    let (restrictive, earlier) = (host.settings().classifier.restrictive, before(work.candidates));
-    work.doubtful & earlier & restrictive != 0 && earlier.wrapping_add(1) & restrictive == 0
+pub(super) fn weigh_doubts(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let Classifier { restrictive, dropping, .. } = host.settings().classifier;
+    let is_orphan = work.packet.flow.piece == Piece::Later;
+    if !is_orphan {
+        work.candidates |= work.doubtful & dropping;
+    }
+    let earlier = before(work.candidates);
+    let (first, strict_enough) =
+        (earlier.wrapping_add(1), if is_orphan { restrictive } else { dropping });
+    let would_escape = work.doubtful & earlier & restrictive != 0 && first & strict_enough == 0;
+    Some(if would_escape { Progress::Refused } else { Progress::Continue })
 }
 
 #[inline(always)]

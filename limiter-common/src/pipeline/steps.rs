@@ -49,6 +49,7 @@ steps! {
     CheckBans if has_bans => route::check_bans,
     MatchDestination if has_flow_rules => choose::match_destination,
     NoteDoubts if has_flow_rules => choose::note_doubts,
+    WeighDoubts if has_flow_rules => choose::weigh_doubts,
     RecordDatagram if has_fragments => fragments::record,
     RecallDatagram if has_fragments => fragments::recall,
     Attempt => attempt::attempt,

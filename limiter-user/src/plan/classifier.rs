@@ -105,6 +105,7 @@ impl<'a> Fields<'a> {
         settings.classifier = Classifier {
             all,
             restrictive: those(self.rules, Rule::restricts),
+            dropping: those(self.rules, |rule| rule.restricts() && rule.drops_all()),
             with_payload: those(self.rules, |rule| rule.payload.is_some()),
             established: those(self.rules, |rule| rule.established == Some(true)),
             not_established: those(self.rules, |rule| rule.established == Some(false)),

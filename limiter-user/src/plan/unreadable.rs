@@ -7,29 +7,33 @@ use crate::policy::{
     Capacity, Direction, Limit, Per, Policy, Quota, Rule, Scope, Share, Unit, written,
 };
 
-/// For each source, where the rules in question only drop.
+/// For each source, where a rule drops all that it matches.
 const UNDER_DROP_RULES: &str = "100pps";
 
 /// To compare rates in bytes with rates in packets.
 const FRAGMENT_BYTES: f64 = 1500.0;
 
-/// At most one for each source and one that is shared. None, if no rule can be escaped this way.
+/// For each source one in packets and one in bytes, and one that is shared, at most. None, if no rule
+/// can be escaped this way.
 pub(super) fn limits(policy: &Policy, way: Direction) -> Vec<Limit> {
-    let facing = policy.rules.iter().filter_map(|rule| rule.facing(way));
+    let rules: Vec<_> =
+        policy.rules.iter().filter_map(|rule| rule.facing(way)).filter(Rule::restricts).collect();
     // An IPv6 fragment does not even say what its protocol is.
-    let looks_inside = |rule: &Rule| rule.protocol.is_some() || rule.looks_past_the_ip_header();
-    let rules: Vec<_> = facing.filter(|rule| rule.restricts() && looks_inside(rule)).collect();
-    let strictest = |is_own: bool| {
-        let limits = rules.iter().flat_map(|rule| &rule.limits);
-        let copies = limits.filter(|limit| limit.per.is_shared() != is_own).filter_map(copy);
-        copies.min_by(|a, b| packets_per_second(a).total_cmp(&packets_per_second(b)))
-    };
-    let mut limits: Vec<_> = [true, false].into_iter().filter_map(strictest).collect();
-    if limits.is_empty() && !rules.is_empty() {
-        let rate = UNDER_DROP_RULES.parse().expect("a valid rate");
-        limits.push(on_this_node(written::Limit::new(rate, Per::Source)));
+    if !rules.iter().any(|rule| rule.protocol.is_some() || rule.looks_past_the_ip_header()) {
+        return Vec::new();
     }
-    limits
+    // Of every rule, or being unreadable would be a way out of the stricter ones further down.
+    let mut copies: Vec<_> = rules.iter().flat_map(|rule| &rule.limits).filter_map(copy).collect();
+    if rules.iter().any(Rule::drops_all) {
+        let rate = UNDER_DROP_RULES.parse().expect("a valid rate");
+        copies.push(on_this_node(written::Limit::new(rate, Per::Source)));
+    }
+    let kind = |limit: &Limit| (!limit.per.is_shared()).then_some(limit.rate.unit);
+    let strictest = |wanted| {
+        let alike = copies.iter().filter(|limit| kind(limit) == wanted);
+        alike.min_by(|a, b| packets_per_second(a).total_cmp(&packets_per_second(b))).cloned()
+    };
+    [Some(Unit::Tokens), Some(Unit::Bytes), None].into_iter().filter_map(strictest).collect()
 }
 
 /// A token bucket that drops what `limit` would drop or slow.

@@ -11,7 +11,7 @@ use crate::problem::Problem;
 /// The most memory that the logs of sliding windows may take.
 const MAX_WINDOW_BYTES: u64 = 4 << 30;
 
-/// Leaves a packet room for the two buckets that an unreadable one has besides.
+/// Leaves a packet room for the three buckets that an unreadable one has besides.
 const MAX_OVERALL_LIMITS: usize = 3;
 
 /// What a file is read into and what flags edit. Only this form can be serialised.
