@@ -135,6 +135,16 @@ fn a_limit_over_all_rules_serves_the_known_sources_of_each_first() {
 }
 
 #[test]
+fn a_second_total_that_stays_full_does_not_end_the_first_one_s_overrun() {
+    let totals = "limit = [{ per = 'all', rate = 500 }, { per = 'all', rate = '1gbit' }]";
+    let (engine, client) = (Engine::new(policy(totals), 1 << 16), from(v4(1)));
+    rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
+    rates(&engine, 3.0, 9.0, &[(&client, 300.0), (&forged, 5000.0)]);
+    let last_refusal = engine.view().sharing.unwrap().state.rules[0].total.last_at.get();
+    assert!(last_refusal > secs(8.9).as_nanos() as u64, "{last_refusal}");
+}
+
+#[test]
 fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
     for total in ["", ", { per = 'all', rate = 10000 }"] {
         let ban = "ban = { after = 100, within = '10s', for = '1h' }";

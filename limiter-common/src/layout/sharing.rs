@@ -5,6 +5,7 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 use super::{
     cpu::ROWS,
     key::KeyHash,
+    slot::LIMIT_PLACES,
     word::{Shared, Word},
 };
 
@@ -84,9 +85,6 @@ pub struct Overruns {
     /// The usage of each class of unknown sources. They have a line of their own, as they are
     /// written often.
     pub classes: [Word; CLASSES],
-    /// The tokens that floors have kept in the total's bucket since it was last full.
-    pub held_back: Word,
-    padding: [Word; 7],
 }
 
 #[repr(C)]
@@ -122,7 +120,9 @@ pub struct Sharing {
     pub signatures: [[Word; SIGNATURES]; CLASSES],
     /// The usage of unknown sources, by the hash of their subnet or their destination.
     pub subnets: [Word; SIGNATURES],
-    /// As [`Overruns::held_back`], by the same hash.
+    /// The tokens that floors have kept in a total's bucket since it was last full, by its limit's place.
+    pub held_back: [Word; LIMIT_PLACES],
+    /// The same, by the hash of a subnet or a destination.
     pub held_back_in_subnets: [Word; SIGNATURES],
     /// As [`Overrun::last_at`], so that a flood in one subnet or at one guest costs the others nothing.
     pub last_refusal_in_subnets: [Word; SIGNATURES],

@@ -9,6 +9,7 @@ use crate::{
         key::LimitId,
         plan::BucketPlan,
         sharing::{CLASSES, FloodSample, Guard, Overrun, SAMPLES, SIGNATURES, line_of},
+        slot::LIMIT_PLACES,
         word::Word,
     },
     opaque::bounded,
@@ -101,7 +102,7 @@ pub(in crate::pipeline) fn note_admission(host: &impl Host, work: &mut Work) -> 
 #[inline(always)]
 fn held_back<'a>(host: &'a impl Host, work: &mut Work, plan: &BucketPlan) -> Option<&'a Word> {
     match plan.guard {
-        Guard::Total => Some(&overruns(host, work)?.held_back),
+        Guard::Total => Some(&host.sharing()?.held_back[usize::from(plan.limit_id) % LIMIT_PLACES]),
         Guard::Subnet => Some(&host.sharing()?.held_back_in_subnets[subnet_place(work.charge())]),
         Guard::None | Guard::Source => None,
     }

@@ -6,6 +6,7 @@ use crate::{
         key::LimitId,
         plan::Hook,
         sharing::{CLASSES, Guard, SIGNATURES, line_of},
+        slot::LIMIT_PLACES,
     },
     opaque::bounded,
     pipeline::{Carrier, Host, Progress, Work, steps},
@@ -90,7 +91,12 @@ pub(in crate::pipeline) fn screen(host: &impl Host, work: &mut Work) -> Option<P
         return Some(Progress::Continue);
     }
     (work.reason, work.is_blameless) = (plan.drop_reason, true);
-    if record::is_out_of_tokens(&overruns.held_back, plan, balance, needs) {
+    if record::is_out_of_tokens(
+        &sharing.held_back[usize::from(limit_id) % LIMIT_PLACES],
+        plan,
+        balance,
+        needs,
+    ) {
         record::note_overrun(host, &overruns.total, plan, now);
     }
     record::count_refusal(host, work, row);
