@@ -161,3 +161,22 @@ fn set_moves_a_drop_rule_or_makes_it_a_dry_run_and_keeps_the_guard() {
     limiter("set eth0 --rule ntp --no-dry-run --port 19 --rate 2/day");
     assert_eq!(passing(&server, 2, [19]), [2]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn without_a_rule_s_name_the_total_is_the_one_at_the_top() {
+    let server = Server::start();
+    let policy =
+        "limit = [{ per = 'all', rate = 200 }]\nrule = [{ name = 'a', port = 1 }, { name = 'b' }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    limiter("set eth0 --total-rate 5000pps --share first-come");
+    limiter("set eth0 --rule a --total-rate 10pps");
+    let status = json("status eth0");
+    assert_eq!(
+        [&status["limits"][0]["rate"], &status["limits"][0]["share"]],
+        ["5000pps", "first-come"]
+    );
+    assert_eq!(status["rules"][0]["limits"][0]["rate"], "10pps");
+    limiter("set eth0 --total-rate off");
+    assert_eq!(json("status eth0")["limits"], serde_json::json!([]));
+}

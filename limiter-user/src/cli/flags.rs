@@ -214,16 +214,18 @@ impl LimitFlags {
             self.edit_shares(&mut rule.limits)?;
             rule.dry_run = self.dry_run.unwrap_or(rule.dry_run);
         } else {
-            if self.needs_a_rule() {
+            let for_rules = self.edit_overall_total(&mut policy)?;
+            if for_rules.needs_a_rule() {
                 let had_none = policy.rules.is_empty();
                 let rule = only_rule(&mut policy)?;
-                self.edit_rule(rule)?;
+                for_rules.edit_rule(rule)?;
                 if had_none && rule.limits.is_empty() && self.conditions.are_given() {
                     let cause = "--protocol, --port and --syn narrow a limit, and there is none";
                     return Err(Problem::new(cause, "add --rate, or leave them out").usage());
                 }
             }
-            self.edit_shares(policy.rules.iter_mut().flat_map(|rule| &mut rule.limits))?;
+            let of_rules = policy.rules.iter_mut().flat_map(|rule| &mut rule.limits);
+            self.edit_shares(of_rules.chain(&mut policy.overall))?;
             policy.dry_run = self.dry_run.unwrap_or(policy.dry_run);
         }
         for prefix in &self.allow {
@@ -236,6 +238,17 @@ impl LimitFlags {
         policy.ipv6_prefix = self.ipv6_prefix.unwrap_or(policy.ipv6_prefix);
         policy.window_sources = self.window_sources.or(policy.window_sources);
         policy.check().map_err(|invalid| invalid.problem.usage())
+    }
+
+    /// Where the policy has a total at its top, `--total-rate` means that one. Gives the other flags.
+    fn edit_overall_total(&self, policy: &mut Draft) -> Result<Self, Problem> {
+        if policy.overall.iter().all(|limit| limit.per != Per::All) {
+            return Ok(self.clone());
+        }
+        let mut top = Rule { limits: std::mem::take(&mut policy.overall), ..Rule::default() };
+        Self { total_rate: self.total_rate.clone(), ..Self::default() }.edit_rule(&mut top)?;
+        policy.overall = top.limits;
+        Ok(Self { total_rate: None, ..self.clone() })
     }
 
     fn needs_a_rule(&self) -> bool {
