@@ -9,14 +9,21 @@ use crate::{
 /// Above this, a source port is likelier to be one client's than a reflecting service's.
 const HIGHEST_SERVICE_PORT: u16 = 32_767;
 
+/// Windows starts from this, and other clients from 64.
+const HIGHEST_USUAL_TTL: u8 = 128;
+
+/// As many as fit on a line.
+const MOST_PREFIXES: usize = 3;
+
 /// Whether [`text`] has a rule to give.
 pub fn has_rule(flood: &Flood) -> bool {
     flood.direction.is_ingress() && flood.senders != Senders::Known && is_telling(&flood.marks)
 }
 
-/// A protocol and a port are also what the service's own clients have in common.
+/// A protocol, a port and a usual TTL are also what the service's own clients have in common.
 fn is_telling(marks: &Marks) -> bool {
-    marks.source_port.is_some() || marks.size.is_some() || marks.ttl.is_some()
+    let has_odd_ttl = marks.port.is_some() && marks.ttl.is_some_and(|ttl| ttl > HIGHEST_USUAL_TTL);
+    marks.protocol.is_some() && (marks.source_port.is_some() || marks.size.is_some() || has_odd_ttl)
 }
 
 /// Each line is either the rule's or a comment, so that all of it can be pasted.
@@ -31,6 +38,13 @@ pub fn text(flood: &Flood, policy: &Policy, interface: &Interface) -> Option<Str
         "[[rule]]".into(),
         format!("name = \"{name}\""),
     ];
+    let drained =
+        policy.rules.iter().find(|rule| rule.name == flood.rule && rule.to_files.is_none());
+    if let Some(to) =
+        drained.and_then(|rule| rule.to.as_ref()).filter(|to| to.len() <= MOST_PREFIXES)
+    {
+        lines.push(format!("to = {:?}", to.iter().map(ToString::to_string).collect::<Vec<_>>()));
+    }
     lines.extend(conditions(&flood.marks));
     lines.extend([
         "action = \"drop\"".into(),

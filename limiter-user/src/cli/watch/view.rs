@@ -34,7 +34,7 @@ pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
     if let Mode::Offering(rule) = &dashboard.mode {
         // With no border, which would be copied too.
         let [body, footer] = Layout::vertical([Fill(1), Length(1)]).areas(frame.area());
-        frame.render_widget(Paragraph::new(rule.as_str()), body);
+        frame.render_widget(Paragraph::new(rule.as_str()).wrap(Wrap { trim: false }), body);
         return frame.render_widget(dashboard.hint().dim(), footer);
     }
     let notes = notes(tick, dashboard);
