@@ -189,6 +189,14 @@ fn print_verdict(
                  or met a shared limit that was empty for a moment."
             );
         }
+        Verdict::Within if let Some(status) = rules.iter().find(|its| its.rule.drops_all()) => {
+            let rule = describe::rule_name(status.rule);
+            return writeln!(
+                out,
+                "{address} is within its limits, but loses whatever matches a drop rule such as\n\
+                 {rule}. Those drops are not counted by source."
+            );
+        }
         Verdict::Within => return writeln!(out, "{address} is within its limits."),
     };
     let limit = flood::limit(bucket.per, &bucket.quota.rate.to_string(), &label(status));
