@@ -7,7 +7,7 @@ use std::{
 
 use limiter_tests::{
     daemon::{Daemon, http, wait_for},
-    frames::{Frame, udp, udp_between, v4, with_ttl},
+    frames::{Frame, changed, udp, udp_between, v4, with_ttl},
     previous::previous,
     server::{Server, assert_says, command, json, limiter, shell},
     terminal::Terminal,
@@ -231,4 +231,20 @@ fn watch_offers_a_rule_that_drops_the_flood_and_spares_the_clients() {
     assert_eq!(server.passes(&clients_and(forged)(0)[0], 5), 0);
     assert_eq!(json("stats eth0")["reasons"]["drop_rule"]["packets"], 5);
     assert_eq!(server.passes(&udp(v4(1)), 1), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_flood_of_stray_fragments_is_reported_and_blames_no_source() {
+    let server = Server::start();
+    let rules = "rule = [{ name = 'dns', port = 53, limit = [{ per = 'all', rate = '200pps' }] }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", rules)));
+    let orphans =
+        |step| (step * 20..step * 20 + 20).map(|n| changed(udp(forged(n)), 20, &[0, 1])).collect();
+    sending(&server, orphans, || status_with("the total limit of 200pps in the rule (none)"));
+    let worst = &json("stats eth0")["sources"][0];
+    assert_eq!(
+        worst["dropped"]["packets"].as_u64(),
+        worst["blameless_packets"].as_u64().or(Some(0))
+    );
 }

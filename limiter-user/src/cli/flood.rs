@@ -14,6 +14,7 @@ pub const MARKS: &str = "mostly";
 /// What it does, then who sends it and who suffers. With a short rule name, each fits 80 columns.
 pub fn lines(flood: &Flood) -> Vec<String> {
     let limit = limit(flood.per, &flood.rate, &flood.direction.label(&flood.rule));
+    let limit = if flood.is_overall { format!("{limit} (shared by all)") } else { limit };
     let lasted = flood.seconds.map(|seconds| Duration::from_secs((seconds.round() as u64).max(1)));
     if flood.ended {
         let after = lasted.map(|lasted| format!(" after {}", text::duration(lasted)));

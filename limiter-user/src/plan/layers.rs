@@ -106,7 +106,11 @@ fn for_the_unreadable(policy: &Policy, way: Direction) -> Option<LayeredRule> {
     let limits = Some(unreadable::limits(policy, way)).filter(|limits| !limits.is_empty())?;
     let mut rule = layered(policy, &Rule { limits, ..Rule::default() }, way);
     rule.id.kind = RuleKind::Unreadable;
-    for own in rule.layers.iter_mut().filter(|layer| layer.overall.is_none()) {
+    for own in rule
+        .layers
+        .iter_mut()
+        .filter(|layer| layer.overall.is_none() && !layer.limit.per.is_shared())
+    {
         own.drop_reason = Reason::UnreadableLimit;
     }
     Some(rule)

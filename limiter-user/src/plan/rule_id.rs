@@ -46,7 +46,8 @@ impl RuleId {
 
     /// What its floods are reported under. Nothing, for a rule that can have none.
     pub fn name_in_floods(&self) -> Option<&str> {
-        self.name().or((self.kind == RuleKind::Unmatched).then_some(NO_RULE))
+        self.name()
+            .or(matches!(self.kind, RuleKind::Unmatched | RuleKind::Unreadable).then_some(NO_RULE))
     }
 
     pub fn is_builtin(&self) -> bool {

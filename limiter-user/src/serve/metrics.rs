@@ -1,6 +1,7 @@
 //! The Prometheus metrics. Their names and labels are public, and docs/operations.md lists them.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 
 use anyhow::Result;
 use limiter_common::layout::counters::FIRST_DROP;
@@ -148,6 +149,8 @@ impl Page<'_> {
 
     /// A calm limit has series too, so that a graph or an alert sees a flood end.
     fn add_floods(&mut self, tick: &Tick) -> Result<()> {
+        // Two of limiter's own rules go by one name.
+        let mut added = HashSet::new();
         for rule in layered_rules(tick.policy()) {
             let Some(name) = rule.id.name_in_floods().map(|name| rule.id.direction.label(name))
             else {
@@ -155,6 +158,9 @@ impl Page<'_> {
             };
             let is_limited = |per: &Per| rule.layers.iter().any(|layer| layer.limit.per == *per);
             for per in Per::SHARED.into_iter().filter(is_limited) {
+                if !added.insert((name.clone(), per)) {
+                    continue;
+                }
                 let flood = tick.ongoing_floods().find(|flood| flood.drains(&rule.id, per));
                 let refused = flood.map(|flood| flood.refused_per_second).unwrap_or_default();
                 let per = per.to_string();

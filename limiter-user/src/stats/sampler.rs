@@ -49,7 +49,10 @@ impl Tick {
         let newcomers = self.pressure.newcomers_per_second;
         let is_flood = newcomers >= FLOOD_OF_NEWCOMERS
             && newcomers * 4.0 >= self.packet_rate(self.recent.counts.passed);
-        if !is_flood || self.policy().limits().any(|limit| limit.per == Per::All) {
+        if !is_flood
+            || !self.floods.is_empty()
+            || self.policy().limits().any(|limit| limit.per == Per::All)
+        {
             return None;
         }
         let interface = &self.attachment.interface;

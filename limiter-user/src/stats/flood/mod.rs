@@ -22,6 +22,9 @@ pub struct Flood {
     /// The limit's rate. Where the counters cannot tell two limits apart, it is "A or B".
     pub rate: String,
     pub share: Share,
+    /// The limit stands at the top of the policy, and this is only one rule's part of its flood.
+    #[serde(skip)]
+    pub is_overall: bool,
     /// The limit is first-come only because its policy says so.
     #[serde(skip)]
     pub could_be_fair: bool,

@@ -174,7 +174,11 @@ impl Window<'_> {
             per,
             rate: rates.join(" or "),
             share: if self.is_fair(limits.first()?) { Share::Fair } else { Share::FirstCome },
-            could_be_fair: limits.iter().any(|limit| limit.can_be_fair() && !limit.is_fair()),
+            is_overall: limits.iter().all(|limit| self.is_overall(limit)),
+            could_be_fair: limits
+                .iter()
+                .filter(|limit| self.is_overall(limit) || !self.rule.id.is_builtin())
+                .any(|limit| limit.can_be_fair() && !limit.is_fair()),
             awaits_upgrade: limits.iter().any(|limit| limit.is_fair() && !self.is_fair(limit)),
             dry_run: self.rule.dry_run,
             ended: false,
@@ -213,6 +217,10 @@ impl Window<'_> {
     /// The program of an earlier release shares nothing fairly, whatever its policy now reads as.
     fn is_fair(&self, limit: &Limit) -> bool {
         limit.is_fair() && self.view.sharing.is_some()
+    }
+
+    fn is_overall(&self, limit: &Limit) -> bool {
+        self.rule.layers.iter().any(|layer| layer.overall.is_some() && layer.limit == *limit)
     }
 
     fn first_come_limits(&self, per: Per) -> Vec<&Limit> {
