@@ -52,10 +52,14 @@ pub fn build(shell: &Shell) -> Result<()> {
 
 /// A cargo command for the BPF target.
 pub fn cargo<'a>(shell: &'a Shell, command: &str) -> Result<Cmd<'a>> {
-    Ok(cmd!(shell, "cargo {command} --locked --package limiter-ebpf --profile bpf")
-        .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core"])
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", core_source(shell)?))
+    let cargo = cmd!(shell, "cargo {command} --locked --package limiter-ebpf --profile bpf")
+        .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core"]);
+    with_library_source(shell, cargo)
+}
+
+/// Lets a cargo command use `-Zbuild-std` on stable Rust.
+pub fn with_library_source<'a>(shell: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
+    Ok(cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", core_source(shell)?))
 }
 
 fn rustc_fact(shell: &Shell, name: &str) -> Result<String> {

@@ -1,8 +1,10 @@
 //! Builds, tests and measures limiter. Each task installs what it needs.
 
+mod arch;
 mod bpf;
 mod history;
 mod package;
+mod selection;
 mod setup;
 mod stress;
 mod suite;
@@ -24,8 +26,10 @@ enum Task {
         /// Skip the lints, and run only the kernel tests whose names contain this
         filter: Option<String>,
     },
-    /// Run kernel tests on the oldest supported kernel, in QEMU
+    /// Run kernel tests on another kernel, in QEMU
     Vm {
+        #[arg(long, default_value = "6.1")]
+        kernel: vm::Kernel,
         /// Run the tests whose names contain any of these [default: the data path's]
         #[arg(allow_hyphen_values = true)]
         filters: Vec<String>,
@@ -99,7 +103,7 @@ fn main() -> Result<()> {
             Some(_) => stress::fuzz(&shell),
             None => stress::faults(&shell).and_then(|()| stress::fuzz(&shell)),
         },
-        Task::Vm { filters } => vm::run(&shell, &filters),
+        Task::Vm { kernel, filters } => vm::run(&shell, kernel, &filters),
         Task::Package => package::release(&shell),
         Task::BuildEbpf => bpf::build(&shell),
     }

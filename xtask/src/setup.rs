@@ -22,9 +22,12 @@ pub fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
 }
 
 /// Installs the Debian package of each `(program, package)` whose program is missing.
+/// A whole path may name any file.
 pub fn require_programs(shell: &Shell, wanted: &[(&str, &str)]) -> Result<()> {
-    let is_installed = |program| {
-        which::which(program).is_ok() || which::which_in(program, Some(SYSTEM_PATH), "/").is_ok()
+    let is_installed = |program: &str| {
+        (program.starts_with('/') && Path::new(program).exists())
+            || which::which(program).is_ok()
+            || which::which_in(program, Some(SYSTEM_PATH), "/").is_ok()
     };
     let missing: Vec<&str> = wanted
         .iter()
@@ -35,7 +38,7 @@ pub fn require_programs(shell: &Shell, wanted: &[(&str, &str)]) -> Result<()> {
         return Ok(());
     }
     let names = missing.join(" ");
-    ensure!(is_installed(&"apt-get"), "install these packages, then run this again: {names}");
+    ensure!(is_installed("apt-get"), "install these packages, then run this again: {names}");
     eprintln!("Installing with apt-get: {names}");
     as_root(shell, "apt-get").args(["update", "-qq"]).run()?;
     as_root(shell, "env")

@@ -24,10 +24,11 @@ pub fn faults(shell: &Shell) -> Result<()> {
         .args(["LIMITER_STRESS=1", "timeout", &format!("{MOST_MINUTES}m")])
         .arg(tests)
         .args(["--include-ignored", "--test-threads=1", "--nocapture"])
-        .args(["stress::", "--skip=with_fq::"])
+        .arg("stress::")
+        .args(suite::host_skips()?)
         .run()?;
     let _whole_length = shell.push_env("LIMITER_STRESS", "1");
-    vm::run(shell, &["stress::leaks::with_fq::".into()])
+    vm::run(shell, vm::Kernel::Oldest, &["stress::leaks::with_fq::".into()])
 }
 
 /// A finding is written among the inputs, where the suite runs it from then on.

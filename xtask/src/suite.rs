@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{bpf, cargo, history, package, setup, vm};
+use crate::{bpf, cargo, history, package, selection, setup, vm};
 
 /// What the kernel tests run, and the Debian package of each.
 pub const PROGRAMS: &[(&str, &str)] = &[
     ("ip", "iproute2"),
     ("ethtool", "ethtool"),
+    ("nft", "nftables"),
     ("iperf3", "iperf3"),
     ("tmux", "tmux"),
     ("strace", "strace"),
@@ -34,7 +35,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     bpf::cargo(shell, "clippy")?.args(["--", "-D", "warnings"]).run()?;
     cmd!(shell, "cargo test --locked --workspace --exclude limiter-tests").run()?;
     kernel_tests(shell, "")?;
-    vm::run(shell, &[])
+    vm::run(shell, vm::Kernel::Oldest, &[])
 }
 
 /// Builds as the user, and runs only the test binary as root.
@@ -50,8 +51,7 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
         eprintln!("SKIPPED: the tests of earlier releases, which need the git history");
         run = run.args(["--skip=the_first_release", "--skip=the_previous_release"]);
     }
-    // The guest has fq and netem, and runs the tests that need them.
-    run = run.arg("--skip=with_fq::");
+    run = run.args(host_skips()?);
     let probe =
         setup::as_root(shell, "unshare").args("--net tc qdisc add dev lo root fq".split(' '));
     if probe.quiet().ignore_stderr().run().is_ok() {
@@ -60,6 +60,16 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
     }
     run.run()?;
     Ok(())
+}
+
+/// The flags that leave out what only a guest runs, and what this machine's kernel cannot.
+pub fn host_skips() -> Result<Vec<String>> {
+    let mut modules = selection::GUESTS_ONLY.to_vec();
+    for (module, notice) in selection::unsupported(selection::host_version()?) {
+        eprintln!("{notice}");
+        modules.push(module);
+    }
+    Ok(modules.iter().map(|module| format!("--skip={module}")).collect())
 }
 
 /// Also builds the `limiter` that they run.

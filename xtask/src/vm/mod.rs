@@ -1,18 +1,23 @@
-//! Runs kernel tests on Debian's Linux 6.1, the oldest kernel that limiter supports.
-//!
-//! A guest is emulated, has no network, and sees this machine's files read-only.
+//! Runs kernel tests in QEMU, on other kernels and processors than this machine's.
 
-mod image;
+mod apt;
+mod guest;
+mod initramfs;
+mod kernel;
+mod root;
+mod system;
 
-use std::{
-    path::Path,
-    process::{Child, Command, Stdio},
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+pub use self::kernel::Kernel;
+use self::{
+    guest::{COUNTED_CLOCK, Machine, TCP_CLOCK},
+    root::Root,
 };
-
-use anyhow::{Result, ensure};
-use xshell::{Shell, TempDir, cmd};
-
-use crate::{setup, suite};
+use crate::{arch::Arch, selection, setup, suite, workspace};
 
 /// Emulation is too slow for tests that flood or race.
 const DEFAULT_TESTS: &[&str] = &[
@@ -24,38 +29,27 @@ const DEFAULT_TESTS: &[&str] = &[
     "egress::",
     "replies::",
     "with_fq::",
+    "with_stacked_devices::",
+    "with_tcx::",
+    "without_tcx::",
+    "with_virtio::",
     "--skip=two_cpus",
 ];
 
-/// Counts two nanoseconds for each instruction, so that a busy machine does not starve the guest.
-const COUNTED_CLOCK: &str = "shift=1";
+/// What those tests run, for a guest that cannot run this machine's programs.
+const FOREIGN_PACKAGES: &[&str] = &["ethtool", "iperf3", "iputils-ping", "nftables", "tcpdump"];
 
-/// Also skips idle time, so that no stall of this machine shows in a rate. The first reading of a
-/// file can then seem to take seconds, which other tests could not bear.
-const TCP_CLOCK: &str = "shift=1,sleep=off";
-
-/// Retpolines and the clearing of each allocation are slow to emulate. A steady tick keeps each
-/// skip of idle time short.
-const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 loglevel=1 panic=-1 mitigations=off init_on_alloc=0 nohz=off";
-
-const PASSED: &str = "the guest's tests passed";
-
-pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
-    setup::require_programs(shell, &[("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")])?;
+pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<()> {
+    let Some(machine) = Machine::prepare(shell, kernel)? else { return Ok(()) };
     setup::require_programs(shell, suite::PROGRAMS)?;
-    let tests = suite::build_kernel_tests(shell)?;
-    let Some(unpacked) = image::unpack_packages(shell)? else {
-        eprintln!("SKIPPED: the tests on Linux 6.1, which need Debian 12's packages for amd64");
-        return Ok(());
-    };
-    let defaults = if filters.is_empty() { DEFAULT_TESTS } else { &[] };
-    let listed = cmd!(shell, "{tests} --list {filters...} {defaults...}").read()?;
-    let (over_tcp, others): (Vec<_>, Vec<_>) = listed
-        .lines()
-        .filter_map(|line| line.strip_suffix(": test"))
+    let native = suite::build_kernel_tests(shell)?;
+    let (over_tcp, others): (Vec<_>, Vec<_>) = select(shell, &native, kernel, filters)?
+        .into_iter()
         .partition(|name| name.contains("::over_tcp::"));
-    ensure!(over_tcp.len() + others.len() > 0, "no test matches {}", filters.join(" "));
+    let (tests, root) = match kernel.arch() {
+        arch if arch.is_native() => (native, Root::Host),
+        arch => build_foreign(shell, arch)?,
+    };
 
     let extent = shell.var_os("LIMITER_STRESS").map_or("", |_| "LIMITER_STRESS=1");
     let output = if filters.iter().any(|flag| flag == "--nocapture") { "--nocapture" } else { "" };
@@ -65,50 +59,46 @@ pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
             // Tests wait only so long for iperf3 to start, so its files are read beforehand.
             let job = format!(
                 "iperf3 --version > /dev/null; {extent} '{}' --include-ignored --test-threads=1 \
-                 --color=never {output} --exact {} && echo \"{PASSED}\"",
+                 --color=never {output} --exact {}",
                 tests.display(),
                 names.join(" ")
             );
-            guests.push(Guest::boot(shell, &unpacked, clock, &job)?);
+            guests.push(machine.boot(shell, &root, clock, &job)?);
         }
     }
     let mut all_passed = true;
     for guest in guests {
-        let console = guest.finish(shell)?;
-        println!("{console}");
-        all_passed &= console.contains(PASSED);
+        all_passed &= guest.finish(shell)?;
     }
-    ensure!(all_passed, "the tests failed on Linux 6.1");
+    ensure!(all_passed, "the tests failed in the {} guest", machine.kernel);
     Ok(())
 }
 
-struct Guest {
-    qemu: Child,
-    files: TempDir,
+/// The names of the tests that match and that the kernel can run.
+fn select(shell: &Shell, tests: &Path, kernel: Kernel, filters: &[String]) -> Result<Vec<String>> {
+    let defaults = if filters.is_empty() { DEFAULT_TESTS } else { &[] };
+    // Debian's kernels have fq, and these guests do not boot systemd.
+    let elsewhere = ["--skip=without_fq::", "--skip=with_systemd::"];
+    let listed = cmd!(shell, "{tests} --list {filters...} {defaults...} {elsewhere...}").read()?;
+    let mut names: Vec<_> =
+        listed.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect();
+    ensure!(!names.is_empty(), "no test for a guest matches {}", filters.join(" "));
+    for (module, notice) in selection::unsupported(kernel.version()) {
+        if names.extract_if(.., |name| name.contains(module)).count() > 0 {
+            eprintln!("{notice}");
+        }
+    }
+    Ok(names)
 }
 
-impl Guest {
-    fn boot(shell: &Shell, unpacked: &Path, clock: &str, job: &str) -> Result<Self> {
-        let files = shell.create_temp_dir()?;
-        let [kernel, initramfs] = image::boot_files(shell, unpacked, files.path(), job)?;
-        let qemu = Command::new("timeout")
-            .args("--foreground 1200 qemu-system-x86_64 -accel tcg -m 2048 -nic none".split(' '))
-            .args(["-no-reboot", "-nodefaults", "-display", "none", "-serial", "file:console"])
-            .args(["-icount", clock, "-append", KERNEL_ARGUMENTS])
-            .args([
-                "-virtfs",
-                "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
-            ])
-            .args([Path::new("-kernel"), &kernel, Path::new("-initrd"), &initramfs])
-            .current_dir(files.path())
-            .stdin(Stdio::null())
-            .spawn()?;
-        Ok(Self { qemu, files })
+/// Builds the tests and `limiter` for another processor, and a system to run them in.
+fn build_foreign(shell: &Shell, arch: Arch) -> Result<(PathBuf, Root)> {
+    let limiter = setup::executable(arch.cross_build(shell)?.arg("--bin=limiter"), "limiter")?;
+    let tests = setup::executable(arch.cross_build(shell)?.arg("--test=kernel"), "kernel")?;
+    let outputs = limiter.parent().context("limiter is in no directory")?.to_owned();
+    let system = system::unpack(shell, arch, FOREIGN_PACKAGES)?;
+    for mount_point in [workspace(), &outputs] {
+        shell.create_dir(system.join(mount_point.strip_prefix("/")?))?;
     }
-
-    /// Waits for the guest to power off, and gives what it printed.
-    fn finish(mut self, shell: &Shell) -> Result<String> {
-        self.qemu.wait()?;
-        Ok(shell.read_file(self.files.path().join("console"))?.replace('\r', ""))
-    }
+    Ok((tests, Root::Foreign { system, outputs }))
 }

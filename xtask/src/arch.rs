@@ -1,0 +1,52 @@
+//! The processors that limiter is built for, and how to build for another than this machine's.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xshell::{Cmd, Shell};
+
+use crate::{bpf, cargo, setup};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    pub fn debian_name(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+
+    /// What `uname -m`, Rust, GCC and QEMU call it.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
+    pub fn is_native(self) -> bool {
+        self.machine() == std::env::consts::ARCH
+    }
+
+    /// A release build from another processor. It builds `std` too, from the source that the BPF
+    /// build uses, so rustup need not have the target.
+    pub fn cross_build(self, shell: &Shell) -> Result<Cmd<'_>> {
+        let machine = self.machine();
+        let compiler = format!("{machine}-linux-gnu-gcc");
+        let compiler_package = format!("gcc-{}-linux-gnu", machine.replace('_', "-"));
+        let libc = format!("/usr/{machine}-linux-gnu/lib/libc.so");
+        let libc_package = format!("libc6-dev-{}-cross", self.debian_name());
+        setup::require_programs(shell, &[(&compiler, &compiler_package), (&libc, &libc_package)])?;
+        let target = format!("{machine}-unknown-linux-gnu");
+        let build = cargo(shell)
+            .args(["build", "--locked", "--release", "--target", &target, "-Zbuild-std"])
+            // Naming both gives the package and the tests one build of their dependencies.
+            .args(["--package=limiter-user", "--package=limiter-tests"])
+            .arg(format!("--config=target.{target}.linker='{compiler}'"));
+        bpf::with_library_source(shell, build)
+    }
+}

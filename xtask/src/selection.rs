@@ -1,0 +1,54 @@
+//! Which kernel tests can run where. The name of a test's module says what it needs.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+/// The first two numbers of a kernel's release.
+pub type Version = (u32, u32);
+
+const FIRST: Version = (0, 0);
+const LAST: Version = (u32::MAX, 0);
+
+/// Each module that needs certain kernels, those kernels, and the same in words.
+const BY_VERSION: [(&str, Range<Version>, &str); 3] = [
+    ("with_tcx::", (6, 6)..LAST, "Linux 6.6 or later"),
+    ("without_tcx::", FIRST..(6, 6), "a Linux before 6.6"),
+    ("split_frames::", (6, 18)..LAST, "Linux 6.18 or later"),
+];
+
+/// These need kernel modules, devices or a whole system that only a guest is sure to have.
+pub const GUESTS_ONLY: [&str; 4] =
+    ["with_fq::", "with_stacked_devices::", "with_virtio::", "with_systemd::"];
+
+pub fn host_version() -> Result<Version> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    version_of(&release).with_context(|| format!("cannot read the kernel's release, {release}"))
+}
+
+/// The modules that cannot run on a kernel, each with a line that says so.
+pub fn unsupported(version: Version) -> impl Iterator<Item = (&'static str, String)> {
+    let (major, minor) = version;
+    let unmet = BY_VERSION.into_iter().filter(move |(_, kernels, _)| !kernels.contains(&version));
+    unmet.map(move |(module, _, need)| {
+        (module, format!("SKIPPED on Linux {major}.{minor}: the {module} tests, which need {need}"))
+    })
+}
+
+fn version_of(release: &str) -> Option<Version> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+#[test]
+fn a_kernel_skips_only_what_it_cannot_run() {
+    for (release, skipped) in [
+        ("6.1.0-59-amd64", &["with_tcx::", "split_frames::"][..]),
+        ("6.6-rc1", &["without_tcx::", "split_frames::"]),
+        ("6.12.122+deb12-rt-amd64", &["without_tcx::", "split_frames::"]),
+        ("7.3.0", &["without_tcx::"]),
+    ] {
+        let modules = unsupported(version_of(release).unwrap()).map(|(module, _)| module);
+        assert_eq!(modules.collect::<Vec<_>>(), skipped, "{release}");
+    }
+}
