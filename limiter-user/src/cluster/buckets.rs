@@ -32,7 +32,7 @@ pub struct Place {
 
 pub struct Buckets {
     pub limits: Vec<SharedLimit>,
-    /// How far each CPU's busy_slots have been read.
+    /// How far each CPU's busy slots have been read.
     read: Vec<u64>,
 }
 

@@ -169,7 +169,7 @@ fn lone_prefix(word: &str, next: Option<&str>) -> Result<Prefix, Problem> {
         .or_else(|| Some(word.parse::<SocketAddr>().ok()?.ip()))
         .ok_or_else(unreadable)?;
     let alone = Prefix::from(address.to_canonical());
-    // Feeds put a count of busy_slots here, and people a prefix length.
+    // Feeds put a count of sightings here, and people a prefix length.
     match next.and_then(|next| Prefix::new(address, next.parse().ok()?)) {
         Some(network) if network.first() == alone.first() && network != alone => Err(Problem::new(
             format!("this could be the address {alone} or the network {network}"),
