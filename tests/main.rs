@@ -15,6 +15,7 @@ mod binary {
     mod faults;
     mod flags;
     mod floods;
+    mod hosts;
     mod lockout;
     mod metrics;
     mod package;

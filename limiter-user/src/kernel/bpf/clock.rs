@@ -1,11 +1,22 @@
 //! The clocks that BPF programs read, seen from userspace.
 
-use std::time::Duration;
+use std::{fs, sync::LazyLock, time::Duration};
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
+/// What this process's time namespace adds to the clock. BPF programs read the host's.
+static OFFSET: LazyLock<i64> = LazyLock::new(|| offset().unwrap_or(0));
+
 pub fn now() -> u64 {
-    nanoseconds(clock_gettime(ClockId::Monotonic))
+    nanoseconds(clock_gettime(ClockId::Monotonic)).wrapping_sub(*OFFSET as u64)
+}
+
+/// Nothing, on a kernel without time namespaces.
+fn offset() -> Option<i64> {
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut parts = line.split_whitespace().map(str::parse::<i64>);
+    Some(parts.next()?.ok()? * 1_000_000_000 + parts.next()?.ok()?)
 }
 
 /// The length of the kernel's tick.
