@@ -4,8 +4,9 @@ use std::{thread::sleep, time::Duration};
 
 use limiter_tests::{
     frames::{udp, v4},
-    server::{Server, binary, limiter, shell},
+    server::{Server, assert_says, binary, limiter, refused, shell},
 };
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 #[test]
 #[ignore = "needs root"]
@@ -19,4 +20,24 @@ fn a_ban_from_a_time_namespace_lasts_as_long_as_it_says() {
     }
     sleep(Duration::from_secs(2));
     assert_eq!([1, 2].map(|source| server.passes(&udp(v4(source)), 1)), [1, 1]);
+}
+
+const POSSIBLE: &str = "/sys/devices/system/cpu/possible";
+
+#[test]
+#[ignore = "needs root"]
+fn the_highest_cpu_is_limited_though_the_numbers_have_gaps() {
+    let server = Server::start();
+    let allowed = sched_getaffinity(None).unwrap();
+    let highest = (0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).unwrap();
+    let mut only = CpuSet::new();
+    only.set(highest);
+    sched_setaffinity(None, &only).unwrap();
+    shell(&format!("mount --bind {} {POSSIBLE}", server.file("cpus", &format!("{highest}\n"))));
+    limiter("attach eth0 --rate 10/min --capacity 10");
+    assert_eq!(server.passes(&udp(v4(1)), 100), 10);
+
+    // An earlier release left too few places on such a host.
+    server.file("cpus", &format!("0,{}\n", highest + 2));
+    assert_says(&refused("status eth0"), &["not protected", "CPU", "limiter detach eth0"]);
 }

@@ -1,6 +1,7 @@
 //! The life of an attachment: checking the host, attaching, reading, changing and detaching.
 
 mod change;
+mod damage;
 mod diagnostics;
 mod doctor;
 mod lifecycle;

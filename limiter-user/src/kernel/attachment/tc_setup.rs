@@ -135,7 +135,7 @@ impl Attachment {
     }
 
     /// Says so if somebody has removed a filter or the queue, which no link protects.
-    pub fn damage(&self) -> Result<Option<Problem>> {
+    pub(super) fn tc_damage(&self) -> Result<Option<Problem>> {
         let (tc_setup, interface) = (self.state.manifest.tc_setup, &self.interface);
         let mut is_whole = tc_setup.queue_length == 0 || self.queue()?.is_some();
         for way in Direction::WAYS.into_iter().filter(|way| tc_setup.has(*way)) {

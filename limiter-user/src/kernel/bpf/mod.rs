@@ -3,6 +3,7 @@
 mod bans;
 pub mod bpffs;
 pub mod clock;
+pub mod cpus;
 pub mod logs;
 pub mod manifest;
 pub mod mapped;

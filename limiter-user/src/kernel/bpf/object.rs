@@ -16,7 +16,7 @@ use limiter_common::layout::{
     slot::{RESERVED_GROUPS, WAYS},
 };
 
-use super::{logs, mapped, sharing};
+use super::{cpus, logs, mapped, sharing};
 use crate::plan::{Environment, Plan};
 use bytemuck::Zeroable;
 
@@ -55,7 +55,7 @@ pub fn table_pin(dir: &Path, environment: &Environment) -> PathBuf {
 
 /// Uses the maps that are pinned in `dir`, and pins those that are not.
 pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> {
-    let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+    let cpus = cpus::places()?;
     let mut loader = EbpfLoader::new();
     std::fs::create_dir_all(table_dir(dir, environment))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, environment));
@@ -70,7 +70,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         }
     }
     if plan.settings.has_known_sources {
-        sharing::use_pins(&mut loader, dir, cpus.try_into()?);
+        sharing::use_pins(&mut loader, dir, cpus);
     }
     if plan.settings.follows_fragments {
         let (name, pin) = DATAGRAMS;
@@ -90,8 +90,8 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
         .map_max_entries(BLAMELESS_DROPS.0, (RESERVED_GROUPS + plan.settings.groups) * WAYS as u32)
-        .map_max_entries(CPUS.0, cpus.try_into()?)
-        .map_max_entries(BUSY_SLOTS.0, cpus.try_into()?)
+        .map_max_entries(CPUS.0, cpus)
+        .map_max_entries(BUSY_SLOTS.0, cpus)
         .map_max_entries("LOOKUP_TABLES", plan.lookup_tables.len().try_into()?)
         .load(OBJECT)
         .context(
