@@ -1,10 +1,10 @@
 //! Hosts that are set up in unusual ways.
 
-use std::{thread::sleep, time::Duration};
+use std::{fs::File, process::Stdio, thread::sleep, time::Duration};
 
 use limiter_tests::{
     frames::{udp, v4},
-    server::{Server, assert_says, binary, limiter, refused, shell},
+    server::{Server, assert_says, binary, command, json, limiter, pins, refused, shell},
 };
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -40,4 +40,35 @@ fn the_highest_cpu_is_limited_though_the_numbers_have_gaps() {
     // An earlier release left too few places on such a host.
     server.file("cpus", &format!("0,{}\n", highest + 2));
     assert_says(&refused("status eth0"), &["not protected", "CPU", "limiter detach eth0"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn thirty_interfaces_attach_at_once_and_none_waits_for_a_busy_one() {
+    let _server = Server::start();
+    limiter("attach eth0 --rate 10pps");
+    let busy = File::open(pins().lines().find(|pin| pin.ends_with("/lock")).unwrap()).unwrap();
+    busy.lock().unwrap();
+    shell("for n in $(seq 15); do ip link add a$n type veth peer name b$n; done");
+    let names: Vec<_> = (1..=15).flat_map(|n| [format!("a{n}"), format!("b{n}")]).collect();
+    let at_once = |verb: &str, flags: &str| {
+        let start = |name| command(&format!("{verb} {name} {flags}")).stdout(Stdio::null()).spawn();
+        let children: Vec<_> = names.iter().map(|name| start(name).unwrap()).collect();
+        children.into_iter().all(|mut child| child.wait().unwrap().success())
+    };
+    let mut waiting = command("set eth0 --rate 20pps").stdout(Stdio::null()).spawn().unwrap();
+    sleep(Duration::from_secs(1));
+    limiter("attach a1 --rate 10pps");
+    limiter("detach a1");
+    assert!(waiting.try_wait().unwrap().is_none());
+    drop(busy);
+    assert!(waiting.wait().unwrap().success());
+
+    assert!(at_once("attach", "--rate 10pps --max-sources 64"));
+    let listed = json("status");
+    let protected = listed["interfaces"].as_array().unwrap().iter();
+    assert_eq!(protected.filter(|its| its["protected"] == true).count(), 31);
+    assert!(at_once("detach", ""));
+    limiter("detach eth0");
+    assert_eq!(pins(), "");
 }

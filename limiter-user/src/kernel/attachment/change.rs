@@ -1,13 +1,13 @@
 //! Changes to an attachment, made one at a time.
 
-use std::{fs::File, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use limiter_common::pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS;
 
 use super::{
     Attachment, Change, PinRoot, Program, Root, State, TimeSource, lifecycle::not_confirmed, link,
-    prerequisites, resize::Migration, tc_setup,
+    prerequisites, resize::Migration, tc_setup, turn::Turn,
 };
 use crate::{
     kernel::bpf::{ActiveBan, clock},
@@ -42,14 +42,19 @@ impl Attachment {
 /// An attachment that no other command can change meanwhile.
 pub struct Editor {
     pub attachment: Attachment,
-    _lock: Option<File>,
+    _turn: Turn,
 }
 
 impl Editor {
     pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
         prerequisites::to_load()?;
-        let lock = root.lock()?;
-        Ok(Self { attachment: Attachment::open(root, name)?, _lock: lock })
+        let mut turn = Turn::take(root, name)?;
+        let attachment = Attachment::open(root, name)?;
+        // An earlier release can still change its own state, and knows only the lock on all.
+        if !attachment.state.is_outdated() {
+            turn.narrow_to(&attachment.state.dir)?;
+        }
+        Ok(Self { attachment, _turn: turn })
     }
 
     /// Swaps in another policy, keeping buckets, counters and bans.

@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 
 use super::{
     Change, PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites, tc_setup,
+    turn::Turn,
 };
 use crate::{
     kernel::device::{Interface, Mode},
@@ -63,7 +64,7 @@ impl Attachment {
         let has_ethernet = Interface::named(name)?.has_ethernet()?;
         prerequisites::to_load()?;
         let warning = root.prepare()?;
-        let _lock = root.lock()?;
+        let mut turn = Turn::take(root, name)?;
         if let Some(dir) = undone_dir(root, &Interface::named(name)?)? {
             dir.remove()?;
         }
@@ -79,19 +80,19 @@ impl Attachment {
         if let Some((id, _)) = interface.xdp {
             bail!(link::foreign_program(&interface, id, root.path()));
         }
-        sweep(root)?;
+        turn.sweep(root)?;
 
         // A device without Ethernet headers has no driver path for XDP to run in.
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
+        turn.narrow_to(&dir)?;
         let attached = tc_setup::install(&dir, &interface, TcSetup::of(policy)).and_then(|()| {
             let change = Change { trial, ..policy.clone().into() };
             let (mut root, _) =
                 Program::first_of(&dir, change, max_sources, has_ethernet, TimeSource::Kernel)?;
             link::create(root.xdp_mut()?, &interface, mode, &dir)
         });
-        let fallback =
-            attached.inspect_err(|_| drop(PinDir { path: dir, live_program: None }.remove()))?;
+        let fallback = attached.inspect_err(|_| drop(PinDir { path: dir, link: None }.remove()))?;
         Ok(Attached { attachment: Self::open(root, name)?, fallback, warning })
     }
 
@@ -143,7 +144,7 @@ impl Attachment {
             let foreign = link::foreign_program(interface, id, root.path());
             return Ok(Protection::Unprotected(foreign));
         };
-        let state = State::open(&dir.path, id)?;
+        let state = dir.state()?;
         if has_come_undone(&state) {
             return Ok(Protection::Unprotected(not_confirmed(interface)));
         }
@@ -171,14 +172,12 @@ impl Attachment {
     /// The interfaces here that limiter protects, or did until they were deleted.
     pub fn names(root: &PinRoot) -> Result<Vec<String>> {
         let interfaces = Interface::all()?;
-        let running = |id| {
-            interfaces.iter().find(|interface| matches!(interface.xdp, Some((its, _)) if its == id))
-        };
+        let running = |dir: &PinDir| interfaces.iter().find(|its| dir.mode_on(its).is_some());
         let mut names: Vec<String> = root
             .dirs()?
             .iter()
-            .filter_map(|dir| match dir.live_program {
-                Some(id) => running(id).map(|interface| interface.name.clone()),
+            .filter_map(|dir| match dir.link {
+                Some(_) => running(dir).map(|interface| interface.name.clone()),
                 None => dir.local_name(),
             })
             .collect();
@@ -190,14 +189,15 @@ impl Attachment {
     /// Detaches, reading nothing but the link, so that it works with any pinned format.
     /// Gives false if there were only the remains of an attachment to remove.
     pub fn remove(root: &PinRoot, name: &str) -> Result<bool> {
-        let _lock = root.lock()?;
+        let mut turn = Turn::take(root, name)?;
         let interface = Interface::find(name)?;
         let own =
             interface.as_ref().map(|interface| own_dir(root, interface)).transpose()?.flatten();
+        let swept = turn.sweep(root)?;
         if let Some(dir) = &own {
+            turn.narrow_to(&dir.path)?;
             dir.remove()?;
         }
-        let swept = sweep(root)?;
         if own.is_none() && !swept.iter().any(|swept| swept == name) {
             bail!(match interface {
                 Some(ref interface @ Interface { xdp: Some((id, _)), .. }) => {
@@ -215,8 +215,7 @@ impl Attachment {
 }
 
 fn own_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
-    let Some((id, _)) = interface.xdp else { return Ok(None) };
-    Ok(root.dirs()?.into_iter().find(|dir| dir.live_program == Some(id)))
+    Ok(root.dirs()?.into_iter().find(|dir| dir.mode_on(interface).is_some()))
 }
 
 fn has_come_undone(state: &State) -> bool {
@@ -225,10 +224,7 @@ fn has_come_undone(state: &State) -> bool {
 
 /// The pins of an attach that was not confirmed in time.
 pub(super) fn undone_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
-    Ok(own_dir(root, interface)?.filter(|dir| {
-        let state = dir.live_program.and_then(|id| State::open(&dir.path, id).ok());
-        state.as_ref().is_some_and(has_come_undone)
-    }))
+    Ok(own_dir(root, interface)?.filter(|dir| dir.state().is_ok_and(|its| has_come_undone(&its))))
 }
 
 pub(super) fn not_confirmed(interface: &Interface) -> Problem {
@@ -238,14 +234,4 @@ pub(super) fn not_confirmed(interface: &Interface) -> Problem {
             "start again with `limiter attach {interface}`, or remove the idle program with `limiter detach {interface}`"
         ),
     )
-}
-
-/// Removes pins that enforce nothing, and gives the names of their interfaces.
-fn sweep(root: &PinRoot) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for dir in root.dirs()?.iter().filter(|dir| dir.live_program.is_none()) {
-        dir.remove()?;
-        names.extend(dir.local_name());
-    }
-    Ok(names)
 }

@@ -16,6 +16,7 @@ mod samples;
 mod state;
 mod takeover;
 mod tc_setup;
+mod turn;
 
 pub use change::Editor;
 pub use diagnostics::Diagnostics;

@@ -1,28 +1,28 @@
 //! The directory of pins: one subdirectory for each attachment.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder},
     io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
 
-use super::tc_setup;
+use super::{State, tc_setup};
 use crate::{
     kernel::{
-        bpf::{bpffs, sys::RawLink},
-        device::Interface,
+        bpf::{
+            bpffs,
+            sys::{LinkFacts, RawLink},
+        },
+        device::{Interface, Mode},
     },
     plan::TcSetup,
     problem::Problem,
 };
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/limiter";
-
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct PinRoot {
@@ -34,8 +34,8 @@ pub struct PinRoot {
 /// One attachment's pins, which may be the remains of one.
 pub(super) struct PinDir {
     pub path: PathBuf,
-    /// The program that its link runs on a device, if it does.
-    pub live_program: Option<u32>,
+    /// Nothing, unless its link is on a device.
+    pub link: Option<LinkFacts>,
 }
 
 impl PinRoot {
@@ -72,43 +72,13 @@ impl PinRoot {
         Ok(warning)
     }
 
-    /// Keeps other changing commands out. Readers take no lock, so none can hold up a change.
-    pub(super) fn lock(&self) -> Result<Option<File>> {
-        let Some(root) = if_present(File::open(&self.path)).with_context(|| self.unreadable())?
-        else {
-            return Ok(None);
-        };
-        let started = Instant::now();
-        loop {
-            match root.try_lock() {
-                Ok(()) => return Ok(Some(root)),
-                Err(TryLockError::Error(error)) => return Err(error.into()),
-                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
-                    bail!(Problem::new(
-                        format!(
-                            "another limiter command has been busy for {} s",
-                            LOCK_PATIENCE.as_secs()
-                        ),
-                        "let it finish or end it (`pgrep -a limiter` lists them), then try again",
-                    ))
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
-            }
-        }
-    }
-
     pub(super) fn dirs(&self) -> Result<Vec<PinDir>> {
         let entries = if_present(fs::read_dir(&self.path)).with_context(|| self.unreadable())?;
         let mut dirs = Vec::new();
         for entry in entries.into_iter().flatten() {
             let path = entry?.path();
             if name_parts(&path).is_some() {
-                let link = if_present(RawLink::open(&link_pin(&path)))
-                    .with_context(|| self.unreadable())?;
-                let facts = link.map(|link| link.facts()).transpose()?;
-                let live_program =
-                    facts.filter(|facts| facts.has_device).map(|facts| facts.program_id);
-                dirs.push(PinDir { path, live_program });
+                dirs.push(PinDir::open(path).with_context(|| self.unreadable())?);
             }
         }
         Ok(dirs)
@@ -127,12 +97,28 @@ impl PinRoot {
         }
     }
 
-    fn unreadable(&self) -> String {
+    pub(super) fn unreadable(&self) -> String {
         format!("cannot open limiter's state in {:?}", self.path)
     }
 }
 
 impl PinDir {
+    pub fn open(path: PathBuf) -> io::Result<Self> {
+        let link = if_present(RawLink::open(&link_pin(&path)))?;
+        let link = link.map(|link| link.facts()).transpose()?.filter(LinkFacts::has_device);
+        Ok(Self { path, link })
+    }
+
+    /// Nothing, unless its link is on this interface.
+    pub fn mode_on(&self, interface: &Interface) -> Option<Mode> {
+        let link = self.link.as_ref()?;
+        interface.xdp.filter(|(id, _)| *id == link.program_id).map(|(_, mode)| mode)
+    }
+
+    pub fn state(&self) -> Result<State> {
+        State::open(&self.path, self.link.as_ref().context("the link has gone")?.program_id)
+    }
+
     /// The name that the interface had at attach, if that was in this network namespace.
     pub fn local_name(&self) -> Option<String> {
         let (name, its_namespace) = name_parts(&self.path)?;
@@ -147,7 +133,10 @@ impl PinDir {
         if self.local_name().is_some() {
             tc_setup::prune(&self.path, TcSetup::default())?;
         }
-        fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
+        // Once the lock has gone, another command may sweep up the rest.
+        if_present(fs::remove_dir_all(&self.path))
+            .with_context(|| format!("cannot remove {:?}", self.path))?;
+        Ok(())
     }
 }
 

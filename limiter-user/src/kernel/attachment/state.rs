@@ -20,7 +20,10 @@ use limiter_common::{
     table::TableSlice,
 };
 
-use super::pins::{if_present, keep_only, link_pin};
+use super::{
+    pins::{if_present, keep_only, link_pin},
+    turn::lock_dir,
+};
 use crate::{
     kernel::bpf::{
         Bans, clock,
@@ -140,7 +143,11 @@ impl State {
         } else {
             needed.extend(trial.map(|trial| program_dir(&self.dir, trial.fallback)));
         }
-        needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, environment)]);
+        needed.extend([
+            lock_dir(&self.dir),
+            pool_dir(&self.dir, *logs),
+            table_dir(&self.dir, environment),
+        ]);
         keep_only(&self.dir, &needed)?;
         if table_dir(&self.dir, environment) != self.dir {
             if_present(std::fs::remove_file(self.dir.join(TABLE.1)))?;
@@ -178,7 +185,7 @@ impl State {
     /// Whether this is still the policy in force, found out much faster than by opening it again.
     pub fn is_in_force(&self) -> bool {
         let facts = RawLink::open(&link_pin(&self.dir)).and_then(|link| link.facts());
-        facts.is_ok_and(|link| link.has_device && link.program_id == self.program_id)
+        facts.is_ok_and(|link| link.has_device() && link.program_id == self.program_id)
             && self.trial_left() != Some(Duration::ZERO)
             && (!self.has_root() || generation_in_force(self.control()) <= self.manifest.generation)
     }

@@ -17,8 +17,14 @@ pub struct RawLink(OwnedFd);
 
 pub struct LinkFacts {
     pub program_id: u32,
-    /// False once the link is detached or its device is deleted.
-    pub has_device: bool,
+    /// Zero once the link is detached or its device is deleted.
+    pub device: u32,
+}
+
+impl LinkFacts {
+    pub fn has_device(&self) -> bool {
+        self.device != 0
+    }
 }
 
 impl RawLink {
@@ -41,8 +47,8 @@ impl RawLink {
             attr.info.info = address;
         })?;
         // SAFETY: every member of the union holds only integers.
-        let ifindex = unsafe { info.__bindgen_anon_1.xdp.ifindex };
-        Ok(LinkFacts { program_id: info.prog_id, has_device: ifindex != 0 })
+        let device = unsafe { info.__bindgen_anon_1.xdp.ifindex };
+        Ok(LinkFacts { program_id: info.prog_id, device })
     }
 
     /// Detaches now. Removing the pin alone would do it some time later.
