@@ -64,4 +64,5 @@ mod bytecode {
 }
 
 mod sharing;
+mod split_frames;
 mod stress;

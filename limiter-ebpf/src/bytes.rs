@@ -1,10 +1,24 @@
-//! Copies a few bytes out of a frame, where their number is not a constant.
+//! Copies bytes out of a frame, whichever of its buffers they lie in.
+//!
+//! `copy` is one of the kernel's helpers, which fill a buffer and give zero on success.
 
-use core::ffi::c_void;
+use core::{ffi::c_void, mem::MaybeUninit};
 
-use limiter_common::opaque::bounded;
+use limiter_common::{opaque::bounded, parse::Wire};
 
-/// `copy` is one of the kernel's helpers, which give zero on success.
+#[inline(always)]
+pub fn copy_header<T: Wire>(copy: impl FnOnce(*mut c_void, u32) -> i64) -> Option<T> {
+    /// The verifier allows only aligned access to the stack.
+    #[repr(C, align(8))]
+    struct Aligned<T>(MaybeUninit<T>);
+
+    let mut header = Aligned(MaybeUninit::<T>::uninit());
+    let is_filled = copy(header.0.as_mut_ptr().cast(), size_of::<T>() as u32) == 0;
+    // SAFETY: any bytes are a valid `T`.
+    is_filled.then(|| unsafe { header.0.assume_init() })
+}
+
+/// For a number of bytes that is not a constant.
 #[inline(always)]
 pub fn copy_out(count: u32, copy: impl FnOnce(*mut c_void, u32) -> i64) -> Option<[u8; 16]> {
     let mut words = [0u64; 2];

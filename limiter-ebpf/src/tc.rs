@@ -3,7 +3,7 @@
 //! Each direction has two filters. A dispatcher runs the program of the policy in force. A
 //! selector then matches what that program wants queued, for `mirred` to send to the queue.
 
-use core::{ffi::c_void, mem::MaybeUninit};
+use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, TC_ACT_SHOT, TC_ACT_UNSPEC},
@@ -18,7 +18,7 @@ use limiter_common::{
 };
 
 use crate::{
-    bytes::copy_out,
+    bytes::{copy_header, copy_out},
     dispatch::to_tc_program,
     kernel::{Kernel, PerCpuWork},
     samples, sockets,
@@ -132,17 +132,10 @@ impl Frame for Skb {
     /// Copies it out, as it may lie in any of the packet's pages.
     #[inline(always)]
     fn header<T: Wire>(&self, offset: usize) -> Option<T> {
-        /// The verifier allows only aligned access to the stack.
-        #[repr(C, align(8))]
-        struct Aligned<T>(MaybeUninit<T>);
-
-        let mut header = Aligned(MaybeUninit::<T>::uninit());
-        let (buffer, length) = (header.0.as_mut_ptr().cast(), size_of::<T>() as u32);
-        // SAFETY: the buffer is this long. On success it is filled, and any bytes are a valid `T`.
-        unsafe {
-            (bpf_skb_load_bytes(self.0 as *const c_void, offset as u32, buffer, length) == 0)
-                .then(|| header.0.assume_init())
-        }
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        copy_header(|buffer, count| unsafe {
+            bpf_skb_load_bytes(self.0 as *const c_void, offset as u32, buffer, count)
+        })
     }
 
     #[inline(always)]

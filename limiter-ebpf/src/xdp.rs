@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::xdp_md,
-    helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes},
     macros::xdp,
     programs::XdpContext,
 };
@@ -13,7 +13,7 @@ use limiter_common::{
 };
 
 use crate::{
-    bytes::copy_out,
+    bytes::{copy_header, copy_out},
     kernel::{Kernel, PerCpuWork},
     samples, sockets,
     steps::{self, Answer, frame_function},
@@ -31,12 +31,17 @@ frame_function!(limiter_triage(xdp_md => frame: XdpFrame, work) {
 });
 
 frame_function!(limiter_mark(xdp_md => frame: XdpFrame, work) {
-    let origin = &work.packet.origin;
-    frame.pointer::<HeaderStart>(origin.ip_offset()).map(|header| {
+    let (offset, is_ipv6) = (work.packet.origin.ip_offset(), work.packet.origin.is_ipv6());
+    if let Some(header) = frame.pointer::<HeaderStart>(offset) {
         // SAFETY: the header lies inside the frame, to which nothing else refers.
-        work.marks.apply(unsafe { &mut *header }, origin.is_ipv6());
-        Verdict::Pass
-    })
+        work.marks.apply(unsafe { &mut *header }, is_ipv6);
+    } else if let Some(mut header) = frame.copy::<HeaderStart>(offset) {
+        work.marks.apply(&mut header, is_ipv6);
+        let (bytes, length) = (header.as_mut_ptr().cast(), header.len() as u32);
+        // SAFETY: the context is the kernel's, and the header is this long.
+        unsafe { bpf_xdp_store_bytes(frame.context, offset as u32, bytes, length) };
+    }
+    Some(Verdict::Pass)
 });
 
 #[unsafe(no_mangle)]
@@ -68,11 +73,28 @@ impl XdpFrame {
         let header = opaque((data.data() + offset) as u64) as usize;
         (header + size_of::<T>() <= data.data_end()).then_some(header as *mut T)
     }
+
+    /// A driver may split a frame anywhere. With a jumbo MTU, mlx5 leaves the first buffer empty.
+    #[inline(always)]
+    fn copy<T: Wire>(&self, offset: usize) -> Option<T> {
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        copy_header(|buffer, count| unsafe {
+            bpf_xdp_load_bytes(self.context, offset as u32, buffer, count)
+        })
+    }
 }
 
 impl Frame for XdpFrame {
     #[inline(always)]
     fn header<T: Wire>(&self, offset: usize) -> Option<T> {
+        self.header_at_hand(offset).or_else(|| {
+            core::hint::cold_path();
+            self.copy(offset)
+        })
+    }
+
+    #[inline(always)]
+    fn header_at_hand<T: Wire>(&self, offset: usize) -> Option<T> {
         // SAFETY: the header lies inside the frame, and `Wire` makes any bytes a valid `T`.
         self.pointer::<T>(offset).map(|header| unsafe { header.read_unaligned() })
     }

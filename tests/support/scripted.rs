@@ -2,7 +2,10 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use aya::programs::{TestRun, TestRunOptions};
+use aya::{
+    maps::{Map, MapData, RingBuf},
+    programs::{TestRun, TestRunOptions},
+};
 use limiter_common::layout::counters::Reason;
 pub use limiter_common::pipeline::Verdict::{self, Drop, Pass};
 use limiter_user::{
@@ -33,7 +36,7 @@ pub struct Link {
     pub program: Program,
     /// Whether the tick follows the clock. If not it advances at each frame, which empties the drop cache.
     has_real_ticks: bool,
-    _bpffs: PrivateBpffs,
+    bpffs: PrivateBpffs,
 }
 
 impl Link {
@@ -54,7 +57,7 @@ impl Link {
         let (root, program) =
             Program::first(&bpffs.path(), policy, max_sources, has_ethernet, TimeSource::Scripted)
                 .unwrap();
-        let link = Self { root, program, has_real_ticks: false, _bpffs: bpffs };
+        let link = Self { root, program, has_real_ticks: false, bpffs };
         link.set_time(Duration::ZERO);
         link
     }
@@ -96,6 +99,17 @@ impl Link {
 
     /// The verdict, and the frame as the program left it.
     pub fn output_for(&self, frame: &[u8]) -> (Verdict, Vec<u8>) {
+        self.run(frame, None)
+    }
+
+    /// The same, with only `first_buffer` bytes in the frame's first buffer. Needs Linux 6.18.
+    pub fn output_when_split(&self, frame: &[u8], first_buffer: usize) -> (Verdict, Vec<u8>) {
+        // The second field of an `xdp_md` is `data_end`.
+        let context = [0, first_buffer as u32, 0, 0, 0, 0].map(u32::to_ne_bytes);
+        self.run(frame, Some(context.as_flattened()))
+    }
+
+    fn run(&self, frame: &[u8], context: Option<&[u8]>) -> (Verdict, Vec<u8>) {
         if !self.has_real_ticks {
             self.program.state.control().scripted_tick.add(1);
         }
@@ -103,6 +117,7 @@ impl Link {
         let options = TestRunOptions {
             data_in: Some(frame),
             data_out: Some(&mut output),
+            ctx_in: context,
             ..Default::default()
         };
         match self.root.xdp().unwrap().test_run(options).unwrap().return_value {
@@ -160,6 +175,12 @@ impl Link {
             .unwrap()
             .impose(ActiveBan::by_hand(prefix.parse().unwrap(), duration, now), now)
             .unwrap();
+    }
+
+    pub fn samples(&self) -> RingBuf<MapData> {
+        Map::RingBuf(MapData::from_pin(self.bpffs.path().join("samples")).unwrap())
+            .try_into()
+            .unwrap()
     }
 
     pub fn driver(&self, sources: u32) -> Driver {

@@ -31,6 +31,12 @@ pub trait Frame {
     /// fields that are used.
     fn header<T: Wire>(&self, offset: usize) -> Option<T>;
 
+    /// [`Self::header`], which may give nothing for one that would be slow to reach.
+    #[inline(always)]
+    fn header_at_hand<T: Wire>(&self, offset: usize) -> Option<T> {
+        self.header(offset)
+    }
+
     /// From 1 to 16 bytes and then zeroes, wherever in the frame they lie.
     #[inline(always)]
     fn bytes(&self, offset: u32, count: u32) -> Option<[u8; 16]> {

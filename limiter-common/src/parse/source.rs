@@ -6,7 +6,7 @@ use network_types::{
     vlan::VlanHdr,
 };
 
-use super::{Frame, Kind, Origin, packet::Version};
+use super::{Frame, Kind, Origin, Wire, packet::Version};
 use crate::layout::key::{Address, Family};
 
 pub const MAX_VLAN_TAGS: usize = 4;
@@ -48,10 +48,26 @@ impl Origin {
     }
 }
 
-/// What [`origin`] gives, if the frame is IPv4 straight after an Ethernet header, and its source is
-/// what it seems.
+/// The headers of a frame that are at hand, so that the short ways below never copy one.
+struct AtHand<'a, F>(&'a F);
+
+impl<F: Frame> Frame for AtHand<'_, F> {
+    #[inline(always)]
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
+        self.0.header_at_hand(offset)
+    }
+
+    #[inline(always)]
+    fn length(&self) -> u32 {
+        self.0.length()
+    }
+}
+
+/// What [`origin`] gives, if the frame is incoming IPv4 straight after an Ethernet header, and its
+/// source is what it seems.
 #[inline(always)]
 pub fn untagged_ipv4(frame: &impl Frame) -> Option<Origin> {
+    let frame = &AtHand(frame);
     let mut origin = untagged(frame, IPV4)?;
     origin.kind = ipv4(frame, EthHdr::LEN, &mut origin)?;
     (!origin.has_no_address()).then_some(origin)
@@ -60,6 +76,9 @@ pub fn untagged_ipv4(frame: &impl Frame) -> Option<Origin> {
 /// The same for IPv6, other than neighbour discovery.
 #[inline(always)]
 pub fn untagged_ipv6(frame: &impl Frame) -> Option<Origin> {
+    let frame = &AtHand(frame);
+    // This byte would tell neighbour discovery apart.
+    frame.header::<[u8; 1]>(EthHdr::LEN + Ipv6Hdr::LEN)?;
     let mut origin = untagged(frame, IPV6)?;
     origin.kind = ipv6(frame, EthHdr::LEN, &mut origin).filter(|kind| *kind == Kind::Ip)?;
     origin.source.behind_nat64().is_none().then_some(origin)
