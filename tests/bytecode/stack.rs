@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use aya_obj::{Object, generated::bpf_insn};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../limiter-user/bpf/limiter.o");
+static FOR_X86: &[u8] = aya::include_bytes_aligned!("../../limiter-user/bpf/limiter.o");
+static WITH_BARRIERS: &[u8] =
+    aya::include_bytes_aligned!("../../limiter-user/bpf/limiter-barriers.o");
 
 const STACK: usize = 512;
 
@@ -17,10 +19,30 @@ const CALL: u8 = 0x85;
 const TO_OWN_FUNCTION: u8 = 1;
 const MOVE_REGISTER: u8 = 0xbf;
 const ADD_CONSTANT: u8 = 0x07;
+const ATOMIC: u8 = 0xdb;
+const EXCHANGE: i32 = 0xe1;
+
+#[test]
+fn only_the_object_for_weakly_ordered_cpus_has_barriers() {
+    let barriers = |object| {
+        let functions = Object::parse(object).unwrap().functions.into_values();
+        let is_barrier = |its: &bpf_insn| (its.code, its.imm) == (ATOMIC, EXCHANGE);
+        let with = functions.filter(|its| its.instructions.iter().any(is_barrier));
+        with.map(|function| function.name).collect::<BTreeSet<_>>()
+    };
+    assert_eq!(barriers(FOR_X86), BTreeSet::new());
+    for reader in ["limiter_find", "limiter_claim", "limiter_consult_log", "limiter_generation"] {
+        assert!(barriers(WITH_BARRIERS).contains(reader), "{reader}");
+    }
+}
 
 #[test]
 fn the_deepest_call_chain_leaves_room_to_grow() {
-    let mut object = Object::parse(OBJECT).unwrap();
+    [FOR_X86, WITH_BARRIERS].into_iter().for_each(assert_room_on_the_stack);
+}
+
+fn assert_room_on_the_stack(object: &[u8]) {
+    let mut object = Object::parse(object).unwrap();
     let sections = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_calls(&sections).unwrap();
     for name in ["limiter_policy", "limiter_tc"] {

@@ -14,9 +14,12 @@ use crate::{setup, workspace};
 
 const LINKER: &str = "bpf-linker@0.13.0";
 
-/// Each binary of `limiter-ebpf`, and where its object is committed.
-const OBJECTS: [(&str, &str); 2] =
-    [("limiter-bpf", "limiter-user/bpf/limiter.o"), ("baselines-bpf", "tests/support/baselines.o")];
+/// Each binary of `limiter-ebpf`, its features, and where its object is committed.
+const OBJECTS: [(&str, &str, &str); 3] = [
+    ("limiter-bpf", "", "limiter-user/bpf/limiter.o"),
+    ("baselines-bpf", "", "tests/support/baselines.o"),
+    ("limiter-bpf", "barriers", "limiter-user/bpf/limiter-barriers.o"),
+];
 
 /// Holds the digest of the sources that the committed objects were built from.
 const STAMP: &str = "limiter-user/bpf/sources.sha256";
@@ -39,9 +42,9 @@ pub fn build(shell: &Shell) -> Result<()> {
     }
     let host = rustc_fact(shell, "host")?;
     let objcopy = sysroot(shell)?.join(format!("lib/rustlib/{host}/bin/rust-objcopy"));
-    for (binary, destination) in OBJECTS {
+    for (binary, features, destination) in OBJECTS {
         let build = cargo(shell, "build")?
-            .args(["--bin", binary])
+            .args(["--bin", binary, "--features", features])
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         let object = setup::executable(build, binary)?;
         // DWARF is only needed to make BTF, and is most of the file.

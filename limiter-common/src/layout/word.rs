@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{
     AtomicU64,
-    Ordering::{self, AcqRel, Acquire, Release},
+    Ordering::{self, AcqRel, Acquire, Relaxed, Release},
 };
 
 use bytemuck::Zeroable;
@@ -43,10 +43,16 @@ impl Word {
         self.store(value, Release);
     }
 
+    /// [`Self::get`] in no order, for a word that only this CPU writes.
+    #[inline(always)]
+    pub fn own(&self) -> u64 {
+        self.load(Relaxed)
+    }
+
     /// Adds without a bus lock. Only for words that a single CPU writes.
     #[inline(always)]
     pub fn bump(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
+        self.store(self.own().wrapping_add(amount), Relaxed);
     }
 
     /// Stores `next` if the word still holds `seen`.
@@ -91,7 +97,7 @@ mod userspace {
 }
 
 /// BPF has no load-acquire or store-release before Linux 6.15. On x86 every plain load and store
-/// has that order anyway. A weakly ordered CPU needs a barrier in `load` and `store`.
+/// has that order anyway. Other CPUs get a second object, which is built with barriers.
 #[cfg(target_arch = "bpf")]
 mod kernel {
     use core::intrinsics::{
@@ -101,15 +107,34 @@ mod kernel {
 
     use super::{Atomic, Ordering, Word};
 
+    /// BPF has no fence either, but its atomic exchange is fully ordered, even on the stack.
+    #[inline(always)]
+    fn barrier(order: Ordering) {
+        if cfg!(feature = "barriers") && !matches!(order, Ordering::Relaxed) {
+            let mut scratch = 0u64;
+            // SAFETY: it touches only `scratch`.
+            unsafe {
+                core::arch::asm!(
+                    "{value} = xchg_64({scratch} + 0, {value})",
+                    scratch = in(reg) &raw mut scratch,
+                    value = inout(reg) 0u64 => _,
+                );
+            }
+        }
+    }
+
     impl Atomic for Word {
         #[inline(always)]
-        fn load(&self, _: Ordering) -> u64 {
+        fn load(&self, order: Ordering) -> u64 {
             // SAFETY: the pointer is aligned and lives as long as `self`.
-            unsafe { self.0.as_ptr().read_volatile() }
+            let value = unsafe { self.0.as_ptr().read_volatile() };
+            barrier(order);
+            value
         }
 
         #[inline(always)]
-        fn store(&self, value: u64, _: Ordering) {
+        fn store(&self, value: u64, order: Ordering) {
+            barrier(order);
             // SAFETY: as in `load`.
             unsafe { self.0.as_ptr().write_volatile(value) }
         }

@@ -27,11 +27,11 @@ const NO_SIZE: u32 = (1 << 24) - 1;
 /// If the source is refused from the cache, counts the packet for it and gives the reason's column.
 #[inline(always)]
 pub(super) fn refuses(cpu: &Cpu, tick: u32, hash: KeyHash, size: u32) -> Option<u8> {
-    if cpu.cached_at_tick.get() != u64::from(tick) {
+    if cpu.cached_at_tick.own() != u64::from(tick) {
         return None;
     }
     let entry = find(cpu, hash)?;
-    let refusal = entry.refusal.get();
+    let refusal = entry.refusal.own();
     if (refusal >> 32) as u32 != tick || size < refusal as u32 >> 8 {
         return None;
     }
@@ -94,18 +94,18 @@ fn pair(cpu: &Cpu, hash: KeyHash) -> [&CachedDrop; 2] {
 #[inline(always)]
 fn find(cpu: &Cpu, hash: KeyHash) -> Option<&CachedDrop> {
     let [first, _] = pair(cpu, hash);
-    if first.hash.get() == hash.0 {
+    if first.hash.own() == hash.0 {
         return Some(first);
     }
     // Worked out afresh, so that the first probe keeps no register busy for this one.
     core::hint::cold_path();
     let [_, second] = pair(cpu, KeyHash(opaque(hash.0)));
-    (second.hash.get() == hash.0).then_some(second)
+    (second.hash.own() == hash.0).then_some(second)
 }
 
 /// The key's first entry, unless a source that is being refused now has it.
 #[inline(always)]
 fn vacancy(cpu: &Cpu, hash: KeyHash, tick: u32) -> &CachedDrop {
     let [first, second] = pair(cpu, hash);
-    if tick.wrapping_sub((first.refusal.get() >> 32) as u32) > 1 { first } else { second }
+    if tick.wrapping_sub((first.refusal.own() >> 32) as u32) > 1 { first } else { second }
 }

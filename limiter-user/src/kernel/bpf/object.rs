@@ -20,7 +20,12 @@ use super::{cpus, logs, mapped, sharing};
 use crate::plan::{Environment, Plan};
 use bytemuck::Zeroable;
 
+#[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
+
+/// Other CPUs reorder loads and stores, so the table is safe there only with barriers.
+#[cfg(not(target_arch = "x86_64"))]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter-barriers.o");
 
 /// The maps that outlive any one program: each one's name in the object, and its pin.
 pub const TABLE: (&str, &str) = ("TABLE", "table");
