@@ -3,15 +3,13 @@
 //! Each step can be repeated. A note is pinned before anything is made, so that the next command
 //! can finish or undo the work of one that was killed.
 
-use std::{
-    fs,
-    os::unix::fs::symlink,
-    path::Path,
-    time::{Duration, Instant},
-};
+mod queues;
+
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use anyhow::{Context, Result, bail};
-use serde::Serialize;
+pub use queues::Queue;
+use queues::{make_queue, queue_name, remove_queue};
 
 use super::{Attachment, pins::if_present};
 use crate::{
@@ -30,16 +28,6 @@ use crate::{
 /// Links whose target is the interface's index. The second says that limiter made its `clsact`.
 const HAS_TC_SETUP: &str = "plumbed";
 const MADE_CLSACT: &str = "made-clsact";
-
-/// Longer than any packet is delayed.
-const LONGEST_DRAIN: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Queue {
-    pub waiting: u64,
-    /// Packets that were counted as passed, and then found the queue full.
-    pub overflowed: u64,
-}
 
 /// Adds what is missing. None of it affects a packet until a policy with tc programs is in force.
 pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()> {
@@ -135,7 +123,7 @@ impl Attachment {
     }
 
     /// Says so if somebody has removed a filter or the queue, which no link protects.
-    pub(super) fn tc_damage(&self) -> Result<Option<Problem>> {
+    pub(in crate::kernel) fn tc_damage(&self) -> Result<Option<Problem>> {
         let (tc_setup, interface) = (self.state.manifest.tc_setup, &self.interface);
         let mut is_whole = tc_setup.queue_length == 0 || self.queue()?.is_some();
         for way in Direction::WAYS.into_iter().filter(|way| tc_setup.has(*way)) {
@@ -154,44 +142,4 @@ impl Attachment {
 
 fn note(dir: &Path, name: &str, device: u32) -> std::io::Result<()> {
     if dir.join(name).is_symlink() { Ok(()) } else { symlink(device.to_string(), dir.join(name)) }
-}
-
-fn queue_name(device: u32) -> String {
-    format!("limiter{device}")
-}
-
-/// An IFB device takes packets from either direction and hands them back, so the interface's own
-/// qdiscs stay as they are.
-fn make_queue(device: u32, length: u32) -> Result<u32> {
-    let cannot_delay = |lack: &str| {
-        Problem::new(
-            format!("this kernel has no {lack}, so packets cannot be delayed"),
-            "use the action drop or ecn, or a kernel with the modules sch_fq and ifb",
-        )
-    };
-    let name = queue_name(device);
-    if Interface::find(&name)?.is_none() {
-        match Interface::add_ifb(&name) {
-            Err(error) if tc::errno(&error) == Some(libc::EOPNOTSUPP) => {
-                bail!(cannot_delay("IFB devices"))
-            }
-            made => made.with_context(|| format!("cannot make the IFB device {name}"))?,
-        }
-    }
-    let queue = Interface::named(&name)?.index;
-    match tc::set_fq(queue, length) {
-        Err(error) if tc::errno(&error) == Some(libc::ENOENT) => bail!(cannot_delay("fq qdisc")),
-        set => set.map(|()| queue).with_context(|| format!("cannot put an fq qdisc on {name}")),
-    }
-}
-
-fn remove_queue(device: u32) -> Result<()> {
-    let Some(queue) = Interface::find(&queue_name(device))? else { return Ok(()) };
-    let started = Instant::now();
-    while tc::backlog_and_drops(queue.index)?.is_some_and(|(waiting, _)| waiting != 0)
-        && started.elapsed() < LONGEST_DRAIN
-    {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    queue.remove().with_context(|| format!("cannot remove the IFB device {}", queue_name(device)))
 }
