@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::{TC_ACT_UNSPEC, xdp_action::XDP_PASS, xdp_md},
-    macros::xdp,
+    macros::{classifier, xdp},
     programs::{TcContext, XdpContext},
 };
 use limiter_common::{
@@ -10,7 +10,7 @@ use limiter_common::{
     pipeline::{Host, switch},
 };
 
-use crate::{kernel::Kernel, maps};
+use crate::{kernel::Kernel, maps, queue};
 
 /// A jump fails if the policy was replaced and unloaded just after the switch was read.
 const TRIES: usize = 2;
@@ -50,8 +50,22 @@ fn jump<const PLACE: u32>(context: *mut xdp_md) {
     }
 }
 
+#[classifier]
+pub fn limiter_ingress(context: TcContext) -> i32 {
+    to_tc_program(&context, false)
+}
+
+#[classifier]
+pub fn limiter_egress(context: TcContext) -> i32 {
+    to_tc_program(&context, true)
+}
+
 #[inline(always)]
-pub fn to_tc_program(context: &TcContext, is_egress: bool) -> i32 {
+fn to_tc_program(context: &TcContext, is_egress: bool) -> i32 {
+    let acting = Kernel.control().map(|control| control.dispatchers[usize::from(is_egress)].get());
+    if acting != Some(Kernel.settings().dispatcher.into()) || queue::is_back(context) {
+        return TC_ACT_UNSPEC;
+    }
     for _ in 0..TRIES {
         // SAFETY: the context is this program's own.
         unsafe { maps::TC_PROGRAMS.tail_call(context, tc_place(limiter_generation(), is_egress)) };

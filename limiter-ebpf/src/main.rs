@@ -14,6 +14,8 @@ mod kernel;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
+mod queue;
+#[cfg(target_arch = "bpf")]
 mod samples;
 #[cfg(target_arch = "bpf")]
 mod sockets;

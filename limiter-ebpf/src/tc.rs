@@ -1,13 +1,11 @@
-//! The tc programs, which limit outgoing traffic and stamp delayed packets with their departure.
-//!
-//! Each direction has two filters. A dispatcher runs the program of the policy in force. A
-//! selector then matches what that program wants queued, for `mirred` to send to the queue.
+//! The tc program of one policy. It limits outgoing traffic, and stamps delayed packets with their
+//! departure.
 
 use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, TC_ACT_SHOT, TC_ACT_UNSPEC},
-    helpers::generated::{bpf_skb_load_bytes, bpf_skb_set_tstamp, bpf_skb_store_bytes},
+    helpers::generated::{bpf_skb_load_bytes, bpf_skb_store_bytes},
     macros::classifier,
     programs::TcContext,
 };
@@ -19,47 +17,10 @@ use limiter_common::{
 
 use crate::{
     bytes::{copy_header, copy_out},
-    dispatch::to_tc_program,
     kernel::{Kernel, PerCpuWork},
-    samples, sockets,
+    queue, samples, sockets,
     steps::{self, Answer, frame_function},
 };
-
-// Notes that the programs leave each other in a packet's `tc_index`.
-const QUEUE_INCOMING: u32 = 0xf1e1;
-const QUEUE_OUTGOING: u32 = 0xf1e2;
-/// An outgoing packet meets the filters again when it leaves the queue.
-const WAS_QUEUED: u32 = 0xf1e3;
-
-const BPF_SKB_TSTAMP_DELIVERY_MONO: u32 = 1;
-
-// What a filter that is not direct-action returns.
-const MATCH: i32 = -1;
-const NO_MATCH: i32 = 0;
-
-#[classifier]
-pub fn limiter_ingress(context: TcContext) -> i32 {
-    to_tc_program(&context, false)
-}
-
-#[classifier]
-pub fn limiter_egress(context: TcContext) -> i32 {
-    if Skb(context.skb.skb).swap_note(WAS_QUEUED, 0) {
-        TC_ACT_UNSPEC
-    } else {
-        to_tc_program(&context, true)
-    }
-}
-
-#[classifier]
-pub fn limiter_select(context: TcContext) -> i32 {
-    let skb = Skb(context.skb.skb);
-    if skb.swap_note(QUEUE_INCOMING, 0) || skb.swap_note(QUEUE_OUTGOING, WAS_QUEUED) {
-        MATCH
-    } else {
-        NO_MATCH
-    }
-}
 
 #[classifier]
 pub fn limiter_tc(context: TcContext) -> i32 {
@@ -70,15 +31,11 @@ pub fn limiter_tc(context: TcContext) -> i32 {
     if pipeline::decide(&Kernel, &skb, work) == Some(Verdict::Drop) {
         return TC_ACT_SHOT;
     }
-    if work.departure != 0 {
-        let note = if skb.is_outgoing() { QUEUE_OUTGOING } else { QUEUE_INCOMING };
-        // SAFETY: the context is valid while the program runs.
-        unsafe {
-            bpf_skb_set_tstamp(skb.0, work.departure, BPF_SKB_TSTAMP_DELIVERY_MONO);
-            (&raw mut (*skb.0).tc_index).write_volatile(note);
-        }
+    match work.departure {
+        0 => TC_ACT_UNSPEC,
+        // SAFETY: the context is the kernel's.
+        departure => unsafe { queue::limiter_enqueue(skb.0, departure) },
     }
-    TC_ACT_UNSPEC
 }
 
 frame_function!(limiter_tc_triage(__sk_buff => skb: Skb, work) {
@@ -115,16 +72,6 @@ impl Skb {
     #[inline(always)]
     pub unsafe fn new(context: *mut __sk_buff) -> Self {
         Self(context)
-    }
-
-    /// Gives whether the packet had the note `from`.
-    #[inline(always)]
-    fn swap_note(&self, from: u32, to: u32) -> bool {
-        // SAFETY: the context is valid while the program runs.
-        unsafe {
-            let note = &raw mut (*self.0).tc_index;
-            (note.read_volatile() == from).then(|| note.write_volatile(to)).is_some()
-        }
     }
 }
 

@@ -23,7 +23,12 @@ pub struct Control {
     pub trial_ends: Word,
     pub offer_ends: Word,
     pub capture: CaptureFilter,
-    reserved: [Word; 44],
+    /// For each direction, the serial number of the tc dispatcher that acts. Any other lets packets
+    /// by, so one can take over from another with no gap and no second charge.
+    pub dispatchers: [Word; 2],
+    /// The index of the device in which incoming packets wait. Zero leaves that to a selector.
+    pub incoming_queue: Word,
+    reserved: [Word; 41],
 }
 
 // SAFETY: every field is made of words.

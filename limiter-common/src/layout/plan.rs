@@ -106,9 +106,15 @@ pub struct Settings {
     pub has_tunnels: bool,
     /// Some limit is keyed by more than the source.
     pub has_flow_keys: bool,
-    pub padding: [u8; 2],
+    /// The kernel can say whether a packet came through IPsec.
+    pub has_ipsec: bool,
+    pub padding: u8,
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
+    /// A tc dispatcher's serial number. That of a filter is zero.
+    pub dispatcher: u32,
+    /// The index of the interface, in the program that sends delayed packets back to it.
+    pub device: u32,
 }
 
 /// Room for every prefix length of both families.

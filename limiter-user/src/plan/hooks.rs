@@ -34,6 +34,20 @@ pub struct TcSetup {
     egress: bool,
     /// In packets. Zero where nothing is delayed.
     pub queue_length: u32,
+    /// Before format 4 neither is set, and one queue serves both directions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    delays_ingress: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    delays_egress: bool,
+}
+
+/// The device in which one direction's packets wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueKind {
+    /// For incoming packets, which then arrive again and meet the host's filters and firewall.
+    Veth,
+    /// For outgoing ones, which have met the firewall, and keep their priority and their route.
+    Ifb,
 }
 
 impl TcSetup {
@@ -43,6 +57,8 @@ impl TcSetup {
             let is_ingress = rule.id.direction.is_ingress();
             tc_setup.ingress |= is_ingress && rule.queues();
             tc_setup.egress |= !is_ingress;
+            tc_setup.delays_ingress |= is_ingress && rule.queues();
+            tc_setup.delays_egress |= !is_ingress && rule.queues();
             for limit in rule.layers.iter().map(|layer| &layer.limit).filter(|_| rule.queues()) {
                 let least =
                     if limit.rate.unit == Unit::Bytes { SMALLEST_PACKET } else { limit.cost() };
@@ -62,11 +78,25 @@ impl TcSetup {
             ingress: self.ingress || other.ingress,
             egress: self.egress || other.egress,
             queue_length: self.queue_length.max(other.queue_length),
+            delays_ingress: self.delays_ingress || other.delays_ingress,
+            delays_egress: self.delays_egress || other.delays_egress,
         }
     }
 
     pub fn has(self, way: Direction) -> bool {
         if way.is_ingress() { self.ingress } else { self.egress }
+    }
+
+    pub fn queue(self, way: Direction) -> Option<QueueKind> {
+        match way.is_ingress() {
+            _ if self.has_one_queue() => self.has(way).then_some(QueueKind::Ifb),
+            true => self.delays_ingress.then_some(QueueKind::Veth),
+            false => self.delays_egress.then_some(QueueKind::Ifb),
+        }
+    }
+
+    pub fn has_one_queue(self) -> bool {
+        self.queue_length != 0 && !self.delays_ingress && !self.delays_egress
     }
 
     pub fn is_empty(self) -> bool {

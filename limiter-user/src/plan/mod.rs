@@ -20,7 +20,7 @@ pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
 pub use floors::known_keyings;
-pub use hooks::{Hook, TcSetup};
+pub use hooks::{Hook, QueueKind, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
     counters::Reason,

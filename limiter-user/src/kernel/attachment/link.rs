@@ -6,13 +6,12 @@ use anyhow::{Context, Result, bail};
 use aya::programs::{
     ProgramError, Xdp, XdpMode,
     links::{FdLink, PinnedLink},
-    loaded_programs,
 };
 
 use super::pins::link_pin;
 use crate::{
     kernel::{
-        bpf::object::ROOT_PROGRAM,
+        bpf::{object::ROOT_PROGRAM, programs},
         device::{Interface, Mode},
     },
     problem::Problem,
@@ -56,17 +55,15 @@ pub fn swap(xdp: &mut Xdp, dir: &Path) -> Result<()> {
 }
 
 pub fn foreign_program(interface: &Interface, id: u32, pin_root: &Path) -> Problem {
-    let info = loaded_programs().flatten().find(|info| info.id() == id);
     // Before there was a root program, a policy on trial had the second name.
-    match info.as_ref().and_then(|info| info.name_as_str()) {
-        Some(name) if [ROOT_PROGRAM, "limiter_trial"].contains(&name) => Problem::new(
+    match programs::name_of(id).as_str() {
+        name if [ROOT_PROGRAM, "limiter_trial"].contains(&name) => Problem::new(
             format!("{interface} runs a limiter (program {id}) whose state is not in {pin_root:?}"),
             "give the --pin-dir that it was attached with",
         ),
         name => Problem::new(
             format!(
-                "{interface} already runs the XDP program {:?} (id {id}), which limiter did not attach",
-                name.unwrap_or_default()
+                "{interface} already runs the XDP program {name:?} (id {id}), which limiter did not attach"
             ),
             "remove it with the tool that loaded it, or attach to another interface",
         ),

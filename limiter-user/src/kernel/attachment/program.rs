@@ -37,6 +37,9 @@ const HANDOVER: Duration = Duration::from_millis(100);
 
 const TC_PROGRAM: &str = "limiter_tc";
 
+/// Exists if the kernel was built with IPsec.
+const IPSEC_SETTING: &str = "/proc/sys/net/core/xfrm_acq_expires";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TimeSource {
     Kernel,
@@ -223,6 +226,7 @@ impl Program {
             plan.settings.scripted_clock = time == TimeSource::Scripted;
             plan.settings.datagram_seed =
                 stir(plan.settings.datagram_seed, manifest.generation.into());
+            plan.settings.has_ipsec = Path::new(IPSEC_SETTING).exists();
             plan.settings.reply_ports = reply_ports::read(policy, hook)?;
             if bans.trial.is_some() {
                 // The flood filter keeps debts outside the table, and the end of a trial could lose them.

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, programs::Xdp};
+use bytemuck::Zeroable;
+use limiter_common::layout::plan::Settings;
 
 use super::TimeSource;
 use crate::kernel::bpf::object::{self, ROOT_PROGRAM, XDP_PROGRAMS};
@@ -16,7 +18,9 @@ pub struct Root {
 impl Root {
     /// Also pins the array that policies' programs go in, so it comes before the first of them.
     pub fn load(dir: &Path, time: TimeSource) -> Result<Self> {
-        let mut ebpf = object::load_dispatchers(dir, XDP_PROGRAMS, time == TimeSource::Scripted)?;
+        let scripted_clock = time == TimeSource::Scripted;
+        let settings = Settings { scripted_clock, ..Settings::zeroed() };
+        let mut ebpf = object::load_dispatchers(dir, XDP_PROGRAMS, &settings)?;
         let id = object::xdp(&mut ebpf, ROOT_PROGRAM)?.info()?.id();
         Ok(Self { ebpf, id })
     }

@@ -190,6 +190,11 @@ impl State {
             && (!self.has_root() || generation_in_force(self.control()) <= self.manifest.generation)
     }
 
+    /// False if an `attach` was killed just before it set the switch, which tc dispatchers go by.
+    pub(super) fn is_switched_on(&self) -> bool {
+        !self.has_root() || generation_in_force(self.control()) >= self.manifest.generation
+    }
+
     /// How long the policy has left, if it is on trial.
     pub fn trial_left(&self) -> Option<Duration> {
         self.manifest

@@ -18,7 +18,6 @@ use limiter_common::layout::{
 
 use super::{cpus, logs, mapped, sharing};
 use crate::plan::{Environment, Plan};
-use bytemuck::Zeroable;
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter.o");
@@ -110,13 +109,12 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
 }
 
 /// The object, for those of its programs that serve every policy and pick one from `programs`.
-pub fn load_dispatchers(dir: &Path, programs: (&str, &str), scripted_clock: bool) -> Result<Ebpf> {
-    let settings = Settings { scripted_clock, ..Settings::zeroed() };
+pub fn load_dispatchers(dir: &Path, programs: (&str, &str), settings: &Settings) -> Result<Ebpf> {
     let mut loader = EbpfLoader::new();
     for (name, pin) in [CONTROL, programs] {
         loader.map_pin_path(name, dir.join(pin));
     }
-    loader.btf(None).override_global("SETTINGS", bytemuck::bytes_of(&settings), true);
+    loader.btf(None).override_global("SETTINGS", bytemuck::bytes_of(settings), true);
     loader.load(OBJECT).context("the kernel refused to make limiter's maps")
 }
 

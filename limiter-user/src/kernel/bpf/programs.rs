@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use aya::{
     maps::{Map, MapData, ProgramArray},
-    programs::ProgramFd,
+    programs::{ProgramFd, loaded_programs},
 };
 use limiter_common::layout::control::{STEADY_PLACE, tc_place, xdp_place};
 
@@ -33,6 +33,12 @@ pub fn set_tc(
 pub fn clear(dir: &Path, generation: u32) -> Result<()> {
     set_xdp(dir, generation, None)?;
     Direction::WAYS.into_iter().try_for_each(|way| set_tc(dir, generation, way, None))
+}
+
+/// Anybody's program. Empty without `CAP_SYS_ADMIN`.
+pub fn name_of(id: u32) -> String {
+    let info = loaded_programs().flatten().find(|info| info.id() == id);
+    info.and_then(|info| info.name_as_str().map(String::from)).unwrap_or_default()
 }
 
 /// Does nothing if there is no such array, as no program then reads it.

@@ -10,9 +10,9 @@ use std::{
     path::Path,
 };
 
-use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_link_info};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info};
 
-/// A pinned XDP link, opened.
+/// A pinned XDP or tcx link, opened.
 pub struct RawLink(OwnedFd);
 
 pub struct LinkFacts {
@@ -46,7 +46,7 @@ impl RawLink {
             attr.info.info_len = size_of::<bpf_link_info>() as u32;
             attr.info.info = address;
         })?;
-        // SAFETY: every member of the union holds only integers.
+        // SAFETY: every member of the union holds only integers. That of tcx starts the same way.
         let device = unsafe { info.__bindgen_anon_1.xdp.ifindex };
         Ok(LinkFacts { program_id: info.prog_id, device })
     }
@@ -56,6 +56,21 @@ impl RawLink {
         let fd = self.0.as_raw_fd() as u32;
         bpf(bpf_cmd::BPF_LINK_DETACH, |attr| attr.link_detach.link_fd = fd).map(drop)
     }
+}
+
+/// The ids of a device's tcx programs, in the order in which they run. It needs `CAP_NET_ADMIN`,
+/// and fails with `EINVAL` on a kernel without tcx.
+pub fn tcx_programs(device: u32, hook: bpf_attach_type) -> io::Result<Vec<u32>> {
+    // The kernel's BPF_MPROG_MAX.
+    let mut ids = vec![0u32; 64];
+    bpf(bpf_cmd::BPF_PROG_QUERY, |attr| {
+        attr.query.__bindgen_anon_1.target_ifindex = device;
+        attr.query.attach_type = hook as u32;
+        attr.query.prog_ids = ids.as_mut_ptr() as u64;
+        attr.query.__bindgen_anon_2.count = ids.len() as u32;
+    })?;
+    ids.retain(|id| *id != 0);
+    Ok(ids)
 }
 
 /// Has the kernel refuse every later write to a map from userspace.

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use netlink_packet_route::{
     RouteNetlinkMessage,
     link::{
-        InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp, Prop,
+        InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType,
+        LinkMessage, LinkXdp, Prop,
     },
 };
 use serde::Serialize;
@@ -34,6 +35,7 @@ pub struct Interface {
     pub name: String,
     pub index: u32,
     pub mtu: u32,
+    pub is_up: bool,
     /// The id of the XDP program that it runs, whoever attached it.
     pub xdp: Option<(u32, Mode)>,
     alternative_names: Vec<String>,
@@ -76,15 +78,36 @@ impl Interface {
         ))
     }
 
-    /// Makes an IFB device that is up.
     pub(in crate::kernel) fn add_ifb(name: &str) -> Result<()> {
         let mut ifb = LinkMessage::default();
-        (ifb.header.flags, ifb.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
         ifb.attributes = vec![
             LinkAttribute::IfName(name.into()),
             LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Ifb)]),
         ];
         netlink::create(RouteNetlinkMessage::NewLink(ifb))
+    }
+
+    /// Makes a pair that takes frames of any size.
+    pub(in crate::kernel) fn add_veth(name: &str, peer: &str) -> Result<()> {
+        let [mut veth, peer] = [name, peer].map(|name| {
+            let mut end = LinkMessage::default();
+            (end.header.flags, end.header.change_mask) = (LinkFlags::Noarp, LinkFlags::Noarp);
+            end.attributes =
+                vec![LinkAttribute::IfName(name.into()), LinkAttribute::Mtu(u16::MAX.into())];
+            end
+        });
+        veth.attributes.push(LinkAttribute::LinkInfo(vec![
+            LinkInfo::Kind(InfoKind::Veth),
+            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer))),
+        ]));
+        netlink::create(RouteNetlinkMessage::NewLink(veth))
+    }
+
+    pub(in crate::kernel) fn set_up(&self) -> Result<()> {
+        let mut link = LinkMessage::default();
+        link.header.index = self.index;
+        (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        netlink::change(RouteNetlinkMessage::SetLink(link))
     }
 
     pub(in crate::kernel) fn remove(self) -> Result<()> {
@@ -123,6 +146,7 @@ impl From<LinkMessage> for Interface {
             name: String::new(),
             index: message.header.index,
             mtu: 0,
+            is_up: message.header.flags.contains(LinkFlags::Up),
             xdp: None,
             alternative_names: Vec::new(),
             link_type: message.header.link_layer_type,

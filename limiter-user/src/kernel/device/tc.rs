@@ -27,7 +27,7 @@ const TCA_FQ_RATE_ENABLE: u16 = 5;
 const TCA_FQ_ORPHAN_MASK: u16 = 10;
 
 /// The numbers are the filters' handles. A new filter goes before others of its priority.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Filter {
     Selector = 0x11_317e01,
     Dispatcher = 0x11_317e02,
@@ -35,8 +35,15 @@ pub enum Filter {
 
 /// The kind of the qdisc that holds a device's filters, if it has one.
 pub fn filter_qdisc(device: u32) -> Result<Option<String>> {
-    let attributes =
-        qdisc(device, TcHandle::CLSACT)?.into_iter().flat_map(|qdisc| qdisc.attributes);
+    qdisc_kind(device, TcHandle::CLSACT)
+}
+
+pub fn root_qdisc(device: u32) -> Result<Option<String>> {
+    qdisc_kind(device, TcHandle::ROOT)
+}
+
+fn qdisc_kind(device: u32, parent: TcHandle) -> Result<Option<String>> {
+    let attributes = qdisc(device, parent)?.into_iter().flat_map(|qdisc| qdisc.attributes);
     Ok(attributes
         .filter_map(
             |attribute| if let TcAttribute::Kind(kind) = attribute { Some(kind) } else { None },
@@ -103,7 +110,7 @@ pub fn remove_filter(device: u32, way: Direction, which: Filter) -> Result<()> {
     netlink::change(RouteNetlinkMessage::DelTrafficFilter(filter(device, way, which)))
 }
 
-/// The handles of one direction's filters, whoever made them.
+/// The handles of one direction's filters in the order in which they run, whoever made them.
 pub fn filters(device: u32, way: Direction) -> Result<Vec<u32>> {
     let mut request = TcMessage::with_index(device as i32);
     request.header.parent = filter_parent(way);
@@ -113,6 +120,8 @@ pub fn filters(device: u32, way: Direction) -> Result<Vec<u32>> {
             handles.push(filter.header.handle.into());
         }
     })?;
+    // Each priority is listed by itself too, with no handle.
+    handles.retain(|handle| *handle != 0);
     Ok(handles)
 }
 
@@ -155,7 +164,8 @@ fn message(device: u32, parent: TcHandle, handle: u32, kind: &str) -> TcMessage 
     message
 }
 
-/// A `mirred` action, since `bpf_redirect` to an IFB device loses the packet on Linux 6.1.
+/// A `mirred` action. Unlike `bpf_redirect` it tells an IFB device where the packet came from, and
+/// before Linux 6.4 only it keeps generic XDP from judging the packet again.
 fn redirect_to(device: u32) -> Vec<u8> {
     let mut mirror = TcMirror::default();
     (mirror.generic.action, mirror.eaction, mirror.ifindex) =

@@ -1,12 +1,24 @@
-//! The devices in which delayed packets wait.
+//! The devices in which delayed packets wait, so that the interface's own qdiscs stay as they are.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+use super::Dispatchers;
 use crate::{
-    kernel::device::{Interface, tc},
+    kernel::{
+        Attachment,
+        device::{
+            Interface,
+            tc::{self, Filter},
+        },
+    },
+    plan::QueueKind,
+    policy::Direction,
     problem::Problem,
 };
 
@@ -20,42 +32,115 @@ pub struct Queue {
     pub overflowed: u64,
 }
 
-pub fn queue_name(device: u32) -> String {
-    format!("limiter{device}")
+impl Attachment {
+    /// Both directions together. Nothing, for a policy that delays no packet.
+    pub fn queue(&self) -> Result<Option<Queue>> {
+        let kinds = Direction::WAYS.map(|way| self.state.manifest.tc_setup.queue(way));
+        let mut sum = None;
+        for kind in [QueueKind::Veth, QueueKind::Ifb] {
+            if kinds.contains(&Some(kind))
+                && let Some((waiting, drops)) = backlog_and_drops(self.interface.index, kind)?
+            {
+                let sum = sum.get_or_insert(Queue { waiting: 0, overflowed: 0 });
+                sum.waiting += u64::from(waiting);
+                sum.overflowed += u64::from(drops);
+            }
+        }
+        Ok(sum)
+    }
 }
 
-/// An IFB device takes packets from either direction and hands them back, so the interface's own
-/// qdiscs stay as they are.
-pub fn make_queue(device: u32, length: u32) -> Result<u32> {
+/// Gives the index of the device to send packets to.
+pub fn make(dir: &Path, interface: &Interface, kind: QueueKind, length: u32) -> Result<u32> {
+    if kind == QueueKind::Veth && interface.is_loopback() {
+        bail!(Problem::new(
+            format!("packets that arrive on {interface} cannot be delayed"),
+            "delay them as they leave it, with the direction egress",
+        ));
+    }
     let cannot_delay = |lack: &str| {
         Problem::new(
             format!("this kernel has no {lack}, so packets cannot be delayed"),
-            "use the action drop or ecn, or a kernel with the modules sch_fq and ifb",
+            "use the action drop or ecn, or a kernel with the modules sch_fq, veth and ifb",
         )
     };
-    let name = queue_name(device);
+    let name = name(interface.index, kind);
     if Interface::find(&name)?.is_none() {
-        match Interface::add_ifb(&name) {
+        let (made, devices) = match kind {
+            QueueKind::Veth => (Interface::add_veth(&name, &exit_name(interface.index)), "veth"),
+            QueueKind::Ifb => (Interface::add_ifb(&name), "IFB"),
+        };
+        match made {
             Err(error) if tc::errno(&error) == Some(libc::EOPNOTSUPP) => {
-                bail!(cannot_delay("IFB devices"))
+                bail!(cannot_delay(&format!("{devices} devices")))
             }
-            made => made.with_context(|| format!("cannot make the IFB device {name}"))?,
+            made => made.with_context(|| format!("cannot make the device {name}"))?,
         }
     }
-    let queue = Interface::named(&name)?.index;
-    match tc::set_fq(queue, length) {
+    let queue = Interface::named(&name)?;
+    match tc::set_fq(queue.index, length) {
         Err(error) if tc::errno(&error) == Some(libc::ENOENT) => bail!(cannot_delay("fq qdisc")),
-        set => set.map(|()| queue).with_context(|| format!("cannot put an fq qdisc on {name}")),
+        set => set.with_context(|| format!("cannot put an fq qdisc on {name}"))?,
     }
+    if kind == QueueKind::Veth {
+        open_exit(dir, interface)?;
+    }
+    queue.set_up()?;
+    Ok(queue.index)
 }
 
-pub fn remove_queue(device: u32) -> Result<()> {
-    let Some(queue) = Interface::find(&queue_name(device))? else { return Ok(()) };
+/// Has the far end of the veth pair send each packet back to the interface.
+fn open_exit(dir: &Path, interface: &Interface) -> Result<()> {
+    let exit = Interface::named(&exit_name(interface.index))?;
+    let mut dispatchers = Dispatchers::load(dir, interface, 0)?;
+    let program = dispatchers.program("limiter_return")?;
+    tc::add_clsact(exit.index)
+        .and_then(|()| {
+            tc::set_filter(exit.index, Direction::Ingress, Filter::Dispatcher, program, None)
+        })
+        .with_context(|| format!("cannot add a tc filter to {exit}: the kernel needs cls_bpf"))?;
+    exit.set_up()
+}
+
+pub fn resize(device: u32, kind: QueueKind, length: u32) -> Result<()> {
+    Interface::find(&name(device, kind))?.map_or(Ok(()), |queue| tc::set_fq(queue.index, length))
+}
+
+pub fn is_whole(device: u32, kind: QueueKind) -> Result<bool> {
+    let up = |name: String| anyhow::Ok(Interface::find(&name)?.filter(|its| its.is_up));
+    let Some(queue) = up(name(device, kind))? else { return Ok(false) };
+    let has_exit = match kind {
+        QueueKind::Ifb => true,
+        QueueKind::Veth => match up(exit_name(device))? {
+            Some(exit) => !tc::filters(exit.index, Direction::Ingress)?.is_empty(),
+            None => false,
+        },
+    };
+    Ok(has_exit && tc::root_qdisc(queue.index)?.as_deref() == Some("fq"))
+}
+
+pub fn drain_and_remove(device: u32, kind: QueueKind) -> Result<()> {
+    let Some(queue) = Interface::find(&name(device, kind))? else { return Ok(()) };
     let started = Instant::now();
     while tc::backlog_and_drops(queue.index)?.is_some_and(|(waiting, _)| waiting != 0)
         && started.elapsed() < LONGEST_DRAIN
     {
         std::thread::sleep(Duration::from_millis(10));
     }
-    queue.remove().with_context(|| format!("cannot remove the IFB device {}", queue_name(device)))
+    queue.remove().with_context(|| format!("cannot remove the device {}", name(device, kind)))
+}
+
+fn backlog_and_drops(device: u32, kind: QueueKind) -> Result<Option<(u32, u32)>> {
+    Interface::find(&name(device, kind))?.map_or(Ok(None), |its| tc::backlog_and_drops(its.index))
+}
+
+fn name(device: u32, kind: QueueKind) -> String {
+    match kind {
+        QueueKind::Veth => format!("limiter{device}i"),
+        QueueKind::Ifb => format!("limiter{device}"),
+    }
+}
+
+fn exit_name(device: u32) -> String {
+    format!("limiter{device}r")
 }

@@ -1,0 +1,96 @@
+//! Filters on a `clsact` qdisc: the selector, and the dispatcher where there is no tcx.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Dispatchers, dispatcher_name, note};
+use crate::{
+    kernel::{
+        attachment::pins::if_present,
+        device::{
+            Interface,
+            tc::{self, Filter},
+        },
+    },
+    policy::Direction,
+    problem::Problem,
+};
+
+/// A note that limiter made the qdisc.
+const MADE_CLSACT: &str = "made-clsact";
+
+/// Their handles in the order in which they run, whoever made them.
+pub fn present(device: u32, way: Direction) -> Result<Vec<u32>> {
+    match tc::filter_qdisc(device)?.as_deref() {
+        // An `ingress` qdisc lists its one set of filters for either direction.
+        Some(kind) if way.is_ingress() || kind == "clsact" => tc::filters(device, way),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Makes these the first filters, in this order. What the selector matches goes to `queue`.
+pub fn put_first(
+    dir: &Path,
+    interface: &Interface,
+    way: Direction,
+    wanted: &[Filter],
+    queue: Option<u32>,
+) -> Result<()> {
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    let device = interface.index;
+    require_qdisc(dir, interface, way)?;
+    let mut dispatchers = Dispatchers::load(dir, interface, 0)?;
+    let mut steps = wanted.to_vec();
+    if !present(device, way)?.starts_with(&steps.iter().map(|its| *its as u32).collect::<Vec<_>>())
+    {
+        remove(device, way, wanted)?;
+        steps.reverse();
+    }
+    for which in steps {
+        let name = if which == Filter::Selector { "limiter_select" } else { dispatcher_name(way) };
+        tc::set_filter(device, way, which, dispatchers.program(name)?, queue).map_err(|error| {
+            Problem::new(
+                format!("cannot add a tc filter to the {way} of {interface}: {error}"),
+                "limiter needs priority 1 there, so move any other filter to a later one; \
+                 the kernel needs cls_bpf and act_mirred",
+            )
+        })?;
+    }
+    Ok(())
+}
+
+fn require_qdisc(dir: &Path, interface: &Interface, way: Direction) -> Result<()> {
+    match tc::filter_qdisc(interface.index)?.as_deref() {
+        Some("ingress") if !way.is_ingress() => bail!(Problem::new(
+            format!("{interface} has an `ingress` qdisc, which leaves no place for egress filters"),
+            "move its filters to a `clsact` qdisc, which has both",
+        )),
+        Some(_) => Ok(()),
+        None => {
+            note(dir, MADE_CLSACT, interface.index)?;
+            tc::add_clsact(interface.index)
+                .with_context(|| format!("cannot add a clsact qdisc to {interface}"))
+        }
+    }
+}
+
+pub fn remove(device: u32, way: Direction, unwanted: &[Filter]) -> Result<()> {
+    let present = present(device, way)?;
+    let mut found = unwanted.iter().filter(|which| present.contains(&(**which as u32)));
+    found.try_for_each(|which| tc::remove_filter(device, way, *which))
+}
+
+/// Removes a qdisc that limiter made, once it holds nobody's filters.
+pub fn remove_unused_qdisc(dir: &Path, device: u32) -> Result<()> {
+    let is_unused = |way| present(device, way).is_ok_and(|filters| filters.is_empty());
+    if dir.join(MADE_CLSACT).is_symlink() && Direction::WAYS.into_iter().all(is_unused) {
+        if tc::filter_qdisc(device)?.as_deref() == Some("clsact") {
+            tc::remove_clsact(device)?;
+        }
+        if_present(fs::remove_file(dir.join(MADE_CLSACT)))?;
+    }
+    Ok(())
+}
