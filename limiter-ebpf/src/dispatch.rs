@@ -50,6 +50,13 @@ fn jump<const PLACE: u32>(context: *mut xdp_md) {
     }
 }
 
+/// In tc mode this stands for the root program: its link is the attachment. A dispatcher does the
+/// work, as that may have to move to stay first.
+#[classifier]
+pub fn limiter_anchor(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
 #[classifier]
 pub fn limiter_ingress(context: TcContext) -> i32 {
     to_tc_program(&context, false)

@@ -47,6 +47,16 @@ pub enum Hook {
     /// After XDP, for the rules that delay.
     TcIngress,
     TcEgress,
+    /// All incoming traffic, on an interface where limiter has no XDP program.
+    TcInPlaceOfXdp,
+}
+
+impl Hook {
+    /// Whether it is the first of limiter's programs that an incoming packet meets.
+    #[inline(always)]
+    pub fn is_entrance(self) -> bool {
+        matches!(self, Self::Xdp | Self::TcInPlaceOfXdp)
+    }
 }
 
 /// What one program does of a rule's work. An incoming delay is shared: XDP checks and tc charges.

@@ -51,6 +51,8 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
         Table(host).add_drops(&Pending { slot, hash, packets, bytes, is_blameless });
         return Some(Progress::Continue);
     }
+    // Where a merged packet did not fit, a single one might.
+    work.may_cache &= origin.segments == 1;
     if work.may_cache {
         cpu.cached_at_tick.set(tick.into());
     }

@@ -30,12 +30,7 @@ pub use route::Route;
 pub use work::{Progress, Work};
 
 use crate::{
-    layout::{
-        counters::Reason,
-        cpu::Cpu,
-        key::KeyHash,
-        plan::{FIRST_RULE, Hook},
-    },
+    layout::{counters::Reason, cpu::Cpu, key::KeyHash, plan::FIRST_RULE},
     parse::{self, Origin, marking::Marks},
     sharing::known::Standing,
 };
@@ -125,7 +120,7 @@ fn refuse_if_cached(
     hash: KeyHash,
     origin: &Origin,
 ) -> Option<Verdict> {
-    (host.settings().hook == Hook::Xdp).then_some(())?;
+    (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
     let (column, rule) = (
         drop_cache::refuses(cpu, tick, drop_cache::key(host, rule, hash, origin), origin.size)?,
         host.plans().rule(rule),

@@ -42,7 +42,7 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) 
             rule
         }
         Kind::Control => Ok(CONTROL_RULE),
-        Kind::Malformed if settings.hook == Hook::Xdp => Err(Reason::Malformed),
+        Kind::Malformed if settings.hook.is_entrance() => Err(Reason::Malformed),
         Kind::Malformed | Kind::NotIp | Kind::Labelled => Err(Reason::NotIp),
     };
     if settings.hook == Hook::TcIngress

@@ -50,6 +50,8 @@ enum ModeChoice {
     Native,
     /// After the driver, on any device
     Generic,
+    /// With no XDP program, so beside someone else's; needs Linux 6.6
+    Tc,
 }
 
 impl Attach {
@@ -63,6 +65,7 @@ impl Attach {
             ModeChoice::Auto => None,
             ModeChoice::Native => Some(Mode::Native),
             ModeChoice::Generic => Some(Mode::Generic),
+            ModeChoice::Tc => Some(Mode::Tc),
         };
         let attached = Attachment::create_within(
             root,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::layered_rules;
+use super::{Environment, layered_rules};
 use crate::policy::{Direction, Policy, Unit};
 
 /// Sources that can all have a full backlog without displacing each other's packets.
@@ -19,9 +19,15 @@ pub enum Hook {
     Offline,
     Xdp,
     Tc(Direction),
+    /// All incoming traffic, in tc mode.
+    TcInPlaceOfXdp,
 }
 
 impl Hook {
+    pub fn is_in_tc(self) -> bool {
+        matches!(self, Self::Tc(_) | Self::TcInPlaceOfXdp)
+    }
+
     pub fn direction(self) -> Direction {
         if let Self::Tc(way) = self { way } else { Direction::Ingress }
     }
@@ -51,8 +57,9 @@ pub enum QueueKind {
 }
 
 impl TcSetup {
-    pub fn of(policy: &Policy) -> Self {
-        let (mut tc_setup, mut backlog) = (Self::default(), 0);
+    pub fn of(policy: &Policy, environment: &Environment) -> Self {
+        let (mut tc_setup, mut backlog) =
+            (Self { ingress: environment.is_tc_mode, ..Self::default() }, 0);
         for rule in layered_rules(policy) {
             let is_ingress = rule.id.direction.is_ingress();
             tc_setup.ingress |= is_ingress && rule.queues();

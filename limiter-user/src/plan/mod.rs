@@ -57,6 +57,9 @@ pub struct Environment {
     /// Each stored bucket has a salt added, as in every table from format 4 on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_salted: bool,
+    /// tc does the work of XDP too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tc_mode: bool,
 }
 
 impl Environment {
@@ -70,6 +73,7 @@ impl Environment {
             tick,
             is_resized: false,
             is_salted: true,
+            is_tc_mode: false,
         }
     }
 
@@ -160,6 +164,9 @@ impl Plan {
         // Only the first program that a packet meets has to look for reasons to block it.
         let (policy, bans, place) = match hook {
             Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, Place::Xdp),
+            Hook::TcInPlaceOfXdp => {
+                (policy.facing(Direction::Ingress), bans, Place::TcInPlaceOfXdp)
+            }
             Hook::Tc(Direction::Egress) => {
                 (policy.facing(Direction::Egress), BanSettings::zeroed(), Place::TcEgress)
             }
@@ -230,7 +237,7 @@ pub fn plans(
     let places = rule_places(registry, hook.direction());
     for ((rule, entry), place) in layered_rules(policy).iter().zip(&registry.rules).zip(places) {
         let mut buckets = bucket_plans(rule, entry, environment);
-        if hook != Hook::Xdp {
+        if !matches!(hook, Hook::Xdp | Hook::TcInPlaceOfXdp) {
             buckets.iter_mut().for_each(|bucket| bucket.cache_up_to = i64::MIN);
         }
         if let Some(place) = place {
@@ -285,11 +292,11 @@ fn rule_plan(
         buckets: buckets.len() as u8,
         part: match hook {
             Hook::Xdp if rule.queues() => Part::Check,
-            Hook::Tc(_) if rule.queues() => Part::Queue,
+            _ if hook.is_in_tc() && rule.queues() => Part::Queue,
             _ => Part::Whole,
         },
         // Only the general way knows of merged packets, which tc meets.
-        is_simple: !matches!(hook, Hook::Tc(_))
+        is_simple: !hook.is_in_tc()
             && !rule.knows_sources()
             && buckets.len() == 1
             && rule.layers.iter().all(is_simple),

@@ -128,7 +128,7 @@ impl Editor {
         // A command that was killed may have left a table or a pool half filled.
         state.sweep()?;
         // The old policy goes on using its tc setup until the swap.
-        let wanted = change.tc_setup(state.policy());
+        let wanted = change.tc_setup(&state.manifest);
         if !wanted.is_empty() {
             tc_setup::install(&state.dir, interface, wanted.union(state.manifest.tc_setup))?;
         }

@@ -8,12 +8,15 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::{
-    Change, PinRoot, Program, State, TimeSource, link, pins::PinDir, prerequisites, tc_setup,
+    Change, PinRoot, Program, State, TimeSource, link,
+    pins::PinDir,
+    prerequisites,
+    state::blank_manifest,
+    tc_setup::{self, tcx},
     turn::Turn,
 };
 use crate::{
     kernel::device::{Interface, Mode},
-    plan::TcSetup,
     policy::Policy,
     problem::Problem,
 };
@@ -77,21 +80,31 @@ impl Attachment {
                 ),
             ));
         }
-        if let Some((id, _)) = interface.xdp {
-            bail!(link::foreign_program(&interface, id, root.path()));
+        let is_tc_mode = mode == Some(Mode::Tc);
+        let obstacle = if is_tc_mode { link::other_limiter } else { link::foreign_program };
+        if let Some(problem) = obstacle(&interface, root.path()) {
+            bail!(problem);
         }
+        if is_tc_mode && !tcx::is_offered(interface.index) {
+            bail!(Problem::new(
+                "this kernel has no tcx, which --mode tc needs",
+                "boot Linux 6.6 or later, or leave --mode out",
+            ));
+        }
+        let mut blank = blank_manifest(max_sources, has_ethernet)?;
+        blank.environment.is_tc_mode = is_tc_mode;
         turn.sweep(root)?;
 
         // A device without Ethernet headers has no driver path for XDP to run in.
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
         turn.narrow_to(&dir)?;
-        let attached = tc_setup::install(&dir, &interface, TcSetup::of(policy)).and_then(|()| {
-            let change = Change { trial, ..policy.clone().into() };
-            let (mut root, _) =
-                Program::first_of(&dir, change, max_sources, has_ethernet, TimeSource::Kernel)?;
-            link::create(root.xdp_mut()?, &interface, mode, &dir)
-        });
+        let change = Change { trial, ..policy.clone().into() };
+        let attached =
+            tc_setup::install(&dir, &interface, change.tc_setup(&blank)).and_then(|()| {
+                let (mut root, _) = Program::first_of(&dir, change, blank, TimeSource::Kernel)?;
+                link::create(&mut root, &interface, mode, &dir)
+            });
         let fallback = attached.inspect_err(|_| drop(PinDir { path: dir, link: None }.remove()))?;
         Ok(Attached { attachment: Self::open(root, name)?, fallback, warning })
     }
@@ -134,15 +147,15 @@ impl Attachment {
     }
 
     fn protection_of(root: &PinRoot, interface: &Interface) -> Result<Protection> {
-        let Some((id, mode)) = interface.xdp else {
-            return Ok(Protection::Unprotected(Problem::new(
-                format!("{interface} is not protected: limiter is not attached to it"),
-                format!("attach it with `limiter attach {interface} --rate RATE`"),
-            )));
-        };
-        let Some(dir) = own_dir(root, interface)? else {
-            let foreign = link::foreign_program(interface, id, root.path());
-            return Ok(Protection::Unprotected(foreign));
+        let found = root.dirs()?.into_iter().find_map(|dir| Some((dir.mode_on(interface)?, dir)));
+        let Some((mode, dir)) = found else {
+            let foreign = link::foreign_program(interface, root.path());
+            return Ok(Protection::Unprotected(foreign.unwrap_or_else(|| {
+                Problem::new(
+                    format!("{interface} is not protected: limiter is not attached to it"),
+                    format!("attach it with `limiter attach {interface} --rate RATE`"),
+                )
+            })));
         };
         let state = dir.state()?;
         if has_come_undone(&state) {
@@ -200,13 +213,14 @@ impl Attachment {
         }
         if own.is_none() && !swept.iter().any(|swept| swept == name) {
             bail!(match interface {
-                Some(ref interface @ Interface { xdp: Some((id, _)), .. }) => {
-                    link::foreign_program(interface, id, root.path())
+                Some(interface) => {
+                    link::foreign_program(&interface, root.path()).unwrap_or_else(|| {
+                        Problem::new(
+                            format!("limiter is not attached to {interface}"),
+                            "`limiter status` lists the interfaces that it is attached to",
+                        )
+                    })
                 }
-                Some(interface) => Problem::new(
-                    format!("limiter is not attached to {interface}"),
-                    "`limiter status` lists the interfaces that it is attached to",
-                ),
                 None => Interface::unknown(name)?,
             });
         }

@@ -4,26 +4,35 @@ use std::{io, path::Path};
 
 use anyhow::{Context, Result, bail};
 use aya::programs::{
-    ProgramError, Xdp, XdpMode,
+    LinkOrder, ProgramError, Xdp, XdpMode,
     links::{FdLink, PinnedLink},
 };
 
-use super::pins::link_pin;
+use super::{Root, pins::link_pin, tc_setup::tcx};
 use crate::{
     kernel::{
-        bpf::{object::ROOT_PROGRAM, programs},
+        bpf::{
+            object::{ANCHOR_PROGRAM, ROOT_PROGRAM},
+            programs,
+        },
         device::{Interface, Mode},
     },
+    policy::Direction,
     problem::Problem,
 };
 
 /// Attaches and pins. With no mode given it falls back to generic, and says why.
 pub fn create(
-    xdp: &mut Xdp,
+    root: &mut Root,
     interface: &Interface,
     mode: Option<Mode>,
     dir: &Path,
 ) -> Result<Option<String>> {
+    if mode == Some(Mode::Tc) {
+        let (way, order) = (Direction::Ingress, LinkOrder::last());
+        return tcx::attach(root.anchor()?, interface, way, order, &link_pin(dir)).map(|()| None);
+    }
+    let xdp = root.xdp_mut()?;
     let mut attach = |mode| xdp.attach_to_if_index(interface.index, mode);
     let mut fallback = None;
     let attached = match mode {
@@ -54,20 +63,34 @@ pub fn swap(xdp: &mut Xdp, dir: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn foreign_program(interface: &Interface, id: u32, pin_root: &Path) -> Problem {
-    // Before there was a root program, a policy on trial had the second name.
-    match programs::name_of(id).as_str() {
-        name if [ROOT_PROGRAM, "limiter_trial"].contains(&name) => Problem::new(
-            format!("{interface} runs a limiter (program {id}) whose state is not in {pin_root:?}"),
-            "give the --pin-dir that it was attached with",
-        ),
-        name => Problem::new(
+/// A limiter on the interface, for a command that has not found its pins.
+pub fn other_limiter(interface: &Interface, pin_root: &Path) -> Option<Problem> {
+    // Before there was a root program, a policy on trial had the last of these names.
+    const NAMES: [&str; 3] = [ROOT_PROGRAM, ANCHOR_PROGRAM, "limiter_trial"];
+    let in_tc = tcx::programs(interface.index, Direction::Ingress).unwrap_or_default();
+    let mut ids = interface.xdp.map(|(id, _)| id).into_iter().chain(in_tc);
+    let id = ids.find(|id| NAMES.contains(&programs::name_of(*id).as_str()))?;
+    Some(Problem::new(
+        format!("{interface} runs a limiter (program {id}) whose state is not in {pin_root:?}"),
+        "give the --pin-dir that it was attached with",
+    ))
+}
+
+/// Whatever has the interface, if it is not in `pin_root`.
+pub fn foreign_program(interface: &Interface, pin_root: &Path) -> Option<Problem> {
+    other_limiter(interface, pin_root).or_else(|| {
+        let (id, _) = interface.xdp?;
+        let name = programs::name_of(id);
+        Some(Problem::new(
             format!(
                 "{interface} already runs the XDP program {name:?} (id {id}), which limiter did not attach"
             ),
-            "remove it with the tool that loaded it, or attach to another interface",
-        ),
-    }
+            format!(
+                "run beside it with `limiter attach {interface} --mode tc` (Linux 6.6 or later), or \
+                 remove it with the tool that loaded it"
+            ),
+        ))
+    })
 }
 
 fn native_refusal(error: &ProgramError, interface: &Interface) -> String {

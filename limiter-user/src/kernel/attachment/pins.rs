@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{State, tc_setup};
+use super::{
+    State,
+    tc_setup::{self, tcx},
+};
 use crate::{
     kernel::{
         bpf::{
@@ -19,6 +22,7 @@ use crate::{
         device::{Interface, Mode},
     },
     plan::TcSetup,
+    policy::Direction,
     problem::Problem,
 };
 
@@ -112,7 +116,15 @@ impl PinDir {
     /// Nothing, unless its link is on this interface.
     pub fn mode_on(&self, interface: &Interface) -> Option<Mode> {
         let link = self.link.as_ref()?;
-        interface.xdp.filter(|(id, _)| *id == link.program_id).map(|(_, mode)| mode)
+        if !link.is_tcx {
+            return interface.xdp.filter(|(id, _)| *id == link.program_id).map(|(_, mode)| mode);
+        }
+        // Another namespace may have the same index. Not every reader may list the programs.
+        let is_here = || match tcx::programs(interface.index, Direction::Ingress) {
+            Ok(programs) => programs.contains(&link.program_id),
+            Err(_) => self.local_name().is_some(),
+        };
+        (link.device == interface.index && is_here()).then_some(Mode::Tc)
     }
 
     pub fn state(&self) -> Result<State> {

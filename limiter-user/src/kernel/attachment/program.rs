@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::{
     Ebpf,
     programs::{SchedClassifier, Xdp},
@@ -68,9 +68,9 @@ pub struct Change {
 }
 
 impl Change {
-    pub(super) fn tc_setup(&self, earlier: &Policy) -> TcSetup {
-        let fallback = self.trial.map(|_| TcSetup::of(earlier)).unwrap_or_default();
-        TcSetup::of(&self.policy).union(fallback)
+    pub(super) fn tc_setup(&self, earlier: &Manifest) -> TcSetup {
+        let of = |policy| TcSetup::of(policy, &earlier.environment);
+        of(&self.policy).union(self.trial.map(|_| of(&earlier.policy)).unwrap_or_default())
     }
 }
 
@@ -82,7 +82,8 @@ impl From<Policy> for Change {
 
 /// One policy's programs, loaded and in their places. No packet sees them until they take over.
 pub struct Program {
-    xdp: (Ebpf, Plan),
+    /// Absent in tc mode.
+    xdp: Option<(Ebpf, Plan)>,
     tc: Vec<(Direction, Ebpf, Plan)>,
     pub state: State,
     pub(super) time: TimeSource,
@@ -103,19 +104,20 @@ impl Program {
         has_ethernet: bool,
         time: TimeSource,
     ) -> Result<(Root, Self)> {
-        Self::first_of(dir, policy.clone().into(), max_sources, has_ethernet, time)
+        Self::first_of(dir, policy.clone().into(), blank_manifest(max_sources, has_ethernet)?, time)
     }
 
     /// [`Self::first`], where the policy may be on trial. What follows that trial passes everything.
     pub(super) fn first_of(
         dir: &Path,
         change: Change,
-        max_sources: u32,
-        has_ethernet: bool,
+        mut blank: Manifest,
         time: TimeSource,
     ) -> Result<(Root, Self)> {
-        let (mut root, mut blank) =
-            (Root::load(dir, time)?, blank_manifest(max_sources, has_ethernet)?);
+        let mut root = match blank.environment.is_tc_mode {
+            true => Root::load_anchor(dir)?,
+            false => Root::load(dir, time)?,
+        };
         // Having no rules is not enough: bans, malformed frames and floods of ARP need none.
         blank.policy.dry_run = true;
         let mut program = Self::load(dir, root.id, &blank, change, time)?;
@@ -129,7 +131,8 @@ impl Program {
     }
 
     pub fn xdp(&mut self) -> Result<&mut Xdp> {
-        object::xdp(&mut self.xdp.0, POLICY_PROGRAM)
+        let (ebpf, _) = self.xdp.as_mut().context("tc mode has no XDP program")?;
+        object::xdp(ebpf, POLICY_PROGRAM)
     }
 
     pub fn tc(&mut self, way: Direction) -> Result<Option<&mut SchedClassifier>> {
@@ -164,7 +167,7 @@ impl Program {
             sets: a.sets.max(b.sets),
             length: a.length.max(b.length),
         });
-        let tc_setup = change.tc_setup(&earlier.policy);
+        let tc_setup = change.tc_setup(earlier);
         let follows =
             Switch(Mapped::<Control>::open(&dir.join(object::CONTROL.1))?[0].switch.get());
         // A trial's successor has the next number already.
@@ -234,15 +237,24 @@ impl Program {
             }
             object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))
         };
-        let (mut xdp, generation) = (load(Hook::Xdp)?, manifest.generation);
-        let ways =
-            Direction::WAYS.into_iter().filter(|way| TcSetup::of(&manifest.policy).has(*way));
-        let tc = ways
-            .map(|way| load(Hook::Tc(way)).map(|(ebpf, plan)| (way, ebpf, plan)))
-            .collect::<Result<_>>()?;
-        let loaded = object::xdp(&mut xdp.0, POLICY_PROGRAM)?;
-        programs::set_xdp(dir, generation, Some(loaded.fd()?))?;
-        manifest.program_id = Some(loaded.info()?.id());
+        let (is_tc_mode, generation) = (manifest.environment.is_tc_mode, manifest.generation);
+        let mut xdp = (!is_tc_mode).then(|| load(Hook::Xdp)).transpose()?;
+        let (setup, mut tc) = (TcSetup::of(&manifest.policy, &manifest.environment), Vec::new());
+        for way in Direction::WAYS.into_iter().filter(|way| setup.has(*way)) {
+            let hook =
+                if is_tc_mode && way.is_ingress() { Hook::TcInPlaceOfXdp } else { Hook::Tc(way) };
+            let (ebpf, plan) = load(hook)?;
+            tc.push((way, ebpf, plan));
+        }
+        let deciding = match &mut xdp {
+            Some((ebpf, _)) => {
+                let loaded = object::xdp(ebpf, POLICY_PROGRAM)?;
+                programs::set_xdp(dir, generation, Some(loaded.fd()?))?;
+                loaded.info()?
+            }
+            None => object::classifier(&mut tc[0].1, TC_PROGRAM)?.info()?,
+        };
+        manifest.program_id = Some(deciding.id());
         fs::create_dir(generation_dir(dir, generation))?;
         manifest.pin_lists(&generation_dir(dir, generation))?;
 
@@ -276,7 +288,7 @@ impl Program {
             self.state.manifest.trial = Some(Trial { ends, fallback });
         }
         let tc = self.tc.iter_mut().map(|(_, ebpf, plan)| (ebpf, plan));
-        for (ebpf, plan) in tc.chain([(&mut self.xdp.0, &mut self.xdp.1)]) {
+        for (ebpf, plan) in tc.chain(self.xdp.iter_mut().map(|(ebpf, plan)| (ebpf, plan))) {
             plan.set_clocks(&registry);
             object::write_plans(ebpf, &plan.plans)?;
         }

@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use aya::{Ebpf, programs::Xdp};
+use aya::{
+    Ebpf,
+    programs::{SchedClassifier, Xdp},
+};
 use bytemuck::Zeroable;
 use limiter_common::layout::plan::Settings;
 
 use super::TimeSource;
-use crate::kernel::bpf::object::{self, ROOT_PROGRAM, XDP_PROGRAMS};
+use crate::kernel::bpf::object::{self, ANCHOR_PROGRAM, ROOT_PROGRAM, TC_PROGRAMS, XDP_PROGRAMS};
 
 pub struct Root {
     ebpf: Ebpf,
@@ -23,6 +26,17 @@ impl Root {
         let mut ebpf = object::load_dispatchers(dir, XDP_PROGRAMS, &settings)?;
         let id = object::xdp(&mut ebpf, ROOT_PROGRAM)?.info()?.id();
         Ok(Self { ebpf, id })
+    }
+
+    /// What stands for the root in tc mode.
+    pub(super) fn load_anchor(dir: &Path) -> Result<Self> {
+        let mut ebpf = object::load_dispatchers(dir, TC_PROGRAMS, &Settings::zeroed())?;
+        let id = object::classifier(&mut ebpf, ANCHOR_PROGRAM)?.info()?.id();
+        Ok(Self { ebpf, id })
+    }
+
+    pub(super) fn anchor(&mut self) -> Result<&mut SchedClassifier> {
+        object::classifier(&mut self.ebpf, ANCHOR_PROGRAM)
     }
 
     pub fn xdp(&self) -> Result<&Xdp> {

@@ -113,6 +113,9 @@ impl Program {
 
     /// Has the root jump straight to this policy, which saves each packet a few nanoseconds.
     fn skip_the_switch(&mut self) -> Result<()> {
+        if self.state.manifest.environment.is_tc_mode {
+            return Ok(());
+        }
         let (dir, is_on_trial) = (self.state.dir.clone(), self.state.manifest.trial.is_some());
         programs::set_steady(&dir, Some(self.xdp()?.fd()?).filter(|_| !is_on_trial))
     }

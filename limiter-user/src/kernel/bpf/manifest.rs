@@ -44,7 +44,7 @@ pub struct Manifest {
     pub tc_setup: TcSetup,
     #[serde(default, rename = "turn")]
     pub generation: u32,
-    /// The id of the policy's own XDP program, if that is not the one on the interface.
+    /// The id of the policy's own program for incoming packets, if that is not the one on the interface.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_id: Option<u32>,
     /// In the policy that returns after a trial: that trial's generation.

@@ -44,6 +44,9 @@ const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 pub const ROOT_PROGRAM: &str = "limiter";
 pub const POLICY_PROGRAM: &str = "limiter_policy";
 
+/// The program that stays on the interface in tc mode.
+pub const ANCHOR_PROGRAM: &str = "limiter_anchor";
+
 /// A table has a directory of its own, so that it can be filled beside the one in use.
 pub fn table_dir(dir: &Path, environment: &Environment) -> PathBuf {
     match environment {

@@ -10,7 +10,7 @@ use std::{
     path::Path,
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info, bpf_link_type};
 
 /// A pinned XDP or tcx link, opened.
 pub struct RawLink(OwnedFd);
@@ -19,6 +19,7 @@ pub struct LinkFacts {
     pub program_id: u32,
     /// Zero once the link is detached or its device is deleted.
     pub device: u32,
+    pub is_tcx: bool,
 }
 
 impl LinkFacts {
@@ -48,7 +49,8 @@ impl RawLink {
         })?;
         // SAFETY: every member of the union holds only integers. That of tcx starts the same way.
         let device = unsafe { info.__bindgen_anon_1.xdp.ifindex };
-        Ok(LinkFacts { program_id: info.prog_id, device })
+        let is_tcx = info.type_ == bpf_link_type::BPF_LINK_TYPE_TCX as u32;
+        Ok(LinkFacts { program_id: info.prog_id, device, is_tcx })
     }
 
     /// Detaches now. Removing the pin alone would do it some time later.

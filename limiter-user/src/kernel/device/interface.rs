@@ -22,6 +22,8 @@ pub enum Mode {
     Native,
     /// After the driver, on any device.
     Generic,
+    /// Later still, with no XDP program.
+    Tc,
 }
 
 impl fmt::Display for Mode {
