@@ -8,9 +8,9 @@ use aya_ebpf::helpers::generated::{
 use limiter_common::{
     classify::LookupTables,
     layout::{
-        busy_slots::BusySlots,
+        busy_slots::{BusySlots, MOST_RINGS},
         control::Control,
-        cpu::Cpu,
+        cpu::{CachedDrop, Cpu},
         datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         log::{LogSet, Pool},
@@ -19,6 +19,7 @@ use limiter_common::{
         slot::Group,
         word::Word,
     },
+    opaque::opaque,
     parse::Origin,
     pipeline::{Host, Progress, Work, Workspace, steps::Step},
     table::{Groups, logs::Logs},
@@ -73,6 +74,13 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn cached_drop<'a>(&'a self, cpu: &'a Cpu, index: u64) -> &'a CachedDrop {
+        let cache = (opaque(&raw const *cpu as u64) + size_of::<Cpu>() as u64) as *const CachedDrop;
+        // SAFETY: the loader sizes the map's entries for this mask, and the verifier checks that.
+        unsafe { &*cache.add((index & self.settings().drop_cache_mask) as usize) }
+    }
+
+    #[inline(always)]
     fn control(&self) -> Option<&Control> {
         maps::CONTROL.get(0)
     }
@@ -85,7 +93,7 @@ impl Host for Kernel {
     #[inline(always)]
     fn busy_slots(&self) -> Option<&BusySlots> {
         // SAFETY: the helper takes no arguments.
-        maps::BUSY_SLOTS.get(unsafe { bpf_get_smp_processor_id() })
+        maps::BUSY_SLOTS.get(unsafe { bpf_get_smp_processor_id() } % MOST_RINGS)
     }
 
     #[inline(always)]

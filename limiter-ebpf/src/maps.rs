@@ -29,7 +29,8 @@ use limiter_common::{
 #[map]
 pub static TABLE: Array<Group> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// Indexed by CPU, because a per-CPU map cannot be mapped into userspace.
+/// Indexed by CPU, because a per-CPU map cannot be mapped into userspace. The loader makes it, with
+/// room for a drop cache in each entry.
 #[map]
 pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 

@@ -9,7 +9,7 @@ use limiter_common::{
         bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
         busy_slots::BusySlots,
         control::Control,
-        cpu::Cpu,
+        cpu::{CachedDrop, Cpu},
         datagrams::{self, DatagramEntry},
         flood_filter::FloodFilter,
         key::{HashSecret, Key, LimitId},
@@ -29,6 +29,7 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
+    counters::Cpus,
     plan::{BanTerms, Environment, Hook, Plan, Registry, SharingView, View, rule_places},
     policy::{Direction, Policy},
 };
@@ -69,7 +70,7 @@ pub struct Engine {
     plan: Plan,
     table: Box<[Group]>,
     blameless_drops: Box<[Word]>,
-    cpu: Box<Cpu>,
+    cpus: Cpus,
     control: Box<Control>,
     flood_filter: Box<FloodFilter>,
     busy_slots: Box<BusySlots>,
@@ -112,7 +113,7 @@ impl Engine {
             policy,
             registry,
             environment,
-            cpu: zeroed_box(),
+            cpus: Cpus::one(),
             control: zeroed_box(),
             flood_filter: zeroed_box(),
             busy_slots: zeroed_box(),
@@ -194,7 +195,7 @@ impl Engine {
                 known: &self.known,
                 logs: std::slice::from_ref(&self.flood_log),
             }),
-            cpus: std::slice::from_ref(&self.cpu),
+            cpus: &self.cpus,
             busy_slots: std::slice::from_ref(&self.busy_slots),
             logs: LogSlices { pool: self.pool(), sets: &self.log_sets, times: &self.log_times },
         }
@@ -223,7 +224,12 @@ impl Host for Engine {
     }
 
     fn cpu(&self) -> Option<&Cpu> {
-        Some(&self.cpu)
+        self.cpus.iter().next()
+    }
+
+    fn cached_drop<'a>(&'a self, _: &'a Cpu, index: u64) -> &'a CachedDrop {
+        let cache = self.cpus.drop_caches().next().expect("there is one CPU");
+        &cache[index as usize & (cache.len() - 1)]
     }
 
     fn control(&self) -> Option<&Control> {

@@ -4,7 +4,7 @@ use std::{fs::File, process::Stdio, thread::sleep, time::Duration};
 
 use limiter_tests::{
     frames::{udp, v4},
-    server::{Server, assert_says, binary, command, json, limiter, pins, refused, shell},
+    server::{Server, assert_says, binary, command, json, limiter, packets, pins, refused, shell},
 };
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -71,4 +71,20 @@ fn thirty_interfaces_attach_at_once_and_none_waits_for_a_busy_one() {
     assert!(at_once("detach", ""));
     limiter("detach eth0");
     assert_eq!(pins(), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_of_many_possible_cpus_takes_less_memory_and_drops_are_counted_as_ever() {
+    let server = Server::start();
+    shell(&format!("mount --bind {} {POSSIBLE}", server.file("cpus", "0-255\n")));
+    let attached = limiter("attach eth0 --rate 1/hour --capacity 10");
+    assert_says(&attached, &["KiB each for 256 possible CPUs", "196"]);
+    let frames: Vec<_> = (0..90_000).map(|n| udp(v4(n % 3000))).collect();
+    server.sender().send_all(&frames);
+    limiter("upgrade eth0 --max-sources 100000");
+    let stats = json("stats eth0 --top 3000");
+    let sources = stats["sources"].as_array().unwrap();
+    assert_eq!((packets(&stats), sources.len()), ((30_000, 60_000), 3000));
+    assert!(sources.iter().all(|source| packets(source) == (10, 20)));
 }

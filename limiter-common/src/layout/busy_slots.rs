@@ -6,7 +6,11 @@ use super::word::{Shared, Word};
 
 pub const RING_LENGTH: usize = 8192;
 
-/// One CPU's ring of slot indexes, which overwrites what nobody has read.
+/// Further CPUs share these. Of two pushes at the same instant one is lost, and its bucket is
+/// reported again at its next round number.
+pub const MOST_RINGS: u32 = 16;
+
+/// A CPU's ring of slot indexes, which overwrites what nobody has read.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct BusySlots {

@@ -14,8 +14,10 @@ pub const ROWS: usize = 256;
 /// The row of frames that reach no rule.
 pub const NO_RULE_ROW: u8 = 0;
 
-pub const DROP_CACHE_ENTRIES: usize = 8192;
+/// The most entries of a drop cache, which is what each had before format 4.
+pub const MOST_CACHED_DROPS: u32 = 8192;
 
+/// Its drop cache follows it in memory. That has a power of two of entries.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Cpu {
@@ -46,7 +48,6 @@ pub struct Cpu {
     pub bypassed: Word,
     reserved: [Word; 36],
     pub tallies: [[Tally; REASONS]; ROWS],
-    pub drop_cache: [CachedDrop; DROP_CACHE_ENTRIES],
 }
 
 // SAFETY: every field is made of words.
@@ -65,6 +66,9 @@ pub struct CachedDrop {
     /// The index of that slot.
     pub slot: Word,
 }
+
+// SAFETY: every field is a word.
+unsafe impl Shared for CachedDrop {}
 
 /// Drops that belong to a slot and have not reached it yet.
 pub struct Pending {

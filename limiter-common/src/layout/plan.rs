@@ -125,6 +125,8 @@ pub struct Settings {
     pub dispatcher: u32,
     /// The index of the interface, in the program that sends delayed packets back to it.
     pub device: u32,
+    /// One less than the entries of each CPU's drop cache.
+    pub drop_cache_mask: u64,
 }
 
 /// Room for every prefix length of both families.

@@ -6,7 +6,7 @@
 use super::{Host, Progress, Work, share};
 use crate::{
     layout::{
-        cpu::{CachedDrop, Cpu, DROP_CACHE_ENTRIES, Pending},
+        cpu::{CachedDrop, Cpu, Pending},
         key::KeyHash,
     },
     opaque::opaque,
@@ -26,11 +26,17 @@ const NO_SIZE: u32 = (1 << 24) - 1;
 
 /// If the source is refused from the cache, counts the packet for it and gives the reason's column.
 #[inline(always)]
-pub(super) fn refuses(cpu: &Cpu, tick: u32, hash: KeyHash, size: u32) -> Option<u8> {
+pub(super) fn refuses(
+    host: &impl Host,
+    cpu: &Cpu,
+    tick: u32,
+    hash: KeyHash,
+    size: u32,
+) -> Option<u8> {
     if cpu.cached_at_tick.own() != u64::from(tick) {
         return None;
     }
-    let entry = find(cpu, hash)?;
+    let entry = find(host, cpu, hash)?;
     let refusal = entry.refusal.own();
     if (refusal >> 32) as u32 != tick || size < refusal as u32 >> 8 {
         return None;
@@ -56,7 +62,7 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
     if work.may_cache {
         cpu.cached_at_tick.set(tick.into());
     }
-    let entry = find(cpu, hash).unwrap_or_else(|| vacancy(cpu, hash, tick));
+    let entry = find(host, cpu, hash).unwrap_or_else(|| vacancy(host, cpu, hash, tick));
     let pending = entry.pending();
     let from_size = if work.may_cache { work.cache_from_size } else { NO_SIZE };
     let refusal =
@@ -88,26 +94,26 @@ pub(super) fn key(host: &impl Host, rule: u32, hash: KeyHash, origin: &Origin) -
 
 /// The two entries that a key can be in, which share a cache line.
 #[inline(always)]
-fn pair(cpu: &Cpu, hash: KeyHash) -> [&CachedDrop; 2] {
-    let index = (hash.0 >> 32) as usize % DROP_CACHE_ENTRIES;
-    [&cpu.drop_cache[index], &cpu.drop_cache[index ^ 1]]
+fn pair<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash) -> [&'a CachedDrop; 2] {
+    let index = hash.0 >> 32;
+    [host.cached_drop(cpu, index), host.cached_drop(cpu, index ^ 1)]
 }
 
 #[inline(always)]
-fn find(cpu: &Cpu, hash: KeyHash) -> Option<&CachedDrop> {
-    let [first, _] = pair(cpu, hash);
+fn find<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash) -> Option<&'a CachedDrop> {
+    let [first, _] = pair(host, cpu, hash);
     if first.hash.own() == hash.0 {
         return Some(first);
     }
     // Worked out afresh, so that the first probe keeps no register busy for this one.
     core::hint::cold_path();
-    let [_, second] = pair(cpu, KeyHash(opaque(hash.0)));
+    let [_, second] = pair(host, cpu, KeyHash(opaque(hash.0)));
     (second.hash.own() == hash.0).then_some(second)
 }
 
 /// The key's first entry, unless a source that is being refused now has it.
 #[inline(always)]
-fn vacancy(cpu: &Cpu, hash: KeyHash, tick: u32) -> &CachedDrop {
-    let [first, second] = pair(cpu, hash);
+fn vacancy<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash, tick: u32) -> &'a CachedDrop {
+    let [first, second] = pair(host, cpu, hash);
     if tick.wrapping_sub((first.refusal.own() >> 32) as u32) > 1 { first } else { second }
 }

@@ -10,7 +10,7 @@ use crate::{
         bans::{AutomaticBan, Offender, Strikes},
         busy_slots::BusySlots,
         control::Control,
-        cpu::Cpu,
+        cpu::{CachedDrop, Cpu},
         datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         plan::{Plans, Settings},
@@ -34,6 +34,8 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     fn tick(&self) -> u32;
 
     fn cpu(&self) -> Option<&Cpu>;
+    /// An entry of the drop cache that follows [`Self::cpu`]. The index wraps round.
+    fn cached_drop<'a>(&'a self, cpu: &'a Cpu, index: u64) -> &'a CachedDrop;
     fn control(&self) -> Option<&Control>;
     fn flood_filter(&self) -> Option<&FloodFilter>;
     fn busy_slots(&self) -> Option<&BusySlots>;

@@ -122,7 +122,13 @@ fn refuse_if_cached(
 ) -> Option<Verdict> {
     (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
     let (column, rule) = (
-        drop_cache::refuses(cpu, tick, drop_cache::key(host, rule, hash, origin), origin.size)?,
+        drop_cache::refuses(
+            host,
+            cpu,
+            tick,
+            drop_cache::key(host, rule, hash, origin),
+            origin.size,
+        )?,
         host.plans().rule(rule),
     );
     Some(count::dropped(cpu, rule.row, rule.dry_run, column, origin))
@@ -205,6 +211,7 @@ fn screen_plain(
     }
     let hash = key_hash(host, FIRST_RULE, &origin);
     if let Some(column) = drop_cache::refuses(
+        host,
         cpu,
         tick,
         drop_cache::key(host, FIRST_RULE, hash, &origin),

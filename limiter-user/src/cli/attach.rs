@@ -89,6 +89,7 @@ impl Attach {
         describe::policy(out, &policy)?;
         coverage::print_the_rest(out, &policy)?;
         text::field(out, "table", describe::table_size(state.slots()))?;
+        describe::cpus(out, state)?;
         describe::known_sources(out, state)?;
         describe::logs(out, state.manifest.logs)?;
         describe::queue(out, state)?;

@@ -15,6 +15,7 @@ use limiter_common::layout::{
 use super::text::{self, field};
 use crate::{
     kernel::{Attachment, Queue, State},
+    plan::View,
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
     stats::{BanReport, ClusterReport, Report},
 };
@@ -143,6 +144,16 @@ pub fn table_size(slots: u32) -> String {
     // Beside each slot is its count of blameless drops.
     let memory = text::bytes(u64::from(slots) * (size_of::<Slot>() + size_of::<Word>()) as u64);
     format!("room for {} sources, in {memory}", text::count(slots.into()))
+}
+
+/// The counters and caches, which every CPU that could ever be plugged in has.
+pub fn cpus(out: &mut dyn Write, state: &State) -> io::Result<()> {
+    let View { cpus, busy_slots, sharing, .. } = state.view();
+    let (count, logs) = (cpus.iter().len(), sharing.map_or(0, |its| size_of_val(its.logs)));
+    let memory = (count * cpus.bytes_each() + size_of_val(busy_slots) + logs) as u64;
+    let (each, count) =
+        (text::bytes(memory / count as u64), text::count_of(count as u64, "possible CPU"));
+    field(out, "CPUs", format!("{each} each for {count}, so {}", text::bytes(memory)))
 }
 
 /// Nothing, for a policy that has no use for known sources.

@@ -116,6 +116,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     text::field(out, "packets", format!("{passed} passed, {dropped} dropped"))?;
     let used = text::count(pressure.used.into());
     text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
+    describe::cpus(out, state)?;
     describe::known_sources(out, state)?;
     describe::logs(out, state.manifest.logs)?;
     describe::queue(out, state)?;

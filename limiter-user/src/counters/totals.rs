@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use limiter_common::layout::{
     counters::{FIRST_DROP, REASONS, Reason},
-    cpu::{Cpu, ROWS},
+    cpu::ROWS,
 };
 
-use super::{Counts, Traffic};
+use super::{Counts, Cpus, Traffic};
 
 /// Each reason's stable name and its meaning.
 const NAMES: &[(Reason, &str, &str)] = &[
@@ -58,9 +58,9 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn read(cpus: &[Cpu]) -> Self {
+    pub fn read(cpus: &Cpus) -> Self {
         let mut totals = Self { by_row: vec![Counts::default(); ROWS], ..Self::default() };
-        for cpu in cpus {
+        for cpu in cpus.iter() {
             totals.newcomers += cpu.newcomers.get();
             totals.bypassed += cpu.bypassed.get();
             totals.evicted_in_debt += cpu.evicted_in_debt.get();

@@ -3,14 +3,13 @@
 use limiter_common::{
     layout::{
         busy_slots::BusySlots,
-        cpu::Cpu,
         sharing::{FloodLog, KnownLine, Sharing},
     },
     table::{TableSlice, logs::LogSlices},
 };
 
 use super::{Environment, Registry};
-use crate::policy::Policy;
+use crate::{counters::Cpus, policy::Policy};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -18,7 +17,7 @@ pub struct View<'a> {
     pub registry: &'a Registry,
     pub environment: &'a Environment,
     pub table: TableSlice<'a>,
-    pub cpus: &'a [Cpu],
+    pub cpus: &'a Cpus,
     pub busy_slots: &'a [BusySlots],
     pub logs: LogSlices<'a>,
     /// Absent until some policy has had a use for known sources.

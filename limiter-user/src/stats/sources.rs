@@ -207,7 +207,7 @@ impl Sources {
     }
 
     fn add_pending_drops(&mut self, View { table, cpus, .. }: View) {
-        let pending = cpus.iter().flat_map(|cpu| &cpu.drop_cache).map(|entry| entry.pending());
+        let pending = cpus.drop_caches().flatten().map(|entry| entry.pending());
         for pending in pending.filter(|pending| pending.packets > 0) {
             if let Ok(at) =
                 self.readings.binary_search_by_key(&pending.slot, |reading| reading.slot)

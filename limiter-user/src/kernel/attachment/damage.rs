@@ -15,7 +15,7 @@ impl Attachment {
 
     /// Earlier releases took the number of possible CPUs for the highest of their numbers.
     fn missing_cpus(&self) -> Result<Option<Problem>> {
-        let (interface, places) = (&self.interface, self.state.cpus.len());
+        let (interface, places) = (&self.interface, self.state.cpus.iter().len());
         Ok((places < cpus::places()? as usize).then(|| {
             Problem::new(
                 format!("{interface} is not protected on CPUs from number {places} on"),

@@ -65,7 +65,7 @@ impl<'a> Migration<'a> {
     /// Adds what packets did to the old table since it was copied.
     pub fn finish(mut self, new: &State) {
         let new = new.view();
-        for entry in new.cpus.iter().flat_map(|cpu| &cpu.drop_cache) {
+        for entry in new.cpus.drop_caches().flatten() {
             let pending = entry.pending();
             if let Some(slot) = Table(&new.table).slot_for(&pending) {
                 entry.slot.replace(pending.slot.into(), slot.into());

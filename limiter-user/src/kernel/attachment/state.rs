@@ -11,7 +11,6 @@ use limiter_common::{
     layout::{
         busy_slots::BusySlots,
         control::{Control, GENERATIONS, Switch},
-        cpu::Cpu,
         log::Pool,
         slot::Group,
         word::Word,
@@ -25,14 +24,15 @@ use super::{
     turn::lock_dir,
 };
 use crate::{
+    counters::Cpus,
     kernel::bpf::{
-        Bans, clock,
+        Bans, clock, cpus,
         logs::{PinnedLogs, pool_dir},
         manifest::{
             FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, RootManifest, generation_dir, program_dir,
         },
         mapped::Mapped,
-        object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, CPUS, TABLE, table_dir, table_pin},
+        object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, TABLE, table_dir, table_pin},
         programs,
         sharing::PinnedSharing,
         sys::RawLink,
@@ -54,7 +54,7 @@ pub struct State {
     /// Absent before format 4.
     blameless_drops: Option<Mapped<Word>>,
     sharing: Option<PinnedSharing>,
-    pub cpus: Mapped<Cpu>,
+    pub cpus: Cpus,
     control: Mapped<Control>,
     /// Absent before format 3.
     busy_slots: Option<Mapped<BusySlots>>,
@@ -110,7 +110,7 @@ impl State {
                 .transpose()?,
             sharing: PinnedSharing::open(dir)?,
             manifest,
-            cpus: Mapped::open(&dir.join(CPUS.1))?,
+            cpus: cpus::open(dir)?,
             control: Mapped::open(&dir.join(CONTROL.1))?,
         })
     }

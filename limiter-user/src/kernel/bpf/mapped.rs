@@ -24,6 +24,18 @@ impl<T: Shared> Mapped<T> {
     }
 }
 
+impl Mapped<Word> {
+    /// An array whose entries are any number of words, and their size in bytes.
+    pub fn words(pin: &Path) -> Result<(Self, usize)> {
+        with_pin(pin, |map| {
+            let info = map.info()?;
+            let (size, entries) = (info.value_size() as usize, info.max_entries() as usize);
+            let memory = MmapOptions::new().len(size * entries).map_raw(&map.fd().as_fd())?;
+            Ok((Self { memory, entry: PhantomData }, size))
+        })
+    }
+}
+
 impl<T: Shared> Deref for Mapped<T> {
     type Target = [T];
 

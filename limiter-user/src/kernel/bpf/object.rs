@@ -10,13 +10,17 @@ use aya::{
 };
 use limiter_common::layout::{
     bans::MAX_BANS,
+    busy_slots::MOST_RINGS,
     datagrams,
     log::LOGS_IN_A_SET,
     plan::{Plans, Settings},
     slot::{RESERVED_GROUPS, WAYS},
 };
 
-use super::{cpus, logs, mapped, sharing};
+use super::{
+    cpus::{self, CPUS},
+    logs, mapped, sharing,
+};
 use crate::plan::{Environment, Plan};
 
 #[cfg(target_arch = "x86_64")]
@@ -30,7 +34,6 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter-barrier
 pub const TABLE: (&str, &str) = ("TABLE", "table");
 pub const BLAMELESS_DROPS: (&str, &str) = ("BLAMELESS_DROPS", "blameless-drops");
 pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
-pub const CPUS: (&str, &str) = ("CPUS", "cpus");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
@@ -63,7 +66,8 @@ pub fn table_pin(dir: &Path, environment: &Environment) -> PathBuf {
 /// Uses the maps that are pinned in `dir`, and pins those that are not.
 pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> {
     let cpus = cpus::places()?;
-    let mut loader = EbpfLoader::new();
+    let drop_cache_mask = cpus::open_or_make(dir)?.drop_cache_mask();
+    let (settings, mut loader) = (Settings { drop_cache_mask, ..plan.settings }, EbpfLoader::new());
     std::fs::create_dir_all(table_dir(dir, environment))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, environment));
     loader.map_pin_path(BLAMELESS_DROPS.0, table_dir(dir, environment).join(BLAMELESS_DROPS.1));
@@ -94,11 +98,10 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     }
     let ebpf = loader
         .btf(None)
-        .override_global("SETTINGS", bytemuck::bytes_of(&plan.settings), true)
+        .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
         .map_max_entries(BLAMELESS_DROPS.0, (RESERVED_GROUPS + plan.settings.groups) * WAYS as u32)
-        .map_max_entries(CPUS.0, cpus)
-        .map_max_entries(BUSY_SLOTS.0, cpus)
+        .map_max_entries(BUSY_SLOTS.0, cpus.min(MOST_RINGS))
         .map_max_entries("LOOKUP_TABLES", plan.lookup_tables.len().try_into()?)
         .load(OBJECT)
         .context(

@@ -10,7 +10,9 @@ use std::{
     path::Path,
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info, bpf_link_type};
+use aya_obj::generated::{
+    BPF_F_MMAPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info, bpf_link_type, bpf_map_type,
+};
 
 /// A pinned XDP or tcx link, opened.
 pub struct RawLink(OwnedFd);
@@ -73,6 +75,18 @@ pub fn tcx_programs(device: u32, hook: bpf_attach_type) -> io::Result<Vec<u32>> 
     })?;
     ids.retain(|id| *id != 0);
     Ok(ids)
+}
+
+pub fn create_mappable_array(name: &str, entry_size: usize, entries: u32) -> io::Result<OwnedFd> {
+    let fd = bpf(bpf_cmd::BPF_MAP_CREATE, |attr| {
+        // SAFETY: every member of the union holds only integers.
+        let map = unsafe { &mut attr.__bindgen_anon_1 };
+        (map.map_type, map.map_flags) = (bpf_map_type::BPF_MAP_TYPE_ARRAY as u32, BPF_F_MMAPABLE);
+        (map.key_size, map.value_size, map.max_entries) = (4, entry_size as u32, entries);
+        map.map_name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as _);
+    })?;
+    // SAFETY: the call returned a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 /// Has the kernel refuse every later write to a map from userspace.
