@@ -28,7 +28,9 @@ pub struct Control {
     pub dispatchers: [Word; 2],
     /// The index of the device in which incoming packets wait. Zero leaves that to a selector.
     pub incoming_queue: Word,
-    reserved: [Word; 41],
+    /// One more than the packets that the device had counted just after the attach.
+    pub received_at_attach: Word,
+    reserved: [Word; 40],
 }
 
 // SAFETY: every field is made of words.

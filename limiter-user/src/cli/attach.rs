@@ -12,7 +12,9 @@ use super::{
     text, warnings,
 };
 use crate::{
-    kernel::{Attachment, DEFAULT_SOURCES, Editor, Mode, PinRoot},
+    kernel::{
+        Attachment, Change, DEFAULT_SOURCES, Editor, Interface, Mode, PinRoot, reset_by_attach,
+    },
     lockout,
     policy::{Period, Policy, Prefix},
     problem::Problem,
@@ -67,6 +69,10 @@ impl Attach {
             ModeChoice::Generic => Some(Mode::Generic),
             ModeChoice::Tc => Some(Mode::Tc),
         };
+        let interface = Interface::named(&self.interface)?;
+        if interface.xdp.is_none() {
+            reset_by_attach(&interface, mode)?.iter().for_each(text::warn);
+        }
         let attached = Attachment::create_within(
             root,
             &self.interface,
@@ -79,6 +85,7 @@ impl Attach {
         if let Some(warning) = &attached.warning {
             text::warn(warning);
         }
+        attached.attachment.cautions()?.iter().for_each(text::warn);
         if let Some(cause) = &attached.fallback {
             writeln!(
                 out,
@@ -108,6 +115,16 @@ impl Attach {
         }
         Ok(())
     }
+}
+
+/// Makes a change, and warns of what it means on this host.
+pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
+    editor.attachment.reset_by_change()?.iter().for_each(text::warn);
+    let known: Vec<_> = editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
+    editor.apply(change)?;
+    let cautions = editor.attachment.cautions()?;
+    cautions.iter().filter(|its| !known.contains(&its.cause)).for_each(text::warn);
+    Ok(())
 }
 
 #[derive(Args)]
@@ -147,7 +164,7 @@ impl Set {
         } else if !self.force {
             lockout::check_drop_rules(&editor.attachment.state, &policy)?;
         }
-        editor.apply(policy.into())?;
+        apply(&mut editor, policy.into())?;
         let (attachment, policy) = (&editor.attachment, editor.attachment.state.policy());
         warnings::brought_by(policy, &old).iter().for_each(text::warn);
         if self.no_dry_run || self.flags.dry_run == Some(false) {
@@ -201,6 +218,7 @@ pub struct Upgrade {
 impl Upgrade {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let mut editor = Editor::open(root, &self.interface)?;
+        editor.attachment.reset_by_change()?.iter().for_each(text::warn);
         editor.upgrade(self.max_sources)?;
         let Attachment { interface, state, .. } = &editor.attachment;
         let version = env!("CARGO_PKG_VERSION");

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{describe, policy_json, text, warnings};
+use super::{attach, describe, policy_json, text, warnings};
 use crate::{
     kernel::{Attachment, Change, Editor, PinRoot},
     lockout,
@@ -115,7 +115,7 @@ impl Apply {
         let mut editor = Editor::open(root, &self.interface)?;
         self.check_change(&editor.attachment, &policy)?;
         let changes = policy.changes_from(editor.attachment.state.policy());
-        editor.apply(Change { trial, ..policy.into() })?;
+        attach::apply(&mut editor, Change { trial, ..policy.into() })?;
 
         let interface = editor.attachment.interface.clone();
         drop(editor);

@@ -98,6 +98,10 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
             format!("of an earlier release; `limiter upgrade {interface}` replaces it"),
         )?;
     }
+    for caution in attachment.cautions()? {
+        text::field(out, "warning", caution.cause)?;
+        text::field(out, "", caution.remedy)?;
+    }
     if let Some(trial) = describe::trial(attachment) {
         text::field(out, "on trial", trial)?;
     }
@@ -152,6 +156,8 @@ fn as_json(name: &str, protection: &Protection) -> Value {
     };
     let state = &attachment.state;
     let (_, pressure, floods) = sample(state);
+    let cautions = attachment.cautions().unwrap_or_default();
+    let warnings: Vec<_> = cautions.into_iter().map(|caution| caution.cause).collect();
     let attached = json!({
         "interface": attachment.interface.name,
         "protected": true,
@@ -164,6 +170,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         "cluster": ClusterReport::of(state),
         "table": pressure,
         "floods": floods,
+        "warnings": warnings,
     });
     policy_json::between(attached, state.policy(), running)
 }

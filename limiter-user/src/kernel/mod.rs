@@ -9,7 +9,7 @@ mod device;
 pub use attachment::{
     Attached, Attachment, Change, DEFAULT_PIN_DIR, DEFAULT_SOURCES, Diagnostics, Editor, Finding,
     MAX_SOURCES, PinRoot, Program, Protection, Queue, Root, Samples, Severity, State, TimeSource,
-    Wanted, examine_host, examine_interface, random_words, require_loading,
+    Wanted, examine_host, examine_interface, random_words, require_loading, reset_by_attach,
 };
 pub use bpf::{ActiveBan, Bans, clock::now};
 pub(crate) use device::netlink;

@@ -3,14 +3,37 @@
 use anyhow::Result;
 
 use super::Attachment;
-use crate::{kernel::bpf::cpus, problem::Problem};
+use crate::{
+    counters::Totals,
+    kernel::{bpf::cpus, device::Mode},
+    problem::Problem,
+};
+
+/// A device's own count can lag behind, so a few may be from before the attach.
+const MOST_UNSEEN: u64 = 100;
 
 impl Attachment {
     pub fn damage(&self) -> Result<Option<Problem>> {
-        match self.missing_cpus()? {
+        match self.missing_cpus()?.or_else(|| self.bypassed_by_driver()) {
             None => self.tc_damage(),
             found => Ok(found),
         }
+    }
+
+    /// A driver may take a program and never run it, as virtio_net does with big packets.
+    fn bypassed_by_driver(&self) -> Option<Problem> {
+        let (interface, state) = (&self.interface, &self.state);
+        let before = state.control().received_at_attach.get().checked_sub(1)?;
+        let unseen = interface.received.saturating_sub(before);
+        let is_bypassed = self.mode == Mode::Native
+            && unseen >= MOST_UNSEEN
+            && Totals::read(&state.cpus).counts().packets() == 0;
+        is_bypassed.then(|| {
+            Problem::new(
+                format!("{interface} is not protected: its driver has shown limiter none of {unseen} packets"),
+                format!("run `limiter detach {interface}`, and attach again with --mode generic or --mode tc"),
+            )
+        })
     }
 
     /// Earlier releases took the number of possible CPUs for the highest of their numbers.

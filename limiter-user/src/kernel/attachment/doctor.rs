@@ -2,13 +2,17 @@
 
 use anyhow::Result;
 
-use super::{Attachment, PinRoot, Protection, lifecycle::undone_dir, prerequisites};
+use super::{
+    Attachment, PinRoot, Protection, lifecycle::undone_dir, link, prerequisites, reset_by_attach,
+    tc_setup,
+};
 use crate::{
     kernel::{
         bpf::{bpffs, manifest::FORMAT},
         device::{
             Interface, Mode,
             driver::{self, XdpSupport},
+            quirks, stacking,
         },
     },
     problem::Problem,
@@ -82,25 +86,48 @@ pub fn examine_host(root: &PinRoot) -> Vec<Finding> {
         Finding::required("kernel", prerequisites::kernel().map(|()| release)),
         Finding::required("privileges", prerequisites::privileges().map(|()| "enough to attach")),
         pins,
+        delaying(),
     ]
+}
+
+fn delaying() -> Finding {
+    match tc_setup::probe_queues() {
+        Ok(Ok(())) => Finding::fine("delay", "the kernel has fq, veth and IFB"),
+        Ok(Err(Problem { cause, remedy, .. })) => {
+            Finding::hinders("delay", cause, "the action `delay`", remedy)
+        }
+        Err(_) => Finding::fine("delay", "not checked, as that needs CAP_SYS_ADMIN"),
+    }
 }
 
 pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> {
     let support = driver::xdp_support(interface);
     let kind = |has_ethernet| if has_ethernet { "Ethernet frames" } else { "bare IP packets" };
-    vec![
+    let mut findings = vec![
         Finding::required("device", interface.has_ethernet().map(kind)),
         program(root, interface),
         native_support(interface, support.as_ref()),
         mtu(interface, support.as_ref()),
         offloads(interface),
-    ]
+    ];
+    let (reset, cautions) = match Attachment::open(root, &interface.name) {
+        Ok(attachment) => {
+            let by_detach = || reset_by_attach(interface, Some(attachment.mode)).ok().flatten();
+            (attachment.reset_by_change().ok().flatten().or_else(by_detach), attachment.cautions())
+        }
+        Err(_) => {
+            (reset_by_attach(interface, None).ok().flatten(), stacking::cautions(interface, None))
+        }
+    };
+    let finding = |subject, prevents| {
+        move |Problem { cause, remedy, .. }| Finding::hinders(subject, cause, prevents, remedy)
+    };
+    findings.extend(reset.map(finding("reset", "all traffic, for up to some seconds")));
+    findings.extend(cautions.into_iter().flatten().map(finding("neighbours", "part of the limit")));
+    findings
 }
 
 fn program(root: &PinRoot, interface: &Interface) -> Finding {
-    if interface.xdp.is_none() {
-        return Finding::fine("XDP", "no program is attached");
-    }
     match Attachment::protection(root, &interface.name) {
         Ok(Protection::Protected(attachment)) => match attachment
             .damage()
@@ -123,26 +150,40 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
         {
             Finding::hinders("XDP", problem.cause, "any limit", problem.remedy)
         }
+        _ if link::foreign_program(interface, root.path()).is_none() => {
+            Finding::fine("XDP", "no program is attached")
+        }
         Ok(Protection::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
         Err(error) => Finding::blocks("XDP", error, "reading or changing the limit"),
     }
 }
 
 fn native_support(interface: &Interface, support: Option<&XdpSupport>) -> Finding {
+    let name = driver::name(interface);
+    let needs = name.as_deref().and_then(quirks::needs);
+    let name = name.map_or("it".into(), |name| name.escape_debug().to_string());
+    let and_needs = needs.as_ref().map(|needs| format!("; {needs}")).unwrap_or_default();
     match support {
         _ if matches!(interface.xdp, Some((_, Mode::Native))) => {
-            Finding::fine("driver", "runs native XDP")
+            Finding::fine("driver", format!("{name} runs native XDP"))
         }
-        Some(XdpSupport { is_native: true, .. }) => Finding::fine("driver", "supports native XDP"),
+        Some(XdpSupport { is_native: true, .. }) => {
+            Finding::fine("driver", format!("{name} supports native XDP{and_needs}"))
+        }
         Some(_) => Finding::hinders(
             "driver",
-            "does not offer native XDP, as it is set up now".into(),
+            format!("{name} does not offer native XDP, as it is set up now"),
             "full speed: `attach` falls back to generic mode, which also turns receive offload off",
-            "attach to the physical device under it, or use a card whose driver has XDP",
+            needs.unwrap_or_else(|| {
+                "attach to the physical device under it, or use a card whose driver has XDP".into()
+            }),
         ),
-        None => {
-            Finding::fine("driver", "unknown before Linux 6.3; `attach` tries native XDP and says")
-        }
+        None => Finding::fine(
+            "driver",
+            format!(
+                "{name} does not say before Linux 6.3, so `attach` tries native XDP{and_needs}"
+            ),
+        ),
     }
 }
 

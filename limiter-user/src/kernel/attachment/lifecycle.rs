@@ -106,7 +106,9 @@ impl Attachment {
                 link::create(&mut root, &interface, mode, &dir)
             });
         let fallback = attached.inspect_err(|_| drop(PinDir { path: dir, link: None }.remove()))?;
-        Ok(Attached { attachment: Self::open(root, name)?, fallback, warning })
+        let attachment = Self::open(root, name)?;
+        attachment.state.control().received_at_attach.set(attachment.interface.received + 1);
+        Ok(Attached { attachment, fallback, warning })
     }
 
     pub fn open(root: &PinRoot, name: &str) -> Result<Self> {

@@ -15,7 +15,7 @@ use crate::{
             object::{ANCHOR_PROGRAM, ROOT_PROGRAM},
             programs,
         },
-        device::{Interface, Mode},
+        device::{Interface, Mode, driver, quirks, stacking},
     },
     policy::Direction,
     problem::Problem,
@@ -31,6 +31,14 @@ pub fn create(
     if mode == Some(Mode::Tc) {
         let (way, order) = (Direction::Ingress, LinkOrder::last());
         return tcx::attach(root.anchor()?, interface, way, order, &link_pin(dir)).map(|()| None);
+    }
+    if let Some(above) = stacking::xdp_above(interface)? {
+        bail!(Problem::new(
+            format!(
+                "{above} has an XDP program, so the kernel allows none on {interface} below it"
+            ),
+            format!("use --mode tc, or take the program off {above} first"),
+        ));
     }
     let xdp = root.xdp_mut()?;
     let mut attach = |mode| xdp.attach_to_if_index(interface.index, mode);
@@ -94,6 +102,14 @@ pub fn foreign_program(interface: &Interface, pin_root: &Path) -> Option<Problem
 }
 
 fn native_refusal(error: &ProgramError, interface: &Interface) -> String {
+    let cause = cause_of_refusal(error, interface);
+    match driver::name(interface).as_deref().and_then(quirks::needs) {
+        Some(needs) => format!("{cause}; {needs}"),
+        None => cause,
+    }
+}
+
+fn cause_of_refusal(error: &ProgramError, interface: &Interface) -> String {
     let ProgramError::SyscallError(failure) = error else {
         // For EINVAL aya asks again over netlink, where the driver gives its own words.
         return format!(

@@ -1,5 +1,6 @@
 //! The life of an attachment: checking the host, attaching, reading, changing and detaching.
 
+mod cautions;
 mod change;
 mod damage;
 mod diagnostics;
@@ -18,6 +19,7 @@ mod takeover;
 mod tc_setup;
 mod turn;
 
+pub use cautions::reset_by_attach;
 pub use change::Editor;
 pub use diagnostics::Diagnostics;
 pub use doctor::{Finding, Severity, examine_host, examine_interface};

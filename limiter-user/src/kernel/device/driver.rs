@@ -1,5 +1,10 @@
 //! What an interface's driver says of itself.
 
+use std::{
+    ffi::CStr,
+    os::{fd::AsRawFd, unix::net::UnixDatagram},
+};
+
 use anyhow::Result;
 use netlink_packet_core::{DefaultNla, NLA_F_NESTED, parse_string, parse_u64};
 
@@ -15,7 +20,8 @@ const NETDEV_A_DEV_XDP_FEATURES: u16 = 3;
 const NETDEV_XDP_ACT_BASIC: u64 = 1 << 0;
 const NETDEV_XDP_ACT_RX_SG: u64 = 1 << 5;
 
-// From linux/ethtool_netlink.h.
+// From linux/ethtool.h and linux/ethtool_netlink.h.
+const ETHTOOL_GDRVINFO: u32 = 3;
 const ETHTOOL_MSG_FEATURES_GET: u8 = 11;
 const ETHTOOL_A_FEATURES_HEADER: u16 = 1;
 const ETHTOOL_A_FEATURES_ACTIVE: u16 = 4;
@@ -31,6 +37,24 @@ pub struct XdpSupport {
     pub is_native: bool,
     /// Frames may be larger than a page.
     pub has_fragments: bool,
+}
+
+/// As `ethtool -i` shows it. Netlink has no request for this.
+pub fn name(interface: &Interface) -> Option<String> {
+    // A `struct ethtool_drvinfo`: the command, and then the driver's name in 32 bytes.
+    let mut info = [0u32; 49];
+    info[0] = ETHTOOL_GDRVINFO;
+    let socket = UnixDatagram::unbound().ok()?;
+    // SAFETY: zeroes are a valid `ifreq`, and the kernel writes no more than `info` holds.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        let name = request.ifr_name.iter_mut().zip(interface.name.bytes());
+        name.for_each(|(place, byte)| *place = byte as _);
+        request.ifr_ifru.ifru_data = info.as_mut_ptr().cast();
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request)
+    };
+    let name = CStr::from_bytes_until_nul(bytemuck::cast_slice(&info[1..9])).ok()?;
+    (result == 0).then(|| name.to_string_lossy().into())
 }
 
 /// Nothing before Linux 6.3, where drivers do not say.

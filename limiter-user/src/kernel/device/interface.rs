@@ -40,6 +40,14 @@ pub struct Interface {
     pub is_up: bool,
     /// The id of the XDP program that it runs, whoever attached it.
     pub xdp: Option<(u32, Mode)>,
+    /// The index of the bridge or bond that it belongs to.
+    pub(super) controller: Option<u32>,
+    /// The index of the device that carries its traffic, if that is in this namespace.
+    pub(super) parent: Option<u32>,
+    /// Nothing for a physical device.
+    pub(super) kind: Option<InfoKind>,
+    /// The packets that it says it has received.
+    pub received: u64,
     alternative_names: Vec<String>,
     link_type: LinkLayerType,
 }
@@ -118,6 +126,15 @@ impl Interface {
         netlink::change(RouteNetlinkMessage::DelLink(link))
     }
 
+    pub(super) fn carrier(&self) -> Result<Option<Self>> {
+        Ok(Self::all()?.into_iter().find(|other| Some(other.index) == self.parent))
+    }
+
+    /// The ports of a bridge, the members of a bond, or the VF of a Hyper-V device.
+    pub fn members(&self) -> Result<Vec<Self>> {
+        Ok(Self::all()?.into_iter().filter(|other| other.controller == Some(self.index)).collect())
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.link_type == LinkLayerType::Loopback
     }
@@ -127,6 +144,21 @@ impl Interface {
         match self.link_type {
             LinkLayerType::Ether | LinkLayerType::Loopback => Ok(true),
             LinkLayerType::None | LinkLayerType::Ppp | LinkLayerType::Rawip => Ok(false),
+            LinkLayerType::Ipgre
+            | LinkLayerType::Ip6gre
+            | LinkLayerType::Tunnel
+            | LinkLayerType::Tunnel6
+            | LinkLayerType::Sit => {
+                let carrier = self.carrier()?.map(|carrier| carrier.to_string());
+                bail!(Problem::new(
+                    format!("{self} is an IP tunnel, whose frames limiter cannot read"),
+                    format!(
+                        "attach to {}, and list the tunnel's far end under `tunnels` in the policy, \
+                         so that each source inside has its own limit",
+                        carrier.as_deref().unwrap_or("the device that carries it")
+                    ),
+                ))
+            }
             other => bail!(Problem::new(
                 format!("{self} is a {other} device, whose frames limiter cannot read"),
                 "attach to the Ethernet, tun, WireGuard or PPP device that carries its traffic",
@@ -150,14 +182,28 @@ impl From<LinkMessage> for Interface {
             mtu: 0,
             is_up: message.header.flags.contains(LinkFlags::Up),
             xdp: None,
+            controller: None,
+            parent: None,
+            kind: None,
+            received: 0,
             alternative_names: Vec::new(),
             link_type: message.header.link_layer_type,
         };
+        let is_parent_here =
+            !message.attributes.iter().any(|its| matches!(its, LinkAttribute::LinkNetNsId(_)));
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => interface.name = name,
                 LinkAttribute::Mtu(mtu) => interface.mtu = mtu,
                 LinkAttribute::Xdp(details) => interface.xdp = details.iter().find_map(program),
+                LinkAttribute::Controller(index) => interface.controller = Some(index),
+                LinkAttribute::Link(index) if is_parent_here => interface.parent = Some(index),
+                LinkAttribute::Stats64(stats) => interface.received = stats.rx_packets,
+                LinkAttribute::LinkInfo(details) => {
+                    interface.kind = details.into_iter().find_map(|detail| {
+                        if let LinkInfo::Kind(kind) = detail { Some(kind) } else { None }
+                    });
+                }
                 LinkAttribute::PropList(properties) => {
                     for property in properties {
                         if let Prop::AltIfName(name) = property {

@@ -14,7 +14,7 @@ use anyhow::Result;
 use aya::{Ebpf, programs::SchedClassifier};
 use bytemuck::Zeroable;
 use limiter_common::layout::{control::Control, plan::Settings};
-pub use queues::Queue;
+pub use queues::{Queue, probe as probe_queues};
 
 use super::pins::if_present;
 use crate::{

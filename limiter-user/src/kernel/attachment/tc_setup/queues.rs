@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use serde::Serialize;
 
 use super::Dispatchers;
@@ -58,21 +59,44 @@ pub fn make(dir: &Path, interface: &Interface, kind: QueueKind, length: u32) -> 
             "delay them as they leave it, with the direction egress",
         ));
     }
+    let queue = make_device(interface.index, kind, length)?;
+    if kind == QueueKind::Veth {
+        open_exit(dir, interface)?;
+    }
+    queue.set_up()?;
+    Ok(queue.index)
+}
+
+/// Whether the kernel can delay, tried in a network namespace that ends with the call.
+pub fn probe() -> Result<Result<(), Problem>> {
+    let attempt = || {
+        // SAFETY: only `UnshareFlags::FILES` can break another thread's assumptions.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
+        let make = |kind| make_device(0, kind, 1).map(drop);
+        match make(QueueKind::Ifb).and_then(|()| make(QueueKind::Veth)) {
+            Ok(()) => Ok(Ok(())),
+            Err(error) => error.downcast().map(Err),
+        }
+    };
+    std::thread::spawn(attempt).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn make_device(device: u32, kind: QueueKind, length: u32) -> Result<Interface> {
     let cannot_delay = |lack: &str| {
         Problem::new(
             format!("this kernel has no {lack}, so packets cannot be delayed"),
             "use the action drop or ecn, or a kernel with the modules sch_fq, veth and ifb",
         )
     };
-    let name = name(interface.index, kind);
+    let name = name(device, kind);
     if Interface::find(&name)?.is_none() {
         let (made, devices) = match kind {
-            QueueKind::Veth => (Interface::add_veth(&name, &exit_name(interface.index)), "veth"),
-            QueueKind::Ifb => (Interface::add_ifb(&name), "IFB"),
+            QueueKind::Veth => (Interface::add_veth(&name, &exit_name(device)), "veth devices"),
+            QueueKind::Ifb => (Interface::add_ifb(&name), "IFB devices"),
         };
         match made {
             Err(error) if tc::errno(&error) == Some(libc::EOPNOTSUPP) => {
-                bail!(cannot_delay(&format!("{devices} devices")))
+                bail!(cannot_delay(devices))
             }
             made => made.with_context(|| format!("cannot make the device {name}"))?,
         }
@@ -80,13 +104,8 @@ pub fn make(dir: &Path, interface: &Interface, kind: QueueKind, length: u32) -> 
     let queue = Interface::named(&name)?;
     match tc::set_fq(queue.index, length) {
         Err(error) if tc::errno(&error) == Some(libc::ENOENT) => bail!(cannot_delay("fq qdisc")),
-        set => set.with_context(|| format!("cannot put an fq qdisc on {name}"))?,
+        set => set.map(|()| queue).with_context(|| format!("cannot put an fq qdisc on {name}")),
     }
-    if kind == QueueKind::Veth {
-        open_exit(dir, interface)?;
-    }
-    queue.set_up()?;
-    Ok(queue.index)
 }
 
 /// Has the far end of the veth pair send each packet back to the interface.

@@ -1,0 +1,61 @@
+//! What an operator should know of an interface, although limiter works on it.
+
+use anyhow::Result;
+
+use super::Attachment;
+use crate::{
+    kernel::device::{
+        Interface, Mode,
+        quirks::{self, Resets},
+        stacking,
+    },
+    problem::Problem,
+};
+
+impl Attachment {
+    pub fn cautions(&self) -> Result<Vec<Problem>> {
+        let interface = &self.interface;
+        let mut cautions = stacking::cautions(interface, Some(self.mode))?;
+        cautions.extend(self.ahead_of_selector()?.map(|other| {
+            Problem::new(
+                format!(
+                    "outgoing packets that {other} accepts are held to the rate, but not delayed"
+                ),
+                format!(
+                    "use the action drop or ecn on the egress of {interface}, or remove that one"
+                ),
+            )
+        }));
+        Ok(cautions)
+    }
+
+    /// Nothing, unless the next change replaces the program on the interface, and that resets it.
+    pub fn reset_by_change(&self) -> Result<Option<Problem>> {
+        if self.state.has_root() || self.mode != Mode::Native {
+            return Ok(None);
+        }
+        let driver = quirks::resetting_driver(&self.interface, Resets::AtEveryProgram)?;
+        Ok(driver.map(|driver| {
+            Problem::new(
+                format!(
+                    "{driver} takes {} down briefly, to replace an earlier release",
+                    self.interface
+                ),
+                "wait for it to return; later changes reset nothing",
+            )
+        }))
+    }
+}
+
+/// Nothing, unless attaching in this mode, or detaching, takes the link down.
+pub fn reset_by_attach(interface: &Interface, mode: Option<Mode>) -> Result<Option<Problem>> {
+    if mode.is_some_and(|mode| mode != Mode::Native) {
+        return Ok(None);
+    }
+    Ok(quirks::resetting_driver(interface, Resets::AtAttach)?.map(|driver| {
+        Problem::new(
+            format!("{driver} takes {interface} down briefly when native XDP is attached or detached"),
+            "if no packet may be lost, use --mode tc, which is slower; changes to a policy reset nothing",
+        )
+    }))
+}

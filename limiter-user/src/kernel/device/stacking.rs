@@ -1,0 +1,89 @@
+//! What a limit misses on a device that stands above or below others.
+
+use anyhow::Result;
+use netlink_packet_route::link::InfoKind;
+
+use super::{Interface, Mode, driver, quirks::HYPER_V};
+use crate::problem::Problem;
+
+/// Without a mode, for whichever `attach` would choose.
+pub fn cautions(interface: &Interface, mode: Option<Mode>) -> Result<Vec<Problem>> {
+    let all = Interface::all()?;
+    let members: Vec<_> =
+        all.iter().filter(|other| other.controller == Some(interface.index)).collect();
+    let find = |index| all.iter().find(|other| Some(other.index) == index);
+    let is_generic = match mode {
+        None => driver::xdp_support(interface).is_some_and(|support| !support.is_native),
+        Some(mode) => mode == Mode::Generic,
+    };
+    let mut cautions = Vec::new();
+    match &interface.kind {
+        Some(InfoKind::Bridge) => cautions.push(bridge(interface, &members)),
+        Some(InfoKind::Vlan | InfoKind::MacVlan | InfoKind::IpVlan)
+            if is_generic || mode.is_none() =>
+        {
+            cautions.push(merged_below(interface, find(interface.parent)));
+        }
+        Some(InfoKind::Bond | InfoKind::Team | InfoKind::GreTap | InfoKind::Vxlan)
+            if is_generic =>
+        {
+            cautions.push(merged_below(interface, None));
+        }
+        _ => {}
+    }
+    let is_hyper_v = |device: &Interface| driver::name(device).as_deref() == Some(HYPER_V);
+    if let Some(above) = find(interface.controller)
+        && (matches!(above.kind, Some(InfoKind::Bond | InfoKind::Team)) || is_hyper_v(above))
+    {
+        cautions.push(Problem::new(
+            format!("{interface} is a member of {above}, and sees only part of its traffic"),
+            format!("attach to {above}, so that each source has one limit"),
+        ));
+    }
+    let lacks_xdp = |vf: &&Interface| driver::xdp_support(vf).is_some_and(|its| !its.is_native);
+    if !is_generic
+        && mode != Some(Mode::Tc)
+        && is_hyper_v(interface)
+        && let Some(vf) = members.into_iter().find(lacks_xdp)
+    {
+        cautions.push(Problem::new(
+            format!("{interface} gets most packets through {vf}, which has no native XDP"),
+            format!("attach to {interface} with --mode tc, which sees them all"),
+        ));
+    }
+    Ok(cautions)
+}
+
+/// The device above that keeps an XDP program off this one, by having one itself.
+pub fn xdp_above(interface: &Interface) -> Result<Option<Interface>> {
+    let is_above = |other: &Interface| {
+        let is_stacked =
+            other.parent == Some(interface.index) && other.kind != Some(InfoKind::Veth);
+        is_stacked || interface.controller == Some(other.index)
+    };
+    Ok(Interface::all()?.into_iter().find(|other| other.xdp.is_some() && is_above(other)))
+}
+
+fn bridge(interface: &Interface, ports: &[&Interface]) -> Problem {
+    const SHOWN: usize = 12;
+    let mut names: Vec<_> = ports.iter().take(SHOWN).map(ToString::to_string).collect();
+    names.extend((ports.len() > SHOWN).then(|| "...".into()));
+    let names = if names.is_empty() { "none yet".into() } else { names.join(", ") };
+    Problem::new(
+        format!(
+            "{interface} is a bridge, so what passes between its ports ({names}) is not limited"
+        ),
+        format!(
+            "to limit that too, attach to each port that it arrives on, and not to {interface}"
+        ),
+    )
+}
+
+/// Generic XDP turns GRO off only on its own device, and cannot tell what a packet is made of.
+fn merged_below(interface: &Interface, parent: Option<&Interface>) -> Problem {
+    let or_below = parent.map(|parent| format!(", or attach to {parent}, which is faster"));
+    Problem::new(
+        format!("in generic mode, packets that are merged below {interface} count as one"),
+        format!("for exact limits in packets, use --mode tc{}", or_below.unwrap_or_default()),
+    )
+}
