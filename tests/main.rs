@@ -31,7 +31,10 @@ mod binary {
     mod upgrade;
     mod watch;
     mod with_fq;
+    mod with_stacked_devices;
+    mod with_tcx;
     mod without_fq;
+    mod without_tcx;
 }
 
 /// The shipped bytecode, on a scripted clock.

@@ -1,8 +1,10 @@
-//! Programs that the benchmark measures limiter against. They are never shipped.
+//! Programs that the benchmark and the tests run beside limiter. They are never shipped.
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 #[cfg(target_arch = "bpf")]
 mod driver;
+#[cfg(target_arch = "bpf")]
+mod neighbours;
 #[cfg(target_arch = "bpf")]
 mod textbook;
 

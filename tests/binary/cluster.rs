@@ -308,3 +308,20 @@ fn the_bans_of_a_trial_spread_only_once_it_is_confirmed() {
     trying.limiter("confirm eth0");
     wait_for("is banned", || other.limiter("explain eth0 10.0.0.1"));
 }
+
+mod with_tcx {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn nodes_in_tc_mode_share_one_allowance_and_their_bans() {
+        let directory = tempfile::tempdir().unwrap();
+        let redis = Redis::start(directory.path(), "");
+        let nodes = nodes::<2>(&format!("{LIMIT} --mode tc"), &redis.url());
+        let ([flood], seconds) = send(&nodes, 3, [EVERYWHERE]);
+        assert_allowances("tc mode", flood.0, seconds, 1.0, 0.2);
+        nodes[0].limiter("ban eth0 10.0.0.2");
+        wait_for("10.0.0.2", || nodes[1].limiter("stats eth0 --json"));
+        assert_eq!(nodes[1].server.passes_tc(&udp(v4(2)), 10), 0);
+    }
+}

@@ -5,8 +5,8 @@ use std::{
 
 use limiter_tests::{
     frames::{Frame, changed, udp, udp_between, v4},
-    server::{ETH, Server, assert_says, json, limiter, network, packets, pins, refused, shell},
-    wire::Wire,
+    server::{ETH, Server, assert_says, json, limiter, network, packets, pins},
+    wire::{Wire, send_in_segments_of},
 };
 
 /// From the server's `port` to a client's port 9.
@@ -69,17 +69,7 @@ fn a_merged_packet_is_charged_for_every_segment() {
     server.add_addresses();
     limiter("attach eth0 --rate 1gbit --direction egress");
     let socket = UdpSocket::bind("192.0.2.1:0").unwrap();
-    // SAFETY: the option is an integer, of the length given.
-    let set = unsafe {
-        libc::setsockopt(
-            std::os::fd::AsRawFd::as_raw_fd(&socket),
-            libc::SOL_UDP,
-            libc::UDP_SEGMENT,
-            (&1000i32 as *const i32).cast(),
-            4,
-        )
-    };
-    assert_eq!(set, 0);
+    send_in_segments_of(&socket, 1000);
     let _receiver = server.client.run(|| Ok(UdpSocket::bind("192.0.2.7:9")?)).unwrap();
     socket.send_to(&[0; 9500], "192.0.2.7:9").unwrap();
     let passed = || json("stats eth0")["rules"][0]["passed"].clone();
@@ -109,42 +99,4 @@ fn an_unconfirmed_egress_limit_gives_way_too() {
     std::thread::sleep(std::time::Duration::from_secs(3));
     server.passes(&udp(v4(1)), 1);
     assert_eq!(sent(&server, &reply(1, 53), 3).len(), 3);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_operator_s_qdiscs_and_filters_stay_as_they_are() {
-    let _server = Server::start();
-    shell(
-        "tc qdisc add dev eth0 root tbf rate 1gbit burst 1m latency 1s && tc qdisc add dev eth0 ingress",
-    );
-    assert_says(
-        &refused("attach eth0 --rate 5pps --direction egress"),
-        &["`ingress` qdisc", "clsact"],
-    );
-    shell("tc qdisc del dev eth0 ingress && tc qdisc add dev eth0 clsact");
-    shell("tc filter add dev eth0 egress prio 1 protocol ip bpf bytecode '1,6 0 0 0'");
-    let before = network();
-    assert_says(&refused("attach eth0 --rate 5pps --direction egress"), &["priority 1"]);
-    assert_eq!((network(), pins()), (before, String::new()));
-
-    shell(
-        "tc filter del dev eth0 egress && tc filter add dev eth0 egress prio 5 bpf bytecode '1,6 0 0 0'",
-    );
-    let before = network();
-    limiter("attach eth0 --rate 5pps --direction egress");
-    limiter("detach eth0");
-    assert_eq!(network(), before);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn status_notices_filters_that_were_removed_and_upgrade_restores_them() {
-    let server = Server::start();
-    limiter("attach eth0 --rate 1/hour --direction egress");
-    shell("tc qdisc del dev eth0 clsact");
-    assert_says(&refused("status eth0"), &["not protected", "limiter upgrade eth0"]);
-    limiter("upgrade eth0");
-    limiter("status eth0");
-    assert_eq!(sent(&server, &reply(1, 53), 3).len(), 1);
 }

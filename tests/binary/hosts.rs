@@ -52,9 +52,8 @@ fn thirty_interfaces_attach_at_once_and_none_waits_for_a_busy_one() {
     shell("for n in $(seq 15); do ip link add a$n type veth peer name b$n; done");
     let names: Vec<_> = (1..=15).flat_map(|n| [format!("a{n}"), format!("b{n}")]).collect();
     let at_once = |verb: &str, flags: &str| {
-        let start = |name| command(&format!("{verb} {name} {flags}")).stdout(Stdio::null()).spawn();
-        let children: Vec<_> = names.iter().map(|name| start(name).unwrap()).collect();
-        children.into_iter().all(|mut child| child.wait().unwrap().success())
+        let run = |name: &String| limiter(&format!("{verb} {name} {flags}"));
+        std::thread::scope(|scope| names.iter().for_each(|name| drop(scope.spawn(|| run(name)))));
     };
     let mut waiting = command("set eth0 --rate 20pps").stdout(Stdio::null()).spawn().unwrap();
     sleep(Duration::from_secs(1));
@@ -64,11 +63,11 @@ fn thirty_interfaces_attach_at_once_and_none_waits_for_a_busy_one() {
     drop(busy);
     assert!(waiting.wait().unwrap().success());
 
-    assert!(at_once("attach", "--rate 10pps --max-sources 64"));
+    at_once("attach", "--rate 10pps --max-sources 64");
     let listed = json("status");
     let protected = listed["interfaces"].as_array().unwrap().iter();
     assert_eq!(protected.filter(|its| its["protected"] == true).count(), 31);
-    assert!(at_once("detach", ""));
+    at_once("detach", "");
     limiter("detach eth0");
     assert_eq!(pins(), "");
 }

@@ -1,9 +1,9 @@
-use std::{fs::OpenOptions, io::Write, os::fd::AsRawFd, time::Duration};
+use std::{io::Write, time::Duration};
 
 use limiter_tests::{
     frames::{ETHERNET_LENGTH, ip, udp, udp_of_size, v4},
     iperf, on_two_cpus,
-    server::{Server, assert_says, json, limiter, packets, shell},
+    server::{Server, assert_says, json, limiter, packets, shell, tun},
 };
 
 const MODES: [&str; 2] = ["native", "generic"];
@@ -126,14 +126,7 @@ fn jumbo_frames_are_charged_in_full() {
 #[ignore = "needs root"]
 fn a_tun_device_is_limited() {
     let _server = Server::start();
-    let mut tun = OpenOptions::new().write(true).open("/dev/net/tun").unwrap();
-    // A `struct ifreq`: the name, then the flags.
-    let mut request = [0u8; 40];
-    request[..4].copy_from_slice(b"tun0");
-    request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
-    // SAFETY: the request is as long as the kernel expects.
-    assert_eq!(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) }, 0);
-    shell("ip link set tun0 up");
+    let mut tun = tun();
     limiter("attach tun0 --rate 1/hour --capacity 3");
     for _ in 0..5 {
         tun.write_all(&udp(v4(1))[ETHERNET_LENGTH..]).unwrap();

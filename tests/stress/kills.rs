@@ -52,6 +52,18 @@ fn a_killed_upgrade_from_the_previous_release_leaves_the_old_state_or_the_new() 
     kill_after(previous, Some("both"), "upgrade eth0 --max-sources 1024");
 }
 
+mod with_tcx {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_killed_command_in_tc_mode_leaves_the_old_state_or_the_new() {
+        kill_at_every_step(None, "attach eth0 --mode tc --config both");
+        kill_at_every_step(Some("incoming --mode tc"), "apply eth0 both");
+        kill_at_every_step(Some("both --mode tc"), "detach eth0");
+    }
+}
+
 fn kill_at_every_step(first_policy: Option<&str>, line: &str) {
     kill_after(limiter, first_policy, line);
 }
@@ -120,14 +132,15 @@ fn steps(trace: &str) -> Vec<(String, u32)> {
 fn state(server: &Server) -> String {
     let status = command("status eth0 --json").output().unwrap();
     let is_protected = status.status.success();
-    assert_eq!(is_protected, shell("ip link show eth0").contains("xdp"));
     if !is_protected {
+        assert!(!shell("ip link show eth0").contains("xdp"));
         return "unprotected".into();
     }
     let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();
     let (policy, slots) = (limiter("status eth0 --config"), &status["table"]["slots"]);
     // The first source emptied its bucket before the command, or does so now after an attach.
-    let had_tokens = server.passes(&udp(v4(1)), 4) > 0;
+    let had_tokens = server.passes_tc(&udp(v4(1)), 4) > 0;
     assert!(!had_tokens || limiter("stats eth0 --json").contains(r#""passed":{"packets":3,"#));
+    assert_eq!(server.passes_tc(&udp(v4(1)), 4), 0);
     format!("{policy}{slots} slots")
 }

@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, ProgramArray},
-    programs::{ProgramFd, TestRun, TestRunOptions, Xdp, loaded_programs},
+    maps::{Array, PerCpuArray, ProgramArray},
+    programs::{
+        LinkOrder, ProgramFd, SchedClassifier, TcAttachType, TestRun, TestRunOptions, Xdp,
+        loaded_programs, tc::TcAttachOptions,
+    },
 };
 
 use crate::{
     frames::{self, Frame, ip, v4},
-    server::json,
+    server::{ETH, json},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("baselines.o");
@@ -33,6 +36,23 @@ impl Baseline {
         let mut baseline = Self { ebpf: loader.btf(None).load(OBJECT).unwrap(), name };
         baseline.xdp().load().unwrap();
         baseline
+    }
+
+    /// A tcx program on eth0 that accepts every packet, ahead of any that is there.
+    pub fn accepting(hook: TcAttachType) -> Self {
+        let mut ebpf = EbpfLoader::new().btf(None).load(OBJECT).unwrap();
+        let name = "accept_all";
+        let program: &mut SchedClassifier = ebpf.program_mut(name).unwrap().try_into().unwrap();
+        program.load().unwrap();
+        let first = TcAttachOptions::TcxOrder(LinkOrder::first());
+        program.attach_with_options(ETH, hook, first).unwrap();
+        Self { ebpf, name }
+    }
+
+    /// The packets that a neighbour has seen.
+    pub fn seen(&self) -> u64 {
+        let seen = PerCpuArray::<_, u64>::try_from(self.ebpf.map("SEEN").unwrap()).unwrap();
+        seen.get(&0, 0).unwrap().iter().sum()
     }
 
     pub fn xdp(&mut self) -> &mut Xdp {

@@ -1,6 +1,8 @@
 //! A host of its own for one test: the real binary, a veth pair and a BPF filesystem.
 
 use std::{
+    fs::File,
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
     process::{Command, Output},
     time::{Duration, Instant},
@@ -62,6 +64,21 @@ impl Server {
         let receiver = self.receiver();
         self.sender().send(frame, times);
         receiver.drain().iter().filter(|received| *received == frame).count()
+    }
+
+    /// [`Self::passes`] for IPv4 frames, counted after tc.
+    pub fn passes_tc(&self, frame: &[u8], times: usize) -> usize {
+        let receiver = Wire::ip_receiver(&self.namespace, ETH);
+        self.sender().send(frame, times);
+        receiver.drain().len()
+    }
+
+    /// How many of `times` frames that the server sends reach the client.
+    pub fn delivers(&self, frame: &[u8], times: usize) -> usize {
+        let (receiver, sender) =
+            (Wire::receiver(&self.client, ETH), Wire::sender(&self.namespace, ETH));
+        (0..times).for_each(|_| sender.offer(frame));
+        receiver.drain().len()
     }
 
     /// Runs `work` while `frame` floods in, and gives its result and the frames sent.
@@ -198,6 +215,19 @@ fn succeeded(output: Output, what: &str) -> String {
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "`{what}` failed: {out}{errors}");
     out.into_owned()
+}
+
+/// Makes tun0, whose incoming packets are what is written to the file.
+pub fn tun() -> File {
+    let tun = File::options().write(true).open("/dev/net/tun").unwrap();
+    // A `struct ifreq`: the name, then the flags.
+    let mut request = [0u8; 40];
+    request[..4].copy_from_slice(b"tun0");
+    request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
+    // SAFETY: the request is as long as the kernel expects.
+    assert_eq!(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) }, 0);
+    shell("ip link set tun0 up");
+    tun
 }
 
 /// Everything under the pin directory.

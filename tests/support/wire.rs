@@ -3,6 +3,7 @@
 use std::{
     io::IoSlice,
     mem,
+    net::UdpSocket,
     os::fd::{AsRawFd, OwnedFd},
     time::Duration,
 };
@@ -109,4 +110,11 @@ impl Wire {
         };
         std::iter::from_fn(&mut receive).collect()
     }
+}
+
+/// Makes each send one merged packet, of datagrams of this size.
+pub fn send_in_segments_of(socket: &UdpSocket, size: i32) {
+    let (socket, size) = (socket.as_raw_fd(), (&raw const size).cast());
+    // SAFETY: the option is an integer, of the length given.
+    assert_eq!(unsafe { libc::setsockopt(socket, libc::SOL_UDP, libc::UDP_SEGMENT, size, 4) }, 0);
 }

@@ -1,5 +1,6 @@
 //! Shaping, frame by frame.
 
+mod neighbours;
 mod over_tcp;
 
 use std::time::{Duration, Instant};

@@ -1,0 +1,4 @@
+//! From Linux 6.6 on.
+
+mod neighbours;
+mod tc_mode;
