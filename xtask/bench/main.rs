@@ -5,6 +5,7 @@ mod cluster;
 mod cost;
 mod exactness;
 mod floods;
+mod modes;
 mod netfilter;
 mod policy;
 mod previous;
@@ -33,6 +34,8 @@ enum Part {
     Previous,
     /// Over veth, beside nftables and hashlimit
     Netfilter,
+    /// Over veth, in tc mode beside native XDP
+    Modes,
     /// Sixteen rules and a long deny list, beside the same in nftables
     Policy,
     /// What each limiter lets through
@@ -64,6 +67,7 @@ fn main() {
         match part {
             Part::Cost => cost::run(),
             Part::Previous => previous::run(),
+            Part::Modes => modes::run(),
             Part::Policy => policy::run(),
             Part::Netfilter => netfilter::run(chart.as_deref()),
             Part::Traffic => cost::run_other_traffic(),

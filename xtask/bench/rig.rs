@@ -2,15 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use aya::programs::XdpMode;
+use aya::programs::{SchedClassifier, TcAttachType, XdpMode, loaded_programs};
 use limiter_tests::{
     frames::Frame,
     server::{ETH, quiet_namespace, shell},
     wire::Wire,
 };
-use limiter_user::lab::Namespace;
+use limiter_user::{
+    kernel::{Attachment, Mode},
+    lab::{Namespace, PrivateBpffs},
+};
 
-use crate::subject::Subject;
+use crate::subject::{ROOM, Subject, plain_limit};
 
 pub const NAMES: [&str; 4] = ["nftables meter", "iptables hashlimit", "Textbook", "limiter"];
 
@@ -32,6 +35,8 @@ pub fn hashlimit(room: u32) -> String {
 pub struct Rig {
     pub wire: Wire,
     subject: Option<Subject>,
+    /// The pins of a real attachment, and the id of its program that runs first.
+    attached: Option<(PrivateBpffs, u32)>,
     pub server: Namespace,
     pub client: Namespace,
 }
@@ -41,7 +46,7 @@ impl Rig {
         let (server, client) = (quiet_namespace(), quiet_namespace());
         server.connect(&client, ETH).unwrap();
         server.run(|| Ok(shell(setup))).unwrap();
-        Self { wire: Wire::sender(&client, ETH), subject: None, server, client }
+        Self { wire: Wire::sender(&client, ETH), subject: None, attached: None, server, client }
     }
 
     /// Whatever the rules admit is dropped next.
@@ -51,6 +56,15 @@ impl Rig {
 
     pub fn xdp(subject: Subject) -> Self {
         Self::nftables("", "").with_program(subject)
+    }
+
+    pub fn attached(mode: Mode) -> Self {
+        let (rig, pins) = (Self::nftables("", ""), PrivateBpffs::new().unwrap());
+        let attach = || Attachment::create(&pins.pin_root(), ETH, &plain_limit(), ROOM, Some(mode));
+        let root = rig.server.run(attach).unwrap().attachment.state.program_id;
+        let in_tc = || Ok(SchedClassifier::query_tcx(ETH, TcAttachType::Ingress)?.1[0].id());
+        let first = if mode == Mode::Tc { rig.server.run(in_tc).unwrap() } else { root };
+        Self { attached: Some((pins, first)), ..rig }
     }
 
     pub fn with_chain(self, sets: &str, priority: &str, rules: &str) -> Self {
@@ -80,6 +94,12 @@ impl Rig {
     }
 
     fn run_time(&mut self) -> Option<Duration> {
+        if let Some((_, id)) = self.attached {
+            return loaded_programs()
+                .flatten()
+                .find(|its| its.id() == id)
+                .map(|its| its.run_time());
+        }
         Some(self.subject.as_mut()?.xdp().info().unwrap().run_time())
     }
 }
