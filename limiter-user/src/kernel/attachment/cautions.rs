@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Attachment;
+use super::{Attachment, prerequisites};
 use crate::{
     kernel::device::{
         Interface, Mode,
@@ -26,6 +26,7 @@ impl Attachment {
                 ),
             )
         }));
+        cautions.extend(prerequisites::preemption());
         Ok(cautions)
     }
 

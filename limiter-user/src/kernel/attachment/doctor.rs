@@ -83,7 +83,12 @@ pub fn examine_host(root: &PinRoot) -> Vec<Finding> {
         }
     };
     vec![
-        Finding::required("kernel", prerequisites::kernel().map(|()| release)),
+        match prerequisites::preemption() {
+            Some(Problem { cause, remedy, .. }) => {
+                Finding::hinders("kernel", cause, "exact limits", remedy)
+            }
+            None => Finding::required("kernel", prerequisites::kernel().map(|()| release)),
+        },
         Finding::required("privileges", prerequisites::privileges().map(|()| "enough to attach")),
         pins,
         delaying(),

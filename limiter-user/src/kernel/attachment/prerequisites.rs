@@ -8,6 +8,8 @@ use crate::problem::Problem;
 
 const OLDEST_KERNEL: (u8, u8) = (6, 1);
 
+const SOFTIRQ_LOCK: &str = "CONFIG_PREEMPT_RT_NEEDS_BH_LOCK";
+
 pub fn to_load() -> Result<()> {
     kernel().and_then(|()| privileges())
 }
@@ -21,6 +23,19 @@ pub fn kernel() -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// The data path keeps a packet's notes in per-CPU memory, so no other packet may interrupt it.
+pub fn preemption() -> Option<Problem> {
+    let is_real_time = rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT");
+    let has_lock = || procfs::kernel_config().is_ok_and(|config| config.contains_key(SOFTIRQ_LOCK));
+    (is_real_time && KernelVersion::current().ok()? >= KernelVersion::new(6, 18, 0) && !has_lock())
+        .then(|| {
+            Problem::new(
+                "this real-time kernel can let one packet interrupt another, and either may be misjudged",
+                format!("boot one that is built with {SOFTIRQ_LOCK}, or without PREEMPT_RT"),
+            )
+        })
 }
 
 pub fn privileges() -> Result<()> {
