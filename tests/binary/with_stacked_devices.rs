@@ -74,7 +74,8 @@ fn a_bridge_warns_of_its_ports_and_a_port_limits_what_crosses() {
     assert_says(json("status br0")["warnings"][0].as_str().unwrap(), &ports[..1]);
     assert_eq!(crossing(), 100);
     limiter("detach br0");
-    assert_eq!(warnings(&format!("attach eth0 {TEN}")), "");
+    limiter(&format!("attach eth0 {TEN}"));
+    assert_eq!(json("status eth0")["warnings"], serde_json::json!([]));
     assert_eq!(crossing(), 10);
 }
 

@@ -50,6 +50,13 @@ fn add_firewall() {
     }
 }
 
+/// After one burst each way. Outgoing packets meet it before the limit.
+#[track_caller]
+fn assert_firewall_saw_each_once() {
+    assert_says(&shell("nft list chain netdev wall ingress"), &["packets 12 "]);
+    assert_says(&shell("nft list chain netdev wall egress"), &["packets 20 "]);
+}
+
 #[test]
 #[ignore = "needs root"]
 fn delayed_traffic_meets_the_firewall_and_xdp_once_each() {
@@ -59,7 +66,7 @@ fn delayed_traffic_meets_the_firewall_and_xdp_once_each() {
         limiter(&format!("attach eth0 {SHAPED} --direction both --mode {mode}"));
         assert_eq!((incoming_burst(&server, 1), outgoing_burst(&server)), (12, 12), "{mode}");
         assert_eq!(packets(&json("stats eth0")), (24, 16), "{mode}");
-        assert_eq!(shell("nft list ruleset").matches("packets 12 ").count(), 2, "{mode}");
+        assert_firewall_saw_each_once();
         shell("nft add rule netdev wall ingress ip saddr 10.0.0.2 drop");
         assert_eq!(incoming_burst(&server, 2), 0, "{mode}");
     }
@@ -134,9 +141,32 @@ fn the_queue_of_the_previous_release_gives_way_to_one_that_meets_the_firewall() 
     limiter("status eth0");
     limiter("upgrade eth0");
     assert_eq!((incoming_burst(&server, 1), outgoing_burst(&server)), (12, 12));
-    assert_eq!(shell("nft list ruleset").matches("packets 12 ").count(), 2);
+    assert_firewall_saw_each_once();
     limiter("detach eth0");
     assert_eq!((network(), pins()), (before, String::new()));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_comes_through_ipsec_still_meets_its_policy() {
+    let server = Server::start();
+    server.add_addresses();
+    let ends = "src 192.0.2.7 dst 192.0.2.1";
+    let tunnel = format!("{ends} proto esp spi 7 mode tunnel");
+    let require = |way| {
+        format!(
+            "ip xfrm state add {tunnel} enc 'ecb(cipher_null)' '' && \
+             ip xfrm policy add {ends} proto udp dir {way} tmpl {tunnel}"
+        )
+    };
+    shell(&require("in"));
+    server.on_client(&require("out"));
+    limiter("attach eth0 --rate 100pps --capacity 1 --action delay --max-delay 1s");
+    let receiver = UdpSocket::bind("192.0.2.1:9").unwrap();
+    receiver.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    let sender = server.client.run(|| Ok(UdpSocket::bind("192.0.2.7:0")?)).unwrap();
+    (0..5).for_each(|_| _ = sender.send_to(b"secret", "192.0.2.1:9").unwrap());
+    assert_eq!(std::iter::from_fn(|| receiver.recv(&mut [0; 8]).ok()).count(), 5);
 }
 
 mod with_tcx {

@@ -35,6 +35,11 @@ const MODULES: &[&str] = &[
     "act_gact",
     "act_mirred",
     "nf_tables",
+    "xfrm_user",
+    "esp4",
+    "authenc",
+    "echainiv",
+    "crypto_null",
 ];
 
 /// Writes an initramfs that loads [`MODULES`] and `root_modules`, and then runs `script`.
