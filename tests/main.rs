@@ -66,6 +66,7 @@ mod bytecode {
     mod unreadable;
 }
 
+mod guest;
 mod sharing;
 mod split_frames;
 mod stress;

@@ -36,6 +36,11 @@ impl Namespace {
         Ok(Self(namespace.context("cannot make a network namespace")?))
     }
 
+    /// The one that the calling thread is in.
+    pub fn current() -> Result<Self> {
+        Ok(Self(File::open("/proc/thread-self/ns/net")?))
+    }
+
     /// Moves the calling thread, and what it starts from now on, into the namespace.
     pub fn enter(&self) -> Result<()> {
         Ok(move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))?)

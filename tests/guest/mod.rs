@@ -1,0 +1,3 @@
+//! Tests that need the devices or the whole system of a guest: run `cargo xtask matrix`.
+
+mod with_virtio;
