@@ -1,5 +1,7 @@
 //! The processors that limiter is built for, and how to build for another than this machine's.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Cmd, Shell};
@@ -30,6 +32,10 @@ impl Arch {
 
     pub fn is_native(self) -> bool {
         self.machine() == std::env::consts::ARCH
+    }
+
+    pub fn cross_build_limiter(self, shell: &Shell) -> Result<PathBuf> {
+        setup::executable(self.cross_build(shell)?.arg("--bin=limiter"), "limiter")
     }
 
     /// A release build from another processor. It builds `std` too, from the source that the BPF

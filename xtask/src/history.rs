@@ -7,11 +7,14 @@ use xshell::{Shell, cmd};
 
 use crate::setup;
 
+/// The release that users run.
+pub const PREVIOUS: &str = "7c2959b";
+
 /// The name that the tests know each binary by, and its commit.
 const RELEASES: [(&str, &str); 2] = [
     // The first that could attach.
     ("limiter-first", "dcf3db6"),
-    ("limiter-previous", "7c2959b"),
+    ("limiter-previous", PREVIOUS),
 ];
 
 /// Copies those binaries into `destination`. Gives false in a checkout without its history.
@@ -29,14 +32,18 @@ pub fn earlier_releases(shell: &Shell, destination: &Path) -> Result<bool> {
     Ok(true)
 }
 
+/// Writes the files of a commit into a directory.
+pub fn extract(shell: &Shell, commit: &str, directory: &Path) -> Result<()> {
+    cmd!(shell, "git archive -o {directory}/source.tar {commit}").quiet().run()?;
+    // With today's dates, so that cargo does not take one release's crates for another's.
+    Ok(cmd!(shell, "tar -xmf {directory}/source.tar -C {directory}").quiet().run()?)
+}
+
 fn build(shell: &Shell, commit: &str, binary: &Path) -> Result<()> {
     eprintln!("Building an earlier release, under target/tools: {commit}");
     let checkout = shell.create_temp_dir()?;
-    let source = checkout.path();
-    cmd!(shell, "git archive -o {source}/source.tar {commit}").quiet().run()?;
-    let _in_checkout = shell.push_dir(source);
-    // With today's dates, so that cargo does not take one release's crates for another's.
-    cmd!(shell, "tar -xmf source.tar").quiet().run()?;
+    extract(shell, commit, checkout.path())?;
+    let _in_checkout = shell.push_dir(checkout.path());
     // The releases share most of their dependencies.
     let target = shell.create_dir(setup::tools_dir().join("earlier-releases"))?;
     let build = cmd!(shell, "cargo build --quiet --locked --bin limiter --target-dir {target}")

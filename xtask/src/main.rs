@@ -3,6 +3,7 @@
 mod arch;
 mod bpf;
 mod history;
+mod matrix;
 mod package;
 mod selection;
 mod setup;
@@ -34,6 +35,11 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         filters: Vec<String>,
     },
+    /// Run the tests on every kernel and processor, and the units under systemd, in QEMU
+    Matrix {
+        /// Run only these parts
+        parts: Vec<matrix::Part>,
+    },
     /// Measure the cost per packet beside other limiters
     Bench {
         /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster, worst,
@@ -48,7 +54,11 @@ enum Task {
         part: Option<String>,
     },
     /// Build a tarball and a .deb in target/package
-    Package,
+    Package {
+        /// Build for this processor, in target/package-ARCH if it is not this machine's
+        #[arg(long)]
+        arch: Option<arch::Arch>,
+    },
     /// Rebuild the committed BPF objects from their source
     BuildEbpf,
 }
@@ -103,8 +113,9 @@ fn main() -> Result<()> {
             Some(_) => stress::fuzz(&shell),
             None => stress::faults(&shell).and_then(|()| stress::fuzz(&shell)),
         },
-        Task::Vm { kernel, filters } => vm::run(&shell, kernel, &filters),
-        Task::Package => package::release(&shell),
+        Task::Vm { kernel, filters } => vm::run(&shell, kernel, &filters).map(drop),
+        Task::Matrix { parts } => matrix::run(&shell, &parts),
+        Task::Package { arch } => package::release(&shell, arch),
         Task::BuildEbpf => bpf::build(&shell),
     }
 }

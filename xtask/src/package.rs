@@ -1,11 +1,11 @@
 //! Builds a tarball and a Debian package.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{cargo, setup, workspace};
+use crate::{arch::Arch, cargo, setup, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -21,15 +21,25 @@ const CONTENTS: &[(&str, &str)] = &[
     ("LICENSE-MIT", "share/doc/limiter"),
 ];
 
-pub fn release(shell: &Shell) -> Result<()> {
-    let limiter = setup::build(shell, "limiter", &["--release"])?;
-    let destination = workspace().join("target/package");
-    build(shell, &limiter, &destination)?;
+pub fn release(shell: &Shell, arch: Option<Arch>) -> Result<()> {
+    let foreign = arch.filter(|arch| !arch.is_native());
+    let (limiter, directory) = match foreign {
+        None => (setup::build(shell, "limiter", &["--release"])?, "package".into()),
+        Some(arch) => (arch.cross_build_limiter(shell)?, format!("package-{}", arch.debian_name())),
+    };
+    let destination = workspace().join("target").join(directory);
+    build(shell, &limiter, foreign, &destination)?;
     shell.read_dir(destination)?.iter().for_each(|path| println!("{}", path.display()));
     Ok(())
 }
 
-pub fn build(shell: &Shell, limiter: &Path, destination: &Path) -> Result<()> {
+/// Packs a binary for this machine or for a `foreign` one, and gives the path of the .deb.
+pub fn build(
+    shell: &Shell,
+    limiter: &Path,
+    foreign: Option<Arch>,
+    destination: &Path,
+) -> Result<PathBuf> {
     setup::require_programs(shell, &[("dpkg-deb", "dpkg")])?;
     let staging = shell.create_temp_dir()?;
     let root = shell.create_dir(staging.path().join("root"))?;
@@ -46,25 +56,31 @@ pub fn build(shell: &Shell, limiter: &Path, destination: &Path) -> Result<()> {
 
     shell.create_dir(root.join("etc/limiter"))?;
     cmd!(shell, "cp -R packaging/debian {root}/DEBIAN").quiet().run()?;
-    let architecture = cmd!(shell, "dpkg --print-architecture").read()?;
+    let architecture = match foreign {
+        Some(arch) => arch.debian_name().into(),
+        None => cmd!(shell, "dpkg --print-architecture").read()?,
+    };
     shell.write_file(root.join("DEBIAN/control"), control(shell, &architecture)?)?;
     cmd!(shell, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
 
     shell.remove_path(destination)?;
     shell.create_dir(destination)?;
-    let name = format!("limiter-{VERSION}-{}", std::env::consts::ARCH);
+    let name =
+        format!("limiter-{VERSION}-{}", foreign.map_or(std::env::consts::ARCH, Arch::machine));
     cmd!(shell, "tar -czf {destination}/{name}.tar.gz --owner=0 --group=0 --sort=name -C {root}")
         .args([&format!("--transform=s,^usr,{name},"), "usr"])
         .quiet()
         .run()?;
-    cmd!(shell, "dpkg-deb --root-owner-group -Zgzip --build {root} {destination}")
+    let deb = destination.join(format!("limiter_{VERSION}_{architecture}.deb"));
+    cmd!(shell, "dpkg-deb --root-owner-group -Zgzip --build {root} {deb}")
         .quiet()
         .ignore_stdout()
         .run()?;
-    Ok(())
+    Ok(deb)
 }
 
 fn control(shell: &Shell, architecture: &str) -> Result<String> {
+    // A distribution's cross compilers link against the same version.
     let libc = cmd!(shell, "getconf GNU_LIBC_VERSION").read()?;
     let libc = libc.split(' ').nth(1).context("getconf gives no version of glibc")?;
     Ok(format!(

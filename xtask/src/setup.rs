@@ -21,13 +21,15 @@ pub fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
     }
 }
 
+pub fn find(program: &str) -> Option<PathBuf> {
+    which::which(program).or_else(|_| which::which_in(program, Some(SYSTEM_PATH), "/")).ok()
+}
+
 /// Installs the Debian package of each `(program, package)` whose program is missing.
 /// A whole path may name any file.
 pub fn require_programs(shell: &Shell, wanted: &[(&str, &str)]) -> Result<()> {
     let is_installed = |program: &str| {
-        (program.starts_with('/') && Path::new(program).exists())
-            || which::which(program).is_ok()
-            || which::which_in(program, Some(SYSTEM_PATH), "/").is_ok()
+        find(program).is_some() || (program.starts_with('/') && Path::new(program).exists())
     };
     let missing: Vec<&str> = wanted
         .iter()

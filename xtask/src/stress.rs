@@ -28,7 +28,7 @@ pub fn faults(shell: &Shell) -> Result<()> {
         .args(suite::host_skips()?)
         .run()?;
     let _whole_length = shell.push_env("LIMITER_STRESS", "1");
-    vm::run(shell, vm::Kernel::Oldest, &["stress::leaks::with_fq::".into()])
+    vm::run(shell, vm::Kernel::Oldest, &["stress::leaks::with_fq::".into()]).map(drop)
 }
 
 /// A finding is written among the inputs, where the suite runs it from then on.

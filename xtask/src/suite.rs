@@ -35,7 +35,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     bpf::cargo(shell, "clippy")?.args(["--", "-D", "warnings"]).run()?;
     cmd!(shell, "cargo test --locked --workspace --exclude limiter-tests").run()?;
     kernel_tests(shell, "")?;
-    vm::run(shell, vm::Kernel::Oldest, &[])
+    vm::run(shell, vm::Kernel::Oldest, &[]).map(drop)
 }
 
 /// Builds as the user, and runs only the test binary as root.
@@ -43,7 +43,7 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
     setup::require_programs(shell, PROGRAMS)?;
     let tests = build_kernel_tests(shell)?;
     let outputs = tests.ancestors().nth(2).context("the tests are outside the target directory")?;
-    package::build(shell, &outputs.join("limiter"), &outputs.join("package"))?;
+    package::build(shell, &outputs.join("limiter"), None, &outputs.join("package"))?;
     // One at a time: floods in one test would starve the clocks of another.
     let mut run =
         setup::as_root(shell, &tests).args(["--include-ignored", "--test-threads=1", filter]);

@@ -22,8 +22,8 @@ pub const TCP_CLOCK: &str = "shift=1,sleep=off";
 /// Retpolines and the clearing of each allocation are slow to emulate. A steady tick keeps each
 /// skip of idle time short. The tunnel modules would put devices in every new namespace, and udev would
 /// rename the cards.
-const KERNEL_ARGUMENTS: &str =
-    "loglevel=1 panic=-1 mitigations=off init_on_alloc=0 nohz=off fb_tunnels=none net.ifnames=0";
+const KERNEL_ARGUMENTS: &str = "loglevel=1 panic=-1 mitigations=off init_on_alloc=0 nohz=off fb_tunnels=none \
+     net.ifnames=0 systemd.show_status=no";
 
 /// Two cards on one hub. The tests know them by their addresses.
 const CARDS: &str = "-netdev hubport,id=a,hubid=0 -netdev hubport,id=b,hubid=0 \
@@ -34,7 +34,7 @@ const PASSED: &str = "the guest's tests passed";
 
 /// A kernel that is ready to boot.
 pub struct Machine {
-    pub kernel: Kernel,
+    kernel: Kernel,
     unpacked: PathBuf,
 }
 
@@ -102,9 +102,14 @@ impl Machine {
     }
 }
 
+/// Waits for every guest, even after one has failed.
+pub fn all_pass(shell: &Shell, guests: Vec<Guest>) -> Result<bool> {
+    guests.into_iter().try_fold(true, |so_far, guest| Ok(guest.finish(shell)? && so_far))
+}
+
 impl Guest {
     /// Waits for the guest to stop, prints what it printed, and says whether its job succeeded.
-    pub fn finish(mut self, shell: &Shell) -> Result<bool> {
+    fn finish(mut self, shell: &Shell) -> Result<bool> {
         let has_failed = !self.qemu.wait()?.success();
         // Otherwise this only warns that the hub leads nowhere.
         if has_failed {

@@ -6,6 +6,7 @@ mod initramfs;
 mod kernel;
 mod root;
 mod system;
+pub mod units;
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ use xshell::{Shell, cmd};
 
 pub use self::kernel::Kernel;
 use self::{
-    guest::{COUNTED_CLOCK, Machine, TCP_CLOCK},
+    guest::{COUNTED_CLOCK, Machine, TCP_CLOCK, all_pass},
     root::Root,
 };
 use crate::{arch::Arch, selection, setup, suite, workspace};
@@ -39,8 +40,17 @@ const DEFAULT_TESTS: &[&str] = &[
 /// What those tests run, for a guest that cannot run this machine's programs.
 const FOREIGN_PACKAGES: &[&str] = &["ethtool", "iperf3", "iputils-ping", "nftables", "tcpdump"];
 
-pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<()> {
-    let Some(machine) = Machine::prepare(shell, kernel)? else { return Ok(()) };
+/// Fewer tests than this run in one guest.
+const WORTH_TWO_BOOTS: usize = 10;
+
+pub enum Outcome {
+    Passed,
+    /// This machine cannot run the guest.
+    Skipped,
+}
+
+pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<Outcome> {
+    let Some(machine) = Machine::prepare(shell, kernel)? else { return Ok(Outcome::Skipped) };
     setup::require_programs(shell, suite::PROGRAMS)?;
     let native = suite::build_kernel_tests(shell)?;
     let (over_tcp, others): (Vec<_>, Vec<_>) = select(shell, &native, kernel, filters)?
@@ -54,7 +64,8 @@ pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<()> {
     let extent = shell.var_os("LIMITER_STRESS").map_or("", |_| "LIMITER_STRESS=1");
     let output = if filters.iter().any(|flag| flag == "--nocapture") { "--nocapture" } else { "" };
     let mut guests = Vec::new();
-    for (names, clock) in [(others, COUNTED_CLOCK), (over_tcp, TCP_CLOCK)] {
+    let [first, second] = halves(others);
+    for (names, clock) in [(first, COUNTED_CLOCK), (second, COUNTED_CLOCK), (over_tcp, TCP_CLOCK)] {
         if !names.is_empty() {
             // Tests wait only so long for iperf3 to start, so its files are read beforehand.
             let job = format!(
@@ -66,12 +77,8 @@ pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<()> {
             guests.push(machine.boot(shell, &root, clock, &job)?);
         }
     }
-    let mut all_passed = true;
-    for guest in guests {
-        all_passed &= guest.finish(shell)?;
-    }
-    ensure!(all_passed, "the tests failed in the {} guest", machine.kernel);
-    Ok(())
+    ensure!(all_pass(shell, guests)?, "the tests failed in the {kernel} guest");
+    Ok(Outcome::Passed)
 }
 
 /// The names of the tests that match and that the kernel can run.
@@ -91,9 +98,18 @@ fn select(shell: &Shell, tests: &Path, kernel: Kernel, filters: &[String]) -> Re
     Ok(names)
 }
 
+/// A guest keeps only one CPU busy, so two share the work. Neighbours take about as long as each
+/// other, so they are dealt out in turn.
+fn halves(names: Vec<String>) -> [Vec<String>; 2] {
+    let guests = if names.len() < WORTH_TWO_BOOTS { 1 } else { 2 };
+    let mut halves = [Vec::new(), Vec::new()];
+    names.into_iter().enumerate().for_each(|(index, name)| halves[index % guests].push(name));
+    halves
+}
+
 /// Builds the tests and `limiter` for another processor, and a system to run them in.
 fn build_foreign(shell: &Shell, arch: Arch) -> Result<(PathBuf, Root)> {
-    let limiter = setup::executable(arch.cross_build(shell)?.arg("--bin=limiter"), "limiter")?;
+    let limiter = arch.cross_build_limiter(shell)?;
     let tests = setup::executable(arch.cross_build(shell)?.arg("--test=kernel"), "kernel")?;
     let outputs = limiter.parent().context("limiter is in no directory")?.to_owned();
     let system = system::unpack(shell, arch, FOREIGN_PACKAGES)?;

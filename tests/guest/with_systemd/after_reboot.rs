@@ -1,0 +1,42 @@
+use limiter_tests::server::{json, shell};
+
+use super::system::{System, policy};
+
+#[test]
+#[ignore = "needs a guest"]
+fn an_enabled_unit_limits_again() {
+    let system = System::of_guest();
+    system.wait_until("limiter@eth0", "active");
+    assert_eq!((system.cards().passes(1), &json("status eth0")["mode"]), (5, &"native".into()));
+    system.wait_for_protected("eth0", 1);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_unit_that_fails_at_boot_shows_as_unprotected_until_it_is_mended() {
+    let system = System::of_guest();
+    system.wait_until("limiter@eth1", "failed");
+    system.wait_for_log("limiter@eth1", "/etc/limiter/eth1.toml");
+    system.wait_for_protected("eth1", 0);
+
+    system.set_policy("eth1", &policy(5));
+    shell("systemctl start limiter@eth1");
+    system.wait_for_protected("eth1", 1);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn an_interface_that_comes_late_is_limited_each_time_that_it_comes() {
+    let (system, unit) = (System::of_guest(), r"limiter@br\x2dlate");
+    for _ in 0..2 {
+        system.wait_for_protected("br-late", 0);
+        let link = system.plug_in("br-late");
+        system.wait_until(unit, "active");
+        assert_eq!(link.passes(1), 3);
+        system.wait_for_protected("br-late", 1);
+
+        shell("ip link del br-late");
+        system.wait_until(unit, "inactive");
+        assert_eq!(shell("find /sys/fs/bpf -name 'br-late*'"), "");
+    }
+}

@@ -1,0 +1,19 @@
+use limiter_tests::server::shell;
+
+use super::system::{BAD_POLICY, System, policy};
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_package_installs_and_an_enabled_unit_limits_at_once() {
+    let system = System::of_guest();
+    system.install("limiter.deb");
+    system.set_policy("eth0", &policy(5));
+    shell("systemctl enable --now limiter@eth0 limiter-serve");
+    assert_eq!(system.cards().passes(1), 5);
+    system.wait_for_protected("eth0", 1);
+
+    // For the next boot: a unit that will fail, and one whose interface will not be there.
+    system.set_policy("eth1", BAD_POLICY);
+    system.set_policy("br-late", &policy(3));
+    shell("systemctl enable limiter@eth1 limiter@$(systemd-escape br-late)");
+}

@@ -1,0 +1,8 @@
+//! The package and its units, in a guest that boots systemd twice from one disk.
+//!
+//! `cargo xtask matrix units` runs `before_reboot` in the first boot, and the rest in the second.
+
+mod after_reboot;
+mod before_reboot;
+mod running;
+mod system;

@@ -1,0 +1,163 @@
+//! Each test has an interface of its own, and leaves today's package installed.
+
+use std::time::Duration;
+
+use limiter_tests::{
+    cluster::{Node, PASSWORD, Redis},
+    daemon::wait_for,
+    frames::{udp, v4},
+    server::{Server, assert_says, built, json, limiter, packets, pins, shell},
+};
+
+use super::system::{BAD_POLICY, Link, System, policy};
+
+/// Needs tc and a queue as well as XDP.
+const SHAPING: &str = "rule = [
+    { name = 'in', limit = [{ rate = '1000pps', capacity = 1, action = 'delay' }] },
+    { name = 'out', direction = 'egress', limit = [{ rate = '10pps' }] },
+]";
+
+fn start_unit(system: &System, interface: &str, policy: &str) -> Link {
+    let link = system.plug_in(interface);
+    system.set_policy(interface, policy);
+    shell(&format!("systemctl enable --now limiter@{interface}"));
+    link
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_reload_applies_the_file_and_a_bad_one_changes_nothing() {
+    let system = System::of_guest();
+    let link = start_unit(&system, "reload0", &policy(5));
+    assert_eq!(link.passes(1), 5);
+    system.set_policy("reload0", &policy(8));
+    shell("systemctl reload limiter@reload0");
+    assert_eq!([link.passes(1), link.passes(2)], [0, 8]);
+
+    system.set_policy("reload0", BAD_POLICY);
+    shell("! systemctl reload limiter@reload0");
+    system.wait_for_log("limiter@reload0", "fast");
+    system.wait_until("limiter@reload0", "active");
+    assert_eq!([link.passes(2), link.passes(3)], [0, 8]);
+
+    shell("systemctl disable --now limiter@reload0");
+    assert_eq!(link.passes(1), 20);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_unit_that_never_attached_raises_no_alarm_once_it_is_disabled() {
+    let system = System::of_guest();
+    shell("systemctl enable limiter@typo0");
+    system.wait_for_protected("typo0", 0);
+    shell("systemctl disable limiter@typo0");
+    wait_for("false", || system.metrics().contains("typo0").to_string());
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_capabilities_of_the_unit_are_enough_for_shaping() {
+    let system = System::of_guest();
+    let devices = || shell("ip -brief link | grep ^limiter | wc -l");
+    let link = start_unit(&system, "shape0", SHAPING);
+    shell("systemctl reload limiter@shape0");
+    link.passes(1);
+    assert!(json("stats shape0")["delayed"]["packets"].as_u64().unwrap() > 0);
+    system.wait_for_protected("shape0", 1);
+    assert_eq!(devices(), "1\n");
+
+    shell("systemctl disable --now limiter@shape0");
+    system.wait_until("limiter@shape0", "inactive");
+    assert_eq!(devices(), "0\n");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_ban_from_the_cluster_holds_under_the_hardened_unit() {
+    let system = System::of_guest();
+    let link = start_unit(&system, "cluster0", &policy(5));
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "--port 6379");
+    // As docs/cluster.md says.
+    let drop_in = "/etc/systemd/system/limiter-serve.service.d/override.conf";
+    system.write(drop_in, "[Service]\nCapabilityBoundingSet=CAP_BPF CAP_PERFMON CAP_NET_ADMIN\n");
+    let variables = format!(
+        "LIMITER_INTERFACES=cluster0\nLIMITER_CLUSTER=test\n\
+         LIMITER_REDIS=redis://:{PASSWORD}@127.0.0.1:6379\n"
+    );
+    system.write("/etc/limiter/serve.env", &variables);
+    let _ordinary = Finally(format!(
+        "rm {drop_in} /etc/limiter/serve.env && systemctl daemon-reload && \
+         systemctl restart limiter-serve && systemctl disable --now limiter@cluster0"
+    ));
+    shell("systemctl daemon-reload && systemctl restart limiter-serve");
+
+    let start_peer = || {
+        let mut peer = Node { serve: None, server: Server::start() };
+        limiter("attach eth0 --config /etc/limiter/cluster0.toml");
+        limiter("ban eth0 10.0.0.9");
+        peer.join(&redis.url());
+        peer
+    };
+    // A server moves its thread into namespaces.
+    let _peer = std::thread::scope(|scope| scope.spawn(start_peer).join().unwrap());
+    system.wait_for_log("limiter-serve", "cluster0: 10.0.0.9 is banned");
+    assert_eq!([link.passes(9), link.passes(1)], [0, 5]);
+
+    let serve = shell("systemctl show --value --property=MainPID limiter-serve");
+    let as_serve = format!("nsenter --mount --target {}", serve.trim());
+    for tunable in ["/proc/sys/net/ipv4/ip_forward", "/sys/class/net/lo/mtu"] {
+        assert_says(&shell(&format!("! {as_serve} touch {tunable} 2>&1")), &["Read-only"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
+    let system = System::of_guest();
+    system.install("limiter-previous.deb");
+    let link = start_unit(&system, "upgrade0", &policy(5));
+    let serve = || shell("systemctl show --value --property=MainPID limiter-serve");
+    let (old_serve, mut sent) = (serve(), 0);
+    std::thread::scope(|scope| {
+        let upgrade = scope.spawn(|| {
+            system.install("limiter.deb");
+            assert_says(&limiter("status upgrade0"), &["limiter upgrade upgrade0"]);
+            shell("systemctl reload limiter@upgrade0");
+        });
+        while !upgrade.is_finished() {
+            link.sender.send(&udp(v4(1)), 1);
+            sent += 1;
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    });
+    assert_eq!((link.arrived(1), packets(&json("stats upgrade0"))), (5, (5, sent - 5)));
+    assert!(!limiter("status upgrade0").contains("earlier release"));
+    assert_ne!(serve(), old_serve);
+    system.wait_for_protected("upgrade0", 1);
+    shell("systemctl disable --now limiter@upgrade0");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn removing_the_package_detaches_and_disables_everything() {
+    let system = System::of_guest();
+    let link = start_unit(&system, "remove0", &policy(5));
+    shell("dpkg --remove limiter");
+    let _reinstalled = Finally(format!(
+        "dpkg --install {} && systemctl enable --now limiter-serve",
+        built("limiter.deb").display()
+    ));
+    assert_eq!((link.passes(1), pins()), (20, String::new()));
+    assert_eq!(shell("find /etc/systemd/system -type l -name 'limiter*'"), "");
+    wait_for("refused", || system.metrics());
+}
+
+/// A shell command that puts the system back for the next test, even after a failure.
+struct Finally(String);
+
+impl Drop for Finally {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("sh").args(["-c", &self.0]).output();
+    }
+}
