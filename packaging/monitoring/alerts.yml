@@ -8,7 +8,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.interface }} on {{ $labels.instance }} is not protected"
-          description: "Run `limiter doctor {{ $labels.interface }}`, then attach again."
+          description: "Run `limiter status {{ $labels.interface }}`, and `systemctl --failed` if a unit attaches it."
 
       - alert: LimiterFlood
         expr: sum without (rule) (rate(limiter_packets_total{verdict="dropped"}[2m])) > 10000

@@ -22,7 +22,7 @@ const DEFAULT_PORT: u16 = 9743;
 
 #[derive(Args)]
 pub struct Serve {
-    /// [default: every interface that limiter is or becomes attached to]
+    /// [default: every interface that limiter is or becomes attached to, or has an enabled unit for]
     #[arg(value_name = "IFACE", env = "LIMITER_INTERFACES", value_delimiter = ',')]
     interfaces: Vec<String>,
     /// Where Prometheus scrapes; a port alone is on loopback [default: 9743, or none in a cluster]

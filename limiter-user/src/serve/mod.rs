@@ -5,6 +5,7 @@ mod http;
 mod journal;
 mod metrics;
 mod monitor;
+mod units;
 
 pub use http::export;
 pub use monitor::Monitor;

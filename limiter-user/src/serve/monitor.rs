@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::sync::watch;
 
-use super::{flood_journal::FloodJournal, journal::Journal};
+use super::{flood_journal::FloodJournal, journal::Journal, units};
 use crate::{
     kernel::{Attachment, PinRoot, Protection},
     logging::Log,
@@ -37,11 +37,12 @@ struct Followed {
     floods: FloodJournal,
     /// Why it is not protected, as last logged.
     complaint: Option<String>,
+    was_attached: bool,
 }
 
 pub struct Monitor {
     root: PinRoot,
-    /// With no interface named, each one that is ever seen attached is followed.
+    /// With no interface named, each that has an enabled unit or was ever attached is followed.
     discovers: bool,
     top: usize,
     followed: BTreeMap<String, Followed>,
@@ -77,11 +78,20 @@ impl Monitor {
         Ok(board)
     }
 
+    fn discover(&mut self) {
+        let enabled = units::enabled_interfaces();
+        self.followed.retain(|name, followed| followed.was_attached || enabled.contains(name));
+        for name in enabled {
+            self.followed.entry(name).or_default();
+        }
+        for name in Attachment::names(&self.root).unwrap_or_default() {
+            self.followed.entry(name).or_default().was_attached = true;
+        }
+    }
+
     fn round(&mut self) -> Snapshots {
         if self.discovers {
-            for name in Attachment::names(&self.root).unwrap_or_default() {
-                self.followed.entry(name).or_default();
-            }
+            self.discover();
         }
         let (log, describe) = (self.log, self.describe);
         let snapshots = self.followed.iter_mut().map(|(name, followed)| {
