@@ -1,11 +1,13 @@
 //! Hosts that are set up in unusual ways.
 
-use std::{fs::File, process::Stdio, thread::sleep, time::Duration};
+use std::{process::Stdio, thread::sleep, time::Duration};
 
 use limiter_tests::{
     frames::{udp, v4},
+    previous::previous,
     server::{Server, assert_says, binary, command, json, limiter, packets, pins, refused, shell},
 };
+use limiter_user::kernel::{DEFAULT_PIN_DIR, Editor, PinRoot};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 #[test]
@@ -47,8 +49,7 @@ fn the_highest_cpu_is_limited_though_the_numbers_have_gaps() {
 fn thirty_interfaces_attach_at_once_and_none_waits_for_a_busy_one() {
     let _server = Server::start();
     limiter("attach eth0 --rate 10pps");
-    let busy = File::open(pins().lines().find(|pin| pin.ends_with("/lock")).unwrap()).unwrap();
-    busy.lock().unwrap();
+    let busy = Editor::open(&PinRoot::new(DEFAULT_PIN_DIR.into()), "eth0").unwrap();
     shell("for n in $(seq 15); do ip link add a$n type veth peer name b$n; done");
     let names: Vec<_> = (1..=15).flat_map(|n| [format!("a{n}"), format!("b{n}")]).collect();
     let at_once = |verb: &str, flags: &str| {
@@ -86,4 +87,22 @@ fn each_of_many_possible_cpus_takes_less_memory_and_drops_are_counted_as_ever() 
     let sources = stats["sources"].as_array().unwrap();
     assert_eq!((packets(&stats), sources.len()), ((30_000, 60_000), 3000));
     assert!(sources.iter().all(|source| packets(source) == (10, 20)));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_previous_release_waits_for_a_change_and_its_interfaces_upgrade_side_by_side() {
+    let _server = Server::start();
+    shell("ip link add a0 type veth peer name b0");
+    for name in ["eth0", "a0"] {
+        previous(&format!("attach {name} --rate 10pps"));
+    }
+    let busy = Editor::open(&PinRoot::new(DEFAULT_PIN_DIR.into()), "eth0").unwrap();
+    limiter("upgrade a0");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| previous("attach b0 --rate 10pps"));
+        sleep(Duration::from_secs(1));
+        assert!(!waiting.is_finished());
+        drop(busy);
+    });
 }

@@ -48,13 +48,8 @@ pub struct Editor {
 impl Editor {
     pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
         prerequisites::to_load()?;
-        let mut turn = Turn::take(root, name)?;
-        let attachment = Attachment::open(root, name)?;
-        // An earlier release can still change its own state, and knows only the lock on all.
-        if !attachment.state.is_outdated() {
-            turn.narrow_to(&attachment.state.dir)?;
-        }
-        Ok(Self { attachment, _turn: turn })
+        let turn = Turn::take(root, name)?;
+        Ok(Self { attachment: Attachment::open(root, name)?, _turn: turn })
     }
 
     /// Swaps in another policy, keeping buckets, counters and bans.

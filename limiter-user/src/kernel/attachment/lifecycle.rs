@@ -67,7 +67,7 @@ impl Attachment {
         let has_ethernet = Interface::named(name)?.has_ethernet()?;
         prerequisites::to_load()?;
         let warning = root.prepare()?;
-        let mut turn = Turn::take(root, name)?;
+        let turn = Turn::take(root, name)?;
         if let Some(dir) = undone_dir(root, &Interface::named(name)?)? {
             dir.remove()?;
         }
@@ -98,7 +98,6 @@ impl Attachment {
         // A device without Ethernet headers has no driver path for XDP to run in.
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
-        turn.narrow_to(&dir)?;
         let change = Change { trial, ..policy.clone().into() };
         let attached =
             tc_setup::install(&dir, &interface, change.tc_setup(&blank)).and_then(|()| {
@@ -204,13 +203,12 @@ impl Attachment {
     /// Detaches, reading nothing but the link, so that it works with any pinned format.
     /// Gives false if there were only the remains of an attachment to remove.
     pub fn remove(root: &PinRoot, name: &str) -> Result<bool> {
-        let mut turn = Turn::take(root, name)?;
+        let turn = Turn::take(root, name)?;
         let interface = Interface::find(name)?;
         let own =
             interface.as_ref().map(|interface| own_dir(root, interface)).transpose()?.flatten();
         let swept = turn.sweep(root)?;
         if let Some(dir) = &own {
-            turn.narrow_to(&dir.path)?;
             dir.remove()?;
         }
         if own.is_none() && !swept.iter().any(|swept| swept == name) {

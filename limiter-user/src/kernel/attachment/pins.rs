@@ -42,6 +42,19 @@ pub(super) struct PinDir {
     pub link: Option<LinkFacts>,
 }
 
+/// The interface that pins were made for, as it was named then.
+#[derive(PartialEq, Eq)]
+pub(super) struct Owner {
+    pub name: String,
+    pub namespace: u64,
+}
+
+impl Owner {
+    pub fn here(name: &str) -> io::Result<Self> {
+        Ok(Self { name: name.into(), namespace: namespace()? })
+    }
+}
+
 impl PinRoot {
     pub fn new(path: PathBuf) -> Self {
         Self { path, is_transient: false }
@@ -131,10 +144,15 @@ impl PinDir {
         State::open(&self.path, self.link.as_ref().context("the link has gone")?.program_id)
     }
 
+    pub fn owner(&self) -> Result<Owner> {
+        let (label, namespace) = name_parts(&self.path).context("the pins are not limiter's")?;
+        Ok(Owner { name: label.replace(':', "."), namespace })
+    }
+
     /// The name that the interface had at attach, if that was in this network namespace.
     pub fn local_name(&self) -> Option<String> {
-        let (name, its_namespace) = name_parts(&self.path)?;
-        (namespace().ok()? == its_namespace).then(|| name.replace(':', "."))
+        let owner = self.owner().ok()?;
+        (namespace().ok()? == owner.namespace).then_some(owner.name)
     }
 
     pub fn remove(&self) -> Result<()> {
@@ -145,10 +163,7 @@ impl PinDir {
         if self.local_name().is_some() {
             tc_setup::prune(&self.path, TcSetup::default())?;
         }
-        // Once the lock has gone, another command may sweep up the rest.
-        if_present(fs::remove_dir_all(&self.path))
-            .with_context(|| format!("cannot remove {:?}", self.path))?;
-        Ok(())
+        fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
     }
 }
 

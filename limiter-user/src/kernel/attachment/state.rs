@@ -19,10 +19,7 @@ use limiter_common::{
     table::TableSlice,
 };
 
-use super::{
-    pins::{if_present, keep_only, link_pin},
-    turn::lock_dir,
-};
+use super::pins::{if_present, keep_only, link_pin};
 use crate::{
     counters::Cpus,
     kernel::bpf::{
@@ -143,11 +140,7 @@ impl State {
         } else {
             needed.extend(trial.map(|trial| program_dir(&self.dir, trial.fallback)));
         }
-        needed.extend([
-            lock_dir(&self.dir),
-            pool_dir(&self.dir, *logs),
-            table_dir(&self.dir, environment),
-        ]);
+        needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, environment)]);
         keep_only(&self.dir, &needed)?;
         if table_dir(&self.dir, environment) != self.dir {
             if_present(std::fs::remove_file(self.dir.join(TABLE.1)))?;

@@ -1,40 +1,44 @@
 //! Keeps apart the commands that change one interface. Readers take no lock.
 //!
-//! A command locks the pin directory just long enough to take its interface's own lock. So commands
-//! on different interfaces do not wait for each other.
+//! Each interface has a byte of the pin directory to lock, so commands on different interfaces do
+//! not wait for each other. Earlier releases lock the whole directory, which a shared lock prevents.
 
 use std::{
-    fs::{self, File, TryLockError},
-    path::{Path, PathBuf},
+    fs::{File, TryLockError},
+    hash::Hasher,
+    io,
+    os::fd::AsRawFd,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
+use siphasher::sip::SipHasher13;
 
 use super::{
     PinRoot,
-    pins::{PinDir, if_present},
+    pins::{Owner, PinDir, if_present},
+    random_words,
 };
 use crate::{kernel::device::Interface, problem::Problem};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The right to change one interface.
+/// The right to change one interface. It holds nothing if there is no pin directory.
 pub(super) struct Turn {
-    all_interfaces: Option<File>,
-    /// The interface's subdirectories, whether in use or left over, each with its lock.
-    own: Vec<(PathBuf, File)>,
+    directory: Option<File>,
+    held: Vec<Owner>,
 }
 
 impl Turn {
-    /// Holds every other interface too, until [`Self::narrow_to`].
     pub fn take(root: &PinRoot, name: &str) -> Result<Self> {
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
             if let Some(turn) = Self::try_take(root, name)? {
                 return Ok(turn);
             }
-            std::thread::sleep(Duration::from_millis(5));
+            // Two commands that came at the same instant have both given way.
+            let [random] = random_words()?;
+            std::thread::sleep(Duration::from_millis(2 + random % 16));
         }
         bail!(Problem::new(
             format!("another limiter command has been busy for {} s", PATIENCE.as_secs()),
@@ -43,69 +47,65 @@ impl Turn {
     }
 
     fn try_take(root: &PinRoot, name: &str) -> Result<Option<Self>> {
-        let mut turn = Self { all_interfaces: None, own: Vec::new() };
-        let opened = if_present(File::open(root.path())).with_context(|| root.unreadable())?;
-        let Some(opened) = opened else { return Ok(Some(turn)) };
-        let Some(locked) = try_lock(opened)? else { return Ok(None) };
-        turn.all_interfaces = Some(locked);
-        let interface = Interface::find(name)?;
-        let name = interface.as_ref().map_or(name, |interface| &interface.name);
+        let directory = if_present(File::open(root.path())).with_context(|| root.unreadable())?;
+        match directory.as_ref().map(File::try_lock_shared) {
+            Some(Err(TryLockError::WouldBlock)) => return Ok(None),
+            Some(Err(TryLockError::Error(error))) => return Err(error.into()),
+            _ => {}
+        }
+        let (mut turn, interface) = (Self { directory, held: Vec::new() }, Interface::find(name)?);
+        if !turn.hold(Owner::here(interface.as_ref().map_or(name, |its| &its.name))?)? {
+            return Ok(None);
+        }
+        // The interface may have had another name when it was attached.
         for dir in root.dirs()? {
-            let is_own = match dir.link {
-                Some(_) => interface.as_ref().is_some_and(|its| dir.mode_on(its).is_some()),
-                None => dir.local_name().is_some_and(|its| its == name),
-            };
-            if is_own && !turn.hold(&dir.path)? {
+            let is_own = interface.as_ref().is_some_and(|its| dir.mode_on(its).is_some());
+            if is_own && !turn.hold(dir.owner()?)? {
                 return Ok(None);
             }
         }
         Ok(Some(turn))
     }
 
-    /// Gives false if another command has the subdirectory.
-    pub fn hold(&mut self, dir: &Path) -> Result<bool> {
-        // Earlier releases made no lock, and the remains of an attachment may have lost theirs.
-        let Some(lock) = if_present(File::open(lock_dir(dir)))? else { return Ok(true) };
-        Ok(try_lock(lock)?.map(|locked| self.own.push((dir.to_owned(), locked))).is_some())
-    }
-
-    /// Takes the lock of an attachment, made now if it has none, and frees the other interfaces.
-    pub fn narrow_to(&mut self, dir: &Path) -> Result<()> {
-        if !lock_dir(dir).exists() {
-            fs::create_dir(lock_dir(dir))?;
-            self.hold(dir)?;
-        }
-        self.all_interfaces = None;
-        Ok(())
-    }
-
     /// Removes pins that enforce nothing, and gives the names of their interfaces.
-    pub fn sweep(&mut self, root: &PinRoot) -> Result<Vec<String>> {
+    pub fn sweep(&self, root: &PinRoot) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for PinDir { path, .. } in root.dirs()?.into_iter().filter(|dir| dir.link.is_none()) {
-            if self.own.iter().any(|(held, _)| *held == path) || self.hold(&path)? {
-                // An attach may have finished before the lock was taken.
-                let dir = PinDir::open(path)?;
+        for dir in root.dirs()?.into_iter().filter(|dir| dir.link.is_none()) {
+            let (owner, directory) = (dir.owner()?, Some(File::open(root.path())?));
+            let mut borrowed = Self { directory, held: Vec::new() };
+            if self.held.contains(&owner) || borrowed.hold(owner)? {
+                // An attach or a detach may have finished before the lock was taken.
+                let dir = PinDir::open(dir.path)?;
                 if dir.link.is_none() && dir.path.exists() {
                     dir.remove()?;
                     names.extend(dir.local_name());
                 }
-                self.own.retain(|(held, _)| *held != dir.path);
             }
         }
         Ok(names)
     }
+
+    /// Gives false if another command has the interface. A directory takes only read locks, so each
+    /// command sets one and then looks for anybody else's.
+    fn hold(&mut self, owner: Owner) -> io::Result<bool> {
+        let Some(directory) = &self.directory else { return Ok(true) };
+        let mut hasher = SipHasher13::new();
+        hasher.write_u64(owner.namespace);
+        hasher.write(owner.name.as_bytes());
+        let byte = (hasher.finish() >> 2) as i64;
+        lock_byte(directory, libc::F_OFD_SETLK, libc::F_RDLCK, byte)?;
+        self.held.push(owner);
+        Ok(lock_byte(directory, libc::F_OFD_GETLK, libc::F_WRLCK, byte)? == libc::F_UNLCK)
+    }
 }
 
-/// Not the attachment's own directory, which a capture locks.
-pub(super) fn lock_dir(dir: &Path) -> PathBuf {
-    dir.join("lock")
-}
-
-fn try_lock(file: File) -> Result<Option<File>> {
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error.into()),
+/// Gives the kind of lock that the kernel answers with.
+fn lock_byte(file: &File, command: i32, kind: i32, byte: i64) -> io::Result<i32> {
+    let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
+    let mut lock = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
+    // SAFETY: both commands take a pointer to a `flock`.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+        0 => Ok(lock.l_type.into()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
