@@ -134,6 +134,7 @@ fn state(server: &Server) -> String {
     let is_protected = status.status.success();
     if !is_protected {
         assert!(!shell("ip link show eth0").contains("xdp"));
+        assert_eq!(server.passes_tc(&udp(v4(1)), 4), 4);
         return "unprotected".into();
     }
     let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();

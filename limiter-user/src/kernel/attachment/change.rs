@@ -6,8 +6,12 @@ use anyhow::{Result, bail};
 use limiter_common::pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS;
 
 use super::{
-    Attachment, Change, PinRoot, Program, Root, State, TimeSource, lifecycle::not_confirmed, link,
-    prerequisites, resize::Migration, tc_setup, turn::Turn,
+    Attachment, Change, PinRoot, Program, Root, State, TimeSource,
+    lifecycle::not_confirmed,
+    link, prerequisites,
+    resize::Migration,
+    tc_setup::{self, Dispatch},
+    turn::Turn,
 };
 use crate::{
     kernel::bpf::{ActiveBan, clock},
@@ -109,10 +113,14 @@ impl Editor {
     }
 
     fn swap(&mut self, change: Change) -> Result<()> {
+        let was_outdated = self.attachment.state.is_outdated();
         let swapped = self.load_and_swap(change).map(|state| self.attachment.state = state);
-        let state = &self.attachment.state;
+        let Attachment { interface, state, .. } = &self.attachment;
         state.control().changing_until.set(0);
         state.sweep()?;
+        if was_outdated && !state.is_outdated() {
+            tc_setup::install(&state.dir, interface, state.manifest.tc_setup, Dispatch::Best)?;
+        }
         tc_setup::prune(&state.dir, state.manifest.tc_setup)?;
         clock::sleep_until(state.manifest.registry.settled_at());
         swapped
@@ -125,7 +133,13 @@ impl Editor {
         // The old policy goes on using its tc setup until the swap.
         let wanted = change.tc_setup(&state.manifest);
         if !wanted.is_empty() {
-            tc_setup::install(&state.dir, interface, wanted.union(state.manifest.tc_setup))?;
+            let dispatch = if state.is_outdated() { Dispatch::ByFilter } else { Dispatch::Best };
+            tc_setup::install(
+                &state.dir,
+                interface,
+                wanted.union(state.manifest.tc_setup),
+                dispatch,
+            )?;
         }
         state.control().changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
         let drained_at =

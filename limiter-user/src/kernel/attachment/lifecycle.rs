@@ -12,7 +12,7 @@ use super::{
     pins::PinDir,
     prerequisites,
     state::blank_manifest,
-    tc_setup::{self, tcx},
+    tc_setup::{self, Dispatch, tcx},
     turn::Turn,
 };
 use crate::{
@@ -99,12 +99,14 @@ impl Attachment {
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
         let change = Change { trial, ..policy.clone().into() };
-        let attached =
-            tc_setup::install(&dir, &interface, change.tc_setup(&blank)).and_then(|()| {
-                let (mut root, _) = Program::first_of(&dir, change, blank, TimeSource::Kernel)?;
-                link::create(&mut root, &interface, mode, &dir)
+        let mut fallback = None;
+        let attached = tc_setup::install(&dir, &interface, change.tc_setup(&blank), Dispatch::Best)
+            .and_then(|()| {
+                Program::first_of(&dir, change, blank, TimeSource::Kernel, |root| {
+                    link::create(root, &interface, mode, &dir).map(|cause| fallback = cause)
+                })
             });
-        let fallback = attached.inspect_err(|_| drop(PinDir { path: dir, link: None }.remove()))?;
+        attached.inspect_err(|_| drop(PinDir { path: dir, link: None }.remove()))?;
         let attachment = Self::open(root, name)?;
         attachment.state.control().received_at_attach.set(attachment.interface.received + 1);
         Ok(Attached { attachment, fallback, warning })
@@ -148,15 +150,10 @@ impl Attachment {
     }
 
     fn protection_of(root: &PinRoot, interface: &Interface) -> Result<Protection> {
-        let found = root.dirs()?.into_iter().find_map(|dir| Some((dir.mode_on(interface)?, dir)));
-        let Some((mode, dir)) = found else {
-            let foreign = link::foreign_program(interface, root.path());
-            return Ok(Protection::Unprotected(foreign.unwrap_or_else(|| {
-                Problem::new(
-                    format!("{interface} is not protected: limiter is not attached to it"),
-                    format!("attach it with `limiter attach {interface} --rate RATE`"),
-                )
-            })));
+        let dirs = root.dirs()?;
+        let Some((mode, dir)) = dirs.iter().find_map(|dir| Some((dir.mode_on(interface)?, dir)))
+        else {
+            return Ok(Protection::Unprotected(not_attached(root, interface, &dirs)));
         };
         let state = dir.state()?;
         if has_come_undone(&state) {
@@ -205,13 +202,12 @@ impl Attachment {
     pub fn remove(root: &PinRoot, name: &str) -> Result<bool> {
         let turn = Turn::take(root, name)?;
         let interface = Interface::find(name)?;
-        let own =
-            interface.as_ref().map(|interface| own_dir(root, interface)).transpose()?.flatten();
         let swept = turn.sweep(root)?;
-        if let Some(dir) = &own {
-            dir.remove()?;
-        }
-        if own.is_none() && !swept.iter().any(|swept| swept == name) {
+        // An earlier release does not see tc mode, and may have attached on top of it.
+        let mut own = root.dirs()?;
+        own.retain(|dir| interface.as_ref().is_some_and(|its| dir.mode_on(its).is_some()));
+        own.iter().try_for_each(PinDir::remove)?;
+        if own.is_empty() && !swept.iter().any(|swept| swept == name) {
             bail!(match interface {
                 Some(interface) => {
                     link::foreign_program(&interface, root.path()).unwrap_or_else(|| {
@@ -224,12 +220,35 @@ impl Attachment {
                 None => Interface::unknown(name)?,
             });
         }
-        Ok(own.is_some())
+        Ok(!own.is_empty())
     }
 }
 
 fn own_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
     Ok(root.dirs()?.into_iter().find(|dir| dir.mode_on(interface).is_some()))
+}
+
+fn not_attached(root: &PinRoot, interface: &Interface, dirs: &[PinDir]) -> Problem {
+    let is_left = |dir: &PinDir| {
+        dir.link.is_none() && tc_setup::is_on(&dir.path, interface) && dir.local_name().is_some()
+    };
+    if dirs.iter().any(is_left) {
+        return Problem::new(
+            format!(
+                "{interface} is not protected: an attach or a detach has not finished, and may have left some limits"
+            ),
+            format!("if no command is running, attach again or run `limiter detach {interface}`"),
+        );
+    }
+    match link::foreign_program(interface, root.path()) {
+        Some(Problem { cause, remedy, .. }) => {
+            Problem::new(format!("{interface} is not protected: {cause}"), remedy)
+        }
+        None => Problem::new(
+            format!("{interface} is not protected: limiter is not attached to it"),
+            format!("attach it with `limiter attach {interface} --rate RATE`"),
+        ),
+    }
 }
 
 fn has_come_undone(state: &State) -> bool {

@@ -94,7 +94,7 @@ pub fn foreign_program(interface: &Interface, pin_root: &Path) -> Option<Problem
                 "{interface} already runs the XDP program {name:?} (id {id}), which limiter did not attach"
             ),
             format!(
-                "run beside it with `limiter attach {interface} --mode tc` (Linux 6.6 or later), or \
+                "run beside it with `limiter attach {interface} --mode tc --rate RATE` (Linux 6.6 or later), or \
                  remove it with the tool that loaded it"
             ),
         ))

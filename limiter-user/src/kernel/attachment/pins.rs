@@ -157,6 +157,10 @@ impl PinDir {
 
     pub fn remove(&self) -> Result<()> {
         if let Some(link) = if_present(RawLink::open(&link_pin(&self.path)))? {
+            if link.facts()?.is_tcx {
+                // The anchor enforces nothing, so it must not go while the dispatcher still does.
+                tcx::prune(&self.path, Direction::Ingress, false)?;
+            }
             link.detach()?;
         }
         // What was made in another namespace is out of reach, and ends with that namespace.

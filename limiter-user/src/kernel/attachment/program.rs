@@ -104,7 +104,8 @@ impl Program {
         has_ethernet: bool,
         time: TimeSource,
     ) -> Result<(Root, Self)> {
-        Self::first_of(dir, policy.clone().into(), blank_manifest(max_sources, has_ethernet)?, time)
+        let blank = blank_manifest(max_sources, has_ethernet)?;
+        Self::first_of(dir, policy.clone().into(), blank, time, |_| Ok(()))
     }
 
     /// [`Self::first`], where the policy may be on trial. What follows that trial passes everything.
@@ -113,6 +114,7 @@ impl Program {
         change: Change,
         mut blank: Manifest,
         time: TimeSource,
+        attach_root: impl FnOnce(&mut Root) -> Result<()>,
     ) -> Result<(Root, Self)> {
         let mut root = match blank.environment.is_tc_mode {
             true => Root::load_anchor(dir)?,
@@ -121,7 +123,7 @@ impl Program {
         // Having no rules is not enough: bans, malformed frames and floods of ARP need none.
         blank.policy.dry_run = true;
         let mut program = Self::load(dir, root.id, &blank, change, time)?;
-        program.take_over_with(&mut root, |_| Ok(()))?;
+        program.take_over_with(&mut root, attach_root)?;
         Ok((root, program))
     }
 

@@ -32,11 +32,30 @@ use crate::{
 /// A link whose target is the interface's index.
 const HAS_TC_SETUP: &str = "plumbed";
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dispatch {
+    Best,
+    /// While an earlier release can still change the state. It would add its filter beside tcx.
+    ByFilter,
+}
+
+/// Whether the pins have a note of something that was set up on this interface.
+pub fn is_on(dir: &Path, interface: &Interface) -> bool {
+    fs::read_link(dir.join(HAS_TC_SETUP))
+        .is_ok_and(|target| target == Path::new(&interface.index.to_string()))
+}
+
 /// Adds what is missing. None of it affects a packet until a policy with tc programs is in force.
-pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()> {
+pub fn install(
+    dir: &Path,
+    interface: &Interface,
+    wanted: TcSetup,
+    dispatch: Dispatch,
+) -> Result<()> {
     for way in Direction::WAYS.into_iter().filter(|way| wanted.has(*way)) {
         note(dir, HAS_TC_SETUP, interface.index)?;
-        let (has_tcx, kind) = (tcx::is_offered(interface.index), wanted.queue(way));
+        let has_tcx = dispatch == Dispatch::Best && tcx::is_offered(interface.index);
+        let kind = wanted.queue(way);
         let queue = kind.map(|kind| queues::make(dir, interface, kind, wanted.queue_length));
         let queue = queue.transpose()?;
         // The dispatcher of an earlier release has to be replaced by one that can hand over.
