@@ -47,12 +47,15 @@ fn status_notices_filters_that_were_removed_and_upgrade_restores_them() {
 #[ignore = "needs root"]
 fn status_notices_a_filter_that_went_ahead_and_upgrade_goes_first_again() {
     let server = Server::start();
+    shell("tc qdisc add dev eth0 clsact");
+    shell("tc filter add dev eth0 egress chain 5 prio 1 bpf bytecode '1,6 0 0 4294967295'");
     limiter("attach eth0 --rate 1/hour --direction egress");
+    limiter("status eth0");
     shell("tc filter add dev eth0 egress prio 1 protocol all bpf bytecode '1,6 0 0 4294967295'");
     assert_eq!(server.delivers(&udp(v4(1)), 3), 3);
     assert_says(
         &refused("status eth0"),
-        &["another tc filter runs before", "limiter upgrade eth0"],
+        &["the tc filter with handle 0x1 runs before", "limiter upgrade eth0"],
     );
     limiter("upgrade eth0");
     limiter("status eth0");

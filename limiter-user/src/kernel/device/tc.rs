@@ -110,19 +110,21 @@ pub fn remove_filter(device: u32, way: Direction, which: Filter) -> Result<()> {
     netlink::change(RouteNetlinkMessage::DelTrafficFilter(filter(device, way, which)))
 }
 
-/// The handles of one direction's filters in the order in which they run, whoever made them.
-pub fn filters(device: u32, way: Direction) -> Result<Vec<u32>> {
+/// The chain and the handle of one direction's filters, whoever made them. Those of one chain are
+/// in the order in which they run.
+pub fn filters(device: u32, way: Direction) -> Result<Vec<(u32, u32)>> {
     let mut request = TcMessage::with_index(device as i32);
     request.header.parent = filter_parent(way);
-    let mut handles = Vec::new();
+    let mut found = Vec::new();
     netlink::dump(RouteNetlinkMessage::GetTrafficFilter(request), |reply| {
         if let RouteNetlinkMessage::NewTrafficFilter(filter) = reply {
-            handles.push(filter.header.handle.into());
+            let chain = filter.attributes.iter().find_map(|attribute| {
+                if let TcAttribute::Chain(chain) = attribute { Some(*chain) } else { None }
+            });
+            found.push((chain.unwrap_or(0), filter.header.handle.into()));
         }
     })?;
-    // Each priority is listed by itself too, with no handle.
-    handles.retain(|handle| *handle != 0);
-    Ok(handles)
+    Ok(found)
 }
 
 /// The errno with which the kernel refused a request.

@@ -23,9 +23,10 @@ impl Attachment {
             } else {
                 continue;
             };
+            let command = if self.state.trial_left().is_some() { "confirm" } else { "upgrade" };
             return Ok(Some(Problem::new(
                 format!("{interface} is not protected: {fault}"),
-                format!("`limiter upgrade {interface}` {repair}"),
+                format!("`limiter {command} {interface}` {repair}"),
             )));
         }
         Ok(None)
@@ -83,7 +84,9 @@ impl Attachment {
 
 fn filter_ahead_of(own: Filter, device: u32, way: Direction) -> Result<Option<String>> {
     let first = filters::present(device, way)?.first().copied();
-    Ok(first.filter(|handle| *handle != own as u32).map(|_| "another tc filter".into()))
+    Ok(first
+        .filter(|handle| *handle != own as u32)
+        .map(|handle| format!("the tc filter with handle {handle:#x}")))
 }
 
 fn tcx_program(id: u32) -> String {

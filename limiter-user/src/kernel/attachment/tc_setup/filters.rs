@@ -20,8 +20,14 @@ use crate::{
 /// A note that limiter made the qdisc.
 const MADE_CLSACT: &str = "made-clsact";
 
-/// Their handles in the order in which they run, whoever made them.
+/// The handles in the chain that packets enter, in the order in which they run.
 pub fn present(device: u32, way: Direction) -> Result<Vec<u32>> {
+    // Each priority is listed by itself too, with no handle.
+    let entered = in_every_chain(device, way)?.into_iter().filter(|(chain, _)| *chain == 0);
+    Ok(entered.map(|(_, handle)| handle).filter(|handle| *handle != 0).collect())
+}
+
+fn in_every_chain(device: u32, way: Direction) -> Result<Vec<(u32, u32)>> {
     match tc::filter_qdisc(device)?.as_deref() {
         // An `ingress` qdisc lists its one set of filters for either direction.
         Some(kind) if way.is_ingress() || kind == "clsact" => tc::filters(device, way),
@@ -85,7 +91,7 @@ pub fn remove(device: u32, way: Direction, unwanted: &[Filter]) -> Result<()> {
 
 /// Removes a qdisc that limiter made, once it holds nobody's filters.
 pub fn remove_unused_qdisc(dir: &Path, device: u32) -> Result<()> {
-    let is_unused = |way| present(device, way).is_ok_and(|filters| filters.is_empty());
+    let is_unused = |way| in_every_chain(device, way).is_ok_and(|filters| filters.is_empty());
     if dir.join(MADE_CLSACT).is_symlink() && Direction::WAYS.into_iter().all(is_unused) {
         if tc::filter_qdisc(device)?.as_deref() == Some("clsact") {
             tc::remove_clsact(device)?;
