@@ -48,7 +48,7 @@ impl Ban {
         let term =
             self.duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
         writeln!(out, "Banned {prefix} from {} {term}.", editor.attachment.interface)?;
-        Ok(warning)
+        Ok(editor.attachment.damage()?.map(|damage| damage.to_string()).or(warning))
     }
 }
 

@@ -29,6 +29,7 @@ impl Explain {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let (attachment, address) =
             (Attachment::open(root, &self.interface)?, self.address.to_canonical());
+        attachment.lasting_damage()?.iter().for_each(text::warn);
         match self.json {
             true => text::json(out, &explain_json::of(&attachment, address)?),
             false => print(out, &attachment.state, address),

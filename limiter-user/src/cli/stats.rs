@@ -42,6 +42,7 @@ struct Output<'a> {
 impl Stats {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let attachment = Attachment::open(root, &self.interface)?;
+        attachment.lasting_damage()?.iter().for_each(text::warn);
         let (queue, Attachment { interface, state, .. }) = (attachment.queue()?, attachment);
         let (report, dry_run) =
             (Report::sorted(&state, self.top, self.sort), state.policy().dry_run);

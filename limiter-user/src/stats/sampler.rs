@@ -33,6 +33,8 @@ pub struct Tick {
     pub floods: Vec<Flood>,
     pub pressure: Pressure,
     pub queue: Option<Queue>,
+    /// Why the policy is not being enforced, and the remedy on a second line.
+    pub damage: Option<String>,
 }
 
 impl Tick {
@@ -44,8 +46,12 @@ impl Tick {
         self.floods.iter().filter(|flood| !flood.ended)
     }
 
-    /// What to do about a flood of new sources, which no limit per source can stop.
     pub fn advice(&self) -> Option<String> {
+        self.damage.clone().or_else(|| self.advice_on_newcomers())
+    }
+
+    /// What to do about a flood of new sources, which no limit per source can stop.
+    fn advice_on_newcomers(&self) -> Option<String> {
         let newcomers = self.pressure.newcomers_per_second;
         let is_flood = newcomers >= FLOOD_OF_NEWCOMERS
             && newcomers * 4.0 >= self.packet_rate(self.recent.counts.passed);
@@ -136,6 +142,9 @@ impl Sampler {
             bans: BanReport::all(state, now())?,
             floods,
             queue: attachment.queue()?,
+            damage: attachment
+                .lasting_damage()?
+                .map(|its| format!("{}.\n{}", its.cause, its.remedy)),
             attachment,
         })
     }

@@ -7,7 +7,9 @@ use limiter_tests::{
     baselines::Baseline,
     frames::{udp, v4},
     previous::previous,
-    server::{ETH, Server, assert_says, json, limiter, network, packets, pins, refused, shell},
+    server::{
+        ETH, Server, assert_says, json, limiter, network, packets, pins, refused, shell, warnings,
+    },
     wire::Wire,
 };
 
@@ -65,10 +67,15 @@ fn filters_and_qdiscs_neither_hide_the_limit_nor_stand_in_its_way() {
 fn status_names_a_program_that_went_ahead_and_upgrade_goes_first_again() {
     let server = Server::start();
     limiter(TEN);
+    limiter("ban eth0 10.0.0.9");
     let _neighbour = Baseline::accepting(Egress);
     assert_eq!(server.delivers(&udp(v4(1)), 100), 100);
     assert_says(&refused("status eth0"), &["not protected", "accept_all", "limiter upgrade eth0"]);
     assert_says(&limiter("doctor eth0"), &["warning", "accept_all"]);
+    assert_says(&limiter("watch eth0 --count 1 --interval 10ms"), &["not protected"]);
+    for line in ["stats eth0", "explain eth0 10.0.0.1", "ban eth0 10.0.0.8"] {
+        assert_says(&warnings(line), &["not protected", "accept_all"]);
+    }
     limiter("upgrade eth0");
     limiter("status eth0");
     assert_eq!(server.delivers(&udp(v4(1)), 100), 10);

@@ -20,20 +20,31 @@ impl Attachment {
         }
     }
 
+    /// [`Self::damage`], unless that is only the trace of a change since the state was opened.
+    pub fn lasting_damage(&self) -> Result<Option<Problem>> {
+        Ok(self.damage()?.filter(|_| self.state.is_in_force()))
+    }
+
     /// A driver may take a program and never run it, as virtio_net does with big packets.
     fn bypassed_by_driver(&self) -> Option<Problem> {
         let (interface, state) = (&self.interface, &self.state);
         let before = state.control().received_at_attach.get().checked_sub(1)?;
         let unseen = interface.received.saturating_sub(before);
-        let is_bypassed = self.mode == Mode::Native
-            && unseen >= MOST_UNSEEN
-            && Totals::read(&state.cpus).counts().packets() == 0;
+        let is_bypassed =
+            self.mode == Mode::Native && unseen >= MOST_UNSEEN && self.incoming_packets() == 0;
         is_bypassed.then(|| {
             Problem::new(
                 format!("{interface} is not protected: its driver has shown limiter none of {unseen} packets"),
                 format!("run `limiter detach {interface}`, and attach again with --mode generic or --mode tc"),
             )
         })
+    }
+
+    fn incoming_packets(&self) -> u64 {
+        let (totals, rules) = (Totals::read(&self.state.cpus), &self.state.manifest.registry.rules);
+        let outgoing = rules.iter().filter(|rule| !rule.id.direction.is_ingress());
+        let outgoing: u64 = outgoing.map(|rule| totals.row(rule.row).packets()).sum();
+        totals.counts().packets().saturating_sub(outgoing)
     }
 
     /// Earlier releases took the number of possible CPUs for the highest of their numbers.
