@@ -11,7 +11,7 @@ use limiter_tests::{
     },
     server::{
         ETH, Server, assert_says, binary, json, limiter, network, packets, pins, refused, shell,
-        tun,
+        tun, warnings,
     },
     wire::{Wire, send_in_segments_of},
 };
@@ -145,7 +145,7 @@ fn readers_need_no_capability_and_follow_a_rename() {
             "cd {directory} && setpriv --bounding-set=-all --inh-caps=-all ./limiter {arguments}"
         ))
     };
-    assert_says(&powerless("status"), &["wan0 is protected, in tc mode"]);
+    assert_says(&powerless("status"), &["wan0 is protected, in tc mode", "not checked"]);
     powerless("detach wan0");
     assert_eq!(pins(), "");
 }
@@ -163,6 +163,9 @@ fn a_merged_packet_counts_as_its_segments_and_a_tun_device_is_limited() {
         socket.send_to(&vec![0; size], "192.0.2.1:9").unwrap();
     }
     assert_eq!(packets(&json("stats eth0")["sources"][0]), (25, 183));
+
+    shell("ethtool -K eth0 gro on");
+    assert_says(&warnings("set eth0 --meter sliding-window --rate 5/s"), &["gro off"]);
 
     let mut tun = tun();
     limiter("attach tun0 --rate 1/hour --capacity 3 --mode tc");

@@ -47,6 +47,12 @@ impl Attachment {
         }
     }
 
+    /// Whether there are tcx programs that this process may not list.
+    pub(in crate::kernel) fn is_order_unknown(&self) -> bool {
+        let has_link = |way| matches!(tcx::acting_program(&self.state.dir, way), Ok(Some(_)));
+        Direction::WAYS.into_iter().any(has_link) && !tcx::is_offered(self.interface.index)
+    }
+
     fn is_whole(&self, way: Direction) -> Result<bool> {
         let (dir, device) = (&self.state.dir, self.interface.index);
         let (has_tcx, queue) =
