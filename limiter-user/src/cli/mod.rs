@@ -82,7 +82,7 @@ enum Command {
     Stats(stats::Stats),
     /// Follow rates and offenders live
     Watch(watch::Watch),
-    /// Write a sample of dropped packets, which tcpdump cannot see, as a capture
+    /// Write a sample of dropped packets, which tcpdump cannot see behind XDP, as a capture
     Capture(capture::Capture),
     /// Export Prometheus metrics, log who is limited, and share limits across a cluster
     Serve(serve::Serve),

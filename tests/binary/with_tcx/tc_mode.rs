@@ -71,6 +71,7 @@ fn it_runs_between_someone_else_s_xdp_and_tcx_programs_and_the_error_offers_it()
     first.xdp().attach(ETH, XdpMode::Driver).unwrap();
     let before = network();
     assert_says(&refused("attach eth0 --rate 10pps"), &["pass_all", "--mode tc"]);
+    assert_says(&limiter("doctor eth0"), &["pass_all", "--mode tc"]);
     assert_says(&limiter(TEN), &["Attached to eth0 in tc mode"]);
     assert_eq!((server.passes_tc(&udp(v4(1)), 100), first.seen(), last.seen()), (10, 100, 10));
     assert_eq!(json("status eth0")["mode"], "tc");

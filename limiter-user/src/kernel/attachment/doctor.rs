@@ -3,8 +3,10 @@
 use anyhow::Result;
 
 use super::{
-    Attachment, PinRoot, Protection, lifecycle::undone_dir, link, prerequisites, reset_by_attach,
-    tc_setup,
+    Attachment, PinRoot, Protection,
+    lifecycle::undone_dir,
+    link, prerequisites, reset_by_attach,
+    tc_setup::{self, tcx},
 };
 use crate::{
     kernel::{
@@ -140,11 +142,9 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
             .flatten()
             .map_or_else(|| attachment.require_format(FORMAT), Err)
         {
-            Ok(()) => {
-                Finding::fine("XDP", format!("limiter is attached, in {} mode", attachment.mode))
-            }
+            Ok(()) => Finding::fine("limiter", format!("is attached, in {} mode", attachment.mode)),
             Err(Problem { cause, remedy, .. }) => Finding::hinders(
-                "XDP",
+                "limiter",
                 cause,
                 "some of the policy or of this release's features",
                 remedy,
@@ -157,6 +157,12 @@ fn program(root: &PinRoot, interface: &Interface) -> Finding {
         }
         _ if link::foreign_program(interface, root.path()).is_none() => {
             Finding::fine("XDP", "no program is attached")
+        }
+        Ok(Protection::Unprotected(Problem { cause, remedy, .. }))
+            if tcx::is_offered(interface.index)
+                && link::other_limiter(interface, root.path()).is_none() =>
+        {
+            Finding::hinders("XDP", cause, "native and generic mode", remedy)
         }
         Ok(Protection::Unprotected(problem)) => Finding::blocks("XDP", problem.into(), "attaching"),
         Err(error) => Finding::blocks("XDP", error, "reading or changing the limit"),
