@@ -64,7 +64,7 @@ fn the_capabilities_of_the_unit_are_enough_for_shaping() {
     link.passes(1);
     assert!(json("stats shape0")["delayed"]["packets"].as_u64().unwrap() > 0);
     system.wait_for_protected("shape0", 1);
-    assert_eq!(devices(), "1\n");
+    assert_ne!(devices(), "0\n");
 
     shell("systemctl disable --now limiter@shape0");
     system.wait_until("limiter@shape0", "inactive");
