@@ -49,9 +49,9 @@ impl Arch {
         setup::require_programs(shell, &[(&compiler, &compiler_package), (&libc, &libc_package)])?;
         let target = format!("{machine}-unknown-linux-gnu");
         let build = cargo(shell)
-            .args(["build", "--locked", "--release", "--target", &target, "-Zbuild-std"])
-            // Naming both gives the package and the tests one build of their dependencies.
-            .args(["--package=limiter-user", "--package=limiter-tests"])
+            .args(["build", "--locked", "--release", "--target", &target])
+            // With all of these, the package and the tests share one build of their dependencies.
+            .args(["-Zbuild-std=std,test", "--package=limiter-user", "--package=limiter-tests"])
             .arg(format!("--config=target.{target}.linker='{compiler}'"));
         bpf::with_library_source(shell, build)
     }

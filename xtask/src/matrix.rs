@@ -38,8 +38,9 @@ const EVERYWHERE: &[&str] = &[
 const WITH_TCX: &[&str] =
     &["with_tcx::", "with_fq::", "with_stacked_devices::", "--skip=over_tcp::"];
 
-/// Another JIT compiler, so the arithmetic is checked again.
-const ON_ARM64: &[&str] = &["bytecode::bucket::", "bytecode::model::", "bytecode::offline::"];
+/// Another JIT compiler and the object with barriers, so arithmetic and the table are checked again.
+const ON_ARM64: &[&str] =
+    &["bytecode::bucket::", "bytecode::model::", "bytecode::offline::", "bytecode::table::"];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Part {
