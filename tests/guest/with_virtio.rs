@@ -4,7 +4,7 @@ use aya::util::KernelVersion;
 use limiter_tests::{
     daemon::wait_for,
     frames::{ip, udp, udp_of_size, v4},
-    server::{Server, assert_says, command, json, limiter, packets, pins, shell},
+    server::{Server, assert_says, json, limiter, packets, pins, refused, shell},
 };
 use limiter_user::lab::Namespace;
 
@@ -57,9 +57,10 @@ fn a_jumbo_mtu_is_limited_in_the_best_mode_that_the_driver_has() {
     // Since then, virtio_net gives XDP a frame in several buffers.
     let has_native = KernelVersion::current().unwrap() >= KernelVersion::new(6, 3, 0);
     if !has_native {
-        let refusal = command(&format!("{attach} --mode native")).output().unwrap();
-        assert_eq!(refusal.status.code(), Some(1));
-        assert_says(&String::from_utf8_lossy(&refusal.stderr), &["MTU of 9000", "--mode generic"]);
+        assert_says(
+            &refused(&format!("{attach} --mode native")),
+            &["MTU too large", "--mode generic"],
+        );
     }
     assert_says(&limiter(attach), &[if has_native { "in native mode" } else { "in generic mode" }]);
     assert_eq!(server.passes(&udp_of_size(v4(1), 9000), 3), 2);

@@ -111,9 +111,12 @@ fn native_refusal(error: &ProgramError, interface: &Interface) -> String {
 
 fn cause_of_refusal(error: &ProgramError, interface: &Interface) -> String {
     let ProgramError::SyscallError(failure) = error else {
-        // For EINVAL aya asks again over netlink, where the driver gives its own words.
+        // For EINVAL aya asks again over netlink, and gives the driver's own words in a list.
+        let text = error.to_string();
+        let words = text.trim_start_matches("netlink error: ").trim_matches(['[', ']', '"']);
+        let words = if words.is_empty() { "the driver gives no reason" } else { words };
         return format!(
-            "{error} (check the MTU of {}, the channels and the offloads)",
+            "{words} (check the MTU of {}, the channels and the offloads)",
             interface.mtu
         );
     };
