@@ -25,10 +25,13 @@ pub const TCP_CLOCK: &str = "shift=1,sleep=off";
 const KERNEL_ARGUMENTS: &str = "loglevel=1 panic=-1 mitigations=off init_on_alloc=0 nohz=off fb_tunnels=none \
      net.ifnames=0 systemd.show_status=no";
 
-/// Two cards on one hub. The tests know them by their addresses.
+/// Three cards on one hub. The tests know them by their addresses.
 const CARDS: &str = "-netdev hubport,id=a,hubid=0 -netdev hubport,id=b,hubid=0 \
                      -device virtio-net-pci,netdev=a,mac=02:00:00:00:01:00,romfile= \
-                     -device virtio-net-pci,netdev=b,mac=02:00:00:00:01:01,romfile=";
+                     -device virtio-net-pci,netdev=b,mac=02:00:00:00:01:01,romfile= \
+                     -netdev hubport,id=c,hubid=0 \
+                     -device virtio-net-pci,netdev=c,mac=02:00:00:00:01:02,romfile=,\
+                     mrg_rxbuf=off,host_mtu=9000";
 
 const PASSED: &str = "the guest's tests passed";
 
