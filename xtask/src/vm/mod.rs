@@ -35,6 +35,10 @@ const DEFAULT_TESTS: &[&str] = &[
     "without_tcx::",
     "with_virtio::",
     "--skip=two_cpus",
+    // These send very many packets, through programs that the others load too.
+    "--skip=random_policies::",
+    "--skip=bytecode::model::",
+    "--skip=meter_models::",
 ];
 
 /// What those tests run, for a guest that cannot run this machine's programs.
