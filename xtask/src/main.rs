@@ -42,7 +42,7 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, traffic, previous, netfilter, policy, exactness, cluster, worst,
+        /// Run only these parts: cost, traffic, previous, netfilter, modes, policy, exactness, cluster, worst,
         /// floods, programs
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
