@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{acting_serial, filters, has_selector, queues, tcx};
 use crate::{
-    kernel::{Attachment, bpf::programs, device::tc::Filter},
+    kernel::{attachment::Attachment, bpf::programs, device::tc::Filter},
     plan::QueueKind,
     policy::Direction,
     problem::Problem,

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Dispatchers;
 use crate::{
     kernel::{
-        Attachment,
+        attachment::Attachment,
         device::{
             Interface,
             tc::{self, Filter},
