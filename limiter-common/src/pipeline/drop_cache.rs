@@ -76,8 +76,9 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
         entry.slot.set(slot.into());
         entry.hash.set(hash.0);
         if pending.packets != 0 {
-            // A source has another slot once the table has been resized.
-            let slot = if pending.hash == hash { slot } else { pending.slot };
+            // A source has another slot once the table has been resized. Its key may differ in the TTL.
+            let slot =
+                if pending.hash.0 >> u8::BITS == hash.0 >> u8::BITS { slot } else { pending.slot };
             Table(host).add_drops(&Pending { slot, ..pending });
         }
     }
