@@ -31,9 +31,9 @@ impl Namespace {
         let namespace = on_own_thread(|| {
             // SAFETY: only `UnshareFlags::FILES` can break another thread's assumptions.
             unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
-            File::open("/proc/thread-self/ns/net")
+            Self::current()
         });
-        Ok(Self(namespace.context("cannot make a network namespace")?))
+        namespace.context("cannot make a network namespace")
     }
 
     /// The one that the calling thread is in.

@@ -121,9 +121,7 @@ impl PinRoot {
 
 impl PinDir {
     pub fn open(path: PathBuf) -> io::Result<Self> {
-        let link = if_present(RawLink::open(&link_pin(&path)))?;
-        let link = link.map(|link| link.facts()).transpose()?.filter(LinkFacts::has_device);
-        Ok(Self { path, link })
+        Ok(Self { link: live_link(&link_pin(&path))?, path })
     }
 
     /// Nothing, unless its link is on this interface.
@@ -173,6 +171,12 @@ impl PinDir {
 
 pub(super) fn link_pin(dir: &Path) -> PathBuf {
     dir.join("link")
+}
+
+/// Nothing, unless the pin exists and its link is on a device.
+pub(super) fn live_link(pin: &Path) -> io::Result<Option<LinkFacts>> {
+    let link = if_present(RawLink::open(pin))?;
+    Ok(link.map(|link| link.facts()).transpose()?.filter(LinkFacts::has_device))
 }
 
 /// Removes the subdirectories that only other programs needed.

@@ -19,7 +19,7 @@ use limiter_common::{
     table::TableSlice,
 };
 
-use super::pins::{if_present, keep_only, link_pin};
+use super::pins::{if_present, keep_only, link_pin, live_link};
 use crate::{
     counters::Cpus,
     kernel::bpf::{
@@ -32,7 +32,6 @@ use crate::{
         object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, TABLE, table_dir, table_pin},
         programs,
         sharing::PinnedSharing,
-        sys::RawLink,
     },
     plan::{BanKinds, Environment, Registry, TcSetup, View},
     policy::Policy,
@@ -177,8 +176,8 @@ impl State {
 
     /// Whether this is still the policy in force, found out much faster than by opening it again.
     pub fn is_in_force(&self) -> bool {
-        let facts = RawLink::open(&link_pin(&self.dir)).and_then(|link| link.facts());
-        facts.is_ok_and(|link| link.has_device() && link.program_id == self.program_id)
+        let link = live_link(&link_pin(&self.dir)).ok().flatten();
+        link.is_some_and(|link| link.program_id == self.program_id)
             && self.trial_left() != Some(Duration::ZERO)
             && (!self.has_root() || generation_in_force(self.control()) <= self.manifest.generation)
     }

@@ -12,7 +12,7 @@ use aya_obj::generated::bpf_attach_type::{BPF_TCX_EGRESS, BPF_TCX_INGRESS};
 use super::{Dispatchers, acting_serial, control, dispatcher_name};
 use crate::{
     kernel::{
-        attachment::pins::if_present,
+        attachment::pins::{if_present, live_link},
         bpf::sys::{self, RawLink},
         device::Interface,
     },
@@ -39,9 +39,7 @@ pub fn next_program(dir: &Path, way: Direction) -> Result<Option<u32>> {
 }
 
 fn program_on(pin: &Path) -> Result<Option<u32>> {
-    let link = if_present(RawLink::open(pin))?;
-    let facts = link.map(|link| link.facts()).transpose()?;
-    Ok(facts.filter(|facts| facts.has_device()).map(|facts| facts.program_id))
+    Ok(live_link(pin)?.map(|link| link.program_id))
 }
 
 /// Unless the dispatcher that acts is first already, hands over to a new one that is.
