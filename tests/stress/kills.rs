@@ -138,6 +138,7 @@ fn state(server: &Server) -> String {
         return "unprotected".into();
     }
     let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();
+    assert_eq!(shell("ip link show eth0").contains("xdp"), status["mode"] != "tc");
     let (policy, slots) = (limiter("status eth0 --config"), &status["table"]["slots"]);
     // The first source emptied its bucket before the command, or does so now after an attach.
     let had_tokens = server.passes_tc(&udp(v4(1)), 4) > 0;
