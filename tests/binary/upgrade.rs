@@ -7,7 +7,6 @@ use limiter_tests::{
         Server, assert_says, built, command_of, json, limiter, packets, pins, refusal, refused,
         shell,
     },
-    wire::Wire,
 };
 use limiter_user::kernel::{Attachment, PinRoot};
 
@@ -55,12 +54,7 @@ fn the_state_of_the_previous_release_is_taken_over_under_a_flood() {
         previous(&format!("attach eth0 --config {}", server.file("old.toml", EVERY_KIND)));
         previous("ban eth0 10.0.1.0/24");
         let to_port = |source, port| udp_between(v4(source), 9, port, 0);
-        let outgoing = |times| {
-            let receiver = Wire::receiver(&server.client, "eth0");
-            let sender = Wire::sender(&server.namespace, "eth0");
-            (0..times).for_each(|_| sender.offer(&udp(v4(7))));
-            receiver.drain().len()
-        };
+        let outgoing = |times| server.delivers(&udp(v4(7)), times);
         let before = [server.passes(&udp(v4(2)), 6), server.passes(&to_port(3, 53), 3)];
         assert_eq!((before, server.passes(&to_port(4, 22), 5), outgoing(3)), ([6, 3], 1, 3));
         // This binary reads that state as it stands.

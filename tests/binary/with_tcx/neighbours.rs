@@ -18,8 +18,11 @@ const TEN: &str = "attach eth0 --rate 1/hour --capacity 10 --direction egress";
 /// Runs `change` while the server sends, and checks that each frame is counted exactly once.
 fn counts_once_during(server: &Server, change: &str) {
     let (sender, is_done) = (Wire::sender(&server.namespace, ETH), AtomicBool::new(false));
-    let counted = || Some(packets(&json("stats eth0"))).map(|(passed, dropped)| passed + dropped);
-    let before = counted().unwrap();
+    let counted = || {
+        let (passed, dropped) = packets(&json("stats eth0"));
+        passed + dropped
+    };
+    let before = counted();
     let sent = std::thread::scope(|scope| {
         let sending = scope.spawn(|| {
             let more = (0..5_000_000).take_while(|_| !is_done.load(Relaxed));
@@ -30,7 +33,7 @@ fn counts_once_during(server: &Server, change: &str) {
         sending.join().unwrap()
     });
     // The one frame that is between the two dispatchers at the handover can be missed.
-    assert!((sent - 1..=sent).contains(&(counted().unwrap() - before)), "{sent} were sent");
+    assert!((sent - 1..=sent).contains(&(counted() - before)), "{sent} were sent");
 }
 
 #[test]
