@@ -12,7 +12,6 @@ mod file;
 mod keyword;
 mod limit;
 mod list;
-mod list_line;
 mod meter;
 pub mod or_any;
 mod period;

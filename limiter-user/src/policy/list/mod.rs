@@ -1,15 +1,18 @@
 //! Allow and deny lists, and the files that they come from.
 
+mod plain;
+mod spelling;
+
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
 use limiter_common::layout::key::{Address, Shape};
+use plain::LineReader;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Policy, Prefix,
     file::{excerpt, shown},
-    list_line::LineReader,
 };
 use crate::problem::Problem;
 
