@@ -58,9 +58,10 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
                 out,
                 name,
                 format!(
-                    "{} prefix{} from {list}",
+                    "{} prefix{} from {}",
                     text::count(count),
-                    if count == 1 { "" } else { "es" }
+                    if count == 1 { "" } else { "es" },
+                    list.in_words()
                 ),
             )?;
         }

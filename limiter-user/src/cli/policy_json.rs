@@ -71,8 +71,12 @@ fn limit_json(limit: &Limit) -> Value {
 }
 
 fn lists_json(lists: &[List]) -> Value {
-    lists
-        .iter()
-        .map(|list| json!({ "path": list.path, "prefixes": list.entries().len() }))
-        .collect()
+    let list_json = |list: &List| {
+        let mut object = json!({ "path": list.path, "prefixes": list.entries().len() });
+        if !list.filter.is_empty() {
+            object["where"] = json!(list.filter.fields);
+        }
+        object
+    };
+    lists.iter().map(list_json).collect()
 }

@@ -11,11 +11,14 @@ use std::{
 use serde::Deserialize;
 use toml::de::{DeValue, Deserializer};
 
-use super::{Draft, Invalid, Policy, VERSION, list::MAX_ENTRIES};
+use super::{
+    Draft, Invalid, Policy, VERSION,
+    list::{MAX_ENTRIES, text_of_file},
+};
 use crate::problem::Problem;
 
 /// Room for what `status --config` prints of the largest lists.
-const MAX_FILE_SIZE: u64 = 256 << 20;
+pub(super) const MAX_FILE_SIZE: u64 = 256 << 20;
 
 pub struct PolicyFile {
     pub policy: Policy,
@@ -42,11 +45,13 @@ impl PolicyFile {
         let mut room = MAX_ENTRIES;
         for (rule, key, list) in policy.lists_mut() {
             let list_path = path.parent().unwrap_or(path).join(&list.path);
-            let text = read_text(&list_path).map_err(|problem| {
+            let text = text_of_file(&list_path).map_err(|problem| {
                 let tables = rule.map(|index| ("rule", index)).into_iter().collect();
                 source.explain(Invalid { tables, key, problem })
             })?;
-            list.parse(list_path, &text, &mut room)?;
+            list.parse(&list_path, &text, &mut room)?;
+            let absolute = std::path::absolute(&list_path).unwrap_or(list_path);
+            list.path = absolute.to_string_lossy().into_owned().into();
         }
         if policy.rules.is_empty()
             && policy.overall.is_empty()
@@ -150,22 +155,34 @@ impl Source {
     }
 }
 
-/// Honours a byte-order mark. Bytes that are not UTF-8, as in a comment in Latin-1, become U+FFFD.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
+    Ok(decode(&read_bytes(&shown(path), open(path)?)?))
+}
+
+pub(super) fn open(path: &Path) -> Result<File, Problem> {
+    File::open(path).map_err(|error| cannot_read(&shown(path), &error))
+}
+
+pub(super) fn read_bytes(name: &str, input: impl Read) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
-        .map_err(|error| {
-            Problem::new(
-                format!("cannot read {}: {error}", shown(path)),
-                "check the path and its permissions",
-            )
-        })?;
+    input
+        .take(MAX_FILE_SIZE + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| cannot_read(name, &error))?;
     if bytes.len() as u64 > MAX_FILE_SIZE {
-        let cause = format!("{} is larger than {} MiB", shown(path), MAX_FILE_SIZE >> 20);
+        let cause = format!("{name} is larger than {} MiB", MAX_FILE_SIZE >> 20);
         return Err(Problem::new(cause, "check that it is the right file"));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(bytes)
+}
+
+/// Honours a byte-order mark. Bytes that are not UTF-8, as in a comment in Latin-1, become U+FFFD.
+pub(super) fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+fn cannot_read(name: &str, error: &std::io::Error) -> Problem {
+    Problem::new(format!("cannot read {name}: {error}"), "check the path and its permissions")
 }
 
 pub(super) fn shown(path: &Path) -> String {
@@ -177,6 +194,6 @@ pub(super) fn excerpt(line: &str) -> String {
     printable(&line.trim().chars().take(100).collect::<String>())
 }
 
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     text.replace('\t', " ").replace(char::is_control, "\u{fffd}")
 }

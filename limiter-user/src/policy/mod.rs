@@ -37,7 +37,8 @@ use limiter_common::layout::{
     key::{Address, Family},
     log::Log,
 };
-pub use list::{Entry, List, Listing, Side};
+use list::Lists;
+pub use list::{Entry, Filter, List, Listing, MAX_ENTRIES, Side, read_prefixes};
 pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use period::Period;
 pub use prefix::Prefix;
@@ -81,8 +82,10 @@ pub struct Policy<L = Limit> {
     #[serde_as(as = "Texts")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deny: Vec<Prefix>,
+    #[serde_as(as = "Lists")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow_files: Vec<List>,
+    #[serde_as(as = "Lists")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deny_files: Vec<List>,
     /// Peers whose GRE and IP-in-IP packets are judged by what is inside them.

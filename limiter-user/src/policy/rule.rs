@@ -3,17 +3,15 @@
 use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
-use serde_with::{OneOrMany, Same, formats::PreferMany, serde_as, skip_serializing_none};
+use serde_with::{serde_as, skip_serializing_none};
 
 use super::{
-    Action, Direction, Invalid, Limit, List, Per, Period, Prefix,
+    Action, Direction, Invalid, Limit, List, Lists, Per, Period, Prefix,
     condition::{CodePoints, IcmpType, Lengths, Payload, Ports, Protocol, TcpFlags, Ttls},
     syntax::{Tables, Text, Texts},
     written,
 };
 use crate::problem::Problem;
-
-type Paths = OneOrMany<Same, PreferMany>;
 
 pub const MAX_LIMITS: usize = 4;
 const MAX_NAME_LENGTH: usize = 64;
@@ -28,11 +26,11 @@ pub struct Rule<L = Limit> {
     pub direction: Option<Direction>,
     #[serde_as(as = "Option<Texts>")]
     pub from: Option<Vec<Prefix>>,
-    #[serde_as(as = "Option<Paths>")]
+    #[serde_as(as = "Option<Lists>")]
     pub from_files: Option<Vec<List>>,
     #[serde_as(as = "Option<Texts>")]
     pub to: Option<Vec<Prefix>>,
-    #[serde_as(as = "Option<Paths>")]
+    #[serde_as(as = "Option<Lists>")]
     pub to_files: Option<Vec<List>>,
     #[serde_as(as = "Option<Texts>")]
     pub protocol: Option<Vec<Protocol>>,

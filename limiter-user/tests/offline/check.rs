@@ -9,7 +9,7 @@ pub fn check(policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> (bool, String)
 }
 
 /// The files are `p.toml` and `list.txt`, and their directory is cut from the output.
-fn run(command: &str, policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> Outcome {
+pub fn run(command: &str, policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> Outcome {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("p.toml"), policy).unwrap();
     std::fs::write(dir.path().join("list.txt"), list).unwrap();

@@ -23,7 +23,7 @@ impl<'a> End<'a> {
 
     pub(super) fn in_words(self) -> String {
         let inline = (!self.inline.is_empty()).then(|| some_of(self.inline, " or "));
-        let files = self.files.iter().map(|list| format!("the list {list}"));
+        let files = self.files.iter().map(|list| format!("the list {}", list.in_words()));
         inline.into_iter().chain(files).collect::<Vec<_>>().join(" or ")
     }
 }

@@ -1,18 +1,43 @@
 //! Allow and deny lists, and the files that they come from.
 
+mod delegation;
+mod filter;
+mod geolocation;
+mod holes;
+mod ipset;
+mod json;
+mod json_object;
+mod layout;
+mod lines;
+mod names;
+mod nft;
+mod nft_json;
+mod p2p;
 mod plain;
+mod records;
+mod rows;
 mod spelling;
+mod syntax;
+mod table;
+mod tor;
+mod unpack;
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{
+    fmt,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use bytemuck::{Pod, Zeroable};
+pub use filter::Filter;
 use limiter_common::layout::key::{Address, Shape};
-use plain::LineReader;
-use serde::{Deserialize, Serialize};
+pub(super) use syntax::Lists;
+pub(super) use unpack::text_of_file;
 
 use super::{
     Policy, Prefix,
-    file::{excerpt, shown},
+    file::{printable, shown},
 };
 use crate::problem::Problem;
 
@@ -41,19 +66,23 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn new(prefix: Prefix, line: u32) -> Self {
+        let shape = Shape::new(prefix.family(), prefix.length()).0.into();
+        Self { address: prefix.first().into(), shape, line }
+    }
+
     fn prefix(&self) -> Option<Prefix> {
         let (family, length) = Shape(self.shape as u8).split();
         Prefix::from_key(family, self.address, length)
     }
 }
 
-/// A file of prefixes. Only its path is serialised.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(transparent)]
+/// A file of prefixes. Only its path and its filter are serialised.
+#[derive(Clone)]
 pub struct List {
     pub path: PathBuf,
+    pub filter: Filter,
     /// In memory or pinned, so that opening an interface does not copy a million of them.
-    #[serde(skip)]
     entries: Option<Arc<dyn AsRef<[Entry]> + Send + Sync>>,
 }
 
@@ -66,7 +95,9 @@ impl fmt::Debug for List {
 /// Comments and blank lines make no difference.
 impl PartialEq for List {
     fn eq(&self, other: &Self) -> bool {
-        self.path == other.path && self.prefixes().eq(other.prefixes())
+        self.path == other.path
+            && self.filter == other.filter
+            && self.prefixes().eq(other.prefixes())
     }
 }
 
@@ -89,47 +120,46 @@ impl List {
         self.entries = Some(Arc::new(entries));
     }
 
-    /// Takes its entries from `text`, and their number from `room`.
+    /// Its path, and its `where` if it has one.
+    pub fn in_words(&self) -> String {
+        match self.filter.is_empty() {
+            true => self.to_string(),
+            false => format!("{self} where {}", self.filter),
+        }
+    }
+
+    /// Replaces its entries with the file's, and takes their number from `room`. A failure changes nothing.
+    pub fn read(&mut self, room: &mut usize) -> Result<(), Problem> {
+        let path = self.path.clone();
+        self.parse(&path, &text_of_file(&path)?, room)
+    }
+
+    /// The same, from the text of the file at `path`.
     pub(super) fn parse(
         &mut self,
-        path: PathBuf,
+        path: &Path,
         text: &str,
         room: &mut usize,
     ) -> Result<(), Problem> {
-        let (mut reader, mut entries) = (LineReader::default(), Vec::new());
-        // A lone carriage return ends a line too, or a comment would swallow the rest of the file.
-        let lines = text.lines().flat_map(|line| line.split('\r'));
-        for (text, line) in lines.zip(1..) {
-            let mut add = |prefix: Prefix| {
-                let shape = Shape::new(prefix.family(), prefix.length()).0.into();
-                entries.push(Entry { address: prefix.first().into(), shape, line });
-            };
-            let mut read = reader.read(text, &mut add);
-            if entries.len() > *room {
-                read = Err(Problem::new(
-                    format!("the lists hold more than {MAX_ENTRIES} prefixes"),
-                    "merge or shorten them",
-                ));
-            }
-            read.map_err(|Problem { cause, remedy, .. }| {
-                Problem::new(
-                    format!("{}:{line}: {cause}\n  | {}", shown(&path), excerpt(text)),
-                    remedy,
-                )
-            })?;
-        }
+        let entries = layout::entries(&shown(path), text, &self.filter, *room)?;
         if entries.is_empty() {
             return Err(Problem::new(
-                format!("{}:1: the list is empty", shown(&path)),
+                format!("{}:1: the list is empty", shown(path)),
                 "download it again, or take it out of the policy",
             ));
         }
         *room -= entries.len();
-        self.path =
-            std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned().into();
         self.set_entries(entries);
         Ok(())
     }
+}
+
+/// Reads a list in any layout, which may be empty. Errors call it `name`.
+pub fn read_prefixes(name: &str, input: impl Read) -> Result<Vec<Prefix>, Problem> {
+    let name = printable(name);
+    let text = unpack::text_of(&name, input)?;
+    let entries = layout::entries(&name, &text, &Filter::default(), MAX_ENTRIES)?;
+    Ok(entries.iter().filter_map(Entry::prefix).collect())
 }
 
 /// A prefix on a list, and where it was written.

@@ -1,33 +1,25 @@
-//! One line of an address list, in the spellings that public feeds use.
+//! A plain list: one entry a line, perhaps under a heading or as a JSON object.
 
 use serde_json::{Map, Value};
 
-use super::spelling::{Add, entry, looks_like_an_address, range, unreadable};
+use super::{
+    names::{ADDRESS, RANGE_START, is_named},
+    rows::{Fault, Rows},
+    spelling::{Add, entry, looks_like_an_address, range, unreadable},
+};
 use crate::{policy::Prefix, problem::Problem};
 
-/// What headings and JSON objects call the address, in lower case and without punctuation.
-const ADDRESS_NAMES: &[&str] = &[
-    "cidr",
-    "prefix",
-    "ipprefix",
-    "ipv4prefix",
-    "ipv6prefix",
-    "network",
-    "subnet",
-    "ip",
-    "ips",
-    "ipv4",
-    "ipv6",
-    "address",
-    "addresses",
-    "ipaddress",
-    "srcip",
-    "dstip",
-];
-const RANGE_START_NAMES: &[&str] = &["start", "startip", "ipstart", "first", "firstip", "from"];
+/// Splitting a line takes many times its size, and a few kilobytes of gzip can hold a huge one.
+const MAX_LINE: usize = 1 << 20;
+
+pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
+    let mut reader = LineReader::default();
+    let mut lines = text.lines().zip(1..);
+    lines.try_for_each(|(text, line)| rows.add(line, true, |add| reader.read(text, add)))
+}
 
 #[derive(Default)]
-pub struct LineReader {
+struct LineReader {
     has_seen_content: bool,
     heading: Option<Heading>,
 }
@@ -39,13 +31,19 @@ struct Heading {
 }
 
 impl LineReader {
-    pub fn read(&mut self, line: &str, add: Add) -> Result<(), Problem> {
+    fn read(&mut self, line: &str, add: Add) -> Result<(), Problem> {
         // Joining files leaves their byte-order marks in the middle.
         let line = line.trim_start_matches('\u{feff}').trim();
-        if line.starts_with('{') {
-            return json(line, add);
+        let content = if line.starts_with('{') { line } else { without_comment(line) };
+        if content.is_empty() {
+            return Ok(());
         }
-        let content = without_comment(line);
+        if content.len() > MAX_LINE {
+            return Err(Problem::new("this line is longer than 1 MiB", "write one entry a line"));
+        }
+        if content.starts_with('{') {
+            return json(content, add);
+        }
         if let Some(prefix) = Prefix::parse(content) {
             self.has_seen_content = true;
             add(prefix);
@@ -82,15 +80,11 @@ impl Heading {
         }
         let find = |names| columns.iter().position(|column| is_named(column, names));
         let is_range = |column: &usize| columns.len() > column + 1;
-        match find(RANGE_START_NAMES).filter(is_range) {
+        match find(RANGE_START).filter(is_range) {
             Some(column) => Some(Self { column, starts_a_range: true }),
-            None => find(ADDRESS_NAMES).map(|column| Self { column, starts_a_range: false }),
+            None => find(ADDRESS).map(|column| Self { column, starts_a_range: false }),
         }
     }
-}
-
-fn is_named(label: &str, names: &[&str]) -> bool {
-    names.contains(&&*label.to_lowercase().replace([' ', '_', '-'], ""))
 }
 
 fn without_comment(line: &str) -> &str {
@@ -115,7 +109,7 @@ fn json(line: &str, add: Add) -> Result<(), Problem> {
     let object: Map<String, Value> = serde_json::from_str(line).map_err(|_| {
         Problem::new("this is not a whole JSON object", "put each object on one line")
     })?;
-    let mut addresses = object.iter().filter(|(key, _)| is_named(key, ADDRESS_NAMES));
+    let mut addresses = object.iter().filter(|(key, _)| is_named(key, ADDRESS));
     match (addresses.next(), addresses.next()) {
         (Some((_, Value::String(text))), None) => entry(&words(&[text]), add),
         (None, _) if object.get("type").is_some_and(|kind| kind == "metadata") => Ok(()),

@@ -36,6 +36,16 @@ pub fn entry(words: &[&str], add: Add) -> Result<(), Problem> {
     Ok(())
 }
 
+/// The same, from one text.
+pub fn phrase(text: &str, add: Add) -> Result<(), Problem> {
+    entry(&text.split_whitespace().collect::<Vec<_>>(), add)
+}
+
+/// An entry with no spaces and no notes.
+pub fn word(text: &str, add: Add) -> Result<(), Problem> {
+    entry(&[text], add)
+}
+
 fn lone_prefix(word: &str, next: Option<&str>) -> Result<Prefix, Problem> {
     if let Some((network, suffix)) = word.split_once('/') {
         let length = suffix.parse().ok().or_else(|| mask_length(address(suffix)?));
@@ -73,27 +83,31 @@ fn block(start: IpAddr, end: IpAddr, length: Option<&str>) -> Result<Prefix, Pro
 }
 
 pub fn range(first: &str, last: &str, add: Add) -> Result<(), Problem> {
-    let subnets: IpSubnets =
-        match Option::zip(address(first), address(last)).ok_or_else(unreadable)? {
-            (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => {
-                Ipv4Subnets::new(first, last, 0).into()
-            }
-            (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => {
-                Ipv6Subnets::new(first, last, 0).into()
-            }
-            _ => {
-                return Err(Problem::new(
-                    "this range runs backwards or mixes IPv4 and IPv6",
-                    "put its lowest address first",
-                ));
-            }
-        };
+    let (first, last) = Option::zip(address(first), address(last)).ok_or_else(unreadable)?;
+    between(first, last, add)
+}
+
+pub fn between(first: IpAddr, last: IpAddr, add: Add) -> Result<(), Problem> {
+    let subnets: IpSubnets = match (first, last) {
+        (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => {
+            Ipv4Subnets::new(first, last, 0).into()
+        }
+        (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => {
+            Ipv6Subnets::new(first, last, 0).into()
+        }
+        _ => {
+            return Err(Problem::new(
+                "this range runs backwards or mixes IPv4 and IPv6",
+                "put its lowest address first",
+            ));
+        }
+    };
     subnets.filter_map(|net| Prefix::new(net.addr(), net.prefix_len())).for_each(add);
     Ok(())
 }
 
 /// Feeds that pad every part to three digits mean decimal. Any other leading zero could be octal.
-fn address(word: &str) -> Option<IpAddr> {
+pub fn address(word: &str) -> Option<IpAddr> {
     word.parse().ok().or_else(|| {
         let parts = word
             .split('.')
@@ -111,6 +125,24 @@ fn mask_length(mask: IpAddr) -> Option<u8> {
 
 pub fn looks_like_an_address(word: &str) -> bool {
     word.split(['/', '-']).next().and_then(address).is_some()
+}
+
+/// Also true of a mistyped address, which must be reported and not passed over as a note.
+pub fn resembles_an_address(text: &str) -> bool {
+    let start = text.trim_start().split(['/', '-', ' ']).next().unwrap_or_default();
+    let before_port = start.split(':').next().unwrap_or_default();
+    let is_dotted = before_port.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+        && before_port.matches('.').count() == 3;
+    let has_colons = start.bytes().all(|byte| byte.is_ascii_hexdigit() || b":.".contains(&byte))
+        && (start.contains("::") || start.matches(':').count() == 7);
+    is_dotted || has_colons
+}
+
+pub fn not_only_addresses() -> Problem {
+    Problem::new(
+        "this set matches by more than an address, and the address alone would cover too much",
+        "pick the other sets with where = { set = \"...\" }",
+    )
 }
 
 pub fn unreadable() -> Problem {

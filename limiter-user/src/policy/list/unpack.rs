@@ -1,0 +1,50 @@
+//! From a file or a stream to the text of a list.
+
+use std::{io::Read, path::Path};
+
+use flate2::read::MultiGzDecoder;
+
+use crate::{
+    policy::file::{MAX_FILE_SIZE, decode, open, read_bytes, shown},
+    problem::Problem,
+};
+
+const GZIP: &[u8] = b"\x1f\x8b";
+/// Zip, which is also what a spreadsheet's own format is, then xz, Zstandard and 7-Zip.
+const ARCHIVES: [&[u8]; 4] = [b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"];
+
+pub fn text_of_file(path: &Path) -> Result<String, Problem> {
+    text_of(&shown(path), open(path)?)
+}
+
+/// Every line of the result ends in a line feed alone.
+pub fn text_of(name: &str, input: impl Read) -> Result<String, Problem> {
+    let mut bytes = read_bytes(name, input)?;
+    if bytes.starts_with(GZIP) {
+        bytes = gunzip(name, &bytes)?;
+    }
+    if ARCHIVES.iter().any(|magic| bytes.starts_with(magic)) {
+        return Err(Problem::new(
+            format!("{name} is an archive or a workbook, and only gzip is unpacked"),
+            "unpack it, or save it as CSV",
+        ));
+    }
+    let text = decode(&bytes);
+    drop(bytes);
+    // A lone carriage return ends a line too, or a comment would swallow the rest of the file.
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+}
+
+fn gunzip(name: &str, packed: &[u8]) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    MultiGzDecoder::new(packed).take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).map_err(
+        |error| {
+            Problem::new(format!("{name} is cut short or damaged: {error}"), "download it again")
+        },
+    )?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        let cause = format!("{name} unpacks to more than {} MiB", MAX_FILE_SIZE >> 20);
+        return Err(Problem::new(cause, "check that it is the right file"));
+    }
+    Ok(bytes)
+}
