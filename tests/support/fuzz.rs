@@ -1,12 +1,13 @@
 //! What must hold of each parser, whatever its input.
 
-use std::{net::IpAddr, sync::LazyLock};
+use std::{io::Write, net::IpAddr, sync::LazyLock};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
+use flate2::{Compression, write::GzEncoder};
 use limiter_common::parse::{self, Kind};
 use limiter_user::{
     offline::Engine,
-    policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side},
+    policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side, read_prefixes},
 };
 use tempfile::NamedTempFile;
 
@@ -67,22 +68,37 @@ fn rate(input: &[u8]) {
     }
 }
 
-/// A list means the same after it has been printed, and with other line endings.
+/// A list means the same after it has been printed, packed with gzip, or given other line endings,
+/// both as a whole and with a `where`.
 fn list(input: &[u8]) {
     static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
-    let read = |contents: &[u8]| {
-        std::fs::write(FILE.path(), contents).unwrap();
-        parsed(format!("deny_files = ['{}']", FILE.path().display()))
-    };
     let prefixes = |policy: Option<Policy>| -> Option<Vec<Prefix>> {
         Some(policy?.listings(Side::Deny).map(|listing| listing.prefix).collect())
     };
-    let policy = read(input);
-    let denied = prefixes(policy.clone());
-    assert_eq!(prefixes(policy.and_then(|policy| parsed(printed(&policy)))), denied);
-    if let Ok(text) = str::from_utf8(input) {
-        assert_eq!(prefixes(read(text.replace('\n', "\r\n").as_bytes())), denied);
+    let packed = (!input.starts_with(b"\x1f\x8b")).then(|| gzip(input));
+    let from_windows = str::from_utf8(input).map(|text| text.replace('\n', "\r\n").into_bytes());
+    let streamed = read_prefixes("input", input).ok().filter(|prefixes| !prefixes.is_empty());
+    for filter in ["", "country = 'xa'", "set = ['a', 'b']"] {
+        let read = |contents: &[u8]| {
+            std::fs::write(FILE.path(), contents).unwrap();
+            let path = FILE.path().display();
+            parsed(format!("deny_files = [{{ file = '{path}', where = {{ {filter} }} }}]"))
+        };
+        let policy = read(input);
+        let denied = prefixes(policy.clone());
+        assert!(!filter.is_empty() || streamed == denied);
+        assert_eq!(prefixes(policy.and_then(|policy| parsed(printed(&policy)))), denied);
+        // A carriage return that is there already would make one line end into two.
+        for same in packed.iter().chain(from_windows.iter().filter(|_| !input.contains(&b'\r'))) {
+            assert_eq!(prefixes(read(same)), denied);
+        }
     }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// A policy reads back as it prints, and can be enforced.
