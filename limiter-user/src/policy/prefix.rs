@@ -60,6 +60,10 @@ impl Prefix {
         self.0.prefix_len()
     }
 
+    pub fn is_one_address(self) -> bool {
+        self.length() == self.0.max_prefix_len()
+    }
+
     /// The first address, in the top bits of the number as the data path has it.
     pub fn first(self) -> u128 {
         match self.0.addr() {
@@ -110,7 +114,7 @@ impl FromStr for Prefix {
 
 impl fmt::Display for Prefix {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.length() == self.0.max_prefix_len() {
+        match self.is_one_address() {
             true => self.0.addr().fmt(f),
             false => self.0.fmt(f),
         }
