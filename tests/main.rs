@@ -4,6 +4,7 @@
 /// The real `limiter`, with real traffic over veth.
 mod binary {
     mod attach_on_trial;
+    mod ban_owners;
     mod bans;
     mod capture;
     mod cluster;

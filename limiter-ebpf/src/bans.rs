@@ -19,7 +19,7 @@ impl BanLookup for Kernel {
         // Aligned, so that the compiler's merged stores are too.
         #[repr(align(8))]
         struct Aligned(Key<BanPath>);
-        MANUAL_BANS.get(&Aligned(Key::new(bits, path)).0).copied()
+        MANUAL_BANS.get(&Aligned(Key::new(bits, path)).0).map(|entry| entry.longest)
     }
 
     #[inline(always)]

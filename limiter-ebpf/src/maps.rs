@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use limiter_common::{
     layout::{
-        bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
+        bans::{AutomaticBan, BanEntry, BanPath, Offender, Strikes, TRIE_ENTRIES},
         busy_slots::BusySlots,
         control::{Control, GENERATIONS},
         cpu::Cpu,
@@ -38,7 +38,7 @@ pub static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static MANUAL_BANS: LpmTrie<BanPath, ManualBan> = LpmTrie::with_max_entries(MAX_BANS, 0);
+pub static MANUAL_BANS: LpmTrie<BanPath, BanEntry> = LpmTrie::with_max_entries(TRIE_ENTRIES, 0);
 
 #[map]
 pub static AUTOMATIC_BANS: LruHashMap<Offender, AutomaticBan> = LruHashMap::with_max_entries(1, 0);

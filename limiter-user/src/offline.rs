@@ -6,7 +6,7 @@ use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
     classify::{BanLookup, LookupTables},
     layout::{
-        bans::{AutomaticBan, BanPath, MAX_BANS, ManualBan, Offender, Strikes},
+        bans::{AutomaticBan, BanPath, MAX_AUTOMATIC_BANS, ManualBan, Offender, Strikes},
         busy_slots::BusySlots,
         control::Control,
         cpu::{CachedDrop, Cpu},
@@ -101,7 +101,7 @@ impl Engine {
             (Registry::default().successor(&policy), environment.pool_for(&policy));
         let bans =
             BanTerms { shapes: BanTerms::shapes_of(&policy).collect(), ..BanTerms::default() };
-        let room = NonZero::new(MAX_BANS as usize).expect("there is room for bans");
+        let room = NonZero::new(MAX_AUTOMATIC_BANS as usize).expect("there is room for bans");
         let plan = Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline);
         let lines = if plan.settings.has_known_sources { LINES as usize } else { 0 };
         let engine = Self {

@@ -10,7 +10,7 @@ use limiter_common::layout::counters::Reason;
 pub use limiter_common::pipeline::Verdict::{self, Drop, Pass};
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{ActiveBan, Change, Program, Root, TimeSource},
+    kernel::{ActiveBan, BanOwner, Change, Program, Root, TimeSource},
     lab::PrivateBpffs,
     policy::{Direction, Policy, PolicyFile},
     stats::{Counts, Report, Totals},
@@ -170,11 +170,10 @@ impl Link {
     pub fn ban(&self, prefix: &str, duration: Option<Duration>) {
         let state = &self.program.state;
         let now = state.control().scripted_now.get();
-        state
-            .bans()
-            .unwrap()
-            .impose(ActiveBan::by_hand(prefix.parse().unwrap(), duration, now), now)
-            .unwrap();
+        let (mut bans, until) = (state.bans().unwrap(), ActiveBan::end_of(duration, now));
+        let ban = ActiveBan::new(prefix.parse().unwrap(), BanOwner::Anonymous, until);
+        let change = bans.prepare(vec![ban], now).unwrap();
+        bans.commit(&change).unwrap();
     }
 
     pub fn samples(&self) -> RingBuf<MapData> {

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io::{Seek, Write},
     os::fd::AsRawFd,
     path::{Path, PathBuf},
     process::{Command, Output},
@@ -161,6 +162,23 @@ pub fn command_of(binary: &Path, arguments: &str) -> Command {
 /// Runs `limiter`, which must succeed, and gives what it printed.
 pub fn limiter(arguments: &str) -> String {
     succeeded(command(arguments).output().unwrap(), arguments)
+}
+
+/// Runs `limiter` with this on its standard input.
+pub fn fed(arguments: &str, input: &str) -> Output {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    command(arguments).stdin(file).output().unwrap()
+}
+
+/// The addresses of the sources with these numbers, one a line.
+pub fn lines_of(sources: impl Iterator<Item = u32>) -> String {
+    sources.map(|source| format!("{}\n", crate::frames::v4(source))).collect()
+}
+
+/// How many prefixes are banned.
+pub fn banned(interface: &str) -> usize {
+    json(&format!("stats {interface}"))["bans"].as_array().unwrap().len()
 }
 
 pub fn json(arguments: &str) -> Value {

@@ -7,8 +7,14 @@ use super::{
     word::Word,
 };
 
-/// Bans of each kind, by hand and automatic.
-pub const MAX_BANS: u32 = 65_536;
+/// The bans that the program itself imposes.
+pub const MAX_AUTOMATIC_BANS: u32 = 65_536;
+
+/// More than userspace ever puts in the trie, which takes memory only for what it holds.
+pub const TRIE_ENTRIES: u32 = 1 << 22;
+
+/// How many owners can ban one prefix at once.
+pub const MAX_OWNERS: usize = 8;
 
 /// The end of a ban that has none.
 pub const FOREVER: u64 = u64::MAX;
@@ -26,13 +32,32 @@ pub fn ban_path(family: Family, address: Address) -> BanPath {
     [family as u32, part(high >> 32), part(high), part(low >> 32), part(low)]
 }
 
+/// All that the program reads of a prefix in the trie. Before format 4, the whole entry.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ManualBan {
     pub until: u64,
     /// The length of its key, family included.
     pub bits: u32,
+    /// Only before format 4.
     pub is_from_cluster: u32,
+}
+
+/// One prefix in the trie, with each owner's ban of it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BanEntry {
+    pub longest: ManualBan,
+    /// Zero for a free place.
+    pub ends: [u64; MAX_OWNERS],
+    /// Low 30 bits: the id of the owner's name and reason, or zero. Above them: two flags.
+    pub tags: [u32; MAX_OWNERS],
+}
+
+impl BanEntry {
+    pub const FROM_CLUSTER: u32 = 1 << 31;
+    pub const AUTOMATIC: u32 = 1 << 30;
+    pub const LABEL: u32 = Self::AUTOMATIC - 1;
 }
 
 /// A source, as the key of its automatic ban or of its strikes.

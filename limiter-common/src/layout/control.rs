@@ -30,11 +30,32 @@ pub struct Control {
     pub incoming_queue: Word,
     /// One more than the packets that the device had counted just after the attach.
     pub received_at_attach: Word,
-    reserved: [Word; 40],
+    pub bans: BanCounts,
+    reserved: [Word; 32],
 }
 
 // SAFETY: every field is made of words.
 unsafe impl Shared for Control {}
+
+/// What spares each command a walk through the trie of bans. No program reads it.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct BanCounts {
+    /// How many the trie holds, ended ones included: by hand, and automatic.
+    pub stored: [Word; 2],
+    /// Counts the changes to the trie.
+    pub commits: Word,
+    /// No ban in the trie ends before this.
+    pub first_end: Word,
+    /// How many more may be written before those that have ended are cleared out.
+    pub writes_left: Word,
+    /// The length of the file of bans while it matches the trie, and otherwise zero.
+    pub saved_bytes: Word,
+    /// The date of boot in milliseconds, as it seemed when that file was last rewritten.
+    pub saved_epoch: Word,
+    /// How many bytes may be added to it before it is rewritten.
+    pub appends_left: Word,
+}
 
 /// Which frames a capture wants. All zero asks for every drop.
 #[repr(C)]

@@ -58,6 +58,10 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
                 ban.source,
                 ban.origin()
             )?;
+            for other in &ban.also {
+                let term = describe::ban_term(other);
+                writeln!(out, "It is also banned {}. Time left: {term}.", other.origin())?;
+            }
             match ban.time_left() {
                 Some(left) => writeln!(out, "It passes again in {}.", text::duration(left))?,
                 None => writeln!(out, "It passes again once it is unbanned.")?,

@@ -12,6 +12,7 @@ mod explain;
 mod explain_json;
 mod flags;
 mod flood;
+mod interfaces;
 mod offer;
 mod policy;
 mod policy_json;
@@ -70,9 +71,9 @@ enum Command {
     Apply(policy::Apply),
     /// Keep a policy that was attached or applied with --confirm-within
     Confirm(policy::Confirm),
-    /// Drop everything from an address or a prefix
+    /// Drop everything from addresses or prefixes
     Ban(ban::Ban),
-    /// Lift a ban, whether by hand or automatic
+    /// Lift every ban inside these prefixes, whether by hand or automatic
     Unban(ban::Unban),
     /// Say why an address passes or is dropped
     Explain(explain::Explain),
@@ -123,10 +124,10 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Apply(command) => command.run(root, out),
         Command::Confirm(command) => command.run(root, out),
         Command::Ban(command) => {
-            command.run(root, out).map(|warning| warning.iter().for_each(text::warn))
+            command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
         }
         Command::Unban(command) => {
-            command.run(root, out).map(|warning| warning.iter().for_each(text::warn))
+            command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
         }
         Command::Explain(command) => command.run(root, out),
         Command::Status(command) => command.run(root, out),

@@ -66,10 +66,8 @@ fn print_bans(out: &mut dyn Write, bans: &[BanReport], most: usize) -> io::Resul
         return Ok(());
     }
     writeln!(out)?;
-    let rows = bans
-        .iter()
-        .take(most)
-        .map(|ban| [ban.source.to_string(), describe::ban_term(ban), ban.origin()]);
+    let rows = bans.iter().take(most).flat_map(BanReport::each);
+    let rows = rows.map(|ban| [ban.source.to_string(), describe::ban_term(ban), ban.origin()]);
     text::table(out, ["BANNED", "TIME LEFT", ""], rows)?;
     match bans.len().saturating_sub(most) {
         0 => Ok(()),

@@ -62,7 +62,7 @@ pub fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result
     writeln!(out, "  {name:<9}{value}")
 }
 
-/// A table whose first column is text and whose others are numbers.
+/// A table of numbers. Its first column is text, and so is one with no heading.
 pub fn table<const N: usize>(
     out: &mut dyn Write,
     header: [&str; N],
@@ -72,7 +72,7 @@ pub fn table<const N: usize>(
     table.load_style(NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
-        if column.index > 0 {
+        if column.index > 0 && !header[column.index].is_empty() {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }

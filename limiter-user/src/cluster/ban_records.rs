@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use limiter_common::layout::bans::{FOREVER, MAX_BANS};
+use limiter_common::layout::bans::FOREVER;
 
 use super::batch::{BanRecord, Id, NodeId, digest};
-use crate::{kernel::ActiveBan, policy::Prefix};
+use crate::{
+    kernel::{ActiveBan, MAX_BANS},
+    policy::Prefix,
+};
 
 /// How long an unban is remembered. A node that was away for longer brings the ban back.
 const LIFTED_NANOSECONDS: u64 = 86_400 * 1_000_000_000;
 
-const MOST_RECORDS: usize = 4 * MAX_BANS as usize;
+const MOST_RECORDS: usize = 2 * MAX_BANS;
 
 #[derive(Default)]
 pub struct BanRecords {

@@ -14,7 +14,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    kernel::{ActiveBan, Editor, PinRoot, State, now},
+    kernel::{ActiveBan, BanOwner, Editor, PinRoot, State, now},
     lockout::Lifelines,
 };
 
@@ -57,7 +57,10 @@ impl BanSync {
     fn observe(&mut self, state: &State, node: NodeId) -> Result<()> {
         let changes = Some(state.control().ban_changes.get());
         if changes != self.changes_seen {
-            self.records.observe(&state.bans()?.shareable(now())?, node, now());
+            let mut bans = state.bans()?.active(now())?;
+            bans.retain(|ban| !ban.is_on_trial);
+            bans.dedup_by_key(|ban| ban.prefix);
+            self.records.observe(&bans, node, now());
             self.changes_seen = changes;
         }
         Ok(())
@@ -109,23 +112,17 @@ impl BanSync {
 
         let lifted: BTreeSet<_> =
             news.iter().filter(|record| !record.is_ban).map(|record| record.prefix).collect();
-        if !lifted.is_empty() {
-            editor.unban(|prefix| lifted.contains(&prefix))?;
-        }
-        let bans: Vec<_> = news
-            .iter()
-            .filter(|record| record.is_ban && lifeline_in(record).is_none())
-            .map(|record| ActiveBan {
-                prefix: record.prefix,
-                until: record.until,
-                is_from_cluster: true,
-                row: None,
-                is_on_trial: false,
-            })
-            .collect();
-        if !bans.is_empty() {
-            editor.ban(&bans)?;
-        }
+        let set = lifted.iter().copied().collect();
+        let held = editor.attachment.state.bans()?.overlapping(&set, now())?;
+        let mut bans: Vec<_> =
+            held.iter().filter(|ban| lifted.contains(&ban.prefix)).map(ActiveBan::lifted).collect();
+        let wanted = news.iter().filter(|record| record.is_ban && lifeline_in(record).is_none());
+        bans.extend(wanted.map(|record| ActiveBan {
+            is_from_cluster: true,
+            ..ActiveBan::new(record.prefix, BanOwner::Anonymous, record.until)
+        }));
+        let change = editor.prepare_bans(bans)?;
+        editor.commit_bans(&change)?;
         news.iter().for_each(|record| self.records.adopt(*record, lifeline_in(record).is_none()));
         self.merged = merged;
         let ignored = news.iter().filter_map(|record| {

@@ -11,6 +11,9 @@ pub use attachment::{
     MAX_SOURCES, PinRoot, Program, Protection, Queue, Root, Samples, Severity, State, TimeSource,
     Wanted, examine_host, examine_interface, random_words, require_loading, reset_by_attach,
 };
-pub use bpf::{ActiveBan, Bans, clock::now};
+pub use bpf::{
+    bans::{ActiveBan, BanChange, BanOwner, BanReason, Bans, MAX_BANS, MAX_COPIED_BANS, OwnerName},
+    clock::now,
+};
 pub(crate) use device::netlink;
 pub use device::{Interface, Mode};

@@ -46,11 +46,10 @@ fn check_addresses(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> R
 
 /// Refuses a new policy that would cut off the host, by itself or by exposing it to a ban.
 pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
-    let mut banned: Vec<_> = state.bans()?.active(now())?.iter().map(|ban| ban.prefix).collect();
     // A ban that no allow entry held back is already in force, and was forced if it had to be.
-    let allowed: Vec<_> =
-        state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
-    banned.retain(|ban| allowed.iter().any(|entry| ban.contains(*entry) || entry.contains(*ban)));
+    let allowed = state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
+    let held_back = state.bans()?.overlapping(&allowed, now())?;
+    let banned: Vec<_> = held_back.iter().map(|ban| ban.prefix).collect();
     check_addresses(policy, true, &banned)?;
     check_drop_rules(state, policy)
 }

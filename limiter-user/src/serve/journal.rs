@@ -1,6 +1,9 @@
 //! Notices when sources start or stop being limited or banned, and words that in a few lines.
 
-use std::time::{Duration, Instant};
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
 
 use foldhash::{HashMap, HashSet};
 
@@ -28,14 +31,18 @@ pub struct Journal {
 impl Journal {
     pub fn lines(&mut self, tick: &Tick) -> Vec<String> {
         let (mut lines, mut events, now) = (Vec::new(), 0, Instant::now());
-        let mut note = |line: std::fmt::Arguments| {
+        let mut note = |line: fmt::Arguments| {
             events += 1;
             lines.extend((events <= LINES_PER_TICK).then(|| line.to_string()));
         };
         let earlier =
             std::mem::replace(&mut self.banned, tick.bans.iter().map(|ban| ban.source).collect());
         for ban in tick.bans.iter().filter(|ban| !earlier.contains(&ban.source)) {
-            note(format_args!("{} is banned {}", ban.source, ban.origin()));
+            note(format_args!(
+                "{} is banned {}",
+                ban.source,
+                fmt::from_fn(|f| f.write_str(&ban.origin()))
+            ));
         }
         for source in earlier.difference(&self.banned) {
             note(format_args!("{source} is no longer banned"));

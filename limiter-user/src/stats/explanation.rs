@@ -67,7 +67,8 @@ impl<'a> Explanation<'a> {
         {
             return Ok(Self::Listed(listing));
         }
-        let bans = BanReport::all(state, now)?.into_iter().filter(|ban| ban.source.covers(source));
+        let forms = [source, source.translated()].into_iter().collect();
+        let bans = BanReport::by_prefix(&state.bans()?.overlapping(&forms, now)?, now).into_iter();
         if let Some(longest) = bans.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
             return Ok(Self::Banned(longest));
         }

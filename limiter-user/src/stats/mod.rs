@@ -1,5 +1,6 @@
 //! Reports on a running policy: its counters, its sources and their buckets.
 
+mod bans;
 mod buckets;
 mod cluster;
 mod explanation;
@@ -12,13 +13,14 @@ mod sampler;
 mod sources;
 mod verdict;
 
+pub use bans::BanReport;
 pub use buckets::BucketStatus;
 pub use cluster::ClusterReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{Flood, FloodTracker, Marks, Rates, Senders};
 pub use order::Order;
 pub use pressure::Pressure;
-pub use report::{BanReport, Report};
+pub use report::Report;
 pub use sampler::{Sampler, Tick};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
 pub use verdict::{Lately, Verdict};

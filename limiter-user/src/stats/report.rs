@@ -1,8 +1,5 @@
 //! The counters as `stats --json` gives them.
 
-use std::time::Duration;
-
-use anyhow::Result;
 use limiter_common::layout::counters::Reason;
 use serde::{Serialize, Serializer};
 
@@ -10,7 +7,7 @@ use super::{Counts, Merged, SourceCounts, Sources, Totals, Traffic, reason_text}
 use crate::{
     kernel::State,
     plan::{Registry, RuleId},
-    policy::{Direction, Prefix},
+    policy::Direction,
 };
 
 #[derive(Serialize)]
@@ -88,50 +85,4 @@ impl Report {
 fn by_reason<S: Serializer>(totals: &Totals, serializer: S) -> Result<S::Ok, S::Error> {
     serializer
         .collect_map(totals.reasons().map(|(reason, traffic)| (reason_text(reason).0, traffic)))
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct BanReport {
-    pub source: Prefix,
-    pub automatic: bool,
-    pub from_cluster: bool,
-    /// The rule that imposed it, if that is still in the policy.
-    pub rule: Option<String>,
-    /// `None` for a ban with no end.
-    pub seconds_left: Option<f64>,
-}
-
-impl BanReport {
-    pub fn all(state: &State, now: u64) -> Result<Vec<Self>> {
-        let rule_of = |row| {
-            state
-                .manifest
-                .registry
-                .rules
-                .iter()
-                .find(|entry| entry.row == row)
-                .map(|entry| entry.id.clone().into())
-        };
-        let reports = state.bans()?.active(now)?.into_iter().map(|ban| Self {
-            source: ban.prefix,
-            automatic: ban.row.is_some(),
-            from_cluster: ban.is_from_cluster,
-            rule: ban.row.and_then(rule_of),
-            seconds_left: ban.time_left(now).map(|left| left.as_millis() as f64 / 1000.0),
-        });
-        Ok(reports.collect())
-    }
-
-    pub fn origin(&self) -> String {
-        match (&self.rule, self.automatic) {
-            (Some(rule), _) => format!("by the rule {rule}"),
-            (None, true) => "by an earlier rule".into(),
-            (None, false) if self.from_cluster => "by another node".into(),
-            (None, false) => "by hand".into(),
-        }
-    }
-
-    pub fn time_left(&self) -> Option<Duration> {
-        self.seconds_left.map(Duration::from_secs_f64)
-    }
 }

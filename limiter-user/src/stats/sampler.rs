@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::{
     BanReport, Counts, Flood, FloodTracker, Merged, Pressure, Report, Sources, Totals, Traffic,
+    bans::BanReader,
 };
 use crate::{
     kernel::{Attachment, Queue, now},
@@ -93,6 +94,7 @@ pub struct Sampler {
     /// The pass before the last, kept for its memory.
     spare: Sources,
     floods: FloodTracker,
+    bans: BanReader,
 }
 
 impl Sampler {
@@ -103,6 +105,7 @@ impl Sampler {
             sources: Sources::of(&attachment.state),
             spare: Sources::default(),
             floods: FloodTracker::new(attachment.state.view(), now()),
+            bans: BanReader::default(),
             mapped: attachment,
         }
     }
@@ -139,7 +142,7 @@ impl Sampler {
             recent: Report::recent(totals.since(&before), &none, registry, 0),
             total: Report::cumulative(totals, &none, registry, 0),
             sources: self.sources.since(&self.spare).merged(),
-            bans: BanReport::all(state, now())?,
+            bans: self.bans.read(state)?,
             floods,
             queue: attachment.queue()?,
             damage: attachment

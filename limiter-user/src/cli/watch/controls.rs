@@ -22,6 +22,9 @@ const ENDING_SHOWN_FOR: Duration = Duration::from_secs(60);
 const PAGE: isize = 10;
 const USUAL_BAN: &str = "10m";
 
+/// Each is laid out for every frame. A search finds the rest.
+const MOST_BANS: usize = 10_000;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Tab {
     #[default]
@@ -214,8 +217,8 @@ impl Dashboard {
     fn relist(&mut self) {
         let (Some(tick), selected) = (&self.tick, self.source_at(self.cursor)) else { return };
         self.sources = self.query.run(&tick.sources);
-        self.bans = tick.bans.clone();
-        self.bans.retain(self.query.matcher(|ban: &BanReport| Some(ban.source)));
+        let is_wanted = self.query.matcher(|ban: &&BanReport| Some(ban.source));
+        self.bans = tick.bans.iter().filter(is_wanted).take(MOST_BANS).cloned().collect();
         let is_selected =
             |row: &usize| self.follows && selected.is_some() && self.source_at(*row) == selected;
         let last = self.row_count().saturating_sub(1);

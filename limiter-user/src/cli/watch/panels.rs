@@ -79,9 +79,16 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         }
         Tab::Bans => {
             let rows = dashboard.bans.iter().map(|ban| {
-                row([ban.source.to_string(), describe::ban_term(ban), ban.origin()], false)
+                let origins: Vec<_> = ban.each().map(|its| its.origin()).collect();
+                let term = Line::from(describe::ban_term(ban)).right_aligned();
+                Row::new([ban.source.to_string().into(), term, origins.join(", ").into()])
             });
-            list(["BANNED", "TIME LEFT", ""], &[12, 22], rows)
+            let longest = dashboard.bans.iter().map(|ban| ban.source.to_string().len()).max();
+            list(["BANNED", "TIME LEFT", ""], &[], rows).widths([
+                Length(longest.unwrap_or(0).max(15) as u16),
+                Length(14),
+                Fill(1),
+            ])
         }
     }
 }

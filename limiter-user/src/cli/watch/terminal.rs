@@ -1,5 +1,7 @@
 //! Runs the dashboard on the terminal, and the commands that its keys ask for.
 
+use std::io::Write;
+
 use anyhow::Result;
 use tokio::task::JoinSet;
 
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{
     cli::{
-        ban::{Ban, Unban},
+        ban::{Ban, Targets, Unban},
         explain,
         screen::{Input, Screen},
     },
@@ -49,21 +51,23 @@ pub async fn show(root: &PinRoot, mut ticks: Ticks) -> Result<()> {
 /// Gives what the command would have printed.
 fn perform(errand: Errand, root: &PinRoot, interface: String) -> Result<String> {
     let mut said = Vec::new();
-    let warning = match errand {
-        Errand::Quit => None,
+    let warnings = match errand {
+        Errand::Quit => Vec::new(),
         Errand::Explain(source) => {
             explain::print(
                 &mut said,
                 &Attachment::open(root, &interface)?.state,
                 source.address(),
             )?;
-            None
+            Vec::new()
         }
         Errand::Ban(prefix, duration) => {
-            Ban { interface, prefix, duration, force: false }.run(root, &mut said)?
+            Ban::by_hand(Targets::one(interface, prefix), duration).run(root, &mut said)?
         }
-        Errand::Unban(prefix) => Unban { interface, prefix }.run(root, &mut said)?,
+        Errand::Unban(prefix) => {
+            Unban::by_hand(Targets::one(interface, prefix)).run(root, &mut said)?
+        }
     };
-    Ok(String::from_utf8(said)?
-        + &warning.map(|warning| format!("warning: {warning}")).unwrap_or_default())
+    warnings.iter().try_for_each(|warning| writeln!(said, "warning: {warning}"))?;
+    Ok(String::from_utf8(said)?)
 }

@@ -13,11 +13,7 @@ use super::{
     tc_setup::{self, Dispatch},
     turn::Turn,
 };
-use crate::{
-    kernel::bpf::{ActiveBan, clock},
-    policy::Prefix,
-    problem::Problem,
-};
+use crate::{kernel::bpf::clock, problem::Problem};
 
 /// Without a root program, a confirmation this close to the end of a trial could come too late.
 const LAST_CALL: Duration = Duration::from_millis(50);
@@ -82,37 +78,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn ban(&mut self, bans: &[ActiveBan]) -> Result<()> {
-        let state = &self.attachment.state;
-        if !state.manifest.bans.manual {
-            self.swap(Change { expects_ban: true, ..state.policy().clone().into() })?;
-        }
-        let state = &self.attachment.state;
-        let mut store = state.bans()?;
-        let imposed = bans.iter().try_for_each(|ban| store.impose(*ban, clock::now()));
-        state.control().ban_changes.add(1);
-        imposed
-    }
-
-    /// Lifts every ban whose prefix `is_chosen`, and gives those that had not ended.
-    pub fn unban(&mut self, is_chosen: impl Fn(Prefix) -> bool) -> Result<Vec<ActiveBan>> {
-        let (state, now) = (&self.attachment.state, clock::now());
-        let mut bans = state.bans()?;
-        let mut lifted = bans.lift(|ban| is_chosen(ban.prefix))?;
-        state.control().ban_changes.add(1);
-        lifted.retain(|ban| ban.time_left(now) != Some(Duration::ZERO));
-        // With the last manual ban gone, packets need not pay for looking.
-        if !lifted.is_empty()
-            && state.manifest.bans.manual
-            && !bans.terms(now)?.manual
-            && state.trial_left().is_none()
-        {
-            self.swap(state.policy().clone().into())?;
-        }
-        Ok(lifted)
-    }
-
-    fn swap(&mut self, change: Change) -> Result<()> {
+    pub(super) fn swap(&mut self, change: Change) -> Result<()> {
         let was_outdated = self.attachment.state.is_outdated();
         let swapped = self.load_and_swap(change).map(|state| self.attachment.state = state);
         let Attachment { interface, state, .. } = &self.attachment;

@@ -1,5 +1,6 @@
 //! The life of an attachment: checking the host, attaching, reading, changing and detaching.
 
+mod banning;
 mod cautions;
 mod change;
 mod damage;

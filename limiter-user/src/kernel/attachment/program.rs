@@ -14,15 +14,18 @@ use limiter_common::layout::{
 };
 
 use super::{
-    Root, reply_ports,
+    Root,
+    pins::if_present,
+    reply_ports,
     state::{State, blank_manifest},
 };
 use crate::{
     counters::Totals,
     kernel::bpf::{
-        Bans, clock,
+        bans::Bans,
+        clock,
         logs::PinnedLogs,
-        manifest::{FORMAT, Manifest, Trial, generation_dir},
+        manifest::{FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, Trial, generation_dir},
         mapped::Mapped,
         object::{self, POLICY_PROGRAM},
         programs,
@@ -149,9 +152,14 @@ impl Program {
         change: Change,
         time: TimeSource,
     ) -> Result<Self> {
-        let mut stored = Bans::open(dir, earlier)?;
+        let stored = Bans::open(dir, earlier)?;
         if earlier.failed_trial.is_some() {
             stored.forget_failed_trial()?;
+        }
+        let has_earlier_trie = earlier.format < FIRST_FORMAT_WITH_ROOT;
+        if has_earlier_trie {
+            // An upgrade that was killed may have left one half filled.
+            if_present(fs::remove_file(dir.join(object::MANUAL_BANS.1)))?;
         }
         let mut terms = stored.terms(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
         // Neither program of a trial can be reloaded, so both must be ready for a ban.
@@ -209,6 +217,9 @@ impl Program {
                 None,
             )?;
             program.fallback = Some((duration, Box::new(fallback)));
+        }
+        if has_earlier_trie {
+            program.state.bans()?.take_over(&stored, clock::now())?;
         }
         if logs != earlier.logs {
             let now = time.now(&program.state);

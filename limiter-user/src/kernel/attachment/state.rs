@@ -23,7 +23,8 @@ use super::pins::{if_present, keep_only, link_pin, live_link};
 use crate::{
     counters::Cpus,
     kernel::bpf::{
-        Bans, clock, cpus,
+        bans::{self, Bans},
+        clock, cpus,
         logs::{PinnedLogs, pool_dir},
         manifest::{
             FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, RootManifest, generation_dir, program_dir,
@@ -133,6 +134,7 @@ impl State {
                 Ordering::Greater if trial.is_none() => bail!("the policy has changed meanwhile"),
                 _ => {}
             }
+            if_present(std::fs::remove_file(self.dir.join(bans::EARLIER_PIN)))?;
             for later in 1 + u32::from(trial.is_some())..GENERATIONS {
                 programs::clear(&self.dir, generation + later)?;
             }

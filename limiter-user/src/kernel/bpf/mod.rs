@@ -1,6 +1,7 @@
 //! The BPF object, its maps, and the filesystem that they are pinned in.
 
-mod bans;
+pub mod bans;
+mod batch;
 pub mod bpffs;
 pub mod clock;
 pub mod cpus;
@@ -11,5 +12,3 @@ pub mod object;
 pub mod programs;
 pub mod sharing;
 pub mod sys;
-
-pub use bans::{ActiveBan, Bans};

@@ -9,7 +9,7 @@ use aya::{
     programs::{SchedClassifier, Xdp},
 };
 use limiter_common::layout::{
-    bans::MAX_BANS,
+    bans::MAX_AUTOMATIC_BANS,
     busy_slots::MOST_RINGS,
     datagrams,
     log::LOGS_IN_A_SET,
@@ -35,7 +35,7 @@ pub const TABLE: (&str, &str) = ("TABLE", "table");
 pub const BLAMELESS_DROPS: (&str, &str) = ("BLAMELESS_DROPS", "blameless-drops");
 pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
-pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "manual-bans");
+pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
 pub const BUSY_SLOTS: (&str, &str) = ("BUSY_SLOTS", "sightings");
 pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
@@ -77,7 +77,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     // These take their whole memory at once, so only a policy that bans pays for them.
     if plan.settings.bans.shape_count != 0 {
         for (name, pin) in [AUTOMATIC_BANS, STRIKES] {
-            loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_BANS);
+            loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_AUTOMATIC_BANS);
         }
     }
     if plan.settings.has_known_sources {

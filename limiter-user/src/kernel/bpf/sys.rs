@@ -95,15 +95,24 @@ pub fn freeze(map: BorrowedFd) -> io::Result<()> {
         .map(drop)
 }
 
-fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+pub(super) fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+    bpf_with_reply(command, fill).1
+}
+
+/// Also gives the arguments as the kernel left them.
+pub(super) fn bpf_with_reply(
+    command: bpf_cmd,
+    fill: impl FnOnce(&mut bpf_attr),
+) -> (bpf_attr, io::Result<i32>) {
     // SAFETY: the union holds only integers, and the kernel wants its unused bytes zero.
     let mut attr: bpf_attr = unsafe { mem::zeroed() };
     fill(&mut attr);
     // SAFETY: `attr` has the size given, and the callers keep alive whatever it points to.
-    match unsafe {
+    let result = match unsafe {
         libc::syscall(libc::SYS_bpf, command as u32, &raw mut attr, size_of::<bpf_attr>())
     } {
         ..0 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
-    }
+    };
+    (attr, result)
 }

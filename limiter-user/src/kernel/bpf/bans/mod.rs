@@ -1,207 +1,160 @@
 //! The bans in force on one interface.
 
-use std::{path::Path, time::Duration};
+mod automatic;
+mod ban;
+mod change;
+mod labels;
+mod trie;
 
-use anyhow::{Result, bail};
-use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, lpm_trie::Key};
-use bytemuck::cast;
-use limiter_common::layout::{
-    bans::{AutomaticBan, BanPath, FAMILY_BITS, FOREVER, MAX_BANS, ManualBan, Offender, ban_path},
-    key::{Family, Shape},
-};
+use std::{cmp::Reverse, ops::ControlFlow, path::Path};
 
+use anyhow::Result;
+pub use ban::{ActiveBan, BanOwner, BanReason, OwnerName};
+pub use change::{BanChange, MAX_BANS, MAX_COPIED_BANS};
+use limiter_common::layout::{bans::BanEntry, control::Control, key::Shape};
+pub use trie::EARLIER_PIN;
+
+use self::{automatic::AutomaticBans, labels::Labels, trie::Trie};
 use super::{
-    manifest::Manifest,
-    object::{AUTOMATIC_BANS, MANUAL_BANS},
+    manifest::{FIRST_FORMAT_WITH_ROOT, Manifest},
+    mapped::Mapped,
+    object::CONTROL,
 };
-use crate::{plan::BanTerms, policy::Prefix, problem::Problem};
+use crate::{
+    plan::BanTerms,
+    policy::{Prefix, PrefixSet},
+};
 
-// aya's `Pod` cannot be implemented here for types of another crate.
-type RawOffender = [u64; 3];
-type RawBan = [u64; 2];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ActiveBan {
-    pub prefix: Prefix,
-    pub until: u64,
-    pub is_from_cluster: bool,
-    /// The row of the rule that imposed it, unless an operator did.
-    pub row: Option<u8>,
-    /// A policy on trial imposed it, so it ends with that policy unless that is confirmed.
-    pub is_on_trial: bool,
-}
-
-impl ActiveBan {
-    pub fn by_hand(prefix: Prefix, duration: Option<Duration>, now: u64) -> Self {
-        let until = duration.map_or(FOREVER, |duration| now + duration.as_nanos() as u64);
-        Self { prefix, until, is_from_cluster: false, row: None, is_on_trial: false }
-    }
-
-    /// `None` for a ban with no end.
-    pub fn time_left(&self, now: u64) -> Option<Duration> {
-        (self.until != FOREVER).then(|| Duration::from_nanos(self.until.saturating_sub(now)))
-    }
-}
-
-/// Either map is absent until a program has needed it.
+/// Each list of bans that it gives is in the order of their prefixes, with the longest ban of a
+/// prefix first, and leaves out those that have ended.
 pub struct Bans {
-    manual: Option<LpmTrie<MapData, BanPath, RawBan>>,
-    automatic: Option<HashMap<MapData, RawOffender, RawBan>>,
-    /// Generations, or zero: that of the policy in force, and of a trial that was not confirmed.
-    generation: u32,
-    failed_trial: u32,
+    trie: Trie,
+    labels: Labels,
+    automatic: AutomaticBans,
+    control: Mapped<Control>,
 }
 
 impl Bans {
     pub(in crate::kernel) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
-        let open = |pin: &str| {
-            dir.join(pin)
-                .exists()
-                .then(|| Map::from_map_data(MapData::from_pin(dir.join(pin))?))
-                .transpose()
-        };
         Ok(Self {
-            manual: open(MANUAL_BANS.1)?.map(LpmTrie::try_from).transpose()?,
-            automatic: open(AUTOMATIC_BANS.1)?.map(HashMap::try_from).transpose()?,
-            generation: manifest.generation,
-            failed_trial: manifest.failed_trial.unwrap_or(0),
+            trie: Trie::open(dir, manifest.format < FIRST_FORMAT_WITH_ROOT)?,
+            labels: Labels::open(dir)?,
+            automatic: AutomaticBans::open(dir, manifest)?,
+            control: Mapped::open(&dir.join(CONTROL.1))?,
         })
     }
 
-    /// Those that have not ended, each once: a manual ban hides an automatic one that it outlasts.
     pub fn active(&self, now: u64) -> Result<Vec<ActiveBan>> {
-        Ok(longest_of_each(self.all()?, now))
+        Ok(in_order(self.stored(now)?, now))
     }
 
-    /// The same without those of a trial, which other nodes could not end with it.
-    pub fn shareable(&self, now: u64) -> Result<Vec<ActiveBan>> {
-        let mut bans = self.all()?;
-        bans.retain(|ban| !ban.is_on_trial);
-        Ok(longest_of_each(bans, now))
+    /// In no order, and with the program's own that have ended or been lifted.
+    pub fn stored(&self, now: u64) -> Result<Vec<ActiveBan>> {
+        let mut bans = self.in_trie(now, |_| true)?;
+        bans.extend(self.automatic.all()?);
+        Ok(bans)
     }
 
-    /// What a program has to look for, for the bans that have not ended.
-    pub(in crate::kernel) fn terms(&self, now: u64) -> Result<BanTerms> {
-        let mut terms = BanTerms::default();
-        for ActiveBan { prefix, row, .. } in self.all()?.into_iter().filter(|ban| ban.until > now) {
-            terms.manual |= row.is_none();
-            terms.shapes.extend(row.map(|_| Shape::new(prefix.family(), prefix.length())));
+    /// Those that rules imposed: here, before a restart or on another node.
+    pub fn automatic(&self, now: u64) -> Result<Vec<ActiveBan>> {
+        let mut bans = self.automatic.all()?;
+        if self.control[0].bans.stored[1].get() != 0 {
+            bans.extend(self.in_trie(now, |_| true)?.into_iter().filter(ActiveBan::is_automatic));
         }
+        Ok(in_order(bans, now))
+    }
+
+    /// Those that hold any of `prefixes`, or lie inside one.
+    pub fn overlapping(&self, prefixes: &PrefixSet, now: u64) -> Result<Vec<ActiveBan>> {
+        let mut bans = self.automatic.all()?;
+        bans.retain(|ban| prefixes.overlaps(ban.prefix));
+        if prefixes.widest().iter().all(|prefix| prefix.is_one_address()) {
+            prefixes.widest().iter().try_for_each(|its| self.add_holding(*its, now, &mut bans))?;
+        } else {
+            bans.extend(self.in_trie(now, |prefix| prefixes.overlaps(prefix))?);
+        }
+        Ok(in_order(bans, now))
+    }
+
+    /// What a program has to look for.
+    pub(in crate::kernel) fn terms(&self, now: u64) -> Result<BanTerms> {
+        let automatic = self.automatic.all()?.into_iter().filter(|ban| ban.until > now);
+        let shapes = automatic.map(|ban| Shape::new(ban.prefix.family(), ban.prefix.length()));
+        let mut terms = BanTerms { manual: self.has_any_in_trie(now)?, ..BanTerms::default() };
+        terms.shapes.extend(shapes);
         Ok(terms)
     }
 
-    /// Removes the bans of a trial that was not confirmed, before a policy that knows nothing of it.
-    pub(in crate::kernel) fn forget_failed_trial(&mut self) -> Result<()> {
-        for (offender, ban) in self.stored_automatic_bans()? {
-            if ban.is_from(self.failed_trial) {
-                self.automatic.iter_mut().for_each(|map| drop(map.remove(&offender)));
+    pub(in crate::kernel) fn has_any_in_trie(&self, now: u64) -> Result<bool> {
+        let mut is_found = false;
+        self.trie.walk(|_, entry| {
+            is_found = entry.longest.until > now;
+            if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(is_found)
+    }
+
+    pub(in crate::kernel) fn forget_failed_trial(&self) -> Result<()> {
+        self.automatic.forget_failed_trial()
+    }
+
+    /// Those that the program did not impose itself, in no order.
+    pub(in crate::kernel) fn in_trie(
+        &self,
+        now: u64,
+        is_wanted: impl Fn(Prefix) -> bool,
+    ) -> Result<Vec<ActiveBan>> {
+        let (mut bans, mut result) = (Vec::new(), Ok(()));
+        self.trie.walk(|prefix, entry| {
+            if is_wanted(prefix) {
+                result = self.unpack(prefix, &entry, now, &mut bans);
             }
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        result.map(|()| bans)
+    }
+
+    fn add_holding(&self, prefix: Prefix, now: u64, bans: &mut Vec<ActiveBan>) -> Result<()> {
+        let mut next = Some(prefix);
+        while let Some(prefix) = next
+            && let Some((found, entry)) = self.trie.longest_holding(prefix)?
+        {
+            self.unpack(found, &entry, now, bans)?;
+            next = found.length().checked_sub(1).and_then(|its| Prefix::new(found.address(), its));
         }
         Ok(())
     }
 
-    /// Replaces any ban of the same prefix.
-    pub fn impose(&mut self, ban: ActiveBan, now: u64) -> Result<()> {
-        let key = key(ban.prefix);
-        let ban: RawBan = cast(ManualBan {
-            until: ban.until,
-            bits: key.prefix_len(),
-            is_from_cluster: ban.is_from_cluster.into(),
-        });
-        let insert = |bans: &mut Self| bans.manual.as_mut().map(|trie| trie.insert(&key, ban, 0));
-        if let Some(Ok(())) = insert(self) {
-            return Ok(());
-        }
-        self.lift(|ban| ban.until <= now)?;
-        match insert(self) {
-            Some(Err(MapError::SyscallError(error)))
-                if error.io_error.raw_os_error() == Some(libc::ENOSPC) =>
-            {
-                bail!(Problem::new(
-                    format!("there are already {MAX_BANS} bans"),
-                    "lift some, or move them to a list in the policy's deny_files",
-                ))
-            }
-            Some(result) => Ok(result?),
-            None => bail!("the running program has no map of bans"),
-        }
-    }
-
-    /// Removes every ban that `is_chosen`, and gives those.
-    pub fn lift(&mut self, is_chosen: impl Fn(&ActiveBan) -> bool) -> Result<Vec<ActiveBan>> {
-        let (manual, automatic) = (self.manual_bans()?, self.automatic_bans()?);
-        let mut lifted = Vec::new();
-        for ban in manual.into_iter().filter(&is_chosen) {
-            self.manual.iter_mut().try_for_each(|trie| trie.remove(&key(ban.prefix)))?;
-            lifted.push(ban);
-        }
-        for (offender, ban) in automatic.into_iter().filter(|(_, ban)| is_chosen(ban)) {
-            // The kernel may have evicted it meanwhile, which is as good.
-            self.automatic.iter_mut().for_each(|map| drop(map.remove(&offender)));
-            lifted.push(ban);
-        }
-        Ok(lifted)
-    }
-
-    fn all(&self) -> Result<Vec<ActiveBan>> {
-        let mut bans = self.manual_bans()?;
-        bans.extend(self.automatic_bans()?.into_iter().map(|(_, ban)| ban));
-        Ok(bans)
-    }
-
-    fn manual_bans(&self) -> Result<Vec<ActiveBan>> {
-        let mut bans = Vec::new();
-        for entry in self.manual.iter().flat_map(LpmTrie::iter) {
-            let (key, ban) = entry?;
-            let [family, address @ ..] = key.data();
-            let family = if family == Family::Ipv4 as u32 { Family::Ipv4 } else { Family::Ipv6 };
-            let address = u128::from_be_bytes(cast(address)).into();
-            let prefix = Prefix::from_key(family, address, (key.prefix_len() - FAMILY_BITS) as u8);
-            let ManualBan { until, is_from_cluster, .. } = cast(ban);
-            bans.extend(prefix.map(|prefix| ActiveBan {
-                prefix,
-                until,
-                is_from_cluster: is_from_cluster != 0,
-                row: None,
-                is_on_trial: false,
-            }));
-        }
-        Ok(bans)
-    }
-
-    fn automatic_bans(&self) -> Result<Vec<(RawOffender, ActiveBan)>> {
-        let in_force = |(key, ban): (RawOffender, AutomaticBan)| {
-            let offender: Offender = cast(key);
-            let (family, length) = offender.shape().split();
-            let active = ActiveBan {
-                prefix: Prefix::from_key(family, offender.address, length)?,
-                until: ban.until,
-                is_from_cluster: false,
-                row: Some(ban.row as u8),
-                is_on_trial: ban.is_from(self.generation),
+    fn unpack(
+        &self,
+        prefix: Prefix,
+        entry: &BanEntry,
+        now: u64,
+        bans: &mut Vec<ActiveBan>,
+    ) -> Result<()> {
+        for (until, tag) in entry.ends.into_iter().zip(entry.tags).filter(|(end, _)| *end > now) {
+            let Some((name, reason)) = self.labels.get(tag & BanEntry::LABEL)? else { continue };
+            let owner = match name {
+                Some(name) => BanOwner::Named(name),
+                None if tag & BanEntry::AUTOMATIC != 0 => BanOwner::Automatic,
+                None => BanOwner::Anonymous,
             };
-            (!ban.is_from(self.failed_trial)).then_some((key, active))
-        };
-        Ok(self.stored_automatic_bans()?.into_iter().filter_map(in_force).collect())
-    }
-
-    fn stored_automatic_bans(&self) -> Result<Vec<(RawOffender, AutomaticBan)>> {
-        // A walk starts over when its place is evicted, so in a storm of bans it has to be bounded.
-        let entries = self.automatic.iter().flat_map(HashMap::iter).take(2 * MAX_BANS as usize);
-        entries.map(|entry| Ok(entry.map(|(key, ban)| (key, cast(ban)))?)).collect()
+            let is_from_cluster = tag & BanEntry::FROM_CLUSTER != 0;
+            bans.push(ActiveBan {
+                reason,
+                is_from_cluster,
+                ..ActiveBan::new(prefix, owner, until)
+            });
+        }
+        Ok(())
     }
 }
 
-fn longest_of_each(mut bans: Vec<ActiveBan>, now: u64) -> Vec<ActiveBan> {
+fn in_order(mut bans: Vec<ActiveBan>, now: u64) -> Vec<ActiveBan> {
     bans.retain(|ban| ban.until > now);
-    bans.sort_by_key(|ban| (ban.prefix, std::cmp::Reverse(ban.until)));
-    bans.dedup_by_key(|ban| ban.prefix);
+    bans.sort_by(|a, b| {
+        (a.prefix, Reverse(a.until), &a.owner).cmp(&(b.prefix, Reverse(b.until), &b.owner))
+    });
+    bans.dedup();
     bans
-}
-
-fn key(prefix: Prefix) -> Key<BanPath> {
-    Key::new(
-        FAMILY_BITS + u32::from(prefix.length()),
-        ban_path(prefix.family(), prefix.first().into()),
-    )
 }

@@ -1,0 +1,46 @@
+//! Changes an attachment's bans, and has its program look for them only while there are any.
+
+use anyhow::Result;
+
+use super::{Change, Editor};
+use crate::kernel::bpf::{
+    bans::{ActiveBan, BanChange},
+    clock,
+};
+
+impl Editor {
+    /// Changes no ban yet, so that a command can be refused on any interface before it acts on one.
+    pub fn prepare_bans(&mut self, bans: Vec<ActiveBan>) -> Result<BanChange> {
+        if bans.is_empty() {
+            return Ok(BanChange::default());
+        }
+        if self.attachment.state.is_outdated() {
+            self.attachment.refuse_during_trial()?;
+            let expects_ban = bans.iter().any(|ban| ban.until != 0);
+            self.swap(Change { expects_ban, ..self.attachment.state.policy().clone().into() })?;
+        }
+        self.attachment.state.bans()?.prepare(bans, clock::now())
+    }
+
+    pub fn commit_bans(&mut self, change: &BanChange) -> Result<()> {
+        if change.bans.is_empty() {
+            return Ok(());
+        }
+        let (state, imposes) =
+            (&self.attachment.state, change.bans.iter().any(|its| its.until != 0));
+        if imposes && !state.manifest.bans.manual {
+            self.swap(Change { expects_ban: true, ..state.policy().clone().into() })?;
+        }
+        let (state, bans) = (&self.attachment.state, self.attachment.state.bans()?);
+        bans.commit(change)?;
+        // With the last ban gone, packets need not pay for looking.
+        if !imposes
+            && state.manifest.bans.manual
+            && state.trial_left().is_none()
+            && !bans.has_any_in_trie(clock::now())?
+        {
+            self.swap(state.policy().clone().into())?;
+        }
+        Ok(())
+    }
+}

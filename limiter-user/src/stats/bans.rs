@@ -1,0 +1,108 @@
+//! The bans as `stats --json` gives them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::{
+    kernel::{ActiveBan, BanReason, OwnerName, State, now},
+    policy::Prefix,
+};
+
+/// Reading bans again and again takes at most one part in this many of the time.
+const DUTY: u32 = 10;
+
+/// The longest ban of one prefix.
+#[derive(Clone, Debug, Serialize)]
+pub struct BanReport {
+    pub source: Prefix,
+    pub automatic: bool,
+    pub from_cluster: bool,
+    /// The rule that imposed it, if that is still in the policy.
+    pub rule: Option<BanReason>,
+    /// `None` for a ban with no end.
+    pub seconds_left: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<OwnerName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<BanReason>,
+    /// The other owners' bans, longest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Self>,
+}
+
+impl BanReport {
+    pub fn all(state: &State, now: u64) -> Result<Vec<Self>> {
+        Ok(Self::by_prefix(&state.bans()?.active(now)?, now))
+    }
+
+    /// From bans in the order that the kernel's store gives them.
+    pub fn by_prefix(bans: &[ActiveBan], now: u64) -> Vec<Self> {
+        let reports = bans.chunk_by(|a, b| a.prefix == b.prefix).filter_map(|bans| {
+            let mut each = bans.iter().filter(|ban| ban.until > now).map(|ban| Self::of(ban, now));
+            let longest = each.next()?;
+            Some(Self { also: each.collect(), ..longest })
+        });
+        reports.collect()
+    }
+
+    pub fn of(ban: &ActiveBan, now: u64) -> Self {
+        let automatic = ban.is_automatic() && !ban.is_from_cluster;
+        Self {
+            source: ban.prefix,
+            automatic,
+            from_cluster: ban.is_from_cluster,
+            rule: ban.reason.clone().filter(|_| automatic),
+            seconds_left: ban.time_left(now).map(|left| left.as_millis() as f64 / 1000.0),
+            by: ban.owner.name().cloned(),
+            reason: ban.reason.clone().filter(|_| !ban.is_automatic()),
+            also: Vec::new(),
+        }
+    }
+
+    /// This ban, and then the other owners'.
+    pub fn each(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.also)
+    }
+
+    /// Who imposed it, and why.
+    pub fn origin(&self) -> String {
+        let who = match (&self.by, &self.rule) {
+            (Some(name), _) if self.from_cluster => format!("by {name} on another node"),
+            (Some(name), _) => format!("by {name}"),
+            (_, Some(rule)) => format!("by the rule {rule}"),
+            _ if self.automatic => "by an earlier rule".into(),
+            _ if self.from_cluster => "by another node".into(),
+            _ => "by hand".into(),
+        };
+        self.reason.iter().fold(who, |who, reason| format!("{who} ({reason})"))
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.seconds_left.map(Duration::from_secs_f64)
+    }
+}
+
+/// Reads the bans again only once they have changed, and less often the more there are.
+#[derive(Default)]
+pub(super) struct BanReader {
+    bans: Vec<ActiveBan>,
+    /// The program that was deciding at the last read, and the count of changes.
+    seen: (u32, u64),
+    rests_until: Option<Instant>,
+}
+
+impl BanReader {
+    pub fn read(&mut self, state: &State) -> Result<Vec<BanReport>> {
+        let (seen, started) =
+            ((state.deciding_program(), state.control().ban_changes.get()), Instant::now());
+        let has_rested = self.rests_until.is_none_or(|until| started >= until);
+        // The programs before format 3 do not count changes.
+        if seen.0 != self.seen.0 || (has_rested && (seen != self.seen || state.is_outdated())) {
+            (self.bans, self.seen) = (state.bans()?.active(now())?, seen);
+            self.rests_until = Some(started + started.elapsed() * DUTY);
+        }
+        Ok(BanReport::by_prefix(&self.bans, now()))
+    }
+}
