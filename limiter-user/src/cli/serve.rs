@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use super::{flood, signals::until_stopped, text};
+use super::{flood, signals::{exit_if_any_thread_panics, until_stopped}, text};
 use crate::{
     cluster::{ClusterName, Member, Server},
     kernel::{PinRoot, require_loading},
@@ -68,6 +68,7 @@ fn address(text: &str) -> Result<SocketAddr, Problem> {
 
 impl Serve {
     pub fn run(self, root: &PinRoot) -> Result<()> {
+        exit_if_any_thread_panics();
         let members = self.members(root)?;
         let address =
             self.metrics.or(members.is_empty().then(|| (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()));
