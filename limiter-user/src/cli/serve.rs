@@ -9,9 +9,13 @@ use std::{
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use super::{flood, signals::{exit_if_any_thread_panics, until_stopped}, text};
+use super::{
+    flood,
+    signals::{exit_if_any_thread_panics, until_stopped},
+    text,
+};
 use crate::{
-    cluster::{ClusterName, Member, Server},
+    cluster::{BanSync, ClusterName, Member, Server},
     kernel::{PinRoot, require_loading},
     policy::read_text,
     problem::Problem,
@@ -89,7 +93,9 @@ impl Serve {
         }
         let is_stopping = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            for member in members {
+            for (member, bans) in members {
+                // Any change to bans can be cut short, so nothing waits for this one.
+                std::thread::spawn(|| bans.run());
                 scope.spawn(|| member.run(&is_stopping));
             }
             let result = until_stopped(async {
@@ -103,20 +109,14 @@ impl Serve {
         })
     }
 
-    fn members(&self, root: &PinRoot) -> Result<Vec<Member>> {
+    fn members(&self, root: &PinRoot) -> Result<Vec<(Member, BanSync)>> {
         let Some(cluster) = &self.cluster else { return Ok(Vec::new()) };
         let url = self.redis_file.as_deref().map(read_text).transpose()?.or(self.redis.clone());
         let server: Server = url.unwrap_or_default().trim().parse()?;
         // The first ban from another node needs a program that looks for bans.
         require_loading()?;
         let member = |name: &String| {
-            Member::new(
-                root.clone(),
-                name.clone(),
-                server.clone(),
-                cluster.clone(),
-                text::to_stderr,
-            )
+            Member::new(root.clone(), name.clone(), &server, cluster, text::to_stderr)
         };
         self.interfaces.iter().map(member).collect()
     }

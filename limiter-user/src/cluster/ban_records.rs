@@ -1,100 +1,279 @@
-//! Keeps the bans of all nodes the same. Every node holds every record, and the latest one stands.
+//! Keeps the bans of all nodes the same. Every node holds a record for each prefix and owner, and
+//! the latest one stands. This touches neither Redis nor the kernel nor a clock.
 
 use std::collections::BTreeMap;
 
-use limiter_common::layout::bans::FOREVER;
+use foldhash::{HashMap, HashSet};
 
-use super::batch::{BanRecord, Id, NodeId, digest};
+use super::batch::{BanGroup, BanRecord, Id, NodeId, PeerBans, Stamp, digest, knows_owners};
 use crate::{
-    kernel::{ActiveBan, MAX_BANS},
+    kernel::{ActiveBan, BanOwner, BanReason, MAX_BANS, MAX_COPIED_BANS},
     policy::Prefix,
 };
 
-/// How long an unban is remembered. A node that was away for longer brings the ban back.
-const LIFTED_NANOSECONDS: u64 = 86_400 * 1_000_000_000;
+const DAY_NANOSECONDS: u64 = 86_400 * 1_000_000_000;
 
-const MOST_RECORDS: usize = 2 * MAX_BANS;
+/// How long an unban is remembered. A node that was away for longer brings the ban back.
+const LIFTED_NANOSECONDS: u64 = DAY_NANOSECONDS;
+
+/// A stamp that is further ahead of the date than this could never be outbid: about a century.
+const STAMPS_AHEAD: u64 = 36_500 * (DAY_NANOSECONDS / 1000);
+
+/// Bans and unbans: by hand, and automatic.
+const ROOM: [usize; 2] = [2 * MAX_BANS, MAX_COPIED_BANS];
+
+/// Half of the one room that a node without owners has for every ban that it is given.
+const MOST_FOR_EARLIER_NODES: usize = 32_768;
+
+/// The kernel's clock in nanoseconds, and the date in microseconds.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now: u64,
+    pub date: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct OwnedRecord {
+    pub record: BanRecord,
+    pub owner: BanOwner,
+    reason: Option<BanReason>,
+}
+
+impl OwnedRecord {
+    /// What it asks of the kernel.
+    pub fn as_ban(&self) -> ActiveBan {
+        let BanRecord { prefix, is_ban, until, .. } = self.record;
+        let ban = ActiveBan::new(prefix, self.owner.clone(), if is_ban { until } else { 0 });
+        ActiveBan { reason: self.reason.clone(), is_from_cluster: true, ..ban }
+    }
+
+    fn key(&self) -> Key {
+        (self.record.prefix, self.owner.clone())
+    }
+}
+
+type Key = (Prefix, BanOwner);
 
 #[derive(Default)]
 pub struct BanRecords {
-    by_prefix: BTreeMap<Prefix, BanRecord>,
-    latest_stamp: u64,
-    /// The end of each ban in the kernel when it was last looked at, once it has been.
-    active: Option<BTreeMap<Prefix, u64>>,
+    records: BTreeMap<Key, OwnedRecord>,
+    counts: [usize; 2],
+    /// Each ban in the kernel when it was last looked at, once it has been.
+    seen: Option<HashMap<Key, ActiveBan>>,
     /// Equal on two nodes that hold the same records.
     pub digest: Id,
 }
 
 impl BanRecords {
-    pub fn all(&self) -> Vec<BanRecord> {
-        self.by_prefix.values().copied().collect()
+    pub fn by_owner(&self) -> Vec<BanGroup> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for OwnedRecord { record, owner, reason } in self.records.values() {
+            groups.entry((owner, reason)).or_default().push(*record);
+        }
+        let groups = groups.into_iter().map(|((owner, reason), records)| BanGroup {
+            owner: owner.clone(),
+            reason: reason.clone(),
+            records,
+        });
+        groups.collect()
+    }
+
+    /// For a node that knows no owners: each prefix's longest ban, under its latest stamp.
+    pub fn by_prefix(&self) -> Vec<BanRecord> {
+        let all: Vec<_> = self.records.values().collect();
+        let (mut merged, mut automatic) = (Vec::new(), Vec::new());
+        for same in all.chunk_by(|a, b| a.record.prefix == b.record.prefix) {
+            let records = || same.iter().map(|its| its.record);
+            let longest = records().max_by_key(|its| (its.is_ban, its.until));
+            let stamp = records().map(|its| its.stamp).max().unwrap_or_default();
+            let record = longest.map(|longest| BanRecord { stamp, ..longest });
+            match same {
+                [only] if only.owner == BanOwner::Automatic && only.record.is_ban => &mut automatic,
+                _ => &mut merged,
+            }
+            .extend(record);
+        }
+        // The oldest, so that the choice stays the same while a storm adds more.
+        automatic.sort_unstable_by_key(|record| record.stamp);
+        automatic.truncate(MOST_FOR_EARLIER_NODES);
+        merged.append(&mut automatic);
+        merged
     }
 
     /// Makes a record of each ban that was added, changed or lifted in the kernel since the last call.
-    pub fn observe(&mut self, bans: &[ActiveBan], node: NodeId, now: u64) {
-        let active: BTreeMap<_, _> = bans.iter().map(|ban| (ban.prefix, ban.until)).collect();
-        // Bans from before this node joined give way to anything that the cluster has said.
-        let stamp = (self.active.as_ref().map_or(0, |_| self.latest_stamp + 1), node);
-        let earlier = self.active.take().unwrap_or_default();
-        for (&prefix, &until) in
-            active.iter().filter(|(prefix, until)| earlier.get(prefix) != Some(until))
-        {
-            self.insert(BanRecord { prefix, stamp, is_ban: true, until });
+    pub fn observe(&mut self, stored: Vec<ActiveBan>, node: NodeId, Moment { now, date }: Moment) {
+        let (mut active, mut lifted) = (HashMap::<Key, ActiveBan>::default(), HashSet::default());
+        // Other nodes could not end a trial's bans with it.
+        for ban in stored.into_iter().filter(|ban| !ban.is_on_trial) {
+            let key = (ban.prefix, ban.owner.clone());
+            if ban.until == 0 {
+                lifted.insert(key);
+            } else if ban.until > now && active.get(&key).is_none_or(|its| its.until < ban.until) {
+                active.insert(key, ban);
+            }
         }
-        for (&prefix, &until) in
-            earlier.iter().filter(|(prefix, until)| **until > now && !active.contains_key(prefix))
-        {
-            self.insert(BanRecord {
-                prefix,
-                stamp,
-                is_ban: false,
-                until: until.min(now + LIFTED_NANOSECONDS),
+        let earlier = self.seen.take();
+        let mut note = |ban: &ActiveBan, is_ban, until| {
+            // Bans from before this node joined give way to anything that the cluster has said.
+            let time = earlier.as_ref().map_or(0, |_| date.max(self.latest(ban.prefix).0 + 1));
+            let record = BanRecord { prefix: ban.prefix, stamp: (time, node), is_ban, until };
+            let (owner, reason) = (ban.owner.clone(), ban.reason.clone().filter(|_| is_ban));
+            let record = OwnedRecord { record, owner, reason };
+            // The end of one copy of an automatic ban says nothing about the others.
+            let is_known = self.records.get(&record.key()).is_some_and(|its| {
+                ban.is_automatic() && is_ban && its.record.is_ban && its.record.until >= until
             });
+            if !is_known && self.has_room_for(&record, 0) {
+                self.insert(record);
+            }
+        };
+        for (key, ban) in &active {
+            let is_new = match &earlier {
+                Some(seen) => seen
+                    .get(key)
+                    .is_none_or(|its| (its.until, &its.reason) != (ban.until, &ban.reason)),
+                None => !may_have_lost_its_owner(ban),
+            };
+            if is_new {
+                note(ban, true, ban.until);
+            }
         }
-        self.active = Some(active);
+        for (key, ban) in earlier.iter().flatten() {
+            let is_evicted = ban.is_evictable && !lifted.contains(key);
+            if ban.until > now && !active.contains_key(key) && !is_evicted {
+                note(ban, false, ban.until.min(now + LIFTED_NANOSECONDS));
+            }
+        }
+        self.seen = Some(active);
     }
 
-    /// Those of a peer's records that are newer than this node's, with their ends moved to this
-    /// node's clock. The peer's clock showed `then` when this one showed `now`.
-    pub fn news(&self, theirs: Vec<BanRecord>, then: u64, now: u64) -> Vec<BanRecord> {
-        let is_later = |record: &BanRecord| match self.by_prefix.get(&record.prefix) {
-            Some(own) => own.stamp < record.stamp,
-            None => self.by_prefix.len() < MOST_RECORDS,
+    /// A peer's records that are newer than this node's, with their ends moved to this node's clock,
+    /// and how many it skipped as impossible. The peer's clock showed `then` at `moment`.
+    pub fn news(&self, theirs: PeerBans, then: u64, moment: Moment) -> (Vec<OwnedRecord>, usize) {
+        let groups = match theirs {
+            PeerBans::ByOwner(groups) => groups,
+            PeerBans::ByPrefix(records) => self.with_owners(records),
         };
-        let translated = |record: BanRecord| match record.until {
-            FOREVER => record,
-            until => BanRecord { until: now.saturating_add(until - then), ..record },
-        };
-        theirs
-            .into_iter()
-            .filter(|record| record.until > then && is_later(record))
-            .map(translated)
-            .collect()
+        let (mut news, mut skipped) = (Vec::new(), 0);
+        for BanGroup { owner, reason, records } in groups {
+            for record in records.into_iter().filter(|record| record.until > then) {
+                let until = match (record.is_ban, record.until) {
+                    (true, u64::MAX) => u64::MAX,
+                    (true, until) => moment.now.saturating_add(until - then),
+                    (false, until) => moment.now + (until - then).min(LIFTED_NANOSECONDS),
+                };
+                let (owner, reason) = (owner.clone(), reason.clone());
+                let record = OwnedRecord { record: BanRecord { until, ..record }, owner, reason };
+                if record.record.stamp.0 > moment.date + STAMPS_AHEAD {
+                    skipped += 1;
+                } else if self.is_later(&record) {
+                    news.push(record);
+                }
+            }
+        }
+        (self.still_news(news), skipped)
     }
 
-    /// Takes on a peer's record, and notes whether the kernel was changed to match.
-    pub fn adopt(&mut self, record: BanRecord, is_applied: bool) {
-        self.insert(record);
-        match (self.active.as_mut().filter(|_| is_applied), record.is_ban) {
-            (Some(active), true) => _ = active.insert(record.prefix, record.until),
-            (Some(active), false) => _ = active.remove(&record.prefix),
-            (None, _) => {}
+    /// The latest for each prefix and owner, of those that are later than this node's and have room.
+    pub fn still_news(&self, mut news: Vec<OwnedRecord>) -> Vec<OwnedRecord> {
+        news.sort_by_cached_key(|its| (its.key(), std::cmp::Reverse(its.record.stamp)));
+        news.dedup_by_key(|its| its.key());
+        let mut taken = [0; 2];
+        news.retain(|record| {
+            let taken = &mut taken[kind(&record.owner)];
+            let is_kept = self.is_later(record) && self.has_room_for(record, *taken);
+            *taken += usize::from(is_kept && !self.records.contains_key(&record.key()));
+            is_kept
+        });
+        news
+    }
+
+    /// The kernel's copies of bans that `news` now names the owners of, to be lifted.
+    pub fn superseded_by(&self, news: &[OwnedRecord]) -> Vec<ActiveBan> {
+        let mut copies = Vec::new();
+        for same in news.chunk_by(|a, b| a.record.prefix == b.record.prefix) {
+            let key = (same[0].record.prefix, BanOwner::Anonymous);
+            if same[0].owner != key.1 && !self.records.contains_key(&key) {
+                let copy = self.seen.as_ref().and_then(|seen| seen.get(&key));
+                copies
+                    .extend(copy.filter(|its| may_have_lost_its_owner(its)).map(ActiveBan::lifted));
+            }
+        }
+        copies
+    }
+
+    /// Notes what was done to the kernel on the cluster's word, so that it is not taken for news.
+    pub fn expect(&mut self, applied: &[ActiveBan]) {
+        let Some(seen) = &mut self.seen else { return };
+        for ban in applied {
+            let key = (ban.prefix, ban.owner.clone());
+            _ = if ban.until == 0 { seen.remove(&key) } else { seen.insert(key, ban.clone()) };
+        }
+    }
+
+    pub fn insert(&mut self, record: OwnedRecord) {
+        let kind = kind(&record.owner);
+        self.digest ^= mark(&record);
+        match self.records.insert(record.key(), record) {
+            Some(replaced) => self.digest ^= mark(&replaced),
+            None => self.counts[kind] += 1,
         }
     }
 
     pub fn forget_ended(&mut self, now: u64) {
-        for (_, ended) in self.by_prefix.extract_if(.., |_, record| record.until <= now) {
+        for (_, ended) in self.records.extract_if(.., |_, its| its.record.until <= now) {
             self.digest ^= mark(&ended);
+            self.counts[kind(&ended.owner)] -= 1;
         }
     }
 
-    fn insert(&mut self, record: BanRecord) {
-        self.latest_stamp = self.latest_stamp.max(record.stamp.0);
-        self.digest ^=
-            mark(&record) ^ self.by_prefix.insert(record.prefix, record).as_ref().map_or(0, mark);
+    /// A node that knows no owners bans in no name, and its unban lifts every owner's ban.
+    fn with_owners(&self, records: Vec<BanRecord>) -> Vec<BanGroup> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        // The rest are copies of later nodes' records, which those publish with their owners.
+        for record in records.into_iter().filter(|record| !knows_owners(record.stamp.1)) {
+            let mut owners = self.of(record.prefix).map(|its| &its.owner).peekable();
+            // What it held before it joined may be such a copy too.
+            if record.stamp.0 != 0 || owners.peek().is_none() {
+                for owner in owners.filter(|_| !record.is_ban).chain([&BanOwner::Anonymous]) {
+                    groups.entry(owner).or_default().push(record);
+                }
+            }
+        }
+        let groups = groups.into_iter();
+        groups
+            .map(|(owner, records)| BanGroup { owner: owner.clone(), reason: None, records })
+            .collect()
+    }
+
+    fn of(&self, prefix: Prefix) -> impl Iterator<Item = &OwnedRecord> {
+        let from_first = self.records.range((prefix, BanOwner::Anonymous)..).map(|(_, its)| its);
+        from_first.take_while(move |its| its.record.prefix == prefix)
+    }
+
+    fn latest(&self, prefix: Prefix) -> Stamp {
+        self.of(prefix).map(|its| its.record.stamp).max().unwrap_or_default()
+    }
+
+    fn is_later(&self, record: &OwnedRecord) -> bool {
+        self.records.get(&record.key()).is_none_or(|own| own.record.stamp < record.record.stamp)
+    }
+
+    fn has_room_for(&self, record: &OwnedRecord, taken: usize) -> bool {
+        let kind = kind(&record.owner);
+        self.counts[kind] + taken < ROOM[kind] || self.records.contains_key(&record.key())
     }
 }
 
-fn mark(record: &BanRecord) -> Id {
-    digest(&(record.prefix, record.stamp))
+/// An earlier release stores every ban from the cluster like this, whoever owns it.
+fn may_have_lost_its_owner(ban: &ActiveBan) -> bool {
+    ban.is_from_cluster && ban.owner == BanOwner::Anonymous
+}
+
+fn kind(owner: &BanOwner) -> usize {
+    usize::from(*owner == BanOwner::Automatic)
+}
+
+fn mark(OwnedRecord { record, owner, .. }: &OwnedRecord) -> Id {
+    digest(&(record.prefix.first(), record.prefix.length(), owner, record.stamp))
 }

@@ -1,16 +1,21 @@
 //! Keeps one interface in its cluster, through every fault.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::{
     Batch, ClusterName, Node, NodeId, PERIOD, SILENCE, Server,
-    ban_sync::BanSync,
+    ban_sync::{BanSync, Notices, PeerNotice},
     batch::{Id, digest},
+    connection::Connection,
+    journal::Journal,
     store::Store,
 };
 use crate::{
@@ -21,42 +26,53 @@ use crate::{
 
 const RETRY: Duration = Duration::from_millis(250);
 
-/// A state that changes more often than this is not logged each time.
-const QUIET: Duration = Duration::from_secs(1);
+/// How long Redis may take over limits, and over bans, which can run to tens of megabytes.
+const LIMITS_TIMEOUT: Duration = Duration::from_millis(500);
+const BANS_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Member {
     root: PinRoot,
     interface: String,
-    server: Server,
-    cluster: ClusterName,
-    log: Log,
     id: NodeId,
-    store: Option<Store>,
+    store: Store,
+    journal: Journal,
+    notices: Arc<Notices>,
     session: Option<Session>,
 }
 
-/// What lasts as long as one policy does. The bans last as long as the attachment.
+/// What lasts as long as one policy does.
 struct Session {
     attachment: Attachment,
     policy: Id,
     node: Node,
-    bans: BanSync,
 }
 
 impl Member {
+    /// Also gives its part that shares bans, to be run beside it.
     pub fn new(
         root: PinRoot,
         interface: String,
-        server: Server,
-        cluster: ClusterName,
+        server: &Server,
+        cluster: &ClusterName,
         log: Log,
-    ) -> Result<Self> {
-        let [id] = random_words()?;
-        Ok(Self { root, interface, server, cluster, log, id: id | 1, store: None, session: None })
+    ) -> Result<(Self, BanSync)> {
+        let [random] = random_words()?;
+        // Even, as it knows the owners of bans, and never zero, which is no node.
+        let (id, notices) = (random << 2 | 2, Arc::<Notices>::default());
+        let store = |timeout| Store::new(Connection::new(server.clone(), timeout), cluster, id);
+        let bans = BanSync {
+            root: root.clone(),
+            interface: interface.clone(),
+            node: id,
+            store: store(BANS_TIMEOUT),
+            notices: notices.clone(),
+            journal: Journal::new(log, &interface),
+        };
+        let (store, journal) = (store(LIMITS_TIMEOUT), Journal::new(log, &interface));
+        Ok((Self { root, interface, id, store, journal, notices, session: None }, bans))
     }
 
     pub fn run(mut self, is_stopping: &AtomicBool) {
-        let (mut logged, mut next_line) = (String::new(), Instant::now());
         while !is_stopping.load(Relaxed) {
             let started = Instant::now();
             let round = self.round();
@@ -64,17 +80,12 @@ impl Member {
                 |Session { attachment: Attachment { state, .. }, node, .. }: &Session| {
                     state.is_in_force() && node.miss(state.view(), now())
                 };
-            let pause = if round.is_ok() || self.session.as_ref().is_some_and(in_touch) {
-                PERIOD
-            } else {
-                RETRY
-            };
-            let state = round
-                .unwrap_or_else(|error| format!("limits are local: {error:#}").replace("\n ", ";"));
-            if state != logged && started >= next_line {
-                self.say(&state);
-                (logged, next_line) = (state, started + QUIET);
-            }
+            let is_in_touch = round.is_ok() || self.session.as_ref().is_some_and(in_touch);
+            self.tell_of_peers(is_in_touch);
+            self.store.take_skipped().into_iter().for_each(|line| self.journal.once(line));
+            self.journal
+                .state(round.unwrap_or_else(|error| format!("limits are local: {error:#}")));
+            let pause = if is_in_touch { PERIOD } else { RETRY };
             std::thread::sleep(pause.saturating_sub(started.elapsed()));
         }
         if let Some(session) = &self.session {
@@ -85,8 +96,15 @@ impl Member {
         }
     }
 
-    fn say(&self, line: &str) {
-        (self.log)(format_args!("{}: {line}", self.interface.escape_debug()));
+    fn tell_of_peers(&self, is_in_touch: bool) {
+        let peers =
+            self.session.iter().filter(|_| is_in_touch).flat_map(|its| its.node.peers.iter());
+        let notices = peers.map(|(&id, peer)| PeerNotice {
+            id,
+            digest: peer.batch.bans,
+            clocks: (peer.batch.time, peer.made_at),
+        });
+        *self.notices.peers.lock().expect("a panic ends the process") = notices.collect();
     }
 
     /// Gives the state of the cluster in words.
@@ -101,7 +119,7 @@ impl Member {
     }
 
     fn sync(&mut self, session: &mut Session) -> Result<String> {
-        let Session { attachment: Attachment { state, .. }, policy, node, bans } = session;
+        let Session { attachment: Attachment { state, .. }, policy, node } = session;
         let words = &state.control().cluster;
         let holder = words.node.get();
         if holder != self.id && (now() < words.until.get() || !words.node.replace(holder, self.id))
@@ -109,30 +127,20 @@ impl Member {
             bail!("another `limiter serve` has this interface in a cluster");
         }
         words.until.set(now() + SILENCE.as_nanos() as u64);
-        bans.look(state, self.id)?;
 
-        let unreachable = |error| anyhow!("cannot use Redis at {}: {error}", self.server);
-        let mut store = self
-            .store
-            .take()
-            .map_or_else(|| Store::connect(&self.server, &self.cluster, self.id), Ok)
-            .map_err(unreachable)?;
-        bans.publish(&mut store).map_err(unreachable)?;
         let name =
             format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), self.interface);
         let batch = Batch {
             name,
             policy: *policy,
-            bans: bans.published,
+            bans: self.notices.published.load(Relaxed),
             ..node.report(state.view(), now())
         };
-        let batches = store.exchange(&batch).map_err(unreachable)?;
+        let batches = self.store.exchange(&batch)?;
         // Another policy may have another clock, on which these charges would mean something else.
         if state.is_in_force() {
             node.settle(state.view(), batches, now());
         }
-        let news = bans.fetch(&mut store, &node.peers).map_err(unreachable)?;
-        self.store = Some(store);
 
         let differing = node.peers.iter().filter(|(_, peer)| peer.batch.policy != *policy);
         let differing: Vec<_> =
@@ -144,14 +152,6 @@ impl Member {
         if !differing.is_empty() {
             summary += &format!("; the policy differs on {}", some_of(&differing, ", "));
         }
-        if !news.is_empty() {
-            match bans.apply(news, &self.root, &self.interface, self.id) {
-                Ok(ignored) => ignored.iter().for_each(|line| self.say(line)),
-                Err(error) => {
-                    summary += &format!("; cannot take on its bans: {error:#}").replace("\n ", ";")
-                }
-            }
-        }
         Ok(summary)
     }
 }
@@ -161,14 +161,13 @@ impl Session {
         let attachment = Attachment::open(root, interface)?;
         attachment.require_format(3)?;
         let state = &attachment.state;
-        let (policy, mut node, mut bans) =
-            (policy_digest(state.policy())?, Node::new(state.view()), BanSync::new());
+        let (policy, mut node) = (policy_digest(state.policy())?, Node::new(state.view()));
         if let Some(earlier) = earlier.filter(|earlier| {
             earlier.attachment.state.manifest.attached_at == state.manifest.attached_at
         }) {
-            (node.peers, bans) = (earlier.node.peers, earlier.bans);
+            node.peers = earlier.node.peers;
         }
-        Ok(Self { attachment, policy, node, bans })
+        Ok(Self { attachment, policy, node })
     }
 }
 

@@ -7,15 +7,20 @@ mod ban_records;
 mod ban_sync;
 mod batch;
 mod buckets;
+mod connection;
+mod journal;
 mod member;
 mod node;
 mod peers;
 mod store;
 
-pub use batch::{Batch, NodeId};
+pub use ban_records::{BanRecords, Moment};
+pub use ban_sync::BanSync;
+pub use batch::{BanGroup, BanRecord, Batch, NodeId, PeerBans};
+pub use connection::Server;
 pub use member::Member;
 pub use node::Node;
-pub use store::{ClusterName, Server};
+pub use store::ClusterName;
 
 pub use crate::plan::sync::{PERIOD, SILENCE};
 

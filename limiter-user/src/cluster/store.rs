@@ -1,21 +1,18 @@
 //! The keys in Redis. Every command names one key, so Redis Cluster can shard them.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::str::FromStr;
 
-use anyhow::Result;
-use redis::{
-    Client, Cmd, Connection, ConnectionInfo, IntoConnectionInfo, Value,
-    cluster::{ClusterClient, ClusterConnection, cluster_pipe},
-    cmd, from_redis_value,
+use anyhow::{Result, anyhow};
+use redis::{Cmd, Value, cmd};
+
+use super::{
+    batch::{BanGroup, BanRecord, Batch, FORMAT, NodeId, PeerBans, knows_owners},
+    connection::Connection,
 };
-
-use super::batch::{BanRecord, Batch, FORMAT, NodeId};
 use crate::problem::Problem;
 
-const TIMEOUT: Duration = Duration::from_millis(500);
-
 /// Every key expires this many milliseconds after it was last written.
-const LIFETIME: u64 = 5000;
+const LIFETIME: i64 = 5000;
 
 const MOST_NODES: usize = 1000;
 
@@ -38,128 +35,127 @@ impl FromStr for ClusterName {
     }
 }
 
-/// Where Redis is. It is shown without its password.
-#[derive(Clone)]
-pub struct Server(ConnectionInfo);
-
-impl FromStr for Server {
-    type Err = Problem;
-
-    fn from_str(url: &str) -> Result<Self, Problem> {
-        // Neither the URL nor the parser's words are repeated, as either may hold the password.
-        url.into_connection_info().map(Self).map_err(|_| {
-            let remedy = "write redis://:PASSWORD@HOST:PORT, rediss:// for TLS, or unix:///PATH?pass=PASSWORD, \
-                          with any punctuation in the password percent-encoded";
-            Problem::new("the URL of Redis is not valid", remedy).usage()
-        })
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.addr().to_string().escape_debug().fmt(f)
-    }
-}
-
-enum Link {
-    Single(Box<Connection>),
-    Sharded(Box<ClusterConnection>),
-}
+/// Where a node's ban records are: with their owners, and without for the releases that know none.
+const BY_OWNER: &str = "owned-bans";
+const BY_PREFIX: &str = "bans";
 
 pub struct Store {
-    link: Link,
+    connection: Connection,
     prefix: String,
     node: NodeId,
     /// As of the last exchange.
     peers: Vec<NodeId>,
-    departed: Vec<NodeId>,
-    /// False until this node's ban records are written, and again if Redis loses them.
-    pub has_ban_records: bool,
+    /// What the next exchange mends in the set of nodes.
+    repairs: Vec<Cmd>,
+    /// A line about each entry that could not be read.
+    skipped: Vec<String>,
 }
 
 impl Store {
-    pub fn connect(server: &Server, name: &ClusterName, node: NodeId) -> Result<Self> {
-        let mut single =
-            Client::open(server.0.clone())?.get_connection_with_timeout(TIMEOUT * 4)?;
-        single.set_read_timeout(Some(TIMEOUT))?;
-        single.set_write_timeout(Some(TIMEOUT))?;
-        // A user who may not ask is taken to be on a single server.
-        let link = match cmd("CLUSTER").arg("INFO").exec(&mut single) {
-            Ok(()) => {
-                let client = ClusterClient::builder([server.0.clone()])
-                    .connection_timeout(TIMEOUT)
-                    .response_timeout(TIMEOUT);
-                Link::Sharded(
-                    client
-                        .retries(2)
-                        .max_retry_wait(50)
-                        .min_retry_wait(10)
-                        .build()?
-                        .get_connection()?
-                        .into(),
-                )
-            }
-            Err(error) if error.is_io_error() => return Err(error.into()),
-            Err(_) => Link::Single(single.into()),
-        };
-        let prefix = format!("limiter:{FORMAT}:{}", name.0);
-        Ok(Self {
-            link,
-            prefix,
-            node,
-            peers: Vec::new(),
-            departed: Vec::new(),
-            has_ban_records: false,
-        })
+    pub fn new(connection: Connection, name: &ClusterName, node: NodeId) -> Self {
+        let (prefix, (peers, repairs, skipped)) =
+            (format!("limiter:{FORMAT}:{}", name.0), Default::default());
+        Self { connection, prefix, node, peers, repairs, skipped }
+    }
+
+    pub fn take_skipped(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.skipped)
     }
 
     /// Publishes a batch and reads everybody else's, in one round trip.
     pub fn exchange(&mut self, batch: &Batch) -> Result<Vec<(NodeId, Batch)>> {
         let nodes = format!("{}:nodes", self.prefix);
-        let mut commands = vec![
+        let mut commands = std::mem::take(&mut self.repairs);
+        commands.extend([
             self.write("batch", postcard::to_stdvec(batch)?),
             Cmd::sadd(&nodes, self.node),
-            Cmd::pexpire(&nodes, LIFETIME as i64),
-        ];
-        commands.extend(self.departed.drain(..).map(|node| Cmd::srem(&nodes, node)));
-        let ignored = commands.len();
-        commands.extend([
-            Cmd::pexpire(self.key("bans", self.node), LIFETIME as i64),
-            Cmd::smembers(&nodes),
+            Cmd::pexpire(&nodes, LIFETIME),
+            // The thread of bans may be busy for longer than they last.
+            self.prolong(BY_OWNER),
+            self.prolong(BY_PREFIX),
         ]);
+        let ignored = commands.len();
+        commands.push(Cmd::smembers(&nodes));
         commands.extend(self.peers.iter().map(|peer| Cmd::get(self.key("batch", *peer))));
 
-        let mut replies = self.run(commands)?.into_iter().skip(ignored);
-        let mut next = || replies.next().unwrap_or(Value::Nil);
-        self.has_ban_records &= from_redis_value::<bool>(next())?;
-        let members: Vec<String> = from_redis_value(next())?;
-        let mut batches = Vec::new();
-        for peer in &self.peers {
-            match from_redis_value::<Option<Vec<u8>>>(next())? {
-                Some(bytes) => {
-                    batches.extend(postcard::from_bytes(&bytes).ok().map(|batch| (*peer, batch)))
-                }
-                None => self.departed.push(*peer),
+        let mut replies = self.connection.run(commands)?.into_iter().skip(ignored);
+        let (members, mut batches) = (replies.next(), Vec::new());
+        for (peer, reply) in std::mem::take(&mut self.peers).into_iter().zip(replies) {
+            if !matches!(reply, Value::BulkString(_)) {
+                self.repairs.push(Cmd::srem(&nodes, peer));
             }
+            batches.extend(self.read("batch", peer, reply, Batch::decode).map(|its| (peer, its)));
         }
-        let others = members
-            .iter()
-            .filter_map(|member| member.parse().ok())
-            .filter(|node| *node != self.node);
-        self.peers = others.take(MOST_NODES).collect();
+        self.read_members(&nodes, members.unwrap_or(Value::Nil));
         Ok(batches)
     }
 
-    pub fn publish_ban_records(&mut self, records: &[BanRecord]) -> Result<()> {
-        self.run(vec![self.write("bans", postcard::to_stdvec(records)?)])?;
-        self.has_ban_records = true;
-        Ok(())
+    /// False if Redis has lost them.
+    pub fn has_bans(&mut self, by_prefix_too: bool) -> Result<bool> {
+        let kinds = [BY_OWNER].into_iter().chain(by_prefix_too.then_some(BY_PREFIX));
+        let replies = self.connection.run(kinds.map(|kind| self.prolong(kind)).collect())?;
+        Ok(replies.iter().all(|reply| *reply == Value::Int(1)))
     }
 
-    pub fn ban_records_of(&mut self, peer: NodeId) -> Result<Option<Vec<BanRecord>>> {
-        let reply = self.run(vec![Cmd::get(self.key("bans", peer))])?.pop().unwrap_or(Value::Nil);
-        Ok(from_redis_value::<Option<Vec<u8>>>(reply)?
-            .and_then(|bytes| postcard::from_bytes(&bytes).ok()))
+    pub fn publish_bans(
+        &mut self,
+        by_owner: &[BanGroup],
+        by_prefix: Option<&[BanRecord]>,
+    ) -> Result<()> {
+        let for_earlier_nodes = match by_prefix {
+            Some(records) => self.write(BY_PREFIX, postcard::to_stdvec(records)?),
+            None => Cmd::pexpire(self.key(BY_PREFIX, self.node), 0),
+        };
+        let commands =
+            vec![self.write(BY_OWNER, postcard::to_stdvec(by_owner)?), for_earlier_nodes];
+        self.connection.run(commands).map(drop)
+    }
+
+    /// Nothing if it has published none yet. What cannot be read counts as no bans.
+    pub fn bans_of(&mut self, peer: NodeId) -> Result<Option<PeerBans>> {
+        let kind = if knows_owners(peer) { BY_OWNER } else { BY_PREFIX };
+        let reply = self.connection.run(vec![Cmd::get(self.key(kind, peer))])?.pop();
+        Ok(reply.filter(|reply| *reply != Value::Nil).map(|reply| {
+            let bans = self.read(kind, peer, reply, |bytes| PeerBans::decode(peer, bytes));
+            bans.unwrap_or(PeerBans::ByOwner(Vec::new()))
+        }))
+    }
+
+    fn read_members(&mut self, nodes: &str, reply: Value) {
+        let Ok(members) = reply.into_sequence() else {
+            self.skipped.push(format!("replacing {nodes} in Redis, which is not a set"));
+            return self.repairs.push(Cmd::pexpire(nodes, 0));
+        };
+        for member in members {
+            let Value::BulkString(member) = member else { continue };
+            let node = str::from_utf8(&member).ok().and_then(|text| text.parse::<NodeId>().ok());
+            match node.filter(|node| node.to_string().as_bytes() == member) {
+                Some(node) if node == self.node || self.peers.len() == MOST_NODES => {}
+                Some(node) => self.peers.push(node),
+                None if self.repairs.len() >= MOST_NODES => {}
+                None => {
+                    let shown = member[..member.len().min(40)].escape_ascii();
+                    self.skipped.push(format!("skipping \"{shown}\" in {nodes}, which is no node"));
+                    self.repairs.push(Cmd::srem(nodes, member));
+                }
+            }
+        }
+    }
+
+    fn read<T>(
+        &mut self,
+        kind: &str,
+        peer: NodeId,
+        reply: Value,
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Option<T> {
+        let decoded = match reply {
+            Value::Nil => return None,
+            Value::BulkString(bytes) => decode(&bytes),
+            _ => Err(anyhow!("it is not a string")),
+        };
+        let key = self.key(kind, peer);
+        decoded.map_err(|error| self.skipped.push(format!("skipping {key} in Redis: {error}"))).ok()
     }
 
     fn key(&self, kind: &str, node: NodeId) -> String {
@@ -167,21 +163,12 @@ impl Store {
     }
 
     fn write(&self, kind: &str, bytes: Vec<u8>) -> Cmd {
-        cmd("SET").arg(self.key(kind, self.node)).arg(bytes).arg("PX").arg(LIFETIME).clone()
+        let mut command = cmd("SET");
+        command.arg(self.key(kind, self.node)).arg(bytes).arg("PX").arg(LIFETIME);
+        command
     }
 
-    fn run(&mut self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
-        Ok(match &mut self.link {
-            Link::Single(connection) => {
-                let mut pipeline = redis::pipe();
-                commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
-                pipeline.query(connection.as_mut())?
-            }
-            Link::Sharded(connection) => {
-                let mut pipeline = cluster_pipe();
-                commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
-                pipeline.query(connection)?
-            }
-        })
+    fn prolong(&self, kind: &str) -> Cmd {
+        Cmd::pexpire(self.key(kind, self.node), LIFETIME)
     }
 }
