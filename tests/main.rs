@@ -8,6 +8,8 @@ mod binary {
     mod bans;
     mod capture;
     mod cluster;
+    mod cluster_bans;
+    mod cluster_faults;
     mod commands;
     mod demo;
     mod doctor;

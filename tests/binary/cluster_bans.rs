@@ -1,0 +1,129 @@
+//! Bans across a cluster: their owners, storms of them, and nodes that know no owners.
+
+use std::time::{Duration, Instant};
+
+use limiter_tests::{
+    cluster::{Node, Redis, nodes},
+    daemon::wait_for,
+    frames::{udp, v4},
+    previous::previous,
+    server::{Server, assert_says, built, fed, json, lines_of},
+};
+
+const LIMIT: &str = "--rate 1000pps";
+
+const STRICT: &str = "rule = [{ name = 'a', ban = { after = 1, within = '1m', for = '1h' }, \
+                      limit = [{ rate = '1/day' }] }]";
+
+fn strict_nodes(redis: &Redis, directory: &std::path::Path) -> [Node; 2] {
+    let policy = directory.join("policy.toml");
+    std::fs::write(&policy, STRICT).unwrap();
+    nodes(&format!("--config {}", policy.display()), &redis.url())
+}
+
+fn get_banned(node: &Node, sources: std::ops::Range<u32>) {
+    let frames: Vec<_> = sources.flat_map(|source| [udp(v4(source)), udp(v4(source))]).collect();
+    node.server.sender().send_all(&frames);
+}
+
+#[track_caller]
+fn wait_until(node: &Node, source: u32, text: &str) -> String {
+    wait_for(text, || node.limiter(&format!("explain eth0 {}", v4(source))))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn owners_and_reasons_spread_and_no_owner_lifts_anothers_ban() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [first, second] = nodes(LIMIT, &redis.url());
+    first.limiter("ban eth0 10.0.0.1 --by fail2ban --reason sshd");
+    second.limiter("ban eth0 10.0.0.1 --by crowdsec --for 1h");
+    wait_until(&first, 1, "also banned by crowdsec on another node");
+    wait_until(&second, 1, "by fail2ban on another node (sshd)");
+
+    first.limiter("unban eth0 10.0.0.1 --by fail2ban");
+    wait_until(&second, 1, "10.0.0.1 is banned by crowdsec.");
+    assert_eq!([&first, &second].map(|node| node.server.passes(&udp(v4(1)), 1)), [0, 0]);
+    first.limiter("unban eth0 10.0.0.1 --by crowdsec");
+    wait_until(&second, 1, "within its limits");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_storm_of_automatic_bans_spreads_and_holds_up_neither_limits_nor_bans_by_hand() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let nodes = strict_nodes(&redis, directory.path());
+    get_banned(&nodes[0], 0..35_000);
+    get_banned(&nodes[1], 35_000..70_000);
+    let started = Instant::now();
+    for node in &nodes {
+        while node.within(|| json("stats eth0"))["bans"].as_array().unwrap().len() < 69_900 {
+            assert!(started.elapsed() < Duration::from_secs(60), "{}", node.serve().log());
+        }
+    }
+    nodes[0].within(|| assert!(fed("ban eth0 -", &lines_of(100_000..170_000)).status.success()));
+    wait_until(&nodes[1], 169_999, "by another node");
+    nodes[0].limiter(&format!("unban eth0 {}", v4(50_000)));
+    wait_until(&nodes[1], 50_000, "is over a limit");
+    for node in &nodes {
+        let log = node.serve().log();
+        let since_they_met = log.split_once("in a cluster of 2").unwrap().1;
+        for fault in ["limits are local", "in a cluster of", "not shared", "no room"] {
+            assert!(!since_they_met.contains(fault), "{log}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_automatic_ban_that_is_evicted_stays_on_the_other_nodes() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [flooded, other] = strict_nodes(&redis, directory.path());
+    get_banned(&flooded, 1..2);
+    wait_until(&other, 1, "by another node");
+    get_banned(&flooded, 2..140_000);
+    assert!(!flooded.limiter("explain eth0 10.0.0.1").contains("is banned"));
+    flooded.limiter("ban eth0 10.200.0.1");
+    wait_for("is banned", || other.limiter("explain eth0 10.200.0.1"));
+    assert_says(&other.limiter("explain eth0 10.0.0.1"), &["by another node"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn owners_hold_through_a_rolling_upgrade_from_the_previous_release() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [mut old, mut new] = [(); 2].map(|()| Node { serve: None, server: Server::start() });
+    old.within(|| previous(&format!("attach eth0 {LIMIT}")));
+    new.limiter(&format!("attach eth0 {LIMIT}"));
+    new.join(&redis.url());
+    new.limiter("ban eth0 10.0.0.1 10.0.0.2 10.0.0.3 --by a");
+    new.limiter("ban eth0 10.0.0.1 --by b");
+    old.join_with(&built("limiter-previous"), &redis.url());
+    wait_until(&old, 3, "is banned");
+
+    // It lifts every owner's ban, and learns of a lifted one only when the last has gone.
+    old.within(|| previous("unban eth0 10.0.0.2"));
+    old.within(|| previous("ban eth0 10.0.0.4"));
+    wait_until(&new, 2, "within its limits");
+    wait_until(&new, 4, "by another node");
+    new.limiter("unban eth0 10.0.0.1 --by a");
+    new.limiter("ban eth0 10.0.0.5 --by a");
+    wait_until(&old, 5, "is banned");
+    wait_until(&old, 1, "is banned");
+    new.limiter("unban eth0 10.0.0.1 --by b");
+    wait_until(&old, 1, "within its limits");
+
+    // Its copies of the bans take their owners' names, or nobody could lift them.
+    old.serve = None;
+    old.join(&redis.url());
+    assert!(!wait_until(&old, 3, "by a on another node").contains("also"));
+    new.limiter("unban eth0 10.0.0.0/24 --by a");
+    for node in [&old, &new] {
+        wait_until(node, 3, "within its limits");
+        wait_until(node, 4, "is banned");
+    }
+}
