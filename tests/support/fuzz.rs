@@ -13,13 +13,20 @@ use tempfile::NamedTempFile;
 
 use crate::{
     frames::{udp, v4},
+    fuzz_redis,
     scripted::{self, Pass},
 };
 
 pub type Check = fn(&[u8]);
 
-pub const TARGETS: [(&str, Check); 4] =
-    [("frame", frame), ("rate", rate), ("list", list), ("policy", policy)];
+pub const TARGETS: [(&str, Check); 6] = [
+    ("frame", frame),
+    ("rate", rate),
+    ("list", list),
+    ("policy", policy),
+    ("batch", fuzz_redis::batch),
+    ("bans", fuzz_redis::bans),
+];
 
 /// The short parser agrees with the long one, and both with another crate's.
 fn frame(input: &[u8]) {

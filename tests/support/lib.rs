@@ -7,6 +7,7 @@ pub mod everywhere;
 pub mod floods;
 pub mod frames;
 pub mod fuzz;
+mod fuzz_redis;
 pub mod iperf;
 pub mod paced;
 pub mod previous;
