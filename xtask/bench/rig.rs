@@ -61,7 +61,7 @@ impl Rig {
     pub fn attached(mode: Mode) -> Self {
         let (rig, pins) = (Self::nftables("", ""), PrivateBpffs::new().unwrap());
         let attach = || Attachment::create(&pins.pin_root(), ETH, &plain_limit(), ROOM, Some(mode));
-        let root = rig.server.run(attach).unwrap().attachment.state.program_id;
+        let root = rig.server.run(attach).unwrap().state.program_id;
         let in_tc = || Ok(SchedClassifier::query_tcx(ETH, TcAttachType::Ingress)?.1[0].id());
         let first = if mode == Mode::Tc { rig.server.run(in_tc).unwrap() } else { root };
         Self { attached: Some((pins, first)), ..rig }

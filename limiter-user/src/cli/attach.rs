@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     kernel::{
-        Attachment, Change, DEFAULT_SOURCES, Editor, Interface, Mode, PinRoot, reset_by_attach,
+        Attached, Attachment, Change, DEFAULT_SOURCES, Editor, Interface, Mode, PinRoot,
+        reset_by_attach,
     },
     lockout,
     policy::{Period, Policy, Prefix},
@@ -73,20 +74,14 @@ impl Attach {
         if interface.xdp.is_none() {
             reset_by_attach(&interface, mode)?.iter().for_each(text::warn);
         }
-        let attached = Attachment::create_within(
-            root,
-            &self.interface,
-            &policy,
-            self.max_sources,
-            mode,
-            trial,
-        )?;
-        let Attachment { interface, mode, state } = &attached.attachment;
-        if let Some(warning) = &attached.warning {
-            text::warn(warning);
-        }
-        attached.attachment.cautions()?.iter().for_each(text::warn);
-        if let Some(cause) = &attached.fallback {
+        let change = Change { trial, ..policy.clone().into() };
+        let Attached { editor, fallback, warning } =
+            Attachment::create_with(root, &self.interface, change, self.max_sources, mode)?;
+        warning.iter().for_each(text::warn);
+        let attachment = editor.finish();
+        attachment.cautions()?.iter().for_each(text::warn);
+        let Attachment { interface, mode, state } = &attachment;
+        if let Some(cause) = &fallback {
             writeln!(
                 out,
                 "Falling back to generic mode, as {interface} refused native XDP: {cause}."

@@ -50,7 +50,7 @@ pub fn run(out: &mut dyn Write) -> Result<()> {
     let mut senders = [client(POLITE, 100)?, client(FLOODER, 20_000)?];
 
     let policy = policy_from_flags(Policy::default(), LIMIT)?;
-    let attached =
+    let attachment =
         server.run(|| Attachment::create(&bpffs.pin_root(), INTERFACE, &policy, 1024, None))?;
     writeln!(out, "A server and two clients, on a private network inside this process.\n")?;
     writeln!(out, "$ limiter attach {INTERFACE} {LIMIT}")?;
@@ -74,9 +74,9 @@ pub fn run(out: &mut dyn Write) -> Result<()> {
     }
 
     writeln!(out, "\n$ limiter stats {INTERFACE}")?;
-    stats::print(out, &Report::of(&attached.attachment.state, senders.len()), None)?;
+    stats::print(out, &Report::of(&attachment.state, senders.len()), None)?;
     server.run(|| Attachment::remove(&bpffs.pin_root(), INTERFACE))?;
-    drop(attached);
+    drop(attachment);
 
     forged::run(out, &server, &clients, &bpffs)?;
     writeln!(out, "\nNothing is left behind. To protect a real interface:")?;

@@ -46,10 +46,19 @@ pub struct Editor {
 }
 
 impl Editor {
+    pub(super) fn new(attachment: Attachment, turn: Turn) -> Self {
+        Self { attachment, _turn: turn }
+    }
+
     pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
         prerequisites::to_load()?;
         let turn = Turn::take(root, name)?;
-        Ok(Self { attachment: Attachment::open(root, name)?, _turn: turn })
+        Ok(Self::new(Attachment::open(root, name)?, turn))
+    }
+
+    /// Lets other commands have their turn.
+    pub fn finish(self) -> Attachment {
+        self.attachment
     }
 
     /// Swaps in another policy, keeping buckets, counters and bans.

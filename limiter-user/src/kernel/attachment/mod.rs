@@ -1,5 +1,6 @@
 //! The life of an attachment: checking the host, attaching, reading, changing and detaching.
 
+mod attaching;
 mod banning;
 mod cautions;
 mod change;
@@ -20,11 +21,12 @@ mod takeover;
 mod tc_setup;
 mod turn;
 
+pub use attaching::Attached;
 pub use cautions::reset_by_attach;
 pub use change::Editor;
 pub use diagnostics::Diagnostics;
 pub use doctor::{Finding, Severity, examine_host, examine_interface};
-pub use lifecycle::{Attached, Attachment, Protection};
+pub use lifecycle::{Attachment, Protection};
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use prerequisites::to_load as require_loading;
 pub use program::{Change, Program, TimeSource};
