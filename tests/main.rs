@@ -28,6 +28,7 @@ mod binary {
     mod replies;
     mod reports;
     mod rule_files;
+    mod saved_bans;
     mod sharing;
     mod simulate;
     mod traffic;

@@ -55,9 +55,14 @@ impl Server {
 
     /// Writes a file in the server's own directory, and gives its path.
     pub fn file(&self, name: &str, contents: &str) -> String {
-        let path = self.files.path().join(name);
+        let path = self.path(name);
         std::fs::write(&path, contents).unwrap();
-        path.display().to_string()
+        path
+    }
+
+    /// The path of `name` in the server's own directory.
+    pub fn path(&self, name: &str) -> String {
+        self.files.path().join(name).display().to_string()
     }
 
     /// How many of `times` frames come through.
@@ -203,6 +208,12 @@ pub fn wrong_usage(arguments: &str) -> String {
 /// Runs `limiter`, which must succeed, and gives what it printed to standard error.
 pub fn warnings(arguments: &str) -> String {
     errors_at_exit(0, arguments)
+}
+
+/// The same for an `attach`, without the one that a test's own mount namespace brings.
+pub fn warnings_of_attach(arguments: &str) -> String {
+    let all = warnings(arguments);
+    all.split_inclusive('\n').filter(|line| !line.contains("private mount namespace")).collect()
 }
 
 fn errors_at_exit(status: i32, arguments: &str) -> String {

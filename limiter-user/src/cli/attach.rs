@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     kernel::{
-        Attached, Attachment, Change, DEFAULT_SOURCES, Editor, Interface, Mode, PinRoot,
+        Attached, Attachment, Change, DEFAULT_SOURCES, Editor, Interface, Mode, PinRoot, StateDir,
         reset_by_attach,
     },
     lockout,
@@ -38,6 +38,9 @@ pub struct Attach {
     /// Sources to track at once, at 72 bytes each
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
     max_sources: u32,
+    /// Keep bans and good copies of lists under this directory, and start from those
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     /// Where the program runs
     #[arg(long, value_enum, default_value_t = ModeChoice::Auto)]
     mode: ModeChoice,
@@ -60,6 +63,8 @@ enum ModeChoice {
 impl Attach {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let trial = trial_length(self.confirm_within)?;
+        let state_dir = self.state_dir.as_ref().map(|dir| StateDir::new(dir, &self.interface));
+        let state_dir = state_dir.transpose()?;
         let policy = self.flags.or_file(self.config.as_deref())?;
         if !self.force {
             lockout::check(&policy, true, &[])?;
@@ -75,9 +80,10 @@ impl Attach {
             reset_by_attach(&interface, mode)?.iter().for_each(text::warn);
         }
         let change = Change { trial, ..policy.clone().into() };
-        let Attached { editor, fallback, warning } =
+        let Attached { mut editor, fallback, warning } =
             Attachment::create_with(root, &self.interface, change, self.max_sources, mode)?;
         warning.iter().for_each(text::warn);
+        let restored = state_dir.as_ref().map(|dir| (dir, restore(&mut editor, dir)));
         let attachment = editor.finish();
         attachment.cautions()?.iter().for_each(text::warn);
         let Attachment { interface, mode, state } = &attachment;
@@ -95,6 +101,10 @@ impl Attach {
         describe::known_sources(out, state)?;
         describe::logs(out, state.manifest.logs)?;
         describe::queue(out, state)?;
+        if let Some((dir, count)) = restored {
+            let count = text::count(count as u64);
+            text::field(out, "bans", format!("{count} restored; kept in {:?}", dir.path))?;
+        }
         if *mode == Mode::Generic {
             writeln!(
                 out,
@@ -110,6 +120,14 @@ impl Attach {
         }
         Ok(())
     }
+}
+
+/// The limits are up by now, so nothing here is more than a warning. Gives the number of bans.
+fn restore(editor: &mut Editor, dir: &StateDir) -> usize {
+    let (count, warnings) = editor.restore_bans(dir);
+    warnings.iter().for_each(text::warn);
+    editor.save_to(dir).err().iter().for_each(text::warn);
+    count
 }
 
 /// Makes a change, and warns of what it means on this host.

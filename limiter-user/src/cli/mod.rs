@@ -17,6 +17,7 @@ mod offer;
 mod policy;
 mod policy_json;
 mod replay;
+mod save;
 mod screen;
 mod serve;
 mod signals;
@@ -75,6 +76,8 @@ enum Command {
     Ban(ban::Ban),
     /// Lift every ban inside these prefixes, whether by hand or automatic
     Unban(ban::Unban),
+    /// Write automatic bans, and whatever else is not on disk yet, to the state directory
+    Save(save::Save),
     /// Say why an address passes or is dropped
     Explain(explain::Explain),
     /// Show what is in force; fails if the interface is not protected
@@ -129,6 +132,7 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Unban(command) => {
             command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
         }
+        Command::Save(command) => command.run(root, out),
         Command::Explain(command) => command.run(root, out),
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),

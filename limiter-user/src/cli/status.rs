@@ -108,6 +108,9 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     if let Some(report) = ClusterReport::of(state) {
         text::field(out, "cluster", describe::cluster(report))?;
     }
+    if let Some(dir) = state.state_dir()? {
+        text::field(out, "saved", format!("bans and lists, in {:?}", dir.path))?;
+    }
     let (totals, pressure, floods) = sample(state);
     for flood in &floods {
         for (index, line) in flood::lines(flood).iter().enumerate() {
@@ -168,6 +171,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
     let running = json!({
         "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
         "cluster": ClusterReport::of(state),
+        "state_dir": state.state_dir().ok().flatten().map(|dir| dir.path.display().to_string()),
         "table": pressure,
         "floods": floods,
         "warnings": warnings,

@@ -202,7 +202,10 @@ impl BanSync {
         session: &mut Session,
         change: &BanChange,
     ) -> Result<()> {
-        editor.commit_bans(change)?;
+        editor
+            .commit_bans(change)?
+            .into_iter()
+            .for_each(|unsaved| self.journal.once(unsaved.cause));
         session.records.expect(&change.bans);
         if let Some((_, commits)) = &mut session.changes_seen {
             *commits = changes(&editor.attachment.state).1;

@@ -8,8 +8,9 @@ mod device;
 
 pub use attachment::{
     Attached, Attachment, Change, DEFAULT_PIN_DIR, DEFAULT_SOURCES, Diagnostics, Editor, Finding,
-    MAX_SOURCES, PinRoot, Program, Protection, Queue, Root, Samples, Severity, State, TimeSource,
-    Wanted, examine_host, examine_interface, random_words, require_loading, reset_by_attach,
+    MAX_SOURCES, PinRoot, Program, Protection, Queue, Root, Samples, Severity, State, StateDir,
+    TimeSource, Wanted, examine_host, examine_interface, random_words, require_loading,
+    reset_by_attach,
 };
 pub use bpf::{
     bans::{ActiveBan, BanChange, BanOwner, BanReason, Bans, MAX_BANS, MAX_COPIED_BANS, OwnerName},

@@ -82,7 +82,7 @@ impl Ban {
             changes.push(change);
         }
         for (editor, change) in editors.iter_mut().zip(&changes) {
-            editor.commit_bans(change)?;
+            warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));
             warnings.extend(on_other_bans(change));
             warnings.extend(editor.attachment.damage()?.map(|damage| damage.to_string()));
             if editor.attachment.state.policy().dry_run {

@@ -65,7 +65,7 @@ impl Unban {
             )?);
         }
         for (editor, change) in editors.iter_mut().zip(&changes) {
-            editor.commit_bans(change)?;
+            warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));
         }
         drop(editors);
         freed.sort_unstable();

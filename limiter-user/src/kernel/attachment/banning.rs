@@ -3,9 +3,12 @@
 use anyhow::Result;
 
 use super::{Change, Editor};
-use crate::kernel::bpf::{
-    bans::{ActiveBan, BanChange},
-    clock,
+use crate::{
+    kernel::bpf::{
+        bans::{ActiveBan, BanChange},
+        clock,
+    },
+    problem::Problem,
 };
 
 impl Editor {
@@ -22,9 +25,10 @@ impl Editor {
         self.attachment.state.bans()?.prepare(bans, clock::now())
     }
 
-    pub fn commit_bans(&mut self, change: &BanChange) -> Result<()> {
+    /// Gives a warning if the change is in force, but would not outlast a reboot.
+    pub fn commit_bans(&mut self, change: &BanChange) -> Result<Option<Problem>> {
         if change.bans.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let (state, imposes) =
             (&self.attachment.state, change.bans.iter().any(|its| its.until != 0));
@@ -32,7 +36,12 @@ impl Editor {
             self.swap(Change { expects_ban: true, ..state.policy().clone().into() })?;
         }
         let (state, bans) = (&self.attachment.state, self.attachment.state.bans()?);
+        let saving = state.state_dir()?.map(|dir| (dir.begin_change(state), dir));
         bans.commit(change)?;
+        let warning = saving.and_then(|(was_in_step, dir)| {
+            let failure = dir.save_change(state, change, was_in_step).err();
+            failure.map(|error| dir.not_saved("bans", &error))
+        });
         // With the last ban gone, packets need not pay for looking.
         if !imposes
             && state.manifest.bans.manual
@@ -41,6 +50,6 @@ impl Editor {
         {
             self.swap(state.policy().clone().into())?;
         }
-        Ok(())
+        Ok(warning)
     }
 }

@@ -64,6 +64,11 @@ impl Bans {
         Ok(in_order(bans, now))
     }
 
+    /// Those that the program imposed itself, in no order, and ended ones too.
+    pub(in crate::kernel) fn evictable(&self) -> Result<Vec<ActiveBan>> {
+        self.automatic.all()
+    }
+
     /// Those that hold any of `prefixes`, or lie inside one.
     pub fn overlapping(&self, prefixes: &PrefixSet, now: u64) -> Result<Vec<ActiveBan>> {
         let mut bans = self.automatic.all()?;

@@ -1,0 +1,179 @@
+//! Bans across a restart. A `detach` saves nothing, so it stands in for a power cut.
+
+use std::{fs, time::Duration};
+
+use limiter_tests::{
+    frames::{udp, v4},
+    previous::previous,
+    server::{
+        Server, assert_says, banned, binary, fed, json, limiter, lines_of, refused, shell,
+        warnings, warnings_of_attach,
+    },
+};
+
+const BANNING: &str = "rule = [{ name = 'strict', ban = { after = 5, within = '1m', for = '10m' }, \
+                       limit = [{ rate = '3/hour' }] }]";
+
+struct Host {
+    server: Server,
+    attach: String,
+    file: String,
+}
+
+impl Host {
+    fn start() -> Self {
+        let server = Server::start();
+        let (policy, state) = (server.file("policy.toml", BANNING), server.path("state"));
+        let attach = format!("attach eth0 --config {policy} --state-dir {state}");
+        Self { file: server.path("state/eth0/bans"), server, attach }
+    }
+
+    fn attached() -> Self {
+        let host = Self::start();
+        assert_eq!(warnings_of_attach(&host.attach), "");
+        host
+    }
+
+    /// Gives the warnings of the attach.
+    fn restart(&self) -> String {
+        limiter("detach eth0");
+        warnings_of_attach(&self.attach)
+    }
+
+    fn passing<const N: usize>(&self, sources: [u32; N]) -> [usize; N] {
+        sources.map(|source| self.server.passes(&udp(v4(source)), 1))
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn bans_come_back_with_their_owners_and_the_time_that_they_have_left() {
+    let host = Host::attached();
+    limiter("ban eth0 10.0.0.1 10.0.0.2 --for 1h --by fail2ban --reason sshd");
+    limiter("ban eth0 10.0.0.1 2001:db8::/32");
+    limiter("ban eth0 10.0.0.3 --for 1s");
+    limiter("unban eth0 10.0.0.2");
+    limiter("detach eth0");
+    std::thread::sleep(Duration::from_secs(2));
+    assert_says(&limiter(&host.attach), &["2 restored"]);
+    assert_eq!(host.passing([1, 2, 3]), [0, 1, 1]);
+    let timed = &json("explain eth0 10.0.0.1")["ban"]["also"][0];
+    assert_eq!([&timed["by"], &timed["reason"]], ["fail2ban", "sshd"]);
+    assert!((3500.0..3598.1).contains(&timed["seconds_left"].as_f64().unwrap()));
+
+    limiter("upgrade eth0 --max-sources 1000");
+    limiter("unban eth0 10.0.0.1");
+    assert_eq!((host.restart(), banned("eth0")), (String::new(), 1));
+    assert_eq!(shell(&format!("stat -c %a {}", host.file)), "600\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn automatic_bans_come_back_once_saved_unless_they_were_lifted() {
+    let host = Host::attached();
+    [1, 2].into_iter().for_each(|source| host.server.sender().send(&udp(v4(source)), 20));
+    limiter("save eth0");
+    limiter("unban eth0 10.0.0.2");
+    for _ in 0..2 {
+        host.restart();
+        assert_eq!(host.passing([1, 2]), [0, 1]);
+        assert_says(&limiter("explain eth0 10.0.0.1"), &["by the rule strict", "9m"]);
+    }
+    limiter("unban eth0 10.0.0.1");
+    host.restart();
+    assert_eq!(banned("eth0"), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_automatic_bans_of_a_trial_are_not_saved() {
+    let host = Host::attached();
+    limiter(&format!("apply eth0 {} --confirm-within 1h", host.server.path("policy.toml")));
+    host.server.sender().send(&udp(v4(1)), 20);
+    limiter("ban eth0 10.0.0.2");
+    limiter("save eth0");
+    host.restart();
+    assert_eq!(host.passing([1, 2]), [1, 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_limits_come_up_whatever_has_happened_to_the_file() {
+    let host = Host::attached();
+    limiter("ban eth0 10.0.0.1");
+    limiter("ban eth0 10.0.0.2");
+    let whole = fs::read_to_string(&host.file).unwrap();
+    for (text, flaw, left) in [
+        (whole.replace("10.0.0.1", "10.0.0.9"), "line 2 is damaged", 1),
+        (whole.replace("bans 1", "bans 2"), "newer limiter", 0),
+        ("\0".repeat(whole.len()), "first line", 0),
+        (String::new(), "first line", 0),
+    ] {
+        fs::write(&host.file, &text).unwrap();
+        assert_says(&host.restart(), &[flaw, "bans.damaged"]);
+        assert_eq!((host.server.passes(&udp(v4(9)), 5), banned("eth0")), (3, left));
+        assert_eq!(fs::read_to_string(format!("{}.damaged", host.file)).unwrap(), text);
+        assert_eq!(host.restart(), "");
+    }
+    fs::write(&host.file, &whole[..whole.len() - 9]).unwrap();
+    assert_eq!((host.restart(), host.passing([1, 2])), (String::new(), [0, 1]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_stops_no_ban_and_the_file_catches_up() {
+    let host = Host::start();
+    let state = host.server.path("state");
+    shell(&format!("mkdir {state} && mount -t tmpfs -o size=64k tmpfs {state}"));
+    limiter(&host.attach);
+    let said = fed("ban eth0 -", &lines_of(1..=20_000));
+    assert_says(&String::from_utf8(said.stderr).unwrap(), &["not saved", "No space left"]);
+    assert_says(&refused("save eth0"), &["No space left"]);
+    assert_eq!(host.passing([20_000]), [0]);
+
+    shell(&format!("mount -o remount,size=4m {state}"));
+    assert_eq!(warnings("unban eth0 10.0.0.1"), "");
+    assert_eq!((host.restart(), banned("eth0")), (String::new(), 19_999));
+    shell(&format!("umount {state}"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_command_that_is_killed_before_it_has_saved_is_caught_up_with() {
+    let host = Host::attached();
+    limiter("ban eth0 10.0.0.1");
+    let (file, binary) = (&host.file, binary().display().to_string());
+    shell(&format!(
+        "! strace -o /dev/null -P {file} -e inject=openat:signal=KILL {binary} ban eth0 10.0.0.2"
+    ));
+    assert!(!fs::read_to_string(file).unwrap().contains("10.0.0.2"));
+    limiter("ban eth0 10.0.0.3");
+    host.restart();
+    assert_eq!(host.passing([1, 2, 3]), [0, 0, 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_file_does_not_grow_with_the_number_of_commands() {
+    let host = Host::attached();
+    let lengths = (0..20).map(|_| {
+        fed("ban eth0 - --for 1h", &lines_of(1..=5000));
+        fs::metadata(&host.file).unwrap().len()
+    });
+    let lengths: Vec<_> = lengths.collect();
+    assert!(lengths.iter().all(|length| *length < 4 * lengths[0]), "{lengths:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_bans_of_the_previous_release_can_be_saved() {
+    let host = Host::start();
+    previous("attach eth0 --rate 10pps");
+    previous("ban eth0 10.0.0.1 --for 1h");
+    assert_says(&refused("save eth0"), &["--state-dir"]);
+    limiter(&format!("save eth0 --state-dir {}", host.server.path("state")));
+    previous("ban eth0 10.0.0.2");
+    limiter("ban eth0 10.0.0.3");
+    host.restart();
+    assert_eq!(host.passing([1, 2, 3, 4]), [0, 0, 0, 1]);
+}
