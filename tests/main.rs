@@ -25,6 +25,7 @@ mod binary {
     mod policy;
     mod preview;
     mod privileges;
+    mod reload;
     mod replies;
     mod reports;
     mod rule_files;

@@ -56,6 +56,15 @@ groups:
           summary: "{{ $labels.interface }} forgets sources that are still in debt"
           description: "Run `limiter upgrade {{ $labels.interface }} --max-sources N` with a larger N."
 
+      - alert: LimiterListStale
+        expr: limiter_list_stale == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.interface }} goes by an old copy of {{ $labels.path }}"
+          description: "Run `limiter status {{ $labels.interface }}` to see what is wrong with the file."
+
       - alert: LimiterDryRun
         expr: limiter_dry_run == 1
         for: 1d

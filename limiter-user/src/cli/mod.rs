@@ -16,6 +16,7 @@ mod interfaces;
 mod offer;
 mod policy;
 mod policy_json;
+mod reload;
 mod replay;
 mod save;
 mod screen;
@@ -70,6 +71,8 @@ enum Command {
     Check(policy::Check),
     /// Switch to a policy file, all at once or not at all
     Apply(policy::Apply),
+    /// Read the policy's list files again, and change nothing else
+    Reload(reload::Reload),
     /// Keep a policy that was attached or applied with --confirm-within
     Confirm(policy::Confirm),
     /// Drop everything from addresses or prefixes
@@ -125,6 +128,7 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Set(command) => command.run(root, out),
         Command::Check(command) => command.run(out),
         Command::Apply(command) => command.run(root, out),
+        Command::Reload(command) => command.run(root, out),
         Command::Confirm(command) => command.run(root, out),
         Command::Ban(command) => {
             command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))

@@ -12,6 +12,14 @@ pub fn between(first: Value, policy: &Policy, last: Value) -> Value {
     [first, policy_json(policy), last].into_iter().flat_map(fields).collect::<Map<_, _>>().into()
 }
 
+pub fn stale_lists(policy: &Policy) -> Value {
+    let each = policy.stale_lists().map(|(list, stale)| {
+        let since = humantime::format_rfc3339_seconds(stale.since).to_string();
+        json!({ "path": list.path, "cause": stale.cause, "since": since })
+    });
+    each.collect()
+}
+
 fn fields(object: Value) -> Map<String, Value> {
     if let Value::Object(fields) = object { fields } else { Map::new() }
 }

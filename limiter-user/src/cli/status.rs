@@ -172,6 +172,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
         "cluster": ClusterReport::of(state),
         "state_dir": state.state_dir().ok().flatten().map(|dir| dir.path.display().to_string()),
+        "stale_lists": policy_json::stale_lists(state.policy()),
         "table": pressure,
         "floods": floods,
         "warnings": warnings,

@@ -2,9 +2,11 @@
 
 mod drop_rules;
 mod lifelines;
+mod lists;
 
 use anyhow::{Result, bail};
 pub use lifelines::Lifelines;
+pub use lists::with_safe_lists;
 
 use crate::{
     kernel::{State, now},
@@ -25,7 +27,15 @@ fn check_addresses(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> R
     if bans.is_empty() && !(with_deny_lists && policy.listings(Side::Deny).next().is_some()) {
         return Ok(());
     }
-    let lifelines = Lifelines::find()?;
+    check_against(&Lifelines::find()?, policy, with_deny_lists, bans)
+}
+
+fn check_against(
+    lifelines: &Lifelines,
+    policy: &Policy,
+    with_deny_lists: bool,
+    bans: &[Prefix],
+) -> Result<()> {
     let covered_by = |prefix| lifelines.covered_by(prefix, policy);
     let denied = policy.listings(Side::Deny).filter(|_| with_deny_lists).find_map(|listing| {
         covered_by(listing.prefix).map(|lifeline| (listing.to_string(), lifeline))
@@ -46,15 +56,17 @@ fn check_addresses(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> R
 
 /// Refuses a new policy that would cut off the host, by itself or by exposing it to a ban.
 pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
-    // A ban that no allow entry held back is already in force, and was forced if it had to be.
-    let allowed = state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
-    let held_back = state.bans()?.overlapping(&allowed, now())?;
-    let banned: Vec<_> = held_back.iter().map(|ban| ban.prefix).collect();
-    check_addresses(policy, true, &banned)?;
+    check_addresses(policy, true, &held_back_bans(state)?)?;
     check_drop_rules(state, policy)
 }
 
 /// Refuses a new policy whose rules drop a lifeline that those in force let through.
 pub fn check_drop_rules(state: &State, policy: &Policy) -> Result<()> {
     drop_rules::check(policy, state.policy())
+}
+
+/// A ban that no allow entry holds back is already in force, and was forced if it had to be.
+pub fn held_back_bans(state: &State) -> Result<Vec<Prefix>> {
+    let allowed = state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
+    Ok(state.bans()?.overlapping(&allowed, now())?.iter().map(|ban| ban.prefix).collect())
 }

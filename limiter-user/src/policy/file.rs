@@ -12,13 +12,15 @@ use serde::Deserialize;
 use toml::de::{DeValue, Deserializer};
 
 use super::{
-    Draft, Invalid, Policy, VERSION,
+    Draft, Invalid, List, Policy, VERSION,
     list::{MAX_ENTRIES, text_of_file},
 };
 use crate::problem::Problem;
 
 /// Room for what `status --config` prints of the largest lists.
 pub(super) const MAX_FILE_SIZE: u64 = 256 << 20;
+
+pub type LastGood<'a> = &'a dyn Fn(&List) -> Option<List>;
 
 pub struct PolicyFile {
     pub policy: Policy,
@@ -36,8 +38,17 @@ impl PolicyFile {
         Self::parse(path, read_text(path)?)
     }
 
+    /// The same, where `last_good` may have entries for a list whose file cannot be used.
+    pub fn read_or(path: &Path, last_good: LastGood) -> Result<Self, Problem> {
+        Self::parse_or(path, read_text(path)?, last_good)
+    }
+
     /// Lists are looked for beside `path`.
     pub fn parse(path: &Path, text: String) -> Result<Self, Problem> {
+        Self::parse_or(path, text, &|_| None)
+    }
+
+    fn parse_or(path: &Path, text: String, last_good: LastGood) -> Result<Self, Problem> {
         let source = Source { path: path.to_owned(), text };
         let mut policy =
             source.deserialize()?.check().map_err(|invalid| source.explain(invalid))?;
@@ -45,13 +56,25 @@ impl PolicyFile {
         let mut room = MAX_ENTRIES;
         for (rule, key, list) in policy.lists_mut() {
             let list_path = path.parent().unwrap_or(path).join(&list.path);
-            let text = text_of_file(&list_path).map_err(|problem| {
-                let tables = rule.map(|index| ("rule", index)).into_iter().collect();
-                source.explain(Invalid { tables, key, problem })
-            })?;
-            list.parse(&list_path, &text, &mut room)?;
-            let absolute = std::path::absolute(&list_path).unwrap_or(list_path);
+            let absolute = std::path::absolute(&list_path).unwrap_or(list_path.clone());
             list.path = absolute.to_string_lossy().into_owned().into();
+            let read =
+                text_of_file(&list_path).map(|text| list.parse(&list_path, &text, &mut room));
+            let (problem, is_in_the_list) = match read {
+                Ok(Ok(())) => continue,
+                Ok(Err(problem)) => (problem, true),
+                Err(problem) => (problem, false),
+            };
+            let Some(copy) = last_good(list).filter(|copy| copy.entries().len() <= room) else {
+                let tables = rule.map(|index| ("rule", index)).into_iter().collect();
+                return Err(match is_in_the_list {
+                    true => problem,
+                    false => source.explain(Invalid { tables, key, problem }),
+                });
+            };
+            room -= copy.entries().len();
+            *list = copy;
+            list.mark_stale(problem);
         }
         if policy.rules.is_empty()
             && policy.overall.is_empty()

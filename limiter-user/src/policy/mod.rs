@@ -32,14 +32,14 @@ pub use action::Action;
 pub use condition::{End, Payload, Ports, Protocol, TcpFlags};
 pub use direction::Direction;
 pub use draft::Draft;
-pub use file::{PolicyFile, read_text};
+pub use file::{LastGood, PolicyFile, read_text};
 pub use limit::{Limit, Per, Scope, Share};
 use limiter_common::layout::{
     key::{Address, Family},
     log::Log,
 };
 use list::Lists;
-pub use list::{Entry, Filter, List, Listing, MAX_ENTRIES, Side, read_prefixes};
+pub use list::{Entry, Filter, List, Listing, MAX_ENTRIES, Side, Stale, read_prefixes};
 pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use period::Period;
 pub use prefix::Prefix;

@@ -1,7 +1,6 @@
 //! The Prometheus metrics. Their names and labels are public, and docs/operations.md lists them.
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use limiter_common::layout::counters::FIRST_DROP;
@@ -49,6 +48,8 @@ const DIFFERING_PEERS: Metric =
 const SYNC_AGE: Metric =
     ("cluster_sync_age_seconds", "The time since the last exchange with Redis");
 const BANS: Metric = ("bans", "Bans in force");
+const STALE_LIST: Metric =
+    ("list_stale", "1 while a list's file cannot be used, and its last good copy is in force");
 const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
 const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
 const NEWCOMERS: Metric = ("new_sources_total", "Sources seen that had no slot");
@@ -124,6 +125,14 @@ impl Page<'_> {
         self.add(DRY_RUN, &[], tick.policy().dry_run.into())?;
         self.add(SLOTS, &[], tick.pressure.slots.into())?;
         self.add(USED_SLOTS, &[], tick.pressure.used.into())?;
+        let stale: HashSet<_> = tick.policy().stale_lists().map(|(list, _)| &list.path).collect();
+        for path in tick.policy().lists().map(|list| &list.path).collect::<HashSet<_>>() {
+            self.add(
+                STALE_LIST,
+                &[("path", &path.to_string_lossy())],
+                stale.contains(path).into(),
+            )?;
+        }
         if let Some(queue) = tick.queue {
             self.add(QUEUED, &[], queue.waiting as f64)?;
             self.add(OVERFLOWS, &[], queue.overflowed as f64)?;

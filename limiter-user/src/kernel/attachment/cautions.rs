@@ -15,7 +15,8 @@ use crate::{
 impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
         let interface = &self.interface;
-        let mut cautions = stacking::cautions(interface, Some(self.mode))?;
+        let mut cautions = self.stale_lists();
+        cautions.extend(stacking::cautions(interface, Some(self.mode))?);
         cautions.extend(self.ahead_of_selector()?.map(|other| {
             Problem::new(
                 format!(
@@ -35,6 +36,17 @@ impl Attachment {
         }));
         cautions.extend(prerequisites::preemption());
         Ok(cautions)
+    }
+
+    pub fn stale_lists(&self) -> Vec<Problem> {
+        let each = self.state.policy().stale_lists().map(|(list, stale)| {
+            let (list, since) = (list.in_words(), humantime::format_rfc3339_seconds(stale.since));
+            Problem::new(
+                format!("the last good copy of {list} is in force since {since}: {}", stale.cause),
+                format!("{}; then run `limiter reload {}`", stale.remedy, self.interface),
+            )
+        });
+        each.collect()
     }
 
     /// tc charges a merged packet's segments to a bucket, but cannot look at them one by one.

@@ -124,10 +124,13 @@ impl Manifest {
     }
 
     pub fn pin_lists(&self, generation: &Path) -> Result<()> {
-        self.policy
-            .lists()
-            .enumerate()
-            .try_for_each(|(index, list)| Frozen::pin(&list_pin(generation, index), list.entries()))
+        for (index, list) in self.policy.lists().enumerate() {
+            Frozen::pin(&list_pin(generation, index), list.entries())?;
+            if let Some(stale) = &list.stale {
+                pin_bytes(&stale_pin(generation, index), &serde_json::to_vec(stale)?)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn open(generation: &Path) -> Result<Self> {
@@ -135,6 +138,9 @@ impl Manifest {
         for (index, (.., list)) in manifest.policy.lists_mut().enumerate() {
             // SAFETY: every release writes a list before it pins it, and never again.
             list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
+            if stale_pin(generation, index).exists() {
+                list.stale = serde_json::from_slice(&pinned_bytes(&stale_pin(generation, index))?)?;
+            }
         }
         Ok(manifest)
     }
@@ -142,6 +148,10 @@ impl Manifest {
 
 fn list_pin(generation: &Path, index: usize) -> PathBuf {
     generation.join(format!("list-{index}"))
+}
+
+fn stale_pin(generation: &Path, index: usize) -> PathBuf {
+    generation.join(format!("stale-{index}"))
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod plain;
 mod records;
 mod rows;
 mod spelling;
+mod stale;
 mod syntax;
 mod table;
 mod tor;
@@ -32,6 +33,7 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 pub use filter::Filter;
 use limiter_common::layout::key::{Address, Shape};
+pub use stale::Stale;
 pub(super) use syntax::Lists;
 pub(super) use unpack::text_of_file;
 
@@ -58,20 +60,20 @@ impl fmt::Display for Side {
 
 /// One prefix of a file. Part of the pinned format.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 pub struct Entry {
     address: Address,
     shape: u32,
-    line: u32,
+    pub line: u32,
 }
 
 impl Entry {
-    fn new(prefix: Prefix, line: u32) -> Self {
+    pub fn new(prefix: Prefix, line: u32) -> Self {
         let shape = Shape::new(prefix.family(), prefix.length()).0.into();
         Self { address: prefix.first().into(), shape, line }
     }
 
-    fn prefix(&self) -> Option<Prefix> {
+    pub fn prefix(&self) -> Option<Prefix> {
         let (family, length) = Shape(self.shape as u8).split();
         Prefix::from_key(family, self.address, length)
     }
@@ -82,6 +84,7 @@ impl Entry {
 pub struct List {
     pub path: PathBuf,
     pub filter: Filter,
+    pub stale: Option<Stale>,
     /// In memory or pinned, so that opening an interface does not copy a million of them.
     entries: Option<Arc<dyn AsRef<[Entry]> + Send + Sync>>,
 }
@@ -150,6 +153,7 @@ impl List {
         }
         *room -= entries.len();
         self.set_entries(entries);
+        self.stale = None;
         Ok(())
     }
 }

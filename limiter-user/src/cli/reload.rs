@@ -1,0 +1,88 @@
+//! `reload`.
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::{attach, interfaces::Interfaces, text};
+use crate::{
+    kernel::{Attachment, PinRoot},
+    lockout,
+    policy::{List, MAX_ENTRIES, Policy, Prefix},
+};
+
+#[derive(Args)]
+pub struct Reload {
+    #[command(flatten)]
+    interfaces: Interfaces,
+    /// Take a list even if it now cuts off the default gateway or an SSH client
+    #[arg(long)]
+    force: bool,
+}
+
+impl Reload {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let editors = self.interfaces.edit(root)?;
+        let each = editors.iter().map(|editor| self.reloaded(&editor.attachment));
+        let policies = each.collect::<Result<Vec<_>>>()?;
+        let (mut lines, mut stale) = (Vec::new(), Vec::new());
+        for (mut editor, policy) in editors.into_iter().zip(policies) {
+            let earlier = editor.attachment.state.policy().clone();
+            let pairs = || earlier.lists().zip(policy.lists());
+            lines.push(match pairs().count() {
+                0 => format!("The policy of {} names no list.", editor.attachment.interface),
+                _ => format!("Reloaded the lists of {}:", editor.attachment.interface),
+            });
+            lines.extend(pairs().map(|(was, now)| format!("  {}", outcome(was, now))));
+            if !pairs().all(|(was, now)| was.entries() == now.entries() && was.stale == now.stale) {
+                attach::apply(&mut editor, policy.into())?;
+            }
+            stale.extend(editor.attachment.stale_lists());
+        }
+        // The exit status has to tell the truth even if nobody reads the output.
+        let printed = writeln!(out, "{}", lines.join("\n"));
+        let Some(last) = stale.pop() else { return Ok(printed?) };
+        stale.iter().for_each(text::warn);
+        bail!(last)
+    }
+
+    fn reloaded(&self, attachment: &Attachment) -> Result<Policy> {
+        attachment.refuse_during_trial()?;
+        let earlier = attachment.state.policy();
+        let mut policy = earlier.clone();
+        // A list that has not been read yet may have to keep the room that it has.
+        let mut room =
+            MAX_ENTRIES.saturating_sub(earlier.lists().map(|its| its.entries().len()).sum());
+        for (.., list) in policy.lists_mut() {
+            room += list.entries().len();
+            if let Err(problem) = list.read(&mut room) {
+                room -= list.entries().len();
+                list.mark_stale(problem);
+            }
+        }
+        if self.force {
+            return Ok(policy);
+        }
+        lockout::with_safe_lists(earlier, policy, &lockout::held_back_bans(&attachment.state)?)
+    }
+}
+
+fn outcome(was: &List, now: &List) -> String {
+    let sorted = |list: &List| {
+        let mut prefixes: Vec<_> = list.prefixes().collect();
+        prefixes.sort_unstable();
+        prefixes.dedup();
+        prefixes
+    };
+    let lacking = |held: &[Prefix], wanted: &[Prefix]| {
+        wanted.iter().filter(|prefix| held.binary_search(prefix).is_err()).count() as u64
+    };
+    let (old, new) = (sorted(was), sorted(now));
+    let change = match (lacking(&old, &new), lacking(&new, &old)) {
+        _ if now.stale.is_some() => "kept as it was".into(),
+        (0, 0) => "unchanged".into(),
+        (added, gone) => format!("{} added, {} removed", text::count(added), text::count(gone)),
+    };
+    format!("{}: {change}; {} in force", now.in_words(), text::count(now.entries().len() as u64))
+}
