@@ -30,6 +30,7 @@ mod binary {
     mod reports;
     mod rule_files;
     mod saved_bans;
+    mod saved_lists;
     mod sharing;
     mod simulate;
     mod traffic;

@@ -17,7 +17,7 @@ use crate::{
         reset_by_attach,
     },
     lockout,
-    policy::{Period, Policy, Prefix},
+    policy::{List, Period, Policy, Prefix},
     problem::Problem,
 };
 
@@ -65,9 +65,10 @@ impl Attach {
         let trial = trial_length(self.confirm_within)?;
         let state_dir = self.state_dir.as_ref().map(|dir| StateDir::new(dir, &self.interface));
         let state_dir = state_dir.transpose()?;
-        let policy = self.flags.or_file(self.config.as_deref())?;
+        let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
+        let mut policy = self.flags.or_file(self.config.as_deref(), &last_good)?;
         if !self.force {
-            lockout::check(&policy, true, &[])?;
+            policy = lockout::safe_to_attach(policy, &last_good)?;
         }
         let mode = match self.mode {
             ModeChoice::Auto => None,
@@ -126,6 +127,9 @@ impl Attach {
 fn restore(editor: &mut Editor, dir: &StateDir) -> usize {
     let (count, warnings) = editor.restore_bans(dir);
     warnings.iter().for_each(text::warn);
+    if !editor.attachment.is_on_trial() {
+        dir.prune_lists(editor.attachment.state.policy()).err().iter().for_each(text::warn);
+    }
     editor.save_to(dir).err().iter().for_each(text::warn);
     count
 }
@@ -135,6 +139,7 @@ pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
     editor.attachment.reset_by_change()?.iter().for_each(text::warn);
     let known: Vec<_> = editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
     editor.apply(change)?;
+    editor.save_lists().err().iter().for_each(text::warn);
     let cautions = editor.attachment.cautions()?;
     cautions.iter().filter(|its| !known.contains(&its.cause)).for_each(text::warn);
     Ok(())

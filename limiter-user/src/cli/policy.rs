@@ -15,13 +15,18 @@ use super::{attach, describe, policy_json, text, warnings};
 use crate::{
     kernel::{Attachment, Change, Editor, PinRoot},
     lockout,
-    policy::{MeterKind, Period, Policy, PolicyFile},
+    policy::{LastGood, MeterKind, Period, Policy, PolicyFile},
     problem::Problem,
 };
 
 /// Reads a policy file, and gives its warnings.
 pub fn read(path: &Path) -> Result<Policy> {
-    let file = PolicyFile::read(path)?;
+    read_or(path, &|_| None)
+}
+
+/// The same, where `last_good` may stand in for a list that cannot be used.
+pub fn read_or(path: &Path, last_good: LastGood) -> Result<Policy> {
+    let file = PolicyFile::read_or(path, last_good)?;
     warnings::of_file(&file).iter().for_each(text::warn);
     Ok(file.policy)
 }
@@ -169,6 +174,7 @@ impl Confirm {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let mut editor = Editor::open(root, &self.interface)?;
         editor.confirm()?;
+        editor.save_lists().err().iter().for_each(text::warn);
         Ok(writeln!(out, "Confirmed. The new policy stays on {}.", editor.attachment.interface)?)
     }
 }

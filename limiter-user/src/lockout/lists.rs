@@ -2,11 +2,24 @@
 
 use anyhow::Result;
 
-use super::{Lifelines, check_against, drop_rules};
+use super::{Lifelines, check, check_against, drop_rules};
 use crate::{
-    policy::{Policy, Prefix, Side},
+    policy::{LastGood, Policy, Prefix, Side},
     problem::Problem,
 };
+
+/// Refuses a policy that cuts a lifeline, unless the last good copies of its lists cut none.
+pub fn safe_to_attach(policy: Policy, last_good: LastGood) -> Result<Policy> {
+    let Err(refusal) = check(&policy, true, &[]) else { return Ok(policy) };
+    let mut earlier = policy.clone();
+    for (.., list) in earlier.lists_mut() {
+        if let Some(copy) = last_good(list) {
+            *list = copy;
+        }
+    }
+    check(&earlier, true, &[]).map_err(|_| refusal)?;
+    with_safe_lists(&earlier, policy, &[])
+}
 
 /// Takes from `fresh` each list that cuts no lifeline which `earlier` lets through, and marks the
 /// others as stale. The two policies differ only in the entries of their lists.

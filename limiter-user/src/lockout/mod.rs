@@ -6,7 +6,7 @@ mod lists;
 
 use anyhow::{Result, bail};
 pub use lifelines::Lifelines;
-pub use lists::with_safe_lists;
+pub use lists::{safe_to_attach, with_safe_lists};
 
 use crate::{
     kernel::{State, now},

@@ -63,7 +63,7 @@ struct Output<T> {
 
 impl Replay {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let policy = self.flags.or_file(self.config.as_deref())?;
+        let policy = self.flags.or_file(self.config.as_deref(), &|_| None)?;
         if policy.allow_replies {
             text::note(
                 "a capture does not hold the host's sockets, so replies are judged like any other packet",

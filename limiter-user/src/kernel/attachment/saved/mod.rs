@@ -2,6 +2,7 @@
 
 mod ban_record;
 mod bans;
+mod lists;
 mod records;
 
 use std::{
@@ -69,6 +70,7 @@ impl Editor {
     pub fn save_to(&self, dir: &StateDir) -> Result<()> {
         let state = &self.attachment.state;
         state.set_state_dir(dir)?;
-        dir.save_bans(state).map_err(|error| dir.not_saved("bans", &error).into())
+        dir.save_bans(state).map_err(|error| dir.not_saved("bans", &error))?;
+        Ok(self.save_lists()?)
     }
 }
