@@ -6,7 +6,7 @@ use limiter_tests::{
     daemon::{Daemon, http, wait_for},
     frames::{udp, v4},
     previous::previous,
-    server::{Server, assert_says, command, json, limiter, packets, refused, shell},
+    server::{Server, assert_says, command, json, limiter, packets, refused, shell, warnings},
 };
 
 const POLICY: &str = "deny_files = ['a.txt', 'b.txt']
@@ -148,4 +148,24 @@ fn the_lists_of_the_previous_release_are_reloaded() {
     server.file("b.txt", "");
     assert_says(&refused("reload eth0"), &["b.txt"]);
     assert_eq!(passing(&server, [1, 2, 3]), [1, 0, 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_exported_policy_that_names_its_files_goes_on_following_them() {
+    let server = Server::start();
+    server.file("a.txt", "10.0.0.1\n");
+    server.file("all.csv", "ip,kind\n10.0.0.2,bad\n10.0.0.3,good\n");
+    let policy = "deny_files = ['a.txt']\n[[rule]]\nname = 'listed'\naction = 'drop'\n\
+                  from_files = [{ file = 'all.csv', where = { kind = 'bad' } }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    limiter("set eth0 --allow 192.0.2.9");
+    assert_says(&warnings("status eth0 --config"), &["--name-files"]);
+    let exported = limiter("status eth0 --config --name-files");
+    assert!(!exported.contains("10.0.0."), "{exported}");
+    let applied = limiter(&format!("apply eth0 {}", server.file("exported.toml", &exported)));
+    assert_says(&applied, &["Nothing has changed"]);
+    server.file("a.txt", "10.0.0.4\n");
+    limiter("reload eth0");
+    assert_eq!(passing(&server, [1, 2, 3, 4]), [1, 0, 1, 0]);
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{coverage, describe, flood, policy_json, text};
 use crate::{
     kernel::{Attachment, PinRoot, Protection, State, now},
+    policy::Policy,
     stats::{ClusterReport, Flood, FloodTracker, Pressure, Sources, Totals},
 };
 
@@ -29,6 +30,9 @@ pub struct Status {
     /// Print the policy in force, as a file that applies again
     #[arg(long, requires = "interface", conflicts_with = "json")]
     config: bool,
+    /// With --config: name the files of lists, in place of printing their entries
+    #[arg(long, requires = "config")]
+    name_files: bool,
 }
 
 impl Status {
@@ -39,8 +43,7 @@ impl Status {
         let printed = match &protection {
             _ if self.json => text::json(out, &as_json(name, &protection)),
             Protection::Protected(attachment) if self.config => {
-                let mut buffered = BufWriter::new(out);
-                attachment.state.policy().export(&mut buffered).and_then(|()| Ok(buffered.flush()?))
+                self.print_config(out, attachment.state.policy())
             }
             Protection::Protected(attachment) => print(out, attachment),
             Protection::Unprotected(_) => Ok(()),
@@ -49,6 +52,19 @@ impl Status {
             Protection::Protected(_) => printed,
             Protection::Unprotected(problem) => Err(problem.into()),
         }
+    }
+
+    fn print_config(&self, out: &mut dyn Write, policy: &Policy) -> Result<()> {
+        let mut buffered = BufWriter::new(out);
+        match self.name_files {
+            true => policy.export_naming_files(&mut buffered)?,
+            false => policy.export(&mut buffered)?,
+        }
+        buffered.flush()?;
+        if !self.name_files && policy.lists().next().is_some() {
+            text::note("this writes out the entries of lists; --name-files names their files");
+        }
+        Ok(())
     }
 
     fn list(&self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {

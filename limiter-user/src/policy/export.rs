@@ -29,6 +29,11 @@ impl Policy {
         Ok(write!(out, "{}", toml::to_string(&self.without_files().into_draft())?)?)
     }
 
+    /// The same, but a list stays the path of its file.
+    pub fn export_naming_files(&self, out: &mut dyn Write) -> Result<()> {
+        Ok(write!(out, "{}", toml::to_string(&self.clone().into_draft())?)?)
+    }
+
     /// [`Self::without_lists`], and with the entries of its rules' files written out.
     pub fn without_files(&self) -> Self {
         Self { rules: self.rules.iter().map(Rule::without_files).collect(), ..self.without_lists() }
