@@ -137,3 +137,21 @@ fn prometheus_scrapes_it_and_runs_the_shipped_queries() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_named_like_the_built_in_series_has_its_own() {
+    let server = Server::start();
+    let policy = "rule = [{ name = '(none)', port = 53, limit = [{ rate = '3/hour' }] }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    let _serve = serve("eth0");
+    server.sender().send(&udp_between(v4(1), 9, 53, 0), 2);
+    server.sender().send(&udp(v4(1)), 5);
+    assert_says(
+        &scrape(),
+        &[
+            r#"limiter_packets_total{interface="eth0",rule="'(none)'",verdict="passed"} 2"#,
+            r#"limiter_packets_total{interface="eth0",rule="(none)",verdict="passed"} 5"#,
+        ],
+    );
+}

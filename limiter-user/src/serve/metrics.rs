@@ -6,9 +6,12 @@ use anyhow::Result;
 use limiter_common::layout::counters::FIRST_DROP;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
-use super::monitor::{Snapshot, Snapshots};
+use super::{
+    monitor::{Snapshot, Snapshots},
+    rule_label,
+};
 use crate::{
-    plan::{NO_RULE, layered_rules},
+    plan::layered_rules,
     policy::Per,
     stats::{ClusterReport, Counts, Merged, Report, Tick, Totals, Traffic, reason_text},
 };
@@ -88,23 +91,21 @@ impl Page<'_> {
         let (state, registry) = (&tick.attachment.state, &tick.attachment.state.manifest.registry);
         let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), registry, 0);
         let mut unaccounted = report.counts;
-        let rules =
-            report.rules.iter().map(|rule| (rule.name.as_str(), rule.direction, rule.counts));
+        let rules = report
+            .rules
+            .iter()
+            .map(|rule| (rule_label::of_rule(&rule.name, rule.direction), rule.counts));
         let no_rule = registry.rules.iter().filter(|entry| entry.id.is_control()).map(|entry| {
-            (NO_RULE, entry.id.direction, report.totals.row(entry.row).since(entry.baseline))
+            let counts = report.totals.row(entry.row).since(entry.baseline);
+            (rule_label::of_no_rule(entry.id.direction), counts)
         });
-        for (rule, direction, counts) in rules.chain(no_rule) {
-            self.add_counts(BY_RULE, ("rule", &direction.label(rule)), counts, 1.0)?;
+        for (label, counts) in rules.chain(no_rule) {
+            self.add_counts(BY_RULE, ("rule", &label), counts, 1.0)?;
             unaccounted = unaccounted.since(counts);
         }
         if unaccounted != Counts::default() {
-            // A new series each time it jumps, or the jump would be read as traffic.
-            self.add_counts(
-                BY_RULE,
-                ("rule", &format!("(removed {})", registry.removals)),
-                unaccounted,
-                1.0,
-            )?;
+            let label = rule_label::of_removed(registry.removals);
+            self.add_counts(BY_RULE, ("rule", &label), unaccounted, 1.0)?;
         }
         for (reason, traffic) in report.totals.reasons() {
             let verdict = if reason as u8 >= FIRST_DROP { "dropped" } else { "passed" };
@@ -161,9 +162,10 @@ impl Page<'_> {
         // Two of limiter's own rules go by one name.
         let mut added = HashSet::new();
         for rule in layered_rules(tick.policy()) {
-            let Some(name) = rule.id.name_in_floods().map(|name| rule.id.direction.label(name))
-            else {
-                continue;
+            let name = match (rule.id.name(), rule.id.name_in_floods()) {
+                (Some(name), _) => rule_label::of_rule(name, rule.id.direction),
+                (None, Some(_)) => rule_label::of_no_rule(rule.id.direction),
+                (None, None) => continue,
             };
             let is_limited = |per: &Per| rule.layers.iter().any(|layer| layer.limit.per == *per);
             for per in Per::SHARED.into_iter().filter(is_limited) {

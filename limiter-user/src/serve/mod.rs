@@ -5,6 +5,7 @@ mod http;
 mod journal;
 mod metrics;
 mod monitor;
+mod rule_label;
 mod units;
 
 pub use http::export;
