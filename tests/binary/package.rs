@@ -34,12 +34,14 @@ fn the_package_installs_runs_and_is_removed_without_a_trace() {
     let units = tempfile::tempdir().unwrap();
     let complaints = shell(&format!(
         "cd {} && cp {root}/usr/lib/systemd/system/* . && sed -i 's,/usr/bin/,{root}&,' * &&
-         systemd-analyze verify --man=no ./limiter@eth0.service ./limiter-serve.service 2>&1 &&
+         systemd-analyze verify --man=no ./limiter@eth0.service ./limiter-serve.service \
+           ./limiter-save@eth0.timer ./limiter-refresh@eth0.timer 2>&1 &&
          systemd-analyze security --offline=true --threshold=30 ./limiter-serve.service >/dev/null",
         units.path().display()
     ));
     assert!(!complaints.contains("limiter"), "{complaints}");
 
-    shell(&format!("{dpkg} --purge limiter"));
+    shell(&format!("mkdir -p {root}/var/lib/limiter/eth0 && {dpkg} --purge limiter"));
+    assert_eq!(shell(&format!("ls {root}/var/lib")), "dpkg\n");
     assert_eq!(shell(&format!("ls {root}")), "var\n");
 }

@@ -1,4 +1,7 @@
-use limiter_tests::server::{json, shell};
+use limiter_tests::{
+    daemon::wait_for,
+    server::{json, shell},
+};
 
 use super::system::{System, policy};
 
@@ -9,6 +12,20 @@ fn an_enabled_unit_limits_again() {
     system.wait_until("limiter@eth0", "active");
     assert_eq!((system.cards().passes(1), &json("status eth0")["mode"]), (5, &"native".into()));
     system.wait_for_protected("eth0", 1);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn bans_and_the_last_good_copy_of_a_list_are_in_force_again() {
+    let system = System::of_guest();
+    system.wait_until("limiter@eth0", "active");
+    let link = system.cards();
+    assert_eq!([7, 8, 9].map(|source| link.passes(source)), [5, 0, 0]);
+    let ban = &json("explain eth0 10.0.0.9")["ban"];
+    assert_eq!(ban["by"], "fail2ban");
+    assert!((80_000.0..86_400.0).contains(&ban["seconds_left"].as_f64().unwrap()));
+    system.wait_for_log("limiter@eth0", "the last good copy of /etc/limiter/drop.txt");
+    wait_for(r#"path="/etc/limiter/drop.txt"} 1"#, || system.metrics());
 }
 
 #[test]

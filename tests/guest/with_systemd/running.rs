@@ -17,6 +17,9 @@ const SHAPING: &str = "rule = [
     { name = 'out', direction = 'egress', limit = [{ rate = '10pps' }] },
 ]";
 
+const BANNING: &str = "rule = [{ name = 'all', ban = { after = 5, within = '1m', for = '1h' }, \
+                       limit = [{ rate = '3/day' }] }]";
+
 fn start_unit(system: &System, interface: &str, policy: &str) -> Link {
     let link = system.plug_in(interface);
     system.set_policy(interface, policy);
@@ -42,6 +45,48 @@ fn a_reload_applies_the_file_and_a_bad_one_changes_nothing() {
 
     shell("systemctl disable --now limiter@reload0");
     assert_eq!(link.passes(1), 20);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn bans_outlast_a_restart_and_a_timer_saves_the_automatic_ones() {
+    let system = System::of_guest();
+    let link = start_unit(&system, "restart0", BANNING);
+    system.wait_until("limiter-save@restart0.timer", "active");
+    assert_eq!(link.passes(1), 3);
+    shell("systemctl start limiter-save@restart0");
+    assert_says(&shell("cat /var/lib/limiter/restart0/automatic-bans"), &["10.0.0.1"]);
+
+    assert_eq!(link.passes(2), 3);
+    limiter("ban restart0 10.0.0.3");
+    shell("systemctl restart limiter@restart0");
+    assert_eq!([1, 2, 3, 4].map(|source| link.passes(source)), [0, 0, 0, 3]);
+    system.wait_until("limiter-save@restart0.timer", "active");
+    shell("systemctl disable --now limiter@restart0");
+    system.wait_until("limiter-save@restart0.timer", "inactive");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_refresh_downloads_and_reloads_and_fails_on_a_bad_list() {
+    let system = System::of_guest();
+    system.write("/etc/limiter/feed.txt", "10.0.0.1\n");
+    let link = start_unit(&system, "refresh0", "deny_files = ['feed.txt']");
+    // As docs/automation.md says, with a copy for the download.
+    system.write(
+        "/etc/systemd/system/limiter-refresh@refresh0.service.d/override.conf",
+        "[Service]\nExecStartPre=-cp /run/published.txt /etc/limiter/feed.txt\n",
+    );
+    shell("systemctl daemon-reload && systemctl enable --now limiter-refresh@refresh0.timer");
+    system.write("/run/published.txt", "10.0.0.2\n");
+    shell("systemctl start limiter-refresh@refresh0");
+    assert_eq!([link.passes(1), link.passes(2)], [20, 0]);
+
+    system.write("/run/published.txt", "");
+    shell("! systemctl start limiter-refresh@refresh0");
+    system.wait_for_log("limiter-refresh@refresh0", "last good copy");
+    assert_eq!([link.passes(1), link.passes(2)], [20, 0]);
+    shell("systemctl disable --now limiter@refresh0 limiter-refresh@refresh0.timer");
 }
 
 #[test]
@@ -103,6 +148,7 @@ fn a_ban_from_the_cluster_holds_under_the_hardened_unit() {
     let _peer = std::thread::scope(|scope| scope.spawn(start_peer).join().unwrap());
     system.wait_for_log("limiter-serve", "cluster0: 10.0.0.9 is banned");
     assert_eq!([link.passes(9), link.passes(1)], [0, 5]);
+    wait_for("10.0.0.9", || shell("cat /var/lib/limiter/cluster0/bans"));
 
     let serve = shell("systemctl show --value --property=MainPID limiter-serve");
     let as_serve = format!("nsenter --mount --target {}", serve.trim());
@@ -117,6 +163,7 @@ fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
     let system = System::of_guest();
     system.install("limiter-previous.deb");
     let link = start_unit(&system, "upgrade0", &policy(5));
+    limiter("ban upgrade0 10.0.0.9");
     let serve = || shell("systemctl show --value --property=MainPID limiter-serve");
     let (old_serve, mut sent) = (serve(), 0);
     std::thread::scope(|scope| {
@@ -135,6 +182,9 @@ fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
     assert!(!limiter("status upgrade0").contains("earlier release"));
     assert_ne!(serve(), old_serve);
     system.wait_for_protected("upgrade0", 1);
+    system.wait_until("limiter-save@upgrade0.timer", "active");
+    shell("systemctl restart limiter@upgrade0");
+    assert_eq!(link.passes(9), 0);
     shell("systemctl disable --now limiter@upgrade0");
 }
 
@@ -143,7 +193,7 @@ fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
 fn removing_the_package_detaches_and_disables_everything() {
     let system = System::of_guest();
     let link = start_unit(&system, "remove0", &policy(5));
-    shell("dpkg --remove limiter");
+    shell("systemctl enable --now limiter-refresh@remove0.timer && dpkg --remove limiter");
     let _reinstalled = Finally(format!(
         "dpkg --install {} && systemctl enable --now limiter-serve",
         built("limiter.deb").display()

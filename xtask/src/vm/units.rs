@@ -92,6 +92,7 @@ fn add_tests(shell: &Shell, destination: &Path) -> Result<bool> {
     let _in_staging = shell.push_dir(staging.path());
     cmd!(shell, "dpkg-deb --raw-extract {deb} old").quiet().run()?;
     cmd!(shell, "strip -o old/usr/bin/limiter {outputs}/limiter-previous").quiet().run()?;
+    shell.remove_path("old/usr/lib/systemd/system")?;
     cmd!(shell, "cp -R packaging/systemd/. old/usr/lib/systemd/system").quiet().run()?;
     cmd!(shell, "cp -R packaging/debian/. old/DEBIAN").quiet().run()?;
     cmd!(
