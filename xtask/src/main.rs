@@ -1,5 +1,6 @@
 //! Builds, tests and measures limiter. Each task installs what it needs.
 
+mod apt;
 mod arch;
 mod bpf;
 mod history;

@@ -6,8 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use super::apt::Apt;
-use crate::{arch::Arch, selection::Version, setup};
+use crate::{apt::Apt, arch::Arch, selection::Version, setup};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Kernel {

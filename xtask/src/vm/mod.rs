@@ -1,6 +1,5 @@
 //! Runs kernel tests in QEMU, on other kernels and processors than this machine's.
 
-mod apt;
 mod guest;
 mod initramfs;
 mod kernel;

@@ -6,8 +6,7 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 use xshell::{Shell, cmd};
 
-use super::apt::Apt;
-use crate::{arch::Arch, setup};
+use crate::{apt::Apt, arch::Arch, setup};
 
 /// Debian's packages take these for granted, and so do the tests.
 const BASE: &[&str] = &[
