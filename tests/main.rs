@@ -5,6 +5,7 @@
 mod binary {
     mod attach_on_trial;
     mod ban_owners;
+    mod ban_tools;
     mod bans;
     mod capture;
     mod cluster;

@@ -20,6 +20,8 @@ fn the_package_installs_runs_and_is_removed_without_a_trace() {
             "_limiter",
             "limiter.fish",
             "grafana.json",
+            "fail2ban/limiter.conf",
+            "crowdsec/crowdsec-sync",
         ],
     );
     assert_eq!(

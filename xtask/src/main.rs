@@ -2,6 +2,7 @@
 
 mod apt;
 mod arch;
+mod ban_tools;
 mod bpf;
 mod history;
 mod matrix;

@@ -13,6 +13,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CONTENTS: &[(&str, &str)] = &[
     ("packaging/systemd/.", "lib/systemd/system"),
     ("packaging/monitoring", "share/limiter"),
+    ("packaging/fail2ban", "share/limiter"),
+    ("packaging/crowdsec", "share/limiter"),
     ("examples", "share/doc/limiter"),
     ("docs", "share/doc/limiter"),
     ("README.md", "share/doc/limiter"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{bpf, cargo, history, package, selection, setup, vm};
+use crate::{ban_tools, bpf, cargo, history, package, selection, setup, vm};
 
 /// What the kernel tests run, and the Debian package of each.
 pub const PROGRAMS: &[(&str, &str)] = &[
@@ -28,7 +28,9 @@ pub fn run(shell: &Shell) -> Result<()> {
     setup::require_component(shell, "clippy", "clippy")?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     setup::require_programs(shell, &[("shellcheck", "shellcheck")])?;
-    cmd!(shell, "shellcheck .ci/run").args(shell.read_dir("packaging/debian")?).run()?;
+    cmd!(shell, "shellcheck .ci/run packaging/crowdsec/crowdsec-sync")
+        .args(shell.read_dir("packaging/debian")?)
+        .run()?;
     cmd!(shell, "cargo check --locked --workspace --all-targets --all-features").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
@@ -44,6 +46,7 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
     let tests = build_kernel_tests(shell)?;
     let outputs = tests.ancestors().nth(2).context("the tests are outside the target directory")?;
     package::build(shell, &outputs.join("limiter"), None, &outputs.join("package"))?;
+    ban_tools::unpack(shell, outputs)?;
     // One at a time: floods in one test would starve the clocks of another.
     let mut run =
         setup::as_root(shell, &tests).args(["--include-ignored", "--test-threads=1", filter]);
