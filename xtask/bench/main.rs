@@ -1,5 +1,6 @@
 //! Measures the shipped program beside other limiters. docs/performance.md gives the method.
 
+mod bans;
 mod chart;
 mod cluster;
 mod cost;
@@ -48,6 +49,8 @@ enum Part {
     Floods,
     /// The same with nsd and dnsperf, and with nginx and curl
     Programs,
+    /// Commands with many bans, beside `nft -f`
+    Bans,
 }
 
 #[derive(Parser)]
@@ -76,6 +79,7 @@ fn main() {
             Part::Worst => worst::run(),
             Part::Floods => floods::run(),
             Part::Programs => programs::run(),
+            Part::Bans => bans::run(),
         }
     }
 }

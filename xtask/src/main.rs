@@ -45,7 +45,7 @@ enum Task {
     /// Measure the cost per packet beside other limiters
     Bench {
         /// Run only these parts: cost, traffic, previous, netfilter, modes, policy, exactness, cluster, worst,
-        /// floods, programs
+        /// floods, programs, bans
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
     },
