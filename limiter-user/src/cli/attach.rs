@@ -137,9 +137,12 @@ fn restore(editor: &mut Editor, dir: &StateDir) -> usize {
 /// Makes a change, and warns of what it means on this host.
 pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
     editor.attachment.reset_by_change()?.iter().for_each(text::warn);
-    let known: Vec<_> = editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
+    let mut known: Vec<_> =
+        editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
     editor.apply(change)?;
     editor.save_lists().err().iter().for_each(text::warn);
+    // Only `reload` makes a list stale, and for it that is an error.
+    known.extend(editor.attachment.stale_lists().into_iter().map(|its| its.cause));
     let cautions = editor.attachment.cautions()?;
     cautions.iter().filter(|its| !known.contains(&its.cause)).for_each(text::warn);
     Ok(())
