@@ -70,7 +70,8 @@ impl Fail2ban {
     }
 
     fn log_failed_logins(&self, address: &str) {
-        let line = format!("host sshd[7]: Failed password for root from {address} port 4242 ssh2");
+        // The filter takes lines with one process id for one client's.
+        let line = format!("host sshd[$$]: Failed password for root from {address} port 4242 ssh2");
         shell(&format!("yes \"$(date '+%b %e %T') {line}\" | head -5 >> {}", self.log));
     }
 
@@ -89,7 +90,7 @@ fn fail2ban_takes_a_log_line_to_a_dropped_packet_and_back() {
         fail2ban.log_failed_logins(address);
     }
     wait_until_passing(&server, 1, false);
-    wait_for("4", || banned("eth0").to_string());
+    wait_for("4 banned", || format!("{} banned after:\n{}", banned("eth0"), fail2ban.daemon.log()));
     let ban = &json("explain eth0 10.0.0.1")["ban"];
     assert_eq!([&ban["by"], &ban["reason"]], ["fail2ban-sshd", "sshd"]);
     assert!((3500.0..=3600.0).contains(&ban["seconds_left"].as_f64().unwrap()));
