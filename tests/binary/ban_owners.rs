@@ -130,7 +130,7 @@ fn bans_that_have_ended_give_their_memory_back() {
     limiter(OPEN);
     limiter("ban eth0 10.255.0.1 --by keeper --reason stays");
     fed("ban eth0 - --for 1s --by gone", &lines_of(1..=5000));
-    let stored = || [entries_in::<20, 112>("bans"), entries_in::<4, 320>("ban-labels")];
+    let stored = || [entries_in::<20, 176>("bans"), entries_in::<4, 320>("ban-labels")];
     assert_eq!(stored(), [5001, 2]);
     std::thread::sleep(Duration::from_secs(1));
     limiter("ban eth0 10.255.0.2");

@@ -49,6 +49,57 @@ fn owners_and_reasons_spread_and_no_owner_lifts_anothers_ban() {
     wait_until(&second, 1, "within its limits");
 }
 
+/// Stops these nodes' `serve`, and takes from Redis what would linger there for some seconds.
+fn stop(nodes: &mut [Node], redis: &Redis) {
+    nodes.iter_mut().for_each(|node| node.serve = None);
+    redis.run("flushall");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_outlasts_the_node_that_made_it_and_a_restart_of_the_others() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let mut nodes: [_; 3] = nodes(LIMIT, &redis.url());
+    stop(&mut nodes[2..], &redis);
+    nodes[0].limiter("ban eth0 10.0.0.1");
+    wait_until(&nodes[1], 1, "is banned");
+    stop(&mut nodes, &redis);
+    nodes[2].limiter("ban eth0 10.0.0.1 --by fail2ban --for 1m");
+    for node in &mut nodes[1..] {
+        node.join(&redis.url());
+    }
+    for node in &nodes[1..] {
+        assert_says(&wait_until(node, 1, "also banned by fail2ban"), &["by another node"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_later_word_wins_when_a_node_comes_back_from_a_reboot() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [mut away, other] = nodes(LIMIT, &redis.url());
+    let state = format!("--state-dir {}", away.server.path("state"));
+    away.limiter(&format!("save eth0 {state}"));
+    away.limiter("ban eth0 10.0.0.1 10.0.0.2 10.0.0.3 --by a");
+    wait_until(&other, 1, "is banned");
+    away.limiter("unban eth0 10.0.0.1 --by a");
+    wait_until(&other, 1, "within its limits");
+
+    away.serve = None;
+    away.limiter("detach eth0");
+    other.limiter("unban eth0 10.0.0.2 --by a");
+    away.limiter(&format!("attach eth0 {LIMIT} {state}"));
+    away.limiter("ban eth0 10.0.0.1 --by a");
+    away.join(&redis.url());
+    wait_until(&away, 2, "within its limits");
+    wait_until(&other, 1, "by a on another node");
+    for own in [1, 3] {
+        assert_says(&away.limiter(&format!("explain eth0 {}", v4(own))), &["is banned by a."]);
+    }
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_storm_of_automatic_bans_spreads_and_holds_up_neither_limits_nor_bans_by_hand() {

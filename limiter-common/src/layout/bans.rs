@@ -50,6 +50,8 @@ pub struct BanEntry {
     pub longest: ManualBan,
     /// Zero for a free place.
     pub ends: [u64; MAX_OWNERS],
+    /// The date at which each was made, in microseconds, or zero. A cluster orders bans by it.
+    pub dates: [u64; MAX_OWNERS],
     /// Low 30 bits: the id of the owner's name and reason, or zero. Above them: two flags.
     pub tags: [u32; MAX_OWNERS],
 }

@@ -31,7 +31,8 @@ pub struct Control {
     /// One more than the packets that the device had counted just after the attach.
     pub received_at_attach: Word,
     pub bans: BanCounts,
-    reserved: [Word; 32],
+    /// An upgrade keeps this map, so a new field takes its room from here.
+    reserved: [Word; 31],
 }
 
 // SAFETY: every field is made of words.
@@ -55,6 +56,8 @@ pub struct BanCounts {
     pub saved_epoch: Word,
     /// How many bytes may be added to it before it is rewritten.
     pub appends_left: Word,
+    /// Not zero if the last attempt to write that file failed.
+    pub is_unsaved: Word,
 }
 
 /// Which frames a capture wants. All zero asks for every drop.

@@ -22,6 +22,12 @@ const STAMPS_AHEAD: u64 = 36_500 * (DAY_NANOSECONDS / 1000);
 /// Bans and unbans: by hand, and automatic.
 const ROOM: [usize; 2] = [2 * MAX_BANS, MAX_COPIED_BANS];
 
+/// Stamps a record that only repeats what some node once said, so that the original wins a tie.
+const NO_NODE: NodeId = 0;
+
+/// Two nodes' copies of one ban end within this of each other.
+const SAME_END_NANOSECONDS: u64 = 5_000_000_000;
+
 /// Half of the one room that a node without owners has for every ban that it is given.
 const MOST_FOR_EARLIER_NODES: usize = 32_768;
 
@@ -42,9 +48,14 @@ pub struct OwnedRecord {
 impl OwnedRecord {
     /// What it asks of the kernel.
     pub fn as_ban(&self) -> ActiveBan {
-        let BanRecord { prefix, is_ban, until, .. } = self.record;
+        let BanRecord { prefix, stamp, is_ban, until } = self.record;
         let ban = ActiveBan::new(prefix, self.owner.clone(), if is_ban { until } else { 0 });
-        ActiveBan { reason: self.reason.clone(), is_from_cluster: true, ..ban }
+        ActiveBan {
+            date: stamp.0.max(1),
+            reason: self.reason.clone(),
+            is_from_cluster: true,
+            ..ban
+        }
     }
 
     fn key(&self) -> Key {
@@ -114,9 +125,16 @@ impl BanRecords {
         }
         let earlier = self.seen.take();
         let mut note = |ban: &ActiveBan, is_ban, until| {
-            // Bans from before this node joined give way to anything that the cluster has said.
-            let time = earlier.as_ref().map_or(0, |_| date.max(self.latest(ban.prefix).0 + 1));
-            let record = BanRecord { prefix: ban.prefix, stamp: (time, node), is_ban, until };
+            let stamp = match (&earlier, ban.date) {
+                // Its age is not known, so it gives way to anything that the cluster has said.
+                (None, 0) => (0, node),
+                (None, made) => (made, NO_NODE),
+                (Some(_), made) => {
+                    let time = if is_ban && made != 0 { made } else { date };
+                    (time.max(self.latest(ban.prefix).0 + 1), node)
+                }
+            };
+            let record = BanRecord { prefix: ban.prefix, stamp, is_ban, until };
             let (owner, reason) = (ban.owner.clone(), ban.reason.clone().filter(|_| is_ban));
             let record = OwnedRecord { record, owner, reason };
             // The end of one copy of an automatic ban says nothing about the others.
@@ -129,9 +147,9 @@ impl BanRecords {
         };
         for (key, ban) in &active {
             let is_new = match &earlier {
-                Some(seen) => seen
-                    .get(key)
-                    .is_none_or(|its| (its.until, &its.reason) != (ban.until, &ban.reason)),
+                Some(seen) => seen.get(key).is_none_or(|its| {
+                    (its.until, its.date, &its.reason) != (ban.until, ban.date, &ban.reason)
+                }),
                 None => !may_have_lost_its_owner(ban),
             };
             if is_new {
@@ -195,11 +213,29 @@ impl BanRecords {
             let key = (same[0].record.prefix, BanOwner::Anonymous);
             if same[0].owner != key.1 && !self.records.contains_key(&key) {
                 let copy = self.seen.as_ref().and_then(|seen| seen.get(&key));
-                copies
-                    .extend(copy.filter(|its| may_have_lost_its_owner(its)).map(ActiveBan::lifted));
+                let is_accounted_for = |copy: &&ActiveBan| {
+                    let mut records = same.iter().map(|its| its.record);
+                    may_have_lost_its_owner(copy)
+                        && records.any(|its| !its.is_ban || lasts_as_long(its.until, copy.until))
+                };
+                copies.extend(copy.filter(is_accounted_for).map(ActiveBan::lifted));
             }
         }
         copies
+    }
+
+    /// Whether `news` only tells this node of a ban that it had when it joined.
+    pub fn is_in_kernel(&self, news: &OwnedRecord) -> bool {
+        let (key, BanRecord { stamp, is_ban, until, .. }) = (news.key(), news.record);
+        let Some(ban) = self.seen.as_ref().and_then(|seen| seen.get(&key)) else { return false };
+        let is_the_same = match ban.date {
+            0 => {
+                ban.is_automatic()
+                    && self.records.get(&key).is_some_and(|own| own.record.stamp.0 == 0)
+            }
+            made => made == stamp.0,
+        };
+        is_ban && is_the_same && lasts_as_long(ban.until, until)
     }
 
     /// Notes what was done to the kernel on the cluster's word, so that it is not taken for news.
@@ -267,7 +303,11 @@ impl BanRecords {
 
 /// An earlier release stores every ban from the cluster like this, whoever owns it.
 fn may_have_lost_its_owner(ban: &ActiveBan) -> bool {
-    ban.is_from_cluster && ban.owner == BanOwner::Anonymous
+    ban.is_from_cluster && ban.owner == BanOwner::Anonymous && ban.date == 0
+}
+
+fn lasts_as_long(end: u64, other: u64) -> bool {
+    end.saturating_add(SAME_END_NANOSECONDS) >= other
 }
 
 fn kind(owner: &BanOwner) -> usize {

@@ -7,7 +7,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
@@ -20,7 +20,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    kernel::{ActiveBan, Attachment, BanChange, Editor, PinRoot, State, now},
+    kernel::{ActiveBan, Attachment, BanChange, Editor, PinRoot, State, date, now},
     lockout::Lifelines,
 };
 
@@ -169,7 +169,8 @@ impl BanSync {
         }
         let news = session.records.still_news(news);
         let mut bans = session.records.superseded_by(&news);
-        bans.extend(news.iter().map(OwnedRecord::as_ban).filter(|ban| {
+        let changes_to_make = news.iter().filter(|record| !session.records.is_in_kernel(record));
+        bans.extend(changes_to_make.map(OwnedRecord::as_ban).filter(|ban| {
             let lifeline =
                 lifelines.covered_by(ban.prefix, state.policy()).filter(|_| ban.until != 0);
             let ignoring = |(role, address)| {
@@ -258,6 +259,5 @@ fn changes(state: &State) -> (u64, u64) {
 }
 
 fn moment() -> Moment {
-    let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-    Moment { now: now(), date }
+    Moment { now: now(), date: date() }
 }

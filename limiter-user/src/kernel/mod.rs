@@ -14,7 +14,7 @@ pub use attachment::{
 };
 pub use bpf::{
     bans::{ActiveBan, BanChange, BanOwner, BanReason, Bans, MAX_BANS, MAX_COPIED_BANS, OwnerName},
-    clock::now,
+    clock::{date, now},
 };
 pub(crate) use device::netlink;
 pub use device::{Interface, Mode};

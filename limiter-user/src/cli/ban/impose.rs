@@ -10,7 +10,7 @@ use super::{Targets, and_others, listed, prepare};
 use crate::{
     cli::{interfaces, text},
     kernel::{
-        ActiveBan, BanChange, BanOwner, BanReason, Editor, MAX_BANS, OwnerName, PinRoot, now,
+        ActiveBan, BanChange, BanOwner, BanReason, Editor, MAX_BANS, OwnerName, PinRoot, date, now,
     },
     lockout,
     policy::{Period, Prefix, Side},
@@ -64,9 +64,11 @@ impl Ban {
         let each = editors.iter().map(|editor| self.bannable(editor, &prefixes, &mut warnings));
         let bannable = each.collect::<Result<Vec<_>>>()?;
 
-        let until = ActiveBan::end_of(self.duration.map(|period| period.0), now());
+        let (until, date) =
+            (ActiveBan::end_of(self.duration.map(|period| period.0), now()), date());
         let owner = self.by.clone().map_or(BanOwner::Anonymous, BanOwner::Named);
         let ban = |prefix: &Prefix| ActiveBan {
+            date,
             reason: self.reason.clone(),
             ..ActiveBan::new(*prefix, owner.clone(), until)
         };

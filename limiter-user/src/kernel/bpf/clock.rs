@@ -1,6 +1,10 @@
 //! The clocks that BPF programs read, seen from userspace.
 
-use std::{fs, sync::LazyLock, time::Duration};
+use std::{
+    fs,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
@@ -17,6 +21,11 @@ fn offset() -> Option<i64> {
     let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
     let mut parts = line.split_whitespace().map(str::parse::<i64>);
     Some(parts.next()?.ok()? * 1_000_000_000 + parts.next()?.ok()?)
+}
+
+/// In microseconds. Unlike [`now`], it means the same after a reboot and on another host.
+pub fn date() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
 }
 
 /// The length of the kernel's tick.

@@ -1,6 +1,6 @@
 //! Bans as the disk holds them. The kernel's clock starts again at boot, so these go by the date.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
 
 use limiter_common::layout::bans::FOREVER;
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,7 @@ pub struct Moment {
 
 impl Moment {
     pub fn now() -> Self {
-        let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Self { now: clock::now(), date }
+        Self { now: clock::now(), date: clock::date() / 1000 }
     }
 
     /// This moves only when the date is set, or the host has slept.
@@ -55,6 +54,8 @@ struct Terms {
     reason: Option<BanReason>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     from_cluster: bool,
+    /// In microseconds, or zero.
+    made: u64,
     /// At the record's date. Zero lifts a ban, and nothing makes it endless.
     milliseconds_left: Option<u64>,
 }
@@ -67,6 +68,7 @@ impl BanRecord {
                 owner: ban.owner.clone(),
                 reason: ban.reason.clone(),
                 from_cluster: ban.is_from_cluster,
+                made: ban.date,
                 milliseconds_left: ban.time_left(now).map(|left| left.as_millis() as u64),
             };
             groups.entry(terms).or_default().push(ban.prefix);
@@ -87,6 +89,7 @@ impl BanRecord {
                     now.saturating_add(left.saturating_mul(NANOSECONDS_IN_A_MILLISECOND))
                 });
                 bans.extend(prefixes.into_iter().map(|prefix| ActiveBan {
+                    date: terms.made,
                     reason: terms.reason.clone(),
                     is_from_cluster: terms.from_cluster,
                     ..ActiveBan::new(prefix, terms.owner.clone(), until)
@@ -110,11 +113,11 @@ mod tests {
     const VERSION_1: [&str; 2] = [
         concat!(
             r#"{"date":50000,"bans":["#,
-            r#"{"owner":"anonymous","milliseconds_left":null,"prefixes":["10.0.0.0/8","::1"]},"#,
-            r#"{"owner":"automatic","from_cluster":true,"milliseconds_left":5000,"prefixes":["::2"]},"#,
-            r#"{"owner":{"named":"a"},"reason":"b","milliseconds_left":60000,"prefixes":["::1"]}]}"#,
+            r#"{"owner":"anonymous","made":7,"milliseconds_left":null,"prefixes":["10.0.0.0/8","::1"]},"#,
+            r#"{"owner":"automatic","from_cluster":true,"made":0,"milliseconds_left":5000,"prefixes":["::2"]},"#,
+            r#"{"owner":{"named":"a"},"reason":"b","made":9,"milliseconds_left":60000,"prefixes":["::1"]}]}"#,
         ),
-        r#"{"date":52000,"bans":[{"owner":"anonymous","milliseconds_left":0,"prefixes":["::1"]}]}"#,
+        r#"{"date":52000,"bans":[{"owner":"anonymous","made":0,"milliseconds_left":0,"prefixes":["::1"]}]}"#,
     ];
 
     fn replayed(records: &[&str], date: u64) -> Vec<ActiveBan> {

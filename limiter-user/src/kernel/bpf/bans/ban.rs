@@ -70,6 +70,8 @@ pub struct ActiveBan {
     pub prefix: Prefix,
     /// Zero for a ban that has been lifted.
     pub until: u64,
+    /// When it was made, in microseconds. Zero for one of the program's, or of an earlier release.
+    pub date: u64,
     pub owner: BanOwner,
     /// For an automatic ban, the name of its rule.
     pub reason: Option<BanReason>,
@@ -82,8 +84,8 @@ pub struct ActiveBan {
 
 impl ActiveBan {
     pub fn new(prefix: Prefix, owner: BanOwner, until: u64) -> Self {
-        let (is_from_cluster, is_evictable, is_on_trial) = Default::default();
-        Self { prefix, until, owner, reason: None, is_from_cluster, is_evictable, is_on_trial }
+        let (date, reason, is_from_cluster, is_evictable, is_on_trial) = Default::default();
+        Self { prefix, until, date, owner, reason, is_from_cluster, is_evictable, is_on_trial }
     }
 
     /// The end of a ban that starts now.

@@ -138,12 +138,13 @@ impl Bans {
     fn pack(&mut self, prefix: Prefix, bans: &[ActiveBan]) -> Result<BanEntry> {
         let mut entry = BanEntry::zeroed();
         entry.longest.bits = Key::from(prefix).bits;
-        for (ban, (end, tag)) in bans.iter().zip(entry.ends.iter_mut().zip(&mut entry.tags)) {
+        for (place, ban) in bans.iter().enumerate() {
             entry.longest.until = entry.longest.until.max(ban.until);
-            *end = ban.until;
-            *tag = self.labels.id_of((ban.owner.name().cloned(), ban.reason.clone()))?
-                | (BanEntry::AUTOMATIC * u32::from(ban.is_automatic()))
-                | (BanEntry::FROM_CLUSTER * u32::from(ban.is_from_cluster));
+            (entry.ends[place], entry.dates[place]) = (ban.until, ban.date);
+            entry.tags[place] =
+                self.labels.id_of((ban.owner.name().cloned(), ban.reason.clone()))?
+                    | (BanEntry::AUTOMATIC * u32::from(ban.is_automatic()))
+                    | (BanEntry::FROM_CLUSTER * u32::from(ban.is_from_cluster));
         }
         Ok(entry)
     }

@@ -11,7 +11,11 @@ use std::{cmp::Reverse, ops::ControlFlow, path::Path};
 use anyhow::Result;
 pub use ban::{ActiveBan, BanOwner, BanReason, OwnerName};
 pub use change::{BanChange, MAX_BANS, MAX_COPIED_BANS};
-use limiter_common::layout::{bans::BanEntry, control::Control, key::Shape};
+use limiter_common::layout::{
+    bans::{BanEntry, MAX_OWNERS},
+    control::Control,
+    key::Shape,
+};
 pub use trie::EARLIER_PIN;
 
 use self::{automatic::AutomaticBans, labels::Labels, trie::Trie};
@@ -137,7 +141,8 @@ impl Bans {
         now: u64,
         bans: &mut Vec<ActiveBan>,
     ) -> Result<()> {
-        for (until, tag) in entry.ends.into_iter().zip(entry.tags).filter(|(end, _)| *end > now) {
+        for place in (0..MAX_OWNERS).filter(|place| entry.ends[*place] > now) {
+            let (until, date, tag) = (entry.ends[place], entry.dates[place], entry.tags[place]);
             let Some((name, reason)) = self.labels.get(tag & BanEntry::LABEL)? else { continue };
             let owner = match name {
                 Some(name) => BanOwner::Named(name),
@@ -146,6 +151,7 @@ impl Bans {
             };
             let is_from_cluster = tag & BanEntry::FROM_CLUSTER != 0;
             bans.push(ActiveBan {
+                date,
                 reason,
                 is_from_cluster,
                 ..ActiveBan::new(prefix, owner, until)
