@@ -165,6 +165,11 @@ fn owners_hold_through_a_rolling_upgrade_from_the_previous_release() {
     new.limiter("ban eth0 10.0.0.5 --by a");
     wait_until(&old, 5, "is banned");
     wait_until(&old, 1, "is banned");
+    old.within(|| previous("ban eth0 10.0.0.5 --for 1h"));
+    wait_until(&new, 5, "also banned");
+    wait_for("null", || {
+        old.within(|| json("explain eth0 10.0.0.5"))["ban"]["seconds_left"].to_string()
+    });
     new.limiter("unban eth0 10.0.0.1 --by b");
     wait_until(&old, 1, "within its limits");
 

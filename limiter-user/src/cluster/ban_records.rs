@@ -89,15 +89,19 @@ impl BanRecords {
         groups.collect()
     }
 
-    /// For a node that knows no owners: each prefix's longest ban, under its latest stamp.
+    /// For a node that knows no owners: each prefix's longest ban, under a stamp that none outbids.
     pub fn by_prefix(&self) -> Vec<BanRecord> {
         let all: Vec<_> = self.records.values().collect();
         let (mut merged, mut automatic) = (Vec::new(), Vec::new());
         for same in all.chunk_by(|a, b| a.record.prefix == b.record.prefix) {
             let records = || same.iter().map(|its| its.record);
             let longest = records().max_by_key(|its| (its.is_ban, its.until));
-            let stamp = records().map(|its| its.stamp).max().unwrap_or_default();
-            let record = longest.map(|longest| BanRecord { stamp, ..longest });
+            let latest = records().map(|its| its.stamp).max().unwrap_or_default();
+            let record = longest.map(|longest| match longest.stamp == latest {
+                true => longest,
+                // The latest may be that node's own, which would be no news to it.
+                false => BanRecord { stamp: (latest.0 + 1, NO_NODE), ..longest },
+            });
             match same {
                 [only] if only.owner == BanOwner::Automatic && only.record.is_ban => &mut automatic,
                 _ => &mut merged,
