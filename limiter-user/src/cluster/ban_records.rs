@@ -69,6 +69,8 @@ type Key = (Prefix, BanOwner);
 pub struct BanRecords {
     records: BTreeMap<Key, OwnedRecord>,
     counts: [usize; 2],
+    /// Where a ban ends before the record that it replaced: when that one would have.
+    cut_short: HashMap<Key, u64>,
     /// Each ban in the kernel when it was last looked at, once it has been.
     seen: Option<HashMap<Key, ActiveBan>>,
     /// Equal on two nodes that hold the same records.
@@ -254,16 +256,28 @@ impl BanRecords {
     pub fn insert(&mut self, record: OwnedRecord) {
         let kind = kind(&record.owner);
         self.digest ^= mark(&record);
-        match self.records.insert(record.key(), record) {
-            Some(replaced) => self.digest ^= mark(&replaced),
-            None => self.counts[kind] += 1,
+        let (key, BanRecord { is_ban, until, .. }) = (record.key(), record.record);
+        let Some(replaced) = self.records.insert(key.clone(), record) else {
+            return self.counts[kind] += 1;
+        };
+        self.digest ^= mark(&replaced);
+        let earlier_end = self.cut_short.remove(&key).unwrap_or(replaced.record.until);
+        if is_ban && !lasts_as_long(until, earlier_end) {
+            self.cut_short.insert(key, earlier_end);
         }
     }
 
+    /// A ban that cut another short becomes an unban, as a node that was away may still have that.
     pub fn forget_ended(&mut self, now: u64) {
-        for (_, ended) in self.records.extract_if(.., |_, its| its.record.until <= now) {
+        let ended: Vec<_> = self.records.extract_if(.., |_, its| its.record.until <= now).collect();
+        for (key, ended) in ended {
             self.digest ^= mark(&ended);
             self.counts[kind(&ended.owner)] -= 1;
+            if let Some(end) = self.cut_short.remove(&key).filter(|end| *end > now) {
+                let until = end.min(now + LIFTED_NANOSECONDS);
+                let record = BanRecord { is_ban: false, until, ..ended.record };
+                self.insert(OwnedRecord { record, reason: None, ..ended });
+            }
         }
     }
 
@@ -319,5 +333,27 @@ fn kind(owner: &BanOwner) -> usize {
 }
 
 fn mark(OwnedRecord { record, owner, .. }: &OwnedRecord) -> Id {
-    digest(&(record.prefix.first(), record.prefix.length(), owner, record.stamp))
+    digest(&(record.prefix.first(), record.prefix.length(), owner, record.stamp, record.is_ban))
+}
+
+#[test]
+fn a_ban_that_was_shortened_does_not_come_back_with_a_node_that_was_away() {
+    const MINUTE: u64 = 60_000_000_000;
+    let at = |minutes| Moment { now: minutes * MINUTE, date: minutes * MINUTE / 1000 };
+    let ban = |made, until| {
+        let ban = ActiveBan::new("10.0.0.1".parse().unwrap(), BanOwner::Anonymous, until);
+        vec![ActiveBan { date: at(made).date, ..ban }]
+    };
+    let [mut stayed, mut away] = [(); 2].map(|()| BanRecords::default());
+    stayed.observe(ban(1, u64::MAX), 2, at(1));
+    stayed.observe(ban(2, 3 * MINUTE), 2, at(2));
+    stayed.forget_ended(at(4).now);
+    away.observe(ban(1, u64::MAX), 4, at(5));
+    let news = |to: &BanRecords, from: &BanRecords| -> Vec<_> {
+        let (news, _) = to.news(PeerBans::ByOwner(from.by_owner()), at(5).now, at(5));
+        news.iter().map(|its| its.as_ban().until).collect()
+    };
+    assert_eq!((news(&stayed, &away), news(&away, &stayed)), (vec![], vec![0]));
+    stayed.forget_ended(at(5).now + DAY_NANOSECONDS);
+    assert!(stayed.by_owner().is_empty());
 }
