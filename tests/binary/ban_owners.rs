@@ -68,9 +68,14 @@ fn an_address_stays_banned_while_any_owner_bans_it() {
     limiter("unban eth0 0.0.0.0/0 ::/0 --by fail2ban");
     assert_eq!(server.passes(&udp(v4(1)), 1), 1);
 
-    (1..=8).for_each(|owner| drop(limiter(&format!("ban eth0 10.0.0.1 --by tool{owner}"))));
-    assert_says(&refused("ban eth0 10.0.0.1 10.0.0.2"), &["8 owners"]);
-    limiter("unban eth0 10.0.0.1");
+    for owner in 1..=8 {
+        limiter(&format!("ban eth0 10.0.0.1 --by tool{owner} --for {owner}h"));
+    }
+    let said = warnings("ban eth0 10.0.0.1 10.0.0.2 --by brief --for 5m");
+    assert_says(&said, &["only 8 owners", "that by brief"]);
+    assert_says(&warnings("ban eth0 10.0.0.1"), &["only 8 owners", "that by tool1"]);
+    assert!(json("explain eth0 10.0.0.1")["ban"]["seconds_left"].is_null());
+    limiter("unban eth0 10.0.0.1 10.0.0.2");
     assert_eq!((server.passes(&udp(v4(1)), 1), banned("eth0")), (1, 0));
 }
 

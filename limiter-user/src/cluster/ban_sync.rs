@@ -20,7 +20,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    kernel::{ActiveBan, Attachment, BanChange, Editor, PinRoot, State, date, now},
+    kernel::{Attachment, BanChange, Editor, PinRoot, State, date, now},
     lockout::Lifelines,
 };
 
@@ -190,8 +190,11 @@ impl BanSync {
             }
         };
         self.commit(&mut editor, session, &change)?;
-        if change.left_out.iter().any(ActiveBan::is_automatic) {
+        if !change.left_out.is_empty() {
             self.journal.once("there is no room for more of the cluster's automatic bans".into());
+        }
+        if !change.crowded_out.is_empty() {
+            self.journal.once("a prefix has too many owners, so its shortest bans give way".into());
         }
         news.into_iter().for_each(|record| session.records.insert(record));
         Ok(())

@@ -74,14 +74,7 @@ impl Ban {
         };
         let mut changes = Vec::new();
         for (editor, prefixes) in editors.iter_mut().zip(&bannable) {
-            let change = prepare(editor, prefixes.iter().map(ban).collect(), &mut warnings)?;
-            if let Some(ban) = change.left_out.first() {
-                bail!(Problem::new(
-                    format!("{} is already banned by {MAX_OWNERS} owners", ban.prefix),
-                    "lift one with `limiter unban --by`, or give several tools the same name",
-                ));
-            }
-            changes.push(change);
+            changes.push(prepare(editor, prefixes.iter().map(ban).collect(), &mut warnings)?);
         }
         for (editor, change) in editors.iter_mut().zip(&changes) {
             warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));
@@ -148,5 +141,12 @@ fn on_other_bans(change: &BanChange) -> impl Iterator<Item = String> {
         let others = and_others(change.outlasting.len());
         format!("{prefix} stays banned for longer, {origin}, with {left}{others}")
     });
-    shortened.into_iter().chain(outlasting)
+    let crowded_out = change.crowded_out.first().map(described).map(|(prefix, origin, left)| {
+        let others = and_others(change.crowded_out.len());
+        format!(
+            "{prefix} can have only {MAX_OWNERS} owners, so its shortest ban gives way: \
+             that {origin}, with {left}{others}"
+        )
+    });
+    shortened.into_iter().chain(outlasting).chain(crowded_out)
 }

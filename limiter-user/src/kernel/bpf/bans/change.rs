@@ -34,7 +34,9 @@ pub struct BanChange {
     pub shortened: Vec<ActiveBan>,
     /// Other owners' bans of the same prefixes that do last longer.
     pub outlasting: Vec<ActiveBan>,
-    /// Those whose prefix has all the owners that it can, and automatic ones past their room.
+    /// The shortest ban of each prefix that had an owner too many.
+    pub crowded_out: Vec<ActiveBan>,
+    /// Automatic ones past their room.
     pub left_out: Vec<ActiveBan>,
     keys: Vec<Key>,
     entries: Vec<BanEntry>,
@@ -47,7 +49,8 @@ pub struct BanChange {
 impl Bans {
     /// Each of `bans` replaces its owner's ban of its prefix, and one that has ended lifts it.
     pub fn prepare(&mut self, mut bans: Vec<ActiveBan>, now: u64) -> Result<BanChange> {
-        bans.sort_by_key(|ban| ban.prefix);
+        // Unbans first, as they make room.
+        bans.sort_by_key(|ban| (ban.prefix, ban.until));
         if self.counts().writes_left.get() == 0 {
             self.clear_out(now)?;
         }
@@ -197,8 +200,20 @@ impl BanChange {
             return self.bans.push(ban.lifted());
         }
         let is_full = ban.is_automatic() && self.counts[1] >= MAX_COPIED_BANS as u64;
-        if held.len() == MAX_OWNERS || (is_full && earlier.is_none()) {
+        if is_full && earlier.is_none() {
             return self.left_out.push(ban.clone());
+        }
+        if held.len() == MAX_OWNERS {
+            held.sort_by_key(|its| its.until);
+            if ban.until <= held[0].until {
+                return self.crowded_out.push(ban.clone());
+            }
+            let shortest = held.remove(0);
+            match self.bans.iter_mut().rev().take(MAX_OWNERS).find(|its| **its == shortest) {
+                Some(only_planned) => *only_planned = shortest.lifted(),
+                None => self.bans.push(shortest.lifted()),
+            }
+            self.crowded_out.push(shortest);
         }
         self.shortened.extend(earlier.filter(|earlier| earlier.until > ban.until));
         self.outlasting.extend(held.iter().filter(|other| other.until > ban.until).cloned());
