@@ -130,10 +130,19 @@ fn a_full_disk_stops_no_ban_and_the_file_catches_up() {
     assert_says(&String::from_utf8(said.stderr).unwrap(), &["not saved", "No space left"]);
     assert_says(&refused("save eth0"), &["No space left"]);
     assert_eq!(host.passing([20_000]), [0]);
+    assert_says(&limiter("status eth0"), &["not saved", "limiter save"]);
 
     shell(&format!("mount -o remount,size=4m {state}"));
     assert_eq!(warnings("unban eth0 10.0.0.1"), "");
+    assert!(!limiter("status eth0").contains("not saved"));
     assert_eq!((host.restart(), banned("eth0")), (String::new(), 19_999));
+
+    // A damaged file stays in use for as long as it cannot be replaced.
+    shell(&format!("sed -i '2s/10.0.0.2/10.0.0.1/' {}; ! cp /dev/zero {state}/filler", host.file));
+    for _ in 0..2 {
+        assert_says(&host.restart(), &["line 2 is damaged", "not saved"]);
+        assert!(banned("eth0") > 18_000);
+    }
     shell(&format!("umount {state}"));
 }
 

@@ -39,8 +39,7 @@ impl Editor {
         let saving = state.state_dir()?.map(|dir| (dir.begin_change(state), dir));
         bans.commit(change)?;
         let warning = saving.and_then(|(was_in_step, dir)| {
-            let failure = dir.save_change(state, change, was_in_step).err();
-            failure.map(|error| dir.not_saved("bans", &error))
+            dir.note_saving(state, dir.save_change(state, change, was_in_step)).err()
         });
         // With the last ban gone, packets need not pay for looking.
         if !imposes

@@ -14,9 +14,15 @@ use crate::{
 
 impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
-        let interface = &self.interface;
         let mut cautions = self.stale_lists();
-        cautions.extend(stacking::cautions(interface, Some(self.mode))?);
+        cautions.extend(self.state.unsaved_bans()?);
+        cautions.extend(self.cautions_of_host()?);
+        Ok(cautions)
+    }
+
+    pub(super) fn cautions_of_host(&self) -> Result<Vec<Problem>> {
+        let interface = &self.interface;
+        let mut cautions = stacking::cautions(interface, Some(self.mode))?;
         cautions.extend(self.ahead_of_selector()?.map(|other| {
             Problem::new(
                 format!(

@@ -117,17 +117,25 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
         mtu(interface, support.as_ref()),
         offloads(interface),
     ];
+    let finding = |subject, prevents| {
+        move |Problem { cause, remedy, .. }| Finding::hinders(subject, cause, prevents, remedy)
+    };
     let (reset, cautions) = match Attachment::open(root, &interface.name) {
         Ok(attachment) => {
+            let (stale, unsaved) = (attachment.stale_lists(), attachment.state.unsaved_bans());
+            findings
+                .extend(stale.into_iter().map(finding("lists", "keeping that list up to date")));
+            findings
+                .extend(unsaved.ok().flatten().map(finding("bans", "keeping them after a reboot")));
             let by_detach = || reset_by_attach(interface, Some(attachment.mode)).ok().flatten();
-            (attachment.reset_by_change().ok().flatten().or_else(by_detach), attachment.cautions())
+            (
+                attachment.reset_by_change().ok().flatten().or_else(by_detach),
+                attachment.cautions_of_host(),
+            )
         }
         Err(_) => {
             (reset_by_attach(interface, None).ok().flatten(), stacking::cautions(interface, None))
         }
-    };
-    let finding = |subject, prevents| {
-        move |Problem { cause, remedy, .. }| Finding::hinders(subject, cause, prevents, remedy)
     };
     findings.extend(reset.map(finding("reset", "all traffic, for up to some seconds")));
     findings.extend(cautions.into_iter().flatten().map(finding("neighbours", "part of the limit")));

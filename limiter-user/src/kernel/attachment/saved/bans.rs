@@ -126,7 +126,8 @@ impl StateDir {
         let (file, moment) = (self.automatic_bans(), Moment::now());
         let mut bans = state.bans()?.evictable()?;
         bans.retain(|ban| ban.until > moment.now && !ban.is_on_trial);
-        if bans.is_empty() && file.read::<BanRecord>(1).records.is_empty() {
+        let saved = file.read::<BanRecord>(1);
+        if bans.is_empty() && saved.records.is_empty() && saved.flaw.is_none() {
             return Ok(());
         }
         Ok(file.replace(&records(&bans, moment))?)

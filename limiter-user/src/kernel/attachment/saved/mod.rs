@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{Editor, State, pins::if_present};
 use crate::{
@@ -39,10 +39,16 @@ impl StateDir {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
     }
 
+    /// Lets `status` know how an attempt to save the bans went.
+    pub(super) fn note_saving(&self, state: &State, saved: Result<()>) -> Result<(), Problem> {
+        state.control().bans.is_unsaved.set(saved.is_err().into());
+        saved.map_err(|error| self.not_saved("bans", &error))
+    }
+
     /// What a command says when it has changed the kernel, and cannot write that down.
-    pub(super) fn not_saved(&self, what: &str, error: &anyhow::Error) -> Problem {
+    fn not_saved(&self, what: &str, error: &anyhow::Error) -> Problem {
         Problem::new(
-            format!("the {what} are in force, but not saved in {:?}: {error:#}", self.path),
+            format!("the {what} are not saved in {:?}: {error:#}", self.path),
             "make room there or let limiter write to it, and run `limiter save`",
         )
     }
@@ -53,6 +59,11 @@ impl State {
         let pin = self.dir.join(PIN);
         let bytes = pin.exists().then(|| pinned_bytes(&pin)).transpose()?;
         Ok(bytes.map(|bytes| StateDir { path: OsString::from_vec(bytes).into() }))
+    }
+
+    pub(super) fn unsaved_bans(&self) -> Result<Option<Problem>> {
+        let dir = self.state_dir()?.filter(|_| self.control().bans.is_unsaved.get() != 0);
+        Ok(dir.map(|dir| dir.not_saved("bans", &anyhow!("the last attempt failed"))))
     }
 
     fn set_state_dir(&self, dir: &StateDir) -> Result<()> {
@@ -70,7 +81,7 @@ impl Editor {
     pub fn save_to(&self, dir: &StateDir) -> Result<()> {
         let state = &self.attachment.state;
         state.set_state_dir(dir)?;
-        dir.save_bans(state).map_err(|error| dir.not_saved("bans", &error))?;
+        dir.note_saving(state, dir.save_bans(state))?;
         Ok(self.save_lists()?)
     }
 }

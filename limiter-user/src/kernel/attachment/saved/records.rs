@@ -47,7 +47,9 @@ impl RecordFile {
 
     pub fn append(&self, record: &impl Serialize) -> io::Result<()> {
         let mut file = File::options().append(true).open(&self.path)?;
-        file.write_all(&line(record)?)?;
+        let length = file.metadata()?.len();
+        // On a full disk, half a line would keep the room that the next try needs.
+        file.write_all(&line(record)?).inspect_err(|_| drop(file.set_len(length)))?;
         file.sync_data()
     }
 
@@ -64,10 +66,11 @@ impl RecordFile {
         Contents { records, flaw }
     }
 
-    /// Keeps a file that has a flaw from being overwritten, and gives its new path.
+    /// Gives a file that has a flaw a second name, which outlasts its being replaced.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
         let aside = self.path.with_extension("damaged");
-        fs::rename(&self.path, &aside).map(|()| aside)
+        if_present(fs::remove_file(&aside))?;
+        fs::hard_link(&self.path, &aside).map(|()| aside)
     }
 
     fn read_into<T: DeserializeOwned>(
