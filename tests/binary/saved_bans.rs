@@ -186,3 +186,18 @@ fn the_bans_of_the_previous_release_can_be_saved() {
     host.restart();
     assert_eq!(host.passing([1, 2, 3, 4]), [0, 0, 0, 1]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn saving_neither_moves_the_directory_nor_overwrites_bans_that_were_never_restored() {
+    let host = Host::attached();
+    limiter("ban eth0 10.0.0.1");
+    let save = |name| format!("save eth0 --state-dir {}", host.server.path(name));
+    assert_says(&limiter(&save("elsewhere")), &["state/eth0"]);
+    limiter("ban eth0 10.0.0.2");
+    limiter("detach eth0");
+    limiter("attach eth0 --rate 10pps");
+    assert_says(&refused(&save("state")), &["did not start from"]);
+    host.restart();
+    assert_eq!(host.passing([1, 2]), [0, 0]);
+}

@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::{
@@ -14,8 +14,7 @@ use crate::{
 pub struct Save {
     #[arg(value_name = "IFACE")]
     interface: String,
-    /// Replace what this directory holds for the interface, and use it from now on
-    /// [default: the one that attach was given]
+    /// Where to save, now and from now on, if attach was given no --state-dir
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 }
@@ -24,14 +23,22 @@ impl Save {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let editor = Editor::open(root, &self.interface)?;
         let interface = &editor.attachment.interface;
-        let dir = match &self.state_dir {
-            Some(parent) => StateDir::new(parent, &self.interface)?,
-            None => editor.attachment.state.state_dir()?.ok_or_else(|| {
-                Problem::new(
-                    format!("{interface} was attached with nowhere to save to"),
-                    "add --state-dir /var/lib/limiter, here and to the next attach",
-                )
-            })?,
+        let dir = match (editor.attachment.state.state_dir()?, &self.state_dir) {
+            (Some(dir), _) => dir,
+            (None, Some(parent)) => {
+                let dir = StateDir::new(parent, &self.interface)?;
+                if dir.has_bans() {
+                    bail!(Problem::new(
+                        format!("{:?} holds bans that {interface} did not start from", dir.path),
+                        "to get them back, detach and attach with that --state-dir; or else remove it",
+                    ));
+                }
+                dir
+            }
+            (None, None) => bail!(Problem::new(
+                format!("{interface} was attached with nowhere to save to"),
+                "add --state-dir /var/lib/limiter, here and to the next attach",
+            )),
         };
         editor.save_to(&dir)?;
         Ok(writeln!(out, "Saved the bans and lists of {interface} in {:?}.", dir.path)?)

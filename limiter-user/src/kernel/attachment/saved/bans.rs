@@ -52,6 +52,13 @@ fn lost(file: &RecordFile, flaw: &str) -> Problem {
 }
 
 impl StateDir {
+    /// Whether it has any that have not ended.
+    pub fn has_bans(&self) -> bool {
+        [self.bans(), self.automatic_bans()]
+            .iter()
+            .any(|file| !BanRecord::replay(file.read(usize::MAX).records, Moment::now()).is_empty())
+    }
+
     /// The bans that have not ended, and a warning for each file that is not whole.
     fn read_bans(&self) -> (Vec<ActiveBan>, Vec<Problem>) {
         let (mut bans, mut warnings) = (Vec::new(), Vec::new());
