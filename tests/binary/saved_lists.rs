@@ -63,6 +63,23 @@ fn a_list_that_has_come_to_cover_the_gateway_is_held_back_at_boot() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_list_that_a_reload_held_back_stays_so_at_a_boot_with_no_route_yet() {
+    let server = Server::start();
+    route_through(&server, "192.0.2.254");
+    let attach = attach_saving(&server);
+    server.file("a.txt", "192.0.2.0/24\n10.0.0.3\n");
+    refused("reload eth0");
+    shell("ip route del default");
+    for _ in 0..2 {
+        assert_says(&restart(&attach), &["last good copy", "default gateway"]);
+        assert_eq!(passing(&server, [1, 3]), [0, 1]);
+    }
+    limiter("reload eth0");
+    assert_eq!((restart(&attach), passing(&server, [1, 3])), (String::new(), [1, 0]));
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_list_on_trial_is_copied_only_once_it_is_confirmed() {
     let server = Server::start();
     let attach = attach_saving(&server);

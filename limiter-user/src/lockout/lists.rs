@@ -39,7 +39,7 @@ pub fn with_safe_lists(earlier: &Policy, fresh: Policy, bans: &[Prefix]) -> Resu
         let mut tried = safe.clone();
         tried.lists_mut().nth(index).into_iter().for_each(|(.., its)| *its = list.clone());
         match (objection(&tried)?, safe.lists_mut().nth(index)) {
-            (Some(problem), Some((.., kept))) => kept.mark_stale(problem),
+            (Some(problem), Some((.., kept))) => kept.hold_back(problem),
             (None, Some((.., kept))) => *kept = list.clone(),
             (_, None) => {}
         }

@@ -14,6 +14,8 @@ pub struct Stale {
     pub remedy: String,
     /// When the file was first found wanting.
     pub since: SystemTime,
+    /// The file can be read, but would cut off the host.
+    pub is_held_back: bool,
 }
 
 impl List {
@@ -21,7 +23,12 @@ impl List {
         // Below its first line, a cause only quotes the file.
         let cause = cause.lines().next().unwrap_or_default().into();
         let since = self.stale.take().map_or_else(SystemTime::now, |earlier| earlier.since);
-        self.stale = Some(Stale { cause, remedy, since });
+        self.stale = Some(Stale { cause, remedy, since, is_held_back: false });
+    }
+
+    pub fn hold_back(&mut self, problem: Problem) {
+        self.mark_stale(problem);
+        self.stale.iter_mut().for_each(|stale| stale.is_held_back = true);
     }
 }
 

@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher13;
 use super::{StateDir, records::RecordFile};
 use crate::{
     kernel::attachment::{Editor, pins::if_present},
-    policy::{Entry, List, Policy, Prefix},
+    policy::{Entry, List, Policy, Prefix, Stale},
     problem::Problem,
 };
 
@@ -21,7 +21,7 @@ const ENTRIES_IN_A_RECORD: usize = 1000;
 #[serde(rename_all = "snake_case")]
 enum Record {
     /// Comes first, so that one line tells whether the copy is up to date.
-    Of { list: String, digest: u64 },
+    Of { list: String, digest: u64, held_back: Option<Stale> },
     /// Prefixes, each with its line in the list's own file.
     Entries(Vec<(Prefix, u32)>),
 }
@@ -52,6 +52,21 @@ impl StateDir {
         })
     }
 
+    /// Goes on holding back the lists that would have cut off the host. At boot there is often no
+    /// route and no SSH client yet, so the guard could not tell.
+    pub fn hold_back_lists(&self, policy: &mut Policy) {
+        for (.., list) in policy.lists_mut() {
+            if let Some(Record::Of { held_back: Some(stale), .. }) =
+                self.copy_of(list).read(1).records.pop()
+                && let Some(copy) = self.last_good(list)
+                && (copy != *list || list.stale.is_some())
+            {
+                *list = copy;
+                list.stale = Some(stale);
+            }
+        }
+    }
+
     /// Removes the copies that are damaged, or of lists that `policy` does not name. Only an attach
     /// may: a policy that is applied later need not be the one that the next boot reads.
     pub fn prune_lists(&self, policy: &Policy) -> Result<()> {
@@ -69,7 +84,8 @@ impl StateDir {
 
     fn save_list(&self, list: &List) -> Result<()> {
         let digest = SipHasher13::new().hash(bytemuck::cast_slice(list.entries()));
-        let mut records = vec![Record::Of { list: list.in_words(), digest }];
+        let held_back = list.stale.clone().filter(|stale| stale.is_held_back);
+        let mut records = vec![Record::Of { list: list.in_words(), digest, held_back }];
         let file = self.copy_of(list);
         if file.read::<Record>(1).records == records {
             return Ok(());
