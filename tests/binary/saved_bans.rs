@@ -201,3 +201,18 @@ fn saving_neither_moves_the_directory_nor_overwrites_bans_that_were_never_restor
     host.restart();
     assert_eq!(host.passing([1, 2]), [0, 0]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_address_that_was_exempted_from_a_ban_is_not_cut_off_by_a_restart() {
+    let host = Host::attached();
+    limiter("set eth0 --allow 10.0.0.1,192.0.2.9");
+    limiter("ban eth0 10.0.0.0/8");
+    for _ in 0..2 {
+        assert_says(&host.restart(), &["10.0.0.1 stays allowed"]);
+        assert_eq!(host.passing([1, 2]), [1, 0]);
+        assert_eq!(json("status eth0")["allow"].as_array().unwrap().len(), 1);
+    }
+    limiter("set eth0 --disallow 10.0.0.1");
+    assert_eq!((host.restart(), host.passing([1])), (String::new(), [0]));
+}

@@ -96,8 +96,8 @@ impl Attach {
             )?;
         }
         writeln!(out, "Attached to {interface} in {mode} mode.")?;
-        describe::policy(out, &policy)?;
-        coverage::print_the_rest(out, &policy)?;
+        describe::policy(out, state.policy())?;
+        coverage::print_the_rest(out, state.policy())?;
         text::field(out, "table", describe::table_size(state.slots()))?;
         describe::cpus(out, state)?;
         describe::known_sources(out, state)?;

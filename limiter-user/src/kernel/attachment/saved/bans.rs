@@ -32,7 +32,9 @@ impl Editor {
     /// Imposes the bans that `dir` holds. Gives their number, and a warning for whatever went wrong.
     pub fn restore_bans(&mut self, dir: &StateDir) -> (usize, Vec<Problem>) {
         let (bans, mut warnings) = dir.read_bans();
-        let restored = self.prepare_bans(bans).and_then(|change| {
+        let restored = self.restore_exemptions(dir, &bans).and_then(|kept| {
+            warnings.extend(kept);
+            let change = self.prepare_bans(bans)?;
             self.commit_bans(&change)?;
             Ok(change.bans.chunk_by(|a, b| a.prefix == b.prefix).count())
         });

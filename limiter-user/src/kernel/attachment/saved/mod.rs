@@ -2,6 +2,7 @@
 
 mod ban_record;
 mod bans;
+mod exemptions;
 mod lists;
 mod records;
 
