@@ -174,3 +174,16 @@ fn a_ban_takes_over_the_bans_of_the_previous_release() {
     assert_eq!(sources.map(|source| server.passes(&udp(source), 1)), [0, 0, 0, 1]);
     assert!(!pins().contains("manual-bans"));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_refused_ban_upgrades_no_interface_of_the_previous_release() {
+    let server = Server::start();
+    shell("ip link add eth1 type veth peer name eth2");
+    previous(OPEN);
+    previous("attach eth1 --rate 1000pps");
+    let policy = server.file("policy.toml", "deny = ['10.0.0.9']");
+    previous(&format!("apply eth1 {policy} --confirm-within 1h"));
+    assert_says(&refused("ban eth0,eth1 10.0.0.1"), &["on trial"]);
+    assert_says(&previous("status eth0"), &["is protected"]);
+}

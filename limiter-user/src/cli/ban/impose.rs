@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use limiter_common::layout::bans::MAX_OWNERS;
 
-use super::{Targets, and_others, listed, prepare};
+use super::{Targets, and_others, check_upgrades, listed, prepare};
 use crate::{
     cli::{interfaces, text},
     kernel::{
@@ -72,6 +72,7 @@ impl Ban {
             reason: self.reason.clone(),
             ..ActiveBan::new(*prefix, owner.clone(), until)
         };
+        check_upgrades(&editors)?;
         let mut changes = Vec::new();
         for (editor, prefixes) in editors.iter_mut().zip(&bannable) {
             changes.push(prepare(editor, prefixes.iter().map(ban).collect(), &mut warnings)?);

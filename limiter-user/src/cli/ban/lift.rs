@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{Targets, listed, prepare};
+use super::{Targets, check_upgrades, listed, prepare};
 use crate::{
     kernel::{ActiveBan, Attachment, OwnerName, PinRoot, now},
     policy::{Prefix, PrefixSet, Side},
@@ -56,6 +56,7 @@ impl Unban {
         }
         let mut warnings: Vec<_> = obstacles(&prefixes).iter().map(Problem::to_string).collect();
 
+        check_upgrades(&editors)?;
         let mut changes = Vec::new();
         for (editor, bans) in editors.iter_mut().zip(lifted) {
             changes.push(prepare(

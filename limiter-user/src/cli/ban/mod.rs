@@ -61,6 +61,12 @@ impl Targets {
     }
 }
 
+/// A change upgrades an earlier release's program, and none must be if another cannot be.
+fn check_upgrades(editors: &[Editor]) -> Result<()> {
+    let mut outdated = editors.iter().filter(|its| its.attachment.state.is_outdated());
+    outdated.try_for_each(|its| its.attachment.refuse_during_trial())
+}
+
 fn prepare(
     editor: &mut Editor,
     bans: Vec<ActiveBan>,
