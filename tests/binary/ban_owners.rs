@@ -101,10 +101,12 @@ fn names_reasons_and_times_that_cannot_be_kept_are_refused() {
         (format!("--by {}", "é".repeat(33)), "too long"),
         ("--by=".into(), "empty"),
         ("--reason \u{1b}[2J".into(), "control character"),
+        ("--by a\u{202e}b".into(), "control character"),
         ("--for 0".into(), "length of time"),
     ] {
         assert_says(&wrong_usage(&format!("ban eth0 10.0.0.1 {flags}")), &[cause]);
     }
+    limiter("ban eth0 10.0.0.1 --reason=");
     let reason = format!(r#""\{}"#, "é".repeat(127));
     limiter(&format!("ban eth0 10.0.0.1 --reason {reason}"));
     assert_eq!(json("stats eth0")["bans"][0]["reason"], reason);

@@ -1,6 +1,6 @@
 //! `ban`.
 
-use std::io::Write;
+use std::{io::Write, str::FromStr};
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -30,13 +30,25 @@ pub struct Ban {
     by: Option<OwnerName>,
     /// Why, to be shown with the ban
     #[arg(long, value_name = "TEXT")]
-    reason: Option<BanReason>,
+    reason: Option<ReasonOrNone>,
     /// Leave out what the allow list covers, in place of refusing the whole command
     #[arg(long)]
     skip_allowed: bool,
     /// Ban it even if that cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
+}
+
+/// A script's variable may be empty, and that should not cost the ban.
+#[derive(Clone)]
+struct ReasonOrNone(Option<BanReason>);
+
+impl FromStr for ReasonOrNone {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        (!text.trim().is_empty()).then(|| text.parse()).transpose().map(Self)
+    }
 }
 
 fn period_or_seconds(text: &str) -> Result<Period, Problem> {
@@ -69,7 +81,7 @@ impl Ban {
         let owner = self.by.clone().map_or(BanOwner::Anonymous, BanOwner::Named);
         let ban = |prefix: &Prefix| ActiveBan {
             date,
-            reason: self.reason.clone(),
+            reason: self.reason.clone().and_then(|given| given.0),
             ..ActiveBan::new(*prefix, owner.clone(), until)
         };
         check_upgrades(&editors)?;

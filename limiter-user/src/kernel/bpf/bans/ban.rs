@@ -34,11 +34,16 @@ impl<const N: usize> FromStr for Label<N> {
         let cause = match text.len() {
             0 => "the text is empty",
             length if length > N => "the text is too long",
-            _ if text.contains(char::is_control) => "the text holds a control character",
+            _ if text.contains(upsets_a_line) => "the text holds a control character",
             _ => return Ok(Self(text.into())),
         };
         Err(Problem::new(cause, format!("write one line of 1 to {N} bytes")))
     }
+}
+
+/// Control characters, and Unicode's line separators and overrides of the direction of writing.
+fn upsets_a_line(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl<const N: usize> fmt::Display for Label<N> {
