@@ -89,7 +89,8 @@ fn a_ban_that_shortens_its_owners_says_so_and_another_owners_holds() {
     limiter("ban eth0 10.0.0.2 --for 1 --by script");
     std::thread::sleep(Duration::from_millis(1100));
     assert_eq!([1, 2].map(|source| server.passes(&udp(v4(source)), 1)), [1, 0]);
-    assert_eq!(warnings("ban eth0 10.0.0.1 --for 1h"), "");
+    assert_eq!(warnings("ban eth0 10.0.0.1 --for 300d"), "");
+    assert_says(&limiter("stats eth0"), &["299d 23h"]);
 }
 
 #[test]

@@ -103,8 +103,14 @@ pub fn rule_name(rule: &Rule) -> String {
     format!("{}{}", rule.name, if rule.dry_run { " (dry run)" } else { "" })
 }
 
+/// In up to 14 columns.
 pub fn ban_term(ban: &BanReport) -> String {
-    ban.time_left().map_or("no end".into(), |left| text::duration(left).to_string())
+    const HOURS_IN_A_DAY: u64 = 24;
+    let Some(left) = ban.time_left() else { return "no end".into() };
+    match left.as_secs() / 3600 {
+        0..HOURS_IN_A_DAY => text::duration(left).to_string(),
+        hours => format!("{}d {}h", hours / HOURS_IN_A_DAY, hours % HOURS_IN_A_DAY),
+    }
 }
 
 /// Nothing, unless the policy is on trial.
