@@ -133,6 +133,8 @@ fn an_automatic_ban_that_is_evicted_stays_on_the_other_nodes() {
     let directory = tempfile::tempdir().unwrap();
     let redis = Redis::start(directory.path(), "");
     let [flooded, other] = strict_nodes(&redis, directory.path());
+    // The kernel evicts nothing that waits on another CPU's list of new entries.
+    limiter_tests::pin_to_cpu(0);
     get_banned(&flooded, 1..2);
     wait_until(&other, 1, "by another node");
     get_banned(&flooded, 2..140_000);
