@@ -23,6 +23,8 @@ use crate::{arch::Arch, selection, setup, suite, workspace};
 const DEFAULT_TESTS: &[&str] = &[
     "bytecode::",
     "a_flooder_is_held",
+    "many_prefixes_are_banned",
+    "bans_come_back_with",
     "jumbo_frames",
     "a_tun_device",
     "a_capture_holds",
