@@ -71,11 +71,29 @@ fn a_list_that_a_reload_held_back_stays_so_at_a_boot_with_no_route_yet() {
     refused("reload eth0");
     shell("ip route del default");
     for _ in 0..2 {
+        server.file("a.txt", "");
+        refused("reload eth0");
+        restart(&attach);
+        server.file("a.txt", "192.0.2.0/24\n10.0.0.3\n");
         assert_says(&restart(&attach), &["last good copy", "default gateway"]);
         assert_eq!(passing(&server, [1, 3]), [0, 1]);
     }
-    limiter("reload eth0");
+    server.file("a.txt", "10.0.0.3\n");
     assert_eq!((restart(&attach), passing(&server, [1, 3])), (String::new(), [1, 0]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_copy_that_covers_a_new_gateway_does_not_keep_a_safe_file_from_attaching() {
+    let server = Server::start();
+    route_through(&server, "192.0.2.254");
+    let attach = attach_saving(&server);
+    server.file("a.txt", "192.0.2.253\n");
+    limiter("reload eth0");
+    server.file("a.txt", "192.0.2.254\n");
+    refused("reload eth0");
+    shell("ip route replace default via 192.0.2.253");
+    assert_eq!(restart(&attach), "");
 }
 
 #[test]

@@ -68,8 +68,8 @@ impl Attach {
         let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
         let mut policy = self.flags.or_file(self.config.as_deref(), &last_good)?;
         if !self.force {
-            state_dir.iter().for_each(|dir| dir.hold_back_lists(&mut policy));
-            policy = lockout::safe_to_attach(policy, &last_good)?;
+            let guarded = state_dir.as_ref().map(|dir| dir.guarded(&policy)).unwrap_or_default();
+            policy = lockout::safe_to_attach(policy, &last_good, &guarded)?;
         }
         let mode = match self.mode {
             ModeChoice::Auto => None,

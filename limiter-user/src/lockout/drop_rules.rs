@@ -32,12 +32,23 @@ const NO_OPERATION: u8 = 1;
 
 /// What `earlier` cuts already was forced if it had to be, and is no reason to refuse again.
 pub(super) fn check(policy: &Policy, earlier: &Policy) -> Result<()> {
+    match policy.rules.iter().any(is_dropping) {
+        true => check_against(&Lifelines::find()?, policy, earlier),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn check_against(
+    lifelines: &Lifelines,
+    policy: &Policy,
+    earlier: &Policy,
+) -> Result<()> {
     for way in Direction::WAYS {
         let Some(new) = Rules::of(policy, way) else { continue };
         let old = Rules::of(earlier, way);
-        for lifeline in Lifelines::find()?.0 {
-            if let Some(rule) = new.cutting(&lifeline)
-                && old.as_ref().is_none_or(|old| old.cutting(&lifeline).is_none())
+        for lifeline in &lifelines.0 {
+            if let Some(rule) = new.cutting(lifeline)
+                && old.as_ref().is_none_or(|old| old.cutting(lifeline).is_none())
             {
                 let (role, address) = (lifeline.role.name(), lifeline.remote.ip());
                 let to_or_from = if way.is_ingress() { "from" } else { "to" };

@@ -21,7 +21,7 @@ use crate::{
     policy::{Policy, Prefix, Side},
 };
 
-const SSH_PORT: u16 = 22;
+pub(super) const SSH_PORT: u16 = 22;
 
 /// Stands in for a client's port where that is not known.
 const EPHEMERAL_PORT: u16 = 50_000;
@@ -53,7 +53,7 @@ impl Lifeline {
         Self { role, remote, local }
     }
 
-    fn from(role: Role, address: IpAddr, port: u16) -> Self {
+    pub fn from(role: Role, address: IpAddr, port: u16) -> Self {
         let local: IpAddr = match address.to_canonical() {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),

@@ -2,44 +2,75 @@
 
 use anyhow::Result;
 
-use super::{Lifelines, check, check_against, drop_rules};
+use super::{
+    Lifelines, check, check_against, drop_rules,
+    lifelines::{Lifeline, Role, SSH_PORT},
+};
 use crate::{
-    policy::{LastGood, Policy, Prefix, Side},
+    policy::{Guarded, LastGood, Policy, Prefix, Side},
     problem::Problem,
 };
 
-/// Refuses a policy that cuts a lifeline, unless the last good copies of its lists cut none.
-pub fn safe_to_attach(policy: Policy, last_good: LastGood) -> Result<Policy> {
-    let Err(refusal) = check(&policy, true, &[]) else { return Ok(policy) };
+/// Refuses a policy that cuts a lifeline, unless the last good copies of its lists cut none. At boot
+/// there is often no route and no SSH client yet, so those of before, `guarded`, count too.
+pub fn safe_to_attach(policy: Policy, last_good: LastGood, guarded: &[Guarded]) -> Result<Policy> {
+    let verdict = check(&policy, true, &[]);
+    if verdict.is_ok() && guarded.is_empty() {
+        return Ok(policy);
+    }
     let mut earlier = policy.clone();
     for (.., list) in earlier.lists_mut() {
         if let Some(copy) = last_good(list) {
             *list = copy;
         }
     }
-    check(&earlier, true, &[]).map_err(|_| refusal)?;
-    with_safe_lists(&earlier, policy, &[])
+    if check(&earlier, true, &[]).is_err() {
+        return verdict.map(|()| policy);
+    }
+    let (mut lifelines, mut bans) = (Lifelines::find()?, Vec::new());
+    for Guarded { address, is_gateway, is_banned } in guarded {
+        if lifelines.0.iter().all(|known| known.remote.ip() != *address) {
+            let role = if *is_gateway { Role::Gateway } else { Role::SshClient };
+            lifelines.0.push(Lifeline::from(role, *address, SSH_PORT));
+        }
+        bans.extend(is_banned.then_some(Prefix::from(*address)));
+    }
+    sparing(lifelines, &earlier, policy, &bans)
 }
 
 /// Takes from `fresh` each list that cuts no lifeline which `earlier` lets through, and marks the
 /// others as stale. The two policies differ only in the entries of their lists.
 pub fn with_safe_lists(earlier: &Policy, fresh: Policy, bans: &[Prefix]) -> Result<Policy> {
-    let mut lifelines = Lifelines::find()?;
+    sparing(Lifelines::find()?, earlier, fresh, bans)
+}
+
+fn sparing(
+    mut lifelines: Lifelines,
+    earlier: &Policy,
+    fresh: Policy,
+    bans: &[Prefix],
+) -> Result<Policy> {
     lifelines.0.retain(|lifeline| !is_cut(lifeline.remote.ip().into(), earlier, bans));
     let objection = |policy: &Policy| {
         let checked = check_against(&lifelines, policy, true, bans);
-        let error = checked.and_then(|()| drop_rules::check(policy, earlier)).err();
+        let error =
+            checked.and_then(|()| drop_rules::check_against(&lifelines, policy, earlier)).err();
         error.map(anyhow::Error::downcast::<Problem>).transpose()
     };
     if objection(&fresh)?.is_none() {
         return Ok(fresh);
     }
+    let guarded = Vec::from_iter(lifelines.0.iter().map(|lifeline| Guarded {
+        address: lifeline.remote.ip(),
+        is_gateway: lifeline.role == Role::Gateway,
+        is_banned: bans.iter().any(|ban| ban.covers(lifeline.remote.ip().into())),
+    }));
     let mut safe = earlier.clone();
     for (index, list) in fresh.lists().enumerate() {
         let mut tried = safe.clone();
         tried.lists_mut().nth(index).into_iter().for_each(|(.., its)| *its = list.clone());
         match (objection(&tried)?, safe.lists_mut().nth(index)) {
-            (Some(problem), Some((.., kept))) => kept.hold_back(problem),
+            (Some(problem), Some((.., kept))) => kept.hold_back(problem, guarded.clone()),
             (None, Some((.., kept))) => *kept = list.clone(),
             (_, None) => {}
         }

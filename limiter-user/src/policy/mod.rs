@@ -39,7 +39,7 @@ use limiter_common::layout::{
     log::Log,
 };
 use list::Lists;
-pub use list::{Entry, Filter, List, Listing, MAX_ENTRIES, Side, Stale, read_prefixes};
+pub use list::{Entry, Filter, Guarded, List, Listing, MAX_ENTRIES, Side, Stale, read_prefixes};
 pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use period::Period;
 pub use prefix::Prefix;

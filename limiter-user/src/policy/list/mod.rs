@@ -33,7 +33,7 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 pub use filter::Filter;
 use limiter_common::layout::key::{Address, Shape};
-pub use stale::Stale;
+pub use stale::{Guarded, Stale};
 pub(super) use syntax::Lists;
 pub(super) use unpack::text_of_file;
 

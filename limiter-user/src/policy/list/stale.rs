@@ -1,6 +1,6 @@
 //! A list whose file cannot be used, so that its last good entries stay in force.
 
-use std::time::SystemTime;
+use std::{net::IpAddr, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,21 +14,29 @@ pub struct Stale {
     pub remedy: String,
     /// When the file was first found wanting.
     pub since: SystemTime,
-    /// The file can be read, but would cut off the host.
-    pub is_held_back: bool,
+    /// Those that the guard against lock-out knew of when it last held the file back.
+    pub guarded: Vec<Guarded>,
+}
+
+/// A default gateway, or else an SSH client.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guarded {
+    pub address: IpAddr,
+    pub is_gateway: bool,
+    pub is_banned: bool,
 }
 
 impl List {
-    pub fn mark_stale(&mut self, Problem { cause, remedy, .. }: Problem) {
+    pub fn mark_stale(&mut self, problem: Problem) {
+        let guarded = self.stale.as_ref().map(|earlier| earlier.guarded.clone());
+        self.hold_back(problem, guarded.unwrap_or_default());
+    }
+
+    pub fn hold_back(&mut self, Problem { cause, remedy, .. }: Problem, guarded: Vec<Guarded>) {
         // Below its first line, a cause only quotes the file.
         let cause = cause.lines().next().unwrap_or_default().into();
         let since = self.stale.take().map_or_else(SystemTime::now, |earlier| earlier.since);
-        self.stale = Some(Stale { cause, remedy, since, is_held_back: false });
-    }
-
-    pub fn hold_back(&mut self, problem: Problem) {
-        self.mark_stale(problem);
-        self.stale.iter_mut().for_each(|stale| stale.is_held_back = true);
+        self.stale = Some(Stale { cause, remedy, since, guarded });
     }
 }
 

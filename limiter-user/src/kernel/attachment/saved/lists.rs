@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher13;
 use super::{StateDir, records::RecordFile};
 use crate::{
     kernel::attachment::{Editor, pins::if_present},
-    policy::{Entry, List, Policy, Prefix, Stale},
+    policy::{Entry, Guarded, List, Policy, Prefix},
     problem::Problem,
 };
 
@@ -21,7 +21,7 @@ const ENTRIES_IN_A_RECORD: usize = 1000;
 #[serde(rename_all = "snake_case")]
 enum Record {
     /// Comes first, so that one line tells whether the copy is up to date.
-    Of { list: String, digest: u64, held_back: Option<Stale> },
+    Of { list: String, digest: u64, guarded: Vec<Guarded> },
     /// Prefixes, each with its line in the list's own file.
     Entries(Vec<(Prefix, u32)>),
 }
@@ -53,19 +53,14 @@ impl StateDir {
         })
     }
 
-    /// Goes on holding back the lists that would have cut off the host. At boot there is often no
-    /// route and no SSH client yet, so the guard could not tell.
-    pub fn hold_back_lists(&self, policy: &mut Policy) {
-        for (.., list) in policy.lists_mut() {
-            if let Some(Record::Of { held_back: Some(stale), .. }) =
-                self.copy_of(list).read(1).records.pop()
-                && let Some(copy) = self.last_good(list)
-                && (copy != *list || list.stale.is_some())
-            {
-                *list = copy;
-                list.stale = Some(stale);
-            }
-        }
+    /// Those whom its lists would have cut off when they were last read.
+    pub fn guarded(&self, policy: &Policy) -> Vec<Guarded> {
+        let firsts = policy.lists().flat_map(|list| self.copy_of(list).read(1).records);
+        let each = firsts.map(|record| match record {
+            Record::Of { guarded, .. } => guarded,
+            Record::Entries(_) => Vec::new(),
+        });
+        each.flatten().collect()
     }
 
     /// Removes the copies that are damaged, or of lists that `policy` does not name. Only an attach
@@ -85,10 +80,17 @@ impl StateDir {
 
     fn save_list(&self, list: &List) -> Result<()> {
         let digest = SipHasher13::new().hash(bytemuck::cast_slice(list.entries()));
-        let held_back = list.stale.clone().filter(|stale| stale.is_held_back);
-        let mut records = vec![Record::Of { list: list.in_words(), digest, held_back }];
         let file = self.copy_of(list);
-        if file.read::<Record>(1).records == records {
+        let saved = file.read::<Record>(1).records;
+        let guarded = match (&list.stale, &saved[..]) {
+            // A file that was bad at boot may come back as the one that was held back.
+            (Some(stale), [Record::Of { guarded, .. }]) if stale.guarded.is_empty() => {
+                guarded.clone()
+            }
+            (stale, _) => stale.iter().flat_map(|stale| stale.guarded.clone()).collect(),
+        };
+        let mut records = vec![Record::Of { list: list.in_words(), digest, guarded }];
+        if saved == records {
             return Ok(());
         }
         records.extend(list.entries().chunks(ENTRIES_IN_A_RECORD).map(|entries| {
@@ -116,7 +118,7 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let dir = StateDir { path: parent.path().into() };
         let copy = "limiter list 1 2\n\
-                    9354f2fb {\"of\":{\"list\":\"/all.csv\",\"digest\":7}}\n\
+                    d9d9169a {\"of\":{\"list\":\"/all.csv\",\"digest\":7,\"guarded\":[]}}\n\
                     0b620a56 {\"entries\":[[\"192.0.2.0/24\",3]]}\n";
         fs::write(dir.path.join("list-815ac47bf27c1d1f"), copy).unwrap();
         let list = |country: &str| {
