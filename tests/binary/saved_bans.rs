@@ -11,6 +11,8 @@ use limiter_tests::{
     },
 };
 
+use super::reload::route_through;
+
 const BANNING: &str = "rule = [{ name = 'strict', ban = { after = 5, within = '1m', for = '10m' }, \
                        limit = [{ rate = '3/hour' }] }]";
 
@@ -215,4 +217,16 @@ fn an_address_that_was_exempted_from_a_ban_is_not_cut_off_by_a_restart() {
     }
     limiter("set eth0 --disallow 10.0.0.1");
     assert_eq!((host.restart(), host.passing([1])), (String::new(), [0]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_other_allow_entry_comes_back_and_a_ban_of_the_gateway_is_warned_of() {
+    let host = Host::start();
+    route_through(&host.server, "192.0.2.254");
+    limiter(&format!("{} --allow 192.0.2.254", host.attach));
+    limiter("ban eth0 192.0.2.0/24 10.0.0.1");
+    limiter("set eth0 --allow 10.0.0.0/8");
+    assert_says(&host.restart(), &["the ban of 192.0.2.0/24 covers the default gateway"]);
+    assert_eq!(json("status eth0")["allow"], serde_json::json!([]));
 }

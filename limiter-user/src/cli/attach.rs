@@ -67,6 +67,7 @@ impl Attach {
         let state_dir = state_dir.transpose()?;
         let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
         let mut policy = self.flags.or_file(self.config.as_deref(), &last_good)?;
+        let exempted = state_dir.as_ref().map(|dir| dir.restore_exemptions(&mut policy));
         if !self.force {
             let guarded = state_dir.as_ref().map(|dir| dir.guarded(&policy)).unwrap_or_default();
             policy = lockout::safe_to_attach(policy, &last_good, &guarded)?;
@@ -85,6 +86,7 @@ impl Attach {
         let Attached { mut editor, fallback, warning } =
             Attachment::create_with(root, &self.interface, change, self.max_sources, mode)?;
         warning.iter().for_each(text::warn);
+        exempted.iter().flatten().for_each(text::warn);
         let restored = state_dir.as_ref().map(|dir| (dir, restore(&mut editor, dir)));
         let attachment = editor.finish();
         attachment.cautions()?.iter().for_each(text::warn);
@@ -126,13 +128,18 @@ impl Attach {
 
 /// The limits are up by now, so nothing here is more than a warning. Gives the number of bans.
 fn restore(editor: &mut Editor, dir: &StateDir) -> usize {
-    let (count, warnings) = editor.restore_bans(dir);
+    let (banned, warnings) = editor.restore_bans(dir);
     warnings.iter().for_each(text::warn);
+    // It may have been forced, so it stays.
+    let refusal = lockout::check(editor.attachment.state.policy(), false, &banned).err();
+    if let Some(Ok(Problem { cause, .. })) = refusal.map(anyhow::Error::downcast) {
+        text::warn(Problem::new(cause, "if you do not mean that, lift it with `limiter unban`"));
+    }
     if !editor.attachment.is_on_trial() {
         dir.prune_lists(editor.attachment.state.policy()).err().iter().for_each(text::warn);
     }
     editor.save_to(dir).err().iter().for_each(text::warn);
-    count
+    banned.len()
 }
 
 /// Makes a change, and warns of what it means on this host.
@@ -187,6 +194,7 @@ impl Set {
             lockout::check_drop_rules(&editor.attachment.state, &policy)?;
         }
         apply(&mut editor, policy.into())?;
+        editor.save_exemptions(&self.flags.allow).err().iter().for_each(text::warn);
         let (attachment, policy) = (&editor.attachment, editor.attachment.state.policy());
         warnings::brought_by(policy, &old).iter().for_each(text::warn);
         if self.no_dry_run || self.flags.dry_run == Some(false) {

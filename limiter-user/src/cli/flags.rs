@@ -120,7 +120,7 @@ pub struct LimitFlags {
     share: Option<Share>,
     /// Never limit this address or prefix; may be repeated
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
-    allow: Vec<Prefix>,
+    pub allow: Vec<Prefix>,
     /// Never limit or deny what answers a TCP or UDP connection that this host opened
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_replies: Option<bool>,

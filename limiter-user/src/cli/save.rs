@@ -27,7 +27,7 @@ impl Save {
             (Some(dir), _) => dir,
             (None, Some(parent)) => {
                 let dir = StateDir::new(parent, &self.interface)?;
-                if dir.has_bans() {
+                if dir.banned().next().is_some() {
                     bail!(Problem::new(
                         format!("{:?} holds bans that {interface} did not start from", dir.path),
                         "to get them back, detach and attach with that --state-dir; or else remove it",

@@ -16,6 +16,7 @@ use crate::{
         attachment::{Editor, State},
         bpf::bans::{ActiveBan, BanChange},
     },
+    policy::Prefix,
     problem::Problem,
 };
 
@@ -29,19 +30,21 @@ const FEWEST_APPENDED_BYTES: u64 = 1 << 16;
 const TOLERATED_STEP: u64 = 2000;
 
 impl Editor {
-    /// Imposes the bans that `dir` holds. Gives their number, and a warning for whatever went wrong.
-    pub fn restore_bans(&mut self, dir: &StateDir) -> (usize, Vec<Problem>) {
+    /// Imposes the bans that `dir` holds. Gives their prefixes, and a warning for whatever went wrong.
+    pub fn restore_bans(&mut self, dir: &StateDir) -> (Vec<Prefix>, Vec<Problem>) {
         let (bans, mut warnings) = dir.read_bans();
-        let restored = self.restore_exemptions(dir, &bans).and_then(|kept| {
-            warnings.extend(kept);
-            let change = self.prepare_bans(bans)?;
+        let restored = self.prepare_bans(bans).and_then(|change| {
             self.commit_bans(&change)?;
-            Ok(change.bans.chunk_by(|a, b| a.prefix == b.prefix).count())
+            Ok(change
+                .bans
+                .chunk_by(|a, b| a.prefix == b.prefix)
+                .map(|bans| bans[0].prefix)
+                .collect())
         });
         if let Err(error) = &restored {
             warnings.push(lost(&dir.bans(), &format!("{error:#}")));
         }
-        (restored.unwrap_or(0), warnings)
+        (restored.unwrap_or_default(), warnings)
     }
 }
 
@@ -54,11 +57,12 @@ fn lost(file: &RecordFile, flaw: &str) -> Problem {
 }
 
 impl StateDir {
-    /// Whether it has any that have not ended.
-    pub fn has_bans(&self) -> bool {
-        [self.bans(), self.automatic_bans()]
-            .iter()
-            .any(|file| !BanRecord::replay(file.read(usize::MAX).records, Moment::now()).is_empty())
+    /// The prefix of each ban that has not ended.
+    pub fn banned(&self) -> impl Iterator<Item = Prefix> {
+        let files = [self.bans(), self.automatic_bans()].into_iter();
+        let bans =
+            files.flat_map(|file| BanRecord::replay(file.read(usize::MAX).records, Moment::now()));
+        bans.map(|ban| ban.prefix)
     }
 
     /// The bans that have not ended, and a warning for each file that is not whole.

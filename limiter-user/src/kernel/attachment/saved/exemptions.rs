@@ -1,47 +1,54 @@
-//! The allow entries that bans are held back by. One that was only `set` is in no policy file, and
-//! without it a restored ban could cut off the host.
+//! The allow entries that were only `set`. They are in no policy file, and without one a restored
+//! ban could cut off the host.
 
-use anyhow::Result;
+use std::io;
 
 use super::{StateDir, records::RecordFile};
 use crate::{
-    kernel::{attachment::Editor, bpf::bans::ActiveBan},
     policy::{Policy, Prefix, PrefixSet, Side, some_of},
     problem::Problem,
 };
 
-impl Editor {
-    /// Puts back the allow entries that the policy has lost and that `bans` would reach, and says so.
-    pub(super) fn restore_exemptions(
-        &mut self,
-        dir: &StateDir,
-        bans: &[ActiveBan],
-    ) -> Result<Option<Problem>> {
-        let mut policy = self.attachment.state.policy().clone();
-        let mut lost = dir.exemptions().read::<Prefix>(usize::MAX).records;
-        let allowed = policy.listings_of(Side::Allow, &lost);
-        let banned: PrefixSet = bans.iter().map(|ban| ban.prefix).collect();
-        lost.retain(|prefix| !allowed.contains_key(prefix) && banned.overlaps(*prefix));
-        // An attach on trial cannot be changed, and comes undone if it locks anybody out.
-        if lost.is_empty() || self.attachment.is_on_trial() {
-            return Ok(None);
-        }
-        policy.allow.extend(&lost);
-        self.apply(policy.into())?;
-        Ok(Some(Problem::new(
-            format!("{} stays allowed, or a restored ban would cover it", some_of(&lost, ", ")),
-            "add it to the policy's allow list, or end that with `limiter set --disallow`",
-        )))
-    }
-}
-
 impl StateDir {
-    pub(super) fn save_exemptions(&self, policy: &Policy) -> Result<()> {
-        if self.exemptions().read::<Prefix>(usize::MAX).records != policy.allow {
-            self.create()?;
-            self.exemptions().replace(&policy.allow)?;
+    /// Puts back those that a saved ban covers, and gives a warning if it does or cannot.
+    pub fn restore_exemptions(&self, policy: &mut Policy) -> Vec<Problem> {
+        let file = self.exemptions();
+        let (contents, mut warnings) = (file.read::<Prefix>(usize::MAX), Vec::new());
+        warnings.extend(contents.flaw.map(|flaw| {
+            Problem::new(
+                format!("some or all of the allow entries in {:?} are lost: {flaw}", file.path),
+                "`limiter set --allow` again any address that a ban covers, and that must get through",
+            )
+        }));
+        let mut lost = contents.records;
+        let allowed = policy.listings_of(Side::Allow, &lost);
+        lost.retain(|prefix| !allowed.contains_key(prefix));
+        if !lost.is_empty() {
+            let banned: PrefixSet = self.banned().collect();
+            lost.retain(|prefix| banned.holding(*prefix).is_some());
         }
-        Ok(())
+        if !lost.is_empty() {
+            policy.allow.extend(&lost);
+            warnings.push(Problem::new(
+                format!("{} stays allowed, or a restored ban would cover it", some_of(&lost, ", ")),
+                "add it to the policy's allow list, or end that with `limiter set --disallow`",
+            ));
+        }
+        warnings
+    }
+
+    /// Adds `newly_set`, and forgets those that `policy` no longer has.
+    pub(super) fn save_exemptions(&self, policy: &Policy, newly_set: &[Prefix]) -> io::Result<()> {
+        let saved = self.exemptions().read::<Prefix>(usize::MAX);
+        let mut entries = [&saved.records, newly_set].concat();
+        entries.retain(|prefix| policy.allow.contains(prefix));
+        entries.sort_unstable();
+        entries.dedup();
+        if entries == saved.records && saved.flaw.is_none() {
+            return Ok(());
+        }
+        self.create()?;
+        self.exemptions().replace(&entries)
     }
 
     fn exemptions(&self) -> RecordFile {

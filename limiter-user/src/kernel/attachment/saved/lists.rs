@@ -32,8 +32,7 @@ impl Editor {
         let state = &self.attachment.state;
         let (Ok(Some(dir)), None) = (state.state_dir(), state.trial_left()) else { return Ok(()) };
         let saved = state.policy().lists().try_for_each(|list| dir.save_list(list));
-        let saved = saved.and(dir.save_exemptions(state.policy()));
-        saved.map_err(|error| dir.not_saved("lists", &error))
+        saved.map_err(|error| dir.not_saved("lists", &error)).and(self.save_exemptions(&[]))
     }
 }
 

@@ -19,6 +19,7 @@ use anyhow::{Result, anyhow};
 use super::{Editor, State, pins::if_present};
 use crate::{
     kernel::bpf::mapped::{pin_bytes, pinned_bytes},
+    policy::Prefix,
     problem::Problem,
 };
 
@@ -78,6 +79,14 @@ impl State {
 }
 
 impl Editor {
+    /// Notes allow entries that are in force and in no policy file, if there is a state directory.
+    pub fn save_exemptions(&self, newly_set: &[Prefix]) -> Result<(), Problem> {
+        let state = &self.attachment.state;
+        let Ok(Some(dir)) = state.state_dir() else { return Ok(()) };
+        let saved = dir.save_exemptions(state.policy(), newly_set);
+        saved.map_err(|error| dir.not_saved("allow entries", &error.into()))
+    }
+
     /// Brings `dir` up to date, and has every later change saved there.
     pub fn save_to(&self, dir: &StateDir) -> Result<()> {
         let state = &self.attachment.state;
