@@ -261,9 +261,9 @@ impl BanRecords {
             return self.counts[kind] += 1;
         };
         self.digest ^= mark(&replaced);
-        let earlier_end = self.cut_short.remove(&key).unwrap_or(replaced.record.until);
-        if is_ban && !lasts_as_long(until, earlier_end) {
-            self.cut_short.insert(key, earlier_end);
+        let earlier_end = self.cut_short.remove(&key).or(is_ban.then_some(replaced.record.until));
+        if let Some(end) = earlier_end.filter(|end| !lasts_as_long(until, *end)) {
+            self.cut_short.insert(key, end);
         }
     }
 
@@ -275,7 +275,9 @@ impl BanRecords {
             self.counts[kind(&ended.owner)] -= 1;
             if let Some(end) = self.cut_short.remove(&key).filter(|end| *end > now) {
                 let until = end.min(now + LIFTED_NANOSECONDS);
-                let record = BanRecord { is_ban: false, until, ..ended.record };
+                // Under the id of a node that knows no owners, it would lift every owner's ban.
+                let stamp = (ended.record.stamp.0 + 1, NO_NODE);
+                let record = BanRecord { stamp, is_ban: false, until, ..ended.record };
                 self.insert(OwnedRecord { record, reason: None, ..ended });
             }
         }
@@ -333,7 +335,7 @@ fn kind(owner: &BanOwner) -> usize {
 }
 
 fn mark(OwnedRecord { record, owner, .. }: &OwnedRecord) -> Id {
-    digest(&(record.prefix.first(), record.prefix.length(), owner, record.stamp, record.is_ban))
+    digest(&(record.prefix.first(), record.prefix.length(), owner, record.stamp))
 }
 
 #[test]
@@ -344,16 +346,21 @@ fn a_ban_that_was_shortened_does_not_come_back_with_a_node_that_was_away() {
         let ban = ActiveBan::new("10.0.0.1".parse().unwrap(), BanOwner::Anonymous, until);
         vec![ActiveBan { date: at(made).date, ..ban }]
     };
-    let [mut stayed, mut away] = [(); 2].map(|()| BanRecords::default());
-    stayed.observe(ban(1, u64::MAX), 2, at(1));
-    stayed.observe(ban(2, 3 * MINUTE), 2, at(2));
-    stayed.forget_ended(at(4).now);
+    let mut away = BanRecords::default();
     away.observe(ban(1, u64::MAX), 4, at(5));
     let news = |to: &BanRecords, from: &BanRecords| -> Vec<_> {
         let (news, _) = to.news(PeerBans::ByOwner(from.by_owner()), at(5).now, at(5));
         news.iter().map(|its| its.as_ban().until).collect()
     };
-    assert_eq!((news(&stayed, &away), news(&away, &stayed)), (vec![], vec![0]));
-    stayed.forget_ended(at(5).now + DAY_NANOSECONDS);
-    assert!(stayed.by_owner().is_empty());
+    for left_in_kernel in [ban(2, 3 * MINUTE), Vec::new()] {
+        let mut stayed = BanRecords::default();
+        stayed.observe(ban(1, u64::MAX), 2, at(1));
+        stayed.observe(ban(2, 3 * MINUTE), 2, at(2));
+        stayed.observe(left_in_kernel, 2, at(2));
+        stayed.forget_ended(at(4).now);
+        assert_eq!((news(&stayed, &away), news(&away, &stayed)), (vec![], vec![0]));
+        assert_eq!(stayed.by_prefix()[0].stamp.1, NO_NODE);
+        stayed.forget_ended(at(5).now + DAY_NANOSECONDS);
+        assert!(stayed.by_owner().is_empty());
+    }
 }
