@@ -177,6 +177,7 @@ fn owners_hold_through_a_rolling_upgrade_from_the_previous_release() {
 
     // Its copies of the bans take their owners' names, or nobody could lift them.
     old.serve = None;
+    new.limiter("ban eth0 10.0.0.3 --by a --for 1h");
     old.join(&redis.url());
     assert!(!wait_until(&old, 3, "by a on another node").contains("also"));
     new.limiter("unban eth0 10.0.0.0/24 --by a");

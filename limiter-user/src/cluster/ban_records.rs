@@ -73,6 +73,8 @@ pub struct BanRecords {
     cut_short: HashMap<Key, u64>,
     /// Each ban in the kernel when it was last looked at, once it has been.
     seen: Option<HashMap<Key, ActiveBan>>,
+    /// The date at which the kernel was first looked at.
+    joined: u64,
     /// Equal on two nodes that hold the same records.
     pub digest: Id,
 }
@@ -101,8 +103,9 @@ impl BanRecords {
             let latest = records().map(|its| its.stamp).max().unwrap_or_default();
             let record = longest.map(|longest| match longest.stamp == latest {
                 true => longest,
-                // The latest may be that node's own, which would be no news to it.
-                false => BanRecord { stamp: (latest.0 + 1, NO_NODE), ..longest },
+                // The latest may be that node's own, which would be no news to it. In place of a
+                // node stands an even number, which rises when an older ban becomes known.
+                false => BanRecord { stamp: (latest.0 + 1, 2 * same.len() as u64), ..longest },
             });
             match same {
                 [only] if only.owner == BanOwner::Automatic && only.record.is_ban => &mut automatic,
@@ -130,6 +133,9 @@ impl BanRecords {
             }
         }
         let earlier = self.seen.take();
+        if earlier.is_none() {
+            self.joined = date;
+        }
         let mut note = |ban: &ActiveBan, is_ban, until| {
             let stamp = match (&earlier, ban.date) {
                 // Its age is not known, so it gives way to anything that the cluster has said.
@@ -222,7 +228,10 @@ impl BanRecords {
                 let is_accounted_for = |copy: &&ActiveBan| {
                     let mut records = same.iter().map(|its| its.record);
                     may_have_lost_its_owner(copy)
-                        && records.any(|its| !its.is_ban || lasts_as_long(its.until, copy.until))
+                        && records.any(|its| {
+                            its.stamp.0 < self.joined
+                                || (its.is_ban && lasts_as_long(its.until, copy.until))
+                        })
                 };
                 copies.extend(copy.filter(is_accounted_for).map(ActiveBan::lifted));
             }
