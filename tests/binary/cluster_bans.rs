@@ -102,6 +102,27 @@ fn the_later_word_wins_when_a_node_comes_back_from_a_reboot() {
 
 #[test]
 #[ignore = "needs root"]
+fn nodes_agree_on_which_of_too_many_owners_gives_way() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let mut nodes: [_; 2] = nodes(LIMIT, &redis.url());
+    stop(&mut nodes, &redis);
+    nodes[1].limiter("ban eth0 10.0.0.1 --by oldest");
+    (1..=8).for_each(|owner| drop(nodes[0].limiter(&format!("ban eth0 10.0.0.1 --by t{owner}"))));
+    nodes.iter_mut().for_each(|node| node.join(&redis.url()));
+    assert!(!wait_until(&nodes[1], 1, "by t8").contains("oldest"));
+    nodes[0].limiter("unban eth0 10.0.0.1");
+    wait_until(&nodes[1], 1, "within its limits");
+
+    nodes[0].serve = None;
+    nodes[0].join(&redis.url());
+    nodes[1].limiter("ban eth0 10.0.0.2");
+    wait_until(&nodes[0], 2, "is banned");
+    assert_says(&nodes[0].limiter("explain eth0 10.0.0.1"), &["within its limits"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_storm_of_automatic_bans_spreads_and_holds_up_neither_limits_nor_bans_by_hand() {
     let directory = tempfile::tempdir().unwrap();
     let redis = Redis::start(directory.path(), "");

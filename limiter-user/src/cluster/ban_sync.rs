@@ -195,6 +195,9 @@ impl BanSync {
         }
         if !change.crowded_out.is_empty() {
             self.journal.once("a prefix has too many owners, so its shortest bans give way".into());
+            // The next look misses them in the kernel, and so lifts them on every node.
+            session.records.expect(&change.crowded_out);
+            session.changes_seen = None;
         }
         news.into_iter().for_each(|record| session.records.insert(record));
         Ok(())

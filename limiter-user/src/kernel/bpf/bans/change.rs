@@ -204,8 +204,10 @@ impl BanChange {
             return self.left_out.push(ban.clone());
         }
         if held.len() == MAX_OWNERS {
-            held.sort_by_key(|its| its.until);
-            if ban.until <= held[0].until {
+            // Every node of a cluster must pick the same one.
+            let rank = |its: &ActiveBan| (its.until, its.date, its.owner.clone());
+            held.sort_by_key(rank);
+            if rank(ban) < rank(&held[0]) {
                 return self.crowded_out.push(ban.clone());
             }
             let shortest = held.remove(0);
