@@ -1,11 +1,14 @@
 //! Keeps the bans of all nodes the same. Every node holds a record for each prefix and owner, and
 //! the latest one stands. This touches neither Redis nor the kernel nor a clock.
 
+mod earlier_nodes;
+
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::batch::{BanGroup, BanRecord, Id, NodeId, PeerBans, Stamp, digest, knows_owners};
+use self::earlier_nodes::may_have_lost_its_owner;
+use super::batch::{BanGroup, BanRecord, Id, NodeId, PeerBans, Stamp, digest};
 use crate::{
     kernel::{ActiveBan, BanOwner, BanReason, MAX_BANS, MAX_COPIED_BANS},
     policy::Prefix,
@@ -27,9 +30,6 @@ const NO_NODE: NodeId = 0;
 
 /// Two nodes' copies of one ban end within this of each other.
 const SAME_END_NANOSECONDS: u64 = 5_000_000_000;
-
-/// Half of the one room that a node without owners has for every ban that it is given.
-const MOST_FOR_EARLIER_NODES: usize = 32_768;
 
 /// The kernel's clock in nanoseconds, and the date in microseconds.
 #[derive(Clone, Copy)]
@@ -91,33 +91,6 @@ impl BanRecords {
             records,
         });
         groups.collect()
-    }
-
-    /// For a node that knows no owners: each prefix's longest ban, under a stamp that none outbids.
-    pub fn by_prefix(&self) -> Vec<BanRecord> {
-        let all: Vec<_> = self.records.values().collect();
-        let (mut merged, mut automatic) = (Vec::new(), Vec::new());
-        for same in all.chunk_by(|a, b| a.record.prefix == b.record.prefix) {
-            let records = || same.iter().map(|its| its.record);
-            let longest = records().max_by_key(|its| (its.is_ban, its.until));
-            let latest = records().map(|its| its.stamp).max().unwrap_or_default();
-            let record = longest.map(|longest| match longest.stamp == latest {
-                true => longest,
-                // The latest may be that node's own, which would be no news to it. In place of a
-                // node stands an even number, which rises when an older ban becomes known.
-                false => BanRecord { stamp: (latest.0 + 1, 2 * same.len() as u64), ..longest },
-            });
-            match same {
-                [only] if only.owner == BanOwner::Automatic && only.record.is_ban => &mut automatic,
-                _ => &mut merged,
-            }
-            .extend(record);
-        }
-        // The oldest, so that the choice stays the same while a storm adds more.
-        automatic.sort_unstable_by_key(|record| record.stamp);
-        automatic.truncate(MOST_FOR_EARLIER_NODES);
-        merged.append(&mut automatic);
-        merged
     }
 
     /// Makes a record of each ban that was added, changed or lifted in the kernel since the last call.
@@ -218,27 +191,6 @@ impl BanRecords {
         news
     }
 
-    /// The kernel's copies of bans that `news` now names the owners of, to be lifted.
-    pub fn superseded_by(&self, news: &[OwnedRecord]) -> Vec<ActiveBan> {
-        let mut copies = Vec::new();
-        for same in news.chunk_by(|a, b| a.record.prefix == b.record.prefix) {
-            let key = (same[0].record.prefix, BanOwner::Anonymous);
-            if same[0].owner != key.1 && !self.records.contains_key(&key) {
-                let copy = self.seen.as_ref().and_then(|seen| seen.get(&key));
-                let is_accounted_for = |copy: &&ActiveBan| {
-                    let mut records = same.iter().map(|its| its.record);
-                    may_have_lost_its_owner(copy)
-                        && records.any(|its| {
-                            its.stamp.0 < self.joined
-                                || (its.is_ban && lasts_as_long(its.until, copy.until))
-                        })
-                };
-                copies.extend(copy.filter(is_accounted_for).map(ActiveBan::lifted));
-            }
-        }
-        copies
-    }
-
     /// Whether `news` only tells this node of a ban that it had when it joined.
     pub fn is_in_kernel(&self, news: &OwnedRecord) -> bool {
         let (key, BanRecord { stamp, is_ban, until, .. }) = (news.key(), news.record);
@@ -292,25 +244,6 @@ impl BanRecords {
         }
     }
 
-    /// A node that knows no owners bans in no name, and its unban lifts every owner's ban.
-    fn with_owners(&self, records: Vec<BanRecord>) -> Vec<BanGroup> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        // The rest are copies of later nodes' records, which those publish with their owners.
-        for record in records.into_iter().filter(|record| !knows_owners(record.stamp.1)) {
-            let mut owners = self.of(record.prefix).map(|its| &its.owner).peekable();
-            // What it held before it joined may be such a copy too.
-            if record.stamp.0 != 0 || owners.peek().is_none() {
-                for owner in owners.filter(|_| !record.is_ban).chain([&BanOwner::Anonymous]) {
-                    groups.entry(owner).or_default().push(record);
-                }
-            }
-        }
-        let groups = groups.into_iter();
-        groups
-            .map(|(owner, records)| BanGroup { owner: owner.clone(), reason: None, records })
-            .collect()
-    }
-
     fn of(&self, prefix: Prefix) -> impl Iterator<Item = &OwnedRecord> {
         let from_first = self.records.range((prefix, BanOwner::Anonymous)..).map(|(_, its)| its);
         from_first.take_while(move |its| its.record.prefix == prefix)
@@ -328,11 +261,6 @@ impl BanRecords {
         let kind = kind(&record.owner);
         self.counts[kind] + taken < ROOM[kind] || self.records.contains_key(&record.key())
     }
-}
-
-/// An earlier release stores every ban from the cluster like this, whoever owns it.
-fn may_have_lost_its_owner(ban: &ActiveBan) -> bool {
-    ban.is_from_cluster && ban.owner == BanOwner::Anonymous && ban.date == 0
 }
 
 fn lasts_as_long(end: u64, other: u64) -> bool {
