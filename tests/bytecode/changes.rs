@@ -127,6 +127,8 @@ fn a_confirmation_cannot_bring_back_a_trial_that_has_ended() {
 #[test]
 #[ignore = "needs root"]
 fn cached_drops_follow_their_source_to_a_new_table_whatever_its_ttl() {
+    // Each CPU has a drop cache of its own.
+    limiter_tests::pin_to_cpu(0);
     let mut link =
         Link::limited("--rate 1/hour --capacity 10 --total-rate 1000pps").with_real_ticks();
     assert_eq!(link.passes_at(secs(0.0), &udp(v4(1)), 1010), 10);
