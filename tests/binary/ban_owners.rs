@@ -188,5 +188,6 @@ fn a_refused_ban_upgrades_no_interface_of_the_previous_release() {
     let policy = server.file("policy.toml", "deny = ['10.0.0.9']");
     previous(&format!("apply eth1 {policy} --confirm-within 1h"));
     assert_says(&refused("ban eth0,eth1 10.0.0.1"), &["on trial"]);
+    assert_says(&limiter("unban eth0,eth1 10.0.0.1 --by sshd"), &["no such ban"]);
     assert_says(&previous("status eth0"), &["is protected"]);
 }

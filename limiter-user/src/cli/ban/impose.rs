@@ -84,7 +84,7 @@ impl Ban {
             reason: self.reason.clone().and_then(|given| given.0),
             ..ActiveBan::new(*prefix, owner.clone(), until)
         };
-        check_upgrades(&editors)?;
+        check_upgrades(&editors, &bannable)?;
         let mut changes = Vec::new();
         for (editor, prefixes) in editors.iter_mut().zip(&bannable) {
             changes.push(prepare(editor, prefixes.iter().map(ban).collect(), &mut warnings)?);

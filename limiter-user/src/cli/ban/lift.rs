@@ -56,7 +56,7 @@ impl Unban {
         }
         let mut warnings: Vec<_> = obstacles(&prefixes).iter().map(Problem::to_string).collect();
 
-        check_upgrades(&editors)?;
+        check_upgrades(&editors, &lifted)?;
         let mut changes = Vec::new();
         for (editor, bans) in editors.iter_mut().zip(lifted) {
             changes.push(prepare(

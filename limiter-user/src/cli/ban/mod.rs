@@ -62,9 +62,10 @@ impl Targets {
 }
 
 /// A change upgrades an earlier release's program, and none must be if another cannot be.
-fn check_upgrades(editors: &[Editor]) -> Result<()> {
-    let mut outdated = editors.iter().filter(|its| its.attachment.state.is_outdated());
-    outdated.try_for_each(|its| its.attachment.refuse_during_trial())
+fn check_upgrades<T>(editors: &[Editor], changes: &[Vec<T>]) -> Result<()> {
+    let changing = editors.iter().zip(changes).filter(|(_, changes)| !changes.is_empty());
+    let mut outdated = changing.filter(|(its, _)| its.attachment.state.is_outdated());
+    outdated.try_for_each(|(its, _)| its.attachment.refuse_during_trial())
 }
 
 fn prepare(
