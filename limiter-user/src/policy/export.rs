@@ -26,7 +26,7 @@ impl Policy {
             }
             writeln!(out, "]")?;
         }
-        Ok(write!(out, "{}", toml::to_string(&self.without_files().into_draft())?)?)
+        self.without_files().export_naming_files(out)
     }
 
     /// The same, but a list stays the path of its file.
