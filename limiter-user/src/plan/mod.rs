@@ -1,5 +1,6 @@
 //! Compiles a policy into what the data path reads.
 
+mod bans;
 mod buckets;
 mod classifier;
 mod flood_filter;
@@ -9,13 +10,15 @@ mod layers;
 mod ranges;
 mod registry;
 mod rule_id;
+mod rules;
 pub mod sync;
 mod unreachable;
 mod unreadable;
 mod view;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
+pub use bans::{BanKinds, BanTerms};
 pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
@@ -23,22 +26,18 @@ pub use floors::known_keyings;
 pub use hooks::{Hook, QueueKind, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
-    counters::Reason,
-    key::{Family, HashSecret, Shape, stir},
+    key::{HashSecret, stir},
     log::{LOGS_IN_A_SET, Pool},
-    plan::{
-        BANNED_RULE, BanPlan, BanSettings, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE,
-        Hook as Place, Part, Plans, RulePlan, Settings, UNMATCHED_RULE, UNREADABLE_RULE,
-    },
-    sharing::Guard,
+    plan::{BanSettings, CONTROL_RULE, Hook as Place, Plans, Settings},
     slot::{LIMIT_PLACES, WAYS},
 };
 pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{NO_RULE, RuleId, RuleKind};
+pub use rules::{plans, rule_places};
 use serde::{Deserialize, Serialize};
 pub use view::{SharingView, View};
 
-use crate::policy::{Action, Direction, Meter, Policy, Rule, Side, bytes_per_log};
+use crate::policy::{Action, Direction, Limit, Policy, Rule, Side, bytes_per_log};
 
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
@@ -97,51 +96,6 @@ impl Environment {
         let affordable = (DEFAULT_WINDOW_BYTES / bytes_per_log(length)) as u32;
         let logs = policy.window_sources.unwrap_or(self.slots().min(affordable));
         Pool { sets: logs.div_ceil(LOGS_IN_A_SET as u32), length }
-    }
-}
-
-/// The kinds of ban that a program looks for. Part of the pinned format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BanKinds {
-    pub manual: bool,
-    pub automatic: bool,
-}
-
-/// What a program has to know of bans.
-#[derive(Clone, Default)]
-pub struct BanTerms {
-    pub manual: bool,
-    /// The prefix lengths of the automatic bans that it looks for.
-    pub shapes: BTreeSet<Shape>,
-    /// Its own generation, if it is on trial. The bans that it imposes carry that number.
-    pub trial: Option<u32>,
-    /// The trial that it follows, whose bans ended with it.
-    pub failed_trial: Option<u32>,
-}
-
-impl BanTerms {
-    /// The prefix lengths of the bans that a policy imposes.
-    pub fn shapes_of(policy: &Policy) -> impl Iterator<Item = Shape> {
-        let lengths = [(Family::Ipv4, policy.ipv4_prefix), (Family::Ipv6, policy.ipv6_prefix)];
-        let shapes = lengths.map(|(family, length)| Shape::new(family, length));
-        policy.bans_automatically().then_some(shapes).into_iter().flatten()
-    }
-
-    fn settings(&self) -> BanSettings {
-        let mut settings = BanSettings {
-            shape_count: self.shapes.len() as u32,
-            ipv4_shape_count: self.shapes.range(..Shape::new(Family::Ipv6, 0)).count() as u32,
-            has_manual: self.manual,
-            trial: self.trial.unwrap_or(0),
-            failed_trial: self.failed_trial.unwrap_or(0),
-            ..BanSettings::zeroed()
-        };
-        settings
-            .shapes
-            .iter_mut()
-            .zip(&self.shapes)
-            .for_each(|(place, shape)| *place = (*shape).into());
-        settings
     }
 }
 
@@ -223,92 +177,5 @@ impl Plan {
         for record in registry.buckets() {
             self.plans.buckets[usize::from(record.limit_id) % LIMIT_PLACES].clock = record.clock;
         }
-    }
-}
-
-/// The rules of one direction, and the buckets of both, as they share a table.
-pub fn plans(
-    policy: &Policy,
-    registry: &Registry,
-    environment: &Environment,
-    hook: Hook,
-) -> Box<Plans> {
-    let mut plans = bytemuck::zeroed_box::<Plans>();
-    let places = rule_places(registry, hook.direction());
-    for ((rule, entry), place) in layered_rules(policy).iter().zip(&registry.rules).zip(places) {
-        let mut buckets = bucket_plans(rule, entry, environment);
-        if !matches!(hook, Hook::Xdp | Hook::TcInPlaceOfXdp) {
-            buckets.iter_mut().for_each(|bucket| bucket.cache_up_to = i64::MIN);
-        }
-        if let Some(place) = place {
-            plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
-        }
-        for mut bucket in buckets {
-            let place = &mut plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES];
-            if place.limit_id == bucket.limit_id {
-                // A limit at the top has one plan, which has to suit every rule.
-                bucket.cache_up_to = bucket.cache_up_to.min(place.cache_up_to);
-                bucket.guard = if bucket.guard == Guard::None { place.guard } else { bucket.guard };
-            }
-            *place = bucket;
-        }
-    }
-    if policy.overall.is_empty() {
-        let row = plans.rule(CONTROL_RULE).row;
-        plans.rules[UNMATCHED_RULE as usize] =
-            RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
-    }
-    plans
-}
-
-/// Where each rule's plan stands in the program for one direction, if it is of that direction.
-pub fn rule_places(registry: &Registry, way: Direction) -> impl Iterator<Item = Option<u32>> {
-    let mut named = FIRST_RULE..;
-    registry.rules.iter().map(move |RuleRecord { id, .. }| match id.kind {
-        _ if id.direction != way => None,
-        RuleKind::Control => Some(CONTROL_RULE),
-        RuleKind::Denied => Some(DENIED_RULE),
-        RuleKind::Banned => Some(BANNED_RULE),
-        RuleKind::Unreadable => Some(UNREADABLE_RULE),
-        RuleKind::Unmatched => Some(UNMATCHED_RULE),
-        RuleKind::Named(_) => named.next(),
-    })
-}
-
-fn rule_plan(
-    rule: &LayeredRule,
-    entry: &RuleRecord,
-    buckets: &[BucketPlan],
-    hook: Hook,
-) -> RulePlan {
-    let is_simple = |Layer { limit, .. }: &Layer| {
-        matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops()
-    };
-    RulePlan {
-        keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
-        limit_ids: std::array::from_fn(|index| {
-            buckets.get(index).map_or(0, |bucket| bucket.limit_id)
-        }),
-        buckets: buckets.len() as u8,
-        part: match hook {
-            Hook::Xdp if rule.queues() => Part::Check,
-            _ if hook.is_in_tc() && rule.queues() => Part::Queue,
-            _ => Part::Whole,
-        },
-        // Only the general way knows of merged packets, which tc meets.
-        is_simple: !hook.is_in_tc()
-            && !rule.knows_sources()
-            && buckets.len() == 1
-            && rule.layers.iter().all(is_simple),
-        row: entry.row,
-        pass_reason: rule.pass_reason,
-        dry_run: rule.dry_run,
-        ban: rule.ban.map_or_else(BanPlan::default, |ban| BanPlan {
-            after: ban.after,
-            within: ban.within.nanoseconds(),
-            duration: ban.duration.nanoseconds(),
-        }),
-        knows_sources: rule.knows_sources(),
-        padding: 0,
     }
 }

@@ -1,0 +1,105 @@
+//! The plan of each rule, and its place in a program.
+
+use bytemuck::Zeroable;
+use limiter_common::layout::{
+    counters::Reason,
+    plan::{
+        BANNED_RULE, BanPlan, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Part, Plans,
+        RulePlan, UNMATCHED_RULE, UNREADABLE_RULE,
+    },
+    sharing::Guard,
+    slot::LIMIT_PLACES,
+};
+
+use super::{
+    Environment, Hook, Layer, LayeredRule, Registry, RuleKind, RuleRecord, bucket_plans,
+    layered_rules,
+};
+use crate::policy::{Direction, Limit, Meter, Per, Policy};
+
+/// The rules of one direction, and the buckets of both, as they share a table.
+pub fn plans(
+    policy: &Policy,
+    registry: &Registry,
+    environment: &Environment,
+    hook: Hook,
+) -> Box<Plans> {
+    let mut plans = bytemuck::zeroed_box::<Plans>();
+    let places = rule_places(registry, hook.direction());
+    for ((rule, entry), place) in layered_rules(policy).iter().zip(&registry.rules).zip(places) {
+        let mut buckets = bucket_plans(rule, entry, environment);
+        if !matches!(hook, Hook::Xdp | Hook::TcInPlaceOfXdp) {
+            buckets.iter_mut().for_each(|bucket| bucket.cache_up_to = i64::MIN);
+        }
+        if let Some(place) = place {
+            plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
+        }
+        for mut bucket in buckets {
+            let place = &mut plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES];
+            if place.limit_id == bucket.limit_id {
+                // A limit at the top has one plan, which has to suit every rule.
+                bucket.cache_up_to = bucket.cache_up_to.min(place.cache_up_to);
+                bucket.guard = if bucket.guard == Guard::None { place.guard } else { bucket.guard };
+            }
+            *place = bucket;
+        }
+    }
+    if policy.overall.is_empty() {
+        let row = plans.rule(CONTROL_RULE).row;
+        plans.rules[UNMATCHED_RULE as usize] =
+            RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
+    }
+    plans
+}
+
+/// Where each rule's plan stands in the program for one direction, if it is of that direction.
+pub fn rule_places(registry: &Registry, way: Direction) -> impl Iterator<Item = Option<u32>> {
+    let mut named = FIRST_RULE..;
+    registry.rules.iter().map(move |RuleRecord { id, .. }| match id.kind {
+        _ if id.direction != way => None,
+        RuleKind::Control => Some(CONTROL_RULE),
+        RuleKind::Denied => Some(DENIED_RULE),
+        RuleKind::Banned => Some(BANNED_RULE),
+        RuleKind::Unreadable => Some(UNREADABLE_RULE),
+        RuleKind::Unmatched => Some(UNMATCHED_RULE),
+        RuleKind::Named(_) => named.next(),
+    })
+}
+
+fn rule_plan(
+    rule: &LayeredRule,
+    entry: &RuleRecord,
+    buckets: &[BucketPlan],
+    hook: Hook,
+) -> RulePlan {
+    let is_simple = |Layer { limit, .. }: &Layer| {
+        matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops()
+    };
+    RulePlan {
+        keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
+        limit_ids: std::array::from_fn(|index| {
+            buckets.get(index).map_or(0, |bucket| bucket.limit_id)
+        }),
+        buckets: buckets.len() as u8,
+        part: match hook {
+            Hook::Xdp if rule.queues() => Part::Check,
+            _ if hook.is_in_tc() && rule.queues() => Part::Queue,
+            _ => Part::Whole,
+        },
+        // Only the general way knows of merged packets, which tc meets.
+        is_simple: !hook.is_in_tc()
+            && !rule.knows_sources()
+            && buckets.len() == 1
+            && rule.layers.iter().all(is_simple),
+        row: entry.row,
+        pass_reason: rule.pass_reason,
+        dry_run: rule.dry_run,
+        ban: rule.ban.map_or_else(BanPlan::default, |ban| BanPlan {
+            after: ban.after,
+            within: ban.within.nanoseconds(),
+            duration: ban.duration.nanoseconds(),
+        }),
+        knows_sources: rule.knows_sources(),
+        padding: 0,
+    }
+}
