@@ -7,7 +7,7 @@ use super::{
     rows::{Fault, Rows},
     table, tor,
 };
-use crate::{policy::file::excerpt, problem::Problem};
+use crate::problem::Problem;
 
 type Reader = fn(&str, &mut Rows) -> Result<(), Fault>;
 type Recogniser = fn(&str) -> bool;
@@ -32,10 +32,7 @@ pub fn entries(
 ) -> Result<Vec<Entry>, Problem> {
     let mut rows = Rows::new(filter, room);
     let read = if filter.is_empty() { read_all(text, &mut rows) } else { pick(text, &mut rows) };
-    read.map_err(|Fault { line, problem }| {
-        let shown = excerpt(text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default());
-        Problem::new(format!("{name}:{line}: {}\n  | {shown}", problem.cause), problem.remedy)
-    })?;
+    read.map_err(|fault| fault.in_file(name, text))?;
     if rows.entries.is_empty() && !filter.is_empty() {
         let Problem { cause, remedy, .. } = rows.picker.why_nothing();
         return Err(Problem::new(format!("{name}: {cause}"), remedy));

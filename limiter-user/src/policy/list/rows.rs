@@ -5,7 +5,7 @@ use super::{
     filter::{Filter, Picker},
     spelling::Add,
 };
-use crate::problem::Problem;
+use crate::{policy::file::excerpt, problem::Problem};
 
 /// A problem, and the line that it is on.
 pub struct Fault {
@@ -16,6 +16,13 @@ pub struct Fault {
 impl Fault {
     pub fn new(line: u32, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { line, problem: Problem::new(cause, remedy) }
+    }
+
+    /// With the file's name, and the line quoted.
+    pub fn in_file(self, name: &str, text: &str) -> Problem {
+        let Self { line, problem } = self;
+        let shown = excerpt(text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default());
+        Problem::new(format!("{name}:{line}: {}\n  | {shown}", problem.cause), problem.remedy)
     }
 
     pub fn cut_short(line: u32, sign: &str) -> Self {
