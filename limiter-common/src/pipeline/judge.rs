@@ -20,7 +20,26 @@ use crate::{
 
 #[inline(always)]
 pub(super) fn judge(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (plan, now, origin) = (work.plan(host), work.now, &work.packet.origin);
+    let plan = work.plan(host);
+    let mut terms = weigh(host, work, plan);
+    if host.settings().logs.sets != 0 && plan.window.count != 0 {
+        match host.call::<steps::ConsultLog>(work) {
+            Progress::Continue => work.may_cache = false,
+            Progress::Refused => terms.fits = false,
+            _ if work.is_last_attempt() => work.may_cache = false,
+            _ => return None,
+        }
+    }
+    Some(match host.settings().has_colours {
+        true => judge_colour(work, plan, terms, |units| plan.time_to_accrue.read(units)),
+        false => take_or_refuse(work, plan, terms),
+    })
+}
+
+/// Works out the balance of the bucket in hand, and what the packet needs of it.
+#[inline(always)]
+pub(super) fn weigh(host: &impl Host, work: &mut Work, plan: &BucketPlan) -> Terms {
+    let (now, origin) = (work.now, &work.packet.origin);
     let cost = plan.bucket.cost(origin.size)
         + plan.bucket.cost_per_packet * u64::from(origin.segments - 1);
     let cost = cost.min(plan.bucket.capacity + MAX_DEBT / 2);
@@ -36,28 +55,34 @@ pub(super) fn judge(host: &impl Host, work: &mut Work) -> Option<Progress> {
         share::floors::note_balance(work, plan, balance, floor);
     }
     work.may_cache = balance <= plan.cache_up_to;
-    let mut fits = balance >= needs;
-    if host.settings().logs.sets != 0 && plan.window.count != 0 {
-        match host.call::<steps::ConsultLog>(work) {
-            Progress::Continue => work.may_cache = false,
-            Progress::Refused => fits = false,
-            _ if work.is_last_attempt() => work.may_cache = false,
-            _ => return None,
-        }
+    Terms { cost, needs, overdraft: plan.overdraft, fits: balance >= needs }
+}
+
+#[inline(always)]
+pub(super) fn take_or_refuse(work: &mut Work, plan: &BucketPlan, terms: Terms) -> Progress {
+    if !terms.fits {
+        return work.refuse(plan, work.may_cache);
     }
-    if host.settings().has_colours {
-        return Some(judge_colour(work, plan, cost, needs, fits));
-    }
-    if !fits {
-        return Some(work.refuse(plan, work.may_cache));
-    }
-    work.charge().take(cost, needs);
-    Some(Progress::Continue)
+    work.charge().take(terms.cost, terms.needs);
+    Progress::Continue
+}
+
+/// What a bucket asks of the packet, in its own units.
+pub(super) struct Terms {
+    pub cost: u64,
+    pub needs: i64,
+    pub overdraft: u64,
+    pub fits: bool,
 }
 
 /// For a policy that has more to do with a packet than to pass or drop it.
 #[inline(always)]
-fn judge_colour(work: &mut Work, plan: &BucketPlan, cost: u64, needs: i64, fits: bool) -> Progress {
+pub(super) fn judge_colour(
+    work: &mut Work,
+    plan: &BucketPlan,
+    Terms { cost, needs, overdraft, fits }: Terms,
+    time_to_accrue: impl Fn(u64) -> u64,
+) -> Progress {
     let balance = work.charge().balance;
     let (colour, spare) = match plan.role {
         Role::Committed => return Progress::Continue,
@@ -76,7 +101,7 @@ fn judge_colour(work: &mut Work, plan: &BucketPlan, cost: u64, needs: i64, fits:
 
     let (action, is_red) = (plan.actions.on(colour), colour == Colour::Red);
     let borrows = is_red && matches!(action.kind, ActionKind::Ecn | ActionKind::Delay);
-    let overdraft = if borrows { plan.overdraft as i64 } else { 0 };
+    let overdraft = if borrows { overdraft as i64 } else { 0 };
     let is_hopeless = action.kind == ActionKind::Drop || (borrows && spare + overdraft < needs);
     if is_hopeless || (action.kind == ActionKind::Ecn && !work.packet.flow.is_ecn_capable) {
         return work.refuse(plan, work.may_cache && is_hopeless && is_red);
@@ -88,7 +113,7 @@ fn judge_colour(work: &mut Work, plan: &BucketPlan, cost: u64, needs: i64, fits:
         work.charge().take(cost, needs - overdraft + (balance - spare));
     }
     if action.kind == ActionKind::Delay {
-        work.delay_until_accrued(plan, needs - balance);
+        work.wait = work.wait.max(time_to_accrue((needs - balance).max(0) as u64));
     }
     work.note(action);
     Progress::Continue
