@@ -52,6 +52,8 @@ pub struct FloorPlan {
     pub depth: u64,
     /// The level of a sender that gets the whole rate.
     pub top_level: u64,
+    /// Up to this level, a known source has no floor.
+    pub bottom_level: u64,
     /// What a known source's floor rises by for each 256th of a doubling.
     pub step: u64,
     /// Below this level, a class of unknown sources has less than its guaranteed part.

@@ -13,7 +13,7 @@ pub const STEP_SHIFT: u32 = LEVEL_BITS - 8;
 impl FloorPlan {
     #[inline(always)]
     pub fn for_known(&self, level: u64) -> u64 {
-        (level.min(self.top_level) >> STEP_SHIFT) * self.step
+        (level.min(self.top_level).saturating_sub(self.bottom_level) >> STEP_SHIFT) * self.step
     }
 
     /// `level` is that of the packet's signature, and `together` that of its whole class. The class

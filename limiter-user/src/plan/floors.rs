@@ -27,6 +27,10 @@ const LEAST_RATE_WITH_GUARANTEE: f64 = 5.0;
 const LEAST_DEPTH_IN_PACKETS: u64 = 64;
 const FULL_PACKET: u64 = 1500;
 
+/// In bytes a second. Floors that told smaller senders apart would be too close together to tell
+/// apart two downloads, whose bursts are larger than a step.
+const TRICKLE: f64 = 8000.0;
+
 pub fn guard(rule: &LayeredRule, Layer { limit, purpose, .. }: &Layer) -> Guard {
     let is_plain = matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops();
     match limit.per {
@@ -50,10 +54,15 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
     let depth = rate.scaled_over(record.scale, Duration::from_secs(1)).max(least).min(capacity);
     let units_per_second = rate.per_second() / unit as f64;
     let top_level = steady_level(units_per_second).max(1 << STEP_SHIFT);
+    let bottom_level = match rate.unit {
+        Unit::Tokens => 0,
+        Unit::Bytes => steady_level(TRICKLE / unit as f64).min(top_level / 2),
+    };
     FloorPlan {
         depth,
         top_level,
-        step: depth / 8 / (top_level >> STEP_SHIFT),
+        bottom_level,
+        step: depth / 8 / ((top_level - bottom_level) >> STEP_SHIFT).max(1),
         guaranteed_level: match units_per_second >= LEAST_RATE_WITH_GUARANTEE {
             true => steady_level(units_per_second / GUARANTEED_PART),
             false => 0,
