@@ -9,6 +9,7 @@ pub mod classifier;
 pub mod control;
 pub mod counters;
 pub mod cpu;
+pub mod customers;
 pub mod datagrams;
 pub mod flood_filter;
 pub mod key;

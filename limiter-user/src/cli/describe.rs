@@ -66,6 +66,10 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
             )?;
         }
     }
+    if let Some(list) = &policy.customers {
+        let count = text::count_of(list.customers().count() as u64, "customer");
+        field(out, "plans", format!("{count} from {list}"))?;
+    }
     if !policy.tunnels.is_empty() {
         field(out, "tunnels", format!("looked into, from {}", some_of(&policy.tunnels, ", ")))?;
     }

@@ -46,6 +46,9 @@ fn policy_json(policy: &Policy) -> Value {
         "tunnels": policy.tunnels,
         "allow_files": lists_json(&policy.allow_files),
         "deny_files": lists_json(&policy.deny_files),
+        "customers": policy.customers.as_ref().map(|list| {
+            json!({ "path": list.path, "count": list.customers().count() })
+        }),
         "limits": policy.overall.iter().map(limit_json).collect::<Vec<_>>(),
         "rules": rules.collect::<Vec<_>>(),
     })

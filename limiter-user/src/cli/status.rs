@@ -61,7 +61,7 @@ impl Status {
             false => policy.export(&mut buffered)?,
         }
         buffered.flush()?;
-        if !self.name_files && policy.lists().next().is_some() {
+        if !self.name_files && policy.lists().any(|list| list.rows.is_none()) {
             text::note("this writes out the entries of lists; --name-files names their files");
         }
         Ok(())

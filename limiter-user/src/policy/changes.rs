@@ -1,6 +1,6 @@
 //! What differs between two policies, in words.
 
-use super::{Policy, Prefix, Rule, Side, some_of};
+use super::{CustomerChanges, Policy, Prefix, Rule, Side, some_of};
 
 impl Policy {
     /// One line for each difference, marked `+`, `-` or `~`.
@@ -19,6 +19,13 @@ impl Policy {
                 if !prefixes.is_empty() {
                     lines.push(format!("{mark} {side} {}", some_of(&prefixes, ", ")));
                 }
+            }
+        }
+        let CustomerChanges { added, changed, removed } =
+            CustomerChanges::between(old.customers.as_ref(), self.customers.as_ref());
+        for (mark, names) in [('+', added), ('~', changed), ('-', removed)] {
+            if !names.is_empty() {
+                lines.push(format!("{mark} customers: {}", some_of(&names, ", ")));
             }
         }
         for (mark, these, those) in

@@ -48,6 +48,7 @@ impl Policy {
             allow_files,
             deny_files,
             tunnels: self.tunnels.clone(),
+            customers: self.customers.clone(),
             overall: self.overall.clone(),
             rules: self.rules.clone(),
             ..*self

@@ -4,6 +4,7 @@ mod action;
 mod changes;
 mod check;
 mod condition;
+mod customers;
 mod direction;
 mod download;
 mod draft;
@@ -30,6 +31,8 @@ use std::fmt::Display;
 
 pub use action::Action;
 pub use condition::{End, Payload, Ports, Protocol, TcpFlags};
+use customers::CustomersFile;
+pub use customers::{Customer, CustomerChanges, Customers};
 pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{LastGood, PolicyFile, read_text};
@@ -94,6 +97,9 @@ pub struct Policy<L = Limit> {
     #[serde_as(as = "Texts")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tunnels: Vec<Prefix>,
+    #[serde_as(as = "Option<CustomersFile>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customers: Option<List>,
     /// These hold over all rules together, and over what matches none.
     #[serde(rename = "limit", skip_serializing_if = "Vec::is_empty")]
     pub overall: Vec<L>,
@@ -117,6 +123,7 @@ impl<L> Default for Policy<L> {
             allow_files: Vec::new(),
             deny_files: Vec::new(),
             tunnels: Vec::new(),
+            customers: None,
             overall: Vec::new(),
             rules: Vec::new(),
         }
@@ -158,6 +165,7 @@ impl<L> Policy<L> {
             allow_files: self.allow_files,
             deny_files: self.deny_files,
             tunnels: self.tunnels,
+            customers: self.customers,
             overall,
             rules,
         }

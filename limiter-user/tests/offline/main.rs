@@ -3,6 +3,7 @@
 mod captures;
 mod check;
 mod cluster;
+mod customers;
 mod lists;
 mod replay;
 mod replay_copies;

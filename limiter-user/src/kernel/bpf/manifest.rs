@@ -3,6 +3,7 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -126,6 +127,9 @@ impl Manifest {
     pub fn pin_lists(&self, generation: &Path) -> Result<()> {
         for (index, list) in self.policy.lists().enumerate() {
             Frozen::pin(&list_pin(generation, index), list.entries())?;
+            if let Some(rows) = &list.rows {
+                pin_bytes(&generation.join(CUSTOMERS), &postcard::to_stdvec(&**rows)?)?;
+            }
             if let Some(stale) = &list.stale {
                 pin_bytes(&stale_pin(generation, index), &serde_json::to_vec(stale)?)?;
             }
@@ -138,6 +142,10 @@ impl Manifest {
         for (index, (.., list)) in manifest.policy.lists_mut().enumerate() {
             // SAFETY: every release writes a list before it pins it, and never again.
             list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
+            if let Some(rows) = &mut list.rows {
+                *rows =
+                    Arc::new(postcard::from_bytes(&pinned_bytes(&generation.join(CUSTOMERS))?)?);
+            }
             if stale_pin(generation, index).exists() {
                 list.stale = serde_json::from_slice(&pinned_bytes(&stale_pin(generation, index))?)?;
             }
@@ -145,6 +153,8 @@ impl Manifest {
         Ok(manifest)
     }
 }
+
+const CUSTOMERS: &str = "customers";
 
 fn list_pin(generation: &Path, index: usize) -> PathBuf {
     generation.join(format!("list-{index}"))

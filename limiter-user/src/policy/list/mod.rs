@@ -1,5 +1,6 @@
 //! Allow and deny lists, and the files that they come from.
 
+mod customers;
 mod delegation;
 mod filter;
 mod geolocation;
@@ -38,7 +39,7 @@ pub(super) use syntax::Lists;
 pub(super) use unpack::text_of_file;
 
 use super::{
-    Policy, Prefix,
+    Customers, Policy, Prefix,
     file::{printable, shown},
 };
 use crate::problem::Problem;
@@ -85,6 +86,8 @@ pub struct List {
     pub path: PathBuf,
     pub filter: Filter,
     pub stale: Option<Stale>,
+    /// Only a customers file has them.
+    pub rows: Option<Arc<Customers>>,
     /// In memory or pinned, so that opening an interface does not copy a million of them.
     entries: Option<Arc<dyn AsRef<[Entry]> + Send + Sync>>,
 }
@@ -111,6 +114,11 @@ impl fmt::Display for List {
 }
 
 impl List {
+    /// Not read yet.
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self { path, filter: Filter::default(), stale: None, rows: None, entries: None }
+    }
+
     pub fn entries(&self) -> &[Entry] {
         self.entries.as_deref().map_or(&[], AsRef::as_ref)
     }
@@ -144,16 +152,24 @@ impl List {
         text: &str,
         room: &mut usize,
     ) -> Result<(), Problem> {
-        let entries = layout::entries(&shown(path), text, &self.filter, *room)?;
+        let (rows, entries) = match self.rows {
+            None => (None, layout::entries(&shown(path), text, &self.filter, *room)?),
+            Some(_) => customers::read(text, *room)
+                .map(|(rows, entries)| (Some(Arc::new(rows)), entries))
+                .map_err(|fault| fault.in_file(&shown(path), text))?,
+        };
         if entries.is_empty() {
             return Err(Problem::new(
                 format!("{}:1: the list is empty", shown(path)),
-                "download it again, or take it out of the policy",
+                match rows {
+                    None => "download it again, or take it out of the policy",
+                    Some(_) => "give each customer a row, or take the file out of the policy",
+                },
             ));
         }
         *room -= entries.len();
         self.set_entries(entries);
-        self.stale = None;
+        (self.rows, self.stale) = (rows, None);
         Ok(())
     }
 }
@@ -208,7 +224,8 @@ impl Policy {
     /// Every file, in the order in which they are pinned.
     pub fn lists(&self) -> impl Iterator<Item = &List> {
         let of_rules = self.rules.iter().flat_map(|rule| [&rule.from_files, &rule.to_files]);
-        self.allow_files.iter().chain(&self.deny_files).chain(of_rules.flatten().flatten())
+        let own = self.allow_files.iter().chain(&self.deny_files);
+        own.chain(of_rules.flatten().flatten()).chain(&self.customers)
     }
 
     /// The same, each with its key and the position of its rule.
@@ -221,5 +238,6 @@ impl Policy {
         });
         let all = own.into_iter().map(|(key, lists)| (None, key, lists)).chain(of_rules);
         all.flat_map(|(rule, key, lists)| lists.iter_mut().map(move |list| (rule, key, list)))
+            .chain(self.customers.iter_mut().map(|list| (None, "customers", list)))
     }
 }

@@ -12,6 +12,8 @@ pub struct Records<'a> {
     reader: Reader<Chain<&'a [u8], &'static [u8]>>,
     record: StringRecord,
     lines: LineFinder<'a>,
+    /// What is taken off both ends of a cell, besides spaces.
+    padding: &'static [char],
 }
 
 impl<'a> Records<'a> {
@@ -20,7 +22,13 @@ impl<'a> Records<'a> {
         builder.delimiter(delimiter).has_headers(false).flexible(true).comment(Some(b'#'));
         // With a last line end, a quote that is left open always holds one.
         let reader = builder.from_reader(text.as_bytes().chain(&b"\n"[..]));
-        Self { text, delimiter, reader, record: StringRecord::new(), lines: LineFinder::new(text) }
+        let (record, lines) = (StringRecord::new(), LineFinder::new(text));
+        Self { text, delimiter, reader, record, lines, padding: &['"', '\u{feff}'] }
+    }
+
+    /// For cells of free text, which may end in a quote of their own.
+    pub fn keeping_quotes(self) -> Self {
+        Self { padding: &['\u{feff}'], ..self }
     }
 
     /// The line and the cells of the next record that is neither blank nor a comment.
@@ -41,8 +49,7 @@ impl<'a> Records<'a> {
                 return Err(Fault::new(line, "a quote in this row is not closed", remedy));
             }
             if !self.is_comment(raw) && self.record.iter().any(|cell| !cell.trim().is_empty()) {
-                let cells =
-                    self.record.iter().map(|cell| cell.trim().trim_matches(['"', '\u{feff}']));
+                let cells = self.record.iter().map(|cell| cell.trim().trim_matches(self.padding));
                 return Ok(Some((line, cells.collect())));
             }
         }

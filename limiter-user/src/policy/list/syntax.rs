@@ -48,12 +48,12 @@ impl<'de> Visitor<'de> for One {
     }
 
     fn visit_str<E: Error>(self, path: &str) -> Result<List, E> {
-        Ok(List { path: path.into(), filter: Filter::default(), entries: None, stale: None })
+        Ok(List::at(path.into()))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<List, A::Error> {
         let Table { file, filter } = Table::deserialize(MapAccessDeserializer::new(table))?;
-        Ok(List { path: file, filter, entries: None, stale: None })
+        Ok(List { filter, ..List::at(file) })
     }
 }
 

@@ -10,9 +10,9 @@ use super::{
 use crate::problem::Problem;
 
 /// How many rows may stand above the first address.
-const MOST_TITLES: usize = 20;
+pub const MOST_TITLES: usize = 20;
 /// How many bytes they may take, so that trying each delimiter stays cheap.
-const MAX_TOP: usize = 64 << 10;
+pub const MAX_TOP: usize = 64 << 10;
 
 pub struct Table {
     delimiter: u8,
@@ -113,7 +113,7 @@ pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
 }
 
 /// Excel's first line, `sep=;`.
-fn declared_delimiter(text: &str) -> Option<u8> {
+pub fn declared_delimiter(text: &str) -> Option<u8> {
     let first = lines::from_content(text).trim_start_matches('"').as_bytes();
     let (key, rest) = first.split_at_checked(4)?;
     rest.first().copied().filter(|byte| {

@@ -1,6 +1,6 @@
 //! The last good copy of each list, for a boot at which its file cannot be used.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher13;
 use super::{StateDir, records::RecordFile};
 use crate::{
     kernel::attachment::{Editor, pins::if_present},
-    policy::{Entry, Guarded, List, Policy, Prefix},
+    policy::{Customers, Entry, Guarded, List, Policy, Prefix},
     problem::Problem,
 };
 
@@ -24,6 +24,8 @@ enum Record {
     Of { list: String, digest: u64, guarded: Vec<Guarded> },
     /// Prefixes, each with its line in the list's own file.
     Entries(Vec<(Prefix, u32)>),
+    /// The rest of a customers file.
+    Customers(Arc<Customers>),
 }
 
 impl Editor {
@@ -40,13 +42,20 @@ impl StateDir {
     /// `list` with the entries that it last had in force, if its copy is whole.
     pub fn last_good(&self, list: &List) -> Option<List> {
         let (contents, mut entries) = (self.copy_of(list).read(usize::MAX), Vec::new());
+        let mut rows = None;
         for record in contents.records {
-            if let Record::Entries(more) = record {
-                entries.extend(more.into_iter().map(|(prefix, line)| Entry::new(prefix, line)));
+            match record {
+                Record::Entries(more) => {
+                    entries.extend(more.into_iter().map(|(prefix, line)| Entry::new(prefix, line)))
+                }
+                Record::Customers(saved) => rows = Some(saved),
+                Record::Of { .. } => {}
             }
         }
-        (contents.flaw.is_none() && !entries.is_empty()).then(|| {
+        let is_whole = contents.flaw.is_none() && rows.is_some() == list.rows.is_some();
+        (is_whole && !entries.is_empty()).then(|| {
             let mut copy = list.clone();
+            copy.rows = rows;
             copy.set_entries(entries);
             copy
         })
@@ -57,7 +66,7 @@ impl StateDir {
         let firsts = policy.lists().flat_map(|list| self.copy_of(list).read(1).records);
         let each = firsts.map(|record| match record {
             Record::Of { guarded, .. } => guarded,
-            Record::Entries(_) => Vec::new(),
+            Record::Entries(_) | Record::Customers(_) => Vec::new(),
         });
         each.flatten().collect()
     }
@@ -78,7 +87,10 @@ impl StateDir {
     }
 
     fn save_list(&self, list: &List) -> Result<()> {
-        let digest = SipHasher13::new().hash(bytemuck::cast_slice(list.entries()));
+        let mut digest = SipHasher13::new().hash(bytemuck::cast_slice(list.entries()));
+        if let Some(rows) = &list.rows {
+            digest ^= SipHasher13::new().hash(&postcard::to_stdvec(rows)?);
+        }
         let file = self.copy_of(list);
         let saved = file.read::<Record>(1).records;
         let guarded = match (&list.stale, &saved[..]) {
@@ -96,13 +108,16 @@ impl StateDir {
             let with_line = |entry: &Entry| Some((entry.prefix()?, entry.line));
             Record::Entries(entries.iter().filter_map(with_line).collect())
         }));
+        records.extend(list.rows.clone().map(Record::Customers));
         self.create()?;
         Ok(file.replace(&records)?)
     }
 
     /// One file with another `where` is another list.
     fn copy_of(&self, list: &List) -> RecordFile {
-        let identity = serde_json::json!([list.path.to_string_lossy(), list.filter]).to_string();
+        let mut identity =
+            serde_json::json!([list.path.to_string_lossy(), list.filter]).to_string();
+        identity.extend(list.rows.as_ref().map(|_| "customers"));
         let name = format!("{NAME_PREFIX}{:016x}", SipHasher13::new().hash(identity.as_bytes()));
         RecordFile::new(&self.path, &name, "list")
     }

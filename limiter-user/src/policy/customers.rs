@@ -1,0 +1,124 @@
+//! Customers and their plans.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_with::{DeserializeAs, DisplayFromStr, SerializeAs, serde_as};
+
+use super::{Direction, Entry, Limit, List, Per, Policy, Prefix, Rate};
+
+/// The rows of a customers file. Its addresses are the entries of its [`List`], and each names its
+/// row by the line. Part of the pinned format.
+#[serde_as]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Customers {
+    /// Each spelling once.
+    #[serde_as(as = "Vec<DisplayFromStr>")]
+    pub rates: Vec<Rate>,
+    /// In the order of the file.
+    pub(super) rows: Vec<Row>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct Row {
+    pub name: String,
+    pub line: u32,
+    /// Positions among the rates: up, and then down.
+    pub rates: [u32; 2],
+}
+
+#[derive(Clone, Copy)]
+pub struct Customer<'a> {
+    pub name: &'a str,
+    /// Its position in the file.
+    pub index: usize,
+    pub line: u32,
+    pub up: &'a Rate,
+    pub down: &'a Rate,
+    pub entries: &'a [Entry],
+}
+
+impl<'a> Customer<'a> {
+    /// What comes in from a customer is its upload.
+    pub fn rate(&self, way: Direction) -> &'a Rate {
+        if way.is_ingress() { self.up } else { self.down }
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = Prefix> + use<'a> {
+        self.entries.iter().filter_map(Entry::prefix)
+    }
+
+    fn has_the_terms_of(&self, other: &Self) -> bool {
+        let speed = |rate: &Rate| rate.as_fraction();
+        [self.up, self.down].map(speed) == [other.up, other.down].map(speed)
+            && self.prefixes().eq(other.prefixes())
+    }
+}
+
+impl List {
+    /// None, in a list that is only of addresses.
+    pub fn customers(&self) -> impl Iterator<Item = Customer<'_>> {
+        let mut entries = self.entries().chunk_by(|one, next| one.line == next.line);
+        let rows = self.rows.iter().flat_map(|its| its.rows.iter().map(|row| (row, &its.rates)));
+        rows.enumerate().map(move |(index, (row, rates))| {
+            let [up, down] = row.rates.map(|position| &rates[position as usize]);
+            let entries = entries.next().unwrap_or_default();
+            Customer { name: &row.name, index, line: row.line, up, down, entries }
+        })
+    }
+}
+
+/// The names of the customers that differ between two files.
+#[derive(Default)]
+pub struct CustomerChanges<'a> {
+    pub added: Vec<&'a str>,
+    pub changed: Vec<&'a str>,
+    pub removed: Vec<&'a str>,
+}
+
+impl<'a> CustomerChanges<'a> {
+    pub fn between(old: Option<&'a List>, new: Option<&'a List>) -> Self {
+        let customers = |list: Option<&'a List>| list.into_iter().flat_map(List::customers);
+        let mut left: HashMap<_, _> = customers(old).map(|its| (its.name, its)).collect();
+        let mut changes = Self::default();
+        for now in customers(new) {
+            match left.remove(now.name) {
+                None => changes.added.push(now.name),
+                Some(was) if !was.has_the_terms_of(&now) => changes.changed.push(now.name),
+                Some(_) => {}
+            }
+        }
+        changes.removed.extend(left.into_keys());
+        changes.removed.sort_unstable();
+        changes
+    }
+}
+
+impl Policy {
+    pub fn each_customer(&self) -> impl Iterator<Item = Customer<'_>> {
+        self.customers.iter().flat_map(List::customers)
+    }
+
+    /// The customer that holds all of `addresses`.
+    pub fn customer_of(&self, addresses: Prefix) -> Option<Customer<'_>> {
+        let addresses = addresses.translated();
+        self.each_customer().find(|its| its.prefixes().any(|own| own.contains(addresses)))
+    }
+}
+
+/// A policy names the file by its path alone.
+pub(super) struct CustomersFile;
+
+impl<'de> DeserializeAs<'de, List> for CustomersFile {
+    fn deserialize_as<D: Deserializer<'de>>(deserializer: D) -> Result<List, D::Error> {
+        let mut list = List::at(Deserialize::deserialize(deserializer)?);
+        list.rows = Some(Arc::default());
+        Ok(list)
+    }
+}
+
+impl SerializeAs<List> for CustomersFile {
+    fn serialize_as<S: Serializer>(list: &List, serializer: S) -> Result<S::Ok, S::Error> {
+        list.serialize(serializer)
+    }
+}

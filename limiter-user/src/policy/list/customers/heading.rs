@@ -1,0 +1,117 @@
+//! Which column of a customers file is which.
+
+use super::super::{
+    names::{is_named, names_addresses, plain},
+    records::Records,
+    rows::Fault,
+    spelling::resembles_an_address,
+    table::{MAX_TOP, MOST_TITLES, declared_delimiter},
+};
+
+const NAME: [&[&str]; 2] = [&["name"], &["customer", "customername", "subscriber"]];
+const DOWN: &[&str] = &["down", "download", "downstream"];
+const UP: &[&str] = &["up", "upload", "upstream"];
+
+/// These may as well be a street, or the network that a customer is in.
+const VAGUE: [&[&str]; 2] = [&["address"], &["subnet", "network"]];
+
+pub struct Heading {
+    pub delimiter: u8,
+    /// The rows of customers start below this line.
+    pub line: u32,
+    /// The file has none, and its columns are in the usual order.
+    pub is_implied: bool,
+    pub width: usize,
+    pub name: usize,
+    pub addresses: Vec<usize>,
+    /// Other columns that sound like addresses, with their labels.
+    pub doubtful: Vec<(usize, String)>,
+    pub down: RateColumn,
+    pub up: RateColumn,
+}
+
+pub struct RateColumn {
+    pub position: usize,
+    /// As in `Down (Mbit/s)`. It stands in for the unit of a bare number.
+    pub unit: String,
+}
+
+impl Heading {
+    pub fn find(text: &str) -> Result<Self, Fault> {
+        let top = &text[..text.floor_char_boundary(MAX_TOP)];
+        let delimiters = declared_delimiter(top).map_or(b",;\t".to_vec(), |one| vec![one]);
+        let found = delimiters.into_iter().filter_map(|delimiter| Self::split_by(top, delimiter));
+        found.max_by_key(|heading| heading.line).ok_or_else(|| {
+            Fault::new(
+                1,
+                "no heading names the four columns",
+                "start the file with the line name,addresses,down,up",
+            )
+        })
+    }
+
+    fn split_by(text: &str, delimiter: u8) -> Option<Self> {
+        let mut records = Records::new(text, delimiter);
+        let first_row = usize::from(declared_delimiter(text).is_some());
+        for row in 0..=MOST_TITLES {
+            let (line, cells) = records.next().ok()??;
+            if let Some(heading) = Self::named(&cells, delimiter, line) {
+                return Some(heading);
+            }
+            if row == first_row && cells.len() == 4 && resembles_an_address(cells[1]) {
+                let usual = Self::named(&["name", "addresses", "down", "up"], delimiter, line - 1);
+                return usual.map(|heading| Self { is_implied: true, ..heading });
+            }
+        }
+        None
+    }
+
+    fn named(cells: &[&str], delimiter: u8, line: u32) -> Option<Self> {
+        let labels: Vec<_> = cells.iter().map(|cell| label_and_unit(cell)).collect();
+        let all = |is_wanted: &dyn Fn(&str) -> bool| {
+            (0..labels.len()).filter(|at| is_wanted(labels[*at].0)).collect::<Vec<_>>()
+        };
+        let first = |names| all(&|label| is_named(label, names)).first().copied();
+        let rate = |names| {
+            // Beside a rate there may be a quota, as in `Download (GB)`.
+            let named = all(&|label| is_named(label, names)).into_iter();
+            let position = named.min_by_key(|at| labels[*at].1.ends_with('B'))?;
+            Some(RateColumn { position, unit: labels[position].1.into() })
+        };
+        let vague = VAGUE.map(|names| all(&|label| is_named(label, names)));
+        let certain = all(&|label| {
+            (names_addresses(label) || is_named(label, &["ipv4address", "ipv6address"]))
+                && !VAGUE.iter().any(|names| is_named(label, names))
+        });
+        let addresses = [certain].into_iter().chain(vague).find(|columns| !columns.is_empty())?;
+        let doubtful = all(&sounds_like_addresses).into_iter().filter(|at| !addresses.contains(at));
+        Some(Self {
+            delimiter,
+            line,
+            is_implied: false,
+            width: cells.len(),
+            name: NAME.into_iter().find_map(first)?,
+            doubtful: doubtful.map(|at| (at, cells[at].into())).collect(),
+            addresses,
+            down: rate(DOWN)?,
+            up: rate(UP)?,
+        })
+    }
+}
+
+/// Splits `Down (Mbit/s)` or `Down Mbps`.
+fn label_and_unit(cell: &str) -> (&str, &str) {
+    let by_space = || cell.rsplit_once(' ').filter(|(_, unit)| is_of_a_rate(unit));
+    let (label, unit) = cell.split_once(['(', '[']).or_else(by_space).unwrap_or((cell, ""));
+    (label, unit.trim_end_matches([')', ']']).trim())
+}
+
+fn is_of_a_rate(unit: &str) -> bool {
+    ["/s", "bps", "bit"].iter().any(|part| unit.to_lowercase().contains(part))
+}
+
+fn sounds_like_addresses(label: &str) -> bool {
+    let has = |parts: &[&str]| parts.iter().any(|part| plain(label).contains(part));
+    has(&["ip", "address", "subnet", "network", "prefix", "route"])
+        && !has(&["description", "mask", "gateway", "router"])
+}
