@@ -11,6 +11,7 @@ use limiter_common::{
         busy_slots::{BusySlots, MOST_RINGS},
         control::Control,
         cpu::{CachedDrop, Cpu},
+        customers::{Account, position_of},
         datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         log::{LogSet, Pool},
@@ -120,6 +121,17 @@ impl Host for Kernel {
     #[inline(always)]
     fn datagram(&self, index: u32) -> Option<&DatagramEntry> {
         maps::DATAGRAMS.get(index)
+    }
+
+    #[inline(always)]
+    fn account(&self, account: u32) -> Option<&Account> {
+        // Hidden, or the two lookups become one through a pointer, which the kernel cannot inline.
+        match position_of(account) {
+            Ok(index) => {
+                maps::FIRST_ACCOUNTS.get(index).inspect(|_| _ = core::hint::black_box(0u8))
+            }
+            Err(index) => maps::LATER_ACCOUNTS.get(index),
+        }
     }
 
     #[inline(always)]

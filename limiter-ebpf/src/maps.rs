@@ -11,6 +11,7 @@ use limiter_common::{
         busy_slots::BusySlots,
         control::{Control, GENERATIONS},
         cpu::Cpu,
+        customers::Account,
         datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         log::LogSet,
@@ -79,6 +80,12 @@ pub static FLOOD_LOGS: Array<FloodLog> = Array::with_max_entries(1, BPF_F_MMAPAB
 /// Pinned so that XDP and tc share it. Mappable so that each entry is on one cache line.
 #[map]
 pub static DATAGRAMS: Array<DatagramEntry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static FIRST_ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static LATER_ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The programs of each generation of policy.
 #[map]

@@ -36,6 +36,11 @@ macro_rules! global_functions {
 
 global_functions! {
     CheckTunnelPeer => limiter_check_tunnel_peer,
+    FindCustomer => limiter_find_customer,
+    ProbeCustomers => limiter_probe_customers,
+    AttemptAccount => limiter_attempt_account,
+    JudgeAccount => limiter_judge_account,
+    ChargeAccount => limiter_charge_account,
     ClassifySource => limiter_classify_source,
     CheckBans => limiter_check_bans,
     MatchDestination => limiter_match_destination,

@@ -10,13 +10,14 @@ use limiter_common::{
         busy_slots::BusySlots,
         control::Control,
         cpu::{CachedDrop, Cpu},
+        customers::{Account, account_of},
         datagrams::{self, DatagramEntry},
         flood_filter::FloodFilter,
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
-        plan::{Plans, RULE_PLACES, Settings},
+        plan::{KeyedBy, Plans, RULE_PLACES, Settings},
         sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
-        slot::{Group, RESERVED_GROUPS, WAYS},
+        slot::{Group, LIMIT_PLACES, RESERVED_GROUPS, WAYS},
         word::Word,
     },
     parse::Origin,
@@ -29,7 +30,7 @@ use limiter_common::{
 use lru::LruCache;
 
 use crate::{
-    counters::Cpus,
+    counters::{Counts, Cpus},
     plan::{BanTerms, Environment, Hook, Plan, Registry, SharingView, View, rule_places},
     policy::{Direction, Policy},
 };
@@ -79,6 +80,7 @@ pub struct Engine {
     known: Box<[KnownLine]>,
     flood_log: Box<FloodLog>,
     datagrams: Box<[DatagramEntry]>,
+    accounts: Box<[Account]>,
     work: RefCell<Box<Work>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
@@ -102,9 +104,12 @@ impl Engine {
         let bans =
             BanTerms { shapes: BanTerms::shapes_of(&policy).collect(), ..BanTerms::default() };
         let room = NonZero::new(MAX_AUTOMATIC_BANS as usize).expect("there is room for bans");
-        let plan = Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline);
+        let mut plan = Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline);
+        let numbers: Vec<_> = policy.each_customer().map(|its| its.index as u32).collect();
+        plan.add_customers(&policy, &numbers, Direction::Ingress);
         let lines = if plan.settings.has_known_sources { LINES as usize } else { 0 };
         let engine = Self {
+            accounts: zeroed_slice_box(2 * numbers.len()),
             plan,
             table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
             blameless_drops: zeroed_slice_box(
@@ -173,6 +178,14 @@ impl Engine {
     /// The bucket of one limit that the frame which was routed last would draw on.
     pub fn key(&self, limit_id: LimitId) -> Key {
         pipeline::key_of(self, self.plans().bucket(limit_id), &self.work.borrow().packet)
+    }
+
+    /// What has come in from each customer.
+    pub fn uploads(&self) -> impl Iterator<Item = (&str, Counts)> {
+        let counts = |number| self.account(account_of(number, false)).map(Counts::from);
+        self.policy
+            .each_customer()
+            .filter_map(move |its| Some((its.name, counts(its.index as u32)?)))
     }
 
     fn rule_at(&self, place: u32) -> Option<usize> {
@@ -258,6 +271,10 @@ impl Host for Engine {
 
     fn flood_log(&self) -> Option<&FloodLog> {
         Some(&self.flood_log)
+    }
+
+    fn account(&self, account: u32) -> Option<&Account> {
+        self.accounts.get(account.checked_sub(1)? as usize)
     }
 
     fn datagram(&self, index: u32) -> Option<&DatagramEntry> {

@@ -1,6 +1,7 @@
 //! From a packet to a list entry, a ban or a rule. Nothing here knows of meters.
 
 mod bans;
+pub mod customers;
 pub mod payload;
 pub mod ranges;
 mod rules;

@@ -42,6 +42,7 @@ pub enum Reason {
     UnreadableLimit = 26,
     FlowLimit = 27,
     DestinationLimit = 28,
+    CustomerLimit = 29,
 }
 
 pub const REASONS: usize = 32;

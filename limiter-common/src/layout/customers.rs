@@ -1,3 +1,95 @@
 //! Customers' accounts, and the tables that lead from an address to one.
 
+use bytemuck::{Pod, Zeroable};
+
+use super::{
+    counters::Tally,
+    key::{Address, stir},
+    word::{Shared, Word},
+};
+
 pub const MAX_CUSTOMERS: usize = 250_000;
+
+/// Customers are numbered from zero. These first ones are in a small array, so that most hosts never
+/// make the large one.
+pub const FIRST_NUMBERS: u32 = 4096;
+
+/// Room for the customers of two policies, with no name in common.
+pub const LATER_NUMBERS: u32 = 2 * MAX_CUSTOMERS as u32;
+
+/// No prefix stands further than this from the place that it hashes to.
+pub const MAX_PROBES: u32 = 32;
+
+/// One customer's bucket and usage in one direction, in one cache line. It is never evicted.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Account {
+    /// On a clock that no rate bends, so a change of plan touches nothing here.
+    pub empty_at: Word,
+    pub passed: Tally,
+    pub dropped: Tally,
+    reserved: [Word; 3],
+}
+
+// SAFETY: every field is made of words.
+unsafe impl Shared for Account {}
+
+/// Accounts are numbered from one, as zero is none.
+pub fn account_of(customer: u32, is_egress: bool) -> u32 {
+    1 + 2 * customer + u32::from(is_egress)
+}
+
+/// The position of an account in the first array, or else in the later one.
+#[inline(always)]
+pub fn position_of(account: u32) -> Result<u32, u32> {
+    let index = account.wrapping_sub(1);
+    if index < 2 * FIRST_NUMBERS { Ok(index) } else { Err(index - 2 * FIRST_NUMBERS) }
+}
+
+/// All zero in a policy without customers.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct CustomerTables {
+    pub families: [PrefixTable; 2],
+    /// The pace of an address that is no customer's, and the slowest of all.
+    pub default_pace: u64,
+    pub slowest_pace: u64,
+    /// The fastest plan over the slowest.
+    pub spread: u64,
+}
+
+/// Where one family's prefixes stand in the lookup tables. They are hashed, and no two overlap.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct PrefixTable {
+    /// Each prefix length in use has the two halves of its mask there, the commonest first.
+    pub masks: u32,
+    pub mask_count: u32,
+    /// Each place has a label and a pace, and in IPv6 the two halves of the address after them.
+    /// A label's high half is the address's, and its low half is the account.
+    pub places: u32,
+    pub place_count: u32,
+}
+
+impl PrefixTable {
+    pub const IPV4_ENTRIES: u32 = 2;
+    pub const IPV6_ENTRIES: u32 = 4;
+
+    /// The first place to look for a masked address. Up to [`MAX_PROBES`] follow the last.
+    #[inline(always)]
+    pub fn home(&self, address: Address, secret: u64) -> u32 {
+        let hash = stir(stir(secret, address.high.rotate_left(32)), address.low);
+        (((hash >> 32) * u64::from(self.place_count)) >> 32) as u32
+    }
+}
+
+/// How a limit per customer sizes an account's bucket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct AccountPlan {
+    /// The capacity is this long of the plan's rate, in nanoseconds, and at least so many bytes.
+    pub depth: u64,
+    pub least_bytes: u64,
+    /// Keeps the time of those bytes from overflowing.
+    pub most_pace: u64,
+}

@@ -16,6 +16,7 @@ pub mod key;
 pub mod log;
 pub mod meter;
 pub mod plan;
+pub mod queueing;
 pub mod replies;
 pub mod samples;
 pub mod sharing;

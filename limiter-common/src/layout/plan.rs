@@ -5,10 +5,12 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 use super::{
     classifier::{Classifier, Ranges},
     counters::Reason,
+    customers::{AccountPlan, CustomerTables},
     flood_filter::FilterPlan,
     key::{Address, Family, HashSecret, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
+    queueing::QueuePlan,
     replies::ReplyPorts,
     sharing::{FloorPlan, Guard},
     slot::LIMIT_PLACES,
@@ -80,6 +82,7 @@ pub struct Settings {
     /// Those whose tunnels are looked into have the class of the allowed.
     pub tunnel_peers: [Ranges; 2],
     pub classifier: Classifier,
+    pub customers: CustomerTables,
     pub flood_filter: FilterPlan,
     /// Has no sets in a policy without sliding windows.
     pub logs: Pool,
@@ -127,6 +130,13 @@ pub struct Settings {
     pub device: u32,
     /// One less than the entries of each CPU's drop cache.
     pub drop_cache_mask: u64,
+}
+
+impl Settings {
+    #[inline(always)]
+    pub fn has_customers(&self) -> bool {
+        self.customers.slowest_pace != 0
+    }
 }
 
 /// Room for every prefix length of both families.
@@ -285,6 +295,8 @@ pub struct BucketPlan {
     /// ones in a limit that no cluster shares.
     pub busy_mask: u64,
     pub floors: FloorPlan,
+    pub queue: QueuePlan,
+    pub account: AccountPlan,
     pub guard: Guard,
     pub keyed_by: KeyedBy,
 }
@@ -296,4 +308,6 @@ pub enum KeyedBy {
     Source = 0,
     Destination,
     Flow,
+    /// The source, if it is no customer's.
+    Customer,
 }

@@ -8,7 +8,7 @@
 //! - In the last, a bucket that cannot get a slot counts as full, as if it had been evicted at
 //!   once, and a window whose log is locked is held by its bucket alone.
 
-use super::{Host, Progress, Work, flood_filter, share, simple, steps, work::POSITIONS};
+use super::{Host, Progress, Work, customers, flood_filter, share, simple, steps, work::POSITIONS};
 use crate::{
     layout::{counters::Reason, plan::Part},
     opaque::opaque,
@@ -33,7 +33,15 @@ impl Work {
 /// Leaves the packet's reason in the work.
 #[inline(always)]
 pub(super) fn meter(host: &impl Host, work: &mut Work) -> Progress {
-    if let Some(progress) = simple::attempt(host, work) {
+    if host.settings().has_customers()
+        && host.plans().rule(work.rule).is_simple
+        && customers::has_account(host, work, host.plans().bucket_of(work.rule, 0))
+    {
+        let progress = host.call::<steps::AttemptAccount>(work);
+        if progress != Progress::Raced {
+            return progress;
+        }
+    } else if let Some(progress) = simple::attempt(host, work) {
         return progress;
     }
     for attempts in 0..ATTEMPTS {
@@ -50,12 +58,16 @@ pub(super) fn meter(host: &impl Host, work: &mut Work) -> Progress {
 }
 
 #[inline(always)]
-pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
+pub(super) fn begin(host: &impl Host, work: &mut Work) {
     let rule = host.plans().rule(work.rule);
     work.buckets = rule.buckets.into();
     (work.reason, work.dscp_reason) = (rule.pass_reason, Reason::WithinLimit);
     (work.marks, work.wait) = (Marks::default(), 0);
+}
 
+#[inline(always)]
+pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    begin(host, work);
     for position in POSITIONS {
         if !work.has_bucket(position) {
             break;
@@ -84,12 +96,15 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         if opaque(has_floors.into()) != 0 {
             host.call::<steps::SetFloor>(work);
         }
-        let judged = host.call::<steps::Judge>(work);
+        let judged = match customers::is_in_hand(host, work) {
+            true => host.call::<steps::JudgeAccount>(work),
+            false => host.call::<steps::Judge>(work),
+        };
         if judged != Progress::Continue {
             return Some(judged);
         }
     }
-    if rule.part == Part::Check {
+    if host.plans().rule(work.rule).part == Part::Check {
         return Some(Progress::LeftToTc);
     }
     Some(host.call::<steps::Commit>(work))

@@ -1,6 +1,6 @@
 //! Charges every bucket of a packet that has been judged, or none of them.
 
-use super::{Host, Progress, Work, steps, steps::Step, work::POSITIONS};
+use super::{Host, Progress, Work, customers, steps, steps::Step, work::POSITIONS};
 use crate::{
     layout::{
         meter::ActionKind,
@@ -60,7 +60,14 @@ fn charge_all(host: &impl Host, work: &mut Work) -> bool {
         }
         work.position = position;
         let charge = work.charge();
-        let Some(handle) = Table(host).handle(charge.ticket) else { continue };
+        let Some(handle) = Table(host).handle(charge.ticket) else {
+            if customers::is_in_hand(host, work)
+                && host.call::<steps::ChargeAccount>(work) != Progress::Continue
+            {
+                return false;
+            }
+            continue;
+        };
         if handle.replace(charge.next) {
             charge.is_charged = true;
         } else if !work.insists() || host.call::<steps::Insist>(work) != Progress::Continue {
@@ -105,6 +112,11 @@ pub(super) fn undo(host: &impl Host, work: &mut Work) -> Option<Progress> {
         }
         if charge.is_log_locked {
             host.unlock(charge.log);
+        }
+        let (is_charged, cost) = (charge.is_charged, charge.cost);
+        work.position = position;
+        if is_charged && customers::is_in_hand(host, work) {
+            customers::refund(host, work, cost);
         }
     }
     Some(Progress::Continue)

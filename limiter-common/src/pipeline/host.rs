@@ -11,6 +11,7 @@ use crate::{
         busy_slots::BusySlots,
         control::Control,
         cpu::{CachedDrop, Cpu},
+        customers::Account,
         datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         plan::{Plans, Settings},
@@ -44,6 +45,8 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     fn known_line(&self, line: u32) -> Option<&KnownLine>;
     fn flood_log(&self) -> Option<&FloodLog>;
     fn datagram(&self, index: u32) -> Option<&DatagramEntry>;
+    /// Nothing for account zero.
+    fn account(&self, account: u32) -> Option<&Account>;
 
     /// Tells whoever is listening of a drop.
     #[inline(always)]

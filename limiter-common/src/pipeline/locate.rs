@@ -1,6 +1,6 @@
 //! Finds the slot of each of a packet's buckets, or makes room for it.
 
-use super::{Host, Progress, Work, work::POSITIONS};
+use super::{Host, Progress, Work, customers, work::POSITIONS};
 use crate::{
     layout::{
         key::{Family, Key},
@@ -32,10 +32,26 @@ pub fn key_of(host: &impl Host, plan: &BucketPlan, packet: &Packet) -> Key {
 #[inline(always)]
 pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let plan = work.plan(host);
+    name(host, work, plan);
+    match customers::has_account(host, work, plan) {
+        true => customers::read(host, work)?,
+        false => find_in_table(host, work, plan)?,
+    }
+    Some(Progress::Continue)
+}
+
+/// Starts the charge of the bucket in hand.
+#[inline(always)]
+pub(super) fn name(host: &impl Host, work: &mut Work, plan: &BucketPlan) {
     let key = key_of(host, plan, &work.packet);
     let charge = work.charge();
     (charge.key, charge.ceiling, charge.floor) = (key, i64::MAX, 0);
     (charge.has_log, charge.is_log_locked, charge.is_charged) = (false, false, false);
+}
+
+#[inline(always)]
+fn find_in_table(host: &impl Host, work: &mut Work, plan: &BucketPlan) -> Option<()> {
+    let charge = work.charge();
     charge.ticket = if plan.is_total {
         Table(host).total(plan.limit_id)?.ticket
     } else {
@@ -47,7 +63,7 @@ pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
             }
         }
     };
-    Some(Progress::Continue)
+    Some(())
 }
 
 #[inline(always)]

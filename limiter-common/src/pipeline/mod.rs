@@ -5,6 +5,7 @@ mod attempt;
 mod choose;
 mod commit;
 mod count;
+mod customers;
 mod drop_cache;
 pub mod flood_filter;
 mod fragments;
@@ -30,7 +31,12 @@ pub use route::Route;
 pub use work::{Progress, Work};
 
 use crate::{
-    layout::{counters::Reason, cpu::Cpu, key::KeyHash, plan::FIRST_RULE},
+    layout::{
+        counters::Reason,
+        cpu::Cpu,
+        key::KeyHash,
+        plan::{BANNED_RULE, FIRST_RULE},
+    },
     parse::{self, Origin, marking::Marks},
     sharing::known::Standing,
 };
@@ -47,13 +53,20 @@ pub fn decide(
         true => triage_plain(host, cpu, frame, workspace)?,
         false => read_and_triage(host, frame, workspace.get()?),
     };
-    early.or_else(|| settle(host, cpu, frame, workspace.get()?))
+    let verdict = early.or_else(|| settle(host, cpu, frame, workspace.get()?))?;
+    if host.settings().has_customers() {
+        customers::count(host, workspace.get()?, verdict);
+    }
+    Some(verdict)
 }
 
 /// One after the other, so that the parser's stack does not come on top of the classifier's.
 #[inline(always)]
 fn read_and_triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
     read::packet(host, frame, work);
+    if host.settings().has_customers() {
+        host.call::<steps::FindCustomer>(work);
+    }
     frame.triage(host, work)
 }
 
@@ -72,10 +85,10 @@ pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option
             sample::offer(host, cpu, frame, work, (row, reason));
             Some(count::unmetered(host, cpu, rule, reason, &work.packet.origin))
         }
-        Route::AlreadyJudged => Some(Verdict::Pass),
+        Route::AlreadyJudged => Some(pass_uncounted(work)),
         Route::Undecided(rule) => {
             work.undecided_rule = rule;
-            Some(Verdict::Pass)
+            Some(pass_uncounted(work))
         }
     }
 }
@@ -84,6 +97,7 @@ pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option
 #[inline(always)]
 pub fn route(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
     read::packet(host, frame, work);
+    host.call::<steps::FindCustomer>(work);
     route::classify(host, frame, work)
 }
 
@@ -97,7 +111,7 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) ->
     }
     let is_screened = share::applies(host, work.rule) && share::screen::refuses(host, frame, work);
     if !is_screened && attempt::meter(host, work) == Progress::LeftToTc {
-        return Some(Verdict::Pass);
+        return Some(pass_uncounted(work));
     }
     // What the drop cache refuses is never sampled, which keeps that check off its path.
     if sample::offer(host, cpu, frame, work, (host.plans().rule(work.rule).row, work.reason)) {
@@ -111,27 +125,11 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) ->
     Some(count::metered(cpu, host.plans().rule(work.rule), work.reason, &work.packet.origin))
 }
 
+/// For a packet that another program counts, or nobody.
 #[inline(always)]
-fn refuse_if_cached(
-    host: &impl Host,
-    cpu: &Cpu,
-    tick: u32,
-    rule: u32,
-    hash: KeyHash,
-    origin: &Origin,
-) -> Option<Verdict> {
-    (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
-    let (column, rule) = (
-        drop_cache::refuses(
-            host,
-            cpu,
-            tick,
-            drop_cache::key(host, rule, hash, origin),
-            origin.size,
-        )?,
-        host.plans().rule(rule),
-    );
-    Some(count::dropped(cpu, rule.row, rule.dry_run, column, origin))
+fn pass_uncounted(work: &mut Work) -> Verdict {
+    work.customer.account = 0;
+    Verdict::Pass
 }
 
 /// All that follows from the meters' decision, besides the verdict.
@@ -168,6 +166,29 @@ fn act(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
 fn key_hash(host: &impl Host, rule: u32, origin: &Origin) -> KeyHash {
     let keying = host.plans().rule(rule).keyings.of(origin.family, origin.source);
     keying.key(origin.source, &host.settings().secret).hash
+}
+
+#[inline(always)]
+fn refuse_if_cached(
+    host: &impl Host,
+    cpu: &Cpu,
+    tick: u32,
+    rule: u32,
+    hash: KeyHash,
+    origin: &Origin,
+) -> Option<Verdict> {
+    (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
+    let (column, rule) = (
+        drop_cache::refuses(
+            host,
+            cpu,
+            tick,
+            drop_cache::key(host, rule, hash, origin),
+            origin.size,
+        )?,
+        host.plans().rule(rule),
+    );
+    Some(count::dropped(cpu, rule.row, rule.dry_run, column, origin))
 }
 
 #[inline(always)]

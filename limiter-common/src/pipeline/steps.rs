@@ -8,8 +8,8 @@
 //! policy must have to need it. Without that its body is dead code, and the policy loads sooner.
 
 use super::{
-    Carrier, Host, Progress, Work, attempt, choose, commit, drop_cache, flood_filter, fragments,
-    judge, locate, read, route, sample, share, sockets, strikes,
+    Carrier, Host, Progress, Work, attempt, choose, commit, customers, drop_cache, flood_filter,
+    fragments, judge, locate, read, route, sample, share, sockets, strikes,
 };
 use crate::layout::plan::Settings;
 
@@ -45,6 +45,11 @@ macro_rules! steps {
 
 steps! {
     CheckTunnelPeer if has_tunnels => read::check_tunnel_peer,
+    FindCustomer if Settings::has_customers => customers::look_up,
+    ProbeCustomers if Settings::has_customers => customers::probe_one_length,
+    AttemptAccount if Settings::has_customers => customers::attempt_alone,
+    JudgeAccount if Settings::has_customers => customers::judge,
+    ChargeAccount if Settings::has_customers => customers::charge,
     ClassifySource => route::classify_source,
     CheckBans if has_bans => route::check_bans,
     MatchDestination if has_flow_rules => choose::match_destination,

@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 
 use super::{Host, share::Sender};
 use crate::{
+    classify::customers::Subscription,
     layout::{
         classifier::RuleSet,
         counters::Reason,
@@ -59,6 +60,7 @@ pub struct Work {
     /// The hash of its key in the rule's first bucket.
     pub(super) hash: KeyHash,
 
+    pub customer: Subscription,
     pub(super) sender: Sender,
 
     /// The row that it is counted in. Set only for a capture.

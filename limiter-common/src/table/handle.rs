@@ -30,6 +30,12 @@ impl Ticket {
         Self { identity: 0, salt: 0, empty_at, index: u32::MAX.into() }
     }
 
+    /// Stands for a bucket that is kept elsewhere, and so needs no slot.
+    #[inline(always)]
+    pub fn outside_the_table(empty_at: u64) -> Self {
+        Self { index: (u32::MAX - 1).into(), ..Self::without_slot(empty_at) }
+    }
+
     #[inline(always)]
     pub fn has_slot(&self) -> bool {
         self.index() != u32::MAX

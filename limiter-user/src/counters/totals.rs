@@ -25,6 +25,7 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::Ecn, "ecn", "marked as congested"),
     (Reason::Delayed, "delayed", "over a limit, and delayed"),
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
+    (Reason::CustomerLimit, "customer_limit", "over the customer's plan"),
     (Reason::FlowLimit, "flow_limit", "over the flow's limit"),
     (Reason::DestinationLimit, "destination_limit", "over the destination's limit"),
     (Reason::SubnetLimit, "subnet_limit", "over the subnet's limit"),

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, iter::Sum, ops::AddAssign};
 
 use limiter_common::{
-    layout::{counters::Tally, word::Word},
+    layout::{counters::Tally, customers::Account, word::Word},
     table::Handle,
 };
 use serde::{Deserialize, Serialize};
@@ -82,6 +82,12 @@ impl Counts {
 impl From<&Handle<'_, Word>> for Counts {
     fn from(handle: &Handle<Word>) -> Self {
         Self { passed: handle.passed().into(), dropped: handle.dropped().into() }
+    }
+}
+
+impl From<&Account> for Counts {
+    fn from(account: &Account) -> Self {
+        Self { passed: (&account.passed).into(), dropped: (&account.dropped).into() }
     }
 }
 

@@ -10,7 +10,10 @@ use limiter_common::{
     meter::{bucket::MAX_DEBT, rank::FULL},
 };
 
-use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, floors, sync};
+use super::{
+    BucketRecord, Environment, Layer, LayeredRule, Purpose, RuleRecord, customers, floors, queue,
+    sync,
+};
 use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
 /// A refusal stays in the drop cache until the next tick, and a busy or virtual machine can miss five in a row.
@@ -32,6 +35,7 @@ pub fn bucket_plans(
         if shallow.iter().any(|limit_id| *limit_id != plan.limit_id)
             || (rule.ban.is_some() && layer.limit.per == Per::Source)
             || layer.limit.per.looks_past_the_source()
+            || layer.limit.per == Per::Customer
         {
             plan.cache_up_to = i64::MIN;
         }
@@ -91,6 +95,8 @@ fn bucket_plan(
         total_hash: keyings.of(Family::Ipv4, nobody).key(nobody, &environment.secret).hash.0,
         busy_mask: busy_mask(layer),
         floors: floors::plan(layer, record, longest_cached),
+        queue: queue::plan(layer),
+        account: customers::account_plan(limit),
         guard: floors::guard(rule, layer),
         keyed_by: layer.keyed_by,
     }

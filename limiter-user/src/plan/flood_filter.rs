@@ -5,7 +5,7 @@ use std::time::Duration;
 use limiter_common::{
     layout::{
         flood_filter::FilterPlan,
-        plan::{FIRST_RULE, Plans},
+        plan::{FIRST_RULE, KeyedBy, Plans},
     },
     pipeline::flood_filter::{LONGEST_DEBT_NANOSECONDS, MOST_UNITS, STRANGER_NANOSECONDS},
 };
@@ -22,7 +22,8 @@ const WARM_UP_MARGIN: Duration = Duration::from_millis(300);
 /// The cells count in one limit's units, so only the first rule has them, if it is one plain bucket.
 pub fn plan(plans: &Plans, registry: &Registry) -> Option<FilterPlan> {
     let rule = Some(&plans.rules[FIRST_RULE as usize]).filter(|rule| rule.is_simple)?;
-    let limit = plans.bucket(rule.limit_ids[0]);
+    let limit =
+        Some(plans.bucket(rule.limit_ids[0])).filter(|its| its.keyed_by == KeyedBy::Source)?;
     let deepest = limit.bucket.capacity + limit.bucket.cost(LARGEST_FRAME);
     let units_in = |nanoseconds| {
         registry

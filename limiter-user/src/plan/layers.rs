@@ -130,7 +130,8 @@ fn layers_of(policy: &Policy, limits: &[Limit], is_outgoing_only: bool) -> Vec<L
         purpose,
         overall: None,
         drop_reason: match limit.per {
-            Per::Source => Reason::SourceLimit,
+            // The data path has another reason for a customer.
+            Per::Source | Per::Customer => Reason::SourceLimit,
             Per::Flow => Reason::FlowLimit,
             Per::Subnet => Reason::SubnetLimit,
             Per::Destination => Reason::DestinationLimit,
@@ -138,6 +139,7 @@ fn layers_of(policy: &Policy, limits: &[Limit], is_outgoing_only: bool) -> Vec<L
         },
         keyed_by: match limit.per {
             Per::Flow => KeyedBy::Flow,
+            Per::Customer => KeyedBy::Customer,
             // The data path reads outgoing packets in a mirror, and such a rule is not written in one.
             Per::Destination if !is_outgoing_only => KeyedBy::Destination,
             _ => KeyedBy::Source,
@@ -156,14 +158,20 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
     let mut layers = layers_of(policy, &rule.limits, rule.direction == Some(Direction::Egress));
     let overall = layers_of(policy, policy.limits_over(rule), false).into_iter().enumerate();
     layers.extend(overall.map(|(position, layer)| Layer { overall: Some(position), ..layer }));
-    layers.sort_by_key(|layer| layer.limit.per);
+    layers.sort_by_key(|layer| layer.limit.per.order());
     // The first slot counts all that its source passed, and a cluster takes that count for what the
     // bucket was charged. Excess that passes is not charged, so then another slot has to count it.
     let passes_uncharged = |limit: &Limit| {
         limit.scope() == Scope::Cluster && matches!(limit.action, Action::Pass | Action::Dscp(_))
     };
+    // A customer's account counts for it, and spares it a slot. But sources become known by their slots.
+    let knows_sources = layers.iter().any(|layer| layer.limit.is_fair());
+    let counts_for_itself =
+        |limit: &Limit| limit.per == Per::Source || (limit.per == Per::Customer && !knows_sources);
     if layers.first().is_some_and(|first| {
-        first.limit.per != Per::Source || first.overall.is_some() || passes_uncharged(&first.limit)
+        !counts_for_itself(&first.limit)
+            || first.overall.is_some()
+            || passes_uncharged(&first.limit)
     }) {
         layers.insert(0, per_source(policy, Purpose::CountOnly, Reason::SourceLimit));
     }

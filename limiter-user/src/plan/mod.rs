@@ -3,10 +3,12 @@
 mod bans;
 mod buckets;
 mod classifier;
+mod customers;
 mod flood_filter;
 mod floors;
 mod hooks;
 mod layers;
+mod queue;
 mod ranges;
 mod registry;
 mod rule_id;
@@ -22,6 +24,7 @@ pub use bans::{BanKinds, BanTerms};
 pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
+pub use customers::account_plan;
 pub use floors::known_keyings;
 pub use hooks::{Hook, QueueKind, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
@@ -31,6 +34,7 @@ use limiter_common::layout::{
     plan::{BanSettings, CONTROL_RULE, Hook as Place, Plans, Settings},
     slot::{LIMIT_PLACES, WAYS},
 };
+pub use queue::pace_of;
 pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{NO_RULE, RuleId, RuleKind};
 pub use rules::{plans, rule_places};
@@ -103,6 +107,8 @@ pub struct Plan {
     pub settings: Settings,
     pub plans: Box<Plans>,
     pub lookup_tables: Vec<u64>,
+    /// The highest number that a customer has.
+    pub highest_customer: Option<u32>,
 }
 
 impl Plan {
@@ -139,6 +145,7 @@ impl Plan {
         let always_reads_flows = has_tunnels || has_flow_keys;
         let is_plain = place == Place::Xdp
             && !blocks
+            && policy.customers.is_none()
             && !always_reads_flows
             && policy.rules.first().is_some_and(takes_everything);
         let has_flow_rules = always_reads_flows
@@ -169,7 +176,7 @@ impl Plan {
             ..Settings::zeroed()
         };
         let lookup_tables = Fields::new(&policy).lay_out(&mut settings);
-        Self { settings, plans, lookup_tables }
+        Self { settings, plans, lookup_tables, highest_customer: None }
     }
 
     /// Takes on the clocks of a registry that has been started.

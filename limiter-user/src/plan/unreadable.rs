@@ -40,7 +40,8 @@ pub(super) fn limits(policy: &Policy, way: Direction) -> Vec<Limit> {
 fn copy(limit: &Limit) -> Option<Limit> {
     let Quota { rate, capacity } = limit.ceiling()?;
     // Without ports, there is no telling its flow.
-    let per = if limit.per == Per::Flow { Per::Source } else { limit.per };
+    // And a customer's account has room for one bucket.
+    let per = if matches!(limit.per, Per::Flow | Per::Customer) { Per::Source } else { limit.per };
     Some(on_this_node(written::Limit {
         capacity: Some(Capacity { amount: capacity, unit: None }),
         cost: Some(limit.cost()),

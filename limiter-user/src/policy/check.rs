@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use limiter_common::layout::log::MAX_COUNT;
 
-use super::{Action, Capacity, Invalid, Limit, Meter, Quota, Rule, Scope, Share, Unit, written};
+use super::{
+    Action, Capacity, Invalid, Limit, Meter, Per, Quota, Rule, Scope, Share, Unit, written,
+};
 use crate::problem::Problem;
 
 /// Keeps the debt that one packet can leave inside what a bucket's word can express.
@@ -21,6 +23,7 @@ impl written::Limit {
             refuse(key, cause, "leave it out, or choose another meter")?;
         }
         let limit = self.resolve(rule)?;
+        check_plans(&limit)?;
         check_meter(&limit)?;
         check_delay(&limit)?;
         check_share(&limit)?;
@@ -33,6 +36,22 @@ impl written::Limit {
             check_bucket(&outer, limit.cost(), key, given)?;
         }
         Ok(limit)
+    }
+}
+
+fn check_plans(limit: &Limit) -> Result<(), Invalid> {
+    if limit.per != Per::Customer {
+        Ok(())
+    } else if !matches!(limit.meter, Meter::TokenBucket { .. }) {
+        refuse("meter", "a customer's plan is a token bucket".into(), "leave the meter out")
+    } else if limit.rate.unit != Unit::Bytes {
+        let cause = format!("plans are in bits or bytes, and the rate {} is not", limit.rate);
+        refuse("rate", cause, "write one such as 5mbit, for the addresses that are in no row")
+    } else if limit.written.scope == Some(Scope::Cluster) {
+        let cause = "a customer's plan cannot be shared by a cluster".into();
+        refuse("scope", cause, "leave it out, and route each customer through one node")
+    } else {
+        Ok(())
     }
 }
 

@@ -99,6 +99,14 @@ impl Policy {
         self.customers.iter().flat_map(List::customers)
     }
 
+    /// The first that holds customers to their plans in one direction.
+    pub fn limit_per_customer(&self, way: Direction) -> Option<&Limit> {
+        let mut rules = self.rules.iter().filter(|rule| rule.facing(way).is_some()).peekable();
+        let overall =
+            if way.is_ingress() || rules.peek().is_some() { &self.overall[..] } else { &[] };
+        rules.flat_map(|rule| &rule.limits).chain(overall).find(|limit| limit.per == Per::Customer)
+    }
+
     /// The customer that holds all of `addresses`.
     pub fn customer_of(&self, addresses: Prefix) -> Option<Customer<'_>> {
         let addresses = addresses.translated();

@@ -5,7 +5,7 @@ use limiter_common::layout::{
     plan::MAX_BUCKETS,
 };
 
-use super::{Invalid, Limit, Policy, Rule, bytes_per_log, written};
+use super::{Invalid, Limit, Per, Policy, Rule, bytes_per_log, written};
 use crate::problem::Problem;
 
 /// The most memory that the logs of sliding windows may take.
@@ -30,6 +30,7 @@ impl Draft {
         let rules = rules.collect::<Result<_, _>>()?;
         let policy = self.with_limits(overall, rules);
         check_window_sources(&policy)?;
+        check_limits_per_customer(&policy)?;
         Ok(policy)
     }
 
@@ -117,6 +118,31 @@ fn check_buckets(rule: &Rule, overall: &[Limit]) -> Result<(), Invalid> {
         return Err(Invalid::at("name", Problem::new(cause, "remove the loosest one")));
     }
     Ok(())
+}
+
+fn check_limits_per_customer(policy: &Policy) -> Result<(), Invalid> {
+    let check = |limits: &[Limit], others: &[Limit]| {
+        let is_plan = |limit: &Limit| limit.per == Per::Customer;
+        let Some(last) = limits.iter().rposition(is_plan) else { return Ok(()) };
+        let problem = if policy.customers.is_none() {
+            Problem::new(
+                "this limit is per customer, and the policy has no customers",
+                "name their file at its top, as in customers = \"customers.csv\"",
+            )
+        } else if limits[..last].iter().chain(others).any(is_plan) {
+            Problem::new(
+                "a packet would meet two limits per customer, and pay for its plan twice",
+                "remove one of them",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Invalid::at("per", problem).within("limit", last))
+    };
+    check(&policy.overall, &[])?;
+    policy.rules.iter().enumerate().try_for_each(|(index, rule)| {
+        check(&rule.limits, &policy.overall).map_err(|invalid| invalid.within("rule", index))
+    })
 }
 
 fn check_window_sources(policy: &Policy) -> Result<(), Invalid> {

@@ -2,10 +2,15 @@
 
 use std::{fmt, time::Duration};
 
-use super::{Action, Conformance, Meter, Period, Quota, Rate, Unit, keyword::keywords, written};
+use super::{
+    Action, Conformance, Meter, Period, Quota, Rate, Unit,
+    keyword::keywords,
+    resolve::{MIN_DEFAULT_BYTES, byte_depth},
+    written,
+};
 
 keywords!(
-    /// Who shares one bucket. A packet meets its buckets in this order.
+    /// Who shares one bucket. A cluster digests the position of each, so a new one goes last.
     Per, "something that a limit can be per", {
     #[default]
     Source = "source",
@@ -13,6 +18,7 @@ keywords!(
     Subnet = "subnet",
     Destination = "destination",
     All = "all",
+    Customer = "customer",
 });
 
 impl Per {
@@ -21,6 +27,16 @@ impl Per {
 
     pub fn is_shared(self) -> bool {
         Self::SHARED.contains(&self)
+    }
+
+    /// Whether one sender has the bucket to itself.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Source | Self::Customer)
+    }
+
+    /// A packet meets its buckets in this order, the finest first.
+    pub fn order(self) -> (bool, Self) {
+        (self.is_shared(), self)
     }
 
     pub fn looks_past_the_source(self) -> bool {
@@ -148,6 +164,14 @@ impl Limit {
         self.share() == Some(Share::Fair)
     }
 
+    /// How a customer's capacity follows from its plan: a time of the rate, and the fewest bytes.
+    pub fn capacity_of_plans(&self) -> (Duration, u64) {
+        match self.written.capacity {
+            Some(given) => (Duration::ZERO, given.amount),
+            None => (byte_depth(self.max_delay().is_some()), MIN_DEFAULT_BYTES),
+        }
+    }
+
     pub fn is_loose(&self) -> bool {
         matches!(self.meter, Meter::TokenBucket { conformance: Conformance::Loose, .. })
     }
@@ -165,7 +189,10 @@ impl fmt::Display for Limit {
         let bytes = if self.rate.unit == Unit::Bytes { " bytes" } else { "" };
         let derived = if self.written.capacity.is_none() { " (derived)" } else { "" };
         let capacity = format!("capacity {}{bytes}{derived}", self.capacity());
-        write!(f, "{} {sharers}, ", self.rate)?;
+        match self.per {
+            Per::Customer => write!(f, "each customer's plan, or else {} per source, ", self.rate)?,
+            _ => write!(f, "{} {sharers}, ", self.rate)?,
+        }
         match &self.meter {
             Meter::TokenBucket { .. } if self.is_loose() => write!(f, "{capacity}, loose")?,
             Meter::TokenBucket { .. } => write!(f, "{capacity}")?,

@@ -219,13 +219,13 @@ impl Policy {
     pub fn key_lengths(&self, per: Per) -> [u8; 3] {
         const LINK_LOCAL: u8 = 10;
         let [ipv4, ipv6] = self.prefix_lengths(per);
-        [ipv4, ipv6, if per == Per::Source && ipv6 >= LINK_LOCAL { 128 } else { ipv6 }]
+        [ipv4, ipv6, if per.is_own() && ipv6 >= LINK_LOCAL { 128 } else { ipv6 }]
     }
 
     /// The IPv4 and IPv6 prefix lengths that share a bucket. A subnet is never finer than a source.
     pub fn prefix_lengths(&self, per: Per) -> [u8; 2] {
         match per {
-            Per::Source => [self.ipv4_prefix, self.ipv6_prefix],
+            Per::Source | Per::Customer => [self.ipv4_prefix, self.ipv6_prefix],
             Per::Subnet => {
                 [self.ipv4_subnet.min(self.ipv4_prefix), self.ipv6_subnet.min(self.ipv6_prefix)]
             }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Action, Capacity, Invalid, Limit, Meter, MeterKind, Quota, Rate, Rule, Unit, written};
+use super::{
+    Action, Capacity, Invalid, Limit, Meter, MeterKind, Per, Quota, Rate, Rule, Scope, Unit,
+    written,
+};
 use crate::problem::Problem;
 
 /// A dropped TCP flow can stall for a 200 ms timeout. The bucket has to hold what accrues meanwhile.
@@ -14,7 +17,7 @@ const DEFAULT_SHAPED_DEPTH: Duration = Duration::from_millis(10);
 const DEFAULT_MAX_DELAY: Duration = Duration::from_millis(50);
 
 /// TCP opens with ten full segments.
-const MIN_DEFAULT_BYTES: u64 = 15_000;
+pub(super) const MIN_DEFAULT_BYTES: u64 = 15_000;
 
 impl written::Limit {
     /// Fails only where no [`Meter`] can be made. [`Self::check`] also judges the values.
@@ -34,7 +37,10 @@ impl written::Limit {
                 capacity,
                 cost,
                 conformance: self.conformance.unwrap_or_default(),
-                scope: self.scope.unwrap_or_default(),
+                scope: match self.per {
+                    Per::Customer => Scope::Node,
+                    _ => self.scope.unwrap_or_default(),
+                },
                 share: self.share.unwrap_or_default(),
                 max_delay,
             },
@@ -78,11 +84,14 @@ impl written::Limit {
     }
 }
 
+pub(super) fn byte_depth(is_queued: bool) -> Duration {
+    if is_queued { DEFAULT_SHAPED_DEPTH } else { DEFAULT_BYTE_DEPTH }
+}
+
 fn derived_capacity(rate: &Rate, cost: u64, is_queued: bool) -> u64 {
     let wanted = match rate.unit {
         Unit::Tokens => rate.over(Duration::from_secs(1)).max(rate.count).max(cost),
-        Unit::Bytes if is_queued => rate.over(DEFAULT_SHAPED_DEPTH).max(MIN_DEFAULT_BYTES),
-        Unit::Bytes => rate.over(DEFAULT_BYTE_DEPTH).max(MIN_DEFAULT_BYTES),
+        Unit::Bytes => rate.over(byte_depth(is_queued)).max(MIN_DEFAULT_BYTES),
     };
     wanted.min(rate.unit.max_capacity())
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use limiter_common::layout::key::Family;
 
-use super::{Capacity, Invalid, Limit, Listing, Per, Policy, Rate, Rule, Side, Unit, quantity};
+use super::{
+    Capacity, Direction, Invalid, Limit, Listing, Per, Policy, Rate, Rule, Side, Unit, quantity,
+};
 use crate::problem::Problem;
 
 /// The size of a download's packets on Ethernet.
@@ -33,7 +35,27 @@ impl Policy {
             slips.map(move |slip| slip.within("rule", index))
         });
         let allowing = self.listings(Side::Allow).filter_map(allows_everyone);
-        allowing.chain(in_limits(&self.overall)).chain(in_rules).collect()
+        allowing
+            .chain(self.unused_plans())
+            .chain(in_limits(&self.overall))
+            .chain(in_rules)
+            .collect()
+    }
+
+    fn unused_plans(&self) -> Option<Invalid> {
+        self.customers.as_ref()?;
+        let problem = match Direction::WAYS.map(|way| self.limit_per_customer(way).is_some()) {
+            [true, true] => return None,
+            [false, false] => Problem::new(
+                "no limit is per customer, so nobody is held to a plan",
+                "add a limit with per = \"customer\" to a rule with direction = \"both\"",
+            ),
+            [has_up, _] => Problem::new(
+                format!("nobody is held to the column {}", if has_up { "down" } else { "up" }),
+                "give the rule with the limit per customer direction = \"both\"",
+            ),
+        };
+        Some(Invalid::at("customers", problem))
     }
 
     fn dry_run_under_limits(&self, rule: &Rule) -> Option<Invalid> {
@@ -79,7 +101,7 @@ fn flows_alone(rule: &Rule, overall: &[Limit]) -> Option<Invalid> {
         .limits
         .iter()
         .chain(overall)
-        .any(|limit| matches!(limit.per, Per::Source | Per::Subnet));
+        .any(|limit| limit.per.is_own() || limit.per == Per::Subnet);
     (!has_cover).then(|| Invalid::at("per", problem).within("limit", index))
 }
 

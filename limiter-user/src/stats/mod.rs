@@ -11,6 +11,7 @@ mod pressure;
 mod report;
 mod sampler;
 mod sources;
+mod usage;
 mod verdict;
 
 pub use bans::BanReport;
@@ -23,6 +24,7 @@ pub use pressure::Pressure;
 pub use report::Report;
 pub use sampler::{Sampler, Tick};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
+pub use usage::Usage;
 pub use verdict::{Lately, Verdict};
 
 pub use crate::counters::{Counts, Totals, Traffic, reason_text};

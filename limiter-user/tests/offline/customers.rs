@@ -7,7 +7,8 @@ use crate::{
     limiter_reading,
 };
 
-const RULE: &str = "rule = [{ name = 'a', direction = 'both', limit = [{ rate = '1mbit' }] }]";
+const RULE: &str =
+    "rule = [{ name = 'a', direction = 'both', limit = [{ per = 'customer', rate = '1mbit' }] }]";
 const HEADING: &str = "name,addresses,down,up\n";
 
 /// Each customer on one line, or else the error.
@@ -116,4 +117,20 @@ fn no_address_row_or_digit_is_lost_in_silence() {
         let error = read(csv).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_limit_per_customer_is_one_token_bucket_in_bytes_on_one_node() {
+    let csv = format!("{HEADING}Ann,10.0.0.1,1mbit,1mbit");
+    for (rule, cause) in [
+        (RULE.replace("1mbit", "100pps"), "plans are in bits or bytes"),
+        (RULE.replace("per =", "meter = 'srtcm', per ="), "is a token bucket"),
+        (RULE.replace("per =", "scope = 'cluster', per ="), "cannot be shared by a cluster"),
+        (format!("limit = [{{ per = 'customer', rate = '1mbit' }}]\n{RULE}"), "twice"),
+    ] {
+        let error = read_under(csv.as_bytes(), &rule).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+    let without_file = PolicyFile::parse("p.toml".as_ref(), RULE.into()).err().unwrap();
+    assert!(without_file.cause.contains("the policy has no customers"));
 }

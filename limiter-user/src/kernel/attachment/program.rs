@@ -22,6 +22,7 @@ use super::{
 use crate::{
     counters::Totals,
     kernel::bpf::{
+        accounts::Roster,
         bans::Bans,
         clock,
         logs::PinnedLogs,
@@ -201,9 +202,11 @@ impl Program {
                 failed_trial: None,
             }
         };
+        let roster = Roster::enrol(dir, &change.policy, &earlier.policy)?;
         let verified = |manifest: Manifest, trial| {
+            let numbers = roster.numbers(&manifest.policy)?;
             let terms = BanTerms { trial, failed_trial: manifest.failed_trial, ..terms.clone() };
-            let program = Self::verified(dir, root_id, manifest, &terms, time)?;
+            let program = Self::verified(dir, root_id, manifest, &terms, &numbers, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
         let mut program =
@@ -234,11 +237,13 @@ impl Program {
         root_id: u32,
         mut manifest: Manifest,
         bans: &BanTerms,
+        customer_numbers: &[u32],
         time: TimeSource,
     ) -> Result<Self> {
         let load = |hook| {
             let Manifest { policy, registry, environment, logs, .. } = &manifest;
             let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
+            plan.add_customers(policy, customer_numbers, hook.direction());
             plan.settings.scripted_clock = time == TimeSource::Scripted;
             plan.settings.datagram_seed =
                 stir(plan.settings.datagram_seed, manifest.generation.into());

@@ -23,6 +23,7 @@ use super::pins::{if_present, keep_only, link_pin, live_link};
 use crate::{
     counters::Cpus,
     kernel::bpf::{
+        accounts::{Accounts, Roster},
         bans::{self, Bans},
         clock, cpus,
         logs::{PinnedLogs, pool_dir},
@@ -198,6 +199,11 @@ impl State {
 
     pub fn bans(&self) -> Result<Bans> {
         Bans::open(&self.dir, &self.manifest)
+    }
+
+    /// With the number of each of the policy's customers.
+    pub fn accounts(&self) -> Result<(Accounts, Vec<u32>)> {
+        Ok((Accounts::open(&self.dir)?, Roster::open(&self.dir)?.numbers(self.policy())?))
     }
 
     pub fn control(&self) -> &Control {

@@ -1,5 +1,6 @@
 //! The BPF object, its maps, and the filesystem that they are pinned in.
 
+pub mod accounts;
 pub mod bans;
 mod batch;
 pub mod bpffs;

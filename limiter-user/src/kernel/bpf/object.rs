@@ -14,10 +14,12 @@ use limiter_common::layout::{
     datagrams,
     log::LOGS_IN_A_SET,
     plan::{Plans, Settings},
-    slot::{RESERVED_GROUPS, WAYS},
+    queueing,
+    slot::{LIMIT_PLACES, RESERVED_GROUPS, WAYS},
 };
 
 use super::{
+    accounts,
     cpus::{self, CPUS},
     logs, mapped, sharing,
 };
@@ -86,6 +88,9 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     if plan.settings.follows_fragments {
         let (name, pin) = DATAGRAMS;
         loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, datagrams::ENTRIES);
+    }
+    if let Some(highest) = plan.highest_customer {
+        accounts::use_pins(&mut loader, dir, highest);
     }
     let pool = plan.settings.logs;
     if pool.sets != 0 {

@@ -1,0 +1,49 @@
+//! Finds the customer that an address belongs to.
+//!
+//! A provider's addresses lie close together, where a directory on their top bits would not tell
+//! them apart. But they have few prefix lengths, so each length is one probe of a hash table.
+
+use bytemuck::Zeroable;
+
+use super::LookupTables;
+use crate::layout::{
+    customers::{MAX_PROBES, PrefixTable},
+    key::Address,
+};
+
+/// One for each length from /0 to /128.
+pub const MAX_MASKS: u32 = 129;
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Subscription {
+    /// That of the plan, in this direction.
+    pub pace: u64,
+    /// Zero for an address that is no customer's.
+    pub account: u32,
+}
+
+/// Looks among the prefixes of one length.
+#[inline(always)]
+pub fn probe(
+    tables: &impl LookupTables,
+    table: &PrefixTable,
+    mask: u32,
+    (address, is_ipv6): (Address, bool),
+    secret: u64,
+) -> Option<Subscription> {
+    let mask = table.masks.wrapping_add(2 * mask);
+    let high = address.high & tables.entry(mask)?;
+    let low = if is_ipv6 { address.low & tables.entry(mask.wrapping_add(1))? } else { 0 };
+    let stride = if is_ipv6 { PrefixTable::IPV6_ENTRIES } else { PrefixTable::IPV4_ENTRIES };
+    let mut place = table.places.wrapping_add(table.home(Address { high, low }, secret) * stride);
+    for _ in 0..MAX_PROBES {
+        let label = Some(tables.entry(place)?).filter(|label| *label != 0)?;
+        let word = |offset| tables.entry(place.wrapping_add(offset));
+        if (label ^ high) >> 32 == 0 && (!is_ipv6 || (word(2)? == high && word(3)? == low)) {
+            return Some(Subscription { pace: word(1)?, account: label as u32 });
+        }
+        place = place.wrapping_add(stride);
+    }
+    None
+}

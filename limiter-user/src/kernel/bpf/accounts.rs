@@ -1,0 +1,116 @@
+//! Customers' accounts, and the roster that says whose each is. Both outlast every policy, so a
+//! customer keeps its usage for as long as it keeps its name.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result};
+use aya::EbpfLoader;
+use foldhash::{HashMap, HashSet};
+use limiter_common::layout::customers::{
+    Account, FIRST_NUMBERS, LATER_NUMBERS, account_of, position_of,
+};
+
+use super::mapped::{Mapped, pin_bytes, pinned_bytes};
+use crate::policy::{Direction, Policy};
+
+const FIRST: (&str, &str) = ("FIRST_ACCOUNTS", "first-accounts");
+const LATER: (&str, &str) = ("LATER_ACCOUNTS", "later-accounts");
+const ROSTER: &str = "roster";
+const NEXT_ROSTER: &str = "roster-next";
+
+pub fn use_pins(loader: &mut EbpfLoader, dir: &Path, highest_number: u32) {
+    let later = (highest_number >= FIRST_NUMBERS).then_some((LATER, LATER_NUMBERS));
+    for ((name, pin), numbers) in later.into_iter().chain([(FIRST, FIRST_NUMBERS)]) {
+        loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, 2 * numbers);
+    }
+}
+
+pub struct Accounts {
+    first: Option<Mapped<Account>>,
+    later: Option<Mapped<Account>>,
+}
+
+impl Accounts {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let open =
+            |(_, pin): (_, &str)| dir.join(pin).exists().then(|| Mapped::open(&dir.join(pin)));
+        Ok(Self { first: open(FIRST).transpose()?, later: open(LATER).transpose()? })
+    }
+
+    /// Nothing, if no program has had a use for it yet.
+    pub fn of(&self, number: u32, way: Direction) -> Option<&Account> {
+        match position_of(account_of(number, !way.is_ingress())) {
+            Ok(index) => self.first.as_ref()?.get(index as usize),
+            Err(index) => self.later.as_ref()?.get(index as usize),
+        }
+    }
+
+    fn clear(&self, number: u32) {
+        for account in Direction::WAYS.into_iter().filter_map(|way| self.of(number, way)) {
+            account.empty_at.set(0);
+            account.passed.clear();
+            account.dropped.clear();
+        }
+    }
+}
+
+/// Names, each at its number.
+#[derive(Default)]
+pub struct Roster(Vec<String>);
+
+impl Roster {
+    pub fn open(dir: &Path) -> Result<Self> {
+        if !dir.join(ROSTER).exists() {
+            return Ok(Self::default());
+        }
+        let names = postcard::from_bytes(&pinned_bytes(&dir.join(ROSTER))?);
+        names.map(Self).context("cannot read the names of customers")
+    }
+
+    /// The number of each of the policy's customers.
+    pub fn numbers(&self, policy: &Policy) -> Result<Vec<u32>> {
+        let numbers: HashMap<_, _> = self.0.iter().map(String::as_str).zip(0..).collect();
+        let each = policy.each_customer().map(|customer| numbers.get(customer.name).copied());
+        each.collect::<Option<_>>().context("the customers have changed meanwhile")
+    }
+
+    /// Gives a number to each customer that has none. Only when they run out does one that is in
+    /// neither policy lose its own.
+    pub fn enrol(dir: &Path, policy: &Policy, in_force: &Policy) -> Result<Self> {
+        if policy.customers.is_none() && in_force.customers.is_none() {
+            return Ok(Self::default());
+        }
+        let mut roster = Self::open(dir)?;
+        let known: HashSet<_> = roster.0.iter().map(String::as_str).collect();
+        let names = || policy.each_customer().map(|customer| customer.name);
+        let mut new: Vec<_> = names().filter(|name| !known.contains(name)).collect();
+        if new.is_empty() {
+            return Ok(roster);
+        }
+        let room = (FIRST_NUMBERS + LATER_NUMBERS) as usize - roster.0.len();
+        let mut without_room = new.split_off(room.min(new.len())).into_iter().peekable();
+        roster.0.extend(new.into_iter().map(String::from));
+        if without_room.peek().is_some() {
+            let kept: HashSet<_> =
+                names().chain(in_force.each_customer().map(|its| its.name)).collect();
+            let departed =
+                (0..).zip(&mut roster.0).filter(|(_, name)| !kept.contains(name.as_str()));
+            let accounts = Accounts::open(dir)?;
+            for ((number, name), successor) in departed.zip(without_room) {
+                accounts.clear(number);
+                *name = successor.into();
+            }
+        }
+        roster.pin(dir).map(|()| roster)
+    }
+
+    /// In one step, as readers take no lock.
+    fn pin(&self, dir: &Path) -> Result<()> {
+        let next = dir.join(NEXT_ROSTER);
+        if next.exists() {
+            fs::remove_file(&next)?;
+        }
+        pin_bytes(&next, &postcard::to_stdvec(&self.0)?)?;
+        Ok(fs::rename(next, dir.join(ROSTER))?)
+    }
+}

@@ -1,0 +1,107 @@
+//! Lays out the customers' prefixes and plans for the data path.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use limiter_common::layout::{
+    customers::{AccountPlan, CustomerTables, MAX_PROBES, PrefixTable, account_of},
+    key::{Address, Family},
+    queueing::PACE_BITS,
+};
+
+use super::{Plan, queue::pace_of};
+use crate::policy::{Direction, Limit, Policy, Prefix};
+
+/// That of 8 kbit/s, the slowest plan.
+const SLOWEST_PACE: u64 = 1_000_000 << PACE_BITS;
+
+pub fn account_plan(limit: &Limit) -> AccountPlan {
+    let (depth, least_bytes) = limit.capacity_of_plans();
+    AccountPlan {
+        depth: depth.as_nanos() as u64,
+        least_bytes,
+        most_pace: (1 << 63) / least_bytes.max(1),
+    }
+}
+
+/// A prefix, with its account and the pace of its plan.
+struct Holding {
+    prefix: Prefix,
+    account: u32,
+    pace: u64,
+}
+
+impl Plan {
+    /// `numbers` has each customer's own, in the order of their file.
+    pub fn add_customers(&mut self, policy: &Policy, numbers: &[u32], way: Direction) {
+        let each = policy.each_customer().zip(numbers).flat_map(|(customer, number)| {
+            let (account, pace) =
+                (account_of(*number, !way.is_ingress()), pace_of(customer.rate(way)));
+            customer.prefixes().map(move |prefix| Holding { prefix, account, pace })
+        });
+        let (ipv4, ipv6): (Vec<_>, Vec<_>) =
+            each.partition(|its| its.prefix.family() == Family::Ipv4);
+        let Some(slowest) = ipv4.iter().chain(&ipv6).map(|its| its.pace).max() else { return };
+        let given = policy.limit_per_customer(way).map(|limit| pace_of(&limit.rate));
+        let default_pace = given.unwrap_or(slowest).min(SLOWEST_PACE);
+        let fastest = ipv4.iter().chain(&ipv6).map(|its| its.pace).fold(default_pace, u64::min);
+        let slowest_pace = slowest.max(default_pace);
+        let families = [(ipv4, PrefixTable::IPV4_ENTRIES), (ipv6, PrefixTable::IPV6_ENTRIES)];
+        self.settings.customers = CustomerTables {
+            families: families.map(|(holdings, stride)| self.append(&holdings, stride as usize)),
+            default_pace,
+            slowest_pace,
+            spread: (slowest_pace / fastest.max(1)).min(1 << 24),
+        };
+        self.highest_customer = numbers.iter().copied().max();
+    }
+
+    fn append(&mut self, holdings: &[Holding], stride: usize) -> PrefixTable {
+        let (entries, mut counts) = (&mut self.lookup_tables, BTreeMap::<u8, usize>::new());
+        holdings.iter().for_each(|its| *counts.entry(its.prefix.length()).or_default() += 1);
+        let mut lengths = Vec::from_iter(counts);
+        lengths.sort_by_key(|(_, count)| Reverse(*count));
+        let masks = entries.len() as u32;
+        entries.extend(lengths.iter().flat_map(|(length, _)| halves(Address::mask(*length))));
+        // So that no place lies across two cache lines.
+        entries.resize(entries.len().next_multiple_of(stride), 0);
+        let mut table = PrefixTable {
+            masks,
+            mask_count: lengths.len() as u32,
+            places: entries.len() as u32,
+            place_count: 2 * holdings.len() as u32,
+        };
+        loop {
+            match hashed(holdings, &table, stride, self.settings.secret[0]) {
+                Some(places) => break entries.extend(places),
+                None => table.place_count += table.place_count / 4,
+            }
+        }
+        table
+    }
+}
+
+/// Nothing, if some prefix would be too far from its home. They go in the order of their homes, which
+/// keeps the furthest as near as it can be.
+fn hashed(
+    holdings: &[Holding],
+    table: &PrefixTable,
+    stride: usize,
+    secret: u64,
+) -> Option<Vec<u64>> {
+    let mut by_home: Vec<_> =
+        holdings.iter().map(|its| (table.home(its.prefix.first().into(), secret), its)).collect();
+    by_home.sort_unstable_by_key(|(home, _)| *home);
+    let (mut places, mut next) = (vec![0; (table.place_count + MAX_PROBES) as usize * stride], 0);
+    for (home, Holding { prefix, account, pace }) in by_home {
+        let place = Some(home.max(next)).filter(|place| place - home < MAX_PROBES)?;
+        let [high, low] = halves(prefix.first().into());
+        let words = [high >> 32 << 32 | u64::from(*account), *pace, high, low];
+        places[place as usize * stride..][..stride].copy_from_slice(&words[..stride]);
+        next = place + 1;
+    }
+    Some(places)
+}
+
+fn halves(Address { high, low }: Address) -> [u64; 2] {
+    [high, low]
+}
