@@ -51,6 +51,7 @@ mod bytecode {
     mod bucket;
     mod changes;
     mod conditions;
+    mod customers;
     mod delay;
     mod drop_rules;
     mod flood_filter;

@@ -19,10 +19,11 @@ use crate::{
 
 pub type Check = fn(&[u8]);
 
-pub const TARGETS: [(&str, Check); 6] = [
+pub const TARGETS: [(&str, Check); 7] = [
     ("frame", frame),
     ("rate", rate),
     ("list", list),
+    ("customers", customers),
     ("policy", policy),
     ("batch", fuzz_redis::batch),
     ("bans", fuzz_redis::bans),
@@ -102,6 +103,23 @@ fn list(input: &[u8]) {
     }
 }
 
+/// Each address of a customers file belongs to its own row, in the data path too.
+fn customers(input: &[u8]) {
+    static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
+    std::fs::write(FILE.path(), input).unwrap();
+    let rule = "rule = [{ name = 'a', limit = [{ per = 'customer', rate = '1mbit' }] }]";
+    let Some(policy) = parsed(format!("customers = {:?}\n{rule}", FILE.path())) else { return };
+    let (engine, mut sent) = (Engine::new(policy.clone(), 8), Vec::new());
+    for customer in policy.each_customer() {
+        let own = customer.prefixes().map(|prefix| Prefix::from(prefix.address()));
+        let frames: Vec<_> =
+            own.filter(|its| its.translated() == *its).map(|its| udp(its.address())).collect();
+        frames.iter().for_each(|frame| _ = engine.send(0, &&frame[..]));
+        sent.push(frames.len() as u64);
+    }
+    assert!(engine.uploads().zip(sent).all(|((_, counts), sent)| counts.packets() >= sent));
+}
+
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
@@ -112,7 +130,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn policy(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     // It could name any file of this machine, also through an escape.
-    if text.contains("_files") || text.contains('\\') {
+    if text.contains("_files") || text.contains("customers") || text.contains('\\') {
         return;
     }
     let Some(mut policy) = parsed(text.into()) else { return };

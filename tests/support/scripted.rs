@@ -1,6 +1,6 @@
 //! The shipped bytecode, run by the kernel one frame at a time on a clock that the test sets.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use aya::{
     maps::{Map, MapData, RingBuf},
@@ -29,6 +29,13 @@ pub fn policy(toml: &str) -> Policy {
     PolicyFile::parse("policy.toml".as_ref(), toml.into())
         .unwrap_or_else(|problem| panic!("{problem}"))
         .policy
+}
+
+/// A policy that names a customers file with these rows.
+pub fn policy_with_customers(rows: &str, toml: &str) -> Policy {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), format!("name,addresses,down,up\n{rows}")).unwrap();
+    policy(&format!("customers = {:?}\n{toml}", file.path()))
 }
 
 pub struct Link {
@@ -133,6 +140,16 @@ impl Link {
         let program = self.program.tc(way).unwrap().unwrap();
         let options = TestRunOptions { data_in: Some(frame), ..Default::default() };
         program.test_run(options).unwrap().return_value != TC_ACT_SHOT
+    }
+
+    /// Sends an incoming frame through XDP and tc, and gives how long it waits unless it is dropped.
+    pub fn wait_of(&mut self, frame: &[u8]) -> Option<Duration> {
+        let waited = |link: &Self| {
+            link.program.state.cpus.iter().map(|cpu| cpu.delay_microseconds.get()).sum::<u64>()
+        };
+        let before = waited(self);
+        (self.send(frame) == Pass && self.passes_tc(Direction::Ingress, frame))
+            .then(|| Duration::from_micros(waited(self) - before))
     }
 
     /// Sends the frame, and gives what it was counted as.
