@@ -12,6 +12,7 @@ mod binary {
     mod cluster_bans;
     mod cluster_faults;
     mod commands;
+    mod customers;
     mod demo;
     mod doctor;
     mod egress;

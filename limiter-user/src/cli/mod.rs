@@ -26,6 +26,7 @@ mod simulate;
 mod stats;
 mod status;
 mod text;
+mod usage;
 mod warnings;
 mod watch;
 
@@ -71,7 +72,7 @@ enum Command {
     Check(policy::Check),
     /// Switch to a policy file, all at once or not at all
     Apply(policy::Apply),
-    /// Read the policy's list files again, and change nothing else
+    /// Read the policy's list and customer files again, and change nothing else
     Reload(reload::Reload),
     /// Keep a policy that was attached or applied with --confirm-within
     Confirm(policy::Confirm),
@@ -87,6 +88,8 @@ enum Command {
     Status(status::Status),
     /// Show the counters and the worst offenders
     Stats(stats::Stats),
+    /// Show what each customer has used
+    Usage(usage::Usage),
     /// Follow rates and offenders live
     Watch(watch::Watch),
     /// Write a sample of dropped packets, which tcpdump cannot see behind XDP, as a capture
@@ -140,6 +143,7 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Explain(command) => command.run(root, out),
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),
+        Command::Usage(command) => command.run(root, out),
         Command::Watch(command) => command.run(root, out),
         Command::Capture(command) => command.run(root, out),
         Command::Serve(command) => command.run(root),

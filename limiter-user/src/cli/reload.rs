@@ -9,7 +9,7 @@ use super::{attach, interfaces::Interfaces, text};
 use crate::{
     kernel::{Attachment, PinRoot},
     lockout,
-    policy::{List, MAX_ENTRIES, Policy, Prefix},
+    policy::{CustomerChanges, List, MAX_ENTRIES, Policy, Prefix},
 };
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ impl Reload {
                 _ => format!("Reloaded the lists of {}:", editor.attachment.interface),
             });
             lines.extend(pairs().map(|(was, now)| format!("  {}", outcome(was, now))));
-            if !pairs().all(|(was, now)| was.entries() == now.entries() && was.stale == now.stale) {
+            if !pairs().all(is_same) {
                 attach::apply(&mut editor, policy.into())?;
             }
             stale.extend(editor.attachment.stale_lists());
@@ -68,7 +68,28 @@ impl Reload {
     }
 }
 
+fn is_same((was, now): (&List, &List)) -> bool {
+    (was.entries(), &was.rows, &was.stale) == (now.entries(), &now.rows, &now.stale)
+}
+
+fn outcome_for_customers(was: &List, now: &List) -> String {
+    let CustomerChanges { added, changed, removed } =
+        CustomerChanges::between(Some(was), Some(now));
+    let change = match [added, changed, removed].map(|names| text::count(names.len() as u64)) {
+        _ if now.stale.is_some() => "kept as it was".into(),
+        counts if counts == ["0"; 3] => "unchanged".into(),
+        [added, changed, removed] => format!("{added} added, {changed} changed, {removed} removed"),
+    };
+    format!(
+        "{now}: {change}; {} in force",
+        text::count_of(now.customers().count() as u64, "customer")
+    )
+}
+
 fn outcome(was: &List, now: &List) -> String {
+    if now.rows.is_some() {
+        return outcome_for_customers(was, now);
+    }
     let sorted = |list: &List| {
         let mut prefixes: Vec<_> = list.prefixes().collect();
         prefixes.sort_unstable();

@@ -57,6 +57,9 @@ impl Stats {
             writeln!(out, "{interface} is in a dry run: what counts as dropped is let through.\n")?;
         }
         print(out, &report, queue)?;
+        if state.policy().customers.is_some() {
+            writeln!(out, "\nCustomers are counted by name: limiter usage {interface}")?;
+        }
         Ok(print_bans(out, &bans, self.top)?)
     }
 }
@@ -127,7 +130,7 @@ fn sources_table(out: &mut dyn Write, sources: &[SourceCounts]) -> io::Result<()
 }
 
 /// Nothing, if there are no rows.
-fn counts_table(
+pub fn counts_table(
     out: &mut dyn Write,
     heading: &str,
     rows: impl ExactSizeIterator<Item = (String, Counts)>,

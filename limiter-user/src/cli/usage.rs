@@ -1,0 +1,121 @@
+//! `usage`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::text;
+use crate::{
+    kernel::{Attachment, PinRoot},
+    policy::{Customer, Direction, Rate},
+    problem::Problem,
+    stats::{self, Counts},
+};
+
+#[derive(Args)]
+pub struct Usage {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Print CSV, for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+type Rows<'a> = [(Customer<'a>, stats::Usage)];
+
+impl Usage {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let attachment = Attachment::open(root, &self.interface)?;
+        let (interface, policy) = (&attachment.interface, attachment.state.policy());
+        if policy.customers.is_none() {
+            bail!(Problem::new(
+                format!("the policy of {interface} has no customers"),
+                format!(
+                    "name their file with `customers`, or see each source with `limiter stats {interface}`"
+                ),
+            ));
+        }
+        attachment.lasting_damage()?.iter().for_each(text::warn);
+        if policy.rules.iter().all(|rule| rule.facing(Direction::Egress).is_none()) {
+            text::note("downloads are counted only while some rule is for outgoing traffic");
+        }
+        let (rows, mut out) = (stats::Usage::of_each(&attachment.state)?, BufWriter::new(out));
+        if self.json {
+            // Row by row, as a quarter of a million would take a gigabyte as one value.
+            let each = rows.iter().map(|(customer, usage)| as_json(customer, *usage));
+            write!(out, "{{\"interface\":{},\"customers\":[", json!(interface.name))?;
+            for (index, row) in each.enumerate() {
+                write!(out, "{}{row}", if index == 0 { "" } else { "," })?;
+            }
+            writeln!(out, "]}}")?;
+        } else if self.csv {
+            out.write_all(&as_csv(&rows)?)?;
+        } else {
+            print_table(&mut out, &rows)?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+pub fn as_json(customer: &Customer, usage: stats::Usage) -> Value {
+    let way = |rate: &Rate, Counts { passed, dropped }| json!({ "rate": rate.to_string(), "passed": passed, "dropped": dropped });
+    json!({
+        "name": customer.name,
+        "addresses": customer.prefixes().collect::<Vec<_>>(),
+        "down": way(customer.down, usage.down),
+        "up": way(customer.up, usage.up),
+    })
+}
+
+fn print_table(out: &mut dyn Write, rows: &Rows) -> io::Result<()> {
+    let rows = rows.iter().map(|(customer, usage)| {
+        let (down, up) = (usage.down.passed, usage.up.passed);
+        [
+            customer.name.into(),
+            text::bytes(down.bytes),
+            text::count(down.packets),
+            text::bytes(up.bytes),
+            text::count(up.packets),
+            text::count(usage.both_ways().dropped.packets),
+        ]
+    });
+    text::table(out, ["CUSTOMER", "DOWN", "PACKETS", "UP", "PACKETS", "DROPPED"], rows)
+}
+
+fn as_csv(rows: &Rows) -> Result<Vec<u8>> {
+    // A name in quotes stays one cell where the spreadsheet splits at semicolons.
+    let mut csv =
+        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    let columns = ["bytes", "packets", "dropped_bytes", "dropped_packets"];
+    let heading = ["down", "up"].map(|way| columns.map(|column| format!("{way}_{column}")));
+    csv.write_record(["name".into()].iter().chain(heading.as_flattened()))?;
+    for (customer, usage) in rows {
+        let figures = [usage.down, usage.up].map(|Counts { passed, dropped }| {
+            [passed.bytes, passed.packets, dropped.bytes, dropped.packets]
+                .map(|its| its.to_string())
+        });
+        csv.write_record([as_text(customer.name)].iter().chain(figures.as_flattened()))?;
+    }
+    Ok(csv.into_inner()?)
+}
+
+/// A spreadsheet runs a cell that starts like a formula, and rewrites a number such as `007`, unless an
+/// apostrophe comes first.
+fn as_text(name: &str) -> String {
+    let is_rewritten = name
+        .parse::<f64>()
+        .is_ok_and(|its| its.is_finite() && (its.to_string() != name || name.len() > 15));
+    let needs_apostrophe = is_rewritten || name.starts_with(['=', '+', '-', '@', '\'']);
+    if needs_apostrophe { format!("'{name}") } else { name.into() }
+}
+
+#[test]
+fn only_a_name_that_a_spreadsheet_would_change_gets_an_apostrophe() {
+    let names = ["007", "1e5", "=1", "1042", "Nan"].map(as_text);
+    assert_eq!(names, ["'007", "'1e5", "'=1", "1042", "Nan"]);
+}
