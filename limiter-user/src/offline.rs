@@ -176,8 +176,11 @@ impl Engine {
     }
 
     /// The bucket of one limit that the frame which was routed last would draw on.
-    pub fn key(&self, limit_id: LimitId) -> Key {
-        pipeline::key_of(self, self.plans().bucket(limit_id), &self.work.borrow().packet)
+    /// Nothing, if that is a customer's account.
+    pub fn key(&self, limit_id: LimitId) -> Option<Key> {
+        let (plan, work) = (self.plans().bucket(limit_id), self.work.borrow());
+        let is_account = plan.keyed_by == KeyedBy::Customer && work.customer.account != 0;
+        (!is_account).then(|| pipeline::key_of(self, plan, &work.packet))
     }
 
     /// What has come in from each customer.

@@ -35,7 +35,7 @@ pub use wire::{Capture, Summary};
 use crate::{
     offline::Engine,
     policy::Policy,
-    stats::{Merged, Report, Totals},
+    stats::{Counts, Merged, Report, Totals},
 };
 
 #[derive(Serialize)]
@@ -43,6 +43,8 @@ pub struct Replayed {
     #[serde(flatten)]
     pub report: Report,
     pub undecided: Vec<Undecided>,
+    /// Their uploads, the worst first.
+    pub customers: Vec<CustomerCounts>,
     #[serde(skip)]
     pub capture: Summary,
     /// Frames that the snap length cut off inside a header that the data path needs.
@@ -51,6 +53,13 @@ pub struct Replayed {
     /// There were more sources than could be counted, and the quietest were forgotten.
     #[serde(skip)]
     pub forgot_sources: bool,
+}
+
+#[derive(Serialize)]
+pub struct CustomerCounts {
+    pub name: String,
+    #[serde(flatten)]
+    pub counts: Counts,
 }
 
 pub fn replay(
@@ -88,5 +97,10 @@ pub fn replay(
     let forgot_sources = tally.has_forgotten;
     report.sources = tally.worst(top);
     let undecided = undecided.named(view.registry);
-    Ok(Replayed { report, undecided, capture, unreadable, forgot_sources })
+    let mut customers: Vec<_> =
+        engine.uploads().filter(|(_, counts)| counts.packets() > 0).collect();
+    customers.sort_by_key(|(_, counts)| counts.severity());
+    let named = |(name, counts): (&str, _)| CustomerCounts { name: name.into(), counts };
+    let customers = customers.into_iter().take(top).map(named).collect();
+    Ok(Replayed { report, undecided, customers, capture, unreadable, forgot_sources })
 }

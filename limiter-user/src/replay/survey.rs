@@ -64,8 +64,10 @@ pub fn survey(capture: Capture<impl Read>, policy: &Policy, max_buckets: u32) ->
         }
         for place in &by_rule[rule] {
             let Surveyed { limit, demand, id, .. } = &mut limits[*place];
-            let key = (limit.per != Per::All).then(|| engine.key(*id));
-            let bucket = key.map(|key| (key.hash.0, key.address)).unwrap_or_default();
+            // A customer's plan is not the limit's to choose.
+            let Some(key) = engine.key(*id) else { continue };
+            let bucket =
+                if limit.per == Per::All { Default::default() } else { (key.hash.0, key.address) };
             demand.add(bucket, now, routed.origin.size);
             if demand.buckets() > max_buckets as usize {
                 bail!(Problem::new(

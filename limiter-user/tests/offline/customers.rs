@@ -134,3 +134,21 @@ fn a_limit_per_customer_is_one_token_bucket_in_bytes_on_one_node() {
     let without_file = PolicyFile::parse("p.toml".as_ref(), RULE.into()).err().unwrap();
     assert!(without_file.cause.contains("the policy has no customers"));
 }
+
+#[test]
+fn replay_holds_uploads_to_the_plan_and_says_what_it_leaves_out() {
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(directory.path().join(name), text).unwrap();
+    write("c.csv", &format!("{HEADING}Ann,0.0.0.0/0,1gbit,8kbit"));
+    let rule = RULE.replace("rate =", "action = 'delay', capacity = '1500B', rate =");
+    write("p.toml", &format!("customers = 'c.csv'\n{rule}"));
+    let capture =
+        pcap(&Vec::from_iter((0..20).map(|n| at(n, &udp(&format!("10.0.0.{n}"), 53, 472)))));
+    let arguments = format!("replay - --json --config {}/p.toml", directory.path().display());
+    let outcome = limiter_reading(&arguments, &capture);
+    let replayed = &outcome.json_lines()[0];
+    let ann = &replayed["customers"][0];
+    assert_eq!((&ann["name"], &ann["passed"]), (&"Ann".into(), &replayed["passed"]));
+    assert!((1400..=1600).contains(&ann["passed"]["bytes"].as_u64().unwrap()), "{ann}");
+    assert!(outcome.errors.contains("egress") && outcome.errors.contains("do not slow down"));
+}

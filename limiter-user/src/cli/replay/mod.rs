@@ -69,6 +69,11 @@ impl Replay {
                 "a capture does not hold the host's sockets, so replies are judged like any other packet",
             );
         }
+        if !self.suggest && policy.limits().any(|limit| limit.max_delay().is_some()) {
+            text::note(
+                "captured senders do not slow down when they are delayed or lose packets, so real ones would lose fewer",
+            );
+        }
         let has_egress = !policy.facing(Direction::Egress).rules.is_empty();
         if has_egress && (self.config.is_some() || !self.suggest) {
             text::warn("every packet is taken as incoming, so limits on egress are not replayed");
@@ -101,7 +106,9 @@ impl Replay {
         writeln!(out, "Replayed {}.", extent(&replayed.capture))?;
         print_undecided(out, &replayed.undecided)?;
         writeln!(out)?;
-        Ok(stats::print(out, &replayed.report, None)?)
+        stats::print(out, &replayed.report, None)?;
+        let customers = replayed.customers.into_iter().map(|its| (its.name, its.counts));
+        Ok(stats::counts_table(out, "CUSTOMER", customers)?)
     }
 
     fn suggest_flags(&self, out: &mut dyn Write, policy: &Policy) -> Result<()> {
