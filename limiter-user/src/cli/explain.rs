@@ -11,8 +11,8 @@ use clap::Args;
 use super::{describe, explain_json, flood, text};
 use crate::{
     kernel::{Attachment, PinRoot, State, now},
-    policy::{Limit, Per, Side, Unit},
-    stats::{Explanation, FULL_PACKET, Lately, Reading, RuleStatus, Verdict},
+    policy::{Customer, Limit, Per, Side, Unit},
+    stats::{Explanation, FULL_PACKET, Lately, Reading, RuleStatus, Usage, Verdict},
 };
 
 #[derive(Args)]
@@ -38,9 +38,15 @@ impl Explain {
 }
 
 pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
-    let lately = Lately::observe(state, address);
+    let lately = Lately::observe(state, address)?;
     let explanation = Explanation::of(state, address, now())?;
     let replies = state.policy().allow_replies.then(|| on_replies(&explanation)).flatten();
+    let customer = state.policy().customer_of(address.into());
+    if let Some(Customer { name, down, up, .. }) = customer {
+        writeln!(out, "{address} belongs to {name}, whose plan is {down} down and {up} up.")?;
+    } else if let Some(list) = &state.policy().customers {
+        writeln!(out, "{address} is in no row of {list}.")?;
+    }
     match explanation {
         Explanation::Listed(listing) if listing.side == Side::Allow => {
             writeln!(out, "{address} always passes, because of {listing}.")?;
@@ -84,6 +90,10 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
             writeln!(out, "Of those, {blameless} met a shared limit or were forged in its name.")?;
         }
     }
+    if let Some(Usage { down, up }) = lately.usage {
+        let [down, up] = [down, up].map(|counts| text::bytes(counts.passed.bytes));
+        writeln!(out, "The customer has used {down} down and {up} up.")?;
+    }
     if state.policy().dry_run {
         writeln!(out, "This is a dry run: what counts as dropped is let through.")?;
     }
@@ -123,7 +133,8 @@ fn print_rules(
         }
         for bucket in &status.buckets {
             let unit = if bucket.quota.rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
-            let owner = bucket.shared_by.map_or("all sources".into(), |prefix| prefix.to_string());
+            let sharers = if bucket.per == Per::Customer { "the customer" } else { "all sources" };
+            let owner = bucket.shared_by.map_or(sharers.into(), |prefix| prefix.to_string());
             // Rounded down, so that a bucket just short of a packet does not seem to hold one.
             let balance = (bucket.balance * 100.0).floor() / 100.0;
             let yellow = if bucket.is_outer { ", green or yellow" } else { "" };
@@ -144,7 +155,7 @@ fn print_rules(
         let packet =
             if in_bytes { format!("a packet of {FULL_PACKET} bytes") } else { "a packet".into() };
         let is_own_empty =
-            status.buckets.iter().any(|bucket| bucket.per == Per::Source && !bucket.wait.is_zero());
+            status.buckets.iter().any(|bucket| bucket.per.is_own() && !bucket.wait.is_zero());
         let is_flooded = status.drained(&lately.floods).is_some_and(|(_, flood)| flood.is_some());
         match status.wait() {
             _ if is_flooded && !is_own_empty => {

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> Result<Value> {
-    let lately = Lately::observe(state, address);
+    let lately = Lately::observe(state, address)?;
     let explanation = Explanation::of(state, address, now())?;
     let (entry, ban, rules) = match &explanation {
         Explanation::Listed(listing) => (Some(entry_json(listing)), None, &[][..]),
@@ -40,11 +40,13 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
     let fair = rules.iter().find(|status| status.buckets.iter().any(|bucket| bucket.is_fair));
     let known_ttls = fair.map(|status| state.view().known_ttls(address.into(), status.direction));
     let counts = lately.so_far.map(|reading| reading.counts).unwrap_or_default();
+    let customer = state.policy().customer_of(address.into()).zip(lately.usage);
     Ok(json!({
         "interface": interface.name,
         "address": address,
         "dry_run": state.policy().dry_run,
         "verdict": verdict,
+        "customer": customer.map(|(customer, usage)| super::usage::as_json(&customer, usage)),
         "entry": entry,
         "ban": ban,
         "limit": limit,

@@ -86,7 +86,8 @@ impl View<'_> {
                 }
             }
             // An address does not say which flow or destination is meant.
-            if layer.purpose != Purpose::CountOnly && layer.keyed_by == KeyedBy::Source {
+            let is_named = matches!(layer.keyed_by, KeyedBy::Source | KeyedBy::Customer);
+            if layer.purpose != Purpose::CountOnly && is_named {
                 statuses.push(status);
             }
         }

@@ -36,7 +36,7 @@ pub struct RuleStatus<'a> {
 impl RuleStatus<'_> {
     /// The emptiest bucket that the source has to itself.
     pub fn own_bucket(&self) -> Option<&BucketStatus> {
-        let own = self.buckets.iter().filter(|bucket| bucket.per == Per::Source);
+        let own = self.buckets.iter().filter(|bucket| bucket.per.is_own());
         own.min_by(|a, b| a.fullness().total_cmp(&b.fullness()))
     }
 
@@ -72,11 +72,20 @@ impl<'a> Explanation<'a> {
         if let Some(longest) = bans.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
             return Ok(Self::Banned(longest));
         }
-        let mut statuses = Vec::new();
+        let customer = policy.customer_of(source).map(|its| anyhow::Ok((its, state.accounts()?)));
+        let (customer, mut statuses) = (customer.transpose()?, Vec::new());
         for direction in Direction::WAYS {
             let status = |rule: &'a Rule, id: &RuleId| {
-                let buckets = state.view().buckets(id, address, FULL_PACKET, now);
-                let limits = rule.limits.iter().chain(policy.limits_over(rule)).collect();
+                let mut buckets = state.view().buckets(id, address, FULL_PACKET, now);
+                let limits: Vec<_> = rule.limits.iter().chain(policy.limits_over(rule)).collect();
+                if let Some((customer, (accounts, numbers))) = &customer
+                    && let Some(account) = accounts.of(numbers[customer.index], direction)
+                    && let Some(limit) = limits.iter().find(|its| its.per == Per::Customer)
+                    && let Some(bucket) = buckets.iter_mut().find(|its| its.per == Per::Customer)
+                {
+                    let rate = customer.rate(direction);
+                    *bucket = BucketStatus::of_account(account, limit, rate, FULL_PACKET, now);
+                }
                 RuleStatus { rule, direction, limits, buckets }
             };
             let mut has_rest = true;

@@ -42,3 +42,32 @@ impl Usage {
         self.down
     }
 }
+
+impl BucketStatus {
+    /// A customer's bucket under `limit`, for a packet of `size` bytes.
+    pub(super) fn of_account(
+        its: &Account,
+        limit: &Limit,
+        rate: &Rate,
+        size: u32,
+        now: u64,
+    ) -> Self {
+        let pace = pace_of(rate);
+        let capacity = account_plan(limit).capacity(pace);
+        let balance = accrued(its.empty_at.get(), account::clock(now), capacity);
+        let time = |ticks: i64| Duration::from_nanos(ticks.max(0) as u64 >> account::TICK_BITS);
+        let bytes = |ticks: i64| ticks as f64 / account::cost(1 << 8, pace) as f64 * 256.0;
+        let needs = if limit.is_loose() { 1 } else { account::cost(size, pace).min(capacity) };
+        let whole_bytes = bytes(capacity as i64).floor();
+        Self {
+            quota: Quota { rate: rate.clone(), capacity: whole_bytes as u64 },
+            per: Per::Customer,
+            is_fair: false,
+            is_outer: false,
+            shared_by: None,
+            balance: bytes(balance).min(whole_bytes),
+            wait: time(needs as i64 - balance),
+            bends_in: Some(time(capacity as i64 - balance)).filter(|time| !time.is_zero()),
+        }
+    }
+}

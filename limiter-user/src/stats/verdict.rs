@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic};
+use anyhow::Result;
+
+use super::{BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic, Usage};
 use crate::{
     kernel::{State, now},
     plan::RuleId,
@@ -21,10 +23,17 @@ pub struct Lately {
     pub sent: Option<Reading>,
     pub elapsed: Duration,
     pub floods: Vec<Flood>,
+    /// Its customer's so far, if it has one.
+    pub usage: Option<Usage>,
+    has_customer_lost: bool,
 }
 
 impl Lately {
-    pub fn observe(state: &State, address: IpAddr) -> Self {
+    pub fn observe(state: &State, address: IpAddr) -> Result<Self> {
+        let customer = state.policy().customer_of(address.into());
+        let usage =
+            || customer.map(|its| anyhow::Ok(Usage::of_each(state)?[its.index].1)).transpose();
+        let earlier_usage = usage()?;
         let read = || (Instant::now(), Sources::of(state).merged().of_address(address.into()));
         let (tracker, (started, before)) = (FloodTracker::new(state.view(), now()), read());
         std::thread::sleep(SAMPLE);
@@ -36,7 +45,10 @@ impl Lately {
         {
             sent.blameless_packets = sent.counts.dropped.packets;
         }
-        Self { so_far, sent, elapsed: ended - started, floods }
+        let usage = usage()?;
+        let drops = |usage: Option<Usage>| usage.map(|its| its.both_ways().dropped);
+        let has_customer_lost = drops(usage) != drops(earlier_usage);
+        Ok(Self { so_far, sent, elapsed: ended - started, floods, usage, has_customer_lost })
     }
 
     fn has_lost(&self, drops: fn(&Reading) -> Traffic) -> bool {
@@ -88,7 +100,9 @@ impl<'a> Verdict<'a> {
         }
         let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
         if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
-            && (lately.has_lost(Reading::own_drops) || !bucket.wait.is_zero())
+            && (lately.has_lost(Reading::own_drops)
+                || !bucket.wait.is_zero()
+                || (lately.has_customer_lost && bucket.fullness() < 0.5))
         {
             return Self::OverItsOwn(status, bucket);
         }
