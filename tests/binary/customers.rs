@@ -95,6 +95,31 @@ fn a_bad_file_leaves_the_plans_in_force_even_after_a_reboot() {
 
 #[test]
 #[ignore = "needs root"]
+fn explain_and_watch_name_the_customer() {
+    let server = with_customers("");
+    let ((words, object, tick), _) = server.flooded(&udp_of_size(v4(2), 1000), || {
+        let terminal = Terminal::run("watch eth0 --interval 200ms");
+        assert_says(&terminal.wait_for("Bob"), &["[Customers (1)]", "OF PLAN"]);
+        terminal.press("Enter");
+        terminal.wait_for("belongs to Bob");
+        let tick = json("watch eth0 --interval 200ms --count 1");
+        (limiter("explain eth0 10.0.0.2"), json("explain eth0 10.0.0.2"), tick)
+    });
+    assert_says(
+        &words,
+        &[
+            "Bob, whose plan is 20mbit down and 8kbit up",
+            "is over a limit",
+            "8kbit for the customer",
+        ],
+    );
+    assert_eq!([&object["customer"]["name"], &object["limit"]["per"]], ["Bob", "customer"]);
+    assert_eq!(tick["customers"][0]["name"], "Bob");
+    assert_says(&limiter("explain eth0 10.0.0.9"), &["is in no row of", "1mbit for 10.0.0.9"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn in_a_cluster_each_node_has_its_own_plans_and_usage() {
     let directory = tempfile::tempdir().unwrap();
     let policy = directory.path().join("policy.toml");

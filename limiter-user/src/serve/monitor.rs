@@ -112,7 +112,10 @@ impl Monitor {
                     .iter()
                     .for_each(|line| log(format_args!("{shown}: {line}")));
                 let top = tick.sources.worst(self.top);
-                Arc::new(Snapshot { tick: Tick { sources: Default::default(), ..tick }, top })
+                Arc::new(Snapshot {
+                    tick: Tick { sources: Default::default(), customers: Vec::new(), ..tick },
+                    top,
+                })
             });
             (name.clone(), snapshot)
         });

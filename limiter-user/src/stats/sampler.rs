@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    BanReport, Counts, Flood, FloodTracker, Merged, Pressure, Report, Sources, Totals, Traffic,
-    bans::BanReader,
+    ActiveCustomer, BanReport, Counts, Flood, FloodTracker, Merged, Pressure, Report, Sources,
+    Totals, Traffic, bans::BanReader, usage::UsageTracker,
 };
 use crate::{
     kernel::{Attachment, Queue, now},
@@ -29,6 +29,7 @@ pub struct Tick {
     pub recent: Report,
     /// Those that sent anything during this tick.
     pub sources: Merged,
+    pub customers: Vec<ActiveCustomer>,
     pub bans: Vec<BanReport>,
     /// Those under way, largest first, and then those that ended during this tick.
     pub floods: Vec<Flood>,
@@ -95,11 +96,16 @@ pub struct Sampler {
     spare: Sources,
     floods: FloodTracker,
     bans: BanReader,
+    usage: UsageTracker,
 }
 
 impl Sampler {
     pub fn new(attachment: Arc<Attachment>) -> Self {
+        let mut usage = UsageTracker::default();
+        // If this fails, so does the first sample.
+        let _ = usage.update(&attachment.state);
         Self {
+            usage,
             read_at: Instant::now(),
             totals: Totals::read(&attachment.state.cpus),
             sources: Sources::of(&attachment.state),
@@ -114,7 +120,7 @@ impl Sampler {
     pub fn sample(&mut self, attachment: Arc<Attachment>) -> Result<Tick> {
         let (state, earlier, read_at) = (&attachment.state, &self.mapped.state, Instant::now());
         if earlier.manifest.attached_at != state.manifest.attached_at {
-            (self.totals, self.sources) = Default::default();
+            (self.totals, self.sources, self.usage) = Default::default();
         } else if !earlier.manifest.environment.has_the_table_of(&state.manifest.environment) {
             // Every source has moved, so this tick has nothing to compare them with.
             self.sources = Sources::of(state);
@@ -142,6 +148,7 @@ impl Sampler {
             recent: Report::recent(totals.since(&before), &none, registry, 0),
             total: Report::cumulative(totals, &none, registry, 0),
             sources: self.sources.since(&self.spare).merged(),
+            customers: self.usage.update(state)?,
             bans: self.bans.read(state)?,
             floods,
             queue: attachment.queue()?,

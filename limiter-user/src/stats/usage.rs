@@ -41,6 +41,63 @@ impl Usage {
         self.down += self.up;
         self.down
     }
+
+    fn since(self, earlier: Self) -> Self {
+        Self { down: self.down.since(earlier.down), up: self.up.since(earlier.up) }
+    }
+}
+
+/// A customer that sent or received something during a tick.
+#[derive(Clone)]
+pub struct ActiveCustomer {
+    pub name: String,
+    pub prefixes: Vec<Prefix>,
+    pub down_plan: Rate,
+    pub up_plan: Rate,
+    pub recent: Usage,
+}
+
+/// Leads from an address to the name of its customer.
+#[derive(Default)]
+pub struct Names(BTreeMap<Prefix, String>);
+
+impl Names {
+    pub fn among(customers: &[ActiveCustomer]) -> Self {
+        let each = customers
+            .iter()
+            .flat_map(|its| its.prefixes.iter().map(|own| (*own, its.name.clone())));
+        Self(each.collect())
+    }
+
+    pub fn of(&self, source: Prefix) -> Option<&str> {
+        // No two overlap, so only the nearest below can hold it.
+        let (prefix, name) = self.0.range(..=source).next_back()?;
+        prefix.contains(source).then_some(name)
+    }
+}
+
+/// The last reading of each customer that has used anything.
+#[derive(Default)]
+pub(super) struct UsageTracker(HashMap<String, Usage>);
+
+impl UsageTracker {
+    pub fn update(&mut self, state: &State) -> Result<Vec<ActiveCustomer>> {
+        let mut active = Vec::new();
+        for (customer, usage) in Usage::of_each(state)? {
+            let recent = usage.since(self.0.get(customer.name).copied().unwrap_or_default());
+            if recent != Usage::default() {
+                self.0.insert(customer.name.into(), usage);
+                active.push(ActiveCustomer {
+                    name: customer.name.into(),
+                    prefixes: customer.prefixes().collect(),
+                    down_plan: customer.down.clone(),
+                    up_plan: customer.up.clone(),
+                    recent,
+                });
+            }
+        }
+        Ok(active)
+    }
 }
 
 impl BucketStatus {

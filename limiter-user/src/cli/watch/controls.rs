@@ -11,7 +11,7 @@ use super::query::Query;
 use crate::{
     cli::offer,
     policy::{Period, Prefix},
-    stats::{BanReport, Flood, Reading, Tick},
+    stats::{ActiveCustomer, BanReport, Flood, Names, Reading, Tick},
 };
 
 /// Ticks that the graphs remember: more than the widest terminal shows.
@@ -32,9 +32,10 @@ pub enum Tab {
     Rules,
     Reasons,
     Bans,
+    Customers,
 }
 
-pub const TABS: [Tab; 4] = [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans];
+const TABS: [Tab; 5] = [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans, Tab::Customers];
 
 #[derive(Default)]
 pub enum Mode {
@@ -70,6 +71,8 @@ pub struct Dashboard {
     pub ended: Option<(Flood, Instant)>,
     pub query: Query,
     pub sources: Vec<Reading>,
+    pub customers: Vec<ActiveCustomer>,
+    pub names: Names,
     pub bans: Vec<BanReport>,
     pub tab: Tab,
     pub mode: Mode,
@@ -88,8 +91,21 @@ impl Dashboard {
         let ended = tick.floods.iter().find(|flood| flood.ended);
         let earlier = self.ended.take().filter(|(_, at)| at.elapsed() < ENDING_SHOWN_FOR);
         self.ended = ended.map(|flood| (flood.clone(), Instant::now())).or(earlier);
+        if self.tick.is_none() && tick.policy().customers.is_some() {
+            self.tab = Tab::Customers;
+        }
+        self.names = Names::among(&tick.customers);
         self.tick = Some(tick);
+        if !self.tabs().contains(&self.tab) {
+            self.turn_to(0);
+        }
         self.relist();
+    }
+
+    pub fn tabs(&self) -> &'static [Tab] {
+        let has_customers =
+            self.tick.as_ref().is_some_and(|tick| tick.policy().customers.is_some());
+        &TABS[..TABS.len() - usize::from(!has_customers)]
     }
 
     pub fn press(&mut self, key: KeyCode) -> Option<Errand> {
@@ -175,8 +191,10 @@ impl Dashboard {
             KeyCode::Char('r') => self.mode = Mode::Offering(self.offer()?),
             KeyCode::Char('/') => self.mode = Mode::Searching,
             KeyCode::Tab | KeyCode::Right => self.turn_to(self.tab as usize + 1),
-            KeyCode::BackTab | KeyCode::Left => self.turn_to(self.tab as usize + TABS.len() - 1),
-            KeyCode::Char(digit @ '1'..='4') => self.turn_to(digit as usize - '1' as usize),
+            KeyCode::BackTab | KeyCode::Left => {
+                self.turn_to(self.tab as usize + self.tabs().len() - 1)
+            }
+            KeyCode::Char(digit @ '1'..='5') => self.turn_to(digit as usize - '1' as usize),
             KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
             KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
             KeyCode::PageDown => self.move_by(PAGE),
@@ -203,7 +221,7 @@ impl Dashboard {
     }
 
     fn turn_to(&mut self, position: usize) {
-        (self.tab, self.cursor, self.follows) = (TABS[position % TABS.len()], 0, false);
+        (self.tab, self.cursor, self.follows) = (TABS[position % self.tabs().len()], 0, false);
     }
 
     fn move_by(&mut self, rows: isize) {
@@ -217,6 +235,7 @@ impl Dashboard {
     fn relist(&mut self) {
         let (Some(tick), selected) = (&self.tick, self.source_at(self.cursor)) else { return };
         self.sources = self.query.run(&tick.sources);
+        self.customers = self.query.run_on_customers(&tick.customers);
         let is_wanted = self.query.matcher(|ban: &&BanReport| Some(ban.source));
         self.bans = tick.bans.iter().filter(is_wanted).take(MOST_BANS).cloned().collect();
         let is_selected =
@@ -236,6 +255,7 @@ impl Dashboard {
                 tick.total.totals.reasons().filter(|(_, traffic)| traffic.packets > 0).count()
             }
             Tab::Bans => self.bans.len(),
+            Tab::Customers => self.customers.len(),
         })
     }
 
@@ -243,6 +263,7 @@ impl Dashboard {
         match self.tab {
             Tab::Sources => self.sources.get(row)?.source(),
             Tab::Bans => self.bans.get(row).map(|ban| ban.source),
+            Tab::Customers => self.customers.get(row)?.prefixes.first().copied(),
             Tab::Rules | Tab::Reasons => None,
         }
     }
@@ -257,8 +278,8 @@ impl Dashboard {
 
 fn edit(text: &mut String, key: KeyCode) {
     match key {
-        KeyCode::Char(character) if character.is_ascii_graphic() && text.len() < LONGEST_ENTRY => {
-            text.push(character.to_ascii_lowercase())
+        KeyCode::Char(character) if !character.is_control() && text.len() < LONGEST_ENTRY => {
+            text.extend(character.to_lowercase())
         }
         KeyCode::Backspace => _ = text.pop(),
         _ => {}

@@ -5,10 +5,13 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::feed::Ticks;
+use super::{
+    feed::Ticks,
+    query::{Order, Query},
+};
 use crate::{
     cli::{describe, flood, text},
-    stats::{ClusterReport, Counts, Tick},
+    stats::{ActiveCustomer, ClusterReport, Counts, Tick},
 };
 
 const SOURCES_IN_JSON: usize = 10;
@@ -48,6 +51,10 @@ fn as_text(tick: &Tick) -> String {
     if let Some(worst) = tick.sources.worst(1).pop().filter(|worst| worst.own_drops().packets > 0) {
         line += &format!(", worst {worst} at {}", rates(worst.own_drops()));
     }
+    if let Some(busiest) = busiest_customers(tick).first() {
+        let passed = busiest.recent.both_ways().passed;
+        line += &format!(", busiest customer {} at {}", busiest.name, rates(passed));
+    }
     if let Some(mean) = tick.recent.totals.mean_delay() {
         line += &format!(
             ", delayed {} by {}",
@@ -67,6 +74,10 @@ fn as_text(tick: &Tick) -> String {
     line
 }
 
+fn busiest_customers(tick: &Tick) -> Vec<ActiveCustomer> {
+    Query { order: Order::Passed, ..Query::default() }.run_on_customers(&tick.customers)
+}
+
 fn as_json(tick: &Tick) -> Value {
     let rate =
         |traffic| json!({ "packets": tick.packet_rate(traffic), "bits": tick.bit_rate(traffic) });
@@ -77,6 +88,9 @@ fn as_json(tick: &Tick) -> Value {
         per_second["blameless"] = rate(entry.counts.dropped.since(entry.own_drops()));
         json!({ "source": entry.source, "direction": entry.direction, "per_second": per_second })
     });
+    let customers = busiest_customers(tick).into_iter().take(SOURCES_IN_JSON).map(|its| {
+        json!({ "name": its.name, "per_second": { "down": rates(its.recent.down), "up": rates(its.recent.up) } })
+    });
     json!({
         "time": humantime::format_rfc3339_millis(tick.time).to_string(),
         "interface": tick.attachment.interface.name,
@@ -85,6 +99,7 @@ fn as_json(tick: &Tick) -> Value {
         "dropped": tick.total.counts.dropped,
         "per_second": rates(tick.recent.counts),
         "sources": sources.collect::<Vec<_>>(),
+        "customers": customers.collect::<Vec<_>>(),
         "delayed": { "per_second": rate(tick.recent.delayed.traffic), "mean_seconds": tick.recent.delayed.mean_seconds },
         "queue": tick.queue,
         "cluster": ClusterReport::of(&tick.attachment.state),

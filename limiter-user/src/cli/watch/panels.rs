@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cli::{describe, text},
-    stats::{Reading, Senders, Tick, Traffic, reason_text},
+    stats::{Reading, Senders, SourceCounts, Tick, Traffic, reason_text},
 };
 
 pub fn rate(per_second: f64, in_bits: bool) -> String {
@@ -36,8 +36,12 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         Tab::Sources => {
             let rows = dashboard.sources.iter().filter_map(|reading| {
                 let (passed, dropped) = (reading.counts.passed, reading.counts.dropped);
-                let cells =
-                    [reading.named()?.to_string(), rate(passed), rate(dropped), balance(reading)];
+                let cells = [
+                    name_of(&reading.named()?, dashboard),
+                    rate(passed),
+                    rate(dropped),
+                    balance(reading),
+                ];
                 Some(row(cells, dropped.packets > 0))
             });
             let columns = [
@@ -50,6 +54,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             // The rest of 80 columns holds the longest IPv6 prefix.
             list(columns.map(|(name, order)| format!("{}{name}", mark(order))), &[12, 12, 8], rows)
         }
+        Tab::Customers => customers(tick, dashboard),
         Tab::Rules => {
             let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
                 let (passed, dropped) = (now.counts.passed, now.counts.dropped);
@@ -93,6 +98,28 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
     }
 }
 
+/// Always in bits, as plans are.
+fn customers(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
+    let rows = dashboard.customers.iter().map(|customer| {
+        let [down, up] =
+            [(customer.recent.down, &customer.down_plan), (customer.recent.up, &customer.up_plan)]
+                .map(|(counts, plan)| {
+                    let bits = tick.bit_rate(counts.passed);
+                    [rate(bits, true), format!("{:.0}%", bits / 8.0 / plan.per_second() * 100.0)]
+                });
+        let ([down, of_down], [up, of_up]) = (down, up);
+        let dropped = customer.recent.both_ways().dropped;
+        let lost = rate(tick.packet_rate(dropped), false);
+        row([customer.name.clone(), down, of_down, up, of_up, lost], dropped.packets > 0)
+    });
+    list(["CUSTOMER", "DOWN", "OF PLAN", "UP", "OF PLAN", "DROPPED"], &[12, 7, 12, 7, 10], rows)
+}
+
+/// The source, and then its customer if it has one.
+fn name_of(source: &SourceCounts, dashboard: &Dashboard) -> String {
+    dashboard.names.of(source.source).map_or(source.to_string(), |name| format!("{source} {name}"))
+}
+
 /// The sources, with the drops that they caused apart from those that they did not.
 fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
     /// What is left of 80 columns beside figures with units.
@@ -108,7 +135,7 @@ fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             true => " known",
             false => "",
         };
-        Some((format!("{source}{standing}"), reading))
+        Some((format!("{}{standing}", name_of(&source, dashboard)), reading))
     });
     let named: Vec<_> = named.collect();
     let has_units = named.iter().all(|(name, _)| name.len() <= LONGEST_NAME);

@@ -1,10 +1,13 @@
 //! Which sources the dashboard lists, and in what order.
 
-use std::{cmp::Ordering, fmt::Write};
+use std::{
+    cmp::{Ordering, Reverse},
+    fmt::Write,
+};
 
 use crate::{
     policy::Prefix,
-    stats::{Merged, Reading, Traffic},
+    stats::{ActiveCustomer, Merged, Reading, Traffic},
 };
 
 /// More than anybody scrolls through.
@@ -34,7 +37,7 @@ impl Order {
 pub struct Query {
     pub order: Order,
     pub in_bits: bool,
-    /// A prefix, or else any part of an address.
+    /// A prefix, or else any part of an address or of a customer's name.
     pub search: String,
 }
 
@@ -43,6 +46,26 @@ impl Query {
         sources.first(ROWS, self.matcher(|reading: &Reading| reading.source()), |a, b| {
             self.compare(a, b)
         })
+    }
+
+    /// The busiest come first, unless the order is by address, which stands for the name.
+    pub fn run_on_customers(&self, customers: &[ActiveCustomer]) -> Vec<ActiveCustomer> {
+        let mut has_address = self.matcher(|prefix: &Prefix| Some(*prefix));
+        let is_wanted = |its: &&ActiveCustomer| {
+            its.prefixes.iter().any(&mut has_address)
+                || its.name.to_lowercase().contains(&self.search)
+        };
+        let mut wanted: Vec<_> = customers.iter().filter(is_wanted).collect();
+        wanted.sort_by_key(|its| {
+            let counts = its.recent.both_ways();
+            let amount = match self.order {
+                Order::Dropped => (counts.dropped.bytes, counts.passed.bytes),
+                Order::Passed | Order::Balance => (counts.passed.bytes, 0),
+                Order::Address => (0, 0),
+            };
+            (Reverse(amount), &its.name)
+        });
+        wanted.into_iter().take(ROWS).cloned().collect()
     }
 
     pub fn matcher<T>(&self, source_of: impl Fn(&T) -> Option<Prefix>) -> impl FnMut(&T) -> bool {

@@ -12,7 +12,7 @@ use ratatui::{
 };
 
 use super::{
-    controls::{Dashboard, Mode, TABS, Tab},
+    controls::{Dashboard, Mode, Tab},
     panels,
 };
 use crate::{
@@ -159,9 +159,10 @@ fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
 
 fn tab_line(tick: &Tick, dashboard: &Dashboard) -> Line<'static> {
     let count = |number: usize| text::count(number as u64);
-    let tabs = TABS.map(|tab| {
+    let tabs = dashboard.tabs().iter().map(|&tab| {
         let name = match tab {
             Tab::Sources => format!("Sources ({})", count(tick.sources.0.len())),
+            Tab::Customers => format!("Customers ({})", count(tick.customers.len())),
             Tab::Rules => "Rules".into(),
             Tab::Reasons => "Reasons".into(),
             Tab::Bans => format!("Bans ({})", count(tick.bans.len())),
@@ -169,7 +170,5 @@ fn tab_line(tick: &Tick, dashboard: &Dashboard) -> Line<'static> {
         if tab == dashboard.tab { format!("[{name}] ").bold() } else { format!(" {name}  ").dim() }
     });
     let search = &dashboard.query.search;
-    tabs.into_iter()
-        .chain((!search.is_empty()).then(|| format!(" matching {search}").yellow()))
-        .collect()
+    tabs.chain((!search.is_empty()).then(|| format!(" matching {search}").yellow())).collect()
 }
