@@ -120,6 +120,21 @@ fn explain_and_watch_name_the_customer() {
 
 #[test]
 #[ignore = "needs root"]
+fn serve_exports_customers_only_when_asked() {
+    let _server = with_customers("");
+    shell("ip link set lo up");
+    let [plain, asked] = [(9001, ""), (9002, "--customers")].map(|(port, flag)| {
+        let daemon = Daemon::start(&mut command(&format!("serve eth0 --metrics {port} {flag}")));
+        daemon.wait_for("serving metrics");
+        http(port, "GET /metrics")
+    });
+    assert!(!plain.contains("limiter_customer_"));
+    let series = r#"limiter_customer_bytes_total{customer="=Ann \"A\", Ltd",direction="up",interface="eth0",verdict="passed"} 3000"#;
+    assert_says(&asked, &[series]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn in_a_cluster_each_node_has_its_own_plans_and_usage() {
     let directory = tempfile::tempdir().unwrap();
     let policy = directory.path().join("policy.toml");

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Args, value_parser};
+use clap::{Args, builder::BoolishValueParser, value_parser};
 
 use super::{
     flood,
@@ -35,6 +35,9 @@ pub struct Serve {
     /// How many of the worst sources to export, up to 1000
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(..=1000))]
     top: u16,
+    /// Also export each customer's usage, in eight series for each
+    #[arg(long, env = "LIMITER_CUSTOMERS", value_parser = BoolishValueParser::new())]
+    customers: bool,
     /// Share limits and bans with the other nodes of this name
     #[arg(long, value_name = "NAME", env = "LIMITER_CLUSTER", requires_all = ["server", "interfaces"])]
     cluster: Option<ClusterName>,
@@ -100,7 +103,7 @@ impl Serve {
             }
             let result = until_stopped(async {
                 match listener {
-                    Some(listener) => export(listener, board).await,
+                    Some(listener) => export(listener, board, self.customers).await,
                     None => std::future::pending().await,
                 }
             });

@@ -17,7 +17,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Past this many, the oldest connection is closed.
 const MOST_CLIENTS: usize = 256;
 
-pub async fn export(listener: std::net::TcpListener, board: Board) -> Result<()> {
+pub async fn export(
+    listener: std::net::TcpListener,
+    board: Board,
+    with_customers: bool,
+) -> Result<()> {
     listener.set_nonblocking(true)?;
     let (listener, mut clients) =
         (TcpListener::from_std(listener)?, VecDeque::<JoinHandle<_>>::new());
@@ -33,7 +37,7 @@ pub async fn export(listener: std::net::TcpListener, board: Board) -> Result<()>
         }
         let board = board.clone();
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, &board)))
+            std::future::ready(Ok::<_, Infallible>(answer(&request, &board, with_customers)))
         });
         let connection =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
@@ -41,12 +45,14 @@ pub async fn export(listener: std::net::TcpListener, board: Board) -> Result<()>
     }
 }
 
-fn answer(request: &Request<Incoming>, board: &Board) -> Response<String> {
+fn answer(request: &Request<Incoming>, board: &Board, with_customers: bool) -> Response<String> {
     let (status, body) = match (request.method(), request.uri().path()) {
-        (&Method::GET | &Method::HEAD, "/metrics") => match metrics::render(&board.borrow()) {
-            Ok(text) => (StatusCode::OK, text),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
-        },
+        (&Method::GET | &Method::HEAD, "/metrics") => {
+            match metrics::render(&board.borrow(), with_customers) {
+                Ok(text) => (StatusCode::OK, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
+            }
+        }
         (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, "The metrics are read-only.\n".into()),
         _ => (StatusCode::NOT_FOUND, "The metrics are at /metrics.\n".into()),
     };

@@ -7,6 +7,7 @@ use limiter_common::layout::counters::FIRST_DROP;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::{
+    customer_metrics,
     monitor::{Snapshot, Snapshots},
     rule_label,
 };
@@ -59,7 +60,7 @@ const NEWCOMERS: Metric = ("new_sources_total", "Sources seen that had no slot")
 const EVICTIONS: Metric =
     ("evictions_in_debt_total", "Sources forgotten before their bucket had refilled");
 
-pub fn render(snapshots: &Snapshots) -> Result<String> {
+pub fn render(snapshots: &Snapshots, with_customers: bool) -> Result<String> {
     let mut page = Page::default();
     for (interface, snapshot) in snapshots {
         page.interface = interface;
@@ -70,7 +71,11 @@ pub fn render(snapshots: &Snapshots) -> Result<String> {
             page.add_floods(&snapshot.tick)?;
         }
     }
-    Ok(TextEncoder::new().encode_to_string(&page.registry.gather())?)
+    let mut text = TextEncoder::new().encode_to_string(&page.registry.gather())?;
+    if with_customers {
+        customer_metrics::append(&mut text, snapshots)?;
+    }
+    Ok(text)
 }
 
 enum Family {
@@ -202,10 +207,10 @@ impl Page<'_> {
         self.add_traffic(metrics, [label, ("verdict", "dropped")], counts.dropped, divisor)
     }
 
-    fn add_traffic(
+    fn add_traffic<const N: usize>(
         &mut self,
         [packets, bytes]: [Metric; 2],
-        labels: [(&str, &str); 2],
+        labels: [(&str, &str); N],
         traffic: Traffic,
         divisor: f64,
     ) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What `limiter serve` does beside the kernel: metrics, and a log of who is limited.
 
+mod customer_metrics;
 mod flood_journal;
 mod http;
 mod journal;
