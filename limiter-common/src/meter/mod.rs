@@ -2,6 +2,7 @@
 //! where a bucket is kept, or what a packet looks like.
 
 pub mod account;
+pub mod backlog;
 pub mod bucket;
 mod clock;
 pub mod colour;

@@ -6,6 +6,7 @@
 
 pub mod floor;
 pub mod known;
+pub mod pace;
 pub mod recent;
 pub mod signature;
 pub mod usage;

@@ -2,14 +2,37 @@
 
 use std::time::Duration;
 
-use limiter_common::layout::queueing::{PACE_BITS, QueuePlan};
+use limiter_common::{
+    layout::queueing::{PACE_BITS, QueuePlan},
+    meter::backlog::time_of,
+};
 
 use super::Layer;
 use crate::policy::{Rate, Unit};
 
-pub fn plan(Layer { limit, .. }: &Layer) -> QueuePlan {
+const FULL_PACKET: u64 = 1500;
+
+/// Shares are adjusted this often, unless one packet takes longer.
+const PERIOD: Duration = Duration::from_millis(8);
+
+/// A share is never less than one full packet in this time.
+const LONGEST_TURN: Duration = Duration::from_secs(10);
+
+pub fn plan(Layer { limit, quota, .. }: &Layer) -> QueuePlan {
     let Some(max_delay) = limit.max_delay() else { return QueuePlan::default() };
-    QueuePlan { max_delay: max_delay.as_nanos() as u64 }
+    let full_packet = if quota.rate.unit == Unit::Bytes { FULL_PACKET } else { 1 };
+    let slowest_pace = ((LONGEST_TURN.as_nanos() as u64) << PACE_BITS) / full_packet;
+    let pace = pace_of(&quota.rate).saturating_mul(limit.cost()).min(slowest_pace);
+    let period = (PERIOD.as_nanos() as u64).max(time_of(full_packet, pace));
+    let depth = quota.capacity as f64 / quota.rate.per_second() * 1e9;
+    QueuePlan {
+        max_delay: max_delay.as_nanos() as u64,
+        pace,
+        slowest_pace,
+        full_packet,
+        period,
+        slack: ((depth * 0.75) as u64).min(period * 5 / 4),
+    }
 }
 
 /// Rounded up, so that it is never faster than the rate.
