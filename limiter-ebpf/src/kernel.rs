@@ -16,6 +16,7 @@ use limiter_common::{
         flood_filter::FloodFilter,
         log::{LogSet, Pool},
         plan::{Plans, Settings},
+        queueing::{Backlog, QueuedFlow, Shares},
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         slot::Group,
         word::Word,
@@ -132,6 +133,21 @@ impl Host for Kernel {
             }
             Err(index) => maps::LATER_ACCOUNTS.get(index),
         }
+    }
+
+    #[inline(always)]
+    fn backlog(&self, index: u32) -> Option<&Backlog> {
+        maps::BACKLOGS.get(index)
+    }
+
+    #[inline(always)]
+    fn queued_flow(&self, index: u32) -> Option<&QueuedFlow> {
+        maps::QUEUED_FLOWS.get(index)
+    }
+
+    #[inline(always)]
+    fn shares(&self, place: u32) -> Option<&Shares> {
+        maps::SHARES.get(place)
     }
 
     #[inline(always)]

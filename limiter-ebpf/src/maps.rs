@@ -16,6 +16,7 @@ use limiter_common::{
         flood_filter::FloodFilter,
         log::LogSet,
         plan::{Plans, Settings},
+        queueing::{Backlog, QueuedFlow, Shares},
         samples::RING_BYTES,
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         slot::Group,
@@ -80,6 +81,15 @@ pub static FLOOD_LOGS: Array<FloodLog> = Array::with_max_entries(1, BPF_F_MMAPAB
 /// Pinned so that XDP and tc share it. Mappable so that each entry is on one cache line.
 #[map]
 pub static DATAGRAMS: Array<DatagramEntry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static BACKLOGS: Array<Backlog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static QUEUED_FLOWS: Array<QueuedFlow> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static SHARES: Array<Shares> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static FIRST_ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);

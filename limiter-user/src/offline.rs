@@ -16,6 +16,7 @@ use limiter_common::{
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{KeyedBy, Plans, RULE_PLACES, Settings},
+        queueing::{BACKLOGS, Backlog, FLOWS, QueuedFlow, Shares},
         sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
         slot::{Group, LIMIT_PLACES, RESERVED_GROUPS, WAYS},
         word::Word,
@@ -81,6 +82,9 @@ pub struct Engine {
     flood_log: Box<FloodLog>,
     datagrams: Box<[DatagramEntry]>,
     accounts: Box<[Account]>,
+    backlogs: Box<[Backlog]>,
+    queued_flows: Box<[QueuedFlow]>,
+    shares: Box<[Shares]>,
     work: RefCell<Box<Work>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
@@ -108,8 +112,12 @@ impl Engine {
         let numbers: Vec<_> = policy.each_customer().map(|its| its.index as u32).collect();
         plan.add_customers(&policy, &numbers, Direction::Ingress);
         let lines = if plan.settings.has_known_sources { LINES as usize } else { 0 };
+        let if_queued = |count: u32| if plan.settings.has_backlogs { count as usize } else { 0 };
         let engine = Self {
             accounts: zeroed_slice_box(2 * numbers.len()),
+            backlogs: zeroed_slice_box(if_queued(BACKLOGS)),
+            queued_flows: zeroed_slice_box(if_queued(FLOWS)),
+            shares: zeroed_slice_box(LIMIT_PLACES),
             plan,
             table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
             blameless_drops: zeroed_slice_box(
@@ -278,6 +286,18 @@ impl Host for Engine {
 
     fn account(&self, account: u32) -> Option<&Account> {
         self.accounts.get(account.checked_sub(1)? as usize)
+    }
+
+    fn backlog(&self, index: u32) -> Option<&Backlog> {
+        self.backlogs.get(index as usize)
+    }
+
+    fn queued_flow(&self, index: u32) -> Option<&QueuedFlow> {
+        self.queued_flows.get(index as usize)
+    }
+
+    fn shares(&self, place: u32) -> Option<&Shares> {
+        self.shares.get(place as usize)
     }
 
     fn datagram(&self, index: u32) -> Option<&DatagramEntry> {

@@ -24,6 +24,8 @@ pub enum Reason {
     Delayed = 11,
     /// It answers a connection that this host opened.
     Reply = 12,
+    /// It is of a light flow, and left ahead of a backlog.
+    SentAhead = 13,
 
     SourceLimit = 16,
     ControlLimit = 17,

@@ -59,6 +59,11 @@ impl Hook {
     pub fn is_entrance(self) -> bool {
         matches!(self, Self::Xdp | Self::TcInPlaceOfXdp)
     }
+
+    #[inline(always)]
+    pub fn is_egress(self) -> bool {
+        self == Self::TcEgress
+    }
 }
 
 /// What one program does of a rule's work. An incoming delay is shared: XDP checks and tc charges.
@@ -121,7 +126,8 @@ pub struct Settings {
     pub has_flow_keys: bool,
     /// The kernel can say whether a packet came through IPsec.
     pub has_ipsec: bool,
-    pub padding: u8,
+    /// Some limit that delays is shared fairly, or manages its queue.
+    pub has_backlogs: bool,
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.

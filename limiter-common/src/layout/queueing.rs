@@ -32,6 +32,10 @@ pub struct QueuePlan {
     pub period: u64,
     /// With this much time's worth of tokens, the limit has room to spare.
     pub slack: u64,
+    /// One if each sender waits for its own share.
+    pub is_fair: u32,
+    /// One if light flows go first, and a standing queue is kept short.
+    pub is_managed: u32,
 }
 
 /// The packets that wait for one bucket, or for one sender's share of a total.

@@ -8,7 +8,9 @@
 //! - In the last, a bucket that cannot get a slot counts as full, as if it had been evicted at
 //!   once, and a window whose log is locked is held by its bucket alone.
 
-use super::{Host, Progress, Work, customers, flood_filter, share, simple, steps, work::POSITIONS};
+use super::{
+    Host, Progress, Work, customers, flood_filter, queue, share, simple, steps, work::POSITIONS,
+};
 use crate::{
     layout::{counters::Reason, plan::Part},
     opaque::opaque,
@@ -63,6 +65,9 @@ pub(super) fn begin(host: &impl Host, work: &mut Work) {
     work.buckets = rule.buckets.into();
     (work.reason, work.dscp_reason) = (rule.pass_reason, Reason::WithinLimit);
     (work.marks, work.wait) = (Marks::default(), 0);
+    if host.settings().has_backlogs {
+        (work.queueing.meets_backlog, work.queueing.is_light) = (false, true);
+    }
 }
 
 #[inline(always)]
@@ -96,10 +101,13 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         if opaque(has_floors.into()) != 0 {
             host.call::<steps::SetFloor>(work);
         }
-        let judged = match customers::is_in_hand(host, work) {
+        let mut judged = match customers::is_in_hand(host, work) {
             true => host.call::<steps::JudgeAccount>(work),
             false => host.call::<steps::Judge>(work),
         };
+        if host.settings().has_backlogs && judged == Progress::Continue {
+            judged = queue::consider(host, work);
+        }
         if judged != Progress::Continue {
             return Some(judged);
         }

@@ -20,6 +20,12 @@ pub(super) fn commit(host: &impl Host, work: &mut Work) -> Option<Progress> {
     if has_logs {
         for_each::<steps::AppendToLog>(host, work);
     }
+    if host.settings().has_backlogs {
+        for_each::<steps::JoinBacklog>(host, work);
+        if work.queueing.meets_backlog {
+            host.call::<steps::Schedule>(work);
+        }
+    }
 
     let origin = &work.packet.origin;
     if let Some(source) = Table(host).handle(work.charges[0].ticket) {

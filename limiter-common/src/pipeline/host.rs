@@ -15,6 +15,7 @@ use crate::{
         datagrams::DatagramEntry,
         flood_filter::FloodFilter,
         plan::{Plans, Settings},
+        queueing::{Backlog, QueuedFlow, Shares},
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         word::Word,
     },
@@ -47,6 +48,10 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     fn datagram(&self, index: u32) -> Option<&DatagramEntry>;
     /// Nothing for account zero.
     fn account(&self, account: u32) -> Option<&Account>;
+    fn backlog(&self, index: u32) -> Option<&Backlog>;
+    fn queued_flow(&self, index: u32) -> Option<&QueuedFlow>;
+    /// By limit id, modulo their number.
+    fn shares(&self, place: u32) -> Option<&Shares>;
 
     /// Tells whoever is listening of a drop.
     #[inline(always)]

@@ -112,6 +112,7 @@ pub(super) fn judge_colour(
     if borrows || !is_red {
         work.charge().take(cost, needs - overdraft + (balance - spare));
     }
+    work.charge().waits = action.kind == ActionKind::Delay;
     if action.kind == ActionKind::Delay {
         work.wait = work.wait.max(time_to_accrue((needs - balance).max(0) as u64));
     }

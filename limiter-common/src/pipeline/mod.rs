@@ -12,6 +12,7 @@ mod fragments;
 mod host;
 mod judge;
 mod locate;
+mod queue;
 mod read;
 mod replies;
 mod route;
@@ -157,6 +158,7 @@ fn act(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
     if host.settings().bans.shape_count != 0
         && work.reason == Reason::SourceLimit
         && !work.is_blameless
+        && !work.is_early_drop
     {
         host.call::<steps::Strike>(work);
     }

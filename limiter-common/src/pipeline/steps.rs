@@ -9,7 +9,7 @@
 
 use super::{
     Carrier, Host, Progress, Work, attempt, choose, commit, customers, drop_cache, flood_filter,
-    fragments, judge, locate, read, route, sample, share, sockets, strikes,
+    fragments, judge, locate, queue, read, route, sample, share, sockets, strikes,
 };
 use crate::layout::plan::Settings;
 
@@ -64,6 +64,11 @@ steps! {
     TendFilter => flood_filter::tend,
     ConsultLog if has_windows => judge::consult_log,
     Judge => judge::judge,
+    SteerShares if has_backlogs => queue::find::steer,
+    FindBacklog if has_backlogs => queue::find::find,
+    JudgeBacklog if has_backlogs => queue::signal::judge,
+    JoinBacklog if has_backlogs => queue::depart::join,
+    Schedule if has_backlogs => queue::depart::schedule,
     Commit => commit::commit,
     LockLog if has_windows => commit::lock_log,
     Insist => commit::insist,
@@ -139,6 +144,11 @@ fn has_fragments(settings: &Settings) -> bool {
 #[inline(always)]
 fn has_known_sources(settings: &Settings) -> bool {
     settings.has_known_sources
+}
+
+#[inline(always)]
+fn has_backlogs(settings: &Settings) -> bool {
+    settings.has_backlogs
 }
 
 #[inline(always)]

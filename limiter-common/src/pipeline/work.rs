@@ -3,7 +3,11 @@
 
 use bytemuck::Zeroable;
 
-use super::{Host, share::Sender};
+use super::{
+    Host,
+    queue::{Place, Queueing},
+    share::Sender,
+};
 use crate::{
     classify::customers::Subscription,
     layout::{
@@ -71,6 +75,8 @@ pub struct Work {
     pub(super) dscp_reason: Reason,
     /// It was refused by a limit that others drained, or was forged in its source's name.
     pub is_blameless: bool,
+    /// It was dropped by chance, to tell its sender to slow down.
+    pub(super) is_early_drop: bool,
     /// Whether its refusal may go in the drop cache, and from what size of packet it then holds.
     pub(super) may_cache: bool,
     pub(super) cache_from_size: u32,
@@ -80,6 +86,7 @@ pub struct Work {
     pub(super) now: u64,
     /// The longest that any of its buckets delays it.
     pub(super) wait: u64,
+    pub(super) queueing: Queueing,
     /// Its cell of the flood filter, as read before the clock was, if a flood is on.
     pub(super) is_in_flood: bool,
     pub(super) cell: u64,
@@ -112,6 +119,9 @@ pub(super) struct Charge {
     pub least: i64,
     /// The window's log that is to record the packet, if `has_log`.
     pub log: SeenLog,
+    pub place: Place,
+    /// The packet has to wait for this bucket's tokens.
+    pub waits: bool,
     pub has_log: bool,
     pub is_log_locked: bool,
     pub is_charged: bool,
@@ -147,7 +157,7 @@ impl Work {
         // Under a limit in bytes, a smaller packet might still fit.
         self.cache_from_size =
             if plan.bucket.cost_per_byte == 0 { 0 } else { self.packet.origin.size };
-        (self.reason, self.may_cache) = (plan.drop_reason, may_cache);
+        (self.reason, self.may_cache, self.is_early_drop) = (plan.drop_reason, may_cache, false);
         self.sender.refused_by = plan.limit_id;
         Progress::Refused
     }

@@ -24,6 +24,7 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::ExcessDscp, "excess_dscp", "over a limit, and given a DSCP"),
     (Reason::Ecn, "ecn", "marked as congested"),
     (Reason::Delayed, "delayed", "over a limit, and delayed"),
+    (Reason::SentAhead, "sent_ahead", "light, and sent ahead of a queue"),
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
     (Reason::CustomerLimit, "customer_limit", "over the customer's plan"),
     (Reason::FlowLimit, "flow_limit", "over the flow's limit"),

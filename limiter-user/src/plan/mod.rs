@@ -142,7 +142,8 @@ impl Plan {
             || policy.listings(Side::Deny).next().is_some();
         let has_tunnels = !policy.tunnels.is_empty();
         let has_flow_keys = policy.limits().any(|limit| limit.per.looks_past_the_source());
-        let always_reads_flows = has_tunnels || has_flow_keys;
+        let manages_queues = policy.limits().any(Limit::manages_its_queue);
+        let always_reads_flows = has_tunnels || has_flow_keys || manages_queues;
         let is_plain = place == Place::Xdp
             && !blocks
             && policy.customers.is_none()
@@ -157,10 +158,12 @@ impl Plan {
             bans,
             known_keyings: known_keyings(&policy, hook.direction(), environment),
             has_known_sources: plans.rules.iter().any(|rule| rule.knows_sources),
-            has_marks: policy
-                .limits()
-                .flat_map(|limit| limit.actions())
-                .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn)),
+            has_backlogs: manages_queues || policy.limits().any(Limit::shares_its_queue),
+            has_marks: (manages_queues && hook != Hook::Xdp)
+                || policy
+                    .limits()
+                    .flat_map(|limit| limit.actions())
+                    .any(|action| matches!(action, Action::Dscp(_) | Action::Ecn)),
             has_colours: policy.limits().any(|limit| !limit.only_drops()),
             has_ethernet: environment.has_ethernet,
             dry_run: policy.dry_run,

@@ -32,6 +32,8 @@ pub fn plan(Layer { limit, quota, .. }: &Layer) -> QueuePlan {
         full_packet,
         period,
         slack: ((depth * 0.75) as u64).min(period * 5 / 4),
+        is_fair: limit.shares_its_queue().into(),
+        is_managed: limit.manages_its_queue().into(),
     }
 }
 

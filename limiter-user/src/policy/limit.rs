@@ -146,9 +146,12 @@ impl Limit {
         if let Meter::TokenBucket { scope, .. } = self.meter { scope } else { Scope::Node }
     }
 
-    /// Only a token bucket that drops, and that several sources draw on, can be shared fairly.
+    /// A token bucket that several sources draw on can be shared fairly if it drops, and a total
+    /// also if it delays.
     pub fn can_be_fair(&self) -> bool {
-        self.per.is_shared() && matches!(self.meter, Meter::TokenBucket { .. }) && self.only_drops()
+        self.per.is_shared()
+            && matches!(self.meter, Meter::TokenBucket { .. })
+            && (self.only_drops() || (self.per == Per::All && self.max_delay().is_some()))
     }
 
     /// Nothing, for a limit that each source has to itself.
@@ -160,8 +163,20 @@ impl Limit {
         }
     }
 
+    /// Whether it drops, and serves known sources first.
     pub fn is_fair(&self) -> bool {
-        self.share() == Some(Share::Fair)
+        self.share() == Some(Share::Fair) && self.only_drops()
+    }
+
+    /// Whether it delays, and each sender waits only for its own share.
+    pub fn shares_its_queue(&self) -> bool {
+        self.share() == Some(Share::Fair) && self.max_delay().is_some()
+    }
+
+    /// Whether light flows go first, and a standing queue is kept short. A rate in packets counts
+    /// requests and not a link, so its queue is left as it is.
+    pub fn manages_its_queue(&self) -> bool {
+        self.max_delay().is_some() && self.rate.unit == Unit::Bytes
     }
 
     /// How a customer's capacity follows from its plan: a time of the rate, and the fewest bytes.
@@ -205,6 +220,7 @@ impl fmt::Display for Limit {
             }
         }
         match self.share() {
+            _ if self.shares_its_queue() => write!(f, ", in fair shares")?,
             Some(Share::Fair) => write!(f, ", known sources first")?,
             Some(Share::FirstCome) if self.can_be_fair() => write!(f, ", first come")?,
             _ => {}

@@ -75,7 +75,7 @@ fn overruns<'a>(host: &'a impl Host, work: &Work) -> Option<&'a Overruns> {
 }
 
 #[inline(always)]
-fn hash_source(host: &impl Host, work: &mut Work) -> KeyHash {
+pub(super) fn hash_source(host: &impl Host, work: &mut Work) -> KeyHash {
     let (settings, origin) = (host.settings(), &work.packet.origin);
     work.sender.hash = settings
         .known_keyings

@@ -43,6 +43,9 @@ pub const BUSY_SLOTS: (&str, &str) = ("BUSY_SLOTS", "sightings");
 pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
 pub const TC_PROGRAMS: (&str, &str) = ("TC_PROGRAMS", "hooks");
 const DATAGRAMS: (&str, &str) = ("DATAGRAMS", "datagrams");
+const BACKLOGS: (&str, &str) = ("BACKLOGS", "backlogs");
+const QUEUED_FLOWS: (&str, &str) = ("QUEUED_FLOWS", "queued-flows");
+const SHARES: (&str, &str) = ("SHARES", "shares");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
 /// The program that stays on the interface, and the one that it hands packets to.
@@ -91,6 +94,12 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     }
     if let Some(highest) = plan.highest_customer {
         accounts::use_pins(&mut loader, dir, highest);
+    }
+    if plan.settings.has_backlogs {
+        let sizes = [queueing::BACKLOGS, queueing::FLOWS, LIMIT_PLACES as u32];
+        for ((name, pin), entries) in [BACKLOGS, QUEUED_FLOWS, SHARES].into_iter().zip(sizes) {
+            loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, entries);
+        }
     }
     let pool = plan.settings.logs;
     if pool.sets != 0 {
