@@ -48,6 +48,7 @@ mod binary {
 /// The shipped bytecode, on a scripted clock.
 mod bytecode {
     mod actions;
+    mod backlogs;
     mod bans;
     mod bucket;
     mod changes;

@@ -136,10 +136,19 @@ impl Link {
 
     /// Gives whether the tc program lets the frame go on.
     pub fn passes_tc(&mut self, way: Direction, frame: &[u8]) -> bool {
+        self.output_of_tc(way, frame).is_some()
+    }
+
+    /// The frame as the tc program left it, unless it was dropped.
+    pub fn output_of_tc(&mut self, way: Direction, frame: &[u8]) -> Option<Vec<u8>> {
         const TC_ACT_SHOT: u32 = 2;
-        let program = self.program.tc(way).unwrap().unwrap();
-        let options = TestRunOptions { data_in: Some(frame), ..Default::default() };
-        program.test_run(options).unwrap().return_value != TC_ACT_SHOT
+        let (program, mut output) = (self.program.tc(way).unwrap().unwrap(), vec![0; frame.len()]);
+        let options = TestRunOptions {
+            data_in: Some(frame),
+            data_out: Some(&mut output),
+            ..Default::default()
+        };
+        (program.test_run(options).unwrap().return_value != TC_ACT_SHOT).then_some(output)
     }
 
     /// Sends an incoming frame through XDP and tc, and gives how long it waits unless it is dropped.
