@@ -72,6 +72,11 @@ struct Line {
 
 pub fn print(out: &mut dyn Write, command: &Simulate) -> Result<()> {
     let run = perform(command)?;
+    if run.limit.manages_its_queue() {
+        text::note(
+            "the requests are one flow with ECN, so none goes ahead, and a standing queue's marks are not shown",
+        );
+    }
     if let Some(path) = &command.svg {
         std::fs::write(path, simulate::svg(&run)?).map_err(|error| {
             Problem::new(
