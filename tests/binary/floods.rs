@@ -248,3 +248,27 @@ fn a_flood_of_stray_fragments_is_reported_and_blames_no_source() {
         worst["blameless_packets"].as_u64().or(Some(0))
     );
 }
+
+mod with_fq {
+    use limiter_tests::frames::udp_of_size;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_full_link_is_a_flood_only_when_its_senders_ignore_the_drops() {
+        let server = Server::start();
+        // Four packets in each step.
+        let policy = "rule = [{ name = 'link', action = 'delay', limit = [{ per = 'all', rate = '4480kbit' }] }]";
+        limiter(&format!("attach eth0 --config {}", server.file("link.toml", policy)));
+        let in_each_step = |packets| move |_| vec![udp_of_size(v4(1), 1400); packets];
+        sending(&server, in_each_step(5), || {
+            std::thread::sleep(Duration::from_secs(2));
+            assert_eq!(json("status eth0")["floods"], serde_json::json!([]));
+        });
+        assert!(json("stats eth0")["dropped"]["packets"].as_u64().unwrap() > 100);
+        sending(&server, in_each_step(16), || {
+            assert_says(&status_with("a flood drains"), &["senders over their share lose"]);
+        });
+    }
+}

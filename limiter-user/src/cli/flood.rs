@@ -70,6 +70,7 @@ fn victims(flood: &Flood) -> String {
         (_, Some(share)) => {
             format!("{}% of known clients' traffic passes", (share * 100.0).floor())
         }
+        _ if flood.is_queued => "only newcomers and senders over their share lose packets".into(),
         (Share::Fair, None) => "no known client is sending".into(),
         _ if flood.awaits_upgrade => {
             "it is first come, so clients lose too: `limiter upgrade` puts them first".into()
@@ -77,6 +78,6 @@ fn victims(flood: &Flood) -> String {
         _ if flood.could_be_fair => {
             "it is first come, so clients lose too: --share fair puts them first".into()
         }
-        _ => "clients lose too: only a token bucket that drops can be shared fairly".into(),
+        _ => "clients lose too: this kind of limit cannot be shared fairly".into(),
     }
 }

@@ -18,6 +18,7 @@ pub struct Evidence {
     destination: Traffic,
     total: Traffic,
     dry_run: Traffic,
+    pub delayed: Traffic,
     known_passed: u64,
     known_refused: u64,
     /// Without those that the drop cache refused.
@@ -38,6 +39,7 @@ impl Evidence {
             subnet: tally(Reason::SubnetLimit),
             destination: tally(Reason::DestinationLimit),
             total: tally(Reason::TotalLimit),
+            delayed: tally(Reason::Delayed),
             dry_run: tally(Reason::DryRun),
             known_passed: logged(|counts| &counts.known_passed),
             known_refused: logged(|counts| &counts.known_refused),
@@ -50,6 +52,7 @@ impl Evidence {
             subnet: self.subnet.since(earlier.subnet),
             destination: self.destination.since(earlier.destination),
             total: self.total.since(earlier.total),
+            delayed: self.delayed.since(earlier.delayed),
             dry_run: self.dry_run.since(earlier.dry_run),
             known_passed: self.known_passed.saturating_sub(earlier.known_passed),
             known_refused: self.known_refused.saturating_sub(earlier.known_refused),

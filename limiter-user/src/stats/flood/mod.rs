@@ -28,6 +28,9 @@ pub struct Flood {
     /// The limit is first-come only because its policy says so.
     #[serde(skip)]
     pub could_be_fair: bool,
+    /// The limit delays, in fair shares.
+    #[serde(skip)]
+    pub is_queued: bool,
     /// Or because an earlier release is running it.
     #[serde(skip)]
     pub awaits_upgrade: bool,

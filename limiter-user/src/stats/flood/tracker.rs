@@ -155,6 +155,13 @@ impl Window<'_> {
             return None;
         }
         let limits = fair.map_or_else(|| self.first_come_limits(per), |(_, limit)| vec![limit]);
+        // A full link drops early all the time, and senders that heed that never lose this many.
+        if limits.iter().all(|limit| limit.manages_its_queue())
+            && 2 * refused.packets < self.evidence.delayed.packets
+        {
+            return None;
+        }
+        let is_queued = limits.first()?.shares_its_queue();
         let began_at = fair.map(|(overrun, _)| overrun.steady_since.get());
         let last_at = fair.map_or(self.now, |(overrun, _)| overrun.last_at.get());
         // A window that reaches back before the flood would make it seem smaller.
@@ -173,12 +180,17 @@ impl Window<'_> {
             direction: self.rule.id.direction,
             per,
             rate: rates.join(" or "),
-            share: if self.is_fair(limits.first()?) { Share::Fair } else { Share::FirstCome },
+            is_queued,
+            share: if is_queued || self.is_fair(limits.first()?) {
+                Share::Fair
+            } else {
+                Share::FirstCome
+            },
             is_overall: limits.iter().all(|limit| self.is_overall(limit)),
             could_be_fair: limits
                 .iter()
                 .filter(|limit| self.is_overall(limit) || !self.rule.id.is_builtin())
-                .any(|limit| limit.can_be_fair() && !limit.is_fair()),
+                .any(|limit| limit.can_be_fair() && limit.share() != Some(Share::Fair)),
             awaits_upgrade: limits.iter().any(|limit| limit.is_fair() && !self.is_fair(limit)),
             dry_run: self.rule.dry_run,
             ended: false,
