@@ -6,14 +6,12 @@ use serde_json::Value;
 
 use crate::{
     daemon::{Daemon, wait_for},
+    router::IP_BYTES_PER_BYTE,
     server::{Server, shell},
 };
 
 /// Left out of each result, as the flow is finding its rate and spending its first burst.
 const STARTUP_SECONDS: usize = 2;
-
-/// A full segment carries 1,448 bytes in an IP packet of 1,500.
-const IP_BYTES_PER_BYTE: f64 = 1500.0 / 1448.0;
 
 /// The steady rate at the receiver, in megabits of IP packets a second. `-R` makes it a download.
 pub fn megabits(server: &Server, port: u16, options: &str) -> f64 {

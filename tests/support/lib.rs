@@ -11,6 +11,7 @@ mod fuzz_redis;
 pub mod iperf;
 pub mod paced;
 pub mod previous;
+pub mod router;
 pub mod scripted;
 pub mod server;
 pub mod terminal;

@@ -1,5 +1,6 @@
 //! Shaping, frame by frame.
 
+mod link_over_tcp;
 mod neighbours;
 mod over_tcp;
 

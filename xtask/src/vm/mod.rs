@@ -60,7 +60,7 @@ pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<Outcome>
     let native = suite::build_kernel_tests(shell)?;
     let (over_tcp, others): (Vec<_>, Vec<_>) = select(shell, &native, kernel, filters)?
         .into_iter()
-        .partition(|name| name.contains("::over_tcp::"));
+        .partition(|name| name.contains("over_tcp::"));
     let (tests, root) = match kernel.arch() {
         arch if arch.is_native() => (native, Root::Host),
         arch => build_foreign(shell, arch)?,
