@@ -11,17 +11,38 @@ const ONE_RULE: &str = "[[rule]]\nname = 'all'\n[[rule.limit]]\nrate = '1/hour'\
 #[ignore = "needs root"]
 fn every_example_loads_and_its_policy_applies_again_unchanged() {
     let server = Server::start();
-    let examples: Vec<_> =
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap().collect();
-    assert!(examples.len() >= 4);
-    for example in examples {
-        let copy =
-            server.file("example.toml", &std::fs::read_to_string(example.unwrap().path()).unwrap());
-        limiter(&format!("attach eth0 --config {copy}"));
-        assert_eq!(server.passes(&udp(v4(1)), 1), 1);
-        let saved = server.file("saved.toml", &limiter("status eth0 --config"));
-        assert_says(&limiter(&format!("apply eth0 {saved}")), &["Nothing has changed"]);
-        limiter("detach eth0");
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap();
+    let policies: Vec<_> = examples
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|its| its == "toml"))
+        .map(|path| std::fs::read_to_string(path).unwrap())
+        .collect();
+    assert!(policies.len() >= 4);
+    for policy in policies {
+        // Only a guest is sure to have fq.
+        let flags = if policy.contains(r#"action = "delay""#) { "--dry-run" } else { "" };
+        assert_loads_and_applies_again(&server, &policy, flags);
+    }
+}
+
+fn assert_loads_and_applies_again(server: &Server, policy: &str, flags: &str) {
+    server.file("customers.csv", include_str!("../../examples/customers.csv"));
+    limiter(&format!("attach eth0 --config {} {flags}", server.file("example.toml", policy)));
+    assert_eq!(server.passes_tc(&udp(v4(1)), 1), 1);
+    let saved = server.file("saved.toml", &limiter("status eth0 --config"));
+    assert_says(&limiter(&format!("apply eth0 {saved}")), &["Nothing has changed"]);
+    limiter("detach eth0");
+}
+
+mod with_fq {
+    use super::{Server, assert_loads_and_applies_again};
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_examples_that_delay_load_and_apply_again_unchanged() {
+        let server = Server::start();
+        assert_loads_and_applies_again(&server, include_str!("../../examples/lan.toml"), "");
+        assert_loads_and_applies_again(&server, include_str!("../../examples/provider.toml"), "");
     }
 }
 

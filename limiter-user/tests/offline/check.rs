@@ -168,8 +168,11 @@ fn a_rule_that_can_never_match_gets_a_warning() {
 #[test]
 fn the_examples_are_valid_and_draw_no_warning() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap() {
-        let (is_valid, said) = check(std::fs::read(example.unwrap().path()).unwrap(), "");
-        assert!(is_valid && !said.contains("warning"), "{said}");
+        let path = example.unwrap().path();
+        if path.extension() == Some("toml".as_ref()) {
+            let outcome = crate::limiter(&format!("check {}", path.display()));
+            assert_eq!((outcome.status, &*outcome.errors), (Some(0), ""));
+        }
     }
 }
 
