@@ -49,6 +49,7 @@ mod binary {
 mod bytecode {
     mod actions;
     mod backlogs;
+    mod ban_filter;
     mod bans;
     mod bucket;
     mod changes;

@@ -4,13 +4,16 @@ use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
 use bytemuck::Zeroable;
 use limiter_common::{
     classify::BanLookup,
-    layout::bans::{AutomaticBan, BanPath, ManualBan, Offender, Strikes},
+    layout::{
+        bans::{AutomaticBan, BanPath, ManualBan, Offender, Strikes},
+        word::Word,
+    },
     pipeline::BanStore,
 };
 
 use crate::{
     kernel::Kernel,
-    maps::{AUTOMATIC_BANS, CONTROL, MANUAL_BANS, STRIKES},
+    maps::{AUTOMATIC_BANS, BAN_FILTER, CONTROL, MANUAL_BANS, STRIKES},
 };
 
 impl BanLookup for Kernel {
@@ -26,6 +29,11 @@ impl BanLookup for Kernel {
     fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan> {
         // SAFETY: the kernel keeps the entry's memory valid while the program runs.
         unsafe { AUTOMATIC_BANS.get(offender) }.copied()
+    }
+
+    #[inline(always)]
+    fn ban_filter(&self, index: u32) -> Option<&Word> {
+        BAN_FILTER.get(index)
     }
 }
 

@@ -46,6 +46,9 @@ pub static MANUAL_BANS: LpmTrie<BanPath, BanEntry> = LpmTrie::with_max_entries(T
 pub static AUTOMATIC_BANS: LruHashMap<Offender, AutomaticBan> = LruHashMap::with_max_entries(1, 0);
 
 #[map]
+pub static BAN_FILTER: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
 pub static STRIKES: LruHashMap<Offender, Strikes> = LruHashMap::with_max_entries(1, 0);
 
 #[map]

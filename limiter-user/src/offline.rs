@@ -6,6 +6,7 @@ use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
     classify::{BanLookup, LookupTables},
     layout::{
+        ban_filter,
         bans::{AutomaticBan, BanPath, MAX_AUTOMATIC_BANS, ManualBan, Offender, Strikes},
         busy_slots::BusySlots,
         control::Control,
@@ -89,6 +90,7 @@ pub struct Engine {
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
     bans: RefCell<LruCache<Offender, AutomaticBan>>,
+    ban_filter: Box<[Word]>,
     strikes: RefCell<LruCache<Offender, Strikes>>,
 }
 
@@ -139,8 +141,11 @@ impl Engine {
             log_sets: zeroed_slice_box(pool.sets as usize),
             log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
             bans: LruCache::new(room).into(),
+            ban_filter: zeroed_slice_box(ban_filter::WORDS as usize),
             strikes: LruCache::new(room).into(),
         };
+        // Its filter of bans is whole from the start.
+        engine.control.bans.writes_left.set(1);
         engine.registry.fill_new_buckets(engine.view().table, 0);
         engine
     }
@@ -348,6 +353,10 @@ impl BanLookup for Engine {
 
     fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan> {
         self.bans.borrow_mut().get(offender).copied()
+    }
+
+    fn ban_filter(&self, index: u32) -> Option<&Word> {
+        self.ban_filter.get(index as usize)
     }
 }
 

@@ -203,9 +203,11 @@ impl Link {
     }
 
     pub fn samples(&self) -> RingBuf<MapData> {
-        Map::RingBuf(MapData::from_pin(self.bpffs.path().join("samples")).unwrap())
-            .try_into()
-            .unwrap()
+        Map::RingBuf(MapData::from_pin(self.pin("samples")).unwrap()).try_into().unwrap()
+    }
+
+    pub fn pin(&self, name: &str) -> PathBuf {
+        self.bpffs.path().join(name)
     }
 
     pub fn driver(&self, sources: u32) -> Driver {

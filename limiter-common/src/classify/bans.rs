@@ -2,9 +2,12 @@
 
 use crate::{
     layout::{
+        ban_filter::{IPV6_LEVELS, Mark, ipv6_level},
         bans::{AutomaticBan, BanPath, FAMILY_BITS, ManualBan, Offender, ban_path},
+        control::Control,
         key::{Family, Shape},
         plan::{BanSettings, BanShape, SHAPES},
+        word::Word,
     },
     parse::Origin,
 };
@@ -13,6 +16,45 @@ pub trait BanLookup {
     /// The longest manual ban that covers the path and is at most `bits` long.
     fn manual_ban(&self, path: BanPath, bits: u32) -> Option<ManualBan>;
     fn automatic_ban(&self, offender: &Offender) -> Option<AutomaticBan>;
+    fn ban_filter(&self, index: u32) -> Option<&Word>;
+}
+
+/// False only for a source that has no ban.
+#[inline(always)]
+pub fn may_be_banned(
+    bans: &impl BanLookup,
+    settings: &BanSettings,
+    control: &Control,
+    origin: &Origin,
+) -> bool {
+    if !settings.trusts_filter || !control.has_whole_ban_filter() {
+        return true;
+    }
+    let is_set =
+        |mark: Mark| bans.ban_filter(mark.index).is_none_or(|its| !its.get() & mark.bits == 0);
+    if origin.family == Family::Ipv4 {
+        let [coarse, fine] = Mark::of_ipv4(origin.source, 32);
+        return is_set(coarse) && is_set(fine);
+    }
+    let levels = control.ban_filter.ipv6_levels.get();
+    (0..IPV6_LEVELS)
+        .any(|level| levels >> level & 1 != 0 && is_set(Mark::of_ipv6(origin.source, level)))
+}
+
+/// Makes [`may_be_banned`] true of a prefix. One of IPv4 has to fit in a word of the filter.
+#[inline(always)]
+pub fn mark_banned(bans: &impl BanLookup, control: &Control, offender: &Offender) -> Option<()> {
+    let set = |mark: Mark| bans.ban_filter(mark.index).map(|word| word.set_bits(mark.bits));
+    match offender.shape().split() {
+        (Family::Ipv4, length) => {
+            let [coarse, fine] = Mark::of_ipv4(offender.address, length);
+            set(coarse).and(set(fine))
+        }
+        (_, length) => {
+            control.ban_filter.ipv6_levels.set_bits(1 << ipv6_level(length));
+            set(Mark::of_ipv6(offender.address, ipv6_level(length)))
+        }
+    }
 }
 
 /// `now` is called only for a source that has a ban.

@@ -83,6 +83,7 @@ impl Offender {
         Self { against: trial << 8 | u32::from(row), ..self }
     }
 
+    #[inline(always)]
     pub fn shape(&self) -> Shape {
         Shape(self.shape as u8)
     }

@@ -2,7 +2,10 @@
 
 use bytemuck::Zeroable;
 
-use super::word::{Shared, Word};
+use super::{
+    ban_filter::BanFilterState,
+    word::{Shared, Word},
+};
 
 #[repr(C)]
 #[derive(Zeroable)]
@@ -31,14 +34,24 @@ pub struct Control {
     /// One more than the packets that the device had counted just after the attach.
     pub received_at_attach: Word,
     pub bans: BanCounts,
+    pub ban_filter: BanFilterState,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 31],
+    reserved: [Word; 29],
 }
 
 // SAFETY: every field is made of words.
 unsafe impl Shared for Control {}
 
-/// What spares each command a walk through the trie of bans. No program reads it.
+impl Control {
+    /// A release that knows nothing of the filter marks no ban in it. But every release zeroes
+    /// `writes_left` before it writes the trie, and counts a commit afterwards.
+    #[inline(always)]
+    pub fn has_whole_ban_filter(&self) -> bool {
+        self.bans.writes_left.get() != 0 && self.ban_filter.commits.get() == self.bans.commits.get()
+    }
+}
+
+/// What spares each command a walk through the trie of bans.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct BanCounts {
@@ -48,7 +61,8 @@ pub struct BanCounts {
     pub commits: Word,
     /// No ban in the trie ends before this.
     pub first_end: Word,
-    /// How many more may be written before those that have ended are cleared out.
+    /// How many more may be written before those that have ended are cleared out, which is due
+    /// at one. Zero during a change, and after one that was killed.
     pub writes_left: Word,
     /// The length of the file of bans while it matches the trie, and otherwise zero.
     pub saved_bytes: Word,

@@ -79,6 +79,7 @@ impl Shape {
         })
     }
 
+    #[inline(always)]
     pub fn split(self) -> (Family, u8) {
         match self.0 {
             Self::MAC => (Family::Mac, 48),

@@ -3,6 +3,7 @@
 //! [`plan`], [`classifier`], [`meter`] and [`flood_filter`] belong to one loaded program. All the rest is pinned,
 //! so a change to it needs a new format and a migration.
 
+pub mod ban_filter;
 pub mod bans;
 pub mod busy_slots;
 pub mod classifier;

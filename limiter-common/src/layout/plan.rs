@@ -164,7 +164,9 @@ pub struct BanSettings {
     /// The generation of the trial that was not confirmed, in the policy that returns after it.
     pub failed_trial: u32,
     pub has_manual: bool,
-    pub padding: [u8; 7],
+    /// False if the program imposes bans that are too wide for it to mark in the filter.
+    pub trusts_filter: bool,
+    pub padding: [u8; 6],
 }
 
 /// One prefix length of one family.

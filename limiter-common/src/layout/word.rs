@@ -93,6 +93,11 @@ mod userspace {
         pub fn add(&self, amount: u64) {
             self.fetch_add(amount, AcqRel);
         }
+
+        #[inline]
+        pub fn set_bits(&self, bits: u64) {
+            self.0.fetch_or(bits, AcqRel);
+        }
     }
 }
 
@@ -102,7 +107,7 @@ mod userspace {
 mod kernel {
     use core::intrinsics::{
         AtomicOrdering::{Relaxed, SeqCst},
-        atomic_cxchg, atomic_xadd,
+        atomic_cxchg, atomic_or, atomic_xadd,
     };
 
     use super::{Atomic, Ordering, Word};
@@ -157,6 +162,12 @@ mod kernel {
         pub fn add(&self, amount: u64) {
             // SAFETY: as in `load`.
             unsafe { atomic_xadd::<u64, u64, { Relaxed }>(self.0.as_ptr(), amount) };
+        }
+
+        #[inline(always)]
+        pub fn set_bits(&self, bits: u64) {
+            // SAFETY: as in `load`.
+            unsafe { atomic_or::<u64, u64, { SeqCst }>(self.0.as_ptr(), bits) };
         }
     }
 }

@@ -140,7 +140,9 @@ pub(super) fn classify_source(host: &impl Host, work: &mut Work) -> Option<Progr
 
 #[inline(always)]
 pub(super) fn check_bans(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    let (settings, origin) = (&host.settings().bans, &work.packet.origin);
+    let may_be_banned = classify::may_be_banned(host, settings, host.control()?, origin);
     let is_banned =
-        classify::is_banned(host, &host.settings().bans, &work.packet.origin, || host.coarse_now());
+        may_be_banned && classify::is_banned(host, settings, origin, || host.coarse_now());
     Some(if is_banned { Progress::Refused } else { Progress::Continue })
 }

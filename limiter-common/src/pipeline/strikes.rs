@@ -2,6 +2,7 @@
 
 use super::{Host, Progress, Work};
 use crate::{
+    classify,
     layout::{
         bans::{AutomaticBan, Offender, Strikes},
         key::Family,
@@ -27,6 +28,8 @@ pub(super) fn strike(host: &impl Host, work: &mut Work) -> Option<Progress> {
     {
         let until = now + rule.ban.duration;
         host.impose(&offender, AutomaticBan { until, row: rule.row.into(), trial });
+        // Afterwards, so that whoever rebuilds the filter either finds the ban or keeps its mark.
+        classify::mark_banned(host, host.control()?, &offender);
     }
     Some(Progress::Continue)
 }

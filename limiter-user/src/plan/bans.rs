@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bytemuck::Zeroable;
 use limiter_common::layout::{
+    ban_filter::IPV4_LENGTH_OF_A_WORD,
     key::{Family, Shape},
     plan::BanSettings,
 };
@@ -43,6 +44,11 @@ impl BanTerms {
             shape_count: self.shapes.len() as u32,
             ipv4_shape_count: self.shapes.range(..Shape::new(Family::Ipv6, 0)).count() as u32,
             has_manual: self.manual,
+            trusts_filter: self
+                .shapes
+                .range(..Shape::new(Family::Ipv4, IPV4_LENGTH_OF_A_WORD))
+                .count()
+                == 0,
             trial: self.trial.unwrap_or(0),
             failed_trial: self.failed_trial.unwrap_or(0),
             ..BanSettings::zeroed()

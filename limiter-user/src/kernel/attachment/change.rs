@@ -138,6 +138,8 @@ impl Editor {
         if let Some(migration) = migration {
             migration.finish(&program.state);
         }
+        // The program of an earlier release imposes bans to the last, and marks none.
+        program.state.bans()?.mark_automatic(clock::now())?;
         Ok(program.state)
     }
 

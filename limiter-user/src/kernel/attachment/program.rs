@@ -162,7 +162,8 @@ impl Program {
             // An upgrade that was killed may have left one half filled.
             if_present(fs::remove_file(dir.join(object::MANUAL_BANS.1)))?;
         }
-        let mut terms = stored.terms(if time == TimeSource::Kernel { clock::now() } else { 0 })?;
+        let now = if time == TimeSource::Kernel { clock::now() } else { 0 };
+        let mut terms = stored.terms(now)?;
         // Neither program of a trial can be reloaded, so both must be ready for a ban.
         terms.manual |= change.expects_ban || change.trial.is_some();
         // The earlier policy goes on banning until this one takes over.
@@ -224,6 +225,7 @@ impl Program {
         if has_earlier_trie {
             program.state.bans()?.take_over(&stored, clock::now())?;
         }
+        program.state.bans()?.rebuild_filter(now)?;
         if logs != earlier.logs {
             let now = time.now(&program.state);
             program.state.logs.take_over(&PinnedLogs::open(dir, earlier.logs)?, now);

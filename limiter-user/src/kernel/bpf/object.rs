@@ -9,6 +9,7 @@ use aya::{
     programs::{SchedClassifier, Xdp},
 };
 use limiter_common::layout::{
+    ban_filter,
     bans::MAX_AUTOMATIC_BANS,
     busy_slots::MOST_RINGS,
     datagrams,
@@ -39,6 +40,7 @@ pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "bans");
 pub const AUTOMATIC_BANS: (&str, &str) = ("AUTOMATIC_BANS", "automatic-bans");
+pub const BAN_FILTER: (&str, &str) = ("BAN_FILTER", "ban-filter");
 pub const BUSY_SLOTS: (&str, &str) = ("BUSY_SLOTS", "sightings");
 pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
 pub const TC_PROGRAMS: (&str, &str) = ("TC_PROGRAMS", "hooks");
@@ -84,6 +86,10 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         for (name, pin) in [AUTOMATIC_BANS, STRIKES] {
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_AUTOMATIC_BANS);
         }
+    }
+    if plan.settings.bans.has_manual || plan.settings.bans.shape_count != 0 {
+        let (name, pin) = BAN_FILTER;
+        loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, ban_filter::WORDS);
     }
     if plan.settings.has_known_sources {
         sharing::use_pins(&mut loader, dir, cpus);

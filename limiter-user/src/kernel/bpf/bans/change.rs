@@ -12,6 +12,7 @@ use limiter_common::layout::{
 
 use super::{
     ActiveBan, Bans,
+    filter::Draft,
     trie::{Key, Trie},
 };
 use crate::{kernel::bpf::batch::BatchMap, policy::Prefix, problem::Problem};
@@ -51,7 +52,8 @@ impl Bans {
     pub fn prepare(&mut self, mut bans: Vec<ActiveBan>, now: u64) -> Result<BanChange> {
         // Unbans first, as they make room.
         bans.sort_by_key(|ban| (ban.prefix, ban.until));
-        if self.counts().writes_left.get() == 0 {
+        let needs_filter = self.filter.is_some() && !self.control[0].has_whole_ban_filter();
+        if self.counts().writes_left.get() <= 1 || needs_filter {
             self.clear_out(now)?;
         }
         let mut change = self.plan(&bans, now)?;
@@ -77,14 +79,16 @@ impl Bans {
         // If this is killed, the next command counts afresh.
         let (first_end, writes_left) = (counts.first_end.get(), counts.writes_left.get());
         counts.writes_left.set(0);
+        change.bans.iter().filter(|ban| ban.until != 0).for_each(|ban| self.mark(ban.prefix));
         let result = self.write(map, change);
-        counts.commits.add(1);
+        self.count_commit();
         self.control[0].ban_changes.add(1);
         result?;
         counts.stored.iter().zip(change.counts).for_each(|(word, count)| word.set(count));
+        self.fill_coarse_bits_if_crowded();
         let ends = change.bans.iter().map(|ban| ban.until).filter(|until| *until != 0);
         counts.first_end.set(ends.fold(first_end, u64::min));
-        counts.writes_left.set(writes_left.saturating_sub(change.bans.len() as u64));
+        counts.writes_left.set(writes_left.saturating_sub(change.bans.len() as u64).max(1));
         Ok(())
     }
 
@@ -156,6 +160,7 @@ impl Bans {
     fn clear_out(&mut self, now: u64) -> Result<()> {
         let (mut ended, mut keys, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         let (mut stored, mut first_end, mut labels) = ([0; 2], FOREVER, HashSet::default());
+        let filter = Draft::new();
         self.trie.walk(|prefix, mut entry| {
             let before = entry.ends;
             entry.ends = before.map(|end| if end > now { end } else { 0 });
@@ -166,7 +171,10 @@ impl Bans {
             stored.iter_mut().zip(count(&entry)).for_each(|(count, its)| *count += its);
             if entry.longest.until <= now {
                 ended.push(prefix.into());
-            } else if entry.ends != before {
+                return ControlFlow::Continue(());
+            }
+            filter.add(prefix);
+            if entry.ends != before {
                 keys.push(prefix.into());
                 entries.push(entry);
             }
@@ -179,7 +187,7 @@ impl Bans {
         counts.stored.iter().zip(stored).for_each(|(word, count)| word.set(count));
         counts.first_end.set(first_end);
         counts.writes_left.set(FEWEST_WRITES.max(stored[0] + stored[1]));
-        Ok(())
+        self.install_filter(&filter, now)
     }
 
     fn counts(&self) -> &BanCounts {

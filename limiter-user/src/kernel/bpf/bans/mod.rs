@@ -3,6 +3,7 @@
 mod automatic;
 mod ban;
 mod change;
+mod filter;
 mod labels;
 mod trie;
 
@@ -15,6 +16,7 @@ use limiter_common::layout::{
     bans::{BanEntry, MAX_OWNERS},
     control::Control,
     key::Shape,
+    word::Word,
 };
 pub use trie::EARLIER_PIN;
 
@@ -22,7 +24,7 @@ use self::{automatic::AutomaticBans, labels::Labels, trie::Trie};
 use super::{
     manifest::{FIRST_FORMAT_WITH_ROOT, Manifest},
     mapped::Mapped,
-    object::CONTROL,
+    object::{BAN_FILTER, CONTROL},
 };
 use crate::{
     plan::BanTerms,
@@ -35,12 +37,16 @@ pub struct Bans {
     trie: Trie,
     labels: Labels,
     automatic: AutomaticBans,
+    /// Absent until a program has looked for bans.
+    filter: Option<Mapped<Word>>,
     control: Mapped<Control>,
 }
 
 impl Bans {
     pub(in crate::kernel) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
+        let filter = dir.join(BAN_FILTER.1);
         Ok(Self {
+            filter: filter.exists().then(|| Mapped::open(&filter)).transpose()?,
             trie: Trie::open(dir, manifest.format < FIRST_FORMAT_WITH_ROOT)?,
             labels: Labels::open(dir)?,
             automatic: AutomaticBans::open(dir, manifest)?,

@@ -1,0 +1,90 @@
+//! What stands in front of the lookups of bans, the filter and the drop cache, changes no verdict.
+
+use std::net::IpAddr;
+
+use aya::maps::{Array, Map, MapData};
+use limiter_common::layout::{ban_filter::Mark, counters::Reason, key::Address};
+use limiter_tests::{
+    frames::{ip, tagged, udp},
+    scripted::{Drop, Link, Pass, policy, secs},
+};
+use limiter_user::{kernel::Change, policy::Prefix};
+
+const OPEN: &str = "rule = [{ name = 'a', limit = [{ rate = 1000 }] }]";
+
+fn expecting_bans() -> Link {
+    let mut link = Link::with_policy(OPEN).with_real_ticks();
+    link.apply_at(secs(0.0), Change { expects_ban: true, ..policy(OPEN).into() });
+    link
+}
+
+fn unban(link: &Link, prefix: &str) {
+    link.ban(prefix, Some(secs(0.0)));
+}
+
+/// With one bit flipped, counted from the first.
+fn flipped(address: IpAddr, bit: u8) -> IpAddr {
+    match address {
+        IpAddr::V4(its) => (its.to_bits() ^ 1 << (31 - bit)).to_be_bytes().into(),
+        IpAddr::V6(its) => (its.to_bits() ^ 1 << (127 - bit)).to_be_bytes().into(),
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_of_any_length_covers_all_of_its_prefix_and_no_more() {
+    let mut link = expecting_bans();
+    for (address, bits) in [(ip("203.77.201.99"), 32), (ip("2001:db8:aaaa:5555::1"), 128)] {
+        for length in (0..=bits).rev() {
+            let prefix = Prefix::new(address, length).unwrap().to_string();
+            link.ban(&prefix, None);
+            if length % 16 == 5 {
+                link.apply_at(secs(0.0), policy(OPEN));
+            }
+            for bit in (length.saturating_sub(1)..bits).take(9).chain([bits - 1]) {
+                let frame = udp(flipped(address, bit));
+                let verdicts = [link.send(&frame), link.send(&tagged(&frame, &[0x8100]))];
+                assert_eq!(verdicts == [Drop; 2], bit >= length, "{prefix}, bit {bit}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_automatic_ban_covers_a_source_of_any_width() {
+    for length in [8, 17, 18, 21, 32] {
+        let ban = "ban = { after = 1, within = '1s', for = '1m' }, limit =";
+        let toml = format!("ipv4_prefix = {length}\n{}", OPEN.replace("limit =", ban));
+        let (mut link, source) = (Link::with_policy(&toml), ip("203.77.201.99"));
+        link.send_at(secs(0.0), &udp(source), 1001);
+        let neighbour = udp(if length == 32 { source } else { flipped(source, length) });
+        assert_eq!(link.reason_for(&neighbour), Reason::Banned, "/{length}");
+        for _ in 0..2 {
+            link.apply_at(secs(1.0), policy(OPEN));
+            assert_eq!(link.reason_for(&neighbour), Reason::Banned, "/{length}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_holds_that_was_made_without_the_filter() {
+    let (link, frame) = (expecting_bans(), udp(ip("10.0.0.1")));
+    link.ban("10.0.0.1", None);
+    let pin = MapData::from_pin(link.pin("ban-filter")).unwrap();
+    let word = Mark::of_ipv4(Address { high: 10 << 56, low: 0 }, 32)[1].index;
+    Array::<_, u64>::try_from(Map::Array(pin)).unwrap().set(word, 0, 0).unwrap();
+    assert_eq!(link.send(&frame), Pass);
+    // Such a release does this before it writes the trie, and may be killed before it does the rest.
+    let control = link.program.state.control();
+    control.bans.writes_left.set(0);
+    assert_eq!(link.send(&frame), Drop);
+    control.bans.commits.add(1);
+    control.bans.writes_left.set(100);
+    assert_eq!(link.send(&frame), Drop);
+
+    link.ban("192.0.2.1", None);
+    assert!(control.has_whole_ban_filter());
+    assert_eq!(link.send(&frame), Drop);
+}
