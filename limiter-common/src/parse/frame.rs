@@ -63,6 +63,21 @@ pub trait Frame {
     }
 }
 
+/// The headers of a frame that are at hand, so that the fast path never copies one.
+pub(super) struct AtHand<'a, F>(pub &'a F);
+
+impl<F: Frame> Frame for AtHand<'_, F> {
+    #[inline(always)]
+    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
+        self.0.header_at_hand(offset)
+    }
+
+    #[inline(always)]
+    fn length(&self) -> u32 {
+        self.0.length()
+    }
+}
+
 #[inline]
 pub fn header_in<T: Wire>(bytes: &[u8], offset: usize) -> Option<T> {
     let bytes = bytes.get(offset..offset + size_of::<T>())?;

@@ -6,7 +6,7 @@ use network_types::{
     vlan::VlanHdr,
 };
 
-use super::{Frame, Kind, Origin, Wire, packet::Version};
+use super::{Frame, Kind, Origin, frame::AtHand, packet::Version};
 use crate::layout::key::{Address, Family};
 
 pub const MAX_VLAN_TAGS: usize = 4;
@@ -45,21 +45,6 @@ impl Origin {
             ttl: 0,
             version: Version::Ipv4,
         }
-    }
-}
-
-/// The headers of a frame that are at hand, so that the short ways below never copy one.
-struct AtHand<'a, F>(&'a F);
-
-impl<F: Frame> Frame for AtHand<'_, F> {
-    #[inline(always)]
-    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
-        self.0.header_at_hand(offset)
-    }
-
-    #[inline(always)]
-    fn length(&self) -> u32 {
-        self.0.length()
     }
 }
 
