@@ -5,9 +5,12 @@
 
 use super::{LookupTables, ranges};
 use crate::{
-    layout::classifier::{Classifier, FieldTables, RuleSet},
+    layout::{
+        classifier::{Classifier, FieldTables, RuleSet},
+        key::Family,
+    },
     opaque::opaque,
-    parse::{Field, Flow, Packet, Piece},
+    parse::{Field, Flow, Piece},
 };
 
 /// What to make of a field that the packet lacks, as a later fragment lacks a port.
@@ -25,55 +28,65 @@ pub fn by_flow(
     flow: &Flow,
     missing: Missing,
 ) -> Option<RuleSet> {
-    let known = |value: u16| Field::new(Some(value));
-    Some(
-        by_field(tables, missing, starts.protocol, flow.protocol)?
-            & by_field(tables, missing, starts.source_port, flow.source_port)?
-            & by_field(tables, missing, starts.port, flow.port)?
-            & by_field(tables, missing, starts.tcp_flags, flow.tcp_flags)?
-            & by_field(tables, missing, starts.icmp_type, flow.icmp_type)?
-            & by_field(
-                tables,
-                missing,
-                starts.length,
-                known(flow.length.min(u16::MAX.into()) as u16),
-            )?
-            & by_field(tables, missing, starts.ttl, known(flow.ttl.into()))?
-            & by_field(tables, missing, starts.dscp, known(flow.dscp.into()))?
-            & by_field(
-                tables,
-                missing,
-                starts.is_fragment,
-                known((flow.piece != Piece::Whole).into()),
-            )?,
-    )
+    Some(by_protocol(tables, starts, flow, missing)? & by_details(tables, starts, flow, missing)?)
+}
+
+/// The fields that most rules name.
+#[inline(always)]
+pub fn by_protocol(
+    tables: &impl LookupTables,
+    starts: &FieldTables,
+    flow: &Flow,
+    missing: Missing,
+) -> Option<RuleSet> {
+    let mut rules = RuleSet::MAX;
+    narrow(&mut rules, tables, missing, starts.protocol, flow.protocol)?;
+    narrow(&mut rules, tables, missing, starts.source_port, flow.source_port)?;
+    narrow(&mut rules, tables, missing, starts.port, flow.port)?;
+    narrow(&mut rules, tables, missing, starts.tcp_flags, flow.tcp_flags)?;
+    Some(rules)
+}
+
+#[inline(always)]
+pub fn by_details(
+    tables: &impl LookupTables,
+    starts: &FieldTables,
+    flow: &Flow,
+    missing: Missing,
+) -> Option<RuleSet> {
+    let (mut rules, known) = (RuleSet::MAX, |value: u16| Field::new(Some(value)));
+    let length = flow.length.min(u16::MAX.into()) as u16;
+    narrow(&mut rules, tables, missing, starts.icmp_type, flow.icmp_type)?;
+    narrow(&mut rules, tables, missing, starts.length, known(length))?;
+    narrow(&mut rules, tables, missing, starts.ttl, known(flow.ttl.into()))?;
+    narrow(&mut rules, tables, missing, starts.dscp, known(flow.dscp.into()))?;
+    let is_fragment = flow.piece != Piece::Whole;
+    narrow(&mut rules, tables, missing, starts.is_fragment, known(is_fragment.into()))?;
+    Some(rules)
 }
 
 #[inline(always)]
 pub fn by_destination(
     tables: &impl LookupTables,
     classifier: &Classifier,
-    Packet { origin, flow, .. }: &Packet,
+    flow: &Flow,
 ) -> Option<RuleSet> {
-    tables.entry(ranges::class_of(
-        tables,
-        &classifier.destinations,
-        flow.destination,
-        origin.is_ipv6(),
-    )?)
+    let is_ipv6 = flow.family == Family::Ipv6;
+    tables.entry(ranges::class_of(tables, &classifier.destinations, flow.destination, is_ipv6)?)
 }
 
 #[inline(always)]
-fn by_field(
+fn narrow(
+    rules: &mut RuleSet,
     tables: &impl LookupTables,
     missing: Missing,
     start: u32,
     field: Field,
-) -> Option<RuleSet> {
-    if start == 0 || (missing == Missing::MightFit && field.get().is_none()) {
-        return Some(RuleSet::MAX);
+) -> Option<()> {
+    if start != 0 && (missing == Missing::RulesOut || field.get().is_some()) {
+        *rules &= tables.entry(start.wrapping_add(field.position()))?;
     }
-    tables.entry(start.wrapping_add(field.position()))
+    Some(())
 }
 
 /// The rules that stand before the first of these, which is all of them if there is none.

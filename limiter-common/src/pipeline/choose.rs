@@ -65,7 +65,7 @@ pub(super) fn weigh_doubts(host: &impl Host, work: &mut Work) -> Option<Progress
 #[inline(always)]
 pub(super) fn match_destination(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let classifier = &host.settings().classifier;
-    work.candidates &= classify::by_destination(host, classifier, &work.packet).unwrap_or(0);
+    work.candidates &= classify::by_destination(host, classifier, &work.packet.flow).unwrap_or(0);
     Some(Progress::Continue)
 }
 
