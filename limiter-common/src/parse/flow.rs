@@ -2,6 +2,7 @@
 
 use super::{
     Field, Flow, Frame, Origin, Packet, Piece,
+    frame::AtHand,
     ip::{ICMPV6, IpHeaders, TCP},
     marking::ECN,
 };
@@ -18,18 +19,16 @@ const TCP_FLAGS_OFFSET: usize = 13;
 pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Option<()> {
     let (Packet { origin, flow, is_sealed }, classifier) = (packet, &settings.classifier);
     let (headers, tables) = (IpHeaders::of(frame, origin)?, &classifier.fields);
-    (flow.destination, flow.family) =
-        (headers.destination, if origin.is_ipv6() { Family::Ipv6 } else { Family::Ipv4 });
+    read_network(&headers, origin, flow);
     if headers.piece != Piece::Whole {
         let (source, destination) = (origin.source, headers.destination);
         let id = u64::from(headers.id) << 1 | u64::from(origin.is_ipv6());
         let hash = stir(stir(stir(settings.datagram_seed, id), source.high), source.low);
         flow.datagram = stir(stir(hash, destination.high), destination.low);
     }
-    flow.protocol = headers.protocol;
-    (flow.piece, flow.length) = (headers.piece, headers.length);
-    (flow.ttl, flow.dscp) = (headers.ttl, headers.traffic_class >> 2);
-    flow.is_ecn_capable = headers.traffic_class & ECN != 0 && !(settings.has_tunnels && *is_sealed);
+    if settings.has_tunnels && *is_sealed {
+        flow.is_ecn_capable = false;
+    }
 
     read_transport(frame, &headers, flow);
     if classifier.with_payload != 0 || (tables.length != 0 && frame.segment_size() != 0) {
@@ -40,6 +39,26 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
         flow.length = flow.length.min(first_segment);
     }
     Some(())
+}
+
+/// [`flow`] for an untagged frame, without the offset of its payload. Gives `None` for a fragment, or
+/// if the protocol's header does not come straight after a fixed IP header.
+#[inline(always)]
+pub fn bare_flow(frame: &impl Frame, origin: &Origin, flow: &mut Flow) -> Option<()> {
+    let frame = &AtHand(frame);
+    let headers = IpHeaders::bare(frame, origin)?;
+    read_network(&headers, origin, flow);
+    read_transport(frame, &headers, flow)
+}
+
+#[inline(always)]
+fn read_network(headers: &IpHeaders, origin: &Origin, flow: &mut Flow) {
+    (flow.destination, flow.family) =
+        (headers.destination, if origin.is_ipv6() { Family::Ipv6 } else { Family::Ipv4 });
+    flow.protocol = headers.protocol;
+    (flow.piece, flow.length) = (headers.piece, headers.length);
+    (flow.ttl, flow.dscp) = (headers.ttl, headers.traffic_class >> 2);
+    flow.is_ecn_capable = headers.traffic_class & ECN != 0;
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! The IP header and, in IPv6, its extensions.
 
 use network_types::{
+    eth::EthHdr,
     ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
     udp::UdpHdr,
 };
@@ -51,9 +52,32 @@ impl IpHeaders {
         let offset = origin.ip_offset();
         let headers =
             if origin.is_ipv6() { Self::ipv6(frame, offset) } else { Self::ipv4(frame, offset) }?;
+        Some(headers.with_end(offset, origin))
+    }
+
+    /// Those of a whole packet in an untagged frame, if it has no options and no extensions.
+    #[inline(always)]
+    pub fn bare(frame: &impl Frame, origin: &Origin) -> Option<Self> {
+        const OFFSET: usize = EthHdr::LEN;
+        let headers = if origin.is_ipv6() {
+            let header: Ipv6Hdr = frame.header(OFFSET)?;
+            (!is_extension(header.next_hdr)).then_some(())?;
+            let (protocol, transport) =
+                (Field::new(Some(header.next_hdr.into())), OFFSET + Ipv6Hdr::LEN);
+            Self { protocol, transport, ..Self::fixed_ipv6(frame, &header) }
+        } else {
+            let (headers, transport) = (Self::ipv4(frame, OFFSET)?, OFFSET + Ipv4Hdr::LEN);
+            (headers.piece == Piece::Whole && headers.transport == transport).then_some(())?;
+            Self { transport, ..headers }
+        };
+        Some(headers.with_end(OFFSET, origin))
+    }
+
+    #[inline(always)]
+    fn with_end(self, offset: usize, origin: &Origin) -> Self {
         // A packet that the kernel has merged can be too long for its header to say.
-        let length = if origin.size > u16::MAX.into() { origin.size } else { headers.length };
-        Some(Self { length, end: offset + length as usize, ..headers })
+        let length = if origin.size > u16::MAX.into() { origin.size } else { self.length };
+        Self { length, end: offset + length as usize, ..self }
     }
 
     #[inline(always)]
@@ -107,10 +131,9 @@ impl IpHeaders {
     }
 
     #[inline(always)]
-    fn ipv6(frame: &impl Frame, offset: usize) -> Option<Self> {
-        let header: Ipv6Hdr = frame.header(offset)?;
+    fn fixed_ipv6(frame: &impl Frame, header: &Ipv6Hdr) -> Self {
         let far_end = if frame.is_outgoing() { header.src_addr } else { header.dst_addr };
-        let mut headers = Self {
+        Self {
             destination: ipv6_address(far_end),
             protocol: Field::new(None),
             transport: 0,
@@ -120,7 +143,13 @@ impl IpHeaders {
             piece: Piece::Whole,
             id: 0,
             end: 0,
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn ipv6(frame: &impl Frame, offset: usize) -> Option<Self> {
+        let header: Ipv6Hdr = frame.header(offset)?;
+        let mut headers = Self::fixed_ipv6(frame, &header);
         // That is how a jumbogram starts, and Linux then trims nothing off the frame.
         if opaque(headers.length.into()) == Ipv6Hdr::LEN as u64 && header.next_hdr == HOP_BY_HOP {
             headers.length = frame.length().wrapping_sub(offset as u32);
