@@ -57,6 +57,7 @@ mod bytecode {
     mod customers;
     mod delay;
     mod drop_rules;
+    mod fast_path;
     mod flood_filter;
     mod fragments;
     mod frames;

@@ -112,7 +112,7 @@ impl Frame for Skb {
 }
 
 impl Carrier for Skb {
-    const MAY_BE_PLAIN: bool = false;
+    const HAS_FAST_PATH: bool = false;
 
     #[inline(always)]
     fn triage(&self, _: &impl Host, work: &mut Work) -> Option<Verdict> {

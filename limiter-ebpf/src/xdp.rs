@@ -20,6 +20,7 @@ use crate::{
 };
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn limiter_policy(context: XdpContext) -> u32 {
     // SAFETY: the context is the kernel's, and this is the program's one entry.
     let (frame, mut work) = unsafe { (XdpFrame::new(context.ctx), PerCpuWork::take()) };

@@ -88,3 +88,15 @@ fn a_ban_holds_that_was_made_without_the_filter() {
     assert!(control.has_whole_ban_filter());
     assert_eq!(link.send(&frame), Drop);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_stops_at_once_a_flooder_that_a_dry_run_was_passing() {
+    limiter_tests::pin_to_cpu(0);
+    let (mut link, frame) = (expecting_bans(), udp(ip("10.0.0.1")));
+    let dry = policy(&OPEN.replace("limit =", "dry_run = true, limit ="));
+    link.apply_at(secs(0.0), Change { expects_ban: true, ..dry.into() });
+    assert_eq!(link.passes_at(secs(1.0), &frame, 1050), 1050);
+    link.ban("10.0.0.1", None);
+    assert_eq!(link.send(&frame), Drop);
+}

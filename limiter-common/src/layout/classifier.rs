@@ -47,6 +47,15 @@ pub struct Classifier {
     pub pattern_count: u32,
 }
 
+impl Classifier {
+    /// Whether any rule looks at more than sources, protocols, ports and TCP flags.
+    pub fn has_details(&self) -> bool {
+        let FieldTables { icmp_type, length, ttl, dscp, is_fragment, .. } = self.fields;
+        (icmp_type | length | ttl | dscp | is_fragment | self.has_destinations) != 0
+            || (self.with_payload | self.established | self.not_established) != 0
+    }
+}
+
 /// Where each field's rule sets start in the lookup tables, or zero if no rule needs that field.
 /// The first set of each is for a packet that lacks the field.
 #[repr(C)]

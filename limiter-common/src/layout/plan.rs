@@ -128,6 +128,11 @@ pub struct Settings {
     pub has_ipsec: bool,
     /// Some limit that delays is shared fairly, or manages its queue.
     pub has_backlogs: bool,
+    /// An untagged frame can be classified by its own outer headers.
+    pub has_fast_path: bool,
+    /// Some rule looks at more than sources, protocols, ports and TCP flags.
+    pub has_detailed_rules: bool,
+    pub padding: [u8; 6],
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.

@@ -3,9 +3,10 @@
 //! Such a source is refused again until the kernel's tick advances, without the precise clock or
 //! the shared table. Its drops gather in the cache, so no cache line bounces between CPUs.
 
-use super::{Host, Progress, Work, share};
+use super::{Host, Progress, Verdict, Work, count, share};
 use crate::{
     layout::{
+        control::Control,
         cpu::{CachedDrop, Cpu, Pending},
         key::KeyHash,
     },
@@ -24,25 +25,27 @@ const MOST_PENDING: u64 = 1 << 20;
 /// In place of the size from which packets are refused. No frame is this large.
 const NO_SIZE: u32 = (1 << 24) - 1;
 
-/// If the source is refused from the cache, counts the packet for it and gives the reason's column.
+/// If the cache refuses the packet, counts it for its source and its rule.
 #[inline(always)]
-pub(super) fn refuses(
+pub(super) fn refuse(
     host: &impl Host,
     cpu: &Cpu,
-    tick: u32,
-    hash: KeyHash,
-    size: u32,
-) -> Option<u8> {
+    rule: u32,
+    key: KeyHash,
+    origin: &Origin,
+) -> Option<Verdict> {
+    let tick = host.tick();
     if cpu.cached_at_tick.own() != u64::from(tick) {
         return None;
     }
-    let entry = find(host, cpu, hash)?;
+    let entry = find(host, cpu, key)?;
     let refusal = entry.refusal.own();
-    if (refusal >> 32) as u32 != tick || size < refusal as u32 >> 8 {
+    if (refusal >> 32) as u32 != tick || origin.size < refusal as u32 >> 8 {
         return None;
     }
-    entry.add_pending(1, size);
-    Some(refusal as u8)
+    entry.add_pending(1, origin.size);
+    let rule = host.plans().rule(rule);
+    Some(count::dropped(cpu, rule.row, rule.dry_run, refusal as u8, origin))
 }
 
 /// Counts a refused packet for its source, and caches the refusal if that loses no tokens.
@@ -51,7 +54,7 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
     let source = Table(host).handle(work.charges[0].ticket)?;
     let (counted, slot) = (source.dropped().packets.get(), source.ticket.index());
-    let (hash, is_blameless) = (key(host, work.rule, work.hash, origin), work.is_blameless);
+    let (hash, is_blameless) = (work.cache_key, work.is_blameless);
     if counted < UNCACHED_DROPS {
         let (packets, bytes) = (origin.segments.into(), origin.size.into());
         Table(host).add_drops(&Pending { slot, hash, packets, bytes, is_blameless });

@@ -86,7 +86,7 @@ impl Workspace for Work {
 /// A frame on its way through the pipeline.
 pub trait Carrier: Frame + Sized {
     /// False for tc, whose program then has no second copy of the first stages.
-    const MAY_BE_PLAIN: bool = true;
+    const HAS_FAST_PATH: bool = true;
 
     #[inline(always)]
     fn triage(&self, host: &impl Host, work: &mut Work) -> Option<Verdict> {

@@ -7,6 +7,7 @@ mod commit;
 mod count;
 mod customers;
 mod drop_cache;
+mod fast_path;
 pub mod flood_filter;
 mod fragments;
 mod host;
@@ -38,7 +39,7 @@ use crate::{
         key::KeyHash,
         plan::{BANNED_RULE, FIRST_RULE},
     },
-    parse::{self, Origin, marking::Marks},
+    parse::{Origin, marking::Marks},
     sharing::known::Standing,
 };
 
@@ -50,9 +51,9 @@ pub fn decide(
     workspace: &mut impl Workspace,
 ) -> Option<Verdict> {
     let cpu = host.cpu()?;
-    let early = match is_plain(host, frame) && !replies::may_be_one(host, frame) {
-        true => triage_plain(host, cpu, frame, workspace)?,
-        false => read_and_triage(host, frame, workspace.get()?),
+    let early = match fast_path::triage(host, cpu, frame, workspace) {
+        Some(early) => early,
+        None => read_and_triage(host, frame, workspace.get()?),
     };
     let verdict = early.or_else(|| settle(host, cpu, frame, workspace.get()?))?;
     if host.settings().has_customers() {
@@ -76,15 +77,14 @@ fn read_and_triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> O
 pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
     match route::classify(host, frame, work) {
         Route::Rule(rule) => {
-            let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
+            let origin = &work.packet.origin;
             (work.rule, work.hash) = (rule, key_hash(host, rule, origin));
-            refuse_if_cached(host, cpu, tick, rule, work.hash, origin)
+            work.cache_key = drop_cache::key(host, rule, work.hash, origin);
+            (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
+            drop_cache::refuse(host, host.cpu()?, rule, work.cache_key, origin)
         }
         Route::Unmetered { rule, reason } => {
-            let cpu = host.cpu()?;
-            let row = rule.map_or(host.settings().no_rule_row, |rule| host.plans().rule(rule).row);
-            sample::offer(host, cpu, frame, work, (row, reason));
-            Some(count::unmetered(host, cpu, rule, reason, &work.packet.origin))
+            Some(settle_unmetered(host, host.cpu()?, frame, work, (rule, reason)))
         }
         Route::AlreadyJudged => Some(pass_uncounted(work)),
         Route::Undecided(rule) => {
@@ -124,6 +124,20 @@ fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) ->
         act(host, frame, work);
     }
     Some(count::metered(cpu, host.plans().rule(work.rule), work.reason, &work.packet.origin))
+}
+
+/// For a frame that matched a rule with no limit, or no rule at all.
+#[inline(always)]
+fn settle_unmetered(
+    host: &impl Host,
+    cpu: &Cpu,
+    frame: &impl Carrier,
+    work: &mut Work,
+    (rule, reason): (Option<u32>, Reason),
+) -> Verdict {
+    let row = rule.map_or(host.settings().no_rule_row, |rule| host.plans().rule(rule).row);
+    sample::offer(host, cpu, frame, work, (row, reason));
+    count::unmetered(host, cpu, rule, reason, &work.packet.origin)
 }
 
 /// For a packet that another program counts, or nobody.
@@ -168,83 +182,4 @@ fn act(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
 fn key_hash(host: &impl Host, rule: u32, origin: &Origin) -> KeyHash {
     let keying = host.plans().rule(rule).keyings.of(origin.family, origin.source);
     keying.key(origin.source, &host.settings().secret).hash
-}
-
-#[inline(always)]
-fn refuse_if_cached(
-    host: &impl Host,
-    cpu: &Cpu,
-    tick: u32,
-    rule: u32,
-    hash: KeyHash,
-    origin: &Origin,
-) -> Option<Verdict> {
-    (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
-    let (column, rule) = (
-        drop_cache::refuses(
-            host,
-            cpu,
-            tick,
-            drop_cache::key(host, rule, hash, origin),
-            origin.size,
-        )?,
-        host.plans().rule(rule),
-    );
-    Some(count::dropped(cpu, rule.row, rule.dry_run, column, origin))
-}
-
-#[inline(always)]
-fn is_plain<C: Carrier>(host: &impl Host, _: &C) -> bool {
-    let settings = host.settings();
-    C::MAY_BE_PLAIN && settings.has_ethernet && settings.is_plain && !settings.has_marks
-}
-
-/// [`triage`] under the commonest policy. For an untagged frame the family, the offsets and the rule
-/// are known, so it needs no call, and no working memory unless the packet has to go on.
-#[inline(always)]
-fn triage_plain(
-    host: &impl Host,
-    cpu: &Cpu,
-    frame: &impl Carrier,
-    workspace: &mut impl Workspace,
-) -> Option<Option<Verdict>> {
-    if let Some(origin) = parse::untagged_ipv4(frame) {
-        return screen_plain(host, cpu, frame, origin, workspace);
-    }
-    core::hint::cold_path();
-    match parse::untagged_ipv6(frame) {
-        Some(origin) => screen_plain(host, cpu, frame, origin, workspace),
-        None => Some(read_and_triage(host, frame, workspace.get()?)),
-    }
-}
-
-#[inline(always)]
-fn screen_plain(
-    host: &impl Host,
-    cpu: &Cpu,
-    frame: &impl Carrier,
-    origin: Origin,
-    workspace: &mut impl Workspace,
-) -> Option<Option<Verdict>> {
-    let tick = host.tick();
-    if host.settings().has_source_ranges && route::is_allowed(host, origin, workspace.get()?) {
-        let row = host.settings().no_rule_row;
-        sample::offer(host, cpu, frame, workspace.get()?, (row, Reason::Allowed));
-        return Some(Some(count::unmetered(host, cpu, None, Reason::Allowed, &origin)));
-    }
-    let hash = key_hash(host, FIRST_RULE, &origin);
-    if let Some(column) = drop_cache::refuses(
-        host,
-        cpu,
-        tick,
-        drop_cache::key(host, FIRST_RULE, hash, &origin),
-        origin.size,
-    ) {
-        let rule = host.plans().rule(FIRST_RULE);
-        return Some(Some(count::dropped(cpu, rule.row, rule.dry_run, column, &origin)));
-    }
-    core::hint::cold_path();
-    let work = workspace.get()?;
-    (work.packet.origin, work.rule, work.hash) = (origin, FIRST_RULE, hash);
-    Some(None)
 }

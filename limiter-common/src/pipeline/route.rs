@@ -12,7 +12,7 @@ use crate::{
         key::Family,
         plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Hook, Part},
     },
-    parse::{Kind, Origin},
+    parse::Kind,
 };
 
 pub enum Route {
@@ -86,12 +86,6 @@ fn rule_of_ip(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Result
         work.candidates = settings.classifier.all;
     }
     Ok(choose::rule(host, frame, work))
-}
-
-#[inline(always)]
-pub(super) fn is_allowed(host: &impl Host, origin: Origin, work: &mut Work) -> bool {
-    work.packet.origin = origin;
-    source_class(host, work) == ALLOWED
 }
 
 /// Also leaves the rules that the source can match in the work, if it is on no list.

@@ -63,6 +63,8 @@ pub struct Work {
     pub(super) rule: u32,
     /// The hash of its key in the rule's first bucket.
     pub(super) hash: KeyHash,
+    /// What the drop cache knows it by.
+    pub(super) cache_key: KeyHash,
 
     pub customer: Subscription,
     pub(super) sender: Sender,

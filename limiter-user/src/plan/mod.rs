@@ -171,6 +171,7 @@ impl Plan {
             flood_filter: flood_filter::plan(&plans, registry).unwrap_or_default(),
             no_rule_row: plans.rule(CONTROL_RULE).row,
             is_plain,
+            has_fast_path: place == Place::Xdp && environment.has_ethernet && !has_tunnels,
             has_flow_rules,
             has_tunnels,
             has_flow_keys,
@@ -179,6 +180,7 @@ impl Plan {
             ..Settings::zeroed()
         };
         let lookup_tables = Fields::new(&policy).lay_out(&mut settings);
+        settings.has_detailed_rules = settings.classifier.has_details();
         Self { settings, plans, lookup_tables, highest_customer: None }
     }
 
