@@ -91,6 +91,32 @@ fn a_ban_holds_that_was_made_without_the_filter() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_cached_ban_ends_with_its_unban_and_spares_the_rest_of_its_source() {
+    limiter_tests::pin_to_cpu(0);
+    let link = expecting_bans();
+    for (banned, neighbour) in [("10.0.0.1", "10.0.0.2"), ("2001:db8::1", "2001:db8::2")] {
+        link.ban(banned, None);
+        assert_eq!(link.passes_at(secs(1.0), &udp(ip(banned)), 50), 0);
+        assert_eq!(link.send(&udp(ip(neighbour))), Pass);
+        unban(&link, banned);
+        assert_eq!(link.send(&udp(ip(banned))), Pass);
+    }
+    assert_eq!(link.counted(Reason::Banned), 100);
+    assert_eq!(link.counts_of(ip("10.0.0.1")).unwrap().dropped.packets, 50);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_through_nat64_leaves_the_ipv4_address_alone() {
+    limiter_tests::pin_to_cpu(0);
+    let link = expecting_bans();
+    ["64:ff9b::/32", "10.0.0.2"].into_iter().for_each(|prefix| link.ban(prefix, None));
+    assert_eq!(link.passes_at(secs(1.0), &udp(ip("64:ff9b::10.0.0.1")), 50), 0);
+    assert_eq!(link.send(&udp(ip("10.0.0.1"))), Pass);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_ban_stops_at_once_a_flooder_that_a_dry_run_was_passing() {
     limiter_tests::pin_to_cpu(0);
     let (mut link, frame) = (expecting_bans(), udp(ip("10.0.0.1")));

@@ -57,48 +57,46 @@ pub fn mark_banned(bans: &impl BanLookup, control: &Control, offender: &Offender
     }
 }
 
-/// `now` is called only for a source that has a ban.
+/// The prefix length of a ban that covers the source. `now` is called only if there is one.
 #[inline(always)]
-pub fn is_banned(
+pub fn ban_length(
     bans: &impl BanLookup,
     settings: &BanSettings,
     origin: &Origin,
     now: impl Fn() -> u64,
-) -> bool {
+) -> Option<u32> {
     let (first, end) = match origin.family {
         Family::Ipv4 => (0, settings.ipv4_shape_count),
         Family::Ipv6 => (settings.ipv4_shape_count, settings.shape_count),
-        Family::Mac => return false,
+        Family::Mac => return None,
     };
     for index in first..end {
         let BanShape { mask, shape } = settings.shapes[index as usize % SHAPES];
         let offender = Offender::new(origin.source.masked(mask), Shape(shape as u8));
         if has_automatic_ban(bans, settings, &offender, &now) {
-            return true;
+            return Some(offender.shape().split().1.into());
         }
     }
     // A neighbour is a source by its whole address, and no other packet has to look for such a ban.
     if settings.shape_count != 0 && origin.family == Family::Ipv6 && origin.source.is_link_local() {
         let offender = Offender::new(origin.source, Shape::new(Family::Ipv6, 128));
         if has_automatic_ban(bans, settings, &offender, &now) {
-            return true;
+            return Some(128);
         }
     }
     if !settings.has_manual {
-        return false;
+        return None;
     }
     // A ban that has ended may lie inside a wider one that has not.
     let mut bits = FAMILY_BITS + 128;
     for _ in 0..=128 {
-        let Some(ban) = bans.manual_ban(ban_path(origin.family, origin.source), bits) else {
-            break;
-        };
+        let ban = bans.manual_ban(ban_path(origin.family, origin.source), bits)?;
         if now() < ban.until {
-            return true;
+            return Some(ban.bits.wrapping_sub(FAMILY_BITS));
         }
         bits = ban.bits.wrapping_sub(1);
     }
-    false
+    None
 }
 
 #[inline(always)]

@@ -96,6 +96,13 @@ pub(super) fn key(host: &impl Host, rule: u32, hash: KeyHash, origin: &Origin) -
     if share::applies(host, rule) { KeyHash(hash.0 ^ u64::from(origin.ttl)) } else { hash }
 }
 
+/// For a source that is banned as a whole, and so can be refused before the bans are looked up.
+/// The key changes with each command, so an unban takes effect at once.
+#[inline(always)]
+pub(super) fn key_of_banned(control: &Control, hash: KeyHash) -> KeyHash {
+    KeyHash(hash.0 ^ (0x80 | control.bans.commits.get() & 0x7f))
+}
+
 /// The two entries that a key can be in, which share a cache line.
 #[inline(always)]
 fn pair<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash) -> [&'a CachedDrop; 2] {

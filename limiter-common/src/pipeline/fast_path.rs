@@ -84,7 +84,9 @@ impl<H: Host, C: Carrier> Untagged<'_, H, C> {
             return Some(Some(verdict));
         }
         if self.may_be_banned(rule) {
-            return None;
+            let key =
+                drop_cache::key_of_banned(host.control()?, key_hash(host, BANNED_RULE, &origin));
+            return self.refuse_if_cached(BANNED_RULE, key, workspace).map(Some);
         }
         if !is_metered {
             return self.count_unmetered(Some(rule), plan.pass_reason, workspace).map(Some);

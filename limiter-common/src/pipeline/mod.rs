@@ -79,7 +79,10 @@ pub fn triage(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option
         Route::Rule(rule) => {
             let origin = &work.packet.origin;
             (work.rule, work.hash) = (rule, key_hash(host, rule, origin));
-            work.cache_key = drop_cache::key(host, rule, work.hash, origin);
+            work.cache_key = match rule == BANNED_RULE && work.is_wholly_banned {
+                true => drop_cache::key_of_banned(host.control()?, work.hash),
+                false => drop_cache::key(host, rule, work.hash, origin),
+            };
             (host.settings().hook.is_entrance() && origin.segments == 1).then_some(())?;
             drop_cache::refuse(host, host.cpu()?, rule, work.cache_key, origin)
         }

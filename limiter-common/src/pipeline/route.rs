@@ -136,7 +136,14 @@ pub(super) fn classify_source(host: &impl Host, work: &mut Work) -> Option<Progr
 pub(super) fn check_bans(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (settings, origin) = (&host.settings().bans, &work.packet.origin);
     let may_be_banned = classify::may_be_banned(host, settings, host.control()?, origin);
-    let is_banned =
-        may_be_banned && classify::is_banned(host, settings, origin, || host.coarse_now());
-    Some(if is_banned { Progress::Refused } else { Progress::Continue })
+    let Some(length) = may_be_banned
+        .then(|| classify::ban_length(host, settings, origin, || host.coarse_now()))
+        .flatten()
+    else {
+        return Some(Progress::Continue);
+    };
+    let keying = host.plans().rule(BANNED_RULE).keyings.of(origin.family, origin.source);
+    work.is_wholly_banned =
+        length <= keying.shape().split().1.into() && origin.source.behind_nat64().is_none();
+    Some(Progress::Refused)
 }

@@ -65,6 +65,8 @@ pub struct Work {
     pub(super) hash: KeyHash,
     /// What the drop cache knows it by.
     pub(super) cache_key: KeyHash,
+    /// Of a banned packet: the ban covers every address that shares its key.
+    pub(super) is_wholly_banned: bool,
 
     pub customer: Subscription,
     pub(super) sender: Sender,
