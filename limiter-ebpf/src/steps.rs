@@ -67,6 +67,7 @@ global_functions! {
     AppendToLog => limiter_append_to_log,
     CountForCluster => limiter_count_for_cluster,
     Screen => limiter_screen,
+    Recognise => limiter_recognise,
     SetFloor => limiter_set_floor,
     AddUsage => limiter_add_usage,
     NoteAdmission => limiter_note_admission,

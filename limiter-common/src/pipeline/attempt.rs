@@ -70,6 +70,15 @@ pub(super) fn begin(host: &impl Host, work: &mut Work) {
     }
 }
 
+/// Once every bucket has been read.
+#[inline(always)]
+pub(super) fn read_clock(host: &impl Host, work: &mut Work) {
+    flood_filter::read_cell(host, work);
+    work.sender.forget_balances();
+    // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
+    work.now = host.now();
+}
+
 #[inline(always)]
 pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
     begin(host, work);
@@ -80,11 +89,12 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         work.position = position;
         host.call::<steps::Find>(work);
     }
-    let has_filter = flood_filter::read_cell(host, work);
-    let has_floors = share::applies(host, work.rule) && share::floors::are_needed(host, work);
-    work.sender.forget_balances();
-    // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
-    work.now = host.now();
+    read_clock(host, work);
+    let has_filter = flood_filter::serves(host, work.rule);
+    let has_floors = share::floors::are_needed(host, work);
+    if has_floors {
+        host.call::<steps::Recognise>(work);
+    }
 
     for position in POSITIONS {
         if !work.has_bucket(position) {
@@ -119,6 +129,6 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
 }
 
 #[inline(always)]
-fn go_on(progress: Progress) -> Option<()> {
+pub(super) fn go_on(progress: Progress) -> Option<()> {
     (progress == Progress::Continue).then_some(())
 }

@@ -27,20 +27,31 @@ pub(super) fn commit(host: &impl Host, work: &mut Work) -> Option<Progress> {
         }
     }
 
+    count_for_source(host, work);
     let origin = &work.packet.origin;
-    if let Some(source) = Table(host).handle(work.charges[0].ticket) {
-        source.passed().add(origin.segments.into(), origin.size.into());
-    }
     if host.plans().rule(work.rule).part == Part::Queue {
         work.departure = work.now + work.wait;
     }
     if work.wait != 0 {
         host.cpu()?.delay_microseconds.bump((work.wait + 500) / 1000 * u64::from(origin.segments));
     }
-    if work.now < host.control()?.cluster.until.get() {
+    if is_in_cluster(host, work) {
         for_each::<steps::CountForCluster>(host, work);
     }
     Some(Progress::Continue)
+}
+
+#[inline(always)]
+pub(super) fn count_for_source(host: &impl Host, work: &Work) {
+    let origin = &work.packet.origin;
+    if let Some(source) = Table(host).handle(work.charges[0].ticket) {
+        source.passed().add(origin.segments.into(), origin.size.into());
+    }
+}
+
+#[inline(always)]
+pub(super) fn is_in_cluster(host: &impl Host, work: &Work) -> bool {
+    host.control().is_some_and(|control| work.now < control.cluster.until.get())
 }
 
 /// Gives whether the step went on for every bucket.

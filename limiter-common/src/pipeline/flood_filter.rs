@@ -165,16 +165,15 @@ fn is_paused(host: &impl Host, now: u64) -> Option<bool> {
     Some(now < control.cluster.until.get() || now < control.changing_until.get())
 }
 
-/// Notes the packet's cell for [`tend`], and gives whether the filter serves its rule at all.
+/// Notes the packet's cell for [`tend`].
 #[inline(always)]
-pub(super) fn read_cell(host: &impl Host, work: &mut Work) -> bool {
+pub(super) fn read_cell(host: &impl Host, work: &mut Work) {
     work.is_in_flood = is_in_flood(host, work.rule);
     if work.is_in_flood
         && let Some(filter) = host.flood_filter()
     {
         work.cell = filter.cell(work.hash).get();
     }
-    serves(host, work.rule)
 }
 
 /// For a packet that is about to be charged in the table: moves its source's debt there, and makes

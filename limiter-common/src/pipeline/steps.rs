@@ -76,6 +76,7 @@ steps! {
     AppendToLog if has_windows => commit::append_to_log,
     CountForCluster => commit::count_for_cluster,
     Screen if has_known_sources => share::screen::screen,
+    Recognise if has_known_sources => share::recognise_once,
     SetFloor if has_known_sources => share::floors::set,
     AddUsage if has_known_sources => share::record::add_usage,
     NoteAdmission if has_known_sources => share::record::note_admission,

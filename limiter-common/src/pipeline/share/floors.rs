@@ -1,6 +1,6 @@
 //! Beside the meters: the floor of each guarded bucket for this packet.
 
-use super::recognise;
+use super::applies;
 use crate::{
     layout::{
         plan::BucketPlan,
@@ -16,15 +16,14 @@ use crate::{
 /// A source's own bucket is guarded only once it has been overrun, and a shared one while it is.
 #[inline(always)]
 pub(in crate::pipeline) fn are_needed(host: &impl Host, work: &Work) -> bool {
-    let source = Table(host).handle(work.charges[0].ticket);
-    work.sender.is_contested() || source.is_some_and(|its| its.dropped().packets.get() != 0)
+    let source = || Table(host).handle(work.charges[0].ticket);
+    applies(host, work.rule)
+        && (work.sender.is_contested()
+            || source().is_some_and(|its| its.dropped().packets.get() != 0))
 }
 
 #[inline(always)]
 pub(in crate::pipeline) fn set(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    if work.sender.standing == Standing::Unchecked {
-        recognise(host, work)?;
-    }
     let (plan, sender) = (work.plan(host), &work.sender);
     let (is_known, now) = (sender.standing == Standing::Known, sender.now);
     let floor = match plan.guard {

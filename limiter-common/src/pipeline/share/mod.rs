@@ -6,7 +6,7 @@ pub(super) mod screen;
 
 use bytemuck::Zeroable;
 
-use super::{Host, Work};
+use super::{Host, Progress, Work};
 use crate::{
     layout::{
         key::{KeyHash, LimitId},
@@ -83,6 +83,15 @@ pub(super) fn hash_source(host: &impl Host, work: &mut Work) -> KeyHash {
         .key(origin.source, &settings.secret)
         .hash;
     work.sender.hash
+}
+
+/// For a packet that may not have been screened.
+#[inline(always)]
+pub(super) fn recognise_once(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    if work.sender.standing == Standing::Unchecked {
+        recognise(host, work)?;
+    }
+    Some(Progress::Continue)
 }
 
 #[inline(always)]

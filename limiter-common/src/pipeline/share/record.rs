@@ -2,7 +2,7 @@
 
 use super::{
     floors::{subnet_place, subnet_usage},
-    hash_source, overruns, recognise, weight,
+    hash_source, overruns, recognise_once, weight,
 };
 use crate::{
     layout::{
@@ -174,9 +174,7 @@ fn is_unlike_the_flood(host: &impl Host, work: &Work, total: LimitId) -> bool {
 /// After the meters have refused a packet.
 #[inline(always)]
 pub(in crate::pipeline) fn note_refusal(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    if work.sender.standing == Standing::Unchecked {
-        recognise(host, work)?;
-    }
+    recognise_once(host, work)?;
     let (overruns, plan) = (overruns(host, work)?, host.plans().bucket(work.sender.refused_by));
     let held_back = held_back(host, work, plan)?;
     let overrun = if plan.guard == Guard::Total { &overruns.total } else { &overruns.subnet };
