@@ -105,3 +105,12 @@ fn a_table_that_is_full_of_flows_still_holds_their_source() {
     let frames = (0..400).map(|port| udp_between(v4(1), port, 9, 18));
     assert_eq!(frames.filter(|frame| link.send(frame) == Pass).count(), 50);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_source_over_its_own_limit_gets_no_slots_for_new_flows() {
+    let limits = "[{ rate = '5/min' }, { per = 'flow', rate = '10/min' }]";
+    let link = Link::with_policy(&format!("rule = [{{ name = 'a', limit = {limits} }}]"));
+    (1..100).for_each(|port| _ = link.send(&udp_between(v4(1), port, 9, 0)));
+    assert_eq!(link.report().totals.newcomers, 1 + 5);
+}

@@ -132,7 +132,10 @@ pub struct Settings {
     pub has_fast_path: bool,
     /// Some rule looks at more than sources, protocols, ports and TCP flags.
     pub has_detailed_rules: bool,
-    pub padding: [u8; 6],
+    /// The most buckets of any rule, if they are few and are all token buckets in the table that drop.
+    /// Otherwise zero.
+    pub most_policers: u8,
+    pub padding: [u8; 5],
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.

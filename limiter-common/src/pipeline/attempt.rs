@@ -48,7 +48,10 @@ pub(super) fn meter(host: &impl Host, work: &mut Work) -> Progress {
     }
     for attempts in 0..ATTEMPTS {
         work.attempts = attempts;
-        let progress = host.call::<steps::Attempt>(work);
+        let progress = match steps::only_polices(host.settings()) {
+            true => host.call::<steps::Police>(work),
+            false => host.call::<steps::Attempt>(work),
+        };
         if progress != Progress::Raced {
             return progress;
         }

@@ -13,6 +13,7 @@ mod fragments;
 mod host;
 mod judge;
 mod locate;
+mod police;
 mod queue;
 mod read;
 mod replies;

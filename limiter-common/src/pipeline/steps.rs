@@ -9,7 +9,7 @@
 
 use super::{
     Carrier, Host, Progress, Work, attempt, choose, commit, customers, drop_cache, flood_filter,
-    fragments, judge, locate, queue, read, route, sample, share, sockets, strikes,
+    fragments, judge, locate, police, queue, read, route, sample, share, sockets, strikes,
 };
 use crate::layout::plan::Settings;
 
@@ -57,24 +57,27 @@ steps! {
     WeighDoubts if has_flow_rules => choose::weigh_doubts,
     RecordDatagram if has_fragments => fragments::record,
     RecallDatagram if has_fragments => fragments::recall,
-    Attempt => attempt::attempt,
+    Police if only_polices => police::attempt,
+    FindAllAtHome if only_polices => police::find_all_at_home,
+    JudgeAndChargeAll if only_polices => police::judge_and_charge_all,
+    Attempt if does_more_than_police => attempt::attempt,
     Find => locate::find,
     ChooseVictim => locate::choose_victim,
     Claim => locate::claim,
     TendFilter => flood_filter::tend,
     ConsultLog if has_windows => judge::consult_log,
-    Judge => judge::judge,
+    Judge if does_more_than_police => judge::judge,
     SteerShares if has_backlogs => queue::find::steer,
     FindBacklog if has_backlogs => queue::find::find,
     JudgeBacklog if has_backlogs => queue::signal::judge,
     JoinBacklog if has_backlogs => queue::depart::join,
     Schedule if has_backlogs => queue::depart::schedule,
-    Commit => commit::commit,
+    Commit if does_more_than_police => commit::commit,
     LockLog if has_windows => commit::lock_log,
-    Insist => commit::insist,
-    Undo => commit::undo,
+    Insist if does_more_than_police => commit::insist,
+    Undo if does_more_than_police => commit::undo,
     AppendToLog if has_windows => commit::append_to_log,
-    CountForCluster => commit::count_for_cluster,
+    CountForCluster if does_more_than_police => commit::count_for_cluster,
     Screen if has_known_sources => share::screen::screen,
     Recognise if has_known_sources => share::recognise_once,
     SetFloor if has_known_sources => share::floors::set,
@@ -145,6 +148,16 @@ fn has_fragments(settings: &Settings) -> bool {
 #[inline(always)]
 fn has_known_sources(settings: &Settings) -> bool {
     settings.has_known_sources
+}
+
+#[inline(always)]
+pub(super) fn only_polices(settings: &Settings) -> bool {
+    settings.most_policers != 0
+}
+
+#[inline(always)]
+fn does_more_than_police(settings: &Settings) -> bool {
+    !only_polices(settings)
 }
 
 #[inline(always)]

@@ -171,6 +171,7 @@ impl Plan {
             flood_filter: flood_filter::plan(&plans, registry).unwrap_or_default(),
             no_rule_row: plans.rule(CONTROL_RULE).row,
             is_plain,
+            most_policers: rules::most_policers(&policy, &plans),
             has_fast_path: place == Place::Xdp && environment.has_ethernet && !has_tunnels,
             has_flow_rules,
             has_tunnels,
