@@ -78,6 +78,7 @@ pub(super) fn begin(host: &impl Host, work: &mut Work) {
 pub(super) fn read_clock(host: &impl Host, work: &mut Work) {
     flood_filter::read_cell(host, work);
     work.sender.forget_balances();
+    work.forecast.reached_table = true;
     // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
     work.now = host.now();
 }

@@ -55,6 +55,7 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let source = Table(host).handle(work.charges[0].ticket)?;
     let (counted, slot) = (source.dropped().packets.get(), source.ticket.index());
     let (hash, is_blameless) = (work.cache_key, work.is_blameless);
+    work.forecast.counted_a_drop = true;
     if counted < UNCACHED_DROPS {
         let (packets, bytes) = (origin.segments.into(), origin.size.into());
         Table(host).add_drops(&Pending { slot, hash, packets, bytes, is_blameless });

@@ -14,6 +14,7 @@ mod host;
 mod judge;
 mod locate;
 mod police;
+mod prefetch;
 mod queue;
 mod read;
 mod replies;

@@ -3,7 +3,7 @@
 //! Each step takes all of the buckets. That saves most of the calls, and lets their cache misses overlap.
 
 use super::{
-    Host, Progress, Work, attempt, commit, flood_filter, judge, locate, share, steps,
+    Host, Progress, Work, attempt, commit, flood_filter, judge, locate, prefetch, share, steps,
     work::POSITIONS,
 };
 use crate::{
@@ -52,6 +52,13 @@ pub(super) fn find_all_at_home(host: &impl Host, work: &mut Work) -> Option<Prog
     attempt::begin(host, work);
     for_each_bucket!(host, work, {
         locate::name(host, work, work.plan(host));
+    });
+    // Back to back, as a processor looks only so far past a load that it is waiting for.
+    prefetch::lines_of_source(host, work);
+    for_each_bucket!(host, work, {
+        if !work.plan(host).is_total {
+            Table(host).prefetch(work.charge().key.hash);
+        }
     });
     for_each_bucket!(host, work, {
         let (plan, charge) = (work.plan(host), work.charge());

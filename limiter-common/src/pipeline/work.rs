@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 
 use super::{
     Host,
+    prefetch::Forecast,
     queue::{Place, Queueing},
     share::Sender,
 };
@@ -70,6 +71,7 @@ pub struct Work {
 
     pub customer: Subscription,
     pub(super) sender: Sender,
+    pub(super) forecast: Forecast,
 
     /// The row that it is counted in. Set only for a capture.
     pub(super) row: u8,

@@ -1,12 +1,12 @@
 //! Looks for a key's slot.
 
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use bytemuck::Zeroable;
 
 use super::{Groups, Handle, READS, Table, Ticket};
 use crate::layout::{
-    key::Key,
+    key::{Key, KeyHash},
     slot::{Header, Slot, WAYS},
     word::Atomic,
 };
@@ -35,6 +35,12 @@ impl<'a, G: Groups> Table<'a, G> {
     /// For readers, which claim nothing. A claim for a neighbour can hide a key from one search.
     pub fn read(&self, key: &Key) -> Option<Handle<'a, G::Word>> {
         (0..READS).find_map(|_| self.find(key)?.found())
+    }
+
+    /// Starts to load the key's home, so that the wait for it overlaps the waits for others.
+    #[inline(always)]
+    pub fn prefetch(&self, hash: KeyHash) {
+        self.slot(self.home(hash)).map(|slot| slot.header.load(Relaxed));
     }
 
     /// [`Self::find`], for the usual case alone.

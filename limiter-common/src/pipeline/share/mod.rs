@@ -100,6 +100,7 @@ fn recognise(host: &impl Host, work: &mut Work) -> Option<()> {
     work.sender.standing = Standing::Unknown;
     if known::may_be_known(host.source_filter(line_of(hash))?, hash) {
         let line = host.known_line(line_of(hash))?;
+        work.forecast.read_known_line = true;
         (work.sender.standing, work.sender.place) =
             known::recognise(line, hash, work.packet.origin.ttl);
     }

@@ -146,6 +146,7 @@ pub(in crate::pipeline) fn learn(host: &impl Host, work: &mut Work) -> Option<Pr
     if let Some(probation) = probation.filter(|_| work.sender.may_learn) {
         let hash = hash_source(host, work);
         let line = host.known_line(line_of(hash))?;
+        work.forecast.read_known_line = true;
         if known::learn(line, hash, work.packet.origin.ttl, probation, now) {
             known::summarise(line, host.source_filter(line_of(hash))?);
         }

@@ -9,7 +9,7 @@ use crate::{
         slot::LIMIT_PLACES,
     },
     opaque::bounded,
-    pipeline::{Carrier, Host, Progress, Work, steps},
+    pipeline::{Carrier, Host, Progress, Work, prefetch, steps},
     sharing::{
         known::{Entry, Standing},
         recent, signature,
@@ -48,6 +48,7 @@ pub(in crate::pipeline) fn refuses(
 
 #[inline(always)]
 pub(in crate::pipeline) fn screen(host: &impl Host, work: &mut Work) -> Option<Progress> {
+    prefetch::lines_of_source(host, work);
     recognise(host, work)?;
     let (now, hash) = (work.sender.now, work.sender.hash);
     if work.sender.standing == Standing::Known {
