@@ -17,6 +17,7 @@ mod worst;
 
 use clap::{Parser, ValueEnum};
 use comfy_table::{CellAlignment, Table, presets::ASCII_MARKDOWN};
+use procfs::{CpuInfo, Current};
 
 /// How many sources are sending, in each column.
 const SENDING: [u32; 5] = [1, 1000, 100_000, 1_000_000, 16_000_000];
@@ -65,7 +66,6 @@ struct Options {
 fn main() {
     let Options { parts, chart } = Options::parse();
     limiter_tests::pin_to_cpu(0);
-    println!("Linux {}", rustix::system::uname().release().to_string_lossy());
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Cost => cost::run(),
@@ -125,5 +125,13 @@ fn print_cells(title: &str, heading: &[&str], rows: impl Iterator<Item = Vec<Str
     for column in table.column_iter_mut().skip(1) {
         column.set_cell_alignment(CellAlignment::Right);
     }
-    println!("\n{title}\n\n{table}");
+    println!("\n{title}\n{}\n\n{table}", machine());
+}
+
+/// Ratios differ so much between processors that no table should travel without this.
+fn machine() -> String {
+    let (cpus, kernel) = (CpuInfo::current().unwrap(), rustix::system::uname());
+    let field = |name| cpus.get_field(0, name).unwrap_or("unknown");
+    let (name, family, model) = (field("model name"), field("cpu family"), field("model"));
+    format!("{name} (family {family}, model {model}), Linux {}", kernel.release().to_string_lossy())
 }
