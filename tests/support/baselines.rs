@@ -66,6 +66,10 @@ pub enum Traffic {
     Ipv6,
     /// IPv4, to this UDP port.
     ToPort(u16),
+    /// TCP's first packet, to this port.
+    Syn(u16),
+    /// IPv4, from all over the address space.
+    Scattered,
     /// Half of it comes from eight flooders.
     Mix,
 }
@@ -86,8 +90,11 @@ impl Driver {
     }
 
     pub fn of(traffic: Traffic, subject: &ProgramFd, sources: u32) -> Self {
-        let mut driver =
-            Baseline::load(if traffic == Traffic::Mix { "drive_mix" } else { "drive" });
+        let mut driver = Baseline::load(match traffic {
+            Traffic::Mix => "drive_mix",
+            Traffic::Scattered => "drive_scattered",
+            _ => "drive",
+        });
         let mut programs = ProgramArray::try_from(driver.ebpf.map_mut("SUBJECT").unwrap()).unwrap();
         programs.set(0, subject, 0).unwrap();
         let mut sending = Array::try_from(driver.ebpf.map_mut("SENDING").unwrap()).unwrap();
@@ -95,7 +102,8 @@ impl Driver {
         let frame = match traffic {
             Traffic::Ipv6 => frames::udp(ip("2001:db8::1")),
             Traffic::ToPort(port) => frames::udp_between(v4(0), 40_000, port, 18),
-            Traffic::Ipv4 | Traffic::Mix => frames::udp(v4(0)),
+            Traffic::Syn(port) => frames::tcp(v4(0), port, true, false),
+            Traffic::Ipv4 | Traffic::Mix | Traffic::Scattered => frames::udp(v4(0)),
         };
         Self(driver, frame)
     }
