@@ -8,44 +8,36 @@ use plotters::{
     style::text_anchor::{HPos, Pos, VPos},
 };
 
-use crate::{Columns, HEADINGS};
+use crate::Columns;
 
-const COLOURS: [RGBColor; 4] = [
-    RGBColor(87, 96, 106),
-    RGBColor(140, 149, 159),
-    RGBColor(200, 207, 214),
-    RGBColor(31, 111, 235),
-];
-const BAR: f64 = 0.2;
+const COLOURS: [RGBColor; 2] = [RGBColor(140, 149, 159), RGBColor(31, 111, 235)];
+const BAR: f64 = 0.35;
 
-pub fn draw(
-    path: &Path,
-    rows: impl Iterator<Item = (&'static str, Columns)> + Clone,
-) -> Result<()> {
+pub fn draw(path: &Path, headings: [&str; 5], rows: [(&str, Columns); 2]) -> Result<()> {
     let area = SVGBackend::new(path, (800, 380)).into_drawing_area();
     area.fill(&WHITE)?;
-    let highest = rows.clone().flat_map(|(_, figures)| figures).fold(0.0, f64::max);
+    let highest = rows.into_iter().flat_map(|(_, figures)| figures).fold(0.0, f64::max);
     let mut chart = ChartBuilder::on(&area)
         .caption(
-            "Nanoseconds per packet over veth, in a virtual machine (less is better)",
+            "What a DNS server's policy adds to a packet, in nanoseconds (less is better)",
             ("sans-serif", 21),
         )
         .margin(12)
         .x_label_area_size(48)
-        .build_cartesian_2d(-0.5..HEADINGS.len() as f64 - 0.5, 0.0..highest * 1.1)?;
+        .build_cartesian_2d(-0.5..headings.len() as f64 - 0.5, 0.0..highest * 1.1)?;
     chart
         .configure_mesh()
         .disable_mesh()
-        .x_labels(HEADINGS.len() + 1)
-        .x_label_formatter(&|column| HEADINGS[column.round() as usize].into())
-        .x_desc("Sources sending")
+        .x_labels(headings.len() + 1)
+        .x_label_formatter(&|column| headings[column.round() as usize].into())
+        .x_desc("Over veth, above the same hook with no limit. The last three have lower limits")
         .label_style(("sans-serif", 17))
         .draw()?;
     let above = TextStyle::from(("sans-serif", 14)).pos(Pos::new(HPos::Center, VPos::Bottom));
-    for (position, ((name, figures), colour)) in rows.zip(COLOURS).enumerate() {
+    for (position, ((name, figures), colour)) in rows.into_iter().zip(COLOURS).enumerate() {
         let bars = || {
             (0..).zip(figures).map(move |(column, figure)| {
-                (f64::from(column) + (position as f64 - 2.0) * BAR, figure)
+                (f64::from(column) + (position as f64 - 1.0) * BAR, figure)
             })
         };
         chart

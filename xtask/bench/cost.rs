@@ -3,11 +3,12 @@
 use limiter_tests::{
     baselines::{Driver, Traffic},
     on_two_cpus,
+    scripted::policy,
 };
 
 use crate::{
-    Columns, median, print_table, ratio, rows,
-    subject::{ROOM, Subject},
+    Columns, SENDING, median, print_table, ratio, rows,
+    subject::{DNS, Quota, ROOM, Subject},
 };
 
 const ROUNDS: usize = 9;
@@ -16,32 +17,41 @@ const PACKETS: u32 = 500_000;
 /// Before each round: empties the buckets that refilled, and reloads the caches that others used.
 const SETTLING_PACKETS: u32 = 300_000;
 
-const TARGETS: Columns = [3.0, 1.5, 3.0, 3.0, 5.0];
+const TARGETS: Columns = [3.0, 1.5, 3.0, 5.0, 10.0];
+
+/// A forged flood, as the last column has it.
+pub const FORGED: u32 = SENDING[4];
 
 pub fn run() {
     let [floor, textbook, limiter] = rows(|sending| measure(Traffic::Ipv4, all_three(), sending));
-    let advantage = ratio(textbook, limiter);
+    let whole = |above: Columns| std::array::from_fn(|column| floor[column] + above[column]);
     print_table(
-        "Nanoseconds per packet in the kernel, above a program that only drops",
+        "One plain limit: nanoseconds per packet in the kernel",
         &[
-            ("That floor itself", floor, 0),
-            ("Textbook", textbook, 0),
-            ("limiter", limiter, 0),
-            ("Textbook / limiter", advantage, 2),
+            ("Textbook, whole", whole(textbook), 0),
+            ("limiter, whole", whole(limiter), 0),
+            ("Textbook, above the floor", textbook, 0),
+            ("limiter, above the floor", limiter, 0),
+            ("Textbook / limiter", ratio(textbook, limiter), 2),
             ("Target", TARGETS, 1),
         ],
     );
-    let missed = advantage.iter().zip(TARGETS).filter(|(ratio, target)| *ratio < target).count();
-    println!("\nTargets missed: {missed}");
 }
 
 pub fn run_other_traffic() {
-    let [_, ipv6] = rows(|sending| {
-        measure(Traffic::Ipv6, [Subject::only_drop(), Subject::limiter(ROOM)], sending)
+    let [_, ipv4, ipv6] = rows(|sending| {
+        let mut subjects = [Subject::only_drop(), Subject::limiter(ROOM), Subject::limiter(ROOM)];
+        let traffic = [Traffic::Ipv4, Traffic::Ipv4, Traffic::Ipv6];
+        time(std::array::from_fn(|at| subjects[at].driver(traffic[at], sending)), sending)
     });
     print_table(
-        "The same for IPv6, which the textbook limiter does not handle",
-        &[("limiter", ipv6, 0)],
+        "One plain limit by family: nanoseconds per packet in the kernel, above the floor",
+        &[
+            ("IPv4", ipv4, 0),
+            ("IPv6", ipv6, 0),
+            ("IPv6 / IPv4", ratio(ipv6, ipv4), 2),
+            ("Target, at most", [1.3; 5], 2),
+        ],
     );
 
     let [_, textbook, limiter] = measure(Traffic::Mix, all_three(), 100_000);
@@ -49,19 +59,21 @@ pub fn run_other_traffic() {
         "\nEight flooders among 100,000 polite sources: textbook {textbook:.0} ns, limiter {limiter:.0} ns"
     );
 
-    let [floor, textbook, limiter] = all_three().map(speed_up_on_two_cpus);
+    let [floor, textbook, limiter] = all_three().map(|its| speed_up(its, Traffic::Ipv4, 1));
+    let forged = speed_up(Subject::with_policy(&policy(DNS), ROOM), Traffic::ToPort(53), FORGED);
     println!(
-        "One source's flood on two CPUs, over its speed on one: only dropping {floor:.2}, \
-         textbook {textbook:.2}, limiter {limiter:.2} (target 1.8)"
+        "Two CPUs over one (target 1.8). One source's flood: only dropping {floor:.2}, \
+         textbook {textbook:.2}, limiter {limiter:.2}. A forged flood under dns.toml: {forged:.2}"
     );
 }
 
 fn all_three() -> [Subject; 3] {
-    [Subject::only_drop(), Subject::textbook(ROOM), Subject::limiter(ROOM)]
+    [Subject::only_drop(), Subject::textbook(Quota::USUAL, ROOM), Subject::limiter(ROOM)]
 }
 
-fn speed_up_on_two_cpus(mut subject: Subject) -> f64 {
-    let drivers = [(); 2].map(|()| Driver::new(subject.xdp().fd().unwrap(), 1));
+fn speed_up(mut subject: Subject, traffic: Traffic, sending: u32) -> f64 {
+    let drivers = [(); 2].map(|()| subject.driver(traffic, sending));
+    drivers[0].send(3 * sending.min(ROOM));
     let speed = |cpu: usize| 1.0 / drivers[cpu].send(4 * PACKETS).as_secs_f64();
     median((0..ROUNDS).map(|_| on_two_cpus(speed).iter().sum::<f64>() / speed(0)).collect())
 }
@@ -71,12 +83,7 @@ pub fn measure<const N: usize>(
     mut subjects: [Subject; N],
     sending: u32,
 ) -> [f64; N] {
-    time(
-        subjects
-            .each_mut()
-            .map(|subject| Driver::of(traffic, subject.xdp().fd().unwrap(), sending)),
-        sending,
-    )
+    time(subjects.each_mut().map(|subject| subject.driver(traffic, sending)), sending)
 }
 
 /// The first driver's time for a packet, and each other's time above that.

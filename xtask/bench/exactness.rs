@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use limiter_tests::{
     frames::{ip, udp, v4},
     on_two_cpus,
-    server::{ETH, shell},
+    server::ETH,
     wire::Wire,
 };
 
 use crate::{
     print_cells,
-    rig::{METER, NAMES, Rig, hashlimit, meter_set},
-    subject::Subject,
+    rig::{NAMES, Rig},
+    subject::{Quota, Subject},
 };
 
 const DURATION: Duration = Duration::from_secs(3);
@@ -38,26 +38,17 @@ pub fn run() {
     print_cells("Exactness, where 100% is B + R·t", &heading, rows);
 }
 
-/// Each counts what comes through it, in a chain after hashlimit's.
+/// Each counts the packets of the offender and of the newcomers that come through it.
 fn rig(mechanism: usize) -> Rig {
+    let rig = match mechanism {
+        0 => Rig::meter(Quota::USUAL, ROOM),
+        1 => Rig::hashlimit(Quota::USUAL, ROOM),
+        2 => Rig::xdp(Subject::textbook(Quota::USUAL, ROOM)),
+        _ => Rig::xdp(Subject::limiter(ROOM)),
+    };
     let counters = format!("ip saddr {OFFENDER} counter\nip saddr {}/8 counter", v4(NEWCOMERS));
-    let counting = |setup: &str| Rig::new(setup).with_chain("", "mangle", &counters);
-    match mechanism {
-        0 => Rig::nftables(&meter_set("meters", ROOM), &format!("{METER}\n{counters}")),
-        1 => counting(&hashlimit(ROOM)),
-        2 => counting("").with_program(Subject::textbook(ROOM)),
-        _ => counting("").with_program(Subject::limiter(ROOM)),
-    }
-}
-
-/// The packets of the offender and of the newcomers that came through.
-fn counted(rig: &Rig) -> [f64; 2] {
-    let listing = rig.server.run(|| Ok(shell("nft list chain ip bench input"))).unwrap();
-    let mut counts = listing
-        .split("counter packets ")
-        .skip(1)
-        .map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
-    [(); 2].map(|()| counts.next().unwrap())
+    rig.add_chain("arrived", "mangle", "", &counters);
+    rig
 }
 
 fn allowance(time: Duration) -> f64 {
@@ -72,13 +63,12 @@ fn flood_on_two_cpus(rig: &Rig) -> f64 {
         }
     });
     let took = started.elapsed();
-    counted(rig)[0] / allowance(took)
+    rig.counted::<1>("arrived")[0] / allowance(took)
 }
 
-/// Each round is a crowd of three packets each, a burst from the offender and one new source's packet.
+/// Each round is a burst from the offender, one new source's packet, and a crowd of three packets each.
 fn in_a_crowd(rig: &Rig) -> (f64, f64) {
     let crowd: Vec<_> = (0..3 * CROWD).map(|packet| udp(v4(packet / 3))).collect();
-    rig.wire.send_all(&crowd);
     let (started, mut newcomers, mut took) = (Instant::now(), 0, Duration::ZERO);
     while took < DURATION {
         rig.wire.send(&udp(ip(OFFENDER)), 200);
@@ -87,6 +77,6 @@ fn in_a_crowd(rig: &Rig) -> (f64, f64) {
         newcomers += 1;
         rig.wire.send_all(&crowd);
     }
-    let [offender, arrived] = counted(rig);
+    let [offender, arrived] = rig.counted("arrived");
     (offender / allowance(took), 1.0 - arrived / f64::from(newcomers))
 }

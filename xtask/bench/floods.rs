@@ -7,7 +7,10 @@ use limiter_tests::{
     wire::Wire,
 };
 
-use crate::{on_own_thread, percent, print_cells, rig::meter_set, subject::ROOM};
+use crate::{
+    on_own_thread, percent, print_cells,
+    subject::{Quota, ROOM},
+};
 
 const TOTAL_RATE: f64 = 10_000.0;
 
@@ -59,8 +62,10 @@ impl Mechanism {
             Self::Nftables => {
                 let hook = format!("type filter hook ingress device {ETH} priority 0;");
                 let chain = format!("chain input {{ {hook}{NFTABLES_RULES}\n}}");
-                let table =
-                    format!("table netdev bench {{\n{}{chain}\n}}\n", meter_set("meters", ROOM));
+                let table = format!(
+                    "table netdev bench {{\n{}{chain}\n}}\n",
+                    Quota { rate: 1000, capacity: 1000 }.nft_set("meters", ROOM)
+                );
                 shell(&format!("nft -f '{}'", server.file("rules.nft", &table)))
             }
         };

@@ -13,6 +13,7 @@ mod previous;
 mod programs;
 mod rig;
 mod subject;
+mod veth;
 mod worst;
 
 use clap::{Parser, ValueEnum};

@@ -2,73 +2,80 @@
 
 use std::path::Path;
 
-use aya::sys::{Stats, enable_stats};
-use fastrand::Rng;
-use limiter_tests::frames::{self, Frame, v4};
-
-use crate::{
-    chart, median, print_table, ratio,
-    rig::{METER, NAMES, Rig, hashlimit, meter_set},
-    rows,
-    subject::{ROOM, Subject, plain_limit},
+use limiter_tests::{
+    frames::{udp, udp_between},
+    scripted::policy,
 };
 
-const ROUNDS: usize = 25;
-const BATCH: u32 = 10_000;
+use crate::{
+    chart,
+    rig::{NAMES, Rig},
+    subject::{DNS, Quota, ROOM, Subject},
+    veth::{self, measure, scattered},
+};
+
+/// One sender is far slower than a flood, and shares its time among the subjects. So wherever it has to
+/// overrun the limits of many sources, those are set lower.
+const PLAIN_CASES: [(&str, u32, Quota); 5] = [
+    ("Peacetime", 1000, Quota::USUAL),
+    ("One flooder", 1, Quota::USUAL),
+    ("1,000 flooders", 1000, Quota::SLOW),
+    ("Crowd of 30,000", 30_000, Quota::SLOW),
+    ("Forged", 16_000_000, Quota::USUAL),
+];
+
+/// With what every rate and capacity is divided by.
+const DNS_CASES: [(&str, u32, u32); 5] = [
+    ("Peacetime", 1000, 1),
+    ("One flooder", 1, 1),
+    ("1,000 flooders", 1000, 250),
+    ("Botnet of 100,000", 100_000, 100),
+    ("Forged", 16_000_000, 100),
+];
 
 pub fn run(chart: Option<&Path>) {
-    let iptables_drop = "iptables-legacy -t raw -A PREROUTING -j DROP";
-    let [nftables, hashlimit, textbook, limiter, previous] = rows(|sending| {
-        let pairs = [
-            [Rig::nftables(&meter_set("meters", ROOM), METER), Rig::nftables("", "")],
-            [Rig::new(&format!("{} && {iptables_drop}", hashlimit(ROOM))), Rig::new(iptables_drop)],
-            [Rig::xdp(Subject::textbook(ROOM)), Rig::xdp(Subject::only_drop())],
-            [Rig::xdp(Subject::limiter(ROOM)), Rig::xdp(Subject::only_drop())],
-            [Rig::xdp(Subject::previous(&plain_limit(), ROOM)), Rig::xdp(Subject::only_drop())],
+    let plain = PLAIN_CASES.map(|(_, sending, quota)| {
+        let rigs = [
+            Rig::meter(quota, ROOM),
+            Rig::hashlimit(quota, ROOM),
+            Rig::xdp(Subject::textbook(quota, ROOM)),
+            Rig::xdp(Subject::with_policy(&quota.policy(), ROOM)),
         ];
-        measure(pairs, sending, |source| frames::udp(v4(source)))
+        measure(rigs, sending, |source| udp(scattered(source)))
     });
+    veth::print("One plain limit", &PLAIN_CASES.map(|case| case.0), NAMES, &plain);
+
+    let dns = DNS_CASES.map(|(_, sending, divisor)| {
+        measure(dns_rigs(divisor), sending, |source| udp_between(scattered(source), 40_000, 53, 18))
+    });
+    let (headings, names) = (DNS_CASES.map(|case| case.0), ["nftables", "limiter"]);
+    veth::print("dns.toml", &headings, names, &dns);
     if let Some(path) = chart {
-        chart::draw(path, NAMES.into_iter().zip([nftables, hashlimit, textbook, limiter])).unwrap();
+        let series = [0, 1].map(|at| (names[at], dns.map(|costs| costs[at].above_floor)));
+        chart::draw(path, headings, series).unwrap();
     }
-    print_table(
-        "Nanoseconds per packet over veth, above the same mechanism's plain drop",
-        &[
-            ("nftables meter", nftables, 0),
-            ("iptables hashlimit", hashlimit, 0),
-            ("Textbook", textbook, 0),
-            ("Previous release", previous, 0),
-            ("limiter", limiter, 0),
-            ("nftables / limiter", ratio(nftables, limiter), 1),
-            ("hashlimit / limiter", ratio(hashlimit, limiter), 1),
-            ("Target", [3.0; 5], 1),
-        ],
-    );
 }
 
-/// For each pair of a mechanism and its plain drop, how much longer the mechanism takes.
-pub fn measure<const N: usize>(
-    mut pairs: [[Rig; 2]; N],
-    sending: u32,
-    frame: impl Fn(u32) -> Frame,
-) -> [f64; N] {
-    let _run_times = enable_stats(Stats::RunTime).unwrap();
-    let mut random = Rng::with_seed(1);
-    let mut batch = || -> Vec<Frame> { (0..BATCH).map(|_| frame(random.u32(..sending))).collect() };
-    for _ in 0..(2 * sending.min(ROOM)).div_ceil(BATCH) {
-        let frames = batch();
-        pairs.iter().for_each(|[mechanism, _]| mechanism.wire.send_all(&frames));
-    }
-    let rounds: Vec<[f64; N]> = (0..ROUNDS)
-        .map(|_| {
-            let (settling, frames) = (batch(), batch());
-            let time = |rig: &mut Rig| {
-                // Reloads the caches that the other rigs have used.
-                rig.wire.send_all(&settling);
-                rig.time(&frames)
-            };
-            pairs.each_mut().map(|[mechanism, plain]| time(mechanism) - time(plain))
-        })
-        .collect();
-    std::array::from_fn(|pair| median(rounds.iter().map(|round| round[pair]).collect()))
+/// The nftables rules are those for UDP alone, which is all that is sent.
+fn dns_rigs(divisor: u32) -> [Rig; 2] {
+    let [source, subnet, total] = [(500, 1000), (2000, 2000), (200_000, 200_000)]
+        .map(|(rate, capacity)| Quota { rate: rate / divisor, capacity: capacity / divisor });
+    let declarations = format!(
+        "{}{}chain queries {{\n{}\n{}\nlimit rate over {}/second burst {} packets drop\n}}\n",
+        source.nft_set("sources", ROOM),
+        subnet.nft_set("subnets", ROOM),
+        source.nft_meter("sources", "ip saddr"),
+        subnet.nft_meter("subnets", "ip saddr & 255.255.255.0"),
+        total.rate,
+        total.capacity,
+    );
+    let toml = DNS
+        .replace("500pps", &format!("{}pps", source.rate))
+        .replace("capacity = 1000\n", &format!("capacity = {}\n", source.capacity))
+        .replace("2000pps", &format!("{}pps", subnet.rate))
+        .replace("200kpps", &format!("{}pps", total.rate));
+    [
+        Rig::nftables(&declarations, "udp dport 53 goto queries"),
+        Rig::xdp(Subject::with_policy(&policy(&toml), ROOM)),
+    ]
 }

@@ -3,17 +3,13 @@
 use std::net::Ipv4Addr;
 
 use fastrand::Rng;
-use limiter_tests::{
-    frames::{udp_between, v4},
-    scripted::policy,
-};
+use limiter_tests::{frames::udp_between, scripted::policy};
 
 use crate::{
-    netfilter::measure,
-    print_table, ratio,
-    rig::{Rig, meter_set},
-    rows,
-    subject::{ROOM, Subject},
+    HEADINGS, SENDING,
+    rig::Rig,
+    subject::{Quota, ROOM, Subject},
+    veth::{self, measure, scattered},
 };
 
 const PORTS: std::ops::Range<u16> = 1000..1016;
@@ -33,38 +29,23 @@ pub fn run() {
         "set denied {{ type ipv4_addr; flags interval; elements = {{ {} }}; }}\n",
         denied.join(", ")
     );
-    let mut rules = String::from("ip saddr @denied drop\n");
     for port in PORTS {
-        sets += &meter_set(&format!("port{port}"), ROOM);
-        let meter = format!(
-            "update @port{port} {{ ip saddr limit rate over 1000/second burst 100 packets }}"
-        );
-        // The second rule ends the search as `accept` would, so that the first match decides.
-        sets += &format!("chain rule{port} {{\n{meter} counter drop\ncounter drop\n}}\n");
-        rules += &format!("udp dport {port} goto rule{port}\n");
+        let set = format!("port{port}");
+        sets += &Quota::USUAL.nft_set(&set, ROOM);
+        sets += &format!("chain rule{port} {{\n{}\n}}\n", Quota::USUAL.nft_meter(&set, "ip saddr"));
     }
+    let by_port: Vec<_> = PORTS.map(|port| format!("{port} : goto rule{port}")).collect();
+    let rules = format!("ip saddr @denied drop\nudp dport vmap {{ {} }}", by_port.join(", "));
 
-    let [nftables, limiter, previous] = rows(|sending| {
-        let pairs = [
-            [Rig::nftables(&sets, &rules), Rig::nftables("", "")],
-            [Rig::xdp(Subject::with_policy(&policy, ROOM)), Rig::xdp(Subject::only_drop())],
-            [Rig::xdp(Subject::previous(&policy, ROOM)), Rig::xdp(Subject::only_drop())],
-        ];
+    let columns = SENDING.map(|sending| {
+        let rigs = [Rig::nftables(&sets, &rules), Rig::xdp(Subject::with_policy(&policy, ROOM))];
         // Each source keeps to one port, so that there are as many buckets as sources.
-        measure(pairs, sending, |source| {
-            udp_between(v4(source), 40_000, PORTS.start + ((source + 7) % 16) as u16, 18)
+        measure(rigs, sending, |source| {
+            udp_between(scattered(source), 40_000, PORTS.start + ((source + 7) % 16) as u16, 18)
         })
     });
-    print_table(
-        "Nanoseconds per packet over veth with 16 rules and 100,000 denied prefixes",
-        &[
-            ("nftables", nftables, 0),
-            ("Previous release", previous, 0),
-            ("limiter", limiter, 0),
-            ("nftables / limiter", ratio(nftables, limiter), 1),
-            ("Target", [2.0; 5], 1),
-        ],
-    );
+    let names = ["nftables", "limiter"];
+    veth::print("16 rules and 100,000 denied prefixes", &HEADINGS, names, &columns);
 }
 
 /// Distinct /24s from all over the address space. They cover under 1% of the senders.

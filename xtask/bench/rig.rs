@@ -1,8 +1,8 @@
 //! A veth pair with one mechanism at its far end.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use aya::programs::{SchedClassifier, TcAttachType, XdpMode, loaded_programs};
+use aya::programs::XdpMode;
 use limiter_tests::{
     frames::Frame,
     server::{ETH, quiet_namespace, shell},
@@ -13,93 +13,113 @@ use limiter_user::{
     lab::{Namespace, PrivateBpffs},
 };
 
-use crate::subject::{ROOM, Subject, plain_limit};
+use crate::subject::{Quota, ROOM, Subject, plain_limit};
 
 pub const NAMES: [&str; 4] = ["nftables meter", "iptables hashlimit", "Textbook", "limiter"];
 
-pub const METER: &str =
-    "update @meters { ip saddr limit rate over 1000/second burst 100 packets } drop";
-
-pub fn meter_set(name: &str, room: u32) -> String {
-    format!("set {name} {{ type ipv4_addr; size {room}; flags dynamic,timeout; timeout 10m; }}\n")
-}
-
-pub fn hashlimit(room: u32) -> String {
-    format!(
-        "iptables-legacy -t raw -A PREROUTING -m hashlimit --hashlimit-name bench --hashlimit-mode srcip \
-         --hashlimit-above 1000/sec --hashlimit-burst 100 --hashlimit-htable-size {room} \
-         --hashlimit-htable-max {room} --hashlimit-htable-expire 600000 -j DROP"
-    )
+/// Where a rig drops packets. Each place has floors of its own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hook {
+    Nftables,
+    Iptables,
+    Xdp,
 }
 
 pub struct Rig {
+    pub hook: Hook,
     pub wire: Wire,
-    subject: Option<Subject>,
-    /// The pins of a real attachment, and the id of its program that runs first.
-    attached: Option<(PrivateBpffs, u32)>,
+    _subject: Option<Subject>,
+    _pins: Option<PrivateBpffs>,
     pub server: Namespace,
     pub client: Namespace,
 }
 
 impl Rig {
-    pub fn new(setup: &str) -> Self {
+    /// What the rules accept, or leave alone, is counted and then dropped.
+    pub fn nftables(declarations: &str, rules: &str) -> Self {
         let (server, client) = (quiet_namespace(), quiet_namespace());
         server.connect(&client, ETH).unwrap();
-        server.run(|| Ok(shell(setup))).unwrap();
-        Self { wire: Wire::sender(&client, ETH), subject: None, attached: None, server, client }
+        let wire = Wire::sender(&client, ETH);
+        let rig = Self { hook: Hook::Nftables, wire, _subject: None, _pins: None, server, client };
+        if !rules.is_empty() {
+            rig.add_chain("subject", "raw", declarations, rules);
+        }
+        rig.add_chain("end", "filter", "", "counter drop");
+        rig
     }
 
-    /// Whatever the rules admit is dropped next.
-    pub fn nftables(sets: &str, rules: &str) -> Self {
-        Self::new("").with_chain(sets, "raw", rules)
+    pub fn iptables(rule: &str) -> Self {
+        let rig = Self { hook: Hook::Iptables, ..Self::nftables("", "") };
+        rig.run(&format!("iptables-legacy -t raw -A PREROUTING {rule}"));
+        rig
     }
 
-    pub fn xdp(subject: Subject) -> Self {
-        Self::nftables("", "").with_program(subject)
+    pub fn meter(quota: Quota, room: u32) -> Self {
+        Self::nftables(&quota.nft_set("meters", room), &quota.nft_meter("meters", "ip saddr"))
     }
 
+    pub fn hashlimit(quota: Quota, room: u32) -> Self {
+        let (Quota { rate, capacity }, expiry) = (quota, 1000 * quota.seconds_to_fill());
+        Self::iptables(&format!(
+            "-m hashlimit --hashlimit-name bench --hashlimit-mode srcip \
+             --hashlimit-above {rate}/sec --hashlimit-burst {capacity} \
+             --hashlimit-htable-size {room} --hashlimit-htable-max {room} \
+             --hashlimit-htable-expire {expiry} -j DROP"
+        ))
+    }
+
+    pub fn xdp(mut subject: Subject) -> Self {
+        let rig = Self::nftables("", "");
+        rig.server.run(|| Ok(subject.xdp().attach(ETH, XdpMode::Driver)?)).unwrap();
+        Self { hook: Hook::Xdp, _subject: Some(subject), ..rig }
+    }
+
+    /// tc has a socket buffer to drop, as nftables has, and so gets the same floors.
     pub fn attached(mode: Mode) -> Self {
         let (rig, pins) = (Self::nftables("", ""), PrivateBpffs::new().unwrap());
         let attach = || Attachment::create(&pins.pin_root(), ETH, &plain_limit(), ROOM, Some(mode));
-        let root = rig.server.run(attach).unwrap().state.program_id;
-        let in_tc = || Ok(SchedClassifier::query_tcx(ETH, TcAttachType::Ingress)?.1[0].id());
-        let first = if mode == Mode::Tc { rig.server.run(in_tc).unwrap() } else { root };
-        Self { attached: Some((pins, first)), ..rig }
+        rig.server.run(attach).unwrap();
+        let hook = if mode == Mode::Tc { Hook::Nftables } else { Hook::Xdp };
+        Self { hook, _pins: Some(pins), ..rig }
     }
 
-    pub fn with_chain(self, sets: &str, priority: &str, rules: &str) -> Self {
-        let chain = format!(
-            "chain input {{ type filter hook prerouting priority {priority}; policy drop;\n{rules}\n}}"
-        );
-        let file = xshell::Shell::new().unwrap().create_temp_dir().unwrap();
-        let path = file.path().join("rules.nft");
-        std::fs::write(&path, format!("table ip bench {{\n{sets}{chain}\n}}\n")).unwrap();
-        self.server.run(|| Ok(shell(&format!("nft -f '{}'", path.display())))).unwrap();
-        self
-    }
-
-    pub fn with_program(self, mut subject: Subject) -> Self {
-        self.server.run(|| Ok(subject.xdp().attach(ETH, XdpMode::Driver)?)).unwrap();
-        Self { subject: Some(subject), ..self }
-    }
-
-    /// Nanoseconds per packet: the kernel's own account for an XDP program, or else the sender's.
-    pub fn time(&mut self, frames: &[Frame]) -> f64 {
-        let (started, ran) = (Instant::now(), self.run_time());
-        self.wire.send_all(frames);
-        let elapsed = started.elapsed();
-        let taken =
-            Option::zip(self.run_time(), ran).map_or(elapsed, |(after, before)| after - before);
-        taken.as_nanos() as f64 / frames.len() as f64
-    }
-
-    fn run_time(&mut self) -> Option<Duration> {
-        if let Some((_, id)) = self.attached {
-            return loaded_programs()
-                .flatten()
-                .find(|its| its.id() == id)
-                .map(|its| its.run_time());
+    /// The hook with no limit: passing everything, and dropping everything.
+    pub fn floors(hook: Hook) -> [Self; 2] {
+        match hook {
+            Hook::Nftables => ["accept", "drop"].map(|verdict| Self::nftables("", verdict)),
+            Hook::Iptables => ["-j ACCEPT", "-j DROP"].map(Self::iptables),
+            Hook::Xdp => [Subject::only_pass(), Subject::only_drop()].map(Self::xdp),
         }
-        Some(self.subject.as_mut()?.xdp().info().unwrap().run_time())
+    }
+
+    pub fn add_chain(&self, name: &str, priority: &str, declarations: &str, rules: &str) {
+        let hook = format!("type filter hook prerouting priority {priority};");
+        let directory = xshell::Shell::new().unwrap().create_temp_dir().unwrap();
+        let path = directory.path().join("rules.nft");
+        let chain = format!("chain {name} {{ {hook}\n{rules}\n}}");
+        std::fs::write(&path, format!("table ip bench {{\n{declarations}{chain}\n}}\n")).unwrap();
+        self.run(&format!("nft -f '{}'", path.display()));
+    }
+
+    /// The packets that each counter of a chain has seen.
+    pub fn counted<const N: usize>(&self, chain: &str) -> [f64; N] {
+        let listing = self.run(&format!("nft list chain ip bench {chain}"));
+        let mut counts = listing
+            .split("counter packets ")
+            .skip(1)
+            .map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
+        [(); N].map(|()| counts.next().unwrap())
+    }
+
+    /// Nanoseconds per packet by the sender's clock. The receiving side runs on the sender's CPU,
+    /// inside its system call.
+    pub fn time(&self, frames: &[Frame]) -> f64 {
+        let started = Instant::now();
+        self.wire.send_all(frames);
+        started.elapsed().as_nanos() as f64 / frames.len() as f64
+    }
+
+    fn run(&self, command: &str) -> String {
+        self.server.run(|| Ok(shell(command))).unwrap()
     }
 }

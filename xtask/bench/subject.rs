@@ -1,19 +1,65 @@
 //! The XDP programs under measurement, each with fresh maps.
 
 use aya::programs::Xdp;
-use limiter_tests::{baselines::Baseline, previous};
+use limiter_tests::{
+    baselines::{Baseline, Driver, Traffic},
+    previous,
+};
 use limiter_user::{
     cli::policy_from_flags,
-    kernel::{Program, Root, TimeSource},
+    kernel::{ActiveBan, BanOwner, Change, Program, Root, TimeSource},
     lab::PrivateBpffs,
-    policy::Policy,
+    policy::{Policy, Prefix},
 };
 
 pub const ROOM: u32 = 1 << 20;
 pub const LIMIT: &str = "--rate 1000pps --capacity 100";
 
+// The examples as the previous release has them.
+pub const DNS: &str = include_str!("policies/dns.toml");
+pub const GAME: &str = include_str!("policies/game.toml");
+
+/// A limit in packets, which every mechanism can state.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Quota {
+    pub rate: u32,
+    pub capacity: u32,
+}
+
+impl Quota {
+    pub const USUAL: Self = Self { rate: 1000, capacity: 100 };
+    pub const SLOW: Self = Self { rate: 1, capacity: 2 };
+
+    pub fn flags(self) -> String {
+        format!("--rate {}pps --capacity {}", self.rate, self.capacity)
+    }
+
+    pub fn policy(self) -> Policy {
+        policy_from_flags(Policy::default(), &self.flags()).unwrap()
+    }
+
+    /// A full bucket says nothing, so netfilter need keep an idle one no longer than this.
+    pub fn seconds_to_fill(self) -> u32 {
+        self.capacity.div_ceil(self.rate)
+    }
+
+    pub fn nft_set(self, name: &str, room: u32) -> String {
+        let timeout = self.seconds_to_fill();
+        format!(
+            "set {name} {{ type ipv4_addr; size {room}; flags dynamic,timeout; timeout {timeout}s; }}\n"
+        )
+    }
+
+    pub fn nft_meter(self, set: &str, key: &str) -> String {
+        let Self { rate, capacity } = self;
+        format!(
+            "update @{set} {{ {key} limit rate over {rate}/second burst {capacity} packets }} drop"
+        )
+    }
+}
+
 pub fn plain_limit() -> Policy {
-    policy_from_flags(Policy::default(), LIMIT).unwrap()
+    Quota::USUAL.policy()
 }
 
 pub enum Subject {
@@ -28,8 +74,14 @@ impl Subject {
         Self::Baseline(Baseline::load("only_drop"))
     }
 
-    pub fn textbook(room: u32) -> Self {
-        Self::Baseline(Baseline::with_room("textbook", room))
+    pub fn only_pass() -> Self {
+        Self::Baseline(Baseline::load("only_pass"))
+    }
+
+    /// There is one for each of the two named quotas.
+    pub fn textbook(quota: Quota, room: u32) -> Self {
+        let name = if quota == Quota::SLOW { "slow_textbook" } else { "textbook" };
+        Self::Baseline(Baseline::with_room(name, room))
     }
 
     pub fn limiter(room: u32) -> Self {
@@ -48,6 +100,10 @@ impl Subject {
 
     pub fn previous(policy: &Policy, room: u32) -> Self {
         Self::Previous(Box::new(previous::program(policy, room)))
+    }
+
+    pub fn driver(&mut self, traffic: Traffic, sending: u32) -> Driver {
+        Driver::of(traffic, self.xdp().fd().unwrap(), sending)
     }
 
     pub fn xdp(&mut self) -> &mut Xdp {
