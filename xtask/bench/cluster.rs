@@ -3,17 +3,18 @@
 use std::time::{Duration, Instant};
 
 use limiter_tests::{
-    baselines::Driver,
+    baselines::{Driver, Traffic},
     cluster::{Node, Redis, nodes},
     daemon::Daemon,
     pin_to_cpu,
     server::json,
 };
+use limiter_user::{cli::policy_from_flags, policy::Policy};
 
 use crate::{
     cost::time,
     print_table, ratio, rows,
-    subject::{LIMIT, ROOM, Subject},
+    subject::{Quota, ROOM, Subject},
 };
 
 const BUSY: u32 = 10_000;
@@ -21,7 +22,7 @@ const DURATION: Duration = Duration::from_secs(10);
 
 pub fn run() {
     // Test servers move their thread into namespaces, and what they start stays on its CPU.
-    for part in [per_packet, load] {
+    for part in [plain, under_a_total, load] {
         std::thread::spawn(move || {
             pin_to_cpu(1);
             part();
@@ -31,24 +32,31 @@ pub fn run() {
     }
 }
 
-fn per_packet() {
+fn plain() {
+    per_packet("One plain limit", &Quota::USUAL.flags());
+}
+
+fn under_a_total() {
+    per_packet("With a total", &format!("{} --total-rate 200kpps", Quota::USUAL.flags()));
+}
+
+fn per_packet(title: &str, flags: &str) {
     let directory = xshell::Shell::new().unwrap().create_temp_dir().unwrap();
     let redis = Redis::start(directory.path(), "");
-    let [member, _peer] = nodes(&format!("{LIMIT} --max-sources {ROOM}"), &redis.url());
+    let [member, _peer] = nodes(&format!("{flags} --max-sources {ROOM}"), &redis.url());
+    let policy = policy_from_flags(Policy::default(), flags).unwrap();
     pin_to_cpu(0);
     let [_, alone, clustered] = rows(|sending| {
-        let mut subjects = [Subject::only_drop(), Subject::limiter(ROOM)];
-        let [floor, alone] =
-            subjects.each_mut().map(|subject| Driver::new(subject.xdp().fd().unwrap(), sending));
+        let mut subjects = [Subject::only_drop(), Subject::with_policy(&policy, ROOM)];
+        let [floor, alone] = subjects.each_mut().map(|its| its.driver(Traffic::Ipv4, sending));
         time([floor, alone, driver(&member, sending)], sending)
     });
     print_table(
-        "Nanoseconds per packet in the kernel, with `serve` on the other CPU",
+        &format!("{title}: nanoseconds per packet in the kernel, with `serve` on the other CPU"),
         &[
             ("Alone", alone, 0),
             ("In a cluster", clustered, 0),
             ("Ratio", ratio(clustered, alone), 2),
-            ("Target", [1.15; 5], 2),
         ],
     );
 }

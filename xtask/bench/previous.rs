@@ -11,21 +11,20 @@ use limiter_user::policy::Policy;
 use crate::{
     cost::measure,
     median, print_table, ratio, rows,
-    subject::{ROOM, Subject, plain_limit},
+    subject::{DNS, GAME, ROOM, Subject, WEB, plain_limit},
 };
 
-/// The examples, with only the keys that the previous release knows.
-const EXAMPLES: [(&str, &str); 2] = [
-    ("dns.toml", include_str!("policies/dns.toml")),
-    ("game.toml", include_str!("policies/game.toml")),
+const EXAMPLES: [(&str, &str, Traffic); 3] = [
+    ("dns.toml", DNS, Traffic::ToPort(53)),
+    ("game.toml", GAME, Traffic::ToPort(27015)),
+    ("web.toml", WEB, Traffic::Syn(443)),
 ];
 
 pub fn run() {
     cost_of_the_root();
     compare("One plain limit", &plain_limit(), Traffic::Ipv4);
-    compare("One plain limit, IPv6", &plain_limit(), Traffic::Ipv6);
-    for ((name, text), port) in EXAMPLES.into_iter().zip([53, 27015]) {
-        compare(name, &policy(text), Traffic::ToPort(port));
+    for (name, text, traffic) in EXAMPLES {
+        compare(name, &policy(text), traffic);
     }
 }
 
@@ -43,25 +42,22 @@ fn cost_of_the_root() {
     println!("\nThe root program costs {:.0} ns", median((0..25).map(|_| round()).collect()));
 }
 
-/// The driver's jump and the root's come back to back here, which costs more than the two apart.
-/// So the policy's program is also timed with the driver's jump alone.
 fn compare(name: &str, policy: &Policy, traffic: Traffic) {
-    let [_, previous, this, one_jump] = rows(|sending| {
+    let [floor, previous, this] = rows(|sending| {
         let subjects = [
             Subject::only_drop(),
             Subject::previous(policy, ROOM),
             Subject::with_policy(policy, ROOM),
-            Subject::without_root(policy, ROOM),
         ];
         measure(traffic, subjects, sending)
     });
     print_table(
-        &format!("{name}: nanoseconds per packet in the kernel, above a program that only drops"),
+        &format!("{name}: nanoseconds per packet in the kernel, above the floor"),
         &[
+            ("The floor", floor, 0),
             ("Previous release", previous, 0),
             ("limiter", this, 0),
             ("limiter / previous", ratio(this, previous), 2),
-            ("The same, with one jump", ratio(one_jump, previous), 2),
         ],
     );
 }

@@ -13,11 +13,11 @@ use limiter_user::{
 };
 
 pub const ROOM: u32 = 1 << 20;
-pub const LIMIT: &str = "--rate 1000pps --capacity 100";
 
 // The examples as the previous release has them.
 pub const DNS: &str = include_str!("policies/dns.toml");
 pub const GAME: &str = include_str!("policies/game.toml");
+pub const WEB: &str = include_str!("policies/web.toml");
 
 /// A limit in packets, which every mechanism can state.
 #[derive(Clone, Copy, PartialEq)]
