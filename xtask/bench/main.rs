@@ -13,6 +13,7 @@ mod previous;
 mod programs;
 mod rig;
 mod subject;
+mod unbanned;
 mod veth;
 mod worst;
 
@@ -35,6 +36,8 @@ enum Part {
     Traffic,
     /// Inside the kernel, beside the release that users run
     Previous,
+    /// Inside the kernel, for sources that are not among the banned
+    Unbanned,
     /// Over veth, beside nftables and hashlimit
     Netfilter,
     /// Over veth, in tc mode beside native XDP
@@ -71,6 +74,7 @@ fn main() {
         match part {
             Part::Cost => cost::run(),
             Part::Previous => previous::run(),
+            Part::Unbanned => unbanned::run(),
             Part::Modes => modes::run(),
             Part::Policy => policy::run(),
             Part::Netfilter => netfilter::run(chart.as_deref()),

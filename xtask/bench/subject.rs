@@ -94,6 +94,18 @@ impl Subject {
         Self::Limiter { root: Box::new(root), _pins: pins }
     }
 
+    pub fn with_bans(policy: &Policy, room: u32, prefixes: &[Prefix]) -> Self {
+        let (pins, root, first) = load(policy, room);
+        let change = Change { expects_ban: true, ..policy.clone().into() };
+        let mut program = Program::next(&first.state, change, TimeSource::Kernel).unwrap();
+        assert!(program.take_over().unwrap());
+        let mut bans = program.state.bans().unwrap();
+        let ban = |prefix: &Prefix| ActiveBan::new(*prefix, BanOwner::Anonymous, u64::MAX);
+        let change = bans.prepare(prefixes.iter().map(ban).collect(), 0).unwrap();
+        bans.commit(&change).unwrap();
+        Self::Limiter { root: Box::new(root), _pins: pins }
+    }
+
     pub fn without_root(policy: &Policy, room: u32) -> Self {
         Self::WithoutRoot(Box::new(load(policy, room).2))
     }

@@ -44,8 +44,8 @@ enum Task {
     },
     /// Measure the cost per packet beside other limiters
     Bench {
-        /// Run only these parts: cost, traffic, previous, netfilter, modes, policy, exactness, cluster, worst,
-        /// floods, programs, bans
+        /// Run only these parts: cost, traffic, previous, unbanned, netfilter, modes, policy, exactness,
+        /// cluster, worst, floods, programs, bans
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
     },
