@@ -4,6 +4,7 @@ mod bans;
 mod chart;
 mod cluster;
 mod cost;
+mod customers;
 mod exactness;
 mod floods;
 mod modes;
@@ -56,6 +57,8 @@ enum Part {
     Programs,
     /// Commands with many bans, beside `nft -f`
     Bans,
+    /// 100,000 customers, beside one plain limit
+    Customers,
 }
 
 #[derive(Parser)]
@@ -84,6 +87,7 @@ fn main() {
             Part::Worst => worst::run(),
             Part::Floods => floods::run(),
             Part::Programs => programs::run(),
+            Part::Customers => customers::run(),
             Part::Bans => bans::run(),
         }
     }
