@@ -86,7 +86,8 @@ fn main() -> Result<()> {
                 ],
             )?;
             // Debian starts the servers that it installs, so only the part that needs them gets them.
-            if parts.is_empty() || parts.iter().any(|part| part == "programs") {
+            let runs_all = parts.first().is_none_or(|first| first.starts_with('-'));
+            if runs_all || parts.iter().any(|part| part == "programs") {
                 setup::require_programs(
                     &shell,
                     &[
