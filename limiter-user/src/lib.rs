@@ -3,7 +3,13 @@
 //! [`cli::main`] is its only stable item. The hidden modules are public for the project's own
 //! tests and benchmark, and change without notice: scripts should use the commands and `--json`.
 
+#![cfg_attr(
+    not(feature = "all-commands"),
+    allow(dead_code, unused_imports, reason = "the commands that are left out use it")
+)]
+
 pub mod cli;
+#[cfg(feature = "all-commands")]
 #[doc(hidden)]
 pub mod cluster;
 mod counters;
@@ -20,9 +26,12 @@ pub mod plan;
 #[doc(hidden)]
 pub mod policy;
 mod problem;
+#[cfg(feature = "all-commands")]
 #[doc(hidden)]
 pub mod replay;
+#[cfg(feature = "all-commands")]
 mod serve;
+#[cfg(feature = "all-commands")]
 mod simulate;
 #[doc(hidden)]
 pub mod stats;

@@ -19,6 +19,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
+const DEMO_BUILD: [&str; 3] = ["--package=limiter-user", "--no-default-features", "--profile=demo"];
+
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -71,7 +73,7 @@ fn main() -> Result<()> {
     shell.change_dir(workspace());
     match task {
         Task::Demo => {
-            let limiter = setup::build(&shell, "limiter", &[])?;
+            let limiter = setup::build(&shell, "limiter", &DEMO_BUILD)?;
             Ok(setup::as_root(&shell, limiter).arg("demo").run()?)
         }
         Task::Test { filter: None } => suite::run(&shell),

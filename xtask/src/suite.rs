@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{ban_tools, bpf, cargo, history, package, selection, setup, vm};
+use crate::{DEMO_BUILD, ban_tools, bpf, cargo, history, package, selection, setup, vm};
 
 /// What the kernel tests run, and the Debian package of each.
 pub const PROGRAMS: &[(&str, &str)] = &[
@@ -34,6 +34,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo check --locked --workspace --all-targets --all-features").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
+    cmd!(shell, "cargo clippy --locked {DEMO_BUILD...} -- -D warnings").run()?;
     bpf::cargo(shell, "clippy")?.args(["--", "-D", "warnings"]).run()?;
     cmd!(shell, "cargo test --locked --workspace --exclude limiter-tests").run()?;
     kernel_tests(shell, "")?;

@@ -2,6 +2,7 @@
 
 mod attach;
 mod ban;
+#[cfg(feature = "all-commands")]
 mod capture;
 mod conditions;
 mod coverage;
@@ -17,17 +18,23 @@ mod offer;
 mod policy;
 mod policy_json;
 mod reload;
+#[cfg(feature = "all-commands")]
 mod replay;
 mod save;
+#[cfg(feature = "all-commands")]
 mod screen;
+#[cfg(feature = "all-commands")]
 mod serve;
+#[cfg(feature = "all-commands")]
 mod signals;
+#[cfg(feature = "all-commands")]
 mod simulate;
 mod stats;
 mod status;
 mod text;
 mod usage;
 mod warnings;
+#[cfg(feature = "all-commands")]
 mod watch;
 
 use std::{
@@ -91,10 +98,13 @@ enum Command {
     /// Show what each customer has used
     Usage(usage::Usage),
     /// Follow rates and offenders live
+    #[cfg(feature = "all-commands")]
     Watch(watch::Watch),
     /// Write a sample of dropped packets, which tcpdump cannot see behind XDP, as a capture
+    #[cfg(feature = "all-commands")]
     Capture(capture::Capture),
     /// Export Prometheus metrics, log who is limited, and share limits across a cluster
+    #[cfg(feature = "all-commands")]
     Serve(serve::Serve),
     /// Switch to this binary's program, keeping buckets, bans and counters
     Upgrade(attach::Upgrade),
@@ -103,8 +113,10 @@ enum Command {
     /// Stop limiting, and remove all state
     Detach(attach::Detach),
     /// Try a limit on requests of your own; needs no privileges
+    #[cfg(feature = "all-commands")]
     Simulate(simulate::Simulate),
     /// See what a limit would have done to a capture, or get one suggested; needs no privileges
+    #[cfg(feature = "all-commands")]
     Replay(replay::Replay),
     /// See a flood limited, on a private network that leaves nothing behind
     Demo,
@@ -144,13 +156,18 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),
         Command::Usage(command) => command.run(root, out),
+        #[cfg(feature = "all-commands")]
         Command::Watch(command) => command.run(root, out),
+        #[cfg(feature = "all-commands")]
         Command::Capture(command) => command.run(root, out),
+        #[cfg(feature = "all-commands")]
         Command::Serve(command) => command.run(root),
         Command::Upgrade(command) => command.run(root, out),
         Command::Doctor(command) => command.run(root, out),
         Command::Detach(command) => command.run(root, out),
+        #[cfg(feature = "all-commands")]
         Command::Simulate(command) => command.run(out),
+        #[cfg(feature = "all-commands")]
         Command::Replay(command) => command.run(out),
         Command::Demo => demo::run(out),
     }
