@@ -30,6 +30,11 @@ const EVERYWHERE: &[&str] = &[
     "known_sources_outlast_changes_of_policy",
     "a_newcomer_replaces_a_full_bucket",
     "each_source_in_a_peer_s_tunnel",
+    "a_cached_ban_ends_with_its_unban",
+    "an_automatic_ban_covers_a_source_of_any_width",
+    "both_paths_give_every_frame",
+    "a_plan_is_charged_only_with",
+    "a_light_flow_goes_ahead",
     "bytecode::stack::",
     "--skip=two_cpus",
 ];
