@@ -7,7 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{cargo, setup, suite, vm, workspace};
 
-const MOST_MINUTES: u32 = 30;
+/// About twice what the tests take on two cores.
+const MOST_MINUTES: u32 = 90;
 const SECONDS_FOR_EACH_PARSER: u32 = 60;
 
 /// Adds libFuzzer's counters. As a wrapper, it leaves the dependencies as they were built.
