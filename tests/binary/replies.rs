@@ -14,12 +14,19 @@ use limiter_tests::{
 
 const ATTACH: &str = "attach eth0 --rate 1/hour --capacity 1 --allow-replies";
 const PATIENCE: Duration = Duration::from_secs(20);
+const ENABLE_IPV6: &str = "echo 0 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6";
 
 fn host() -> Server {
-    let (server, enable) = (Server::start(), "echo 0 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6");
+    let server = Server::start();
     server.add_addresses();
-    shell(&format!("{enable}; ip address add 2001:db8:ffff::1/64 dev eth0 nodad"));
-    server.on_client(&format!("{enable}; ip address add 2001:db8:ffff::7/64 dev eth0 nodad"));
+    shell(&format!("{ENABLE_IPV6}; ip address add 2001:db8:ffff::1/64 dev eth0 nodad"));
+    server
+}
+
+/// Such a peer sends multicast reports of its own, which spoil exact counts of refusals.
+fn host_with_ipv6_peer() -> Server {
+    let server = host();
+    server.on_client(&format!("{ENABLE_IPV6}; ip address add 2001:db8:ffff::7/64 dev eth0 nodad"));
     server
 }
 
@@ -41,7 +48,7 @@ fn a_download_from_a_denied_peer_loses_no_packet_from_handshake_to_close() {
     const SIZE: u64 = 2_000_000;
     for mode in ["native", "generic"] {
         for peer in ["192.0.2.7", "2001:db8:ffff::7"] {
-            let server = host();
+            let server = host_with_ipv6_peer();
             let file = server.file("policy.toml", &format!("deny = '{peer}'"));
             limiter(&format!("attach eth0 --config {file} --allow-replies --mode {mode}"));
             let listener = server.client.run(|| Ok(TcpListener::bind((peer, 80))?)).unwrap();
@@ -99,7 +106,7 @@ fn a_datagram_that_answers_no_connection_gains_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn a_client_of_a_server_here_is_no_reply_even_on_an_ephemeral_port() {
-    let server = host();
+    let server = host_with_ipv6_peer();
     limiter("attach eth0 --rate 1000pps --allow-replies");
     for address in ["192.0.2.1:80", "192.0.2.1:50000", "[2001:db8:ffff::1]:50000"] {
         let (listener, address) = (TcpListener::bind(address).unwrap(), address.parse().unwrap());
