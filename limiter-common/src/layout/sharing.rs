@@ -54,8 +54,12 @@ pub struct FloorPlan {
     pub top_level: u64,
     /// Up to this level, a known source has no floor.
     pub bottom_level: u64,
+    /// The lowest part of the depth, which only known sources reach.
+    pub known_depth: u64,
     /// What a known source's floor rises by for each 256th of a doubling.
-    pub step: u64,
+    pub known_step: u64,
+    /// The same for the others.
+    pub unknown_step: u64,
     /// Below this level, a class of unknown sources has less than its guaranteed part.
     pub guaranteed_level: u64,
     /// What accrues in a silence after which a source is always looked up.

@@ -2,7 +2,7 @@
 //!
 //! The more its sender has lately been given, the higher its floor. So an overrun bucket hovers at
 //! the floor of the largest senders, which share what is left equally, and every smaller one passes.
-//! Known sources have the lowest eighth of the depth, and the others the next quarter.
+//! Known sources have the lowest part of the depth, and the others the next quarter.
 
 use super::usage::{LEVEL_BITS, ONE};
 use crate::layout::sharing::FloorPlan;
@@ -13,7 +13,7 @@ pub const STEP_SHIFT: u32 = LEVEL_BITS - 8;
 impl FloorPlan {
     #[inline(always)]
     pub fn for_known(&self, level: u64) -> u64 {
-        (level.min(self.top_level).saturating_sub(self.bottom_level) >> STEP_SHIFT) * self.step
+        self.steps_to(level) * self.known_step
     }
 
     /// `level` is that of the packet's signature, and `together` that of its whole class. The class
@@ -23,7 +23,9 @@ impl FloorPlan {
     pub fn for_unknown(&self, level: u64, together: u64) -> u64 {
         match together < self.guaranteed_level {
             true => 0,
-            false => self.depth / 8 + 2 * self.for_known((3 * together + level) / 4),
+            false => {
+                self.known_depth + self.steps_to((3 * together + level) / 4) * self.unknown_step
+            }
         }
     }
 
@@ -37,5 +39,10 @@ impl FloorPlan {
     #[inline(always)]
     pub fn for_unknown_in_subnet(&self, together: u64) -> u64 {
         if together < self.guaranteed_level { 0 } else { self.depth / 4 }
+    }
+
+    #[inline(always)]
+    fn steps_to(&self, level: u64) -> u64 {
+        level.min(self.top_level).saturating_sub(self.bottom_level) >> STEP_SHIFT
     }
 }

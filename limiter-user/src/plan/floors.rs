@@ -31,6 +31,9 @@ const FULL_PACKET: u64 = 1500;
 /// apart two downloads, whose bursts are larger than a step.
 const TRICKLE: f64 = 8000.0;
 
+/// For the same reason, a limit in bytes spreads known sources' floors over more of the depth.
+const KNOWN_EIGHTHS_IN_BYTES: u64 = 3;
+
 pub fn guard(rule: &LayeredRule, Layer { limit, purpose, .. }: &Layer) -> Guard {
     let is_plain = matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops();
     match limit.per {
@@ -54,15 +57,20 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
     let depth = rate.scaled_over(record.scale, Duration::from_secs(1)).max(least).min(capacity);
     let units_per_second = rate.per_second() / unit as f64;
     let top_level = steady_level(units_per_second).max(1 << STEP_SHIFT);
-    let bottom_level = match rate.unit {
-        Unit::Tokens => 0,
-        Unit::Bytes => steady_level(TRICKLE / unit as f64).min(top_level / 2),
+    let (bottom_level, known_eighths) = match rate.unit {
+        Unit::Tokens => (0, 1),
+        Unit::Bytes => {
+            (steady_level(TRICKLE / unit as f64).min(top_level / 2), KNOWN_EIGHTHS_IN_BYTES)
+        }
     };
+    let step = depth / 8 / ((top_level - bottom_level) >> STEP_SHIFT).max(1);
     FloorPlan {
         depth,
         top_level,
         bottom_level,
-        step: depth / 8 / ((top_level - bottom_level) >> STEP_SHIFT).max(1),
+        known_depth: depth / 8 * known_eighths,
+        known_step: step * known_eighths,
+        unknown_step: step * 2,
         guaranteed_level: match units_per_second >= LEAST_RATE_WITH_GUARANTEE {
             true => steady_level(units_per_second / GUARANTEED_PART),
             false => 0,

@@ -81,6 +81,6 @@ pub(in crate::pipeline) fn note_balance(
     }
     if plan.guard == Guard::Total {
         sender.has_room &= !plan.floors.is_at_guarantee(sender.together);
-        sender.is_behind_known |= balance < depth >> 3;
+        sender.is_behind_known |= balance < plan.floors.known_depth as i64;
     }
 }
