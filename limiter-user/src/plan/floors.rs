@@ -14,7 +14,7 @@ use limiter_common::{
 };
 
 use super::{BucketRecord, Environment, Layer, LayeredRule, Purpose};
-use crate::policy::{Direction, Meter, Per, Policy, Unit};
+use crate::policy::{Direction, FULL_PACKET, Per, Policy, Unit};
 
 /// However hard known sources press, each class of the others can have one part in so many of the rate.
 const GUARANTEED_PART: f64 = 32.0;
@@ -25,7 +25,6 @@ const LEAST_RATE_WITH_GUARANTEE: f64 = 5.0;
 /// Floors span a second of the rate, so that an empty bucket reaches them soon. A slow limit needs
 /// more than that to tell one floor from another.
 const LEAST_DEPTH_IN_PACKETS: u64 = 64;
-const FULL_PACKET: u64 = 1500;
 
 /// In bytes a second. Floors that told smaller senders apart would be too close together to tell
 /// apart two downloads, whose bursts are larger than a step.
@@ -35,11 +34,10 @@ const TRICKLE: f64 = 8000.0;
 const KNOWN_EIGHTHS_IN_BYTES: u64 = 3;
 
 pub fn guard(rule: &LayeredRule, Layer { limit, purpose, .. }: &Layer) -> Guard {
-    let is_plain = matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops();
     match limit.per {
         Per::All if limit.is_fair() => Guard::Total,
         Per::Subnet | Per::Destination if limit.is_fair() => Guard::Subnet,
-        Per::Source if is_plain && *purpose == Purpose::Limit && rule.knows_sources() => {
+        Per::Source if limit.is_policer() && *purpose == Purpose::Limit && rule.knows_sources() => {
             Guard::Source
         }
         _ => Guard::None,

@@ -8,9 +8,7 @@ use limiter_common::{
 };
 
 use super::Layer;
-use crate::policy::{Rate, Unit};
-
-const FULL_PACKET: u64 = 1500;
+use crate::policy::{FULL_PACKET, Rate, Unit};
 
 /// Shares are adjusted this often, unless one packet takes longer.
 const PERIOD: Duration = Duration::from_millis(8);

@@ -14,7 +14,7 @@ use limiter_common::layout::{
 use super::{
     Environment, Hook, LayeredRule, Registry, RuleKind, RuleRecord, bucket_plans, layered_rules,
 };
-use crate::policy::{Direction, Limit, Meter, Per, Policy};
+use crate::policy::{Direction, Limit, Per, Policy};
 
 /// The verifier walks an attempt in one function once for each bucket, so longer rules do without.
 const MOST_POLICERS: u8 = 4;
@@ -23,13 +23,9 @@ pub(super) fn most_policers(policy: &Policy, plans: &Plans) -> u8 {
     let most = plans.rules.iter().map(|rule| rule.buckets).max().unwrap_or(0);
     // Every bucket gets its slot before any is judged, so a refused source could fill the table with flows.
     let polices = |limit: &Limit| {
-        is_policer(limit) && matches!(limit.per, Per::Source | Per::Subnet | Per::All)
+        limit.is_policer() && matches!(limit.per, Per::Source | Per::Subnet | Per::All)
     };
     if most <= MOST_POLICERS && policy.limits().all(polices) { most } else { 0 }
-}
-
-fn is_policer(limit: &Limit) -> bool {
-    matches!(limit.meter, Meter::TokenBucket { .. }) && limit.only_drops()
 }
 
 /// The rules of one direction, and the buckets of both, as they share a table.
@@ -102,7 +98,7 @@ fn rule_plan(
         is_simple: !hook.is_in_tc()
             && !rule.knows_sources()
             && buckets.len() == 1
-            && rule.layers.iter().all(|layer| is_policer(&layer.limit)),
+            && rule.layers.iter().all(|layer| layer.limit.is_policer()),
         row: entry.row,
         pass_reason: rule.pass_reason,
         dry_run: rule.dry_run,

@@ -142,6 +142,11 @@ impl Limit {
         !self.has_three_colours() && self.action == Action::Drop
     }
 
+    /// Whether it is a token bucket that only drops.
+    pub fn is_policer(&self) -> bool {
+        matches!(self.meter, Meter::TokenBucket { .. }) && self.only_drops()
+    }
+
     pub fn scope(&self) -> Scope {
         if let Meter::TokenBucket { scope, .. } = self.meter { scope } else { Scope::Node }
     }

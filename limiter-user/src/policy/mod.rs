@@ -59,6 +59,9 @@ use crate::problem::Problem;
 /// The name of the one rule that the flags of `attach` stand for.
 pub const DEFAULT_RULE: &str = "default";
 
+/// The size of a download's packets on Ethernet.
+pub(crate) const FULL_PACKET: u64 = 1500;
+
 /// The version of the policy file's format.
 const VERSION: u32 = 1;
 

@@ -5,12 +5,10 @@ use std::time::Duration;
 use limiter_common::layout::key::Family;
 
 use super::{
-    Capacity, Direction, Invalid, Limit, Listing, Per, Policy, Rate, Rule, Side, Unit, quantity,
+    Capacity, Direction, FULL_PACKET, Invalid, Limit, Listing, Per, Policy, Rate, Rule, Side, Unit,
+    quantity,
 };
 use crate::problem::Problem;
-
-/// The size of a download's packets on Ethernet.
-const FULL_PACKET: u64 = 1500;
 
 /// From here on, a number with no unit is likelier to be a link's speed than a count of packets.
 const LINK_SPEED: u64 = 10_000_000;
