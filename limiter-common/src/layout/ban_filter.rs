@@ -1,7 +1,8 @@
 //! A bitmap that rules out a ban for nearly every source that has none.
 //!
-//! IPv4 has a bit for each /24, and one for each /16, which stays in the cache during a forged flood. An IPv6 ban is rounded down to a *level*, which is a multiple of 16 bits
-//! up to /64, and hashed to two bits of one word. Bits are only cleared when the whole is rebuilt.
+//! IPv4 has a bit for each /24, and one for each /16, which stays in the cache during a forged
+//! flood. An IPv6 ban is rounded down to a *level*, which is a multiple of 16 bits up to /64, and
+//! hashed to two bits of one word. Bits are only cleared when the whole is rebuilt.
 
 use bytemuck::Zeroable;
 

@@ -177,6 +177,14 @@ pub struct BanSettings {
     pub padding: [u8; 6],
 }
 
+impl BanSettings {
+    /// Whether the program looks for bans of either kind.
+    #[inline(always)]
+    pub fn has_any(&self) -> bool {
+        self.has_manual || self.shape_count != 0
+    }
+}
+
 /// One prefix length of one family.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -38,6 +38,14 @@ pub struct QueuePlan {
     pub is_managed: u32,
 }
 
+impl QueuePlan {
+    /// A sender's pace. Where no share holds anyone, the total's own is the measure.
+    #[inline(always)]
+    pub fn effective_pace(&self, pace: u64) -> u64 {
+        pace.max(self.pace * u64::from(self.is_fair))
+    }
+}
+
 /// The packets that wait for one bucket, or for one sender's share of a total.
 #[repr(C)]
 #[derive(Zeroable)]

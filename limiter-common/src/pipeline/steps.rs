@@ -172,5 +172,5 @@ fn has_windows(settings: &Settings) -> bool {
 
 #[inline(always)]
 pub(super) fn has_bans(settings: &Settings) -> bool {
-    settings.bans.has_manual || settings.bans.shape_count != 0
+    settings.bans.has_any()
 }

@@ -137,9 +137,7 @@ impl Plan {
             ),
         };
         let takes_everything = |rule: &Rule| rule.matches_everything() && !rule.limits.is_empty();
-        let blocks = bans.has_manual
-            || bans.shape_count != 0
-            || policy.listings(Side::Deny).next().is_some();
+        let blocks = bans.has_any() || policy.listings(Side::Deny).next().is_some();
         let has_tunnels = !policy.tunnels.is_empty();
         let has_flow_keys = policy.limits().any(|limit| limit.per.looks_past_the_source());
         let manages_queues = policy.limits().any(Limit::manages_its_queue);

@@ -22,7 +22,7 @@ pub(in crate::pipeline) fn join(host: &impl Host, work: &mut Work) -> Option<Pro
     let place = &work.charge().place;
     let backlog = host.backlog(place.index)?;
     if goes_ahead {
-        let pace = place.pace.max(plan.pace * u64::from(plan.is_fair));
+        let pace = plan.effective_pace(place.pace);
         extend(&backlog.light_until, now, light_cost(size, pace));
     }
     let time = time_of(amount, place.pace);

@@ -33,8 +33,7 @@ pub(in crate::pipeline) fn judge(host: &impl Host, work: &mut Work) -> Option<Pr
         work.queueing.is_light &= length == 0 && !work.charge().waits;
         return Some(if is_too_long { work.refuse(plan, false) } else { Progress::Continue });
     }
-    // Where no share holds anyone, the total's own pace is the measure.
-    let pace = work.charge().place.pace.max(plan.queue.pace * u64::from(plan.queue.is_fair));
+    let pace = plan.queue.effective_pace(work.charge().place.pace);
     let full = time_of(plan.queue.full_packet, pace);
     let is_standing = is_standing(plan, backlog, length > plan.queue.target(full), now);
     if length == 0 && !work.charge().waits {

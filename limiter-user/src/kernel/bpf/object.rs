@@ -87,7 +87,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, MAX_AUTOMATIC_BANS);
         }
     }
-    if plan.settings.bans.has_manual || plan.settings.bans.shape_count != 0 {
+    if plan.settings.bans.has_any() {
         let (name, pin) = BAN_FILTER;
         loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, ban_filter::WORDS);
     }
