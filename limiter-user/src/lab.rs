@@ -22,7 +22,10 @@ use rustix::{
     thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe},
 };
 
-use crate::kernel::{Interface, PinRoot, netlink};
+use crate::{
+    attachment::PinRoot,
+    kernel::{Interface, netlink},
+};
 
 pub struct Namespace(File);
 

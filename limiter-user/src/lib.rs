@@ -8,6 +8,10 @@
     allow(dead_code, unused_imports, reason = "the commands that are left out use it")
 )]
 
+#[doc(hidden)]
+pub mod attachment;
+#[doc(hidden)]
+pub mod bans;
 pub mod cli;
 #[cfg(feature = "all-commands")]
 #[doc(hidden)]

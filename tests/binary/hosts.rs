@@ -7,7 +7,7 @@ use limiter_tests::{
     previous::previous,
     server::{Server, assert_says, binary, command, json, limiter, packets, pins, refused, shell},
 };
-use limiter_user::kernel::{DEFAULT_PIN_DIR, Editor, PinRoot};
+use limiter_user::attachment::{DEFAULT_PIN_DIR, Editor, PinRoot};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 #[test]

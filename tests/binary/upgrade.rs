@@ -8,7 +8,7 @@ use limiter_tests::{
         shell,
     },
 };
-use limiter_user::kernel::{Attachment, PinRoot};
+use limiter_user::attachment::{Attachment, PinRoot};
 
 #[test]
 #[ignore = "needs root"]

@@ -8,7 +8,7 @@ use limiter_tests::{
     frames::{ip, tagged, udp},
     scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::{kernel::Change, policy::Prefix};
+use limiter_user::{attachment::Change, policy::Prefix};
 
 const OPEN: &str = "rule = [{ name = 'a', limit = [{ rate = 1000 }] }]";
 

@@ -3,7 +3,7 @@ use limiter_tests::{
     frames::{ip, udp, udp_between, v4},
     scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::kernel::Change;
+use limiter_user::attachment::Change;
 
 fn banning(extra: &str, limit: &str) -> Link {
     let ban = "ban = { after = 10, within = '10s', for = '1m' }";

@@ -2,7 +2,7 @@ use limiter_tests::{
     frames::{udp, udp_between, udp_of_size, v4},
     scripted::{Link, policy, secs},
 };
-use limiter_user::kernel::Change;
+use limiter_user::attachment::Change;
 
 #[test]
 #[ignore = "needs root"]

@@ -9,7 +9,7 @@ use limiter_tests::{
     scripted::{Link, policy_with_customers, secs},
 };
 use limiter_user::{
-    kernel::Change,
+    attachment::Change,
     policy::{Direction, Policy},
     stats::Usage,
 };

@@ -91,7 +91,7 @@ fn a_ban_stops_the_rest_of_a_datagram() {
     let (mut link, pieces) = (Link::with_policy(POLICY), datagram(v4(1), 51820, 7));
     link.apply_at(
         secs(0.0),
-        limiter_user::kernel::Change { expects_ban: true, ..policy(POLICY).into() },
+        limiter_user::attachment::Change { expects_ban: true, ..policy(POLICY).into() },
     );
     link.send(&pieces[0]);
     link.ban("10.0.0.1", None);

@@ -8,7 +8,7 @@ use limiter_tests::{
     },
     scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::{kernel::Change, offline::Engine};
+use limiter_user::{attachment::Change, offline::Engine};
 
 const TEN: &str = "rule = [{ name = 'ten', limit = [{ rate = '10/min', capacity = 10 }] }]";
 const BANNING: &str = "rule = [{ name = 'ten', ban = { after = 5, within = '1m', for = '1h' }, \

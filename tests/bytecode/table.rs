@@ -8,8 +8,8 @@ use limiter_tests::{
     scripted::{Drop, Link, Pass, policy, secs},
 };
 use limiter_user::{
+    attachment::{Program, TimeSource},
     cli::policy_from_flags,
-    kernel::{Program, TimeSource},
     lab::PrivateBpffs,
     policy::Policy,
     stats::{Report, Traffic},

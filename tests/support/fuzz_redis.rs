@@ -1,8 +1,8 @@
 //! What must hold of a node, whatever it reads from Redis.
 
 use limiter_user::{
+    bans::{ActiveBan, BanOwner},
     cluster::{BanRecords, Batch, Moment, Node, PeerBans},
-    kernel::{ActiveBan, BanOwner},
     offline::Engine,
 };
 

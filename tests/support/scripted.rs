@@ -9,8 +9,9 @@ use aya::{
 use limiter_common::layout::counters::Reason;
 pub use limiter_common::pipeline::Verdict::{self, Drop, Pass};
 use limiter_user::{
+    attachment::{Change, Program, Root, TimeSource},
+    bans::{ActiveBan, BanOwner},
     cli::policy_from_flags,
-    kernel::{ActiveBan, BanOwner, Change, Program, Root, TimeSource},
     lab::PrivateBpffs,
     policy::{Direction, Policy, PolicyFile},
     stats::{Counts, Report, Totals},

@@ -9,7 +9,8 @@ use limiter_tests::{
     wire::Wire,
 };
 use limiter_user::{
-    kernel::{Attachment, Mode},
+    attachment::Attachment,
+    kernel::Mode,
     lab::{Namespace, PrivateBpffs},
 };
 

@@ -6,8 +6,9 @@ use limiter_tests::{
     previous,
 };
 use limiter_user::{
+    attachment::{Change, Program, Root, TimeSource},
+    bans::{ActiveBan, BanOwner},
     cli::policy_from_flags,
-    kernel::{ActiveBan, BanOwner, Change, Program, Root, TimeSource},
     lab::PrivateBpffs,
     policy::{Policy, Prefix},
 };

@@ -12,11 +12,11 @@ use walkdir::WalkDir;
 const ORDERS: &[(&str, &str)] = &[
     (
         "limiter-user/src",
-        "problem logging policy counters plan offline kernel lockout lab stats replay simulate \
-         cluster serve cli",
+        "problem logging policy counters plan offline kernel bans attachment lockout lab stats \
+         replay simulate cluster serve cli",
     ),
     ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline"),
-    ("limiter-user/src/kernel", "device bpf attachment"),
+    ("limiter-user/src/kernel", "device bpf"),
 ];
 
 #[test]

@@ -12,10 +12,10 @@ use super::{
     text, warnings,
 };
 use crate::{
-    kernel::{
-        Attached, Attachment, Change, DEFAULT_SOURCES, Editor, Interface, Mode, PinRoot, StateDir,
-        reset_by_attach,
+    attachment::{
+        Attached, Attachment, Change, DEFAULT_SOURCES, Editor, PinRoot, StateDir, reset_by_attach,
     },
+    kernel::{Interface, Mode},
     lockout,
     policy::{List, Period, Policy, Prefix},
     problem::Problem,

@@ -18,7 +18,7 @@ use pcap_file::{
 
 use super::{signals::until_stopped, text};
 use crate::{
-    kernel::{Attachment, PinRoot, Samples, Wanted},
+    attachment::{Attachment, PinRoot, Samples, Wanted},
     policy::{Period, Prefix},
     problem::Problem,
 };

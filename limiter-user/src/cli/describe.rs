@@ -14,7 +14,7 @@ use limiter_common::layout::{
 
 use super::text::{self, field};
 use crate::{
-    kernel::{Attachment, Queue, State},
+    attachment::{Attachment, Queue, State},
     plan::View,
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
     stats::{BanReport, ClusterReport, Report},

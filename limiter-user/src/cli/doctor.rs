@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::{
-    kernel::{Finding, Interface, PinRoot, Severity, examine_host, examine_interface},
+    attachment::{Finding, PinRoot, Severity, examine_host, examine_interface},
+    kernel::Interface,
     problem::Problem,
 };
 

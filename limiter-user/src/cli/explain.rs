@@ -10,7 +10,8 @@ use clap::Args;
 
 use super::{describe, explain_json, flood, text};
 use crate::{
-    kernel::{Attachment, PinRoot, State, now},
+    attachment::{Attachment, PinRoot, State},
+    kernel::now,
     policy::{Customer, Limit, Per, Side, Unit},
     stats::{Explanation, FULL_PACKET, Lately, Reading, RuleStatus, Usage, Verdict},
 };

@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
-    kernel::{Attachment, now},
+    attachment::Attachment,
+    kernel::now,
     policy::{Limit, Listing, Per, Rate, Side},
     stats::{Explanation, Lately, RuleStatus, Verdict},
 };

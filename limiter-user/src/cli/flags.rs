@@ -7,7 +7,7 @@ use clap::{Args, Parser, builder::RangedI64ValueParser, value_parser};
 
 use super::{conditions::ConditionFlags, text, warnings};
 use crate::{
-    kernel::MAX_SOURCES,
+    attachment::MAX_SOURCES,
     policy::{
         Action, Capacity, Conformance, DEFAULT_RULE, Direction, Draft, LastGood, MeterKind, Per,
         Period, Policy, Prefix, Rate, Rule, Scope, Share, written,

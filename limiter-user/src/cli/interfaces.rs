@@ -3,7 +3,10 @@
 use anyhow::Result;
 use clap::Args;
 
-use crate::kernel::{Editor, Interface, PinRoot};
+use crate::{
+    attachment::{Editor, PinRoot},
+    kernel::Interface,
+};
 
 #[derive(Args)]
 pub struct Interfaces {

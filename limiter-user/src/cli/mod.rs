@@ -49,7 +49,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[doc(hidden)]
 pub use self::flags::policy_from_flags;
 use crate::{
-    kernel::{DEFAULT_PIN_DIR, PinRoot},
+    attachment::{DEFAULT_PIN_DIR, PinRoot},
     problem::Problem,
 };
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{attach, describe, policy_json, text, warnings};
 use crate::{
-    kernel::{Attachment, Change, Editor, PinRoot},
+    attachment::{Attachment, Change, Editor, PinRoot},
     lockout,
     policy::{LastGood, MeterKind, Period, Policy, PolicyFile},
     problem::Problem,

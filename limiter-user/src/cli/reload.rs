@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{attach, interfaces::Interfaces, text};
 use crate::{
-    kernel::{Attachment, PinRoot},
+    attachment::{Attachment, PinRoot},
     lockout,
     policy::{CustomerChanges, List, MAX_ENTRIES, Policy, Prefix},
 };

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::{
-    kernel::{Editor, PinRoot, StateDir},
+    attachment::{Editor, PinRoot, StateDir},
     problem::Problem,
 };
 

@@ -15,8 +15,8 @@ use super::{
     text,
 };
 use crate::{
+    attachment::{PinRoot, require_loading},
     cluster::{BanSync, ClusterName, Member, Server},
-    kernel::{PinRoot, require_loading},
     policy::read_text,
     problem::Problem,
     serve::{Monitor, export},

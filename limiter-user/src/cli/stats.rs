@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use super::{describe, text};
 use crate::{
-    kernel::{Attachment, PinRoot, Queue, now},
+    attachment::{Attachment, PinRoot, Queue},
+    kernel::now,
     policy::DEFAULT_RULE,
     stats::{BanReport, Counts, Order, Report, SourceCounts, Traffic, reason_text},
 };

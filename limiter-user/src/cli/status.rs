@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::{coverage, describe, flood, policy_json, text};
 use crate::{
-    kernel::{Attachment, PinRoot, Protection, State, now},
+    attachment::{Attachment, PinRoot, Protection, State},
+    kernel::now,
     policy::Policy,
     stats::{ClusterReport, Flood, FloodTracker, Pressure, Sources, Totals},
 };

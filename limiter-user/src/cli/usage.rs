@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::text;
 use crate::{
-    kernel::{Attachment, PinRoot},
+    attachment::{Attachment, PinRoot},
     policy::{Customer, Direction, Rate},
     problem::Problem,
     stats::{self, Counts},

@@ -20,7 +20,9 @@ use super::{
     store::Store,
 };
 use crate::{
-    kernel::{Attachment, BanChange, Editor, PinRoot, State, date, now},
+    attachment::{Attachment, Editor, PinRoot, State},
+    bans::BanChange,
+    kernel::{date, now},
     lockout::Lifelines,
 };
 

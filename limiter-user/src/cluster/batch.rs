@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use crate::{
-    kernel::{BanOwner, BanReason},
+    bans::{BanOwner, BanReason},
     policy::Prefix,
 };
 

@@ -19,7 +19,8 @@ use super::{
     store::Store,
 };
 use crate::{
-    kernel::{Attachment, PinRoot, now, random_words},
+    attachment::{Attachment, PinRoot, random_words},
+    kernel::now,
     logging::Log,
     policy::{Policy, Side, some_of, stored},
 };

@@ -9,7 +9,8 @@ pub use lifelines::Lifelines;
 pub use lists::{safe_to_attach, with_safe_lists};
 
 use crate::{
-    kernel::{State, now},
+    attachment::State,
+    kernel::now,
     policy::{Policy, Prefix, Side},
     problem::Problem,
 };

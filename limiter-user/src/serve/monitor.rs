@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::{flood_journal::FloodJournal, journal::Journal, units};
 use crate::{
-    kernel::{Attachment, PinRoot, Protection},
+    attachment::{Attachment, PinRoot, Protection},
     logging::Log,
     stats::{Flood, Sampler, SourceCounts, Tick},
 };

@@ -6,7 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::{
-    kernel::{ActiveBan, BanReason, OwnerName, State, now},
+    attachment::State,
+    bans::{ActiveBan, BanReason, OwnerName},
+    kernel::now,
     policy::Prefix,
 };
 

@@ -2,10 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{
-    kernel::{State, now},
-    plan::sync::SILENCE,
-};
+use crate::{attachment::State, kernel::now, plan::sync::SILENCE};
 
 #[derive(Clone, Copy, Serialize)]
 pub struct ClusterReport {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{BanReport, BucketStatus, Flood};
 use crate::{
-    kernel::State,
+    attachment::State,
     plan::{NO_RULE, RuleId, RuleKind},
     policy::{Direction, Limit, Listing, Per, Prefix, Rule, Side},
 };

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use clap::ValueEnum;
 
 use super::{Reading, Report, Sources, Totals};
-use crate::kernel::State;
+use crate::attachment::State;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Order {

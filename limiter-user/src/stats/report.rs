@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Counts, Merged, SourceCounts, Sources, Totals, Traffic, reason_text};
 use crate::{
-    kernel::State,
+    attachment::State,
     plan::{Registry, RuleId},
     policy::Direction,
 };

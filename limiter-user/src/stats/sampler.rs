@@ -12,7 +12,8 @@ use super::{
     Totals, Traffic, bans::BanReader, usage::UsageTracker,
 };
 use crate::{
-    kernel::{Attachment, Queue, now},
+    attachment::{Attachment, Queue},
+    kernel::now,
     policy::{Per, Policy},
 };
 

@@ -22,7 +22,8 @@ use serde::Serialize;
 
 use super::{Counts, Traffic};
 use crate::{
-    kernel::{State, now},
+    attachment::State,
+    kernel::now,
     plan::View,
     policy::{Direction, Prefix},
 };

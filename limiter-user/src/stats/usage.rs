@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{BucketStatus, Counts};
 use crate::{
-    kernel::State,
+    attachment::State,
     plan::{account_plan, pace_of},
     policy::{Customer, Direction, Limit, Per, Prefix, Quota, Rate},
 };

@@ -9,7 +9,8 @@ use anyhow::Result;
 
 use super::{BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic, Usage};
 use crate::{
-    kernel::{State, now},
+    attachment::State,
+    kernel::now,
     plan::RuleId,
     policy::{Limit, Per},
 };

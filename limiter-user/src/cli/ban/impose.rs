@@ -8,10 +8,10 @@ use limiter_common::layout::bans::MAX_OWNERS;
 
 use super::{Targets, and_others, check_upgrades, listed, prepare};
 use crate::{
+    attachment::{Editor, PinRoot},
+    bans::{ActiveBan, BanChange, BanOwner, BanReason, MAX_BANS, OwnerName},
     cli::{interfaces, text},
-    kernel::{
-        ActiveBan, BanChange, BanOwner, BanReason, Editor, MAX_BANS, OwnerName, PinRoot, date, now,
-    },
+    kernel::{date, now},
     lockout,
     policy::{Period, Prefix, Side},
     problem::Problem,

@@ -7,7 +7,9 @@ use clap::Args;
 
 use super::{Targets, check_upgrades, listed, prepare};
 use crate::{
-    kernel::{ActiveBan, Attachment, OwnerName, PinRoot, now},
+    attachment::{Attachment, PinRoot},
+    bans::{ActiveBan, OwnerName},
+    kernel::now,
     policy::{Prefix, PrefixSet, Side},
     problem::Problem,
     stats::BanReport,

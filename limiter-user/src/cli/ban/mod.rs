@@ -12,7 +12,8 @@ pub use lift::Unban;
 
 use super::{interfaces::Interfaces, text};
 use crate::{
-    kernel::{ActiveBan, BanChange, Editor},
+    attachment::Editor,
+    bans::{ActiveBan, BanChange},
     policy::{Prefix, read_prefixes, some_of},
     problem::Problem,
 };

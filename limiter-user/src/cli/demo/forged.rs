@@ -12,8 +12,8 @@ use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto, sendto, socket}
 
 use super::{INTERFACE, SERVER};
 use crate::{
+    attachment::Attachment,
     cli::{policy_from_flags, text},
-    kernel::Attachment,
     lab::{Namespace, PrivateBpffs},
     policy::Policy,
 };

@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use super::{describe, policy_from_flags, stats, text};
 use crate::{
-    kernel::Attachment,
+    attachment::Attachment,
     lab::{Namespace, PrivateBpffs},
     policy::Policy,
     stats::Report,

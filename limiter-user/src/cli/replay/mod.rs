@@ -20,7 +20,7 @@ use super::{
     stats, text,
 };
 use crate::{
-    kernel::DEFAULT_SOURCES,
+    attachment::DEFAULT_SOURCES,
     policy::{Direction, Policy},
     problem::Problem,
     replay::{self, Capture, Summary},

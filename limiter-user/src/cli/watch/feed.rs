@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::{
-    kernel::{Attachment, Diagnostics, PinRoot},
+    attachment::{Attachment, Diagnostics, PinRoot},
     stats::{Sampler, Tick},
 };
 

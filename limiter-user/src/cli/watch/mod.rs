@@ -17,7 +17,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::signals::until_stopped;
-use crate::{kernel::PinRoot, problem::Problem};
+use crate::{attachment::PinRoot, problem::Problem};
 
 const INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(3600);

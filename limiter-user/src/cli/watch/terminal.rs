@@ -11,12 +11,12 @@ use super::{
     view,
 };
 use crate::{
+    attachment::{Attachment, PinRoot},
     cli::{
         ban::{Ban, Targets, Unban},
         explain,
         screen::{Input, Screen},
     },
-    kernel::{Attachment, PinRoot},
 };
 
 pub async fn show(root: &PinRoot, mut ticks: Ticks) -> Result<()> {

@@ -16,8 +16,8 @@ use super::{
     panels,
 };
 use crate::{
+    attachment::Queue,
     cli::{describe, flood, offer, text},
-    kernel::Queue,
     stats::{ClusterReport, Tick},
 };
 

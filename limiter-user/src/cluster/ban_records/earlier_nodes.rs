@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{BanRecords, OwnedRecord, lasts_as_long};
 use crate::{
+    bans::{ActiveBan, BanOwner},
     cluster::batch::{BanGroup, BanRecord, knows_owners},
-    kernel::{ActiveBan, BanOwner},
 };
 
 /// Half of the one room that a node without owners has for every ban that it is given.

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use self::earlier_nodes::may_have_lost_its_owner;
 use super::batch::{BanGroup, BanRecord, Id, NodeId, PeerBans, Stamp, digest};
 use crate::{
-    kernel::{ActiveBan, BanOwner, BanReason, MAX_BANS, MAX_COPIED_BANS},
+    bans::{ActiveBan, BanOwner, BanReason, MAX_BANS, MAX_COPIED_BANS},
     policy::Prefix,
 };
 

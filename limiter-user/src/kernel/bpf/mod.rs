@@ -1,8 +1,7 @@
 //! The BPF object, its maps, and the filesystem that they are pinned in.
 
 pub mod accounts;
-pub mod bans;
-mod batch;
+pub mod batch;
 pub mod bpffs;
 pub mod clock;
 pub mod cpus;

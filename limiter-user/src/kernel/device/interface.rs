@@ -77,7 +77,7 @@ impl Interface {
         }
     }
 
-    pub(in crate::kernel) fn unknown(name: &str) -> Result<Problem> {
+    pub(crate) fn unknown(name: &str) -> Result<Problem> {
         const SHOWN: usize = 12;
         let all = Self::all()?;
         let names: Vec<_> = all.iter().take(SHOWN).map(Self::to_string).collect();
@@ -88,7 +88,7 @@ impl Interface {
         ))
     }
 
-    pub(in crate::kernel) fn add_ifb(name: &str) -> Result<()> {
+    pub(crate) fn add_ifb(name: &str) -> Result<()> {
         let mut ifb = LinkMessage::default();
         ifb.attributes = vec![
             LinkAttribute::IfName(name.into()),
@@ -98,7 +98,7 @@ impl Interface {
     }
 
     /// Makes a pair that takes frames of any size.
-    pub(in crate::kernel) fn add_veth(name: &str, peer: &str) -> Result<()> {
+    pub(crate) fn add_veth(name: &str, peer: &str) -> Result<()> {
         let [mut veth, peer] = [name, peer].map(|name| {
             let mut end = LinkMessage::default();
             (end.header.flags, end.header.change_mask) = (LinkFlags::Noarp, LinkFlags::Noarp);
@@ -113,14 +113,14 @@ impl Interface {
         netlink::create(RouteNetlinkMessage::NewLink(veth))
     }
 
-    pub(in crate::kernel) fn set_up(&self) -> Result<()> {
+    pub(crate) fn set_up(&self) -> Result<()> {
         let mut link = LinkMessage::default();
         link.header.index = self.index;
         (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
         netlink::change(RouteNetlinkMessage::SetLink(link))
     }
 
-    pub(in crate::kernel) fn remove(self) -> Result<()> {
+    pub(crate) fn remove(self) -> Result<()> {
         let mut link = LinkMessage::default();
         link.header.index = self.index;
         netlink::change(RouteNetlinkMessage::DelLink(link))

@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::{acting_serial, filters, has_selector, queues, tcx};
 use crate::{
-    kernel::{attachment::Attachment, bpf::programs, device::tc::Filter},
+    attachment::Attachment,
+    kernel::{bpf::programs, device::tc::Filter},
     plan::QueueKind,
     policy::Direction,
     problem::Problem,
@@ -12,7 +13,7 @@ use crate::{
 
 impl Attachment {
     /// Says so if a part was removed, or if something runs first that could accept packets unseen.
-    pub(in crate::kernel) fn tc_damage(&self) -> Result<Option<Problem>> {
+    pub(in crate::attachment) fn tc_damage(&self) -> Result<Option<Problem>> {
         let (setup, interface) = (self.state.manifest.tc_setup, &self.interface);
         for way in Direction::WAYS.into_iter().filter(|way| setup.has(*way)) {
             let (fault, repair) = if !self.is_whole(way)? {
@@ -34,7 +35,7 @@ impl Attachment {
 
     /// What runs between the egress dispatcher and its selector. A packet that it accepts has been
     /// held to the rate, and misses the queue.
-    pub(in crate::kernel) fn ahead_of_selector(&self) -> Result<Option<String>> {
+    pub(in crate::attachment) fn ahead_of_selector(&self) -> Result<Option<String>> {
         let (way, device) = (Direction::Egress, self.interface.index);
         let own = tcx::acting_program(&self.state.dir, way)?;
         if own.is_none() || self.state.manifest.tc_setup.queue(way) != Some(QueueKind::Ifb) {
@@ -48,7 +49,7 @@ impl Attachment {
     }
 
     /// Whether there are tcx programs that this process may not list.
-    pub(in crate::kernel) fn is_order_unknown(&self) -> bool {
+    pub(in crate::attachment) fn is_order_unknown(&self) -> bool {
         let has_link = |way| matches!(tcx::acting_program(&self.state.dir, way), Ok(Some(_)));
         Direction::WAYS.into_iter().any(has_link) && !tcx::is_offered(self.interface.index)
     }

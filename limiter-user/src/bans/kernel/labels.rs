@@ -14,8 +14,10 @@ use bytemuck::{Pod, Zeroable};
 use foldhash::{HashMap, HashSet, fast::FixedState};
 use limiter_common::layout::bans::{BanEntry, TRIE_ENTRIES};
 
-use super::ban::{BanReason, Label, NAME_BYTES, OwnerName, REASON_BYTES};
-use crate::kernel::bpf::batch::BatchMap;
+use crate::{
+    bans::ban::{BanReason, Label, NAME_BYTES, OwnerName, REASON_BYTES},
+    kernel::bpf::batch::BatchMap,
+};
 
 const PIN: &str = "ban-labels";
 

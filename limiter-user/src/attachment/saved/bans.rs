@@ -12,10 +12,8 @@ use super::{
     records::RecordFile,
 };
 use crate::{
-    kernel::{
-        attachment::{Editor, State},
-        bpf::bans::{ActiveBan, BanChange},
-    },
+    attachment::{Editor, State},
+    bans::{ActiveBan, BanChange},
     policy::Prefix,
     problem::Problem,
 };
@@ -79,14 +77,14 @@ impl StateDir {
     }
 
     /// Whether the file holds what the trie does. Ask before a change, and pass the answer on.
-    pub(in crate::kernel::attachment) fn begin_change(&self, state: &State) -> bool {
+    pub(in crate::attachment) fn begin_change(&self, state: &State) -> bool {
         let was_in_step = self.is_in_step(state);
         // If this command is killed, the next one writes the file anew.
         counts(state).saved_bytes.set(0);
         was_in_step
     }
 
-    pub(in crate::kernel::attachment) fn save_change(
+    pub(in crate::attachment) fn save_change(
         &self,
         state: &State,
         change: &BanChange,

@@ -21,10 +21,10 @@ use limiter_common::{
 
 use super::pins::{if_present, keep_only, link_pin, live_link};
 use crate::{
+    bans::{self, Bans},
     counters::Cpus,
     kernel::bpf::{
         accounts::{Accounts, Roster},
-        bans::{self, Bans},
         clock, cpus,
         logs::{PinnedLogs, pool_dir},
         manifest::{

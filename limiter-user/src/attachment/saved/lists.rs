@@ -8,7 +8,7 @@ use siphasher::sip::SipHasher13;
 
 use super::{StateDir, records::RecordFile};
 use crate::{
-    kernel::attachment::{Editor, pins::if_present},
+    attachment::{Editor, pins::if_present},
     policy::{Customers, Entry, Guarded, List, Policy, Prefix},
     problem::Problem,
 };

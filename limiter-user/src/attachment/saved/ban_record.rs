@@ -6,10 +6,8 @@ use limiter_common::layout::bans::FOREVER;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    kernel::bpf::{
-        bans::{ActiveBan, BanOwner, BanReason},
-        clock,
-    },
+    bans::{ActiveBan, BanOwner, BanReason},
+    kernel::bpf::clock,
     policy::Prefix,
 };
 

@@ -93,7 +93,7 @@ impl Bans {
     }
 
     /// Fills a new trie from that of an earlier format.
-    pub(in crate::kernel) fn take_over(&mut self, earlier: &Self, now: u64) -> Result<()> {
+    pub(crate) fn take_over(&mut self, earlier: &Self, now: u64) -> Result<()> {
         self.counts().writes_left.set(0);
         self.counts().saved_bytes.set(0);
         let change = self.prepare(earlier.in_trie(now, |_| true)?, now)?;

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::kernel::attachment::pins::if_present;
+use crate::attachment::pins::if_present;
 
 const VERSION: u32 = 1;
 

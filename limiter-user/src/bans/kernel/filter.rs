@@ -39,7 +39,7 @@ impl Draft {
 
 impl Bans {
     /// Clears the marks of the bans that are gone.
-    pub(in crate::kernel) fn rebuild_filter(&self, now: u64) -> Result<()> {
+    pub(crate) fn rebuild_filter(&self, now: u64) -> Result<()> {
         if self.filter.is_none() {
             return Ok(());
         }
@@ -68,7 +68,7 @@ impl Bans {
         Ok(())
     }
 
-    pub(in crate::kernel) fn mark_automatic(&self, now: u64) -> Result<()> {
+    pub(crate) fn mark_automatic(&self, now: u64) -> Result<()> {
         let in_force = self.automatic.all()?.into_iter().filter(|ban| ban.until > now);
         in_force.for_each(|ban| self.mark(ban.prefix));
         Ok(())

@@ -1,7 +1,6 @@
 //! The bans in force on one interface.
 
 mod automatic;
-mod ban;
 mod change;
 mod filter;
 mod labels;
@@ -10,7 +9,6 @@ mod trie;
 use std::{cmp::Reverse, ops::ControlFlow, path::Path};
 
 use anyhow::Result;
-pub use ban::{ActiveBan, BanOwner, BanReason, OwnerName};
 pub use change::{BanChange, MAX_BANS, MAX_COPIED_BANS};
 use limiter_common::layout::{
     bans::{BanEntry, MAX_OWNERS},
@@ -21,12 +19,13 @@ use limiter_common::layout::{
 pub use trie::EARLIER_PIN;
 
 use self::{automatic::AutomaticBans, labels::Labels, trie::Trie};
-use super::{
-    manifest::{FIRST_FORMAT_WITH_ROOT, Manifest},
-    mapped::Mapped,
-    object::{BAN_FILTER, CONTROL},
-};
+use super::{ActiveBan, BanOwner, BanReason};
 use crate::{
+    kernel::bpf::{
+        manifest::{FIRST_FORMAT_WITH_ROOT, Manifest},
+        mapped::Mapped,
+        object::{BAN_FILTER, CONTROL},
+    },
     plan::BanTerms,
     policy::{Prefix, PrefixSet},
 };
@@ -43,7 +42,7 @@ pub struct Bans {
 }
 
 impl Bans {
-    pub(in crate::kernel) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
+    pub(crate) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
         let filter = dir.join(BAN_FILTER.1);
         Ok(Self {
             filter: filter.exists().then(|| Mapped::open(&filter)).transpose()?,
@@ -75,7 +74,7 @@ impl Bans {
     }
 
     /// Those that the program imposed itself, in no order, and ended ones too.
-    pub(in crate::kernel) fn evictable(&self) -> Result<Vec<ActiveBan>> {
+    pub(crate) fn evictable(&self) -> Result<Vec<ActiveBan>> {
         self.automatic.all()
     }
 
@@ -92,7 +91,7 @@ impl Bans {
     }
 
     /// What a program has to look for.
-    pub(in crate::kernel) fn terms(&self, now: u64) -> Result<BanTerms> {
+    pub(crate) fn terms(&self, now: u64) -> Result<BanTerms> {
         let automatic = self.automatic.all()?.into_iter().filter(|ban| ban.until > now);
         let shapes = automatic.map(|ban| Shape::new(ban.prefix.family(), ban.prefix.length()));
         let mut terms = BanTerms { manual: self.has_any_in_trie(now)?, ..BanTerms::default() };
@@ -100,7 +99,7 @@ impl Bans {
         Ok(terms)
     }
 
-    pub(in crate::kernel) fn has_any_in_trie(&self, now: u64) -> Result<bool> {
+    pub(crate) fn has_any_in_trie(&self, now: u64) -> Result<bool> {
         let mut is_found = false;
         self.trie.walk(|_, entry| {
             is_found = entry.longest.until > now;
@@ -109,12 +108,12 @@ impl Bans {
         Ok(is_found)
     }
 
-    pub(in crate::kernel) fn forget_failed_trial(&self) -> Result<()> {
+    pub(crate) fn forget_failed_trial(&self) -> Result<()> {
         self.automatic.forget_failed_trial()
     }
 
     /// Those that the program did not impose itself, in no order.
-    pub(in crate::kernel) fn in_trie(
+    pub(crate) fn in_trie(
         &self,
         now: u64,
         is_wanted: impl Fn(Prefix) -> bool,

@@ -6,12 +6,10 @@ use anyhow::{Context, Result, bail};
 
 use super::{Dispatchers, dispatcher_name, note};
 use crate::{
-    kernel::{
-        attachment::pins::if_present,
-        device::{
-            Interface,
-            tc::{self, Filter},
-        },
+    attachment::pins::if_present,
+    kernel::device::{
+        Interface,
+        tc::{self, Filter},
     },
     policy::Direction,
     problem::Problem,

@@ -20,10 +20,10 @@ use super::{
     state::{State, blank_manifest},
 };
 use crate::{
+    bans::Bans,
     counters::Totals,
     kernel::bpf::{
         accounts::Roster,
-        bans::Bans,
         clock,
         logs::PinnedLogs,
         manifest::{FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, Trial, generation_dir},

@@ -4,10 +4,8 @@ use anyhow::Result;
 
 use super::{Change, Editor};
 use crate::{
-    kernel::bpf::{
-        bans::{ActiveBan, BanChange},
-        clock,
-    },
+    bans::{ActiveBan, BanChange},
+    kernel::bpf::clock,
     problem::Problem,
 };
 

@@ -11,12 +11,10 @@ use serde::Serialize;
 
 use super::Dispatchers;
 use crate::{
-    kernel::{
-        attachment::Attachment,
-        device::{
-            Interface,
-            tc::{self, Filter},
-        },
+    attachment::Attachment,
+    kernel::device::{
+        Interface,
+        tc::{self, Filter},
     },
     plan::QueueKind,
     policy::Direction,

@@ -11,8 +11,8 @@ use aya_obj::generated::bpf_attach_type::{BPF_TCX_EGRESS, BPF_TCX_INGRESS};
 
 use super::{Dispatchers, acting_serial, control, dispatcher_name};
 use crate::{
+    attachment::pins::{if_present, live_link},
     kernel::{
-        attachment::pins::{if_present, live_link},
         bpf::sys::{self, RawLink},
         device::Interface,
     },

@@ -1,0 +1,7 @@
+//! Bans, and the kernel's store of them.
+
+mod ban;
+mod kernel;
+
+pub use ban::{ActiveBan, BanOwner, BanReason, OwnerName};
+pub use kernel::{BanChange, Bans, EARLIER_PIN, MAX_BANS, MAX_COPIED_BANS};
