@@ -39,6 +39,7 @@ mod binary {
     mod upgrade;
     mod watch;
     mod with_fq;
+    mod with_releases;
     mod with_stacked_devices;
     mod with_tcx;
     mod without_fq;

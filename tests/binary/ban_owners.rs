@@ -5,9 +5,8 @@ use std::time::Duration;
 use aya::maps::{LpmTrie, Map, MapData};
 use limiter_tests::{
     frames::{ip, udp, v4},
-    previous::previous,
     server::{
-        Server, assert_says, banned, fed, json, limiter, lines_of, pins, refusal, refused, shell,
+        Server, assert_says, banned, fed, json, limiter, lines_of, refusal, refused, shell,
         warnings, wrong_usage,
     },
 };
@@ -160,34 +159,4 @@ fn there_is_room_for_a_million_and_one_more_is_refused() {
     limiter("ban eth0 10.0.0.0");
     limiter("set eth0 --rate 500pps");
     assert_eq!([0, 1, 2, room].map(|source| server.passes(&udp(v4(source)), 1)), [0, 0, 1, 0]);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_ban_takes_over_the_bans_of_the_previous_release() {
-    let server = Server::start();
-    previous(OPEN);
-    previous("ban eth0 10.0.0.1 --for 1h");
-    previous("ban eth0 2001:db8::/32");
-    assert_says(&limiter("explain eth0 10.0.0.1"), &["by hand", "59m"]);
-    limiter("ban eth0 10.0.0.1 10.0.0.2 --by script --for 1m");
-    limiter("unban eth0 10.0.0.1 --by script");
-    assert_says(&limiter("explain eth0 10.0.0.1"), &["by hand", "59m"]);
-    let sources = [v4(1), v4(2), ip("2001:db8::1"), v4(3)];
-    assert_eq!(sources.map(|source| server.passes(&udp(source), 1)), [0, 0, 0, 1]);
-    assert!(!pins().contains("manual-bans"));
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_refused_ban_upgrades_no_interface_of_the_previous_release() {
-    let server = Server::start();
-    shell("ip link add eth1 type veth peer name eth2");
-    previous(OPEN);
-    previous("attach eth1 --rate 1000pps");
-    let policy = server.file("policy.toml", "deny = ['10.0.0.9']");
-    previous(&format!("apply eth1 {policy} --confirm-within 1h"));
-    assert_says(&refused("ban eth0,eth1 10.0.0.1"), &["on trial"]);
-    assert_says(&limiter("unban eth0,eth1 10.0.0.1 --by sshd"), &["no such ban"]);
-    assert_says(&previous("status eth0"), &["is protected"]);
 }

@@ -9,8 +9,7 @@ use limiter_tests::{
     cluster::{Node, PASSWORD, Redis, nodes},
     daemon::{Daemon, http, wait_for},
     frames::{udp, v4},
-    previous::previous,
-    server::{Server, assert_says, built, command, json, limiter, packets, shell},
+    server::{Server, assert_says, command, json, limiter, packets, shell},
 };
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -264,31 +263,6 @@ fn redis_is_reached_over_tls_and_as_a_redis_cluster_and_no_password_is_shown() {
     )));
     both.wait_for("eth0: in a cluster of 2");
     wait_for("by another node", || limiter("stats eth0"));
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_node_of_the_previous_release_shares_limits_and_bans_with_this_one() {
-    let directory = tempfile::tempdir().unwrap();
-    let redis = Redis::start(directory.path(), "");
-    let mut nodes = [(); 2].map(|()| Node { serve: None, server: Server::start() });
-    let attach = format!("attach eth0 {LIMIT} --total-rate 1Mpps");
-    nodes[0].within(|| previous(&attach));
-    nodes[0].join_with(&built("limiter-previous"), &redis.url());
-    nodes[1].limiter(&attach);
-    nodes[1].join(&redis.url());
-    for node in &nodes {
-        node.wait_for_peers(1);
-        assert_eq!(node.within(|| json("status eth0"))["cluster"]["differing_peers"], 0);
-    }
-    let ([(passed, _)], seconds) = send(&nodes, 6, [EVERYWHERE]);
-    assert_allowances("two releases", passed, seconds, 1.0, 0.15);
-
-    nodes[0].within(|| previous("ban eth0 10.0.0.8"));
-    nodes[1].limiter("ban eth0 10.0.0.9");
-    for (node, source) in nodes.iter().zip([9, 8]) {
-        wait_for("banned", || node.limiter(&format!("explain eth0 10.0.0.{source}")));
-    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Bans across a cluster: their owners, storms of them, and nodes that know no owners.
+//! Bans across a cluster: their owners, and storms of them.
 
 use std::time::{Duration, Instant};
 
@@ -6,8 +6,7 @@ use limiter_tests::{
     cluster::{Node, Redis, nodes},
     daemon::wait_for,
     frames::{udp, v4},
-    previous::previous,
-    server::{Server, assert_says, built, fed, json, lines_of},
+    server::{assert_says, fed, json, lines_of},
 };
 
 const LIMIT: &str = "--rate 1000pps";
@@ -163,47 +162,4 @@ fn an_automatic_ban_that_is_evicted_stays_on_the_other_nodes() {
     flooded.limiter("ban eth0 10.200.0.1");
     wait_for("is banned", || other.limiter("explain eth0 10.200.0.1"));
     assert_says(&other.limiter("explain eth0 10.0.0.1"), &["by another node"]);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn owners_hold_through_a_rolling_upgrade_from_the_previous_release() {
-    let directory = tempfile::tempdir().unwrap();
-    let redis = Redis::start(directory.path(), "");
-    let [mut old, mut new] = [(); 2].map(|()| Node { serve: None, server: Server::start() });
-    old.within(|| previous(&format!("attach eth0 {LIMIT}")));
-    new.limiter(&format!("attach eth0 {LIMIT}"));
-    new.join(&redis.url());
-    new.limiter("ban eth0 10.0.0.1 10.0.0.2 10.0.0.3 --by a");
-    new.limiter("ban eth0 10.0.0.1 --by b");
-    old.join_with(&built("limiter-previous"), &redis.url());
-    wait_until(&old, 3, "is banned");
-
-    // It lifts every owner's ban, and learns of a lifted one only when the last has gone.
-    old.within(|| previous("unban eth0 10.0.0.2"));
-    old.within(|| previous("ban eth0 10.0.0.4"));
-    wait_until(&new, 2, "within its limits");
-    wait_until(&new, 4, "by another node");
-    new.limiter("unban eth0 10.0.0.1 --by a");
-    new.limiter("ban eth0 10.0.0.5 --by a");
-    wait_until(&old, 5, "is banned");
-    wait_until(&old, 1, "is banned");
-    old.within(|| previous("ban eth0 10.0.0.5 --for 1h"));
-    wait_until(&new, 5, "also banned");
-    wait_for("null", || {
-        old.within(|| json("explain eth0 10.0.0.5"))["ban"]["seconds_left"].to_string()
-    });
-    new.limiter("unban eth0 10.0.0.1 --by b");
-    wait_until(&old, 1, "within its limits");
-
-    // Its copies of the bans take their owners' names, or nobody could lift them.
-    old.serve = None;
-    new.limiter("ban eth0 10.0.0.3 --by a --for 1h");
-    old.join(&redis.url());
-    assert!(!wait_until(&old, 3, "by a on another node").contains("also"));
-    new.limiter("unban eth0 10.0.0.0/24 --by a");
-    for node in [&old, &new] {
-        wait_until(node, 3, "within its limits");
-        wait_until(node, 4, "is banned");
-    }
 }

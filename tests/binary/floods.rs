@@ -8,7 +8,6 @@ use std::{
 use limiter_tests::{
     daemon::{Daemon, http, wait_for},
     frames::{Frame, changed, udp, udp_between, v4, with_ttl},
-    previous::previous,
     server::{Server, assert_says, command, json, limiter, shell},
     terminal::Terminal,
 };
@@ -153,19 +152,6 @@ fn an_offender_ranks_above_a_victim_that_loses_more() {
     assert_says(&limiter("stats eth0"), &["OWN  BLAMELESS"]);
     assert_says(&limiter("explain eth0 10.0.0.1"), &["over a limit", "its own"]);
     assert_says(&limiter("explain eth0 10.0.0.2"), &["within its own limits", "the total limit"]);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_victim_is_not_blamed_on_the_state_of_the_previous_release() {
-    let server = Server::start();
-    previous(&format!("attach eth0 {LIMITS}"));
-    let terminal = Terminal::run("watch eth0 --interval 500ms");
-    sending(&server, clients_and(forged), || {
-        let screen = terminal.wait_for("clients lose too");
-        assert!(!screen.contains('>') && !screen.contains("OWN DROPS"), "{screen}");
-        assert_says(&limiter("explain eth0 10.0.0.1"), &["within its own limits"]);
-    });
 }
 
 #[test]

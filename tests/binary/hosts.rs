@@ -4,7 +4,6 @@ use std::{process::Stdio, thread::sleep, time::Duration};
 
 use limiter_tests::{
     frames::{udp, v4},
-    previous::previous,
     server::{Server, assert_says, binary, command, json, limiter, packets, pins, refused, shell},
 };
 use limiter_user::attachment::{DEFAULT_PIN_DIR, Editor, PinRoot};
@@ -87,22 +86,4 @@ fn each_of_many_possible_cpus_takes_less_memory_and_drops_are_counted_as_ever() 
     let sources = stats["sources"].as_array().unwrap();
     assert_eq!((packets(&stats), sources.len()), ((30_000, 60_000), 3000));
     assert!(sources.iter().all(|source| packets(source) == (10, 20)));
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_previous_release_waits_for_a_change_and_its_interfaces_upgrade_side_by_side() {
-    let _server = Server::start();
-    shell("ip link add a0 type veth peer name b0");
-    for name in ["eth0", "a0"] {
-        previous(&format!("attach {name} --rate 10pps"));
-    }
-    let busy = Editor::open(&PinRoot::new(DEFAULT_PIN_DIR.into()), "eth0").unwrap();
-    limiter("upgrade a0");
-    std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| previous("attach b0 --rate 10pps"));
-        sleep(Duration::from_secs(1));
-        assert!(!waiting.is_finished());
-        drop(busy);
-    });
 }

@@ -5,7 +5,6 @@ use std::fs;
 use limiter_tests::{
     daemon::{Daemon, http, wait_for},
     frames::{udp, v4},
-    previous::previous,
     server::{Server, assert_says, command, json, limiter, packets, refused, shell, warnings},
 };
 
@@ -137,17 +136,6 @@ fn a_reload_waits_for_the_end_of_a_trial() {
     server.file("a.txt", "10.0.0.3\n");
     assert_says(&refused("reload eth0"), &["on trial"]);
     assert_eq!(passing(&server, [1, 3]), [0, 1]);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_lists_of_the_previous_release_are_reloaded() {
-    let server = Server::start();
-    previous(&with_lists(&server));
-    server.file("a.txt", "10.0.0.3\n");
-    server.file("b.txt", "");
-    assert_says(&refused("reload eth0"), &["b.txt"]);
-    assert_eq!(passing(&server, [1, 2, 3]), [1, 0, 0]);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::{fs, time::Duration};
 
 use limiter_tests::{
     frames::{udp, v4},
-    previous::previous,
     server::{
         Server, assert_says, banned, binary, fed, json, limiter, lines_of, refused, shell,
         warnings, warnings_of_attach,
@@ -173,20 +172,6 @@ fn the_file_does_not_grow_with_the_number_of_commands() {
     });
     let lengths: Vec<_> = lengths.collect();
     assert!(lengths.iter().all(|length| *length < 4 * lengths[0]), "{lengths:?}");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_bans_of_the_previous_release_can_be_saved() {
-    let host = Host::start();
-    previous("attach eth0 --rate 10pps");
-    previous("ban eth0 10.0.0.1 --for 1h");
-    assert_says(&refused("save eth0"), &["--state-dir"]);
-    limiter(&format!("save eth0 --state-dir {}", host.server.path("state")));
-    previous("ban eth0 10.0.0.2");
-    limiter("ban eth0 10.0.0.3");
-    host.restart();
-    assert_eq!(host.passing([1, 2, 3, 4]), [0, 0, 0, 1]);
 }
 
 #[test]

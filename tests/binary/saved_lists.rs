@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use limiter_tests::{
-    previous::previous,
-    server::{Server, assert_says, json, limiter, refused, shell, warnings_of_attach},
+use limiter_tests::server::{
+    Server, assert_says, json, limiter, refused, shell, warnings_of_attach,
 };
 
 use super::reload::{passing, route_through, with_lists};
@@ -138,16 +137,4 @@ fn a_copy_is_kept_until_an_attach_does_without_its_list() {
     server.file("policy.toml", "deny_files = ['b.txt']");
     restart(&attach);
     assert_eq!(count(), 1);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_lists_of_the_previous_release_are_saved() {
-    let server = Server::start();
-    let (attach, state) = (with_lists(&server), server.path("state"));
-    previous(&attach);
-    server.file("a.txt", "");
-    limiter(&format!("save eth0 --state-dir {state}"));
-    restart(&format!("{attach} --state-dir {state}"));
-    assert_eq!(passing(&server, [1, 2, 3]), [0, 0, 1]);
 }

@@ -4,7 +4,6 @@ use std::{collections::HashMap, os::unix::process::ExitStatusExt, process::Comma
 
 use limiter_tests::{
     frames::{udp, v4},
-    previous::previous,
     server::{Server, binary, command, limiter, network, pins, shell},
 };
 
@@ -44,12 +43,6 @@ fn a_killed_upgrade_leaves_the_old_state_or_the_new() {
 #[ignore = "needs root"]
 fn a_killed_detach_leaves_the_old_state_or_the_new() {
     kill_at_every_step(Some("both"), "detach eth0");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_killed_upgrade_from_the_previous_release_leaves_the_old_state_or_the_new() {
-    kill_after(previous, Some("both"), "upgrade eth0 --max-sources 1024");
 }
 
 mod with_tcx {
@@ -145,4 +138,16 @@ fn state(server: &Server) -> String {
     assert!(!had_tokens || limiter("stats eth0 --json").contains(r#""passed":{"packets":3,"#));
     assert_eq!(server.passes_tc(&udp(v4(1)), 4), 0);
     format!("{policy}{slots} slots")
+}
+
+mod with_releases {
+    use limiter_tests::previous::previous;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_killed_upgrade_from_the_previous_release_leaves_the_old_state_or_the_new() {
+        kill_after(previous, Some("both"), "upgrade eth0 --max-sources 1024");
+    }
 }

@@ -49,6 +49,8 @@ impl Server {
         mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
         // A new sysfs hides any bpffs of the machine's, as `ip netns exec` does.
         mount("sysfs", "/sys", "sysfs", MountFlags::empty(), None).unwrap();
+        // Records go here by default, and must not reach the machine's own disk.
+        mount("tmpfs", "/var/lib", "tmpfs", MountFlags::empty(), None).unwrap();
         server.plug_in();
         server
     }

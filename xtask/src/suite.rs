@@ -53,7 +53,7 @@ pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
         setup::as_root(shell, &tests).args(["--include-ignored", "--test-threads=1", filter]);
     if !history::earlier_releases(shell, outputs)? {
         eprintln!("SKIPPED: the tests of earlier releases, which need the git history");
-        run = run.args(["--skip=the_first_release", "--skip=the_previous_release"]);
+        run = run.arg("--skip=with_releases::");
     }
     run = run.args(host_skips()?);
     let probe =

@@ -9,7 +9,6 @@ use std::{
 
 use limiter_tests::{
     frames::{ETHERNET_LENGTH, changed, udp, v4},
-    previous::previous,
     server::{
         ETH, Server, assert_says, json, limiter, network, packets, pins, refused, shell, tun,
     },
@@ -133,21 +132,6 @@ fn status_notices_a_queue_that_was_taken_down_and_upgrade_restores_it() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_queue_of_the_previous_release_gives_way_to_one_that_meets_the_firewall() {
-    let server = Server::start();
-    let before = network();
-    add_firewall();
-    previous(&format!("attach eth0 {SHAPED} --direction both"));
-    limiter("status eth0");
-    limiter("upgrade eth0");
-    assert_eq!((incoming_burst(&server, 1), outgoing_burst(&server)), (12, 12));
-    assert_firewall_saw_each_once();
-    limiter("detach eth0");
-    assert_eq!((network(), pins()), (before, String::new()));
-}
-
-#[test]
-#[ignore = "needs root"]
 fn what_comes_through_ipsec_still_meets_its_policy() {
     let server = Server::start();
     server.add_addresses();
@@ -195,5 +179,26 @@ mod with_tcx {
         assert_says(&warning, &["accept_all", "not delayed"]);
         assert_says(&limiter("status eth0"), &["accept_all", "drop or ecn"]);
         assert_eq!(server.delivers(&udp(v4(1)), 20), 12);
+    }
+}
+
+mod with_releases {
+    use limiter_tests::previous::previous;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_queue_of_the_previous_release_gives_way_to_one_that_meets_the_firewall() {
+        let server = Server::start();
+        let before = network();
+        add_firewall();
+        previous(&format!("attach eth0 {SHAPED} --direction both"));
+        limiter("status eth0");
+        limiter("upgrade eth0");
+        assert_eq!((incoming_burst(&server, 1), outgoing_burst(&server)), (12, 12));
+        assert_firewall_saw_each_once();
+        limiter("detach eth0");
+        assert_eq!((network(), pins()), (before, String::new()));
     }
 }

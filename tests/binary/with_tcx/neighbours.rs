@@ -6,7 +6,6 @@ use aya::programs::TcAttachType::Egress;
 use limiter_tests::{
     baselines::Baseline,
     frames::{udp, v4},
-    previous::previous,
     server::{
         ETH, Server, assert_says, json, limiter, network, packets, pins, refused, shell, warnings,
     },
@@ -96,16 +95,22 @@ fn status_notices_a_dispatcher_that_was_removed() {
     assert_eq!(server.delivers(&udp(v4(1)), 100), 10);
 }
 
-#[test]
-#[ignore = "needs root"]
-fn the_filters_of_the_previous_release_hand_over_to_tcx_under_traffic() {
-    let server = Server::start();
-    let before = network();
-    previous(TEN);
-    limiter("status eth0");
-    let neighbour = Baseline::accepting(Egress);
-    assert_says(&refused("status eth0"), &["accept_all"]);
-    drop(neighbour);
-    counts_once_during(&server, "upgrade eth0");
-    assert_eq!((packets(&json("stats eth0")).0, network()), (10, before));
+mod with_releases {
+    use limiter_tests::previous::previous;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_filters_of_the_previous_release_hand_over_to_tcx_under_traffic() {
+        let server = Server::start();
+        let before = network();
+        previous(TEN);
+        limiter("status eth0");
+        let neighbour = Baseline::accepting(Egress);
+        assert_says(&refused("status eth0"), &["accept_all"]);
+        drop(neighbour);
+        counts_once_during(&server, "upgrade eth0");
+        assert_eq!((packets(&json("stats eth0")).0, network()), (10, before));
+    }
 }

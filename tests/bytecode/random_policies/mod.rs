@@ -6,7 +6,7 @@ mod subject;
 
 use case::{Case, Load, Room};
 use limiter_common::layout::counters::Reason;
-use limiter_tests::{pin_to_cpu, previous, scripted::policy};
+use limiter_tests::pin_to_cpu;
 use limiter_user::stats::{Counts, Traffic};
 use model::Model;
 use subject::{Subject, kernel, replay};
@@ -149,19 +149,25 @@ fn replay_keeps_the_same_promises_under_many_more_policies() {
     }
 }
 
-/// There a packet could evict its own first slot, again and again, until it was dropped.
-#[test]
-#[ignore = "needs root"]
-fn the_same_search_finds_a_packet_that_the_previous_release_wrongly_refuses() {
-    let found = (0..12).find_map(|seed| {
-        let case = Case::new(seed, Room::Tiny, Load::Calm).within_an_instant();
-        let program =
-            previous::program(&policy(&case.policy_for_the_previous_release()), case.slots);
-        check(&case, &program).err().map(|(fault, index)| (case, fault, index))
-    });
-    let (case, fault, index) = found.expect("no fault was found");
-    println!("{fault:?} at packet {index}, {case}");
-    assert_eq!(fault, Fault::WronglyRefused);
-    // The case is a fair one.
-    assert_eq!(check(&case, &kernel(&case)).err(), None);
+mod with_releases {
+    use limiter_tests::{previous, scripted::policy};
+
+    use super::*;
+
+    /// There a packet could evict its own first slot, again and again, until it was dropped.
+    #[test]
+    #[ignore = "needs root"]
+    fn the_same_search_finds_a_packet_that_the_previous_release_wrongly_refuses() {
+        let found = (0..12).find_map(|seed| {
+            let case = Case::new(seed, Room::Tiny, Load::Calm).within_an_instant();
+            let program =
+                previous::program(&policy(&case.policy_for_the_previous_release()), case.slots);
+            check(&case, &program).err().map(|(fault, index)| (case, fault, index))
+        });
+        let (case, fault, index) = found.expect("no fault was found");
+        println!("{fault:?} at packet {index}, {case}");
+        assert_eq!(fault, Fault::WronglyRefused);
+        // The case is a fair one.
+        assert_eq!(check(&case, &kernel(&case)).err(), None);
+    }
 }

@@ -1,0 +1,3 @@
+//! Upgrades from the real binaries of earlier releases, which `cargo xtask matrix releases` builds.
+
+mod format_3;
