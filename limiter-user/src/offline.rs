@@ -214,11 +214,7 @@ impl Engine {
             policy: &self.policy,
             registry: &self.registry,
             environment: &self.environment,
-            table: TableSlice {
-                groups: &self.table,
-                blameless_drops: &self.blameless_drops,
-                is_salted: true,
-            },
+            table: TableSlice { groups: &self.table, blameless_drops: &self.blameless_drops },
             sharing: Some(SharingView {
                 state: &self.sharing,
                 known: &self.known,

@@ -32,15 +32,14 @@ pub fn ban_path(family: Family, address: Address) -> BanPath {
     [family as u32, part(high >> 32), part(high), part(low >> 32), part(low)]
 }
 
-/// All that the program reads of a prefix in the trie. Before format 4, the whole entry.
+/// All that the program reads of a prefix in the trie.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ManualBan {
     pub until: u64,
     /// The length of its key, family included.
     pub bits: u32,
-    /// Only before format 4.
-    pub is_from_cluster: u32,
+    unused: u32,
 }
 
 /// One prefix in the trie, with each owner's ban of it.

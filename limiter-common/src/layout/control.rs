@@ -43,8 +43,7 @@ pub struct Control {
 unsafe impl Shared for Control {}
 
 impl Control {
-    /// A release that knows nothing of the filter marks no ban in it. But every release zeroes
-    /// `writes_left` before it writes the trie, and counts a commit afterwards.
+    /// False while a command changes the trie or rebuilds the filter, and after one that was killed.
     #[inline(always)]
     pub fn has_whole_ban_filter(&self) -> bool {
         self.bans.writes_left.get() != 0 && self.ban_filter.commits.get() == self.bans.commits.get()

@@ -14,7 +14,7 @@ pub const ROWS: usize = 256;
 /// The row of frames that reach no rule.
 pub const NO_RULE_ROW: u8 = 0;
 
-/// The most entries of a drop cache, which is what each had before format 4.
+/// The most entries of a drop cache.
 pub const MOST_CACHED_DROPS: u32 = 8192;
 
 /// Its drop cache follows it in memory. That has a power of two of entries.
@@ -33,8 +33,7 @@ pub struct Cpu {
     pub crowded_searches: Word,
     /// No diagnostic is sent before this time.
     pub next_report: Word,
-    /// Programs of format 1 write here.
-    retired: [Word; 16],
+    unused: [Word; 16],
     /// Frames that this CPU may still copy for a capture.
     pub samples_left: Word,
     /// Summed over delayed packets.
@@ -42,8 +41,7 @@ pub struct Cpu {
     /// Packets from sources that had long been silent, and when the latest batch of them began.
     pub strangers: Word,
     pub strangers_since: Word,
-    /// Programs of format 3 write here.
-    also_retired: Word,
+    also_unused: Word,
     /// Packets that the flood filter admitted without the table.
     pub bypassed: Word,
     reserved: [Word; 36],

@@ -42,7 +42,7 @@ pub trait Groups {
         None
     }
 
-    /// False only for a table that a release before format 4 is running on.
+    /// Whether buckets are stored with a salt, without which a table is safe only to read.
     #[inline(always)]
     fn is_salted(&self) -> bool {
         true

@@ -14,9 +14,7 @@ use crate::layout::{
 #[derive(Clone, Copy)]
 pub struct TableSlice<'a> {
     pub groups: &'a [Group],
-    /// Empty before format 4.
     pub blameless_drops: &'a [Word],
-    pub is_salted: bool,
 }
 
 impl Groups for TableSlice<'_> {
@@ -35,11 +33,6 @@ impl Groups for TableSlice<'_> {
     #[inline]
     fn blameless_drops(&self, slot: u32) -> Option<&Word> {
         self.blameless_drops.get(slot as usize)
-    }
-
-    #[inline]
-    fn is_salted(&self) -> bool {
-        self.is_salted
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     pins::PinDir,
     prerequisites,
     state::blank_manifest,
-    tc_setup::{self, Dispatch, tcx},
+    tc_setup::{self, tcx},
     turn::Turn,
 };
 use crate::{
@@ -81,8 +81,8 @@ impl Attachment {
         let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
         let mut fallback = None;
-        let attached = tc_setup::install(&dir, &interface, change.tc_setup(&blank), Dispatch::Best)
-            .and_then(|()| {
+        let attached =
+            tc_setup::install(&dir, &interface, change.tc_setup(&blank)).and_then(|()| {
                 Program::first_of(&dir, change, blank, TimeSource::Kernel, |root| {
                     link::create(root, &interface, mode, &dir).map(|cause| fallback = cause)
                 })

@@ -15,11 +15,6 @@ impl Editor {
         if bans.is_empty() {
             return Ok(BanChange::default());
         }
-        if self.attachment.state.is_outdated() {
-            self.attachment.refuse_during_trial()?;
-            let expects_ban = bans.iter().any(|ban| ban.until != 0);
-            self.swap(Change { expects_ban, ..self.attachment.state.policy().clone().into() })?;
-        }
         self.attachment.state.bans()?.prepare(bans, clock::now())
     }
 

@@ -67,23 +67,6 @@ impl Attachment {
             )
         })
     }
-
-    /// Nothing, unless the next change replaces the program on the interface, and that resets it.
-    pub fn reset_by_change(&self) -> Result<Option<Problem>> {
-        if self.state.has_root() || self.mode != Mode::Native {
-            return Ok(None);
-        }
-        let driver = quirks::resetting_driver(&self.interface, Resets::AtEveryProgram)?;
-        Ok(driver.map(|driver| {
-            Problem::new(
-                format!(
-                    "{driver} takes {} down briefly, to replace an earlier release",
-                    self.interface
-                ),
-                "wait for it to return; later changes reset nothing",
-            )
-        }))
-    }
 }
 
 /// Nothing, unless attaching in this mode, or detaching, takes the link down.

@@ -47,7 +47,7 @@ impl Attachment {
         totals.counts().packets().saturating_sub(outgoing)
     }
 
-    /// Earlier releases took the number of possible CPUs for the highest of their numbers.
+    /// A packet passes on a CPU that the pinned counters have no place for.
     fn missing_cpus(&self) -> Result<Option<Problem>> {
         let (interface, places) = (&self.interface, self.state.cpus.iter().len());
         Ok((places < cpus::places()? as usize).then(|| {

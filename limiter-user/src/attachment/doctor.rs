@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     kernel::{
-        bpf::{bpffs, manifest::FORMAT},
+        bpf::bpffs,
         device::{
             Interface, Mode,
             driver::{self, XdpSupport},
@@ -127,9 +127,8 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
                 .extend(stale.into_iter().map(finding("lists", "keeping that list up to date")));
             findings
                 .extend(unsaved.ok().flatten().map(finding("bans", "keeping them after a reboot")));
-            let by_detach = || reset_by_attach(interface, Some(attachment.mode)).ok().flatten();
             (
-                attachment.reset_by_change().ok().flatten().or_else(by_detach),
+                reset_by_attach(interface, Some(attachment.mode)).ok().flatten(),
                 attachment.cautions_of_host(),
             )
         }
@@ -144,19 +143,11 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
 
 fn program(root: &PinRoot, interface: &Interface) -> Finding {
     match Attachment::protection(root, &interface.name) {
-        Ok(Protection::Protected(attachment)) => match attachment
-            .damage()
-            .ok()
-            .flatten()
-            .map_or_else(|| attachment.require_format(FORMAT), Err)
-        {
-            Ok(()) => Finding::fine("limiter", format!("is attached, in {} mode", attachment.mode)),
-            Err(Problem { cause, remedy, .. }) => Finding::hinders(
-                "limiter",
-                cause,
-                "some of the policy or of this release's features",
-                remedy,
-            ),
+        Ok(Protection::Protected(attachment)) => match attachment.damage().ok().flatten() {
+            None => Finding::fine("limiter", format!("is attached, in {} mode", attachment.mode)),
+            Some(Problem { cause, remedy, .. }) => {
+                Finding::hinders("limiter", cause, "some of the policy", remedy)
+            }
         },
         Ok(Protection::Unprotected(problem))
             if matches!(undone_dir(root, interface), Ok(Some(_))) =>

@@ -80,19 +80,7 @@ impl Attachment {
     /// Whether the attach itself is on trial, so that no older policy would return.
     pub fn is_on_trial(&self) -> bool {
         let manifest = &self.state.manifest;
-        self.state.has_root() && manifest.trial.is_some() && manifest.generation == FIRST_GENERATION
-    }
-
-    /// For features that the programs before this format lack.
-    pub fn require_format(&self, format: u32) -> Result<(), Problem> {
-        let interface = &self.interface;
-        match self.state.manifest.format < format {
-            false => Ok(()),
-            true => Err(Problem::new(
-                format!("{interface} runs the program of an earlier limiter"),
-                format!("run `limiter upgrade {interface}` first, which keeps all its state"),
-            )),
-        }
+        manifest.trial.is_some() && manifest.generation == FIRST_GENERATION
     }
 
     /// The interfaces here that limiter protects, or did until they were deleted.
@@ -118,11 +106,9 @@ impl Attachment {
         let turn = Turn::take(root, name)?;
         let interface = Interface::find(name)?;
         let swept = turn.sweep(root)?;
-        // An earlier release does not see tc mode, and may have attached on top of it.
-        let mut own = root.dirs()?;
-        own.retain(|dir| interface.as_ref().is_some_and(|its| dir.mode_on(its).is_some()));
+        let own = interface.as_ref().map(|found| own_dir(root, found)).transpose()?.flatten();
         own.iter().try_for_each(PinDir::remove)?;
-        if own.is_empty() && !swept.iter().any(|swept| swept == name) {
+        if own.is_none() && !swept.iter().any(|swept| swept == name) {
             bail!(match interface {
                 Some(interface) => {
                     link::foreign_program(&interface, root.path()).unwrap_or_else(|| {
@@ -135,7 +121,7 @@ impl Attachment {
                 None => Interface::unknown(name)?,
             });
         }
-        Ok(!own.is_empty())
+        Ok(own.is_some())
     }
 }
 

@@ -1,12 +1,9 @@
-//! Puts a program on an interface, and swaps it for another.
+//! Puts the root program on an interface, and says what stands in the way.
 
 use std::{io, path::Path};
 
 use anyhow::{Context, Result, bail};
-use aya::programs::{
-    LinkOrder, ProgramError, Xdp, XdpMode,
-    links::{FdLink, PinnedLink},
-};
+use aya::programs::{LinkOrder, ProgramError, XdpMode, links::FdLink};
 
 use super::{Root, pins::link_pin, tc_setup::tcx};
 use crate::{
@@ -62,19 +59,9 @@ pub fn create(
     Ok(fallback)
 }
 
-/// Atomic: every packet sees either the old program or this one. Some drivers reset the link.
-pub fn swap(xdp: &mut Xdp, dir: &Path) -> Result<()> {
-    let link = FdLink::from(PinnedLink::from_pin(link_pin(dir))?);
-    let id = xdp.attach_to_link(link.try_into()?)?;
-    // The pin keeps the link alive.
-    xdp.take_link(id)?;
-    Ok(())
-}
-
 /// A limiter on the interface, for a command that has not found its pins.
 pub fn other_limiter(interface: &Interface, pin_root: &Path) -> Option<Problem> {
-    // Before there was a root program, a policy on trial had the last of these names.
-    const NAMES: [&str; 3] = [ROOT_PROGRAM, ANCHOR_PROGRAM, "limiter_trial"];
+    const NAMES: [&str; 2] = [ROOT_PROGRAM, ANCHOR_PROGRAM];
     let in_tc = tcx::programs(interface.index, Direction::Ingress).unwrap_or_default();
     let mut ids = interface.xdp.map(|(id, _)| id).into_iter().chain(in_tc);
     let id = ids.find(|id| NAMES.contains(&programs::name_of(*id).as_str()))?;

@@ -9,6 +9,7 @@ mod diagnostics;
 mod doctor;
 mod lifecycle;
 mod link;
+mod migrate;
 mod pins;
 mod prerequisites;
 mod program;

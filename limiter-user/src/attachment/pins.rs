@@ -124,6 +124,11 @@ impl PinDir {
         Ok(Self { link: live_link(&link_pin(&path))?, path })
     }
 
+    /// Without a look at its link.
+    pub fn at(path: &Path) -> Self {
+        Self { path: path.to_owned(), link: None }
+    }
+
     /// Nothing, unless its link is on this interface.
     pub fn mode_on(&self, interface: &Interface) -> Option<Mode> {
         let link = self.link.as_ref()?;
@@ -139,7 +144,11 @@ impl PinDir {
     }
 
     pub fn state(&self) -> Result<State> {
-        State::open(&self.path, self.link.as_ref().context("the link has gone")?.program_id)
+        State::open(&self.path, self.program_id()?)
+    }
+
+    pub fn program_id(&self) -> Result<u32> {
+        Ok(self.link.as_ref().context("the link has gone")?.program_id)
     }
 
     pub fn owner(&self) -> Result<Owner> {

@@ -14,9 +14,7 @@ use limiter_common::layout::{
 };
 
 use super::{
-    Root,
-    pins::if_present,
-    reply_ports,
+    Root, reply_ports,
     state::{State, blank_manifest},
 };
 use crate::{
@@ -26,7 +24,7 @@ use crate::{
         accounts::Roster,
         clock,
         logs::PinnedLogs,
-        manifest::{FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, Trial, generation_dir},
+        manifest::{Manifest, Trial, generation_dir},
         mapped::Mapped,
         object::{self, POLICY_PROGRAM},
         programs,
@@ -146,7 +144,7 @@ impl Program {
         found.map(|(_, ebpf, _)| object::classifier(ebpf, TC_PROGRAM)).transpose()
     }
 
-    fn load(
+    pub(super) fn load(
         dir: &Path,
         root_id: u32,
         earlier: &Manifest,
@@ -156,11 +154,6 @@ impl Program {
         let stored = Bans::open(dir, earlier)?;
         if earlier.failed_trial.is_some() {
             stored.forget_failed_trial()?;
-        }
-        let has_earlier_trie = earlier.format < FIRST_FORMAT_WITH_ROOT;
-        if has_earlier_trie {
-            // An upgrade that was killed may have left one half filled.
-            if_present(fs::remove_file(dir.join(object::MANUAL_BANS.1)))?;
         }
         let now = if time == TimeSource::Kernel { clock::now() } else { 0 };
         let mut terms = stored.terms(now)?;
@@ -189,7 +182,6 @@ impl Program {
             let (registry, environment) =
                 (earlier.registry.successor(&policy), environment.clone());
             Manifest {
-                format: FORMAT,
                 attached_at: earlier.attached_at,
                 environment,
                 policy,
@@ -221,9 +213,6 @@ impl Program {
                 None,
             )?;
             program.fallback = Some((duration, Box::new(fallback)));
-        }
-        if has_earlier_trie {
-            program.state.bans()?.take_over(&stored, clock::now())?;
         }
         program.state.bans()?.rebuild_filter(now)?;
         if logs != earlier.logs {

@@ -1,10 +1,10 @@
-//! Moves buckets and counters to a table of another size or format, while packets go on changing them.
+//! Moves buckets and counters to a table of another size, while packets go on changing them.
 
 use std::time::Duration;
 
 use limiter_common::{
     layout::{
-        key::{Address, Key, LimitId},
+        key::{Address, HashSecret, Key, LimitId},
         plan::Plans,
         word::Word,
     },
@@ -17,7 +17,7 @@ use super::State;
 use crate::{
     counters::Counts,
     kernel::bpf::clock,
-    plan::{self, Hook, View},
+    plan::{self, Hook},
 };
 
 /// Long enough for every packet that met the old program to have left it.
@@ -36,30 +36,31 @@ struct Contents {
     blameless_drops: u64,
 }
 
-pub struct Migration<'a> {
-    old: View<'a>,
+pub struct Transfer<G> {
+    old: G,
+    secret: HashSecret,
     plans: Box<Plans>,
     /// What each old slot held when it was last copied.
     copied: Vec<Contents>,
 }
 
-impl<'a> Migration<'a> {
+impl<G: Groups<Word = Word>> Transfer<G> {
     /// Fills the table of `new`, which no packet uses yet.
-    pub fn begin(old: &'a State, new: &State) -> Self {
-        let (old, new) = (old.view(), new.view());
+    pub fn begin(old: G, new: &State) -> Self {
+        let new = new.view();
         let plans = plan::plans(new.policy, new.registry, new.environment, Hook::Offline);
-        let copied = vec![Contents::default(); Table(&old.table).shared_slots().end as usize];
-        let mut migration = Self { old, plans, copied };
+        let copied = vec![Contents::default(); Table(&old).shared_slots().end as usize];
+        let mut transfer = Self { old, secret: new.environment.secret, plans, copied };
         // The second pass is short, which leaves little to catch up on after the swap.
         for _ in 0..2 {
-            migration.for_each_change(&new.table, |_, to, _, latest| {
+            transfer.for_each_change(&new.table, |_, to, _, latest| {
                 to.replace(latest.empty_at);
                 to.passed().clear();
                 to.dropped().clear();
                 add(to, latest.counts);
             });
         }
-        migration
+        transfer
     }
 
     /// Adds what packets did to the old table since it was copied.
@@ -92,9 +93,11 @@ impl<'a> Migration<'a> {
         new: &TableSlice,
         visit: impl Fn(&Plans, &Handle<Word>, Option<Contents>, Contents),
     ) {
-        let (old, now) = (Table(&self.old.table), clock::now());
+        let (old, now) = (Table(&self.old), clock::now());
         for (index, then) in (0..).zip(&mut self.copied) {
-            let Some((key, latest)) = read(&old, index, &self.plans, self.old) else { continue };
+            let Some((key, latest)) = read(&old, index, &self.plans, &self.secret) else {
+                continue;
+            };
             if latest == *then {
                 continue;
             }
@@ -119,16 +122,16 @@ impl<'a> Migration<'a> {
 
 /// An old slot, with its key unless it is a reserved one. Nothing if no limit of the policy uses it.
 fn read(
-    old: &Table<TableSlice>,
+    old: &Table<impl Groups<Word = Word>>,
     index: u32,
     plans: &Plans,
-    view: View,
+    secret: &HashSecret,
 ) -> Option<(Option<Key>, Contents)> {
     let (key, limit_id, handle) = if old.shared_slots().contains(&index) {
         let resident = old.resident(index)?;
         let keying =
             plans.bucket(resident.limit_id).keyings.of(resident.shape.split().0, resident.address);
-        let key = keying.key(resident.address, &view.environment.secret);
+        let key = keying.key(resident.address, secret);
         (key.limit_id() == resident.limit_id && keying.shape() == resident.shape).then_some(())?;
         (Some(key), resident.limit_id, resident.handle)
     } else {

@@ -42,7 +42,6 @@ pub struct Samples {
 
 impl Samples {
     pub fn open(attachment: Attachment, wanted: &Wanted) -> Result<Self> {
-        attachment.require_format(if *wanted == Wanted::default() { 3 } else { 4 })?;
         let rows = wanted.rule.as_deref().map_or(Ok(0), |name| rows_of(&attachment, name))?;
         let lock = File::open(&attachment.state.dir)?;
         if lock.try_lock().is_err() {

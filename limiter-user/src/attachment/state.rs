@@ -19,19 +19,20 @@ use limiter_common::{
     table::TableSlice,
 };
 
-use super::pins::{if_present, keep_only, link_pin, live_link};
+use super::{
+    migrate,
+    pins::{keep_only, link_pin, live_link},
+};
 use crate::{
-    bans::{self, Bans},
+    bans::Bans,
     counters::Cpus,
     kernel::bpf::{
         accounts::{Accounts, Roster},
         clock, cpus,
         logs::{PinnedLogs, pool_dir},
-        manifest::{
-            FIRST_FORMAT_WITH_ROOT, FORMAT, Manifest, RootManifest, generation_dir, program_dir,
-        },
+        manifest::{Manifest, RootManifest, generation_dir, program_dir},
         mapped::Mapped,
-        object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, TABLE, table_dir, table_pin},
+        object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, table_dir, table_pin},
         programs,
         sharing::PinnedSharing,
     },
@@ -46,16 +47,13 @@ pub struct State {
     pub(super) dir: PathBuf,
     /// The program on the interface.
     pub program_id: u32,
-    manifest_dir: PathBuf,
     pub(crate) manifest: Manifest,
     table: Mapped<Group>,
-    /// Absent before format 4.
-    blameless_drops: Option<Mapped<Word>>,
+    blameless_drops: Mapped<Word>,
     sharing: Option<PinnedSharing>,
     pub cpus: Cpus,
     control: Mapped<Control>,
-    /// Absent before format 3.
-    busy_slots: Option<Mapped<BusySlots>>,
+    busy_slots: Mapped<BusySlots>,
     pub(super) logs: PinnedLogs,
 }
 
@@ -63,9 +61,7 @@ impl State {
     pub(super) fn open(dir: &Path, program_id: u32) -> Result<Self> {
         // The format comes first, as it says whether the rest can be understood.
         let root = RootManifest::open(&program_dir(dir, program_id))?;
-        if root.format < FIRST_FORMAT_WITH_ROOT {
-            return Self::open_without_root(dir, program_id);
-        }
+        migrate::require_readable(root.format, dir)?;
         let control = Mapped::<Control>::open(&dir.join(CONTROL.1))?;
         let in_force = || generation_in_force(&control[0]).max(root.first_generation);
         loop {
@@ -79,33 +75,16 @@ impl State {
         }
     }
 
-    fn open_without_root(dir: &Path, program_id: u32) -> Result<Self> {
-        let mut deciding = program_id;
-        let mut manifest = Manifest::open(&program_dir(dir, deciding))?;
-        if let Some(trial) = manifest.trial.filter(|trial| clock::now() >= trial.ends) {
-            deciding = trial.fallback;
-            manifest = Manifest::open(&program_dir(dir, deciding))?;
-        }
-        manifest.program_id = Some(deciding);
-        let manifest_dir = program_dir(dir, deciding);
-        Ok(Self { manifest_dir, ..Self::with_manifest(dir, program_id, manifest)? })
-    }
-
     pub(super) fn with_manifest(dir: &Path, program_id: u32, manifest: Manifest) -> Result<Self> {
         Ok(Self {
             dir: dir.to_owned(),
             program_id,
-            manifest_dir: generation_dir(dir, manifest.generation),
             logs: PinnedLogs::open(dir, manifest.logs)?,
-            busy_slots: (manifest.format >= 3)
-                .then(|| Mapped::open(&dir.join(BUSY_SLOTS.1)))
-                .transpose()?,
+            busy_slots: Mapped::open(&dir.join(BUSY_SLOTS.1))?,
             table: Mapped::open(&table_pin(dir, &manifest.environment))?,
-            blameless_drops: (manifest.environment.is_salted)
-                .then(|| {
-                    Mapped::open(&table_dir(dir, &manifest.environment).join(BLAMELESS_DROPS.1))
-                })
-                .transpose()?,
+            blameless_drops: Mapped::open(
+                &table_dir(dir, &manifest.environment).join(BLAMELESS_DROPS.1),
+            )?,
             sharing: PinnedSharing::open(dir)?,
             manifest,
             cpus: cpus::open(dir)?,
@@ -125,38 +104,25 @@ impl State {
     /// Unloads the programs of other policies, and removes the pins that only they needed.
     pub fn sweep(&self) -> Result<()> {
         let Manifest { environment, logs, trial, generation, .. } = &self.manifest;
-        let mut needed = vec![program_dir(&self.dir, self.program_id), self.manifest_dir.clone()];
-        if self.has_root() {
-            needed.extend(trial.map(|trial| generation_dir(&self.dir, trial.fallback)));
-            // The switch is behind if a trial has ended with no packet since, or an upgrade was killed.
-            let seen = self.control().switch.get();
-            match Switch(seen).generation().cmp(generation) {
-                Ordering::Less => _ = self.control().switch.replace(seen, (*generation).into()),
-                Ordering::Greater if trial.is_none() => bail!("the policy has changed meanwhile"),
-                _ => {}
-            }
-            if_present(std::fs::remove_file(self.dir.join(bans::EARLIER_PIN)))?;
-            for later in 1 + u32::from(trial.is_some())..GENERATIONS {
-                programs::clear(&self.dir, generation + later)?;
-            }
-        } else {
-            needed.extend(trial.map(|trial| program_dir(&self.dir, trial.fallback)));
+        // The switch is behind if a trial has ended with no packet since, or an attach was killed.
+        let seen = self.control().switch.get();
+        match Switch(seen).generation().cmp(generation) {
+            Ordering::Less => _ = self.control().switch.replace(seen, (*generation).into()),
+            Ordering::Greater if trial.is_none() => bail!("the policy has changed meanwhile"),
+            _ => {}
         }
-        needed.extend([pool_dir(&self.dir, *logs), table_dir(&self.dir, environment)]);
+        for later in 1 + u32::from(trial.is_some())..GENERATIONS {
+            programs::clear(&self.dir, generation + later)?;
+        }
+        let mut needed = vec![
+            program_dir(&self.dir, self.program_id),
+            generation_dir(&self.dir, *generation),
+            pool_dir(&self.dir, *logs),
+            table_dir(&self.dir, environment),
+        ];
+        needed.extend(trial.map(|trial| generation_dir(&self.dir, trial.fallback)));
         keep_only(&self.dir, &needed)?;
-        if table_dir(&self.dir, environment) != self.dir {
-            if_present(std::fs::remove_file(self.dir.join(TABLE.1)))?;
-        }
-        Ok(())
-    }
-
-    /// Whether an earlier release loaded the program, which then lacks this one's features.
-    pub fn is_outdated(&self) -> bool {
-        self.manifest.format < FORMAT
-    }
-
-    pub(super) fn has_root(&self) -> bool {
-        self.manifest.format >= FIRST_FORMAT_WITH_ROOT
+        Ok(migrate::remove_leftovers(&self.dir)?)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -165,13 +131,9 @@ impl State {
             policy,
             registry,
             environment,
-            table: TableSlice {
-                groups: &self.table,
-                blameless_drops: self.blameless_drops.as_deref().unwrap_or_default(),
-                is_salted: environment.is_salted,
-            },
+            table: TableSlice { groups: &self.table, blameless_drops: &self.blameless_drops },
             cpus: &self.cpus,
-            busy_slots: self.busy_slots.as_deref().unwrap_or_default(),
+            busy_slots: &self.busy_slots,
             logs: self.logs.slices(),
             sharing: self.sharing.as_ref().map(PinnedSharing::view),
         }
@@ -182,12 +144,12 @@ impl State {
         let link = live_link(&link_pin(&self.dir)).ok().flatten();
         link.is_some_and(|link| link.program_id == self.program_id)
             && self.trial_left() != Some(Duration::ZERO)
-            && (!self.has_root() || generation_in_force(self.control()) <= self.manifest.generation)
+            && generation_in_force(self.control()) <= self.manifest.generation
     }
 
     /// False if an `attach` was killed just before it set the switch, which tc dispatchers go by.
     pub(super) fn is_switched_on(&self) -> bool {
-        !self.has_root() || generation_in_force(self.control()) >= self.manifest.generation
+        generation_in_force(self.control()) >= self.manifest.generation
     }
 
     /// How long the policy has left, if it is on trial.
@@ -228,7 +190,6 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
     let environment = Environment::new(max_sources, has_ethernet, random_words()?, clock::tick());
     let (policy, registry) = (Policy::default(), Registry::default());
     Ok(Manifest {
-        format: FORMAT,
         attached_at: SystemTime::now(),
         environment,
         policy,

@@ -1,10 +1,10 @@
 //! Keeps apart the commands that change one interface. Readers take no lock.
 //!
 //! Each interface has a byte of the pin directory to lock, so commands on different interfaces do
-//! not wait for each other. Earlier releases lock the whole directory, which a shared lock prevents.
+//! not wait for each other.
 
 use std::{
-    fs::{File, TryLockError},
+    fs::File,
     hash::Hasher,
     io,
     os::fd::AsRawFd,
@@ -48,11 +48,6 @@ impl Turn {
 
     fn try_take(root: &PinRoot, name: &str) -> Result<Option<Self>> {
         let directory = if_present(File::open(root.path())).with_context(|| root.unreadable())?;
-        match directory.as_ref().map(File::try_lock_shared) {
-            Some(Err(TryLockError::WouldBlock)) => return Ok(None),
-            Some(Err(TryLockError::Error(error))) => return Err(error.into()),
-            _ => {}
-        }
         let (mut turn, interface) = (Self { directory, held: Vec::new() }, Interface::find(name)?);
         if !turn.hold(Owner::here(interface.as_ref().map_or(name, |its| &its.name))?)? {
             return Ok(None);

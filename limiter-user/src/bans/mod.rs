@@ -4,4 +4,4 @@ mod ban;
 mod kernel;
 
 pub use ban::{ActiveBan, BanOwner, BanReason, OwnerName};
-pub use kernel::{BanChange, Bans, EARLIER_PIN, MAX_BANS, MAX_COPIED_BANS};
+pub use kernel::{BanChange, Bans, MAX_BANS, MAX_COPIED_BANS, TrieKey};

@@ -144,7 +144,6 @@ fn restore(editor: &mut Editor, dir: &StateDir) -> usize {
 
 /// Makes a change, and warns of what it means on this host.
 pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
-    editor.attachment.reset_by_change()?.iter().for_each(text::warn);
     let mut known: Vec<_> =
         editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
     editor.apply(change)?;
@@ -248,8 +247,8 @@ pub struct Upgrade {
 impl Upgrade {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let mut editor = Editor::open(root, &self.interface)?;
-        editor.attachment.reset_by_change()?.iter().for_each(text::warn);
         editor.upgrade(self.max_sources)?;
+        editor.take_warnings().iter().for_each(text::warn);
         let Attachment { interface, state, .. } = &editor.attachment;
         let version = env!("CARGO_PKG_VERSION");
         writeln!(

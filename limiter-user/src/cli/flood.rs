@@ -72,9 +72,6 @@ fn victims(flood: &Flood) -> String {
         }
         _ if flood.is_queued => "only newcomers and senders over their share lose packets".into(),
         (Share::Fair, None) => "no known client is sending".into(),
-        _ if flood.awaits_upgrade => {
-            "it is first come, so clients lose too: `limiter upgrade` puts them first".into()
-        }
         _ if flood.could_be_fair => {
             "it is first come, so clients lose too: --share fair puts them first".into()
         }

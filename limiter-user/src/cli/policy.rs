@@ -172,8 +172,7 @@ pub struct Confirm {
 
 impl Confirm {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let mut editor = Editor::open(root, &self.interface)?;
-        editor.confirm()?;
+        let editor = Editor::confirm(root, &self.interface)?;
         editor.save_lists().err().iter().for_each(text::warn);
         Ok(writeln!(out, "Confirmed. The new policy stays on {}.", editor.attachment.interface)?)
     }

@@ -108,13 +108,6 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     writeln!(out, "{interface} is {condition}, in {mode} mode, since {age} ago.")?;
     describe::policy(out, state.policy())?;
     coverage::print_the_rest(out, state.policy())?;
-    if state.is_outdated() {
-        text::field(
-            out,
-            "program",
-            format!("of an earlier release; `limiter upgrade {interface}` replaces it"),
-        )?;
-    }
     for caution in attachment.cautions()? {
         text::field(out, "warning", caution.cause)?;
         text::field(out, "", caution.remedy)?;

@@ -165,7 +165,7 @@ impl BanSync {
             state.manifest.attached_at == session.attachment.state.manifest.attached_at,
             "the interface was attached again"
         );
-        if state.is_outdated() || commits_seen != Some(changes(state).1) {
+        if commits_seen != Some(changes(state).1) {
             session.changes_seen = observe(&mut session.records, state, self.node)?;
             ensure!(session.changes_seen.is_some(), "a trial has just ended");
         }

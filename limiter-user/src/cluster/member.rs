@@ -160,7 +160,6 @@ impl Member {
 impl Session {
     fn open(root: &PinRoot, interface: &str, earlier: Option<Self>) -> Result<Self> {
         let attachment = Attachment::open(root, interface)?;
-        attachment.require_format(3)?;
         let state = &attachment.state;
         let (policy, mut node) = (policy_digest(state.policy())?, Node::new(state.view()));
         if let Some(earlier) = earlier.filter(|earlier| {

@@ -40,7 +40,6 @@ pub struct TcSetup {
     egress: bool,
     /// In packets. Zero where nothing is delayed.
     pub queue_length: u32,
-    /// Before format 4 neither is set, and one queue serves both directions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     delays_ingress: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -96,14 +95,9 @@ impl TcSetup {
 
     pub fn queue(self, way: Direction) -> Option<QueueKind> {
         match way.is_ingress() {
-            _ if self.has_one_queue() => self.has(way).then_some(QueueKind::Ifb),
             true => self.delays_ingress.then_some(QueueKind::Veth),
             false => self.delays_egress.then_some(QueueKind::Ifb),
         }
-    }
-
-    pub fn has_one_queue(self) -> bool {
-        self.queue_length != 0 && !self.delays_ingress && !self.delays_egress
     }
 
     pub fn is_empty(self) -> bool {

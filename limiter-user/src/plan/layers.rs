@@ -53,8 +53,7 @@ impl LayeredRule {
     }
 }
 
-/// For each direction in use: limiter's own, then the policy's. Those that format 3 does not
-/// have come last, so that its registries still line up with the rest.
+/// For each direction in use: limiter's own, then the policy's.
 pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
     let builtin = |kind, layer| LayeredRule {
         id: RuleId { direction: Direction::Ingress, kind },

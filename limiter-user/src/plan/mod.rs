@@ -54,12 +54,6 @@ pub struct Environment {
     pub groups: u32,
     pub has_ethernet: bool,
     pub tick: Duration,
-    /// Before format 4, this says where the table is pinned.
-    #[serde(default)]
-    pub is_resized: bool,
-    /// Each stored bucket has a salt added, as in every table from format 4 on.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_salted: bool,
     /// tc does the work of XDP too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tc_mode: bool,
@@ -74,20 +68,14 @@ impl Environment {
             groups: max_sources.div_ceil(WAYS as u32),
             has_ethernet,
             tick,
-            is_resized: false,
-            is_salted: true,
             is_tc_mode: false,
         }
     }
 
-    /// With a table of this size, in the current format.
+    /// With a table of this size.
     pub fn resized(&self, max_sources: u32) -> Self {
         let groups = max_sources.div_ceil(WAYS as u32);
-        Self { groups, is_resized: false, is_salted: true, ..self.clone() }
-    }
-
-    pub fn has_the_table_of(&self, other: &Self) -> bool {
-        (self.groups, self.is_salted) == (other.groups, other.is_salted)
+        Self { groups, ..self.clone() }
     }
 
     pub fn slots(&self) -> u32 {

@@ -22,7 +22,6 @@ pub struct Registry {
     #[serde(rename = "last_owner")]
     last_limit_id: u16,
     /// How many changes have removed a rule.
-    #[serde(default)]
     pub removals: u32,
     /// Limiter's own rules, then the policy's.
     pub rules: Vec<RuleRecord>,
@@ -34,7 +33,6 @@ pub struct RuleRecord {
     pub id: RuleId,
     pub row: u8,
     /// What the row had counted, for an earlier rule, when this one got it.
-    #[serde(default)]
     pub baseline: Counts,
     #[serde(rename = "accounts")]
     pub buckets: Vec<BucketRecord>,
@@ -47,11 +45,8 @@ pub struct RuleRecord {
 pub struct BucketRecord {
     #[serde(rename = "owner")]
     pub limit_id: u16,
-    #[serde(default)]
     per: Per,
-    #[serde(default)]
     pub counts_only: bool,
-    #[serde(default)]
     is_outer: bool,
     /// It is of a limit at the top of the policy, and every rule has a copy of this record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -50,7 +50,7 @@ fn copy(limit: &Limit) -> Option<Limit> {
     }))
 }
 
-/// A node of an earlier release has no such bucket to share.
+/// These limits protect the host itself, so a cluster does not share them.
 fn on_this_node(limit: written::Limit) -> Limit {
     let limit = written::Limit { scope: Some(Scope::Node), ..limit };
     limit.resolve(&Rule::default()).expect("a token bucket needs only a rate")

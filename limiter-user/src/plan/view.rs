@@ -24,13 +24,6 @@ pub struct View<'a> {
     pub sharing: Option<SharingView<'a>>,
 }
 
-impl View<'_> {
-    /// Before format 4, a source's drops do not say whether they were its own doing.
-    pub fn tells_blame(&self) -> bool {
-        !self.table.blameless_drops.is_empty()
-    }
-}
-
 #[derive(Clone, Copy)]
 pub struct SharingView<'a> {
     pub state: &'a Sharing,

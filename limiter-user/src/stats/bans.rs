@@ -100,8 +100,7 @@ impl BanReader {
         let (seen, started) =
             ((state.deciding_program(), state.control().ban_changes.get()), Instant::now());
         let has_rested = self.rests_until.is_none_or(|until| started >= until);
-        // The programs before format 3 do not count changes.
-        if seen.0 != self.seen.0 || (has_rested && (seen != self.seen || state.is_outdated())) {
+        if seen.0 != self.seen.0 || (has_rested && seen != self.seen) {
             (self.bans, self.seen) = (state.bans()?.active(now())?, seen);
             self.rests_until = Some(started + started.elapsed() * DUTY);
         }

@@ -122,7 +122,7 @@ impl Sampler {
         let (state, earlier, read_at) = (&attachment.state, &self.mapped.state, Instant::now());
         if earlier.manifest.attached_at != state.manifest.attached_at {
             (self.totals, self.sources, self.usage) = Default::default();
-        } else if !earlier.manifest.environment.has_the_table_of(&state.manifest.environment) {
+        } else if earlier.slots() != state.slots() {
             // Every source has moved, so this tick has nothing to compare them with.
             self.sources = Sources::of(state);
         }

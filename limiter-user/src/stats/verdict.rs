@@ -39,13 +39,7 @@ impl Lately {
         let (tracker, (started, before)) = (FloodTracker::new(state.view(), now()), read());
         std::thread::sleep(SAMPLE);
         let (floods, (ended, so_far)) = (tracker.conclude(state.view()), read());
-        let mut sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));
-        // Where drops do not say whose they are, only its own bucket can show a source to be at fault.
-        if let Some(sent) =
-            sent.as_mut().filter(|_| !state.view().tells_blame() && !floods.is_empty())
-        {
-            sent.blameless_packets = sent.counts.dropped.packets;
-        }
+        let sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));
         let usage = usage()?;
         let drops = |usage: Option<Usage>| usage.map(|its| its.both_ways().dropped);
         let has_customer_lost = drops(usage) != drops(earlier_usage);

@@ -194,7 +194,6 @@ mod with_releases {
         let before = network();
         add_firewall();
         previous(&format!("attach eth0 {SHAPED} --direction both"));
-        limiter("status eth0");
         limiter("upgrade eth0");
         assert_eq!((incoming_burst(&server, 1), outgoing_burst(&server)), (12, 12));
         assert_firewall_saw_each_once();

@@ -3,9 +3,7 @@
 use limiter_tests::{
     frames::{ip, udp, udp_between, v4},
     previous::previous,
-    server::{
-        Server, assert_says, built, command_of, json, limiter, packets, pins, refusal, refused,
-    },
+    server::{Server, assert_says, json, limiter, packets, pins, refused},
 };
 
 use crate::binary::reload::{passing, with_lists};
@@ -29,13 +27,9 @@ fn the_state_of_the_previous_release_is_taken_over_under_a_flood() {
         let outgoing = |times| server.delivers(&udp(v4(7)), times);
         let before = [server.passes(&udp(v4(2)), 6), server.passes(&to_port(3, 53), 3)];
         assert_eq!((before, server.passes(&to_port(4, 22), 5), outgoing(3)), ([6, 3], 1, 3));
-        // This binary reads that state as it stands.
-        assert_eq!(
-            json("stats eth0")["sources"],
-            from_json(&previous("stats eth0 --json"))["sources"]
-        );
-        assert_says(&limiter("explain eth0 10.0.0.2"), &["4 of 10 tokens"]);
-        limiter("capture eth0 -w /dev/null --for 10ms");
+        for report in ["status eth0", "stats eth0", "explain eth0 10.0.0.2", "capture eth0 -w -"] {
+            assert_says(&refused(report), &["earlier limiter", "limiter upgrade eth0"]);
+        }
 
         let new = server.file("new.toml", &format!("deny = '10.9.0.0/16'\n{EVERY_KIND}"));
         let (_, sent) = server.flooded(&udp(v4(1)), || limiter(&change.replace("FILE", &new)));
@@ -45,9 +39,7 @@ fn the_state_of_the_previous_release_is_taken_over_under_a_flood() {
         assert_eq!([2, 4, 256, 5].map(|source| server.passes(&udp(v4(source)), 20)), [4, 0, 0, 8]);
         assert_eq!((server.passes(&to_port(3, 53), 9), outgoing(3)), (2, 1));
 
-        let older = command_of(&built("limiter-previous"), "status eth0").output();
-        assert_says(&refusal(older.unwrap()), &["newer limiter"]);
-        previous("detach eth0");
+        limiter("detach eth0");
         assert_eq!(pins(), "");
     }
 }
@@ -72,7 +64,6 @@ fn a_ban_takes_over_the_bans_of_the_previous_release() {
     previous("attach eth0 --rate 1000pps");
     previous("ban eth0 10.0.0.1 --for 1h");
     previous("ban eth0 2001:db8::/32");
-    assert_says(&limiter("explain eth0 10.0.0.1"), &["by hand", "59m"]);
     limiter("ban eth0 10.0.0.1 10.0.0.2 --by script --for 1m");
     limiter("unban eth0 10.0.0.1 --by script");
     assert_says(&limiter("explain eth0 10.0.0.1"), &["by hand", "59m"]);
@@ -119,8 +110,4 @@ fn the_bans_of_the_previous_release_can_be_saved() {
     limiter("detach eth0");
     limiter(&format!("attach eth0 --rate 10pps {state}"));
     assert_eq!(passing(&server, [1, 2, 3, 4]), [0, 0, 0, 1]);
-}
-
-fn from_json(text: &str) -> serde_json::Value {
-    serde_json::from_str(text).unwrap()
 }

@@ -106,10 +106,6 @@ mod with_releases {
         let server = Server::start();
         let before = network();
         previous(TEN);
-        limiter("status eth0");
-        let neighbour = Baseline::accepting(Egress);
-        assert_says(&refused("status eth0"), &["accept_all"]);
-        drop(neighbour);
         counts_once_during(&server, "upgrade eth0");
         assert_eq!((packets(&json("stats eth0")).0, network()), (10, before));
     }

@@ -116,9 +116,7 @@ impl StateDir {
 
     fn is_in_step(&self, state: &State) -> bool {
         let (counts, length) = (counts(state), self.bans().length());
-        // An earlier release changes bans and tells nobody.
-        !state.is_outdated()
-            && length != 0
+        length != 0
             && counts.saved_bytes.get() == length
             && counts.saved_epoch.get().abs_diff(Moment::now().date_of_boot()) <= TOLERATED_STEP
     }

@@ -32,13 +32,6 @@ use crate::{
 /// A link whose target is the interface's index.
 const HAS_TC_SETUP: &str = "plumbed";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dispatch {
-    Best,
-    /// While an earlier release can still change the state. It would add its filter beside tcx.
-    ByFilter,
-}
-
 /// Whether the pins have a note of something that was set up on this interface.
 pub fn is_on(dir: &Path, interface: &Interface) -> bool {
     fs::read_link(dir.join(HAS_TC_SETUP))
@@ -46,19 +39,14 @@ pub fn is_on(dir: &Path, interface: &Interface) -> bool {
 }
 
 /// Adds what is missing. None of it affects a packet until a policy with tc programs is in force.
-pub fn install(
-    dir: &Path,
-    interface: &Interface,
-    wanted: TcSetup,
-    dispatch: Dispatch,
-) -> Result<()> {
+pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()> {
     for way in Direction::WAYS.into_iter().filter(|way| wanted.has(*way)) {
         note(dir, HAS_TC_SETUP, interface.index)?;
-        let has_tcx = dispatch == Dispatch::Best && tcx::is_offered(interface.index);
+        let has_tcx = tcx::is_offered(interface.index);
         let kind = wanted.queue(way);
         let queue = kind.map(|kind| queues::make(dir, interface, kind, wanted.queue_length));
         let queue = queue.transpose()?;
-        // The dispatcher of an earlier release has to be replaced by one that can hand over.
+        // A dispatcher that is a filter is renewed first, so that it can hand over to tcx.
         let is_filter = !has_tcx
             || filters::present(interface.index, way)?.contains(&(Filter::Dispatcher as u32));
         let mut needed = Vec::new();
@@ -78,10 +66,6 @@ pub fn install(
 /// Removes whatever `kept` does not need.
 pub fn prune(dir: &Path, kept: TcSetup) -> Result<()> {
     let Some(target) = if_present(fs::read_link(dir.join(HAS_TC_SETUP)))? else { return Ok(()) };
-    // An upgrade has failed, and the packets of the earlier release may be using either queue.
-    if kept.has_one_queue() {
-        return Ok(());
-    }
     let device = target.to_string_lossy().parse()?;
     if kept.is_empty() {
         // This alone stops the tc programs, and is the quickest step.

@@ -10,11 +10,7 @@ use limiter_common::layout::{
     control::BanCounts,
 };
 
-use super::{
-    ActiveBan, Bans,
-    filter::Draft,
-    trie::{Key, Trie},
-};
+use super::{ActiveBan, Bans, filter::Draft, trie::Key};
 use crate::{kernel::bpf::batch::BatchMap, policy::Prefix, problem::Problem};
 
 /// Bans by hand, on this node or another.
@@ -90,14 +86,6 @@ impl Bans {
         counts.first_end.set(ends.fold(first_end, u64::min));
         counts.writes_left.set(writes_left.saturating_sub(change.bans.len() as u64).max(1));
         Ok(())
-    }
-
-    /// Fills a new trie from that of an earlier format.
-    pub(crate) fn take_over(&mut self, earlier: &Self, now: u64) -> Result<()> {
-        self.counts().writes_left.set(0);
-        self.counts().saved_bytes.set(0);
-        let change = self.prepare(earlier.in_trie(now, |_| true)?, now)?;
-        self.commit(&change)
     }
 
     fn write(&self, map: &BatchMap<Key, BanEntry>, change: &BanChange) -> Result<()> {
@@ -195,8 +183,7 @@ impl Bans {
     }
 
     fn writable(&self) -> Result<&BatchMap<Key, BanEntry>> {
-        let Trie::Current(map) = &self.trie else { bail!("the program has no map of bans") };
-        Ok(map)
+        self.trie.0.as_ref().context("the program has no map of bans")
     }
 }
 

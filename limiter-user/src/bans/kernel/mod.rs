@@ -16,13 +16,13 @@ use limiter_common::layout::{
     key::Shape,
     word::Word,
 };
-pub use trie::EARLIER_PIN;
+pub use trie::Key as TrieKey;
 
 use self::{automatic::AutomaticBans, labels::Labels, trie::Trie};
 use super::{ActiveBan, BanOwner, BanReason};
 use crate::{
     kernel::bpf::{
-        manifest::{FIRST_FORMAT_WITH_ROOT, Manifest},
+        manifest::Manifest,
         mapped::Mapped,
         object::{BAN_FILTER, CONTROL},
     },
@@ -46,7 +46,7 @@ impl Bans {
         let filter = dir.join(BAN_FILTER.1);
         Ok(Self {
             filter: filter.exists().then(|| Mapped::open(&filter)).transpose()?,
-            trie: Trie::open(dir, manifest.format < FIRST_FORMAT_WITH_ROOT)?,
+            trie: Trie::open(dir)?,
             labels: Labels::open(dir)?,
             automatic: AutomaticBans::open(dir, manifest)?,
             control: Mapped::open(&dir.join(CONTROL.1))?,

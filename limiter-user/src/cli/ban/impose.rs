@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use limiter_common::layout::bans::MAX_OWNERS;
 
-use super::{Targets, and_others, check_upgrades, listed, prepare};
+use super::{Targets, and_others, listed};
 use crate::{
     attachment::{Editor, PinRoot},
     bans::{ActiveBan, BanChange, BanOwner, BanReason, MAX_BANS, OwnerName},
@@ -84,10 +84,9 @@ impl Ban {
             reason: self.reason.clone().and_then(|given| given.0),
             ..ActiveBan::new(*prefix, owner.clone(), until)
         };
-        check_upgrades(&editors, &bannable)?;
         let mut changes = Vec::new();
         for (editor, prefixes) in editors.iter_mut().zip(&bannable) {
-            changes.push(prepare(editor, prefixes.iter().map(ban).collect(), &mut warnings)?);
+            changes.push(editor.prepare_bans(prefixes.iter().map(ban).collect())?);
         }
         for (editor, change) in editors.iter_mut().zip(&changes) {
             warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));

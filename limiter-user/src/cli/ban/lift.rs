@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{Targets, check_upgrades, listed, prepare};
+use super::{Targets, listed};
 use crate::{
     attachment::{Attachment, PinRoot},
     bans::{ActiveBan, OwnerName},
@@ -58,14 +58,9 @@ impl Unban {
         }
         let mut warnings: Vec<_> = obstacles(&prefixes).iter().map(Problem::to_string).collect();
 
-        check_upgrades(&editors, &lifted)?;
         let mut changes = Vec::new();
         for (editor, bans) in editors.iter_mut().zip(lifted) {
-            changes.push(prepare(
-                editor,
-                bans.iter().map(ActiveBan::lifted).collect(),
-                &mut warnings,
-            )?);
+            changes.push(editor.prepare_bans(bans.iter().map(ActiveBan::lifted).collect())?);
         }
         for (editor, change) in editors.iter_mut().zip(&changes) {
             warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));

@@ -12,8 +12,6 @@ pub use lift::Unban;
 
 use super::{interfaces::Interfaces, text};
 use crate::{
-    attachment::Editor,
-    bans::{ActiveBan, BanChange},
     policy::{Prefix, read_prefixes, some_of},
     problem::Problem,
 };
@@ -60,24 +58,6 @@ impl Targets {
         prefixes.dedup();
         Ok(prefixes)
     }
-}
-
-/// A change upgrades an earlier release's program, and none must be if another cannot be.
-fn check_upgrades<T>(editors: &[Editor], changes: &[Vec<T>]) -> Result<()> {
-    let changing = editors.iter().zip(changes).filter(|(_, changes)| !changes.is_empty());
-    let mut outdated = changing.filter(|(its, _)| its.attachment.state.is_outdated());
-    outdated.try_for_each(|(its, _)| its.attachment.refuse_during_trial())
-}
-
-fn prepare(
-    editor: &mut Editor,
-    bans: Vec<ActiveBan>,
-    warnings: &mut Vec<String>,
-) -> Result<BanChange> {
-    if !bans.is_empty() {
-        warnings.extend(editor.attachment.reset_by_change()?.map(|its| its.to_string()));
-    }
-    editor.prepare_bans(bans)
 }
 
 /// A few by name, and more by their number.

@@ -148,13 +148,9 @@ impl Dashboard {
             || self.sources.iter().any(|reading| reading.blameless_packets > 0)
     }
 
-    pub fn tells_blame(&self) -> bool {
-        self.tick.as_ref().is_some_and(|tick| tick.attachment.state.view().tells_blame())
-    }
-
     /// The row under the cursor. Among victims, it rests on none unless it was put there.
     pub fn selected(&self) -> Option<usize> {
-        let is_offender = |reading: &Reading| self.tells_blame() && reading.own_drops().packets > 0;
+        let is_offender = |reading: &Reading| reading.own_drops().packets > 0;
         let is_withheld = self.tab == Tab::Sources
             && !self.follows
             && self.has_victims()

@@ -30,9 +30,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         if in_bits { text::bytes(traffic.bytes) } else { text::count(traffic.packets) }
     };
     match tab {
-        Tab::Sources if dashboard.has_victims() && dashboard.tells_blame() => {
-            sources_by_blame(tick, dashboard)
-        }
+        Tab::Sources if dashboard.has_victims() => sources_by_blame(tick, dashboard),
         Tab::Sources => {
             let rows = dashboard.sources.iter().filter_map(|reading| {
                 let (passed, dropped) = (reading.counts.passed, reading.counts.dropped);

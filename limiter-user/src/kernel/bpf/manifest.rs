@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use limiter_common::layout::log::Pool;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -15,18 +15,13 @@ use super::mapped::{Frozen, pin_bytes, pinned_bytes};
 use crate::{
     plan::{BanKinds, Environment, Registry, TcSetup},
     policy::{Entry, Policy, stored},
-    problem::Problem,
 };
 
 /// The version of everything that is pinned. docs/architecture.md lists what that covers.
 pub const FORMAT: u32 = 4;
 
-/// From this format on, a root program stays on the interface. Before, each policy replaced it.
-pub const FIRST_FORMAT_WITH_ROOT: u32 = 4;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
-    pub format: u32,
     pub attached_at: SystemTime,
     #[serde(rename = "site")]
     pub environment: Environment,
@@ -34,18 +29,16 @@ pub struct Manifest {
     pub policy: Policy,
     #[serde(rename = "ledger")]
     pub registry: Registry,
-    #[serde(default)]
     pub bans: BanKinds,
-    #[serde(default)]
     pub trial: Option<Trial>,
-    #[serde(default, with = "PoolFields")]
+    #[serde(with = "PoolFields")]
     pub logs: Pool,
     /// On trial, also what the policy before it needs.
-    #[serde(default, rename = "plumbing")]
+    #[serde(rename = "plumbing")]
     pub tc_setup: TcSetup,
-    #[serde(default, rename = "turn")]
+    #[serde(rename = "turn")]
     pub generation: u32,
-    /// The id of the policy's own program for incoming packets, if that is not the one on the interface.
+    /// The id of the policy's own program for incoming packets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_id: Option<u32>,
     /// In the policy that returns after a trial: that trial's generation.
@@ -60,8 +53,7 @@ struct PoolFields {
     length: u32,
 }
 
-/// When a policy on trial ends, and the generation that then takes over. Without a root
-/// program, `fallback` is the id of a program.
+/// When a policy on trial ends, and the generation that then takes over.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub ends: u64,
@@ -77,8 +69,7 @@ pub fn generation_dir(dir: &Path, generation: u32) -> PathBuf {
     dir.join(format!("generation-{generation}"))
 }
 
-/// What is pinned under a root program's id. An earlier release has a whole [`Manifest`] there,
-/// which starts the same way.
+/// What is pinned under a root program's id.
 #[derive(Serialize, Deserialize)]
 pub struct RootManifest {
     pub format: u32,
@@ -95,22 +86,12 @@ impl RootManifest {
         pin_bytes(&program.join("manifest"), &json)
     }
 
-    /// Refuses a format that is too new.
     pub fn open(program: &Path) -> Result<Self> {
-        let manifest @ Self { format, .. } = read(program)?;
-        if format > FORMAT {
-            bail!(Problem::new(
-                format!(
-                    "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
-                ),
-                "use the newer limiter, or run `limiter detach`, which works with every format",
-            ));
-        }
-        Ok(manifest)
+        read(program)
     }
 }
 
-fn read<T: DeserializeOwned>(dir: &Path) -> Result<T> {
+pub fn read<T: DeserializeOwned>(dir: &Path) -> Result<T> {
     serde_json::from_slice(&pinned_bytes(&dir.join("manifest"))?)
         .with_context(|| format!("cannot read the policy pinned in {}", dir.display()))
 }
@@ -140,7 +121,7 @@ impl Manifest {
     pub fn open(generation: &Path) -> Result<Self> {
         let mut manifest: Self = read(generation)?;
         for (index, (.., list)) in manifest.policy.lists_mut().enumerate() {
-            // SAFETY: every release writes a list before it pins it, and never again.
+            // SAFETY: a list is written before it is pinned, and never again.
             list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
             if let Some(rows) = &mut list.rows {
                 *rows =
@@ -166,13 +147,14 @@ fn stale_pin(generation: &Path, index: usize) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::policy::Draft;
 
     /// The policy inside it is pinned by the tests of `policy::stored`.
-    fn format_3() -> Value {
+    #[test]
+    fn the_pinned_form_never_changes() {
         let traffic = json!({ "packets": 1, "bytes": 2 });
         let bucket = json!({
             "owner": 4, "per": "subnet", "counts_only": true, "is_outer": true, "unit": "bytes",
@@ -182,12 +164,11 @@ mod tests {
             "name": " egress web", "row": 1,
             "baseline": { "passed": traffic, "dropped": traffic }, "accounts": [bucket],
         });
-        json!({
-            "format": 3,
+        let pinned = json!({
             "attached_at": { "secs_since_epoch": 1, "nanos_since_epoch": 2 },
             "site": {
                 "secret": [1, 3, 5, 7, 9], "groups": 8, "has_ethernet": true,
-                "tick": { "secs": 0, "nanos": 4_000_000 }, "is_resized": true,
+                "tick": { "secs": 0, "nanos": 4_000_000 },
             },
             "policy": Draft::default(),
             "ledger": { "last_owner": 4, "removals": 1, "rules": [rule] },
@@ -196,12 +177,8 @@ mod tests {
             "logs": { "sets": 2, "length": 100 },
             "plumbing": { "ingress": false, "egress": true, "queue_length": 10_000 },
             "turn": 5,
-        })
-    }
-
-    #[test]
-    fn format_3_is_still_read_and_written() {
-        let manifest: Manifest = serde_json::from_value(format_3()).unwrap();
-        assert_eq!(serde_json::to_string(&manifest).unwrap(), format_3().to_string());
+        });
+        let manifest: Manifest = serde_json::from_value(pinned.clone()).unwrap();
+        assert_eq!(serde_json::to_string(&manifest).unwrap(), pinned.to_string());
     }
 }

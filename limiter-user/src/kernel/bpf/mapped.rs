@@ -61,7 +61,7 @@ impl<T: Pod> Frozen<T> {
     }
 
     /// # Safety
-    /// The pin was made by [`Self::pin`], or by an earlier release that never writes it again.
+    /// Nothing writes the array any more, as after [`Self::pin`].
     pub unsafe fn open(pin: &Path) -> Result<Self> {
         // SAFETY: the caller's promise.
         let memory =

@@ -59,11 +59,7 @@ pub const ANCHOR_PROGRAM: &str = "limiter_anchor";
 
 /// A table has a directory of its own, so that it can be filled beside the one in use.
 pub fn table_dir(dir: &Path, environment: &Environment) -> PathBuf {
-    match environment {
-        Environment { is_salted: true, groups, .. } => dir.join(format!("groups-{groups}")),
-        Environment { is_resized: true, groups, .. } => dir.join(format!("table-{groups}")),
-        _ => dir.to_owned(),
-    }
+    dir.join(format!("groups-{}", environment.groups))
 }
 
 pub fn table_pin(dir: &Path, environment: &Environment) -> PathBuf {

@@ -21,7 +21,7 @@ struct Table {
     filter: Filter,
 }
 
-/// Without a `where` it is a bare path, which is what earlier releases stored and digested.
+/// Without a `where` it is a bare path, in the stored form and its digest too.
 impl Serialize for List {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.filter.is_empty() {

@@ -31,9 +31,6 @@ pub struct Flood {
     /// The limit delays, in fair shares.
     #[serde(skip)]
     pub is_queued: bool,
-    /// Or because an earlier release is running it.
-    #[serde(skip)]
-    pub awaits_upgrade: bool,
     pub dry_run: bool,
     /// True in the last report of a flood, and in no other.
     pub ended: bool,

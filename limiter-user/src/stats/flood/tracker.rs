@@ -181,7 +181,7 @@ impl Window<'_> {
             per,
             rate: rates.join(" or "),
             is_queued,
-            share: if is_queued || self.is_fair(limits.first()?) {
+            share: if is_queued || limits.first()?.is_fair() {
                 Share::Fair
             } else {
                 Share::FirstCome
@@ -191,7 +191,6 @@ impl Window<'_> {
                 .iter()
                 .filter(|limit| self.is_overall(limit) || !self.rule.id.is_builtin())
                 .any(|limit| limit.can_be_fair() && limit.share() != Some(Share::Fair)),
-            awaits_upgrade: limits.iter().any(|limit| limit.is_fair() && !self.is_fair(limit)),
             dry_run: self.rule.dry_run,
             ended: false,
             seconds: None,
@@ -226,11 +225,6 @@ impl Window<'_> {
             .then_some((overrun, &layer.limit))
     }
 
-    /// The program of an earlier release shares nothing fairly, whatever its policy now reads as.
-    fn is_fair(&self, limit: &Limit) -> bool {
-        limit.is_fair() && self.view.sharing.is_some()
-    }
-
     fn is_overall(&self, limit: &Limit) -> bool {
         self.rule.layers.iter().any(|layer| layer.overall.is_some() && layer.limit == *limit)
     }
@@ -239,7 +233,7 @@ impl Window<'_> {
         let mut limits: Vec<_> = self.rule.layers.iter().map(|layer| &layer.limit).collect();
         let can_refuse = |action| !matches!(action, Action::Pass | Action::Dscp(_));
         limits.retain(|limit| {
-            limit.per == per && !self.is_fair(limit) && limit.actions().into_iter().any(can_refuse)
+            limit.per == per && !limit.is_fair() && limit.actions().into_iter().any(can_refuse)
         });
         limits.dedup();
         limits

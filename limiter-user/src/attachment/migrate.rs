@@ -1,0 +1,277 @@
+//! Converts the state that earlier releases have pinned. No other code knows an earlier format.
+//!
+//! Format 3 has no root program. Its policy's own program is on the link, with the whole manifest
+//! under that program's id. Its table has no salt, and its bans have no owners.
+
+use std::{
+    fs, io,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use aya::programs::{
+    Xdp,
+    links::{FdLink, PinnedLink},
+};
+use bytemuck::{Pod, Zeroable};
+use limiter_common::{
+    layout::{
+        control::Control,
+        slot::{Group, RESERVED_GROUPS},
+        word::Word,
+    },
+    pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS,
+    table::Groups,
+};
+
+use super::{
+    Change, PinRoot, Program, Root, State, TimeSource,
+    change::LONGEST_CHANGE,
+    lifecycle::own_dir,
+    pins::{PinDir, if_present, keep_only, link_pin},
+    resize::Transfer,
+    tc_setup,
+};
+use crate::{
+    bans::{ActiveBan, BanOwner, TrieKey},
+    kernel::{
+        bpf::{
+            batch::BatchMap,
+            clock,
+            logs::pool_dir,
+            manifest::{self, FORMAT, Manifest, RootManifest, program_dir},
+            mapped::Mapped,
+            object::{CONTROL, MANUAL_BANS, TABLE},
+        },
+        device::{
+            Interface, Mode,
+            quirks::{self, Resets},
+        },
+    },
+    problem::Problem,
+};
+
+/// The format of release 7c2959b.
+const WITHOUT_ROOT: u32 = 3;
+
+const BANS_WITHOUT_OWNERS: &str = "manual-bans";
+
+/// A confirmation this close to the end of a trial could come too late.
+const LAST_CALL: Duration = Duration::from_millis(50);
+
+/// How long format 3's flood filter goes on admitting after it is told to pause.
+const LAST_ADMISSIONS: Duration = Duration::from_millis(10);
+
+/// What becomes of a policy that format 3 has on trial. Its deadline cannot be carried over.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnTrial {
+    Refuse,
+    Confirm,
+}
+
+#[derive(Default)]
+pub struct Migrated {
+    pub has_confirmed: bool,
+    pub warnings: Vec<Problem>,
+}
+
+/// Refuses the pins in `dir` if their format cannot be read as it stands.
+pub fn require_readable(format: u32, dir: &Path) -> Result<()> {
+    let name = || PinDir::at(dir).owner().map(|owner| owner.name);
+    bail!(match format {
+        FORMAT => return Ok(()),
+        WITHOUT_ROOT => Problem::new(
+            format!("{} runs the program of an earlier limiter", name()?),
+            format!("run `limiter upgrade {}` first, which keeps all its state", name()?),
+        ),
+        ..WITHOUT_ROOT => Problem::new(
+            format!("no release of limiter pinned this state (format {format})"),
+            "run `limiter detach`, which works with every format, and attach again",
+        ),
+        _ => Problem::new(
+            format!(
+                "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
+            ),
+            "use the newer limiter, or run `limiter detach`, which works with every format",
+        ),
+    })
+}
+
+/// Brings an interface's pins to the current format, under traffic. The caller has its turn.
+pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Migrated> {
+    let Some(interface) = Interface::find(name)? else { return Ok(Migrated::default()) };
+    let Some(dir) = own_dir(root, &interface)? else { return Ok(Migrated::default()) };
+    let program_id = dir.program_id()?;
+    match RootManifest::open(&program_dir(&dir.path, program_id))?.format {
+        WITHOUT_ROOT => Format3::open(&dir.path, program_id)?.convert(&interface, on_trial),
+        _ => Ok(Migrated::default()),
+    }
+}
+
+/// Removes the pins that only format 3 used, once it has been converted.
+pub fn remove_leftovers(dir: &Path) -> io::Result<()> {
+    for pin in [BANS_WITHOUT_OWNERS, TABLE.1] {
+        if_present(fs::remove_file(dir.join(pin)))?;
+    }
+    Ok(())
+}
+
+struct Format3<'a> {
+    dir: &'a Path,
+    /// Of the policy in force.
+    manifest: Manifest,
+    /// The directories of that policy's program, and of the other one in a trial.
+    program_dirs: Vec<PathBuf>,
+    table_dir: PathBuf,
+}
+
+impl<'a> Format3<'a> {
+    fn open(dir: &'a Path, program_id: u32) -> Result<Self> {
+        let on_link = program_dir(dir, program_id);
+        let mut manifest = Manifest::open(&on_link)?;
+        let mut program_dirs = vec![on_link.clone()];
+        if let Some(trial) = manifest.trial {
+            // Here `fallback` is the id of a program.
+            let fallback = program_dir(dir, trial.fallback);
+            if clock::now() >= trial.ends {
+                manifest = Manifest::open(&fallback)?;
+            }
+            program_dirs.push(fallback);
+        }
+        let fields: serde_json::Value = manifest::read(&on_link)?;
+        let table_dir = match fields["site"]["is_resized"] == true {
+            true => dir.join(format!("table-{}", manifest.environment.groups)),
+            false => dir.to_owned(),
+        };
+        Ok(Self { dir, manifest, program_dirs, table_dir })
+    }
+
+    /// The one step that counts is putting the root on the link.
+    fn convert(&self, interface: &Interface, on_trial: OnTrial) -> Result<Migrated> {
+        if self.manifest.trial.is_some() && on_trial == OnTrial::Refuse {
+            bail!(Problem::new(
+                format!("an earlier limiter has a policy on trial on {interface}"),
+                format!(
+                    "keep it with `limiter confirm {interface}`, or wait for the old one to return"
+                ),
+            ));
+        }
+        let warnings = Vec::from_iter(reset_by_swap(interface)?);
+        let control = Mapped::<Control>::open(&self.dir.join(CONTROL.1))?;
+        control[0].changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
+        let swapped = self.load_and_swap(interface);
+        control[0].changing_until.set(0);
+        let state = swapped?;
+        // The old program imposed bans to the last, and marked none in the filter.
+        state.bans()?.mark_automatic(clock::now())?;
+        state.sweep()?;
+        tc_setup::prune(self.dir, state.manifest.tc_setup)?;
+        Ok(Migrated { has_confirmed: self.manifest.trial.is_some(), warnings })
+    }
+
+    fn load_and_swap(&self, interface: &Interface) -> Result<State> {
+        let drained_at =
+            clock::now() + LONGEST_DEBT_NANOSECONDS + LAST_ADMISSIONS.as_nanos() as u64;
+        self.clear_earlier_attempt()?;
+        let bans = self.bans()?;
+        let change =
+            Change { expects_ban: !bans.is_empty(), ..self.manifest.policy.clone().into() };
+        tc_setup::install(self.dir, interface, change.tc_setup(&self.manifest))?;
+        let mut root = Root::load(self.dir, TimeSource::Kernel)?;
+        let mut program =
+            Program::load(self.dir, root.id, &self.manifest, change, TimeSource::Kernel)?;
+        // The trie is new, so whatever has been counted or saved is not of it.
+        program.state.control().bans.writes_left.set(0);
+        program.state.control().bans.saved_bytes.set(0);
+        let mut store = program.state.bans()?;
+        let imposed = store.prepare(bans, clock::now())?;
+        store.commit(&imposed)?;
+        clock::sleep_until(drained_at.max(self.manifest.registry.settled_at()));
+
+        let table = Unsalted(Mapped::open(&self.table_dir.join(TABLE.1))?);
+        let transfer = Transfer::begin(table, &program.state);
+        let last_call = clock::now() + LAST_CALL.as_nanos() as u64;
+        if self.manifest.trial.is_some_and(|trial| trial.ends < last_call) {
+            bail!(Problem::new(
+                format!("the trial on {interface} has ended, and the old policy has returned"),
+                "apply the new policy again",
+            ));
+        }
+        program.take_over_with(&mut root, |root| put_on_link(root.xdp_mut()?, self.dir))?;
+        transfer.finish(&program.state);
+        Ok(program.state)
+    }
+
+    /// A conversion that was killed may have left a table or a trie half filled.
+    fn clear_earlier_attempt(&self) -> io::Result<()> {
+        let mut needed = self.program_dirs.clone();
+        needed.extend([self.table_dir.clone(), pool_dir(self.dir, self.manifest.logs)]);
+        keep_only(self.dir, &needed)?;
+        if_present(fs::remove_file(self.dir.join(MANUAL_BANS.1))).map(drop)
+    }
+
+    fn bans(&self) -> Result<Vec<ActiveBan>> {
+        let pin = self.dir.join(BANS_WITHOUT_OWNERS);
+        let Some(trie) = BatchMap::<TrieKey, BanWithoutOwner>::open(&pin)? else {
+            return Ok(Vec::new());
+        };
+        let (now, mut bans) = (clock::now(), Vec::new());
+        trie.walk(|key, stored| {
+            if let Some(prefix) = key.prefix().filter(|_| stored.until > now) {
+                let ban = ActiveBan::new(prefix, BanOwner::Anonymous, stored.until);
+                bans.push(ActiveBan { is_from_cluster: stored.is_from_cluster != 0, ..ban });
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(bans)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct BanWithoutOwner {
+    until: u64,
+    bits: u32,
+    is_from_cluster: u32,
+}
+
+struct Unsalted(Mapped<Group>);
+
+impl Groups for Unsalted {
+    type Word = Word;
+
+    fn group(&self, index: u32) -> Option<&Group> {
+        self.0.get(index as usize)
+    }
+
+    fn shared_groups(&self) -> u32 {
+        self.0.len() as u32 - RESERVED_GROUPS
+    }
+
+    fn is_salted(&self) -> bool {
+        false
+    }
+}
+
+/// Every packet sees either the old program or this one.
+fn put_on_link(root: &mut Xdp, dir: &Path) -> Result<()> {
+    let link = FdLink::from(PinnedLink::from_pin(link_pin(dir))?);
+    let id = root.attach_to_link(link.try_into()?)?;
+    // The pin keeps the link alive.
+    root.take_link(id)?;
+    Ok(())
+}
+
+fn reset_by_swap(interface: &Interface) -> Result<Option<Problem>> {
+    if interface.xdp.is_none_or(|(_, mode)| mode != Mode::Native) {
+        return Ok(None);
+    }
+    Ok(quirks::resetting_driver(interface, Resets::AtEveryProgram)?.map(|driver| {
+        Problem::new(
+            format!("{driver} takes {interface} down briefly, to replace an earlier release"),
+            "wait for it to return; later changes reset nothing",
+        )
+    }))
+}
