@@ -35,8 +35,10 @@ pub struct Control {
     pub received_at_attach: Word,
     pub bans: BanCounts,
     pub ban_filter: BanFilterState,
+    /// The kind of command that has begun and not yet tidied up, or zero.
+    pub unfinished: Word,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 29],
+    reserved: [Word; 28],
 }
 
 // SAFETY: every field is made of words.

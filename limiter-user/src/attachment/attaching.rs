@@ -1,11 +1,15 @@
 //! Puts limiter on an interface. Pinning the link is the one step that counts.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 
 use super::{
-    Attachment, Change, Editor, PinRoot, Program, TimeSource,
+    Attachment, Change, Editor, PinRoot, Program, State, TimeSource,
+    detaching::clear_remains,
+    editor::Operation,
     lifecycle::{own_dir, undone_dir},
-    link,
+    link::{self, Linked},
     pins::PinDir,
     prerequisites,
     state::blank_manifest,
@@ -17,6 +21,14 @@ use crate::{
     policy::Policy,
     problem::Problem,
 };
+
+/// What an attach settles for as long as the attachment lasts.
+#[derive(Clone)]
+pub struct Setup {
+    pub max_sources: u32,
+    /// Nothing asks for the fastest that works.
+    pub mode: Option<Mode>,
+}
 
 pub struct Attached {
     /// No other command has changed it yet.
@@ -34,7 +46,8 @@ impl Attachment {
         max_sources: u32,
         mode: Option<Mode>,
     ) -> Result<Self> {
-        Ok(Self::create_with(root, name, policy.clone().into(), max_sources, mode)?.editor.finish())
+        let setup = Setup { max_sources, mode };
+        Ok(Self::create_with(root, name, policy.clone().into(), &setup)?.editor.finish())
     }
 
     /// [`Self::create`], which comes undone after any trial unless it is confirmed. The kernel
@@ -43,53 +56,91 @@ impl Attachment {
         root: &PinRoot,
         name: &str,
         change: Change,
-        max_sources: u32,
-        mode: Option<Mode>,
+        setup: &Setup,
     ) -> Result<Attached> {
-        let has_ethernet = Interface::named(name)?.has_ethernet()?;
+        Interface::named(name)?.has_ethernet()?;
         prerequisites::to_load()?;
         let warning = root.prepare()?;
         let turn = Turn::take(root, name)?;
         if let Some(dir) = undone_dir(root, &Interface::named(name)?)? {
-            dir.remove()?;
+            dir.detach()?;
         }
         let interface = Interface::named(name)?;
-        if own_dir(root, &interface)?.is_some() {
-            bail!(Problem::new(
-                format!("limiter is already attached to {interface}"),
-                format!(
-                    "change it with `limiter set {interface}`, or remove it with `limiter detach {interface}`"
-                ),
-            ));
+        if let Some(dir) = own_dir(root, &interface)? {
+            if !is_unfinished_attach(&dir, &change.policy) {
+                bail!(already_attached(&interface));
+            }
+            drop(turn);
+            return Ok(Attached { editor: Editor::open(root, name)?, fallback: None, warning });
         }
-        let is_tc_mode = mode == Some(Mode::Tc);
-        let obstacle = if is_tc_mode { link::other_limiter } else { link::foreign_program };
-        if let Some(problem) = obstacle(&interface, root.path()) {
-            bail!(problem);
-        }
-        if is_tc_mode && !tcx::is_offered(interface.index) {
-            bail!(Problem::new(
-                "this kernel has no tcx, which --mode tc needs",
-                "boot Linux 6.6 or later, or leave --mode out",
-            ));
-        }
-        let mut blank = blank_manifest(max_sources, has_ethernet)?;
-        blank.environment.is_tc_mode = is_tc_mode;
-        turn.sweep(root)?;
+        require_room(root, &interface, setup.mode)?;
+        let cleared = clear_remains(root, &turn)?;
 
-        // A device without Ethernet headers has no driver path for XDP to run in.
-        let mode = mode.or((!has_ethernet).then_some(Mode::Generic));
         let dir = root.create_dir(&interface, 0)?;
-        let mut fallback = None;
-        let attached =
-            tc_setup::install(&dir, &interface, change.tc_setup(&blank)).and_then(|()| {
-                Program::first_of(&dir, change, blank, TimeSource::Kernel, |root| {
-                    link::create(root, &interface, mode, &dir).map(|cause| fallback = cause)
-                })
-            });
-        attached.inspect_err(|_| drop(PinDir { path: dir, link: None }.remove()))?;
-        let attachment = Self::open(root, name)?;
-        attachment.state.control().received_at_attach.set(attachment.interface.received + 1);
-        Ok(Attached { editor: Editor::new(attachment, turn), fallback, warning })
+        let (state, Linked { mode, fallback }) = load_and_link(&dir, &interface, change, setup)
+            .inspect_err(|_| drop(PinDir::at(&dir).remove()))?;
+
+        let interface = match Interface::named(name) {
+            Ok(linked) => {
+                state.control().received_at_attach.set(linked.received + 1);
+                linked
+            }
+            Err(_) => interface,
+        };
+        let mut editor = Editor::new(Self { interface, mode, state }, turn);
+        cleared.warnings.into_iter().for_each(|warning| editor.warn(warning));
+        editor.conclude(Operation::Attach);
+        Ok(Attached { editor, fallback, warning })
     }
+}
+
+fn load_and_link(
+    dir: &Path,
+    interface: &Interface,
+    change: Change,
+    setup: &Setup,
+) -> Result<(State, Linked)> {
+    let has_ethernet = interface.has_ethernet()?;
+    let mut blank = blank_manifest(setup.max_sources, has_ethernet)?;
+    blank.environment.is_tc_mode = setup.mode == Some(Mode::Tc);
+    // A device without Ethernet headers has no driver path for XDP to run in.
+    let mode = setup.mode.or((!has_ethernet).then_some(Mode::Generic));
+    tc_setup::install(dir, interface, change.tc_setup(&blank))?;
+    let (mut root, mut program) = Program::load_first(dir, change, blank, TimeSource::Kernel)?;
+    program.state.control().unfinished.set(Operation::Attach as u64);
+    let linked =
+        program.take_over_with(&mut root, |root| link::create(root, interface, mode, dir))?;
+    Ok((program.state, linked))
+}
+
+/// Whether an attach with this policy put its limits in force, and got no further.
+fn is_unfinished_attach(dir: &PinDir, policy: &Policy) -> bool {
+    dir.state().is_ok_and(|state| {
+        state.control().unfinished.get() == Operation::Attach as u64
+            && policy.changes_from(state.policy()).is_empty()
+    })
+}
+
+fn require_room(root: &PinRoot, interface: &Interface, mode: Option<Mode>) -> Result<(), Problem> {
+    let is_tc_mode = mode == Some(Mode::Tc);
+    let obstacle = if is_tc_mode { link::other_limiter } else { link::foreign_program };
+    if let Some(problem) = obstacle(interface, root.path()) {
+        return Err(problem);
+    }
+    if is_tc_mode && !tcx::is_offered(interface.index) {
+        return Err(Problem::new(
+            "this kernel has no tcx, which --mode tc needs",
+            "boot Linux 6.6 or later, or leave --mode out",
+        ));
+    }
+    Ok(())
+}
+
+fn already_attached(interface: &Interface) -> Problem {
+    Problem::new(
+        format!("limiter is already attached to {interface}"),
+        format!(
+            "change it with `limiter set {interface}`, or remove it with `limiter detach {interface}`"
+        ),
+    )
 }

@@ -16,6 +16,7 @@ impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
         let mut cautions = self.stale_lists();
         cautions.extend(self.state.unsaved_bans()?);
+        cautions.extend(self.unfinished_command()?);
         cautions.extend(self.cautions_of_host()?);
         Ok(cautions)
     }

@@ -1,11 +1,8 @@
-//! Finding an attachment, and detaching.
-//!
-//! Every change has one step that counts: pinning the link, setting the switch or detaching. A command
-//! that is killed leaves the old state or the new, and the next one sweeps up.
+//! Finds an attachment, or says why an interface has none.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use super::{PinRoot, State, link, pins::PinDir, tc_setup, turn::Turn};
+use super::{PinRoot, State, link, pins::PinDir, tc_setup};
 use crate::{
     kernel::device::{Interface, Mode},
     problem::Problem,
@@ -26,15 +23,34 @@ pub enum Protection {
     Unprotected(Problem),
 }
 
+impl Protection {
+    fn attachment(self) -> Result<Attachment> {
+        match self {
+            Self::Protected(attachment) => Ok(*attachment),
+            Self::Unprotected(problem) => Err(problem.into()),
+        }
+    }
+}
+
 impl Attachment {
     pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
-        match Self::protection(root, name)? {
-            Protection::Protected(attachment) => Ok(*attachment),
-            Protection::Unprotected(problem) => Err(problem.into()),
-        }
+        Self::protection(root, name)?.attachment()
+    }
+
+    pub(super) fn open_even_if_undone(root: &PinRoot, name: &str) -> Result<Self> {
+        Self::find(root, name)?.attachment()
     }
 
     pub fn protection(root: &PinRoot, name: &str) -> Result<Protection> {
+        Ok(match Self::find(root, name)? {
+            Protection::Protected(attachment) if attachment.has_come_undone() => {
+                Protection::Unprotected(not_confirmed(&attachment.interface))
+            }
+            protection => protection,
+        })
+    }
+
+    fn find(root: &PinRoot, name: &str) -> Result<Protection> {
         let mut interface = Interface::find(name)?;
         // Readers take no lock, so a change may be caught halfway. Then look again.
         loop {
@@ -71,9 +87,6 @@ impl Attachment {
             return Ok(Protection::Unprotected(not_attached(root, interface, &dirs)));
         };
         let state = dir.state()?;
-        if has_come_undone(&state) {
-            return Ok(Protection::Unprotected(not_confirmed(interface)));
-        }
         Ok(Protection::Protected(Box::new(Self { interface: interface.clone(), mode, state })))
     }
 
@@ -81,6 +94,11 @@ impl Attachment {
     pub fn is_on_trial(&self) -> bool {
         let manifest = &self.state.manifest;
         manifest.trial.is_some() && manifest.generation == FIRST_GENERATION
+    }
+
+    /// Whether the attach itself was on trial and was not confirmed, so that everything passes.
+    pub fn has_come_undone(&self) -> bool {
+        has_come_undone(&self.state)
     }
 
     /// The interfaces here that limiter protects, or did until they were deleted.
@@ -98,30 +116,6 @@ impl Attachment {
         names.sort();
         names.dedup();
         Ok(names)
-    }
-
-    /// Detaches, reading nothing but the link, so that it works with any pinned format.
-    /// Gives false if there were only the remains of an attachment to remove.
-    pub fn remove(root: &PinRoot, name: &str) -> Result<bool> {
-        let turn = Turn::take(root, name)?;
-        let interface = Interface::find(name)?;
-        let swept = turn.sweep(root)?;
-        let own = interface.as_ref().map(|found| own_dir(root, found)).transpose()?.flatten();
-        own.iter().try_for_each(PinDir::remove)?;
-        if own.is_none() && !swept.iter().any(|swept| swept == name) {
-            bail!(match interface {
-                Some(interface) => {
-                    link::foreign_program(&interface, root.path()).unwrap_or_else(|| {
-                        Problem::new(
-                            format!("limiter is not attached to {interface}"),
-                            "`limiter status` lists the interfaces that it is attached to",
-                        )
-                    })
-                }
-                None => Interface::unknown(name)?,
-            });
-        }
-        Ok(own.is_some())
     }
 }
 

@@ -18,16 +18,23 @@ use crate::{
     problem::Problem,
 };
 
-/// Attaches and pins. With no mode given it falls back to generic, and says why.
+pub struct Linked {
+    pub mode: Mode,
+    /// Why native mode was not used, if it was tried.
+    pub fallback: Option<String>,
+}
+
+/// Attaches and pins. With no mode given it falls back to generic.
 pub fn create(
     root: &mut Root,
     interface: &Interface,
     mode: Option<Mode>,
     dir: &Path,
-) -> Result<Option<String>> {
+) -> Result<Linked> {
     if mode == Some(Mode::Tc) {
         let (way, order) = (Direction::Ingress, LinkOrder::last());
-        return tcx::attach(root.anchor()?, interface, way, order, &link_pin(dir)).map(|()| None);
+        tcx::attach(root.anchor()?, interface, way, order, &link_pin(dir))?;
+        return Ok(Linked { mode: Mode::Tc, fallback: None });
     }
     if let Some(above) = stacking::xdp_above(interface)? {
         bail!(Problem::new(
@@ -56,7 +63,8 @@ pub fn create(
     };
     let id = attached.with_context(|| format!("cannot attach to {interface}"))?;
     FdLink::try_from(xdp.take_link(id)?)?.pin(link_pin(dir))?;
-    Ok(fallback)
+    let chosen = if fallback.is_some() { Mode::Generic } else { Mode::Native };
+    Ok(Linked { mode: mode.unwrap_or(chosen), fallback })
 }
 
 /// A limiter on the interface, for a command that has not found its pins.

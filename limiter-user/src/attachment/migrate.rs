@@ -27,8 +27,9 @@ use limiter_common::{
 };
 
 use super::{
-    Change, PinRoot, Program, Root, State, TimeSource,
+    Change, PinRoot, Program, Root, TimeSource,
     change::LONGEST_CHANGE,
+    editor::Operation,
     lifecycle::own_dir,
     pins::{PinDir, if_present, keep_only, link_pin},
     resize::Transfer,
@@ -71,12 +72,6 @@ pub enum OnTrial {
     Confirm,
 }
 
-#[derive(Default)]
-pub struct Migrated {
-    pub has_confirmed: bool,
-    pub warnings: Vec<Problem>,
-}
-
 /// Refuses the pins in `dir` if their format cannot be read as it stands.
 pub fn require_readable(format: u32, dir: &Path) -> Result<()> {
     let name = || PinDir::at(dir).owner().map(|owner| owner.name);
@@ -99,14 +94,14 @@ pub fn require_readable(format: u32, dir: &Path) -> Result<()> {
     })
 }
 
-/// Brings an interface's pins to the current format, under traffic. The caller has its turn.
-pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Migrated> {
-    let Some(interface) = Interface::find(name)? else { return Ok(Migrated::default()) };
-    let Some(dir) = own_dir(root, &interface)? else { return Ok(Migrated::default()) };
+/// Brings an interface's pins to the current format, under traffic. Gives its warnings.
+pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem>> {
+    let Some(interface) = Interface::find(name)? else { return Ok(Vec::new()) };
+    let Some(dir) = own_dir(root, &interface)? else { return Ok(Vec::new()) };
     let program_id = dir.program_id()?;
     match RootManifest::open(&program_dir(&dir.path, program_id))?.format {
         WITHOUT_ROOT => Format3::open(&dir.path, program_id)?.convert(&interface, on_trial),
-        _ => Ok(Migrated::default()),
+        _ => Ok(Vec::new()),
     }
 }
 
@@ -149,7 +144,7 @@ impl<'a> Format3<'a> {
     }
 
     /// The one step that counts is putting the root on the link.
-    fn convert(&self, interface: &Interface, on_trial: OnTrial) -> Result<Migrated> {
+    fn convert(&self, interface: &Interface, on_trial: OnTrial) -> Result<Vec<Problem>> {
         if self.manifest.trial.is_some() && on_trial == OnTrial::Refuse {
             bail!(Problem::new(
                 format!("an earlier limiter has a policy on trial on {interface}"),
@@ -163,15 +158,10 @@ impl<'a> Format3<'a> {
         control[0].changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
         let swapped = self.load_and_swap(interface);
         control[0].changing_until.set(0);
-        let state = swapped?;
-        // The old program imposed bans to the last, and marked none in the filter.
-        state.bans()?.mark_automatic(clock::now())?;
-        state.sweep()?;
-        tc_setup::prune(self.dir, state.manifest.tc_setup)?;
-        Ok(Migrated { has_confirmed: self.manifest.trial.is_some(), warnings })
+        swapped.map(|()| warnings)
     }
 
-    fn load_and_swap(&self, interface: &Interface) -> Result<State> {
+    fn load_and_swap(&self, interface: &Interface) -> Result<()> {
         let drained_at =
             clock::now() + LONGEST_DEBT_NANOSECONDS + LAST_ADMISSIONS.as_nanos() as u64;
         self.clear_earlier_attempt()?;
@@ -181,7 +171,7 @@ impl<'a> Format3<'a> {
         tc_setup::install(self.dir, interface, change.tc_setup(&self.manifest))?;
         let mut root = Root::load(self.dir, TimeSource::Kernel)?;
         let mut program =
-            Program::load(self.dir, root.id, &self.manifest, change, TimeSource::Kernel)?;
+            Program::load(self.dir, root.id, &self.manifest, change, None, TimeSource::Kernel)?;
         // The trie is new, so whatever has been counted or saved is not of it.
         program.state.control().bans.writes_left.set(0);
         program.state.control().bans.saved_bytes.set(0);
@@ -199,9 +189,18 @@ impl<'a> Format3<'a> {
                 "apply the new policy again",
             ));
         }
+        // This has the editor tidy up, as after any change that was cut short.
+        let is_trial = self.manifest.trial.is_some();
+        let operation = if is_trial { Operation::Confirm } else { Operation::Change };
+        program.state.control().unfinished.set(operation as u64);
         program.take_over_with(&mut root, |root| put_on_link(root.xdp_mut()?, self.dir))?;
         transfer.finish(&program.state);
-        Ok(program.state)
+        // The old program imposed bans to the last, and marked none in the filter. If this fails,
+        // the filter is out of use until the next change.
+        if store.mark_automatic(clock::now()).is_err() {
+            program.state.control().bans.writes_left.set(0);
+        }
+        Ok(())
     }
 
     /// A conversion that was killed may have left a table or a trie half filled.

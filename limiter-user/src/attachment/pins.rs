@@ -9,10 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{
-    State,
-    tc_setup::{self, tcx},
-};
+use super::{State, tc_setup::tcx};
 use crate::{
     kernel::{
         bpf::{
@@ -21,7 +18,6 @@ use crate::{
         },
         device::{Interface, Mode},
     },
-    plan::TcSetup,
     policy::Direction,
     problem::Problem,
 };
@@ -160,21 +156,6 @@ impl PinDir {
     pub fn local_name(&self) -> Option<String> {
         let owner = self.owner().ok()?;
         (namespace().ok()? == owner.namespace).then_some(owner.name)
-    }
-
-    pub fn remove(&self) -> Result<()> {
-        if let Some(link) = if_present(RawLink::open(&link_pin(&self.path)))? {
-            if link.facts()?.is_tcx {
-                // The anchor enforces nothing, so it must not go while the dispatcher still does.
-                tcx::prune(&self.path, Direction::Ingress, false)?;
-            }
-            link.detach()?;
-        }
-        // What was made in another namespace is out of reach, and ends with that namespace.
-        if self.local_name().is_some() {
-            tc_setup::prune(&self.path, TcSetup::default())?;
-        }
-        fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
     }
 }
 

@@ -107,31 +107,38 @@ impl Program {
         time: TimeSource,
     ) -> Result<(Root, Self)> {
         let blank = blank_manifest(max_sources, has_ethernet)?;
-        Self::first_of(dir, policy.clone().into(), blank, time, |_| Ok(()))
+        let (mut root, mut program) = Self::load_first(dir, policy.clone().into(), blank, time)?;
+        program.take_over_with(&mut root, |_| Ok(()))?;
+        Ok((root, program))
     }
 
-    /// [`Self::first`], where the policy may be on trial. What follows that trial passes everything.
-    pub(super) fn first_of(
+    /// Makes new state in `dir`, and puts nothing in force. What follows a trial passes everything.
+    pub(super) fn load_first(
         dir: &Path,
         change: Change,
         mut blank: Manifest,
         time: TimeSource,
-        attach_root: impl FnOnce(&mut Root) -> Result<()>,
     ) -> Result<(Root, Self)> {
-        let mut root = match blank.environment.is_tc_mode {
+        let root = match blank.environment.is_tc_mode {
             true => Root::load_anchor(dir)?,
             false => Root::load(dir, time)?,
         };
         // Having no rules is not enough: bans, malformed frames and floods of ARP need none.
         blank.policy.dry_run = true;
-        let mut program = Self::load(dir, root.id, &blank, change, time)?;
-        program.take_over_with(&mut root, attach_root)?;
+        let program = Self::load(dir, root.id, &blank, change, None, time)?;
         Ok((root, program))
     }
 
     /// Continues the buckets, counters and bans of `state` under another policy.
     pub fn next(state: &State, change: Change, time: TimeSource) -> Result<Self> {
-        Self::load(&state.dir, state.program_id, &state.manifest, change, time)
+        Self::load(&state.dir, state.program_id, &state.manifest, change, None, time)
+    }
+
+    /// Does at once what `fallback` would do after the trial of `state`.
+    pub(super) fn returning(state: &State, fallback: &Manifest) -> Result<Self> {
+        let change = Change { expects_ban: true, ..fallback.policy.clone().into() };
+        let (trial, time) = (&state.manifest, TimeSource::Kernel);
+        Self::load(&state.dir, state.program_id, trial, change, Some(&fallback.registry), time)
     }
 
     pub fn xdp(&mut self) -> Result<&mut Xdp> {
@@ -144,11 +151,13 @@ impl Program {
         found.map(|(_, ebpf, _)| object::classifier(ebpf, TC_PROGRAM)).transpose()
     }
 
+    /// With the registry from `before_trial`, the earlier policy counts as a trial that has failed.
     pub(super) fn load(
         dir: &Path,
         root_id: u32,
         earlier: &Manifest,
         change: Change,
+        before_trial: Option<&Registry>,
         time: TimeSource,
     ) -> Result<Self> {
         let stored = Bans::open(dir, earlier)?;
@@ -202,8 +211,12 @@ impl Program {
             let program = Self::verified(dir, root_id, manifest, &terms, &numbers, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
-        let mut program =
-            verified(manifest(change.policy, last + 1), change.trial.map(|_| last + 1))?;
+        let mut next = manifest(change.policy, last + 1);
+        if let Some(registry) = before_trial {
+            next.registry = registry.successor(&next.policy).resuming_after(&earlier.registry);
+            next.failed_trial = Some(earlier.generation);
+        }
+        let mut program = verified(next, change.trial.map(|_| last + 1))?;
         if let Some(duration) = change.trial {
             let fallback = verified(
                 Manifest {

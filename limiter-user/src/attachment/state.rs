@@ -1,7 +1,6 @@
 //! One interface's buckets, counters and policy, opened from their pins.
 
 use std::{
-    cmp::Ordering,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -106,10 +105,12 @@ impl State {
         let Manifest { environment, logs, trial, generation, .. } = &self.manifest;
         // The switch is behind if a trial has ended with no packet since, or an attach was killed.
         let seen = self.control().switch.get();
-        match Switch(seen).generation().cmp(generation) {
-            Ordering::Less => _ = self.control().switch.replace(seen, (*generation).into()),
-            Ordering::Greater if trial.is_none() => bail!("the policy has changed meanwhile"),
-            _ => {}
+        if Switch(seen).generation() < *generation {
+            self.control().switch.replace(seen, (*generation).into());
+        }
+        // Going by any other state than that in force would remove the pins of the one that is.
+        if Switch(seen).generation() > trial.map_or(*generation, |trial| trial.fallback) {
+            bail!("the policy has changed meanwhile");
         }
         for later in 1 + u32::from(trial.is_some())..GENERATIONS {
             programs::clear(&self.dir, generation + later)?;

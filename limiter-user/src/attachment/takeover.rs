@@ -91,11 +91,11 @@ impl Program {
     /// Takes over together with a new root, which `attach_root` puts on the interface. That is for
     /// a policy that changes no rate, so that no moment is too late: the first, or one that only
     /// moves to this release's programs.
-    pub(super) fn take_over_with(
+    pub(super) fn take_over_with<T>(
         &mut self,
         root: &mut Root,
-        attach_root: impl FnOnce(&mut Root) -> Result<()>,
-    ) -> Result<()> {
+        attach_root: impl FnOnce(&mut Root) -> Result<T>,
+    ) -> Result<T> {
         let generation = self.state.manifest.generation;
         self.state.program_id = root.id;
         self.start(clock::now())?;
@@ -106,9 +106,9 @@ impl Program {
             self.state.control().switch.set(self.prepare_switch().0);
             return attach_root(root);
         }
-        attach_root(root)?;
+        let attached = attach_root(root)?;
         self.state.control().switch.set(generation.into());
-        Ok(())
+        Ok(attached)
     }
 
     /// Has the root jump straight to this policy, which saves each packet a few nanoseconds.

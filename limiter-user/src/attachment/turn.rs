@@ -8,6 +8,7 @@ use std::{
     hash::Hasher,
     io,
     os::fd::AsRawFd,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -62,36 +63,52 @@ impl Turn {
         Ok(Some(turn))
     }
 
-    /// Removes pins that enforce nothing, and gives the names of their interfaces.
-    pub fn sweep(&self, root: &PinRoot) -> Result<Vec<String>> {
-        let mut names = Vec::new();
+    /// Whether some command has the interface whose pins are in `dir`.
+    pub fn is_taken(dir: &Path) -> Result<bool> {
+        let directory = File::open(dir.with_file_name("."))?;
+        Ok(is_locked_by_another(&directory, byte_of(&PinDir::at(dir).owner()?))?)
+    }
+
+    /// Visits the pins that enforce nothing, unless another command has their interface.
+    pub fn for_each_remains(
+        &self,
+        root: &PinRoot,
+        mut visit: impl FnMut(&PinDir) -> Result<()>,
+    ) -> Result<()> {
         for dir in root.dirs()?.into_iter().filter(|dir| dir.link.is_none()) {
-            let (owner, directory) = (dir.owner()?, Some(File::open(root.path())?));
-            let mut borrowed = Self { directory, held: Vec::new() };
+            let owner = dir.owner()?;
+            let mut borrowed = Self { directory: Some(File::open(root.path())?), held: Vec::new() };
             if self.held.contains(&owner) || borrowed.hold(owner)? {
                 // An attach or a detach may have finished before the lock was taken.
                 let dir = PinDir::open(dir.path)?;
-                if dir.link.is_none() && dir.path.exists() {
-                    dir.remove()?;
-                    names.extend(dir.local_name());
+                if dir.link.is_none() && dir.path.try_exists()? {
+                    visit(&dir)?;
                 }
             }
         }
-        Ok(names)
+        Ok(())
     }
 
     /// Gives false if another command has the interface. A directory takes only read locks, so each
     /// command sets one and then looks for anybody else's.
     fn hold(&mut self, owner: Owner) -> io::Result<bool> {
         let Some(directory) = &self.directory else { return Ok(true) };
-        let mut hasher = SipHasher13::new();
-        hasher.write_u64(owner.namespace);
-        hasher.write(owner.name.as_bytes());
-        let byte = (hasher.finish() >> 2) as i64;
+        let byte = byte_of(&owner);
         lock_byte(directory, libc::F_OFD_SETLK, libc::F_RDLCK, byte)?;
         self.held.push(owner);
-        Ok(lock_byte(directory, libc::F_OFD_GETLK, libc::F_WRLCK, byte)? == libc::F_UNLCK)
+        Ok(!is_locked_by_another(directory, byte)?)
     }
+}
+
+fn byte_of(owner: &Owner) -> i64 {
+    let mut hasher = SipHasher13::new();
+    hasher.write_u64(owner.namespace);
+    hasher.write(owner.name.as_bytes());
+    (hasher.finish() >> 2) as i64
+}
+
+fn is_locked_by_another(directory: &File, byte: i64) -> io::Result<bool> {
+    Ok(lock_byte(directory, libc::F_OFD_GETLK, libc::F_WRLCK, byte)? != libc::F_UNLCK)
 }
 
 /// Gives the kind of lock that the kernel answers with.

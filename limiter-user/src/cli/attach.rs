@@ -8,12 +8,14 @@ use clap::{ArgGroup, Args, ValueEnum};
 use super::{
     coverage, describe,
     flags::{LimitFlags, POLICY_FLAGS, source_count},
-    policy::trial_length,
-    text, warnings,
+    text,
+    trial::trial_length,
+    warnings,
 };
 use crate::{
     attachment::{
-        Attached, Attachment, Change, DEFAULT_SOURCES, Editor, PinRoot, StateDir, reset_by_attach,
+        Attached, Attachment, Change, DEFAULT_SOURCES, Detached, Editor, PinRoot, Setup, StateDir,
+        reset_by_attach,
     },
     kernel::{Interface, Mode},
     lockout,
@@ -83,8 +85,12 @@ impl Attach {
             reset_by_attach(&interface, mode)?.iter().for_each(text::warn);
         }
         let change = Change { trial, ..policy.clone().into() };
-        let Attached { mut editor, fallback, warning } =
-            Attachment::create_with(root, &self.interface, change, self.max_sources, mode)?;
+        let Attached { mut editor, fallback, warning } = Attachment::create_with(
+            root,
+            &self.interface,
+            change,
+            &Setup { max_sources: self.max_sources, mode },
+        )?;
         warning.iter().for_each(text::warn);
         exempted.iter().flatten().for_each(text::warn);
         let restored = state_dir.as_ref().map(|dir| (dir, restore(&mut editor, dir)));
@@ -147,12 +153,14 @@ pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
     let mut known: Vec<_> =
         editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
     editor.apply(change)?;
-    editor.save_lists().err().iter().for_each(text::warn);
+    editor.take_warnings().iter().for_each(text::warn);
     // Only `reload` makes a list stale, and for it that is an error.
     known.extend(editor.attachment.stale_lists().into_iter().map(|its| its.cause));
-    let cautions = editor.attachment.cautions()?;
-    cautions.iter().filter(|its| !known.contains(&its.cause)).for_each(text::warn);
-    Ok(())
+    text::report(|| {
+        let cautions = editor.attachment.cautions()?;
+        cautions.iter().filter(|caution| !known.contains(&caution.cause)).for_each(text::warn);
+        Ok(())
+    })
 }
 
 #[derive(Args)]
@@ -186,6 +194,9 @@ impl Set {
         self.check_reach()?;
         let mut editor = Editor::open(root, &self.interface)?;
         let old = editor.attachment.state.policy().clone();
+        if !editor.is_second_try() {
+            self.check_disallowed(&old)?;
+        }
         let policy = self.edit(old.clone())?;
         if !self.disallow.is_empty() && !self.force {
             lockout::check_change(&editor.attachment.state, &policy)?;
@@ -199,11 +210,13 @@ impl Set {
         if self.no_dry_run || self.flags.dry_run == Some(false) {
             warnings::of_dry_run_left(policy, self.rule.as_deref()).iter().for_each(text::warn);
         }
-        writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
-        describe::policy(out, policy)?;
-        coverage::print_the_rest(out, policy)?;
-        describe::known_sources(out, &attachment.state)?;
-        Ok(describe::logs(out, attachment.state.manifest.logs)?)
+        text::report(|| {
+            writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
+            describe::policy(out, policy)?;
+            coverage::print_the_rest(out, policy)?;
+            describe::known_sources(out, &attachment.state)?;
+            Ok(describe::logs(out, attachment.state.manifest.logs)?)
+        })
     }
 
     /// `--rule web --allow ADDRESS` reads as if the other rules would still limit that address.
@@ -219,13 +232,17 @@ impl Set {
         }
     }
 
-    fn edit(&self, mut policy: Policy) -> Result<Policy> {
+    fn check_disallowed(&self, policy: &Policy) -> Result<()> {
         if let Some(absent) = self.disallow.iter().find(|prefix| !policy.allow.contains(prefix)) {
             bail!(Problem::new(
                 format!("{absent} is not an entry of the allow list"),
                 "name an entry exactly as `limiter status` shows it",
             ));
         }
+        Ok(())
+    }
+
+    fn edit(&self, mut policy: Policy) -> Result<Policy> {
         policy.allow.retain(|prefix| !self.disallow.contains(prefix));
         let mut flags = self.flags.clone();
         if self.no_dry_run {
@@ -251,13 +268,15 @@ impl Upgrade {
         editor.take_warnings().iter().for_each(text::warn);
         let Attachment { interface, state, .. } = &editor.attachment;
         let version = env!("CARGO_PKG_VERSION");
-        writeln!(
-            out,
-            "{interface} now runs limiter {version}, with its buckets, bans and counters."
-        )?;
-        text::field(out, "table", describe::table_size(state.slots()))?;
-        describe::known_sources(out, state)?;
-        Ok(describe::logs(out, state.manifest.logs)?)
+        text::report(|| {
+            writeln!(
+                out,
+                "{interface} now runs limiter {version}, with its buckets, bans and counters."
+            )?;
+            text::field(out, "table", describe::table_size(state.slots()))?;
+            describe::known_sources(out, state)?;
+            Ok(describe::logs(out, state.manifest.logs)?)
+        })
     }
 }
 
@@ -269,12 +288,13 @@ pub struct Detach {
 
 impl Detach {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let was_attached = Attachment::remove(root, &self.interface)?;
+        let Detached { was_attached, warnings } = Attachment::remove(root, &self.interface)?;
+        warnings.iter().for_each(text::warn);
         let name = self.interface.escape_debug();
-        match was_attached {
-            true => writeln!(out, "Detached from {name}. Its traffic is no longer limited.")?,
-            false => writeln!(out, "Removed the state left from an earlier attachment to {name}.")?,
-        }
-        Ok(())
+        let outcome = match was_attached {
+            true => format!("Detached from {name}. Its traffic is no longer limited."),
+            false => format!("Removed the state left from an earlier attachment to {name}."),
+        };
+        text::report(|| Ok(writeln!(out, "{outcome}")?))
     }
 }

@@ -122,7 +122,9 @@ pub fn trial(attachment: &Attachment) -> Option<String> {
     let (left, interface) = (text::duration(attachment.state.trial_left()?), &attachment.interface);
     let end =
         if attachment.is_on_trial() { "the attach comes undone" } else { "the old policy returns" };
-    Some(format!("{end} in {left} without `limiter confirm {interface}`"))
+    Some(format!(
+        "{end} in {left} without `limiter confirm {interface}`, or now with `limiter revert {interface}`"
+    ))
 }
 
 /// Nothing, if no packet has waited.

@@ -32,6 +32,7 @@ mod simulate;
 mod stats;
 mod status;
 mod text;
+mod trial;
 mod usage;
 mod warnings;
 #[cfg(feature = "all-commands")]
@@ -82,7 +83,9 @@ enum Command {
     /// Read the policy's list and customer files again, and change nothing else
     Reload(reload::Reload),
     /// Keep a policy that was attached or applied with --confirm-within
-    Confirm(policy::Confirm),
+    Confirm(trial::Confirm),
+    /// End a trial now, as its deadline would
+    Revert(trial::Revert),
     /// Drop everything from addresses or prefixes
     Ban(ban::Ban),
     /// Lift every ban inside these prefixes, whether by hand or automatic
@@ -145,6 +148,7 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Apply(command) => command.run(root, out),
         Command::Reload(command) => command.run(root, out),
         Command::Confirm(command) => command.run(root, out),
+        Command::Revert(command) => command.run(root, out),
         Command::Ban(command) => {
             command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
         }
@@ -174,8 +178,7 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
 }
 
 fn report(error: &anyhow::Error) -> ExitCode {
-    let io_kind =
-        error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+    let io_kind = text::io_kind(error);
     if io_kind == Some(ErrorKind::BrokenPipe) {
         // The reader has seen enough, as `head` does.
         return ExitCode::SUCCESS;

@@ -1,19 +1,19 @@
-//! `check`, `apply` and `confirm`.
+//! `check` and `apply`.
 
 use std::{
     collections::BTreeSet,
     io::Write,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{attach, describe, policy_json, text, warnings};
+use super::{attach, describe, policy_json, text, trial::trial_length, warnings};
 use crate::{
     attachment::{Attachment, Change, Editor, PinRoot},
+    kernel::Interface,
     lockout,
     policy::{LastGood, MeterKind, Period, Policy, PolicyFile},
     problem::Problem,
@@ -29,18 +29,6 @@ pub fn read_or(path: &Path, last_good: LastGood) -> Result<Policy> {
     let file = PolicyFile::read_or(path, last_good)?;
     warnings::of_file(&file).iter().for_each(text::warn);
     Ok(file.policy)
-}
-
-/// What `--confirm-within` asks for.
-pub fn trial_length(given: Option<Period>) -> Result<Option<Duration>, Problem> {
-    match given.map(|period| period.0) {
-        Some(length) if length < Duration::from_secs(1) => Err(Problem::new(
-            "nobody can confirm in under a second",
-            "give --confirm-within 1s or more",
-        )
-        .usage()),
-        length => Ok(length),
-    }
 }
 
 #[derive(Args)]
@@ -118,12 +106,14 @@ impl Apply {
             return self.print_preview(out, &Attachment::open(root, &self.interface)?, &policy);
         }
         let mut editor = Editor::open(root, &self.interface)?;
-        self.check_change(&editor.attachment, &policy)?;
+        self.check_lockout(&editor.attachment, &policy)?;
         let changes = policy.changes_from(editor.attachment.state.policy());
         attach::apply(&mut editor, Change { trial, ..policy.into() })?;
+        let interface = editor.finish().interface;
+        text::report(|| self.print(out, &interface, &changes))
+    }
 
-        let interface = editor.attachment.interface.clone();
-        drop(editor);
+    fn print(&self, out: &mut dyn Write, interface: &Interface, changes: &[String]) -> Result<()> {
         match changes.is_empty() {
             true => writeln!(out, "Applied to {interface}. Nothing has changed.")?,
             false => writeln!(out, "Applied to {interface}:\n  {}", changes.join("\n  "))?,
@@ -133,15 +123,13 @@ impl Apply {
                 out,
                 "The old policy returns in {period}, unless you run: limiter confirm {interface}"
             )?;
+            writeln!(out, "To bring it back now, run: limiter revert {interface}")?;
         }
         Ok(())
     }
 
-    fn check_change(&self, attachment: &Attachment, policy: &Policy) -> Result<()> {
-        if !self.force {
-            lockout::check_change(&attachment.state, policy)?;
-        }
-        attachment.refuse_during_trial()
+    fn check_lockout(&self, attachment: &Attachment, policy: &Policy) -> Result<()> {
+        if self.force { Ok(()) } else { lockout::check_change(&attachment.state, policy) }
     }
 
     fn print_preview(
@@ -159,21 +147,8 @@ impl Apply {
                 changes.join("\n  ")
             ),
         };
-        self.check_change(attachment, policy)?;
+        self.check_lockout(attachment, policy)?;
+        attachment.refuse_during_trial()?;
         Ok(printed?)
-    }
-}
-
-#[derive(Args)]
-pub struct Confirm {
-    #[arg(value_name = "IFACE")]
-    interface: String,
-}
-
-impl Confirm {
-    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let editor = Editor::confirm(root, &self.interface)?;
-        editor.save_lists().err().iter().for_each(text::warn);
-        Ok(writeln!(out, "Confirmed. The new policy stays on {}.", editor.attachment.interface)?)
     }
 }

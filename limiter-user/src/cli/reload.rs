@@ -38,11 +38,11 @@ impl Reload {
             if !pairs().all(is_same) {
                 attach::apply(&mut editor, policy.into())?;
             }
+            editor.take_warnings().iter().for_each(text::warn);
             stale.extend(editor.attachment.stale_lists());
         }
-        // The exit status has to tell the truth even if nobody reads the output.
-        let printed = writeln!(out, "{}", lines.join("\n"));
-        let Some(last) = stale.pop() else { return Ok(printed?) };
+        text::report(|| Ok(writeln!(out, "{}", lines.join("\n"))?))?;
+        let Some(last) = stale.pop() else { return Ok(()) };
         stale.iter().for_each(text::warn);
         bail!(last)
     }

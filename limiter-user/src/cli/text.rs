@@ -93,6 +93,21 @@ pub fn warn(warning: impl Display) {
     to_stderr(format_args!("warning: {warning}"));
 }
 
+/// Shows what a command has done. The change is in force by now, so nothing here can fail it.
+pub fn report(show: impl FnOnce() -> Result<()>) -> Result<()> {
+    match show() {
+        Err(error) if io_kind(&error) != Some(io::ErrorKind::BrokenPipe) => {
+            warn(format_args!("that is done, but cannot be shown: {error:#}"));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub fn io_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
+    error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind)
+}
+
 pub fn note(note: impl Display) {
     to_stderr(format_args!("note: {note}"));
 }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Dispatchers, dispatcher_name, note};
+use super::{Dispatchers, dispatcher_name, has_note, note};
 use crate::{
     attachment::pins::if_present,
     kernel::device::{
@@ -89,8 +89,11 @@ pub fn remove(device: u32, way: Direction, unwanted: &[Filter]) -> Result<()> {
 
 /// Removes a qdisc that limiter made, once it holds nobody's filters.
 pub fn remove_unused_qdisc(dir: &Path, device: u32) -> Result<()> {
-    let is_unused = |way| in_every_chain(device, way).is_ok_and(|filters| filters.is_empty());
-    if dir.join(MADE_CLSACT).is_symlink() && Direction::WAYS.into_iter().all(is_unused) {
+    let is_unused = |way| in_every_chain(device, way).map(|filters| filters.is_empty());
+    if has_note(dir, MADE_CLSACT)?
+        && is_unused(Direction::Ingress)?
+        && is_unused(Direction::Egress)?
+    {
         if tc::filter_qdisc(device)?.as_deref() == Some("clsact") {
             tc::remove_clsact(device)?;
         }

@@ -32,6 +32,9 @@ use crate::{
 /// A link whose target is the interface's index.
 const HAS_TC_SETUP: &str = "plumbed";
 
+/// A serial number that no dispatcher has.
+const NO_DISPATCHER: u64 = 1 << 31;
+
 /// Whether the pins have a note of something that was set up on this interface.
 pub fn is_on(dir: &Path, interface: &Interface) -> bool {
     fs::read_link(dir.join(HAS_TC_SETUP))
@@ -61,6 +64,11 @@ pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()>
         }
     }
     Ok(())
+}
+
+/// Has every dispatcher let packets by. It makes no system call, and so cannot fail.
+pub fn silence(control: &Control) {
+    control.dispatchers.iter().for_each(|acting| acting.set(NO_DISPATCHER));
 }
 
 /// Removes whatever `kept` does not need.
@@ -127,12 +135,16 @@ fn control(dir: &Path) -> Result<Mapped<Control>> {
 
 /// Zero, until a dispatcher on a tcx link has taken over.
 fn acting_serial(dir: &Path, way: Direction) -> Result<u32> {
-    if !dir.join(CONTROL.1).exists() {
+    if !dir.join(CONTROL.1).try_exists()? {
         return Ok(0);
     }
     Ok(control(dir)?[0].dispatchers[usize::from(!way.is_ingress())].get() as u32)
 }
 
 fn note(dir: &Path, name: &str, device: u32) -> std::io::Result<()> {
-    if dir.join(name).is_symlink() { Ok(()) } else { symlink(device.to_string(), dir.join(name)) }
+    if has_note(dir, name)? { Ok(()) } else { symlink(device.to_string(), dir.join(name)) }
+}
+
+fn has_note(dir: &Path, name: &str) -> std::io::Result<bool> {
+    Ok(if_present(fs::read_link(dir.join(name)))?.is_some())
 }

@@ -45,7 +45,7 @@ impl Bans {
     pub(crate) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
         let filter = dir.join(BAN_FILTER.1);
         Ok(Self {
-            filter: filter.exists().then(|| Mapped::open(&filter)).transpose()?,
+            filter: filter.try_exists()?.then(|| Mapped::open(&filter)).transpose()?,
             trie: Trie::open(dir)?,
             labels: Labels::open(dir)?,
             automatic: AutomaticBans::open(dir, manifest)?,

@@ -1,7 +1,7 @@
 //! Customers' accounts, and the roster that says whose each is. Both outlast every policy, so a
 //! customer keeps its usage for as long as it keeps its name.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use aya::EbpfLoader;
@@ -10,13 +10,12 @@ use limiter_common::layout::customers::{
     Account, FIRST_NUMBERS, LATER_NUMBERS, account_of, position_of,
 };
 
-use super::mapped::{Mapped, pin_bytes, pinned_bytes};
+use super::mapped::{Mapped, bytes_if_pinned, repin_bytes};
 use crate::policy::{Direction, Policy};
 
 const FIRST: (&str, &str) = ("FIRST_ACCOUNTS", "first-accounts");
 const LATER: (&str, &str) = ("LATER_ACCOUNTS", "later-accounts");
 const ROSTER: &str = "roster";
-const NEXT_ROSTER: &str = "roster-next";
 
 pub fn use_pins(loader: &mut EbpfLoader, dir: &Path, highest_number: u32) {
     let later = (highest_number >= FIRST_NUMBERS).then_some((LATER, LATER_NUMBERS));
@@ -32,9 +31,11 @@ pub struct Accounts {
 
 impl Accounts {
     pub fn open(dir: &Path) -> Result<Self> {
-        let open =
-            |(_, pin): (_, &str)| dir.join(pin).exists().then(|| Mapped::open(&dir.join(pin)));
-        Ok(Self { first: open(FIRST).transpose()?, later: open(LATER).transpose()? })
+        let open = |(_, pin): (_, &str)| {
+            let pin = dir.join(pin);
+            pin.try_exists()?.then(|| Mapped::open(&pin)).transpose()
+        };
+        Ok(Self { first: open(FIRST)?, later: open(LATER)? })
     }
 
     /// Nothing, if no program has had a use for it yet.
@@ -60,11 +61,8 @@ pub struct Roster(Vec<String>);
 
 impl Roster {
     pub fn open(dir: &Path) -> Result<Self> {
-        if !dir.join(ROSTER).exists() {
-            return Ok(Self::default());
-        }
-        let names = postcard::from_bytes(&pinned_bytes(&dir.join(ROSTER))?);
-        names.map(Self).context("cannot read the names of customers")
+        let Some(bytes) = bytes_if_pinned(&dir.join(ROSTER))? else { return Ok(Self::default()) };
+        postcard::from_bytes(&bytes).map(Self).context("cannot read the names of customers")
     }
 
     /// The number of each of the policy's customers.
@@ -101,16 +99,7 @@ impl Roster {
                 *name = successor.into();
             }
         }
-        roster.pin(dir).map(|()| roster)
-    }
-
-    /// In one step, as readers take no lock.
-    fn pin(&self, dir: &Path) -> Result<()> {
-        let next = dir.join(NEXT_ROSTER);
-        if next.exists() {
-            fs::remove_file(&next)?;
-        }
-        pin_bytes(&next, &postcard::to_stdvec(&self.0)?)?;
-        Ok(fs::rename(next, dir.join(ROSTER))?)
+        repin_bytes(&dir.join(ROSTER), &postcard::to_stdvec(&roster.0)?)?;
+        Ok(roster)
     }
 }

@@ -18,6 +18,9 @@ use super::sys::{bpf, bpf_with_reply};
 /// Entries that one call reads. It is far more than a bucket of a hash map holds, as it has to be.
 const READ_AT_ONCE: usize = 4096;
 
+/// How often a walk may lose its place, however small the map.
+const RESTARTS: usize = 64;
+
 /// A map whose keys and values have the sizes of `K` and `V`.
 pub struct BatchMap<K, V> {
     map: MapData,
@@ -40,7 +43,7 @@ impl<K: Pod, V: Pod> BatchMap<K, V> {
             ensure!(sizes == [size_of::<K>(), size_of::<V>()], "its entries have another size");
             Ok(Self { map, entries: info.max_entries(), types: PhantomData })
         };
-        pin.exists().then(open).transpose().with_context(|| format!("cannot open {pin:?}"))
+        pin.try_exists()?.then(open).transpose().with_context(|| format!("cannot open {pin:?}"))
     }
 
     pub fn get(&self, key: &K) -> io::Result<Option<V>> {
@@ -54,13 +57,13 @@ impl<K: Pod, V: Pod> BatchMap<K, V> {
         self.call_for(bpf_cmd::BPF_MAP_UPDATE_ELEM, key, &raw mut value, BPF_EXIST).map(drop)
     }
 
-    /// While the map changes, an entry may be visited twice.
+    /// While the map changes, an entry may be visited twice. A walk that cannot finish is an error.
     pub fn walk(&self, mut visit: impl FnMut(K, V) -> ControlFlow<()>) -> io::Result<()> {
         let mut keys = vec![K::zeroed(); READ_AT_ONCE];
         let mut values = vec![V::zeroed(); READ_AT_ONCE];
         let mut position = Position::<K>::zeroed();
         // A trie's walk starts over if its place is deleted, so it has to be bounded.
-        for round in 0..=2 * self.entries as usize / READ_AT_ONCE + 1 {
+        for round in 0..2 * self.entries as usize / READ_AT_ONCE + RESTARTS {
             let places = (keys.as_mut_ptr(), values.as_mut_ptr());
             let position = &raw mut position as u64;
             let span = [if round == 0 { 0 } else { position }, position];
@@ -74,10 +77,10 @@ impl<K: Pod, V: Pod> BatchMap<K, V> {
             };
             let mut read = keys.iter().zip(&values).take(count);
             if read.any(|(key, value)| visit(*key, *value).is_break()) || is_last {
-                break;
+                return Ok(());
             }
         }
-        Ok(())
+        Err(io::Error::other("a map kept changing while it was read"))
     }
 
     /// No signal cuts this short. If it fails, it gives how many entries it had written.

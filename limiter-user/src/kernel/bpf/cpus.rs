@@ -27,7 +27,7 @@ pub fn open(dir: &Path) -> Result<Cpus> {
 
 /// The size of the entries depends on the host, so the object cannot declare it.
 pub fn open_or_make(dir: &Path) -> Result<Cpus> {
-    if !dir.join(CPUS.1).exists() {
+    if !dir.join(CPUS.1).try_exists()? {
         let places = places()?;
         let array = sys::create_mappable_array(CPUS.0, Cpus::bytes_for_each_of(places), places)
             .context("the kernel refused to make limiter's counters")?;

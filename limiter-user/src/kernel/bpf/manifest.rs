@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use limiter_common::layout::log::Pool;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::mapped::{Frozen, pin_bytes, pinned_bytes};
+use super::mapped::{Frozen, pin_bytes, pinned_bytes, repin_bytes};
 use crate::{
     plan::{BanKinds, Environment, Registry, TcSetup},
     policy::{Entry, Policy, stored},
@@ -98,11 +98,7 @@ pub fn read<T: DeserializeOwned>(dir: &Path) -> Result<T> {
 
 impl Manifest {
     pub fn pin(&self, generation: &Path) -> Result<()> {
-        let pin = generation.join("manifest");
-        if pin.exists() {
-            std::fs::remove_file(&pin)?;
-        }
-        pin_bytes(&pin, &serde_json::to_vec(self)?)
+        repin_bytes(&generation.join("manifest"), &serde_json::to_vec(self)?)
     }
 
     pub fn pin_lists(&self, generation: &Path) -> Result<()> {
@@ -127,7 +123,7 @@ impl Manifest {
                 *rows =
                     Arc::new(postcard::from_bytes(&pinned_bytes(&generation.join(CUSTOMERS))?)?);
             }
-            if stale_pin(generation, index).exists() {
+            if stale_pin(generation, index).try_exists()? {
                 list.stale = serde_json::from_slice(&pinned_bytes(&stale_pin(generation, index))?)?;
             }
         }

@@ -1,6 +1,6 @@
 //! BPF arrays as shared memory, so that reading one takes no call for each entry.
 
-use std::{marker::PhantomData, ops::Deref, os::fd::AsFd, path::Path, slice};
+use std::{fs, marker::PhantomData, ops::Deref, os::fd::AsFd, path::Path, slice};
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, IterableMap, MapData};
@@ -119,6 +119,21 @@ pub fn pin_bytes(pin: &Path, bytes: &[u8]) -> Result<()> {
     words[0] = bytes.len() as u64;
     bytemuck::cast_slice_mut(&mut words[1..])[..bytes.len()].copy_from_slice(bytes);
     Ok(filled_array(&words)?.pin(pin)?)
+}
+
+/// Replaces any earlier pin in one step, as readers take no lock.
+pub fn repin_bytes(pin: &Path, bytes: &[u8]) -> Result<()> {
+    let mut next = pin.as_os_str().to_owned();
+    next.push("-next");
+    if fs::exists(&next)? {
+        fs::remove_file(&next)?;
+    }
+    pin_bytes(next.as_ref(), bytes)?;
+    Ok(fs::rename(next, pin)?)
+}
+
+pub fn bytes_if_pinned(pin: &Path) -> Result<Option<Vec<u8>>> {
+    pin.try_exists()?.then(|| pinned_bytes(pin)).transpose()
 }
 
 pub fn pinned_bytes(pin: &Path) -> Result<Vec<u8>> {

@@ -1,10 +1,10 @@
 //! The pinned arrays from which the root program and the tc dispatchers pick a policy's programs.
 
-use std::path::Path;
+use std::{io::ErrorKind, path::Path};
 
 use anyhow::Result;
 use aya::{
-    maps::{Map, MapData, ProgramArray},
+    maps::{Map, MapData, MapError, ProgramArray},
     programs::{ProgramFd, loaded_programs},
 };
 use limiter_common::layout::control::{STEADY_PLACE, tc_place, xdp_place};
@@ -43,14 +43,19 @@ pub fn name_of(id: u32) -> String {
 
 /// Does nothing if there is no such array, as no program then reads it.
 fn set(pin: &Path, place: u32, program: Option<&ProgramFd>) -> Result<()> {
-    if !pin.exists() {
+    if !pin.try_exists()? {
         return Ok(());
     }
     let mut programs = ProgramArray::try_from(Map::ProgramArray(MapData::from_pin(pin)?))?;
-    match program {
-        Some(program) => programs.set(place, program, 0)?,
-        // It fails only if the place is already empty.
-        None => drop(programs.clear_index(&place)),
+    let written = match program {
+        Some(program) => programs.set(place, program, 0),
+        None => programs.clear_index(&place),
+    };
+    match written {
+        // The place was empty already.
+        Err(MapError::SyscallError(failure)) if failure.io_error.kind() == ErrorKind::NotFound => {
+            Ok(())
+        }
+        other => Ok(other?),
     }
-    Ok(())
 }

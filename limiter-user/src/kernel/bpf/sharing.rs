@@ -30,8 +30,10 @@ pub struct PinnedSharing {
 impl PinnedSharing {
     pub fn open(dir: &Path) -> Result<Option<Self>> {
         // A command that was killed may have made only some of them.
-        if ![STATE, KNOWN, LOGS].iter().all(|(_, pin)| dir.join(pin).exists()) {
-            return Ok(None);
+        for (_, pin) in [STATE, KNOWN, LOGS] {
+            if !dir.join(pin).try_exists()? {
+                return Ok(None);
+            }
         }
         Ok(Some(Self {
             state: Mapped::open(&dir.join(STATE.1))?,

@@ -1,0 +1,109 @@
+//! Takes limiter off an interface. Detaching the link is the one step that counts.
+
+use std::fs;
+
+use anyhow::{Context, Result, bail};
+
+use super::{
+    Attachment, PinRoot,
+    editor::untidy,
+    lifecycle::own_dir,
+    link,
+    pins::{Owner, PinDir, link_pin},
+    tc_setup::{self, tcx},
+    turn::Turn,
+};
+use crate::{
+    kernel::{bpf::sys::RawLink, device::Interface},
+    plan::TcSetup,
+    policy::Direction,
+    problem::Problem,
+};
+
+pub struct Detached {
+    /// False if there were only the remains of an attachment to remove.
+    pub was_attached: bool,
+    pub warnings: Vec<Problem>,
+}
+
+impl Attachment {
+    /// It needs nothing but the link, so it works with any pinned format.
+    pub fn remove(root: &PinRoot, name: &str) -> Result<Detached> {
+        let turn = Turn::take(root, name)?;
+        let interface = Interface::find(name)?;
+        let own = interface.as_ref().map(|found| own_dir(root, found)).transpose()?.flatten();
+        if let Some(dir) = own {
+            dir.detach()?;
+            let cleared = clear_remains(root, &turn);
+            let warnings =
+                cleared.map_or_else(|error| vec![untidy(name, &error)], |done| done.warnings);
+            return Ok(Detached { was_attached: true, warnings });
+        }
+        let cleared = clear_remains(root, &turn)?;
+        if !cleared.owners.contains(&Owner::here(name)?) {
+            bail!(match interface {
+                Some(interface) => not_attached(root, &interface),
+                None => Interface::unknown(name)?,
+            });
+        }
+        Ok(Detached { was_attached: false, warnings: cleared.warnings })
+    }
+}
+
+fn not_attached(root: &PinRoot, interface: &Interface) -> Problem {
+    link::foreign_program(interface, root.path()).unwrap_or_else(|| {
+        Problem::new(
+            format!("limiter is not attached to {interface}"),
+            "`limiter status` lists the interfaces that it is attached to",
+        )
+    })
+}
+
+#[derive(Default)]
+pub(super) struct Cleared {
+    owners: Vec<Owner>,
+    pub warnings: Vec<Problem>,
+}
+
+/// Removes the pins that enforce nothing, of any interface that no other command has.
+pub(super) fn clear_remains(root: &PinRoot, turn: &Turn) -> Result<Cleared> {
+    let mut cleared = Cleared::default();
+    turn.for_each_remains(root, |dir| {
+        dir.remove()?;
+        cleared.owners.push(dir.owner()?);
+        Ok(())
+    })?;
+    Ok(cleared)
+}
+
+impl PinDir {
+    /// Ends every limit at once.
+    pub fn detach(&self) -> Result<()> {
+        let link = RawLink::open(&link_pin(&self.path))?;
+        let Ok(state) = self.state() else {
+            // The anchor enforces nothing, so it must not go while the dispatcher still does.
+            if link.facts()?.is_tcx {
+                tcx::prune(&self.path, Direction::Ingress, false)?;
+            }
+            return Ok(link.detach()?);
+        };
+        link.detach()?;
+        tc_setup::silence(state.control());
+        Ok(())
+    }
+
+    /// For pins whose link is on no device.
+    pub fn remove(&self) -> Result<()> {
+        self.take_down_tc()?;
+        fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
+    }
+
+    fn take_down_tc(&self) -> Result<()> {
+        // What was made in another namespace is out of reach, and ends with that namespace.
+        let owner = self.owner()?;
+        if owner == Owner::here(&owner.name)? {
+            tc_setup::prune(&self.path, TcSetup::default())?;
+        }
+        Ok(())
+    }
+}

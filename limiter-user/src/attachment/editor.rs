@@ -1,0 +1,168 @@
+//! The course of every command that changes an attachment.
+//!
+//! It *prepares*, which may fail and changes nothing in force. It *commits* in one step. Then it
+//! *tidies*, which cannot fail it: tidying goes by whatever is in force, and the next command
+//! repeats it until it has succeeded.
+
+use anyhow::{Result, bail};
+
+use super::{
+    Attachment, PinRoot,
+    lifecycle::not_confirmed,
+    migrate::{self, OnTrial},
+    prerequisites, tc_setup,
+    turn::Turn,
+};
+use crate::{kernel::bpf::clock, problem::Problem};
+
+/// Part of the pinned format.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Operation {
+    Attach = 1,
+    Change,
+    Confirm,
+    Revert,
+    Bans,
+}
+
+impl Operation {
+    fn numbered(number: u64) -> Option<Self> {
+        let all = [Self::Attach, Self::Change, Self::Confirm, Self::Revert, Self::Bans];
+        all.into_iter().find(|operation| *operation as u64 == number)
+    }
+}
+
+/// An attachment that no other command can change meanwhile.
+pub struct Editor {
+    pub attachment: Attachment,
+    /// What an earlier command had left unfinished.
+    pub(super) interrupted: Option<Operation>,
+    /// Whether all the tidying so far has succeeded.
+    is_tidy: bool,
+    warnings: Vec<Problem>,
+    _turn: Turn,
+}
+
+impl Editor {
+    pub(super) fn new(attachment: Attachment, turn: Turn) -> Self {
+        Self { attachment, interrupted: None, is_tidy: true, warnings: Vec::new(), _turn: turn }
+    }
+
+    /// Waits for other commands, and finishes whatever they have left.
+    pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
+        Self::open_even_if_undone(root, name)?.unless_undone()
+    }
+
+    /// Also opens an attach that was not confirmed, whose saved bans would come back with the next.
+    pub fn open_even_if_undone(root: &PinRoot, name: &str) -> Result<Self> {
+        Self::open_with(root, name, OnTrial::Refuse)
+    }
+
+    pub(super) fn open_with(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Self> {
+        prerequisites::to_load()?;
+        let turn = Turn::take(root, name)?;
+        let warnings = migrate::pins(root, name, on_trial)?;
+        let attachment = Attachment::open_even_if_undone(root, name)?;
+        let mut editor = Self { warnings, ..Self::new(attachment, turn) };
+        editor.resume();
+        Ok(editor)
+    }
+
+    pub(super) fn unless_undone(self) -> Result<Self> {
+        if self.attachment.has_come_undone() {
+            bail!(not_confirmed(&self.attachment.interface));
+        }
+        Ok(self)
+    }
+
+    fn resume(&mut self) {
+        self.interrupted = Operation::numbered(self.attachment.state.control().unfinished.get());
+        if self.interrupted.is_some() {
+            self.remove_unused();
+            self.conclude(Operation::Change);
+        }
+    }
+
+    /// Whether this command may be a second try, which finds its change made already.
+    pub fn is_second_try(&self) -> bool {
+        self.interrupted.is_some()
+    }
+
+    /// `commit` prepares, and ends with the step that counts. Its error means that nothing changed.
+    pub(super) fn perform(
+        &mut self,
+        operation: Operation,
+        commit: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.attachment.state.control().unfinished.set(operation as u64);
+        let committed = commit(self);
+        self.conclude(operation);
+        committed
+    }
+
+    pub(super) fn conclude(&mut self, operation: Operation) {
+        if operation != Operation::Bans
+            && let Err(unsaved) = self.save_lists()
+        {
+            self.warn(unsaved);
+        }
+        if self.is_tidy {
+            self.attachment.state.control().unfinished.set(0);
+        }
+    }
+
+    /// Takes away the programs, pins and devices that the policy in force does not need.
+    pub(super) fn remove_unused(&mut self) {
+        let state = &self.attachment.state;
+        state.control().changing_until.set(0);
+        let removed =
+            state.sweep().and_then(|()| tc_setup::prune(&state.dir, state.manifest.tc_setup));
+        clock::sleep_until(state.manifest.registry.settled_at());
+        self.note_tidying(removed);
+    }
+
+    pub(super) fn note_tidying(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.is_tidy = false;
+            self.warn(untidy(&self.attachment.interface.name, &error));
+        }
+    }
+
+    pub(super) fn warn(&mut self, warning: Problem) {
+        if self.warnings.iter().all(|earlier| earlier.cause != warning.cause) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// What the operator should hear of the work so far.
+    pub fn take_warnings(&mut self) -> Vec<Problem> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Lets other commands have their turn.
+    pub fn finish(self) -> Attachment {
+        self.attachment
+    }
+}
+
+pub(super) fn untidy(interface: &str, error: &anyhow::Error) -> Problem {
+    Problem::new(
+        format!("limiter could not tidy up on {}: {error:#}", interface.escape_debug()),
+        "run the command again",
+    )
+}
+
+impl Attachment {
+    /// Says so if a command was cut short, and none is at work.
+    pub(super) fn unfinished_command(&self) -> Result<Option<Problem>> {
+        let has_begun = || self.state.control().unfinished.get() != 0;
+        // The command may finish between the first two looks.
+        let is_abandoned = has_begun() && !Turn::is_taken(&self.state.dir)? && has_begun();
+        Ok(is_abandoned.then(|| {
+            Problem::new(
+                format!("the last command on {} did not finish", self.interface),
+                "run it again; any other change tidies up after it too",
+            )
+        }))
+    }
+}

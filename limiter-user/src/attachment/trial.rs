@@ -1,0 +1,82 @@
+//! Ends a trial before its deadline, for the new policy or for the old.
+
+use anyhow::{Result, bail};
+
+use super::{
+    Attachment, Editor, PinRoot, Program, editor::Operation, lifecycle::not_confirmed,
+    migrate::OnTrial,
+};
+use crate::{
+    kernel::bpf::manifest::{Manifest, generation_dir},
+    plan::TcSetup,
+    problem::Problem,
+};
+
+impl Editor {
+    /// Makes the policy on trial permanent.
+    pub fn confirm(root: &PinRoot, name: &str) -> Result<Self> {
+        let mut editor = Self::open_with(root, name, OnTrial::Confirm)?.unless_undone()?;
+        let manifest = &editor.attachment.state.manifest;
+        if manifest.trial.is_some() {
+            editor.perform(Operation::Confirm, |editor| editor.swap(editor.same_policy()))?;
+        } else if editor.interrupted != Some(Operation::Confirm) || manifest.failed_trial.is_some()
+        {
+            bail!(editor.attachment.no_trial());
+        }
+        // The trial's bans now stay, so a cluster may have them.
+        editor.attachment.state.control().ban_changes.add(1);
+        Ok(editor)
+    }
+
+    /// Brings back the policy from before the trial, as the deadline would.
+    pub fn revert(root: &PinRoot, name: &str) -> Result<Self> {
+        let mut editor = Self::open_even_if_undone(root, name)?;
+        let state = &editor.attachment.state;
+        let Some(trial) = state.manifest.trial else {
+            if editor.interrupted == Some(Operation::Revert) {
+                return Ok(editor);
+            }
+            bail!(editor.attachment.no_trial());
+        };
+        // The program that waits for the deadline keeps the trial's rates until then.
+        let fallback = Manifest::open(&generation_dir(&state.dir, trial.fallback))?;
+        let tc_setup = TcSetup::of(&fallback.policy, &fallback.environment);
+        let reverted = editor.perform(Operation::Revert, |editor| {
+            editor.swap_in(tc_setup, |state| Program::returning(state, &fallback))
+        });
+        if reverted.is_err()
+            && editor.attachment.state.trial_left().is_some_and(|left| left.is_zero())
+        {
+            // The deadline came first.
+            editor.attachment = Attachment::open_even_if_undone(root, name)?;
+            return Ok(editor);
+        }
+        reverted.map(|()| editor)
+    }
+}
+
+impl Attachment {
+    pub fn refuse_during_trial(&self) -> Result<()> {
+        let Some(left) = self.state.trial_left() else { return Ok(()) };
+        let interface = &self.interface;
+        bail!(Problem::new(
+            format!("{interface} has a policy on trial for another {} s", left.as_secs() + 1),
+            format!(
+                "keep it with `limiter confirm {interface}`, or end it now with `limiter revert {interface}`"
+            ),
+        ))
+    }
+
+    pub(super) fn no_trial(&self) -> Problem {
+        if self.is_on_trial() || self.has_come_undone() {
+            return not_confirmed(&self.interface);
+        }
+        Problem::new(
+            format!(
+                "{} has no policy on trial; if it had one, the old policy has returned",
+                self.interface
+            ),
+            "see what is in force with `limiter status`, and apply the policy that you want",
+        )
+    }
+}
