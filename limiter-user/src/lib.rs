@@ -17,6 +17,7 @@ pub mod cli;
 #[doc(hidden)]
 pub mod cluster;
 mod counters;
+mod digest;
 #[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]
@@ -33,6 +34,8 @@ mod problem;
 #[cfg(feature = "all-commands")]
 #[doc(hidden)]
 pub mod replay;
+#[doc(hidden)]
+pub mod saved;
 #[cfg(feature = "all-commands")]
 mod serve;
 #[cfg(feature = "all-commands")]

@@ -1,6 +1,6 @@
 //! An error that says what happened and what to do about it.
 
-use std::fmt;
+use std::{fmt, io};
 
 #[derive(Debug)]
 pub struct Problem {
@@ -27,3 +27,8 @@ impl fmt::Display for Problem {
 }
 
 impl std::error::Error for Problem {}
+
+/// Of the first input or output error among the causes.
+pub fn io_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
+    error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind)
+}

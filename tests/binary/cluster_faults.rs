@@ -6,7 +6,10 @@ use limiter_tests::{
     frames::{udp, v4},
     server::{Server, command, limiter, shell},
 };
-use limiter_user::cluster::{BanGroup, BanRecord, Batch};
+use limiter_user::{
+    bans::cluster::{SharedBan, SharedGroup},
+    cluster::Batch,
+};
 
 const LIMIT: &str = "--rate 1000pps";
 
@@ -42,22 +45,20 @@ fn an_entry_that_no_node_could_have_written_is_skipped_and_logged() {
     redis.run("lpush limiter:1:test:batch:2 text");
     redis.run("sadd limiter:1:test:nodes 2");
     is_logged("skipping limiter:1:test:batch:2 in Redis: it is not a string");
-    redis.run("lpush limiter:1:test:bans:3 text");
-    join_until(3, "skipping limiter:1:test:bans:3");
+    redis.run("lpush limiter:1:test:owned-bans:8 text");
+    join_until(8, "skipping limiter:1:test:owned-bans:8");
     set(&redis, "owned-bans:4", vec![0xff; 20]);
     join_until(4, "skipping limiter:1:test:owned-bans:4");
 
-    let record = |prefix: &str, time| BanRecord {
+    let record = |prefix: &str, time| SharedBan {
         prefix: prefix.parse().unwrap(),
         stamp: (time, 5),
         is_ban: true,
-        until: u64::MAX,
+        end: u64::MAX,
     };
-    let records = vec![record("10.0.0.1", u64::MAX), record("10.0.0.2", 1)];
-    set(&redis, "bans:5", postcard::to_stdvec(&records).unwrap());
-    let groups = vec![BanGroup { records, ..BanGroup::default() }];
+    let bans = vec![record("10.0.0.1", u64::MAX), record("10.0.0.2", 1)];
+    let groups = vec![SharedGroup { bans, ..SharedGroup::default() }];
     set(&redis, "owned-bans:6", postcard::to_stdvec(&groups).unwrap());
-    join_until(5, "bans of node 5 whose stamps are impossible");
     join_until(6, "bans of node 6 whose stamps are impossible");
 
     first.limiter("ban eth0 10.0.0.3");

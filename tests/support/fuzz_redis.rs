@@ -1,8 +1,13 @@
 //! What must hold of a node, whatever it reads from Redis.
 
+use std::collections::BTreeMap;
+
 use limiter_user::{
-    bans::{ActiveBan, BanOwner},
-    cluster::{BanRecords, Batch, Moment, Node, PeerBans},
+    bans::{
+        Ban, Date, Merge, Moment, Source, Uptime,
+        cluster::{Clocks, Ledger, SharedGroup},
+    },
+    cluster::{Batch, Node},
     offline::Engine,
 };
 
@@ -25,33 +30,32 @@ pub fn batch(input: &[u8]) {
     assert_eq!(engine.send(2 * SECOND, &&udp(v4(1))[..]), Pass);
 }
 
-/// A peer's records are news once, and this node can still outbid each of them.
+/// A peer's bans are news once, and this node can still outbid each of them.
 pub fn bans(input: &[u8]) {
-    let at = |date| Moment { now: SECOND, date };
-    for peer in [1, 2] {
-        let Ok(theirs) = PeerBans::decode(peer, input) else { continue };
-        let mut records = BanRecords::default();
-        records.observe(Vec::new(), 4, at(1));
-        let (news, _) = records.news(theirs, 1, at(1));
-        let bans: Vec<_> = news.iter().map(|record| record.as_ban()).collect();
-        records.expect(&bans);
-        news.into_iter().for_each(|record| records.insert(record));
-        assert!(records.news(PeerBans::decode(peer, input).unwrap(), 1, at(1)).0.is_empty());
+    let Ok(theirs) = postcard::from_bytes::<Vec<SharedGroup>>(input) else { return };
+    let now = Moment { uptime: Uptime(SECOND), date: Date(1), boot: None };
+    let clocks = Clocks { theirs: now.uptime, ours: now.uptime };
+    let merged = |held: &mut BTreeMap<_, Vec<Ban>>, bans: Vec<Ban>, source| {
+        let merge = Merge { source, keeps_unbans: true, now: now.uptime };
+        for ban in bans {
+            merge.put(held.entry(ban.prefix).or_default(), ban);
+        }
+        Ledger::of(held.values().flatten().cloned().collect())
+    };
+    let (mut own, mut other) = (BTreeMap::new(), BTreeMap::new());
+    let (news, _) = Ledger::default().news(theirs.clone(), clocks, now);
+    let ledger = merged(&mut own, news.clone(), Source::Copy);
+    assert!(ledger.news(theirs, clocks, now).0.is_empty());
 
-        let mut other = BanRecords::default();
-        let mut copy = |records: &BanRecords, date| {
-            let (news, skipped) = other.news(PeerBans::ByOwner(records.by_owner()), 1, at(date));
-            news.into_iter().for_each(|record| other.insert(record));
-            assert_eq!((other.digest, skipped), (records.digest, 0));
-        };
-        copy(&records, 1);
-        let own =
-            bans.iter().map(|ban| ActiveBan::new(ban.prefix, BanOwner::Anonymous, 9 * SECOND));
-        records.observe(own.collect(), 4, at(2));
-        copy(&records, SECOND);
-        let is_banned = |ban: &ActiveBan| {
-            records.by_prefix().iter().any(|record| record.prefix == ban.prefix && record.is_ban)
-        };
-        assert!(bans.iter().take(8).all(is_banned));
-    }
+    let later = Moment { date: Date(SECOND), ..now };
+    let mut copy = |ledger: &Ledger| {
+        let (news, skipped) =
+            merged(&mut other, Vec::new(), Source::Copy).news(ledger.groups(), clocks, later);
+        assert_eq!((merged(&mut other, news, Source::Copy).digest, skipped), (ledger.digest, 0));
+    };
+    copy(&ledger);
+    let outbid = |ban: &Ban| Ban::new(ban.prefix, ban.owner.clone(), Date(2), Uptime::NEVER);
+    let ledger = merged(&mut own, news.iter().map(outbid).collect(), Source::Command);
+    copy(&ledger);
+    assert!(ledger.groups().iter().flat_map(|group| &group.bans).all(|shared| shared.is_ban));
 }

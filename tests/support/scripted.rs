@@ -10,7 +10,7 @@ use limiter_common::layout::counters::Reason;
 pub use limiter_common::pipeline::Verdict::{self, Drop, Pass};
 use limiter_user::{
     attachment::{Change, Program, Root, TimeSource},
-    bans::{ActiveBan, BanOwner},
+    bans::{Ban, BanOwner, Moment, Source, Uptime},
     cli::policy_from_flags,
     lab::PrivateBpffs,
     policy::{Direction, Policy, PolicyFile},
@@ -196,10 +196,11 @@ impl Link {
     /// Needs a program that looks for manual bans.
     pub fn ban(&self, prefix: &str, duration: Option<Duration>) {
         let state = &self.program.state;
-        let now = state.control().scripted_now.get();
-        let (mut bans, until) = (state.bans().unwrap(), ActiveBan::end_of(duration, now));
-        let ban = ActiveBan::new(prefix.parse().unwrap(), BanOwner::Anonymous, until);
-        let change = bans.prepare(vec![ban], now).unwrap();
+        let now =
+            Moment { uptime: Uptime(state.control().scripted_now.get()), ..Moment::default() };
+        let (mut bans, end) = (state.bans().unwrap(), now.uptime.after(duration));
+        let ban = Ban::new(prefix.parse().unwrap(), BanOwner::Anonymous, now.date, end);
+        let change = bans.prepare(vec![ban], Source::Command, false, now).unwrap();
         bans.commit(&change).unwrap();
     }
 

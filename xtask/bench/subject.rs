@@ -7,7 +7,7 @@ use limiter_tests::{
 };
 use limiter_user::{
     attachment::{Change, Program, Root, TimeSource},
-    bans::{ActiveBan, BanOwner},
+    bans::{Ban, BanOwner, Moment, Source, Uptime},
     cli::policy_from_flags,
     lab::PrivateBpffs,
     policy::{Policy, Prefix},
@@ -101,8 +101,10 @@ impl Subject {
         let mut program = Program::next(&first.state, change, TimeSource::Kernel).unwrap();
         assert!(program.take_over().unwrap());
         let mut bans = program.state.bans().unwrap();
-        let ban = |prefix: &Prefix| ActiveBan::new(*prefix, BanOwner::Anonymous, u64::MAX);
-        let change = bans.prepare(prefixes.iter().map(ban).collect(), 0).unwrap();
+        let now = Moment::now();
+        let ban = |prefix: &Prefix| Ban::new(*prefix, BanOwner::Anonymous, now.date, Uptime::NEVER);
+        let change =
+            bans.prepare(prefixes.iter().map(ban).collect(), Source::Command, false, now).unwrap();
         bans.commit(&change).unwrap();
         Self::Limiter { root: Box::new(root), _pins: pins }
     }

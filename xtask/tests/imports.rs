@@ -12,11 +12,12 @@ use walkdir::WalkDir;
 const ORDERS: &[(&str, &str)] = &[
     (
         "limiter-user/src",
-        "problem logging policy counters plan offline kernel bans attachment lockout lab stats \
-         replay simulate cluster serve cli",
+        "problem logging digest policy counters plan offline kernel bans saved attachment \
+         lockout lab stats replay simulate cluster serve cli",
     ),
     ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline"),
     ("limiter-user/src/kernel", "device bpf"),
+    ("limiter-user/src/bans", "time label ban merge kernel disk cluster"),
 ];
 
 #[test]

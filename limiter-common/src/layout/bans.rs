@@ -13,8 +13,8 @@ pub const MAX_AUTOMATIC_BANS: u32 = 65_536;
 /// More than userspace ever puts in the trie, which takes memory only for what it holds.
 pub const TRIE_ENTRIES: u32 = 1 << 22;
 
-/// How many owners can ban one prefix at once.
-pub const MAX_OWNERS: usize = 8;
+/// The bans and unbans in one entry of the trie. A prefix that has more takes further pages.
+pub const PLACES: usize = 8;
 
 /// The end of a ban that has none.
 pub const FOREVER: u64 = u64::MAX;
@@ -39,20 +39,23 @@ pub struct ManualBan {
     pub until: u64,
     /// The length of its key, family included.
     pub bits: u32,
-    unused: u32,
+    /// A bit for each place that holds an unban.
+    pub lifted: u8,
+    pub has_next_page: u8,
+    unused: u16,
 }
 
-/// One prefix in the trie, with each owner's ban of it.
+/// One page of a prefix's bans. The program finds only the first, whose `longest` covers them all.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct BanEntry {
     pub longest: ManualBan,
     /// Zero for a free place.
-    pub ends: [u64; MAX_OWNERS],
+    pub ends: [u64; PLACES],
     /// The date at which each was made, in microseconds, or zero. A cluster orders bans by it.
-    pub dates: [u64; MAX_OWNERS],
+    pub dates: [u64; PLACES],
     /// Low 30 bits: the id of the owner's name and reason, or zero. Above them: two flags.
-    pub tags: [u32; MAX_OWNERS],
+    pub tags: [u32; PLACES],
 }
 
 impl BanEntry {

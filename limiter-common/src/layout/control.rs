@@ -34,11 +34,18 @@ pub struct Control {
     /// One more than the packets that the device had counted just after the attach.
     pub received_at_attach: Word,
     pub bans: BanCounts,
+    pub saving: Saving,
     pub ban_filter: BanFilterState,
-    /// The kind of command that has begun and not yet tidied up, or zero.
+    /// The kind of command that has begun and has not tidied up, or zero.
     pub unfinished: Word,
+    /// How many unbans the trie holds, ended ones included.
+    pub unbans: Word,
+    /// Not zero once a cluster may have copies of the bans.
+    pub has_shared_bans: Word,
+    /// Not zero from an attach until the saved bans are in force.
+    pub awaits_restore: Word,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 28],
+    reserved: [Word; 25],
 }
 
 // SAFETY: every field is made of words.
@@ -65,14 +72,20 @@ pub struct BanCounts {
     /// How many more may be written before those that have ended are cleared out, which is due
     /// at one. Zero during a change, and after one that was killed.
     pub writes_left: Word,
+}
+
+/// How far the state directory has kept up.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Saving {
     /// The length of the file of bans while it matches the trie, and otherwise zero.
-    pub saved_bytes: Word,
-    /// The date of boot in milliseconds, as it seemed when that file was last rewritten.
-    pub saved_epoch: Word,
+    pub bans_bytes: Word,
+    /// In milliseconds, as it seemed when that file was last rewritten.
+    pub date_of_boot: Word,
     /// How many bytes may be added to it before it is rewritten.
     pub appends_left: Word,
-    /// Not zero if the last attempt to write that file failed.
-    pub is_unsaved: Word,
+    /// A bit for each part whose last attempt at saving failed.
+    pub failures: Word,
 }
 
 /// Which frames a capture wants. All zero asks for every drop.

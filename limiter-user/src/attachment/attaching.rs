@@ -20,6 +20,7 @@ use crate::{
     kernel::device::{Interface, Mode},
     policy::Policy,
     problem::Problem,
+    saved::StateDir,
 };
 
 /// What an attach settles for as long as the attachment lasts.
@@ -28,6 +29,7 @@ pub struct Setup {
     pub max_sources: u32,
     /// Nothing asks for the fastest that works.
     pub mode: Option<Mode>,
+    pub state_dir: Option<StateDir>,
 }
 
 pub struct Attached {
@@ -46,7 +48,7 @@ impl Attachment {
         max_sources: u32,
         mode: Option<Mode>,
     ) -> Result<Self> {
-        let setup = Setup { max_sources, mode };
+        let setup = Setup { max_sources, mode, state_dir: None };
         Ok(Self::create_with(root, name, policy.clone().into(), &setup)?.editor.finish())
     }
 
@@ -90,6 +92,10 @@ impl Attachment {
         let mut editor = Editor::new(Self { interface, mode, state }, turn);
         cleared.warnings.into_iter().for_each(|warning| editor.warn(warning));
         editor.conclude(Operation::Attach);
+        if let Some(dir) = setup.state_dir.as_ref().filter(|_| !editor.attachment.is_on_trial()) {
+            // A copy that stays takes some room, and does no other harm.
+            let _ = dir.prune_lists(editor.attachment.state.policy());
+        }
         Ok(Attached { editor, fallback, warning })
     }
 }
@@ -108,6 +114,10 @@ fn load_and_link(
     tc_setup::install(dir, interface, change.tc_setup(&blank))?;
     let (mut root, mut program) = Program::load_first(dir, change, blank, TimeSource::Kernel)?;
     program.state.control().unfinished.set(Operation::Attach as u64);
+    if let Some(dir) = &setup.state_dir {
+        program.state.set_state_dir(dir)?;
+        program.state.control().awaits_restore.set(1);
+    }
     let linked =
         program.take_over_with(&mut root, |root| link::create(root, interface, mode, dir))?;
     Ok((program.state, linked))
@@ -116,7 +126,7 @@ fn load_and_link(
 /// Whether an attach with this policy put its limits in force, and got no further.
 fn is_unfinished_attach(dir: &PinDir, policy: &Policy) -> bool {
     dir.state().is_ok_and(|state| {
-        state.control().unfinished.get() == Operation::Attach as u64
+        (state.control().unfinished.get() == Operation::Attach as u64 || state.awaits_restore())
             && policy.changes_from(state.policy()).is_empty()
     })
 }

@@ -2,46 +2,70 @@
 
 use anyhow::Result;
 
-use super::{Change, Editor};
-use crate::{
-    bans::{ActiveBan, BanChange},
-    kernel::bpf::clock,
-    problem::Problem,
-};
+use super::{Change, Editor, editor::Operation, saving::Part};
+use crate::bans::{Ban, BanChange, Moment, Source, Uptime};
 
 impl Editor {
     /// Changes no ban yet, so that a command can be refused on any interface before it acts on one.
-    pub fn prepare_bans(&mut self, bans: Vec<ActiveBan>) -> Result<BanChange> {
+    pub fn prepare_bans(&self, bans: Vec<Ban>, source: Source) -> Result<BanChange> {
         if bans.is_empty() {
             return Ok(BanChange::default());
         }
-        self.attachment.state.bans()?.prepare(bans, clock::now())
+        let state = &self.attachment.state;
+        let has_copies = state.has_shared_bans() || state.state_dir()?.is_some();
+        state.bans()?.prepare(bans, source, has_copies, Moment::now())
     }
 
-    /// Gives a warning if the change is in force, but would not outlast a reboot.
-    pub fn commit_bans(&mut self, change: &BanChange) -> Result<Option<Problem>> {
+    pub fn commit_bans(&mut self, change: &BanChange) -> Result<()> {
         if change.bans.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
-        let (state, imposes) =
-            (&self.attachment.state, change.bans.iter().any(|its| its.until != 0));
-        if imposes && !state.manifest.bans.manual {
-            self.swap(Change { expects_ban: true, ..state.policy().clone().into() })?;
+        self.perform(Operation::Bans, |editor| {
+            // If this command is killed, the next one writes the file anew.
+            let saving = &editor.attachment.state.control().saving;
+            let saved_bytes = saving.bans_bytes.get();
+            saving.bans_bytes.set(0);
+            editor.put_in_force(change)?;
+            editor.attachment.state.try_to_append(change, saved_bytes);
+            if change.bans.iter().any(|ban| ban.is_lifted && ban.is_automatic()) {
+                editor.save_or_warn(Part::AutomaticBans);
+            }
+            if !change.imposes_any() {
+                let stopped = editor.stop_looking_if_none_is_left();
+                editor.note_tidying(stopped);
+            }
+            Ok(())
+        })
+    }
+
+    /// From now on this node keeps its unbans, as others may have copies of its bans.
+    pub fn share_bans(&mut self) -> Result<()> {
+        if self.attachment.state.has_shared_bans() {
+            return Ok(());
         }
-        let (state, bans) = (&self.attachment.state, self.attachment.state.bans()?);
-        let saving = state.state_dir()?.map(|dir| (dir.begin_change(state), dir));
-        bans.commit(change)?;
-        let warning = saving.and_then(|(was_in_step, dir)| {
-            dir.note_saving(state, dir.save_change(state, change, was_in_step)).err()
-        });
-        // With the last ban gone, packets need not pay for looking.
-        if !imposes
-            && state.manifest.bans.manual
-            && state.trial_left().is_none()
-            && !bans.has_any_in_trie(clock::now())?
+        self.perform(Operation::Bans, |editor| {
+            let control = editor.attachment.state.control();
+            control.saving.bans_bytes.set(0);
+            control.has_shared_bans.set(1);
+            Ok(())
+        })
+    }
+
+    pub(super) fn put_in_force(&mut self, change: &BanChange) -> Result<()> {
+        if change.imposes_any() && !self.attachment.state.manifest.bans.manual {
+            self.swap(Change { expects_ban: true, ..self.same_policy() })?;
+        }
+        self.attachment.state.bans()?.commit(change)
+    }
+
+    /// With the last ban gone, packets need not pay for looking.
+    fn stop_looking_if_none_is_left(&mut self) -> Result<()> {
+        let state = &self.attachment.state;
+        let can_swap = state.trial_left().is_none() && !self.attachment.has_come_undone();
+        if state.manifest.bans.manual && can_swap && !state.bans()?.has_any_in_trie(Uptime::now())?
         {
-            self.swap(state.policy().clone().into())?;
+            self.swap(self.same_policy())?;
         }
-        Ok(warning)
+        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
         let mut cautions = self.stale_lists();
-        cautions.extend(self.state.unsaved_bans()?);
+        cautions.extend(self.state.saving_troubles());
         cautions.extend(self.unfinished_command()?);
         cautions.extend(self.cautions_of_host()?);
         Ok(cautions)

@@ -1,6 +1,6 @@
 //! Takes limiter off an interface. Detaching the link is the one step that counts.
 
-use std::fs;
+use std::{fs, io::ErrorKind};
 
 use anyhow::{Context, Result, bail};
 
@@ -9,7 +9,8 @@ use super::{
     editor::untidy,
     lifecycle::own_dir,
     link,
-    pins::{Owner, PinDir, link_pin},
+    pins::{Owner, PinDir, if_present, link_pin},
+    saving::{self, Part, STATE_DIR},
     tc_setup::{self, tcx},
     turn::Turn,
 };
@@ -17,7 +18,7 @@ use crate::{
     kernel::{bpf::sys::RawLink, device::Interface},
     plan::TcSetup,
     policy::Direction,
-    problem::Problem,
+    problem::{Problem, io_kind},
 };
 
 pub struct Detached {
@@ -69,6 +70,7 @@ pub(super) struct Cleared {
 pub(super) fn clear_remains(root: &PinRoot, turn: &Turn) -> Result<Cleared> {
     let mut cleared = Cleared::default();
     turn.for_each_remains(root, |dir| {
+        cleared.warnings.extend(dir.save_last()?);
         dir.remove()?;
         cleared.owners.push(dir.owner()?);
         Ok(())
@@ -92,9 +94,31 @@ impl PinDir {
         Ok(())
     }
 
+    /// Saves what an attachment that has ended still owes the disk, and gives the warnings.
+    fn save_last(&self) -> Result<Vec<Problem>> {
+        let Some(dir) = saving::state_dir(&self.path)? else { return Ok(Vec::new()) };
+        let state = match self.last_state() {
+            Ok(state) => state,
+            // It is of another format, or the attach did not get that far.
+            Err(error) if error.is::<Problem>() || io_kind(&error) == Some(ErrorKind::NotFound) => {
+                return Ok(Vec::new());
+            }
+            Err(error) => return Ok(vec![Part::AutomaticBans.lost(&dir, &error)]),
+        };
+        let saved = state.save_last_bans(&dir);
+        let mut warnings = saved.unwrap_or_else(|error| vec![Part::Bans.lost(&dir, &error)]);
+        if state.is_unsaved(Part::Policy) || state.control().unfinished.get() != 0 {
+            warnings
+                .extend(state.save_policy(&dir).err().map(|error| Part::Policy.lost(&dir, &error)));
+        }
+        Ok(warnings)
+    }
+
     /// For pins whose link is on no device.
     pub fn remove(&self) -> Result<()> {
         self.take_down_tc()?;
+        // This goes first, so that what is left of a removal is never saved as if it were whole.
+        if_present(fs::remove_file(self.path.join(STATE_DIR)))?;
         fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
     }
 

@@ -122,11 +122,12 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
     };
     let (reset, cautions) = match Attachment::open(root, &interface.name) {
         Ok(attachment) => {
-            let (stale, unsaved) = (attachment.stale_lists(), attachment.state.unsaved_bans());
+            let (stale, unsaved) = (attachment.stale_lists(), attachment.state.saving_troubles());
             findings
                 .extend(stale.into_iter().map(finding("lists", "keeping that list up to date")));
-            findings
-                .extend(unsaved.ok().flatten().map(finding("bans", "keeping them after a reboot")));
+            findings.extend(
+                unsaved.into_iter().map(finding("saved", "starting from here after a reboot")),
+            );
             (
                 reset_by_attach(interface, Some(attachment.mode)).ok().flatten(),
                 attachment.cautions_of_host(),

@@ -10,10 +10,12 @@ use super::{
     Attachment, PinRoot,
     lifecycle::not_confirmed,
     migrate::{self, OnTrial},
-    prerequisites, tc_setup,
+    prerequisites,
+    saving::Part,
+    tc_setup,
     turn::Turn,
 };
-use crate::{kernel::bpf::clock, problem::Problem};
+use crate::{kernel::bpf::clock, policy::Prefix, problem::Problem};
 
 /// Part of the pinned format.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,13 +41,21 @@ pub struct Editor {
     pub(super) interrupted: Option<Operation>,
     /// Whether all the tidying so far has succeeded.
     is_tidy: bool,
-    warnings: Vec<Problem>,
+    pub(super) restored: Vec<Prefix>,
+    pub(super) warnings: Vec<Problem>,
     _turn: Turn,
 }
 
 impl Editor {
     pub(super) fn new(attachment: Attachment, turn: Turn) -> Self {
-        Self { attachment, interrupted: None, is_tidy: true, warnings: Vec::new(), _turn: turn }
+        Self {
+            attachment,
+            interrupted: None,
+            is_tidy: true,
+            restored: Vec::new(),
+            warnings: Vec::new(),
+            _turn: turn,
+        }
     }
 
     /// Waits for other commands, and finishes whatever they have left.
@@ -77,7 +87,7 @@ impl Editor {
 
     fn resume(&mut self) {
         self.interrupted = Operation::numbered(self.attachment.state.control().unfinished.get());
-        if self.interrupted.is_some() {
+        if self.interrupted.is_some() || self.attachment.state.awaits_restore() {
             self.remove_unused();
             self.conclude(Operation::Change);
         }
@@ -101,10 +111,10 @@ impl Editor {
     }
 
     pub(super) fn conclude(&mut self, operation: Operation) {
-        if operation != Operation::Bans
-            && let Err(unsaved) = self.save_lists()
-        {
-            self.warn(unsaved);
+        self.save_or_warn(Part::Bans);
+        if operation != Operation::Bans {
+            self.save_or_warn(Part::AutomaticBans);
+            self.save_or_warn(Part::Policy);
         }
         if self.is_tidy {
             self.attachment.state.control().unfinished.set(0);

@@ -146,7 +146,7 @@ fn not_attached(root: &PinRoot, interface: &Interface, dirs: &[PinDir]) -> Probl
     }
 }
 
-fn has_come_undone(state: &State) -> bool {
+pub(super) fn has_come_undone(state: &State) -> bool {
     state.manifest.failed_trial == Some(FIRST_GENERATION)
 }
 

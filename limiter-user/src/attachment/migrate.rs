@@ -2,6 +2,8 @@
 //!
 //! Format 3 has no root program. Its policy's own program is on the link, with the whole manifest
 //! under that program's id. Its table has no salt, and its bans have no owners.
+//!
+//! Format 4 keeps no unbans, and at most one page of bans for a prefix. So it reads as it stands.
 
 use std::{
     fs, io,
@@ -36,7 +38,7 @@ use super::{
     tc_setup,
 };
 use crate::{
-    bans::{ActiveBan, BanOwner, TrieKey},
+    bans::{Ban, BanOwner, Date, Moment, Origin, Source, TrieKey, Uptime},
     kernel::{
         bpf::{
             batch::BatchMap,
@@ -57,6 +59,9 @@ use crate::{
 /// The format of release 7c2959b.
 const WITHOUT_ROOT: u32 = 3;
 
+/// The format of release 1f3b79a.
+const WITHOUT_UNBANS: u32 = 4;
+
 const BANS_WITHOUT_OWNERS: &str = "manual-bans";
 
 /// A confirmation this close to the end of a trial could come too late.
@@ -76,7 +81,7 @@ pub enum OnTrial {
 pub fn require_readable(format: u32, dir: &Path) -> Result<()> {
     let name = || PinDir::at(dir).owner().map(|owner| owner.name);
     bail!(match format {
-        FORMAT => return Ok(()),
+        WITHOUT_UNBANS | FORMAT => return Ok(()),
         WITHOUT_ROOT => Problem::new(
             format!("{} runs the program of an earlier limiter", name()?),
             format!("run `limiter upgrade {}` first, which keeps all its state", name()?),
@@ -99,10 +104,21 @@ pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem
     let Some(interface) = Interface::find(name)? else { return Ok(Vec::new()) };
     let Some(dir) = own_dir(root, &interface)? else { return Ok(Vec::new()) };
     let program_id = dir.program_id()?;
-    match RootManifest::open(&program_dir(&dir.path, program_id))?.format {
-        WITHOUT_ROOT => Format3::open(&dir.path, program_id)?.convert(&interface, on_trial),
-        _ => Ok(Vec::new()),
+    let on_link = program_dir(&dir.path, program_id);
+    let RootManifest { format, first_generation } = RootManifest::open(&on_link)?;
+    if ![WITHOUT_ROOT, WITHOUT_UNBANS].contains(&format) {
+        return Ok(Vec::new());
     }
+    let control = Mapped::<Control>::open(&dir.path.join(CONTROL.1))?;
+    control[0].has_shared_bans.set((control[0].cluster.synced_at.get() != 0).into());
+    control[0].saving.bans_bytes.set(0);
+    // No saved ban may be restored, as these formats kept no record of an unsaved unban.
+    control[0].saving.date_of_boot.set(Moment::now().date_of_boot().milliseconds());
+    if format == WITHOUT_ROOT {
+        return Format3::open(&dir.path, program_id)?.convert(&interface, on_trial, &control[0]);
+    }
+    RootManifest::pin(&on_link, first_generation)?;
+    Ok(Vec::new())
 }
 
 /// Removes the pins that only format 3 used, once it has been converted.
@@ -144,7 +160,12 @@ impl<'a> Format3<'a> {
     }
 
     /// The one step that counts is putting the root on the link.
-    fn convert(&self, interface: &Interface, on_trial: OnTrial) -> Result<Vec<Problem>> {
+    fn convert(
+        &self,
+        interface: &Interface,
+        on_trial: OnTrial,
+        control: &Control,
+    ) -> Result<Vec<Problem>> {
         if self.manifest.trial.is_some() && on_trial == OnTrial::Refuse {
             bail!(Problem::new(
                 format!("an earlier limiter has a policy on trial on {interface}"),
@@ -154,10 +175,9 @@ impl<'a> Format3<'a> {
             ));
         }
         let warnings = Vec::from_iter(reset_by_swap(interface)?);
-        let control = Mapped::<Control>::open(&self.dir.join(CONTROL.1))?;
-        control[0].changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
+        control.changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
         let swapped = self.load_and_swap(interface);
-        control[0].changing_until.set(0);
+        control.changing_until.set(0);
         swapped.map(|()| warnings)
     }
 
@@ -172,11 +192,10 @@ impl<'a> Format3<'a> {
         let mut root = Root::load(self.dir, TimeSource::Kernel)?;
         let mut program =
             Program::load(self.dir, root.id, &self.manifest, change, None, TimeSource::Kernel)?;
-        // The trie is new, so whatever has been counted or saved is not of it.
+        // The trie is new, so whatever has been counted is not of it.
         program.state.control().bans.writes_left.set(0);
-        program.state.control().bans.saved_bytes.set(0);
         let mut store = program.state.bans()?;
-        let imposed = store.prepare(bans, clock::now())?;
+        let imposed = store.prepare(bans, Source::Copy, false, Moment::now())?;
         store.commit(&imposed)?;
         clock::sleep_until(drained_at.max(self.manifest.registry.settled_at()));
 
@@ -197,7 +216,7 @@ impl<'a> Format3<'a> {
         transfer.finish(&program.state);
         // The old program imposed bans to the last, and marked none in the filter. If this fails,
         // the filter is out of use until the next change.
-        if store.mark_automatic(clock::now()).is_err() {
+        if store.mark_automatic(Uptime::now()).is_err() {
             program.state.control().bans.writes_left.set(0);
         }
         Ok(())
@@ -211,7 +230,7 @@ impl<'a> Format3<'a> {
         if_present(fs::remove_file(self.dir.join(MANUAL_BANS.1))).map(drop)
     }
 
-    fn bans(&self) -> Result<Vec<ActiveBan>> {
+    fn bans(&self) -> Result<Vec<Ban>> {
         let pin = self.dir.join(BANS_WITHOUT_OWNERS);
         let Some(trie) = BatchMap::<TrieKey, BanWithoutOwner>::open(&pin)? else {
             return Ok(Vec::new());
@@ -219,8 +238,11 @@ impl<'a> Format3<'a> {
         let (now, mut bans) = (clock::now(), Vec::new());
         trie.walk(|key, stored| {
             if let Some(prefix) = key.prefix().filter(|_| stored.until > now) {
-                let ban = ActiveBan::new(prefix, BanOwner::Anonymous, stored.until);
-                bans.push(ActiveBan { is_from_cluster: stored.is_from_cluster != 0, ..ban });
+                let ban =
+                    Ban::new(prefix, BanOwner::Anonymous, Date::UNKNOWN, Uptime(stored.until));
+                let origin =
+                    if stored.is_from_cluster == 0 { Origin::Local } else { Origin::Cluster };
+                bans.push(Ban { origin, ..ban });
             }
             ControlFlow::Continue(())
         })?;

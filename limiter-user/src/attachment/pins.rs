@@ -143,6 +143,11 @@ impl PinDir {
         State::open(&self.path, self.program_id()?)
     }
 
+    /// The same, once the link is on no device.
+    pub fn last_state(&self) -> Result<State> {
+        State::open(&self.path, RawLink::open(&link_pin(&self.path))?.facts()?.program_id)
+    }
+
     pub fn program_id(&self) -> Result<u32> {
         Ok(self.link.as_ref().context("the link has gone")?.program_id)
     }

@@ -18,7 +18,7 @@ use super::{
     state::{State, blank_manifest},
 };
 use crate::{
-    bans::Bans,
+    bans::{Bans, Uptime},
     counters::Totals,
     kernel::bpf::{
         accounts::Roster,
@@ -30,7 +30,7 @@ use crate::{
         programs,
     },
     plan::{BanKinds, BanTerms, Hook, Plan, Registry, TcSetup},
-    policy::{Direction, Policy},
+    policy::{Direction, Policy, Provenance},
 };
 
 /// The program after a trial keeps the trial's rates for this long, as it takes over on a clock
@@ -61,6 +61,8 @@ impl TimeSource {
 /// A policy to load, and on what terms.
 pub struct Change {
     pub policy: Policy,
+    /// Nothing keeps that of the present policy.
+    pub provenance: Option<Provenance>,
     /// The present policy returns after this long, unless the new one is confirmed.
     pub trial: Option<Duration>,
     /// Look for manual bans even if there are none yet.
@@ -78,7 +80,7 @@ impl Change {
 
 impl From<Policy> for Change {
     fn from(policy: Policy) -> Self {
-        Self { policy, trial: None, expects_ban: false, max_sources: None }
+        Self { policy, provenance: None, trial: None, expects_ban: false, max_sources: None }
     }
 }
 
@@ -136,7 +138,8 @@ impl Program {
 
     /// Does at once what `fallback` would do after the trial of `state`.
     pub(super) fn returning(state: &State, fallback: &Manifest) -> Result<Self> {
-        let change = Change { expects_ban: true, ..fallback.policy.clone().into() };
+        let provenance = Some(fallback.provenance.clone());
+        let change = Change { provenance, expects_ban: true, ..fallback.policy.clone().into() };
         let (trial, time) = (&state.manifest, TimeSource::Kernel);
         Self::load(&state.dir, state.program_id, trial, change, Some(&fallback.registry), time)
     }
@@ -164,7 +167,7 @@ impl Program {
         if earlier.failed_trial.is_some() {
             stored.forget_failed_trial()?;
         }
-        let now = if time == TimeSource::Kernel { clock::now() } else { 0 };
+        let now = if time == TimeSource::Kernel { Uptime::now() } else { Uptime(0) };
         let mut terms = stored.terms(now)?;
         // Neither program of a trial can be reloaded, so both must be ready for a ban.
         terms.manual |= change.expects_ban || change.trial.is_some();
@@ -194,6 +197,7 @@ impl Program {
                 attached_at: earlier.attached_at,
                 environment,
                 policy,
+                provenance: earlier.provenance.clone(),
                 registry,
                 bans,
                 trial: None,
@@ -212,6 +216,7 @@ impl Program {
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
         let mut next = manifest(change.policy, last + 1);
+        next.provenance = change.provenance.unwrap_or(next.provenance);
         if let Some(registry) = before_trial {
             next.registry = registry.successor(&next.policy).resuming_after(&earlier.registry);
             next.failed_trial = Some(earlier.generation);

@@ -36,7 +36,7 @@ use crate::{
         sharing::PinnedSharing,
     },
     plan::{BanKinds, Environment, Registry, TcSetup, View},
-    policy::Policy,
+    policy::{Policy, Provenance},
 };
 
 pub const DEFAULT_SOURCES: u32 = 1 << 18;
@@ -93,6 +93,10 @@ impl State {
 
     pub fn policy(&self) -> &Policy {
         &self.manifest.policy
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        &self.manifest.provenance
     }
 
     /// The id of the program that decides packets now.
@@ -194,6 +198,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         attached_at: SystemTime::now(),
         environment,
         policy,
+        provenance: Provenance::default(),
         registry,
         bans: BanKinds::default(),
         trial: None,

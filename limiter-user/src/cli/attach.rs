@@ -14,13 +14,14 @@ use super::{
 };
 use crate::{
     attachment::{
-        Attached, Attachment, Change, DEFAULT_SOURCES, Detached, Editor, PinRoot, Setup, StateDir,
+        Attached, Attachment, Change, DEFAULT_SOURCES, Detached, Editor, PinRoot, Setup,
         reset_by_attach,
     },
     kernel::{Interface, Mode},
     lockout,
-    policy::{List, Period, Policy, Prefix},
+    policy::{List, Period, Policy, Prefix, Provenance},
     problem::Problem,
+    saved::StateDir,
 };
 
 #[derive(Args)]
@@ -69,6 +70,7 @@ impl Attach {
         let state_dir = state_dir.transpose()?;
         let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
         let mut policy = self.flags.or_file(self.config.as_deref(), &last_good)?;
+        let provenance = self.config.as_deref().map(|path| Provenance::of_file(path, &policy));
         let exempted = state_dir.as_ref().map(|dir| dir.restore_exemptions(&mut policy));
         if !self.force {
             let guarded = state_dir.as_ref().map(|dir| dir.guarded(&policy)).unwrap_or_default();
@@ -84,16 +86,18 @@ impl Attach {
         if interface.xdp.is_none() {
             reset_by_attach(&interface, mode)?.iter().for_each(text::warn);
         }
-        let change = Change { trial, ..policy.clone().into() };
+        let change = Change { provenance, trial, ..policy.clone().into() };
         let Attached { mut editor, fallback, warning } = Attachment::create_with(
             root,
             &self.interface,
             change,
-            &Setup { max_sources: self.max_sources, mode },
+            &Setup { max_sources: self.max_sources, mode, state_dir: state_dir.clone() },
         )?;
         warning.iter().for_each(text::warn);
         exempted.iter().flatten().for_each(text::warn);
-        let restored = state_dir.as_ref().map(|dir| (dir, restore(&mut editor, dir)));
+        editor.take_warnings().iter().for_each(text::warn);
+        warn_of_lockout(&editor);
+        let restored = state_dir.as_ref().map(|dir| (dir, editor.restored_bans().len()));
         let attachment = editor.finish();
         attachment.cautions()?.iter().for_each(text::warn);
         let Attachment { interface, mode, state } = &attachment;
@@ -132,20 +136,12 @@ impl Attach {
     }
 }
 
-/// The limits are up by now, so nothing here is more than a warning. Gives the number of bans.
-fn restore(editor: &mut Editor, dir: &StateDir) -> usize {
-    let (banned, warnings) = editor.restore_bans(dir);
-    warnings.iter().for_each(text::warn);
-    // It may have been forced, so it stays.
-    let refusal = lockout::check(editor.attachment.state.policy(), false, &banned).err();
-    if let Some(Ok(Problem { cause, .. })) = refusal.map(anyhow::Error::downcast) {
+/// A saved ban may have been forced, so it stays even if it cuts off the host.
+fn warn_of_lockout(editor: &Editor) {
+    let refusal = lockout::check(editor.attachment.state.policy(), false, editor.restored_bans());
+    if let Some(Ok(Problem { cause, .. })) = refusal.err().map(anyhow::Error::downcast) {
         text::warn(Problem::new(cause, "if you do not mean that, lift it with `limiter unban`"));
     }
-    if !editor.attachment.is_on_trial() {
-        dir.prune_lists(editor.attachment.state.policy()).err().iter().for_each(text::warn);
-    }
-    editor.save_to(dir).err().iter().for_each(text::warn);
-    banned.len()
 }
 
 /// Makes a change, and warns of what it means on this host.
@@ -203,8 +199,8 @@ impl Set {
         } else if !self.force {
             lockout::check_drop_rules(&editor.attachment.state, &policy)?;
         }
-        apply(&mut editor, policy.into())?;
-        editor.save_exemptions(&self.flags.allow).err().iter().for_each(text::warn);
+        let provenance = editor.attachment.state.provenance().after_set(&policy, &self.flags.allow);
+        apply(&mut editor, Change { provenance: Some(provenance), ..policy.into() })?;
         let (attachment, policy) = (&editor.attachment, editor.attachment.state.policy());
         warnings::brought_by(policy, &old).iter().for_each(text::warn);
         if self.no_dry_run || self.flags.dry_run == Some(false) {

@@ -17,16 +17,20 @@ pub struct Interfaces {
 
 impl Interfaces {
     /// Takes them in the order of their indexes, so that two commands never wait for each other.
-    pub fn edit(&self, root: &PinRoot) -> Result<Vec<Editor>> {
+    pub fn edit(
+        &self,
+        root: &PinRoot,
+        open: fn(&PinRoot, &str) -> Result<Editor>,
+    ) -> Result<Vec<Editor>> {
         // A name may have a comma in it.
         if !self.interface.contains(',') || Interface::find(&self.interface)?.is_some() {
-            return Ok(vec![Editor::open(root, &self.interface)?]);
+            return Ok(vec![open(root, &self.interface)?]);
         }
         let named = self.interface.split(',').map(|name| Interface::named(name.trim()));
         let mut interfaces = named.collect::<Result<Vec<_>>>()?;
         interfaces.sort_by_key(|interface| interface.index);
         interfaces.dedup_by_key(|interface| interface.index);
-        interfaces.iter().map(|interface| Editor::open(root, &interface.name)).collect()
+        interfaces.iter().map(|interface| open(root, &interface.name)).collect()
     }
 }
 

@@ -51,7 +51,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use self::flags::policy_from_flags;
 use crate::{
     attachment::{DEFAULT_PIN_DIR, PinRoot},
-    problem::Problem,
+    problem::{Problem, io_kind},
 };
 
 const EXAMPLE: &str = "\
@@ -178,7 +178,7 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
 }
 
 fn report(error: &anyhow::Error) -> ExitCode {
-    let io_kind = text::io_kind(error);
+    let io_kind = io_kind(error);
     if io_kind == Some(ErrorKind::BrokenPipe) {
         // The reader has seen enough, as `head` does.
         return ExitCode::SUCCESS;

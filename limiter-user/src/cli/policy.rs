@@ -15,7 +15,7 @@ use crate::{
     attachment::{Attachment, Change, Editor, PinRoot},
     kernel::Interface,
     lockout,
-    policy::{LastGood, MeterKind, Period, Policy, PolicyFile},
+    policy::{LastGood, MeterKind, Period, Policy, PolicyFile, Provenance},
     problem::Problem,
 };
 
@@ -108,7 +108,8 @@ impl Apply {
         let mut editor = Editor::open(root, &self.interface)?;
         self.check_lockout(&editor.attachment, &policy)?;
         let changes = policy.changes_from(editor.attachment.state.policy());
-        attach::apply(&mut editor, Change { trial, ..policy.into() })?;
+        let provenance = Some(Provenance::of_file(&self.file, &policy));
+        attach::apply(&mut editor, Change { provenance, trial, ..policy.into() })?;
         let interface = editor.finish().interface;
         text::report(|| self.print(out, &interface, &changes))
     }

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{attach, interfaces::Interfaces, text};
 use crate::{
-    attachment::{Attachment, PinRoot},
+    attachment::{Attachment, Editor, PinRoot},
     lockout,
     policy::{CustomerChanges, List, MAX_ENTRIES, Policy, Prefix},
 };
@@ -23,7 +23,7 @@ pub struct Reload {
 
 impl Reload {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let editors = self.interfaces.edit(root)?;
+        let editors = self.interfaces.edit(root, Editor::open)?;
         let each = editors.iter().map(|editor| self.reloaded(&editor.attachment));
         let policies = each.collect::<Result<Vec<_>>>()?;
         let (mut lines, mut stale) = (Vec::new(), Vec::new());

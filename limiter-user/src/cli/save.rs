@@ -2,12 +2,13 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 
+use super::text;
 use crate::{
-    attachment::{Editor, PinRoot, StateDir},
-    problem::Problem,
+    attachment::{Editor, PinRoot},
+    saved::StateDir,
 };
 
 #[derive(Args)]
@@ -21,26 +22,13 @@ pub struct Save {
 
 impl Save {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let editor = Editor::open(root, &self.interface)?;
-        let interface = &editor.attachment.interface;
-        let dir = match (editor.attachment.state.state_dir()?, &self.state_dir) {
-            (Some(dir), _) => dir,
-            (None, Some(parent)) => {
-                let dir = StateDir::new(parent, &self.interface)?;
-                if dir.banned().next().is_some() {
-                    bail!(Problem::new(
-                        format!("{:?} holds bans that {interface} did not start from", dir.path),
-                        "to get them back, detach and attach with that --state-dir; or else remove it",
-                    ));
-                }
-                dir
-            }
-            (None, None) => bail!(Problem::new(
-                format!("{interface} was attached with nowhere to save to"),
-                "add --state-dir /var/lib/limiter, here and to the next attach",
-            )),
-        };
-        editor.save_to(&dir)?;
-        Ok(writeln!(out, "Saved the bans and lists of {interface} in {:?}.", dir.path)?)
+        let offered = self.state_dir.map(|parent| StateDir::new(&parent, &self.interface));
+        let mut editor = Editor::open(root, &self.interface)?;
+        let saved = editor.save(offered.transpose()?);
+        editor.take_warnings().iter().for_each(text::warn);
+        let (dir, attachment) = (saved?, editor.finish());
+        let interface = &attachment.interface;
+        let what = if attachment.state.trial_left().is_some() { "bans" } else { "bans and lists" };
+        text::report(|| Ok(writeln!(out, "Saved the {what} of {interface} in {:?}.", dir.path)?))
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{describe, text};
 use crate::{
     attachment::{Attachment, PinRoot, Queue},
-    kernel::now,
+    bans::Uptime,
     policy::DEFAULT_RULE,
     stats::{BanReport, Counts, Order, Report, SourceCounts, Traffic, reason_text},
 };
@@ -47,7 +47,7 @@ impl Stats {
         let (queue, Attachment { interface, state, .. }) = (attachment.queue()?, attachment);
         let (report, dry_run) =
             (Report::sorted(&state, self.top, self.sort), state.policy().dry_run);
-        let bans = BanReport::all(&state, now())?;
+        let bans = BanReport::all(&state, Uptime::now())?;
         if self.json {
             return text::json(
                 out,

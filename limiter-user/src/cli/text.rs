@@ -11,6 +11,8 @@ use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use serde::Serialize;
 use unit_prefix::NumberPrefix;
 
+use crate::problem::io_kind;
+
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
     match number {
@@ -102,10 +104,6 @@ pub fn report(show: impl FnOnce() -> Result<()>) -> Result<()> {
         _ => {}
     }
     Ok(())
-}
-
-pub fn io_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
-    error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind)
 }
 
 pub fn note(note: impl Display) {

@@ -1,5 +1,5 @@
-//! Carries ban records between the kernel and Redis. It has a thread and a connection of its own,
-//! so that no number of bans delays the exchange of limits.
+//! Carries bans and unbans between the kernel and Redis. It has a thread and a connection of its
+//! own, so that no number of bans delays the exchange of limits.
 
 use std::{
     collections::BTreeMap,
@@ -10,27 +10,32 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{
     PERIOD,
-    ban_records::{BanRecords, Moment, OwnedRecord},
-    batch::{Id, NodeId, knows_owners},
+    batch::{Id, NodeId},
     journal::Journal,
     store::Store,
 };
 use crate::{
-    attachment::{Attachment, Editor, PinRoot, State},
-    bans::BanChange,
-    kernel::{date, now},
+    attachment::{Attachment, Editor, PinRoot},
+    bans::{
+        Ban, Moment, Source, Uptime,
+        cluster::{Clocks, Ledger},
+    },
+    kernel::now,
     lockout::Lifelines,
 };
 
 /// In a storm of bans, reading them takes at most one part in this many of the time.
 const DUTY: u32 = 5;
 
-/// Each time that records are forgotten, the rest are published and fetched again.
-const FORGETTING: Duration = Duration::from_secs(30);
+/// How often the bans are read again, to leave out those that have ended.
+const REFRESH: Duration = Duration::from_secs(30);
+
+/// How often a ban that was held back is tried again.
+const RETRY: Duration = Duration::from_secs(1);
 
 /// What the thread of limits and the thread of bans tell each other.
 #[derive(Default)]
@@ -44,8 +49,7 @@ pub struct Notices {
 pub struct PeerNotice {
     pub id: NodeId,
     pub digest: Id,
-    /// One instant, on its clock and on this node's.
-    pub clocks: (u64, u64),
+    pub clocks: Clocks,
 }
 
 pub struct BanSync {
@@ -57,18 +61,21 @@ pub struct BanSync {
     pub journal: Journal,
 }
 
-/// What lasts as long as the attachment does.
+/// What lasts as long as the attachment does. All of it can be worked out again.
 struct Session {
     attachment: Attachment,
-    records: BanRecords,
+    ledger: Ledger,
+    /// The kernel's count of changes when the ledger was read.
+    changes_seen: Option<u64>,
     /// The digest of what was last read from each peer.
     merged: BTreeMap<NodeId, Id>,
-    /// The digest of the records in Redis, and whether they are there for earlier releases too.
-    published: Option<(Id, bool)>,
-    /// When the bans were last read: the kernel's count of all changes, and of those to its trie.
-    changes_seen: Option<(u64, u64)>,
+    /// The digest of the ledger in Redis.
+    published: Option<Id>,
+    /// Bans that would have cut off the gateway or an SSH client.
+    held_back: Vec<Ban>,
     next_look: Instant,
-    next_forgetting: Instant,
+    next_refresh: Instant,
+    next_retry: Instant,
 }
 
 impl BanSync {
@@ -95,15 +102,18 @@ impl BanSync {
         };
         let attachment = Attachment::open(&self.root, &self.interface)?;
         let since = |attachment: &Attachment| attachment.state.manifest.attached_at;
-        if let Some(session) = earlier.filter(|its| since(&its.attachment) == since(&attachment)) {
-            return Ok(Session { attachment, ..session });
-        }
-        // An attach restores its bans before it lets go, and they must not pass for new ones.
-        Ok(Session::new(Editor::open(&self.root, &self.interface)?.attachment))
+        Ok(match earlier.filter(|session| since(&session.attachment) == since(&attachment)) {
+            Some(session) => Session { attachment, changes_seen: None, ..session },
+            None => Session::new(attachment),
+        })
     }
 
     fn round(&mut self, session: &mut Session) -> Result<()> {
-        session.look(self.node)?;
+        if session.attachment.state.control().has_shared_bans.get() == 0 {
+            // No ban may leave this node before it keeps its unbans.
+            self.edit(Editor::share_bans)?;
+        }
+        session.look()?;
         let peers = self.notices.peers.lock().expect("a panic ends the process").clone();
         let news = match self.exchange(session, &peers) {
             Ok(news) => news,
@@ -113,40 +123,38 @@ impl BanSync {
         };
         self.store.take_skipped().into_iter().for_each(|line| self.journal.once(line));
         if let Some((peer, news)) = news {
-            if !news.is_empty() {
-                self.apply(session, news)?;
-            }
+            self.take_on(session, news)?;
             session.merged.insert(peer.id, peer.digest);
+        }
+        if Instant::now() >= session.next_retry {
+            session.next_retry = Instant::now() + RETRY;
+            self.retry_held_back(session)?;
         }
         Ok(())
     }
 
-    /// Publishes this node's records, and gives the news from one peer that may know more.
+    /// Publishes this node's ledger, and gives the news from one peer that may know more.
     fn exchange(
         &mut self,
-        Session { records, merged, published, .. }: &mut Session,
+        Session { ledger, merged, published, .. }: &mut Session,
         peers: &[PeerNotice],
-    ) -> Result<Option<(PeerNotice, Vec<OwnedRecord>)>> {
-        let has_earlier_peers = peers.iter().any(|peer| !knows_owners(peer.id));
-        let wanted = Some((records.digest, has_earlier_peers));
-        if published.take() != wanted || !self.store.has_bans(has_earlier_peers)? {
-            let by_prefix = has_earlier_peers.then(|| records.by_prefix());
-            self.store.publish_bans(&records.by_owner(), by_prefix.as_deref())?;
-            self.notices.published.store(records.digest, Relaxed);
+    ) -> Result<Option<(PeerNotice, Vec<Ban>)>> {
+        if published.take() != Some(ledger.digest) || !self.store.has_bans()? {
+            self.store.publish_bans(&ledger.groups())?;
+            self.notices.published.store(ledger.digest, Relaxed);
         }
-        *published = wanted;
+        *published = Some(ledger.digest);
 
         merged.retain(|id, _| peers.iter().any(|peer| peer.id == *id));
         let differing = peers.iter().filter(|peer| {
-            peer.digest != records.digest && merged.get(&peer.id) != Some(&peer.digest)
+            peer.digest != ledger.digest && merged.get(&peer.id) != Some(&peer.digest)
         });
         // Any will do, as long as it is not always the same one.
         let Some(peer) = differing.max_by_key(|peer| (peer.id | 1).wrapping_mul(now())) else {
             return Ok(None);
         };
         let Some(theirs) = self.store.bans_of(peer.id)? else { return Ok(None) };
-        let (then, now) = peer.clocks;
-        let (news, skipped) = records.news(theirs, then, Moment { now, ..moment() });
+        let (news, skipped) = ledger.news(theirs, peer.clocks, Moment::now());
         if skipped > 0 {
             let id = peer.id;
             self.journal.once(format!("skipping bans of node {id} whose stamps are impossible"));
@@ -154,72 +162,56 @@ impl BanSync {
         Ok(Some((*peer, news)))
     }
 
-    /// Changes the kernel to match.
-    fn apply(&mut self, session: &mut Session, news: Vec<OwnedRecord>) -> Result<()> {
-        let lifelines = Lifelines::find()?;
-        let mut editor = Editor::open(&self.root, &self.interface)?;
-        // With other commands locked out, none of their changes can be overwritten unseen.
-        let (state, commits_seen) =
-            (&editor.attachment.state, session.changes_seen.map(|its| its.1));
-        ensure!(
-            state.manifest.attached_at == session.attachment.state.manifest.attached_at,
-            "the interface was attached again"
-        );
-        if commits_seen != Some(changes(state).1) {
-            session.changes_seen = observe(&mut session.records, state, self.node)?;
-            ensure!(session.changes_seen.is_some(), "a trial has just ended");
+    fn retry_held_back(&mut self, session: &mut Session) -> Result<()> {
+        let mut bans = std::mem::take(&mut session.held_back);
+        let now = Uptime::now();
+        bans.retain(|ban| ban.holds_at(now));
+        bans.sort_by(|a, b| (a.subject(), b.rank()).cmp(&(b.subject(), a.rank())));
+        bans.dedup_by(|a, b| a.subject() == b.subject());
+        self.take_on(session, bans.clone()).inspect_err(|_| session.held_back = bans)
+    }
+
+    fn take_on(&mut self, session: &mut Session, mut bans: Vec<Ban>) -> Result<()> {
+        if bans.iter().any(|ban| !ban.is_lifted) {
+            let (lifelines, policy) = (Lifelines::find()?, session.attachment.state.policy());
+            session.held_back.extend(bans.extract_if(.., |ban| {
+                let lifeline = lifelines.covered_by(ban.prefix, policy).filter(|_| !ban.is_lifted);
+                let Some((role, address)) = lifeline else { return false };
+                self.journal.once(format!(
+                    "ignoring the cluster's ban of {} for as long as it covers the {role} {address}",
+                    ban.prefix
+                ));
+                true
+            }));
         }
-        let news = session.records.still_news(news);
-        let mut bans = session.records.superseded_by(&news);
-        let changes_to_make = news.iter().filter(|record| !session.records.is_in_kernel(record));
-        bans.extend(changes_to_make.map(OwnedRecord::as_ban).filter(|ban| {
-            let lifeline =
-                lifelines.covered_by(ban.prefix, state.policy()).filter(|_| ban.until != 0);
-            let ignoring = |(role, address)| {
-                let prefix = ban.prefix;
-                format!("ignoring the cluster's ban of {prefix}, which covers the {role} {address}")
-            };
-            lifeline.map(|its| self.journal.once(ignoring(its))).is_none()
-        }));
-        let change = match editor.prepare_bans(bans.clone()) {
-            Ok(change) => change,
-            // Unbans must get through even when there is no room for the bans.
-            Err(error) => {
-                bans.retain(|ban| ban.until == 0);
-                let lifting = editor.prepare_bans(bans)?;
-                self.commit(&mut editor, session, &lifting)?;
-                return Err(error);
-            }
-        };
-        self.commit(&mut editor, session, &change)?;
-        if !change.left_out.is_empty() {
+        if bans.is_empty() {
+            return Ok(());
+        }
+        if self.edit(|editor| impose(editor, bans))? != 0 {
             self.journal.once("there is no room for more of the cluster's automatic bans".into());
         }
-        if !change.crowded_out.is_empty() {
-            self.journal.once("a prefix has too many owners, so its shortest bans give way".into());
-            // The next look misses them in the kernel, and so lifts them on every node.
-            session.records.expect(&change.crowded_out);
-            session.changes_seen = None;
-        }
-        news.into_iter().for_each(|record| session.records.insert(record));
         Ok(())
     }
 
-    fn commit(
-        &mut self,
-        editor: &mut Editor,
-        session: &mut Session,
-        change: &BanChange,
-    ) -> Result<()> {
-        editor
-            .commit_bans(change)?
-            .into_iter()
-            .for_each(|unsaved| self.journal.once(unsaved.cause));
-        session.records.expect(&change.bans);
-        if let Some((_, commits)) = &mut session.changes_seen {
-            *commits = changes(&editor.attachment.state).1;
+    fn edit<T>(&mut self, work: impl FnOnce(&mut Editor) -> Result<T>) -> Result<T> {
+        let mut editor = Editor::open(&self.root, &self.interface)?;
+        let outcome = work(&mut editor);
+        editor.take_warnings().into_iter().for_each(|warning| self.journal.once(warning.cause));
+        outcome
+    }
+}
+
+/// Gives how many automatic bans found no room.
+fn impose(editor: &mut Editor, mut bans: Vec<Ban>) -> Result<usize> {
+    editor.share_bans()?;
+    match editor.prepare_bans(bans.clone(), Source::Copy) {
+        Ok(change) => editor.commit_bans(&change).map(|()| change.left_out),
+        // Unbans must get through even when there is no room for the bans.
+        Err(error) => {
+            bans.retain(|ban| ban.is_lifted);
+            let lifting = editor.prepare_bans(bans, Source::Copy)?;
+            editor.commit_bans(&lifting).and(Err(error))
         }
-        Ok(())
     }
 }
 
@@ -227,45 +219,38 @@ impl Session {
     fn new(attachment: Attachment) -> Self {
         Self {
             attachment,
-            records: BanRecords::default(),
+            ledger: Ledger::default(),
+            changes_seen: None,
             merged: BTreeMap::new(),
             published: None,
-            changes_seen: None,
+            held_back: Vec::new(),
             next_look: Instant::now(),
-            next_forgetting: Instant::now() + FORGETTING,
+            next_refresh: Instant::now() + REFRESH,
+            next_retry: Instant::now(),
         }
     }
 
-    /// Notes local changes, whether or not Redis can be reached.
-    fn look(&mut self, node: NodeId) -> Result<()> {
-        let (started, state) = (Instant::now(), &self.attachment.state);
-        if started >= self.next_look && self.changes_seen != Some(changes(state)) {
-            self.changes_seen = observe(&mut self.records, state, node)?;
-            self.next_look = started + started.elapsed() * DUTY;
+    /// Reads the ledger from the kernel, if it may have changed.
+    fn look(&mut self) -> Result<()> {
+        let (started, now, state) = (Instant::now(), Moment::now(), &self.attachment.state);
+        let changes = state.control().ban_changes.get();
+        let has_aged = started >= self.next_refresh
+            || self.ledger.changes_at.is_some_and(|end| end <= now.uptime);
+        let is_due = started >= self.next_look && (self.changes_seen != Some(changes) || has_aged);
+        if !is_due && self.changes_seen.is_some() {
+            return Ok(());
         }
-        if started >= self.next_forgetting {
-            self.records.forget_ended(now());
-            self.next_forgetting = started + FORGETTING;
+        let ledger = Ledger::of(state.bans()?.with_unbans(now)?);
+        if has_aged {
+            self.next_refresh = started + REFRESH;
         }
+        if has_aged && ledger.digest != self.ledger.digest {
+            // What has ended here may have hidden an earlier ban of a peer's.
+            self.merged.clear();
+        }
+        self.ledger = ledger;
+        self.changes_seen = Some(changes);
+        self.next_look = started + started.elapsed() * DUTY;
         Ok(())
     }
-}
-
-/// Gives the counts of changes that it has seen. Nothing, if the policy changed meanwhile: an upgrade
-/// or a detach removes maps, and what went with them was not lifted.
-fn observe(records: &mut BanRecords, state: &State, node: NodeId) -> Result<Option<(u64, u64)>> {
-    let (seen, stored) = (changes(state), state.bans().and_then(|bans| bans.stored(now())));
-    if !state.is_in_force() {
-        return Ok(None);
-    }
-    records.observe(stored?, node, moment());
-    Ok(Some(seen))
-}
-
-fn changes(state: &State) -> (u64, u64) {
-    (state.control().ban_changes.get(), state.control().bans.commits.get())
-}
-
-fn moment() -> Moment {
-    Moment { now: now(), date: date() }
 }

@@ -6,8 +6,9 @@ use limiter_common::{
     table::{Handle, Table, TableSlice},
 };
 
-use super::batch::{Id, digest};
+use super::batch::Id;
 use crate::{
+    digest::digest,
     plan::{Layer, RuleKind, View, bucket_plans, layered_rules},
     policy::Scope,
 };

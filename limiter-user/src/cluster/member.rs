@@ -13,13 +13,15 @@ use anyhow::{Result, bail};
 use super::{
     Batch, ClusterName, Node, NodeId, PERIOD, SILENCE, Server,
     ban_sync::{BanSync, Notices, PeerNotice},
-    batch::{Id, digest},
+    batch::Id,
     connection::Connection,
     journal::Journal,
     store::Store,
 };
 use crate::{
     attachment::{Attachment, PinRoot, random_words},
+    bans::{Uptime, cluster::Clocks},
+    digest::digest,
     kernel::now,
     logging::Log,
     policy::{Policy, Side, some_of, stored},
@@ -58,7 +60,6 @@ impl Member {
         log: Log,
     ) -> Result<(Self, BanSync)> {
         let [random] = random_words()?;
-        // Even, as it knows the owners of bans, and never zero, which is no node.
         let (id, notices) = (random << 2 | 2, Arc::<Notices>::default());
         let store = |timeout| Store::new(Connection::new(server.clone(), timeout), cluster, id);
         let bans = BanSync {
@@ -103,7 +104,7 @@ impl Member {
         let notices = peers.map(|(&id, peer)| PeerNotice {
             id,
             digest: peer.batch.bans,
-            clocks: (peer.batch.time, peer.made_at),
+            clocks: Clocks { theirs: Uptime(peer.batch.time), ours: Uptime(peer.made_at) },
         });
         *self.notices.peers.lock().expect("a panic ends the process") = notices.collect();
     }

@@ -3,7 +3,6 @@
 //! Each node keeps enforcing in its own kernel. Redis only carries each node's latest [`Batch`].
 
 mod allowance;
-mod ban_records;
 mod ban_sync;
 mod batch;
 mod buckets;
@@ -14,9 +13,8 @@ mod node;
 mod peers;
 mod store;
 
-pub use ban_records::{BanRecords, Moment};
 pub use ban_sync::BanSync;
-pub use batch::{BanGroup, BanRecord, Batch, NodeId, PeerBans};
+pub use batch::{Batch, NodeId};
 pub use connection::Server;
 pub use member::Member;
 pub use node::Node;

@@ -6,10 +6,10 @@ use anyhow::{Result, anyhow};
 use redis::{Cmd, Value, cmd};
 
 use super::{
-    batch::{BanGroup, BanRecord, Batch, FORMAT, NodeId, PeerBans, knows_owners},
+    batch::{Batch, FORMAT, NodeId},
     connection::Connection,
 };
-use crate::problem::Problem;
+use crate::{bans::cluster::SharedGroup, problem::Problem};
 
 /// Every key expires this many milliseconds after it was last written.
 const LIFETIME: i64 = 5000;
@@ -35,9 +35,8 @@ impl FromStr for ClusterName {
     }
 }
 
-/// Where a node's ban records are: with their owners, and without for the releases that know none.
-const BY_OWNER: &str = "owned-bans";
-const BY_PREFIX: &str = "bans";
+/// Where a node's bans and unbans are.
+const BANS: &str = "owned-bans";
 
 pub struct Store {
     connection: Connection,
@@ -71,8 +70,7 @@ impl Store {
             Cmd::sadd(&nodes, self.node),
             Cmd::pexpire(&nodes, LIFETIME),
             // The thread of bans may be busy for longer than they last.
-            self.prolong(BY_OWNER),
-            self.prolong(BY_PREFIX),
+            self.prolong(BANS),
         ]);
         let ignored = commands.len();
         commands.push(Cmd::smembers(&nodes));
@@ -91,33 +89,20 @@ impl Store {
     }
 
     /// False if Redis has lost them.
-    pub fn has_bans(&mut self, by_prefix_too: bool) -> Result<bool> {
-        let kinds = [BY_OWNER].into_iter().chain(by_prefix_too.then_some(BY_PREFIX));
-        let replies = self.connection.run(kinds.map(|kind| self.prolong(kind)).collect())?;
-        Ok(replies.iter().all(|reply| *reply == Value::Int(1)))
+    pub fn has_bans(&mut self) -> Result<bool> {
+        Ok(self.connection.run(vec![self.prolong(BANS)])? == [Value::Int(1)])
     }
 
-    pub fn publish_bans(
-        &mut self,
-        by_owner: &[BanGroup],
-        by_prefix: Option<&[BanRecord]>,
-    ) -> Result<()> {
-        let for_earlier_nodes = match by_prefix {
-            Some(records) => self.write(BY_PREFIX, postcard::to_stdvec(records)?),
-            None => Cmd::pexpire(self.key(BY_PREFIX, self.node), 0),
-        };
-        let commands =
-            vec![self.write(BY_OWNER, postcard::to_stdvec(by_owner)?), for_earlier_nodes];
-        self.connection.run(commands).map(drop)
+    pub fn publish_bans(&mut self, groups: &[SharedGroup]) -> Result<()> {
+        self.connection.run(vec![self.write(BANS, postcard::to_stdvec(groups)?)]).map(drop)
     }
 
     /// Nothing if it has published none yet. What cannot be read counts as no bans.
-    pub fn bans_of(&mut self, peer: NodeId) -> Result<Option<PeerBans>> {
-        let kind = if knows_owners(peer) { BY_OWNER } else { BY_PREFIX };
-        let reply = self.connection.run(vec![Cmd::get(self.key(kind, peer))])?.pop();
+    pub fn bans_of(&mut self, peer: NodeId) -> Result<Option<Vec<SharedGroup>>> {
+        let reply = self.connection.run(vec![Cmd::get(self.key(BANS, peer))])?.pop();
         Ok(reply.filter(|reply| *reply != Value::Nil).map(|reply| {
-            let bans = self.read(kind, peer, reply, |bytes| PeerBans::decode(peer, bytes));
-            bans.unwrap_or(PeerBans::ByOwner(Vec::new()))
+            self.read(BANS, peer, reply, |bytes| Ok(postcard::from_bytes(bytes)?))
+                .unwrap_or_default()
         }))
     }
 

@@ -10,7 +10,7 @@ pub use lists::{safe_to_attach, with_safe_lists};
 
 use crate::{
     attachment::State,
-    kernel::now,
+    bans::Uptime,
     policy::{Policy, Prefix, Side},
     problem::Problem,
 };
@@ -69,5 +69,5 @@ pub fn check_drop_rules(state: &State, policy: &Policy) -> Result<()> {
 /// A ban that no allow entry holds back is already in force, and was forced if it had to be.
 pub fn held_back_bans(state: &State) -> Result<Vec<Prefix>> {
     let allowed = state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
-    Ok(state.bans()?.overlapping(&allowed, now())?.iter().map(|ban| ban.prefix).collect())
+    Ok(state.bans()?.overlapping(&allowed, Uptime::now())?.iter().map(|ban| ban.prefix).collect())
 }

@@ -10,6 +10,15 @@ const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
 pub struct Period(pub Duration);
 
 impl Period {
+    /// Whether `text` is a length of time, and longer than any period.
+    pub fn is_too_long(text: &str) -> bool {
+        match humantime::parse_duration(&text.to_ascii_lowercase()) {
+            Ok(duration) => duration > LONGEST && !text.ends_with('M'),
+            // humantime also says this of a fraction of a nanosecond.
+            Err(error) => error == humantime::DurationError::NumberOverflow && !text.contains('.'),
+        }
+    }
+
     pub fn nanoseconds(self) -> u64 {
         self.0.as_nanos() as u64
     }

@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use crate::{
     attachment::State,
-    bans::{ActiveBan, BanReason, OwnerName},
-    kernel::now,
+    bans::{Ban, BanReason, Origin, OwnerName, Uptime},
     policy::Prefix,
 };
 
@@ -35,28 +34,30 @@ pub struct BanReport {
 }
 
 impl BanReport {
-    pub fn all(state: &State, now: u64) -> Result<Vec<Self>> {
+    pub fn all(state: &State, now: Uptime) -> Result<Vec<Self>> {
         Ok(Self::by_prefix(&state.bans()?.active(now)?, now))
     }
 
     /// From bans in the order that the kernel's store gives them.
-    pub fn by_prefix(bans: &[ActiveBan], now: u64) -> Vec<Self> {
+    pub fn by_prefix(bans: &[Ban], now: Uptime) -> Vec<Self> {
         let reports = bans.chunk_by(|a, b| a.prefix == b.prefix).filter_map(|bans| {
-            let mut each = bans.iter().filter(|ban| ban.until > now).map(|ban| Self::of(ban, now));
+            let mut each =
+                bans.iter().filter(|ban| ban.holds_at(now)).map(|ban| Self::of(ban, now));
             let longest = each.next()?;
             Some(Self { also: each.collect(), ..longest })
         });
         reports.collect()
     }
 
-    pub fn of(ban: &ActiveBan, now: u64) -> Self {
-        let automatic = ban.is_automatic() && !ban.is_from_cluster;
+    pub fn of(ban: &Ban, now: Uptime) -> Self {
+        let from_cluster = ban.origin == Origin::Cluster;
+        let automatic = ban.is_automatic() && !from_cluster;
         Self {
             source: ban.prefix,
             automatic,
-            from_cluster: ban.is_from_cluster,
+            from_cluster,
             rule: ban.reason.clone().filter(|_| automatic),
-            seconds_left: ban.time_left(now).map(|left| left.as_millis() as f64 / 1000.0),
+            seconds_left: now.until(ban.end).map(|left| left.as_millis() as f64 / 1000.0),
             by: ban.owner.name().cloned(),
             reason: ban.reason.clone().filter(|_| !ban.is_automatic()),
             also: Vec::new(),
@@ -70,7 +71,7 @@ impl BanReport {
 
     /// Who imposed it, and why.
     pub fn origin(&self) -> String {
-        let who = match (&self.by, &self.rule) {
+        let who = match (self.by.as_ref().map(shown), &self.rule) {
             (Some(name), _) if self.from_cluster => format!("by {name} on another node"),
             (Some(name), _) => format!("by {name}"),
             (_, Some(rule)) => format!("by the rule {rule}"),
@@ -86,10 +87,20 @@ impl BanReport {
     }
 }
 
+/// A name that reads like one of the other origins is put in quotes.
+fn shown(name: &OwnerName) -> String {
+    let lower = name.as_str().to_lowercase();
+    let is_ambiguous = ["hand", "another node", "an earlier rule"].contains(&lower.as_str())
+        || lower.starts_with("the rule ")
+        || lower.starts_with('"')
+        || lower.ends_with(" on another node");
+    if is_ambiguous { format!("\"{name}\"") } else { name.to_string() }
+}
+
 /// Reads the bans again only once they have changed, and less often the more there are.
 #[derive(Default)]
 pub(super) struct BanReader {
-    bans: Vec<ActiveBan>,
+    bans: Vec<Ban>,
     /// The program that was deciding at the last read, and the count of changes.
     seen: (u32, u64),
     rests_until: Option<Instant>,
@@ -101,9 +112,9 @@ impl BanReader {
             ((state.deciding_program(), state.control().ban_changes.get()), Instant::now());
         let has_rested = self.rests_until.is_none_or(|until| started >= until);
         if seen.0 != self.seen.0 || (has_rested && seen != self.seen) {
-            (self.bans, self.seen) = (state.bans()?.active(now())?, seen);
+            (self.bans, self.seen) = (state.bans()?.active(Uptime::now())?, seen);
             self.rests_until = Some(started + started.elapsed() * DUTY);
         }
-        Ok(BanReport::by_prefix(&self.bans, now()))
+        Ok(BanReport::by_prefix(&self.bans, Uptime::now()))
     }
 }

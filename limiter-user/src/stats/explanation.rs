@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{BanReport, BucketStatus, Flood};
 use crate::{
     attachment::State,
+    bans::Uptime,
     plan::{NO_RULE, RuleId, RuleKind},
     policy::{Direction, Limit, Listing, Per, Prefix, Rule, Side},
 };
@@ -68,7 +69,9 @@ impl<'a> Explanation<'a> {
             return Ok(Self::Listed(listing));
         }
         let forms = [source, source.translated()].into_iter().collect();
-        let bans = BanReport::by_prefix(&state.bans()?.overlapping(&forms, now)?, now).into_iter();
+        let bans =
+            BanReport::by_prefix(&state.bans()?.overlapping(&forms, Uptime(now))?, Uptime(now))
+                .into_iter();
         if let Some(longest) = bans.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
             return Ok(Self::Banned(longest));
         }

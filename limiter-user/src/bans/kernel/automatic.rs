@@ -1,6 +1,6 @@
 //! The bans that the program imposes by itself.
 
-use std::{ops::ControlFlow, path::Path};
+use std::{ops::ControlFlow, path::Path, time::Duration};
 
 use anyhow::Result;
 use bytemuck::Zeroable;
@@ -9,8 +9,12 @@ use limiter_common::layout::{
     key::Shape,
 };
 
-use super::{ActiveBan, BanOwner, BanReason};
 use crate::{
+    bans::{
+        ban::{Ban, BanOwner, Origin},
+        label::BanReason,
+        time::{Date, Moment, Uptime},
+    },
     kernel::bpf::{batch::BatchMap, manifest::Manifest, object::AUTOMATIC_BANS},
     policy::Prefix,
 };
@@ -18,61 +22,98 @@ use crate::{
 pub struct AutomaticBans {
     /// Absent until a policy has had a rule that bans.
     map: Option<BatchMap<Offender, AutomaticBan>>,
-    /// The name of each row's rule.
-    rules: Vec<(u32, BanReason)>,
+    rules: Vec<BanningRule>,
     /// Generations, or zero: that of the policy in force, and of a trial that was not confirmed.
     generation: u32,
     failed_trial: u32,
 }
 
+struct BanningRule {
+    row: u32,
+    name: Option<BanReason>,
+    /// How long its bans last, if it still imposes any.
+    term: Option<Duration>,
+}
+
 impl AutomaticBans {
     pub fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
-        let rules = manifest.registry.rules.iter();
+        let rules = manifest.registry.rules.iter().filter_map(|record| {
+            let name = record.id.name()?;
+            let rule = manifest.policy.rules.iter().find(|rule| rule.name == name);
+            let term = rule.and_then(|rule| Some(rule.ban.as_ref()?.duration.0));
+            Some(BanningRule { row: record.row.into(), name: name.parse().ok(), term })
+        });
         Ok(Self {
             map: BatchMap::open(&dir.join(AUTOMATIC_BANS.1))?,
-            rules: rules
-                .filter_map(|rule| Some((rule.row.into(), rule.id.name()?.parse().ok()?)))
-                .collect(),
+            rules: rules.collect(),
             generation: manifest.generation,
             failed_trial: manifest.failed_trial.unwrap_or(0),
         })
     }
 
-    /// Those that have ended or been lifted too.
-    pub fn all(&self) -> Result<Vec<ActiveBan>> {
+    /// Those that hold, in no order.
+    pub fn all(&self, now: Moment) -> Result<Vec<Ban>> {
         let mut bans = Vec::new();
-        self.for_each(|offender, ban| {
+        self.for_each(|offender, stored| {
             let (family, length) = offender.shape().split();
             let prefix = Prefix::from_key(family, offender.address, length);
-            let rule = self.rules.iter().find(|(row, _)| *row == ban.row);
-            bans.extend(prefix.filter(|_| !ban.is_from(self.failed_trial)).map(|prefix| {
-                ActiveBan {
-                    reason: rule.map(|(_, name)| name.clone()),
-                    is_evictable: true,
-                    is_on_trial: ban.is_from(self.generation),
-                    ..ActiveBan::new(prefix, BanOwner::Automatic, ban.until)
-                }
-            }));
+            bans.extend(prefix.and_then(|prefix| self.ban_of(prefix, stored, now)));
         })?;
         Ok(bans)
     }
 
-    /// Leaves an entry that has ended, so that a cluster can tell this from an eviction.
-    pub fn lift(&self, prefix: Prefix) -> Result<()> {
-        let shape = Shape::new(prefix.family(), prefix.length());
-        let offender = Offender::new(prefix.first().into(), shape);
-        let Some(map) = &self.map else { return Ok(()) };
-        // An update makes room first, and would evict another ban even for a key that is absent.
-        if map.get(&offender)?.is_some() {
-            map.replace(&offender, AutomaticBan::zeroed())?;
+    pub fn of(&self, prefix: Prefix, now: Moment) -> Result<Option<Ban>> {
+        let Some(map) = &self.map else { return Ok(None) };
+        Ok(map.get(&offender(prefix))?.and_then(|stored| self.ban_of(prefix, stored, now)))
+    }
+
+    fn ban_of(&self, prefix: Prefix, stored: AutomaticBan, now: Moment) -> Option<Ban> {
+        if stored.until <= now.uptime.0 || stored.is_from(self.failed_trial) {
+            return None;
         }
-        Ok(())
+        let rule = self.rules.iter().find(|rule| rule.row == stored.row);
+        // The program knows no date, so the ban is dated back from its end.
+        let term = rule.and_then(|rule| rule.term);
+        let began = term.map(|term| Uptime(stored.until.saturating_sub(term.as_nanos() as u64)));
+        let made = began.filter(|began| *began <= now.uptime).map(|began| now.date_at(began));
+        Some(Ban {
+            reason: rule.and_then(|rule| rule.name.clone()),
+            origin: if stored.is_from(self.generation) { Origin::Trial } else { Origin::Program },
+            ..Ban::new(
+                prefix,
+                BanOwner::Automatic,
+                made.unwrap_or(Date::UNKNOWN),
+                Uptime(stored.until),
+            )
+        })
+    }
+
+    /// Lifts the bans of `prefixes`, and puts them back if that or `then` fails.
+    pub fn lift(&self, prefixes: &[Prefix], then: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Some(map) = &self.map else { return then() };
+        let mut lifted = Vec::new();
+        let lift = |prefix: &Prefix| {
+            let offender = offender(*prefix);
+            // An update makes room first, and would evict another ban even for a key that is absent.
+            if let Some(stored) = map.get(&offender)? {
+                map.replace(&offender, AutomaticBan::zeroed())?;
+                lifted.push((offender, stored));
+            }
+            anyhow::Ok(())
+        };
+        let outcome = prefixes.iter().try_for_each(lift).and_then(|()| then());
+        if outcome.is_err() {
+            lifted.iter().try_for_each(|(offender, stored)| map.replace(offender, *stored))?;
+        }
+        outcome
     }
 
     /// Removes the bans of a trial that was not confirmed, before a policy that knows nothing of it.
     pub fn forget_failed_trial(&self) -> Result<()> {
         let mut failed = Vec::new();
-        self.for_each(|its, ban| failed.extend(ban.is_from(self.failed_trial).then_some(its)))?;
+        self.for_each(|offender, ban| {
+            failed.extend(ban.is_from(self.failed_trial).then_some(offender))
+        })?;
         Ok(self.map.iter().try_for_each(|map| map.remove(&failed))?)
     }
 
@@ -83,4 +124,8 @@ impl AutomaticBans {
             ControlFlow::Continue(())
         })?)
     }
+}
+
+fn offender(prefix: Prefix) -> Offender {
+    Offender::new(prefix.first().into(), Shape::new(prefix.family(), prefix.length()))
 }

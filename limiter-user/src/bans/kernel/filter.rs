@@ -12,8 +12,8 @@ use limiter_common::layout::{
     word::Word,
 };
 
-use super::Bans;
-use crate::policy::Prefix;
+use super::{Bans, at};
+use crate::{bans::time::Uptime, policy::Prefix};
 
 /// No count of commits reaches it.
 const INCOMPLETE: u64 = u64::MAX;
@@ -39,13 +39,13 @@ impl Draft {
 
 impl Bans {
     /// Clears the marks of the bans that are gone.
-    pub(crate) fn rebuild_filter(&self, now: u64) -> Result<()> {
+    pub(crate) fn rebuild_filter(&self, now: Uptime) -> Result<()> {
         if self.filter.is_none() {
             return Ok(());
         }
         let draft = Draft::new();
-        self.trie.walk(|prefix, entry| {
-            if entry.longest.until > now {
+        self.trie.walk(|prefix, _, page| {
+            if page.longest.until > now.0 {
                 draft.add(prefix);
             }
             ControlFlow::Continue(())
@@ -54,7 +54,7 @@ impl Bans {
     }
 
     /// `draft` has the bans of the trie.
-    pub(super) fn install_filter(&self, draft: &Draft, now: u64) -> Result<()> {
+    pub(super) fn install_filter(&self, draft: &Draft, now: Uptime) -> Result<()> {
         let (Some(filter), control) = (&self.filter, &self.control[0]) else { return Ok(()) };
         control.ban_filter.commits.set(INCOMPLETE);
         filter.iter().zip(&draft.words).for_each(|(word, its)| word.set(its.get()));
@@ -68,9 +68,8 @@ impl Bans {
         Ok(())
     }
 
-    pub(crate) fn mark_automatic(&self, now: u64) -> Result<()> {
-        let in_force = self.automatic.all()?.into_iter().filter(|ban| ban.until > now);
-        in_force.for_each(|ban| self.mark(ban.prefix));
+    pub(crate) fn mark_automatic(&self, now: Uptime) -> Result<()> {
+        self.of_the_program(at(now))?.iter().for_each(|ban| self.mark(ban.prefix));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use foldhash::{HashMap, HashSet, fast::FixedState};
 use limiter_common::layout::bans::{BanEntry, TRIE_ENTRIES};
 
 use crate::{
-    bans::ban::{BanReason, Label, NAME_BYTES, OwnerName, REASON_BYTES},
+    bans::label::{BanReason, Label, NAME_BYTES, OwnerName, REASON_BYTES},
     kernel::bpf::batch::BatchMap,
 };
 

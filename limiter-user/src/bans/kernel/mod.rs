@@ -1,25 +1,26 @@
-//! The bans in force on one interface.
+//! The bans in force on one interface, as the kernel holds them.
 
 mod automatic;
 mod change;
 mod filter;
+mod forget;
 mod labels;
+mod pages;
 mod trie;
+mod writes;
 
 use std::{cmp::Reverse, ops::ControlFlow, path::Path};
 
 use anyhow::Result;
 pub use change::{BanChange, MAX_BANS, MAX_COPIED_BANS};
-use limiter_common::layout::{
-    bans::{BanEntry, MAX_OWNERS},
-    control::Control,
-    key::Shape,
-    word::Word,
-};
+use limiter_common::layout::{control::Control, key::Shape, word::Word};
 pub use trie::Key as TrieKey;
 
-use self::{automatic::AutomaticBans, labels::Labels, trie::Trie};
-use super::{ActiveBan, BanOwner, BanReason};
+use self::{automatic::AutomaticBans, labels::Labels, pages::Census, trie::Trie};
+use super::{
+    ban::Ban,
+    time::{Moment, Uptime},
+};
 use crate::{
     kernel::bpf::{
         manifest::Manifest,
@@ -30,8 +31,7 @@ use crate::{
     policy::{Prefix, PrefixSet},
 };
 
-/// Each list of bans that it gives is in the order of their prefixes, with the longest ban of a
-/// prefix first, and leaves out those that have ended.
+/// No list that it gives has a ban that has ended.
 pub struct Bans {
     trie: Trie,
     labels: Labels,
@@ -53,56 +53,60 @@ impl Bans {
         })
     }
 
-    pub fn active(&self, now: u64) -> Result<Vec<ActiveBan>> {
-        Ok(in_order(self.stored(now)?, now))
+    /// In the order of their prefixes, with the longest ban of a prefix first.
+    pub fn active(&self, now: Uptime) -> Result<Vec<Ban>> {
+        Ok(in_order(self.with_unbans(at(now))?))
     }
 
-    /// In no order, and with the program's own that have ended or been lifted.
-    pub fn stored(&self, now: u64) -> Result<Vec<ActiveBan>> {
-        let mut bans = self.in_trie(now, |_| true)?;
-        bans.extend(self.automatic.all()?);
+    /// In no order.
+    pub fn with_unbans(&self, now: Moment) -> Result<Vec<Ban>> {
+        let mut bans = self.in_trie(now.uptime, |_| true)?;
+        bans.extend(self.of_the_program(now)?);
         Ok(bans)
     }
 
-    /// Those that rules imposed: here, before a restart or on another node.
-    pub fn automatic(&self, now: u64) -> Result<Vec<ActiveBan>> {
-        let mut bans = self.automatic.all()?;
-        if self.control[0].bans.stored[1].get() != 0 {
-            bans.extend(self.in_trie(now, |_| true)?.into_iter().filter(ActiveBan::is_automatic));
+    /// In no order.
+    pub fn of_the_program(&self, now: Moment) -> Result<Vec<Ban>> {
+        self.automatic.all(now)
+    }
+
+    /// The active ones that rules imposed: here, before a restart or on another node.
+    pub fn automatic(&self, now: Uptime) -> Result<Vec<Ban>> {
+        let mut bans = self.of_the_program(at(now))?;
+        if self.census().automatic != 0 {
+            bans.extend(self.in_trie(now, |_| true)?.into_iter().filter(Ban::is_automatic));
         }
-        Ok(in_order(bans, now))
+        Ok(in_order(bans))
     }
 
-    /// Those that the program imposed itself, in no order, and ended ones too.
-    pub(crate) fn evictable(&self) -> Result<Vec<ActiveBan>> {
-        self.automatic.all()
-    }
-
-    /// Those that hold any of `prefixes`, or lie inside one.
-    pub fn overlapping(&self, prefixes: &PrefixSet, now: u64) -> Result<Vec<ActiveBan>> {
-        let mut bans = self.automatic.all()?;
+    /// The active ones that hold any of `prefixes`, or lie inside one.
+    pub fn overlapping(&self, prefixes: &PrefixSet, now: Uptime) -> Result<Vec<Ban>> {
+        let mut bans = self.of_the_program(at(now))?;
         bans.retain(|ban| prefixes.overlaps(ban.prefix));
         if prefixes.widest().iter().all(|prefix| prefix.is_one_address()) {
-            prefixes.widest().iter().try_for_each(|its| self.add_holding(*its, now, &mut bans))?;
+            for address in prefixes.widest() {
+                self.add_holding(*address, now, &mut bans)?;
+            }
         } else {
             bans.extend(self.in_trie(now, |prefix| prefixes.overlaps(prefix))?);
         }
-        Ok(in_order(bans, now))
+        Ok(in_order(bans))
     }
 
     /// What a program has to look for.
-    pub(crate) fn terms(&self, now: u64) -> Result<BanTerms> {
-        let automatic = self.automatic.all()?.into_iter().filter(|ban| ban.until > now);
+    pub(crate) fn terms(&self, now: Uptime) -> Result<BanTerms> {
+        let automatic = self.of_the_program(at(now))?.into_iter();
         let shapes = automatic.map(|ban| Shape::new(ban.prefix.family(), ban.prefix.length()));
         let mut terms = BanTerms { manual: self.has_any_in_trie(now)?, ..BanTerms::default() };
         terms.shapes.extend(shapes);
         Ok(terms)
     }
 
-    pub(crate) fn has_any_in_trie(&self, now: u64) -> Result<bool> {
+    /// Unbans do not count.
+    pub(crate) fn has_any_in_trie(&self, now: Uptime) -> Result<bool> {
         let mut is_found = false;
-        self.trie.walk(|_, entry| {
-            is_found = entry.longest.until > now;
+        self.trie.walk(|_, _, page| {
+            is_found = page.longest.until > now.0;
             if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         Ok(is_found)
@@ -112,64 +116,60 @@ impl Bans {
         self.automatic.forget_failed_trial()
     }
 
-    /// Those that the program did not impose itself, in no order.
+    /// The unbans, and the bans that the program did not impose itself, in no order.
     pub(crate) fn in_trie(
         &self,
-        now: u64,
+        now: Uptime,
         is_wanted: impl Fn(Prefix) -> bool,
-    ) -> Result<Vec<ActiveBan>> {
+    ) -> Result<Vec<Ban>> {
         let (mut bans, mut result) = (Vec::new(), Ok(()));
-        self.trie.walk(|prefix, entry| {
+        self.trie.walk(|prefix, _, page| {
             if is_wanted(prefix) {
-                result = self.unpack(prefix, &entry, now, &mut bans);
+                result = self.unpack(prefix, &page, now, &mut bans);
             }
             if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         result.map(|()| bans)
     }
 
-    fn add_holding(&self, prefix: Prefix, now: u64, bans: &mut Vec<ActiveBan>) -> Result<()> {
+    fn add_holding(&self, prefix: Prefix, now: Uptime, bans: &mut Vec<Ban>) -> Result<()> {
         let mut next = Some(prefix);
         while let Some(prefix) = next
-            && let Some((found, entry)) = self.trie.longest_holding(prefix)?
+            && let Some(found) = self.trie.longest_holding(prefix)?
         {
-            self.unpack(found, &entry, now, bans)?;
-            next = found.length().checked_sub(1).and_then(|its| Prefix::new(found.address(), its));
+            bans.extend(self.unpack_all(found, &self.trie.pages(found)?, now)?);
+            let wider = found.length().checked_sub(1);
+            next = wider.and_then(|length| Prefix::new(found.address(), length));
         }
         Ok(())
     }
 
-    fn unpack(
-        &self,
-        prefix: Prefix,
-        entry: &BanEntry,
-        now: u64,
-        bans: &mut Vec<ActiveBan>,
-    ) -> Result<()> {
-        for place in (0..MAX_OWNERS).filter(|place| entry.ends[*place] > now) {
-            let (until, date, tag) = (entry.ends[place], entry.dates[place], entry.tags[place]);
-            let Some((name, reason)) = self.labels.get(tag & BanEntry::LABEL)? else { continue };
-            let owner = match name {
-                Some(name) => BanOwner::Named(name),
-                None if tag & BanEntry::AUTOMATIC != 0 => BanOwner::Automatic,
-                None => BanOwner::Anonymous,
-            };
-            let is_from_cluster = tag & BanEntry::FROM_CLUSTER != 0;
-            bans.push(ActiveBan {
-                date,
-                reason,
-                is_from_cluster,
-                ..ActiveBan::new(prefix, owner, until)
-            });
-        }
-        Ok(())
+    fn control(&self) -> &Control {
+        &self.control[0]
+    }
+
+    fn census(&self) -> Census {
+        let [by_hand, automatic] = self.control().bans.stored.each_ref().map(Word::get);
+        Census { by_hand, automatic, unbans: self.control().unbans.get() }
+    }
+
+    fn set_census(&self, census: Census) {
+        let [by_hand, automatic] = &self.control().bans.stored;
+        by_hand.set(census.by_hand);
+        automatic.set(census.automatic);
+        self.control().unbans.set(census.unbans);
     }
 }
 
-fn in_order(mut bans: Vec<ActiveBan>, now: u64) -> Vec<ActiveBan> {
-    bans.retain(|ban| ban.until > now);
+/// For a reader that has no use for dates.
+fn at(uptime: Uptime) -> Moment {
+    Moment { uptime, ..Moment::default() }
+}
+
+fn in_order(mut bans: Vec<Ban>) -> Vec<Ban> {
+    bans.retain(|ban| !ban.is_lifted);
     bans.sort_by(|a, b| {
-        (a.prefix, Reverse(a.until), &a.owner).cmp(&(b.prefix, Reverse(b.until), &b.owner))
+        (a.prefix, Reverse(a.end), &a.owner).cmp(&(b.prefix, Reverse(b.end), &b.owner))
     });
     bans.dedup();
     bans

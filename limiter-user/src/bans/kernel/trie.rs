@@ -2,7 +2,7 @@
 
 use std::{io, ops::ControlFlow, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, cast};
 use limiter_common::layout::{
     bans::{BanEntry, BanPath, FAMILY_BITS, ban_path},
@@ -14,6 +14,9 @@ use crate::{
     policy::Prefix,
 };
 
+/// A page's number stands above the family, so the program's lookups match only the first page.
+const PAGE_SHIFT: u32 = 8;
+
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Key {
@@ -21,46 +24,72 @@ pub struct Key {
     path: BanPath,
 }
 
-impl From<Prefix> for Key {
-    fn from(prefix: Prefix) -> Self {
-        let path = ban_path(prefix.family(), prefix.first().into());
+impl Key {
+    pub fn new(prefix: Prefix, page: usize) -> Self {
+        let mut path = ban_path(prefix.family(), prefix.first().into());
+        path[0] |= (page as u32) << PAGE_SHIFT;
         Self { bits: FAMILY_BITS + u32::from(prefix.length()), path }
     }
-}
 
-impl Key {
     pub fn prefix(self) -> Option<Prefix> {
         let [family, address @ ..] = self.path;
-        let family = if family == Family::Ipv4 as u32 { Family::Ipv4 } else { Family::Ipv6 };
+        let family = if family as u8 == Family::Ipv4 as u8 { Family::Ipv4 } else { Family::Ipv6 };
         let length = self.bits.checked_sub(FAMILY_BITS)?;
         Prefix::from_key(family, u128::from_be_bytes(cast(address)).into(), length as u8)
+    }
+
+    pub fn is_first_page(self) -> bool {
+        self.path[0] >> PAGE_SHIFT == 0
     }
 }
 
 /// Empty until a program has been loaded.
-pub struct Trie(pub Option<BatchMap<Key, BanEntry>>);
+pub struct Trie(Option<BatchMap<Key, BanEntry>>);
 
 impl Trie {
     pub fn open(dir: &Path) -> Result<Self> {
         BatchMap::open(&dir.join(MANUAL_BANS.1)).map(Self)
     }
 
-    /// The entry of the longest prefix that holds all of this one.
-    pub fn longest_holding(&self, prefix: Prefix) -> io::Result<Option<(Prefix, BanEntry)>> {
-        let key = prefix.into();
-        let entry = self.0.as_ref().map(|map| map.get(&key)).transpose()?.flatten();
-        Ok(entry.and_then(|entry| Some((Key { bits: entry.longest.bits, ..key }.prefix()?, entry))))
+    pub fn map(&self) -> Result<&BatchMap<Key, BanEntry>> {
+        self.0.as_ref().context("the program has no map of bans")
     }
 
+    /// The longest prefix in the trie that holds all of this one.
+    pub fn longest_holding(&self, prefix: Prefix) -> io::Result<Option<Prefix>> {
+        let key = Key::new(prefix, 0);
+        Ok(self
+            .longest_match(key)?
+            .and_then(|entry| Key { bits: entry.longest.bits, ..key }.prefix()))
+    }
+
+    /// The entries of exactly this prefix.
+    pub fn pages(&self, prefix: Prefix) -> io::Result<Vec<BanEntry>> {
+        let mut pages = Vec::<BanEntry>::new();
+        while pages.last().is_none_or(|page| page.longest.has_next_page != 0) {
+            let key = Key::new(prefix, pages.len());
+            match self.longest_match(key)? {
+                Some(entry) if entry.longest.bits == key.bits => pages.push(entry),
+                _ => break,
+            }
+        }
+        Ok(pages)
+    }
+
+    /// Visits every page of every prefix.
     pub fn walk(
         &self,
-        mut visit: impl FnMut(Prefix, BanEntry) -> ControlFlow<()>,
+        mut visit: impl FnMut(Prefix, Key, BanEntry) -> ControlFlow<()>,
     ) -> io::Result<()> {
         let Some(map) = &self.0 else { return Ok(()) };
         // A key that is deleted during the walk can come with the value of a wider one.
         map.walk(|key, entry| match key.prefix() {
-            Some(prefix) if key.bits == entry.longest.bits => visit(prefix, entry),
+            Some(prefix) if key.bits == entry.longest.bits => visit(prefix, key, entry),
             _ => ControlFlow::Continue(()),
         })
+    }
+
+    fn longest_match(&self, key: Key) -> io::Result<Option<BanEntry>> {
+        self.0.as_ref().map_or(Ok(None), |map| map.get(&key))
     }
 }

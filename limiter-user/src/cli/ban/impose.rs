@@ -4,14 +4,12 @@ use std::{io::Write, str::FromStr};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use limiter_common::layout::bans::MAX_OWNERS;
 
-use super::{Targets, and_others, listed};
+use super::{Targets, and_others, commit, listed};
 use crate::{
-    attachment::{Editor, PinRoot},
-    bans::{ActiveBan, BanChange, BanOwner, BanReason, MAX_BANS, OwnerName},
+    attachment::{Editor, PinRoot, State},
+    bans::{self, BanChange, BanOwner, BanReason, MAX_BANS, Moment, OwnerName, Uptime},
     cli::{interfaces, text},
-    kernel::{date, now},
     lockout,
     policy::{Period, Prefix, Side},
     problem::Problem,
@@ -22,9 +20,9 @@ use crate::{
 pub struct Ban {
     #[command(flatten)]
     targets: Targets,
-    /// End the ban after this long, such as 10m, or 600 for seconds [default: never]
-    #[arg(long = "for", value_name = "TIME", value_parser = period_or_seconds)]
-    duration: Option<Period>,
+    /// End the ban after this long, such as 10m, or 600 for seconds; over ten years is never [default: never]
+    #[arg(long = "for", value_name = "TIME")]
+    duration: Option<Term>,
     /// The ban's owner. An address stays banned while any owner bans it
     #[arg(long, value_name = "NAME")]
     by: Option<OwnerName>,
@@ -51,12 +49,24 @@ impl FromStr for ReasonOrNone {
     }
 }
 
-fn period_or_seconds(text: &str) -> Result<Period, Problem> {
-    text.parse::<u64>().map_or_else(|_| text.parse(), |seconds| format!("{seconds}s").parse())
+/// How long a ban lasts, if it ends at all.
+#[derive(Clone, Copy)]
+struct Term(Option<Period>);
+
+impl FromStr for Term {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        let text = if is_number { format!("{text}s") } else { text.into() };
+        // fail2ban sends a huge number for a ban that should never end, or has kept growing.
+        if Period::is_too_long(&text) { Ok(Self(None)) } else { text.parse().map(Some).map(Self) }
+    }
 }
 
 impl Ban {
     pub fn by_hand(targets: Targets, duration: Option<Period>) -> Self {
+        let duration = Some(Term(duration));
         Self { targets, duration, by: None, reason: None, skip_allowed: false, force: false }
     }
 
@@ -72,42 +82,36 @@ impl Ban {
                 "put them in a list in the policy's deny_files",
             ));
         }
-        let (mut editors, mut warnings) = (self.targets.interfaces.edit(root)?, Vec::new());
+        let (mut editors, mut warnings) =
+            (self.targets.interfaces.edit(root, Editor::open)?, Vec::new());
         let each = editors.iter().map(|editor| self.bannable(editor, &prefixes, &mut warnings));
         let bannable = each.collect::<Result<Vec<_>>>()?;
 
-        let (until, date) =
-            (ActiveBan::end_of(self.duration.map(|period| period.0), now()), date());
+        let (now, duration) = (Moment::now(), self.duration.and_then(|term| term.0));
+        let end = now.uptime.after(duration.map(|period| period.0));
         let owner = self.by.clone().map_or(BanOwner::Anonymous, BanOwner::Named);
-        let ban = |prefix: &Prefix| ActiveBan {
-            date,
+        let ban = |prefix: &Prefix| bans::Ban {
             reason: self.reason.clone().and_then(|given| given.0),
-            ..ActiveBan::new(*prefix, owner.clone(), until)
+            ..bans::Ban::new(*prefix, owner.clone(), now.date, end)
         };
-        let mut changes = Vec::new();
-        for (editor, prefixes) in editors.iter_mut().zip(&bannable) {
-            changes.push(editor.prepare_bans(prefixes.iter().map(ban).collect())?);
-        }
-        for (editor, change) in editors.iter_mut().zip(&changes) {
-            warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));
+        let each = bannable.iter().map(|prefixes| prefixes.iter().map(ban).collect());
+        let changes = commit(&mut editors, each.collect(), &mut warnings)?;
+        for (editor, change) in editors.iter().zip(&changes) {
             warnings.extend(on_other_bans(change));
-            warnings.extend(editor.attachment.damage()?.map(|damage| damage.to_string()));
-            if editor.attachment.state.policy().dry_run {
-                warnings.push(
-                    "this is a dry run, so banned packets are counted and let through".into(),
-                );
-            }
+            warnings
+                .extend(editor.attachment.damage().ok().flatten().map(|damage| damage.to_string()));
+            warnings.extend(on_dry_run(&editor.attachment.state).map(String::from));
         }
 
-        let term =
-            self.duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
-        let (names, banned) =
-            (interfaces::names(&editors), bannable.iter().max_by_key(|its| its.len()));
+        let term = duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
+        let names = interfaces::names(&editors);
         drop(editors);
-        match banned.filter(|banned| !banned.is_empty()) {
-            Some(banned) => writeln!(out, "Banned {} from {names} {term}.", listed(banned))?,
-            None => writeln!(out, "There was nothing to ban.")?,
-        }
+        let most = bannable.iter().max_by_key(|prefixes| prefixes.len());
+        let outcome = match most.filter(|banned| !banned.is_empty()) {
+            Some(banned) => format!("Banned {} from {names} {term}.", listed(banned)),
+            None => "There was nothing to ban.".into(),
+        };
+        text::report(|| Ok(writeln!(out, "{outcome}")?))?;
         Ok(warnings)
     }
 
@@ -141,9 +145,10 @@ impl Ban {
 }
 
 fn on_other_bans(change: &BanChange) -> impl Iterator<Item = String> {
-    let described = |ban: &ActiveBan| {
-        let left = ban.time_left(now()).map(|left| format!("{} left", text::duration(left)));
-        (ban.prefix, BanReport::of(ban, now()).origin(), left.unwrap_or("no end".into()))
+    let described = |ban: &bans::Ban| {
+        let left =
+            Uptime::now().until(ban.end).map(|left| format!("{} left", text::duration(left)));
+        (ban.prefix, BanReport::of(ban, Uptime::now()).origin(), left.unwrap_or("no end".into()))
     };
     let shortened = change.shortened.first().map(described).map(|(prefix, origin, left)| {
         let others = and_others(change.shortened.len());
@@ -153,12 +158,15 @@ fn on_other_bans(change: &BanChange) -> impl Iterator<Item = String> {
         let others = and_others(change.outlasting.len());
         format!("{prefix} stays banned for longer, {origin}, with {left}{others}")
     });
-    let crowded_out = change.crowded_out.first().map(described).map(|(prefix, origin, left)| {
-        let others = and_others(change.crowded_out.len());
-        format!(
-            "{prefix} can have only {MAX_OWNERS} owners, so its shortest ban gives way: \
-             that {origin}, with {left}{others}"
-        )
-    });
-    shortened.into_iter().chain(outlasting).chain(crowded_out)
+    shortened.into_iter().chain(outlasting)
+}
+
+fn on_dry_run(state: &State) -> Option<&'static str> {
+    state.policy().dry_run.then_some(match state.has_shared_bans() {
+        false => "this is a dry run, so banned packets are counted and let through",
+        true => {
+            "this node is in a dry run, so it lets banned packets through, but the other nodes of \
+             the cluster take on the ban and drop them"
+        }
+    })
 }

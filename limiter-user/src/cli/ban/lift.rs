@@ -5,11 +5,11 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{Targets, listed};
+use super::{Targets, commit, listed};
 use crate::{
-    attachment::{Attachment, PinRoot},
-    bans::{ActiveBan, OwnerName},
-    kernel::now,
+    attachment::{Attachment, Editor, PinRoot},
+    bans::{Ban, Moment, OwnerName, Uptime},
+    cli::text,
     policy::{Prefix, PrefixSet, Side},
     problem::Problem,
     stats::BanReport,
@@ -33,10 +33,11 @@ impl Unban {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<Vec<String>> {
         let prefixes = self.targets.read()?;
         let wanted: PrefixSet = prefixes.iter().copied().collect();
-        let mut editors = self.targets.interfaces.edit(root)?;
+        let mut editors = self.targets.interfaces.edit(root, Editor::open_even_if_undone)?;
+        let now = Moment::now();
         let (mut lifted, mut staying) = (Vec::new(), Vec::new());
         for editor in &editors {
-            let bans = editor.attachment.state.bans()?.overlapping(&wanted, now())?;
+            let bans = editor.attachment.state.bans()?.overlapping(&wanted, now.uptime)?;
             let (these, others): (Vec<_>, Vec<_>) =
                 bans.into_iter().partition(|ban| self.lifts(ban, &wanted));
             lifted.push(these);
@@ -49,6 +50,7 @@ impl Unban {
         let mut freed: Vec<_> = lifted.iter().flatten().map(|ban| ban.prefix).collect();
         let reach: PrefixSet = freed.iter().copied().collect();
         if self.by.is_none()
+            && !editors.iter().any(Editor::is_second_try)
             && let Some(prefix) = prefixes.iter().find(|prefix| !reach.overlaps(**prefix))
         {
             bail!(obstacles(&[*prefix]).pop().unwrap_or_else(|| Problem::new(
@@ -58,42 +60,41 @@ impl Unban {
         }
         let mut warnings: Vec<_> = obstacles(&prefixes).iter().map(Problem::to_string).collect();
 
-        let mut changes = Vec::new();
-        for (editor, bans) in editors.iter_mut().zip(lifted) {
-            changes.push(editor.prepare_bans(bans.iter().map(ActiveBan::lifted).collect())?);
-        }
-        for (editor, change) in editors.iter_mut().zip(&changes) {
-            warnings.extend(editor.commit_bans(change)?.map(|unsaved| unsaved.to_string()));
-        }
+        let unbans = |bans: Vec<Ban>| {
+            let mut unbans: Vec<_> = bans.iter().map(|ban| ban.lifted(now.date)).collect();
+            unbans.sort_by(|a, b| a.subject().cmp(&b.subject()));
+            unbans.dedup_by(|a, b| a.subject() == b.subject());
+            unbans
+        };
+        commit(&mut editors, lifted.into_iter().map(unbans).collect(), &mut warnings)?;
         drop(editors);
         freed.sort_unstable();
         freed.dedup();
-        match &self.by {
-            Some(name) if freed.is_empty() => writeln!(out, "{name} has no such ban.")?,
-            Some(name) => writeln!(out, "Lifted {name}'s ban of {}.", listed(&freed))?,
-            None => writeln!(out, "Unbanned {}.", listed(&freed))?,
-        }
+        let outcome = match &self.by {
+            Some(name) if freed.is_empty() => format!("{name} has no such ban."),
+            Some(name) => format!("Lifted {name}'s ban of {}.", listed(&freed)),
+            None if freed.is_empty() => "No such ban is left.".into(),
+            None => format!("Unbanned {}.", listed(&freed)),
+        };
+        text::report(|| Ok(writeln!(out, "{outcome}")?))?;
         Ok(warnings)
     }
 
     /// An automatic ban is of a whole source, which any address in it identifies.
-    fn lifts(&self, ban: &ActiveBan, wanted: &PrefixSet) -> bool {
+    fn lifts(&self, ban: &Ban, wanted: &PrefixSet) -> bool {
         (self.by.is_none() || ban.owner.name() == self.by.as_ref())
             && (ban.is_automatic() || wanted.holding(ban.prefix).is_some())
     }
 }
 
 /// Why one of `prefixes` is still dropped.
-fn obstacle(
-    attachment: &Attachment,
-    staying: &[ActiveBan],
-    prefixes: &[Prefix],
-) -> Option<Problem> {
+fn obstacle(attachment: &Attachment, staying: &[Ban], prefixes: &[Prefix]) -> Option<Problem> {
     let banned: PrefixSet = staying.iter().map(|ban| ban.prefix).collect();
     if let Some((prefix, wider)) =
         prefixes.iter().find_map(|its| Some((its, banned.holding(*its)?)))
     {
-        let origin = BanReport::of(staying.iter().find(|ban| ban.prefix == wider)?, now()).origin();
+        let origin =
+            BanReport::of(staying.iter().find(|ban| ban.prefix == wider)?, Uptime::now()).origin();
         let interface = &attachment.interface;
         return Some(Problem::new(
             format!("{prefix} is covered by the ban of {wider} {origin}"),

@@ -5,13 +5,18 @@ mod lift;
 
 use std::{io, str::FromStr};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 pub use impose::Ban;
 pub use lift::Unban;
 
-use super::{interfaces::Interfaces, text};
+use super::{
+    interfaces::{self, Interfaces},
+    text,
+};
 use crate::{
+    attachment::Editor,
+    bans::{self, BanChange, Source},
     policy::{Prefix, read_prefixes, some_of},
     problem::Problem,
 };
@@ -58,6 +63,29 @@ impl Targets {
         prefixes.dedup();
         Ok(prefixes)
     }
+}
+
+/// Makes each interface's change, once none of them has been refused.
+fn commit(
+    editors: &mut [Editor],
+    bans: Vec<Vec<bans::Ban>>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<BanChange>> {
+    let each = editors.iter().zip(bans);
+    let prepared = each.map(|(editor, bans)| editor.prepare_bans(bans, Source::Command));
+    let changes = prepared.collect::<Result<Vec<_>>>()?;
+    for (index, change) in changes.iter().enumerate() {
+        let committed = editors[index].commit_bans(change);
+        if index == 0 {
+            committed?;
+        } else {
+            let done = interfaces::names(&editors[..index]);
+            committed
+                .with_context(|| format!("only {done} has the change; run the command again"))?;
+        }
+        warnings.extend(editors[index].take_warnings().iter().map(Problem::to_string));
+    }
+    Ok(changes)
 }
 
 /// A few by name, and more by their number.

@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::mapped::{Frozen, pin_bytes, pinned_bytes, repin_bytes};
 use crate::{
     plan::{BanKinds, Environment, Registry, TcSetup},
-    policy::{Entry, Policy, stored},
+    policy::{Entry, Policy, Provenance, stored},
 };
 
 /// The version of everything that is pinned. docs/architecture.md lists what that covers.
-pub const FORMAT: u32 = 4;
+pub const FORMAT: u32 = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -27,6 +27,8 @@ pub struct Manifest {
     pub environment: Environment,
     #[serde(with = "stored")]
     pub policy: Policy,
+    #[serde(default, skip_serializing_if = "Provenance::is_unknown")]
+    pub provenance: Provenance,
     #[serde(rename = "ledger")]
     pub registry: Registry,
     pub bans: BanKinds,
@@ -81,9 +83,9 @@ pub struct RootManifest {
 
 impl RootManifest {
     pub fn pin(program: &Path, first_generation: u32) -> Result<()> {
-        std::fs::create_dir(program)?;
+        std::fs::create_dir_all(program)?;
         let json = serde_json::to_vec(&Self { format: FORMAT, first_generation })?;
-        pin_bytes(&program.join("manifest"), &json)
+        repin_bytes(&program.join("manifest"), &json)
     }
 
     pub fn open(program: &Path) -> Result<Self> {

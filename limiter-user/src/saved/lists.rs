@@ -1,17 +1,13 @@
 //! The last good copy of each list, for a boot at which its file cannot be used.
 
-use std::{fs, sync::Arc};
+use std::{fs, io, sync::Arc};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::{StateDir, records::RecordFile};
-use crate::{
-    attachment::{Editor, pins::if_present},
-    policy::{Customers, Entry, Guarded, List, Policy, Prefix},
-    problem::Problem,
-};
+use crate::policy::{Customers, Entry, Guarded, List, Policy, Prefix};
 
 const NAME_PREFIX: &str = "list-";
 
@@ -28,20 +24,10 @@ enum Record {
     Customers(Arc<Customers>),
 }
 
-impl Editor {
-    /// Copies the lists in force, if there is a state directory and they are not on trial.
-    pub fn save_lists(&self) -> Result<(), Problem> {
-        let state = &self.attachment.state;
-        let (Ok(Some(dir)), None) = (state.state_dir(), state.trial_left()) else { return Ok(()) };
-        let saved = state.policy().lists().try_for_each(|list| dir.save_list(list));
-        saved.map_err(|error| dir.not_saved("lists", &error)).and(self.save_exemptions(&[]))
-    }
-}
-
 impl StateDir {
     /// `list` with the entries that it last had in force, if its copy is whole.
     pub fn last_good(&self, list: &List) -> Option<List> {
-        let (contents, mut entries) = (self.copy_of(list).read(usize::MAX), Vec::new());
+        let (contents, mut entries) = (self.copy_of(list).read().ok()?, Vec::new());
         let mut rows = None;
         for record in contents.records {
             match record {
@@ -52,7 +38,7 @@ impl StateDir {
                 Record::Of { .. } => {}
             }
         }
-        let is_whole = contents.flaw.is_none() && rows.is_some() == list.rows.is_some();
+        let is_whole = contents.damage.is_none() && rows.is_some() == list.rows.is_some();
         (is_whole && !entries.is_empty()).then(|| {
             let mut copy = list.clone();
             copy.rows = rows;
@@ -63,20 +49,18 @@ impl StateDir {
 
     /// Those whom its lists would have cut off when they were last read.
     pub fn guarded(&self, policy: &Policy) -> Vec<Guarded> {
-        let firsts = policy.lists().flat_map(|list| self.copy_of(list).read(1).records);
-        let each = firsts.map(|record| match record {
-            Record::Of { guarded, .. } => guarded,
-            Record::Entries(_) | Record::Customers(_) => Vec::new(),
+        let each = policy.lists().map(|list| match self.copy_of(list).first() {
+            Ok(Some(Record::Of { guarded, .. })) => guarded,
+            _ => Vec::new(),
         });
         each.flatten().collect()
     }
 
-    /// Removes the copies that are damaged, or of lists that `policy` does not name. Only an attach
-    /// may: a policy that is applied later need not be the one that the next boot reads.
-    pub fn prune_lists(&self, policy: &Policy) -> Result<()> {
-        let whole = policy.lists().filter(|list| self.last_good(list).is_some());
-        let wanted: Vec<_> = whole.map(|list| self.copy_of(list).path).collect();
-        for file in if_present(fs::read_dir(&self.path))?.into_iter().flatten() {
+    /// Removes the copies of lists that `policy` does not name. Only an attach may: a policy that is
+    /// applied later need not be the one that the next boot reads.
+    pub fn prune_lists(&self, policy: &Policy) -> io::Result<()> {
+        let wanted: Vec<_> = policy.lists().map(|list| self.copy_of(list).path).collect();
+        for file in fs::read_dir(&self.path)? {
             let file = file?;
             let is_a_copy = file.file_name().to_string_lossy().starts_with(NAME_PREFIX);
             if is_a_copy && !wanted.contains(&file.path()) {
@@ -86,22 +70,22 @@ impl StateDir {
         Ok(())
     }
 
-    fn save_list(&self, list: &List) -> Result<()> {
+    pub fn write_list(&self, list: &List) -> Result<()> {
         let mut digest = SipHasher13::new().hash(bytemuck::cast_slice(list.entries()));
         if let Some(rows) = &list.rows {
             digest ^= SipHasher13::new().hash(&postcard::to_stdvec(rows)?);
         }
         let file = self.copy_of(list);
-        let saved = file.read::<Record>(1).records;
-        let guarded = match (&list.stale, &saved[..]) {
+        let saved = file.first::<Record>()?;
+        let guarded = match (&list.stale, &saved) {
             // A file that was bad at boot may come back as the one that was held back.
-            (Some(stale), [Record::Of { guarded, .. }]) if stale.guarded.is_empty() => {
+            (Some(stale), Some(Record::Of { guarded, .. })) if stale.guarded.is_empty() => {
                 guarded.clone()
             }
             (stale, _) => stale.iter().flat_map(|stale| stale.guarded.clone()).collect(),
         };
         let mut records = vec![Record::Of { list: list.in_words(), digest, guarded }];
-        if saved == records {
+        if saved.as_ref() == records.first() {
             return Ok(());
         }
         records.extend(list.entries().chunks(ENTRIES_IN_A_RECORD).map(|entries| {
@@ -109,8 +93,8 @@ impl StateDir {
             Record::Entries(entries.iter().filter_map(with_line).collect())
         }));
         records.extend(list.rows.clone().map(Record::Customers));
-        self.create()?;
-        Ok(file.replace(&records)?)
+        file.replace(&records)?;
+        Ok(())
     }
 
     /// One file with another `where` is another list.
@@ -119,7 +103,7 @@ impl StateDir {
             serde_json::json!([list.path.to_string_lossy(), list.filter]).to_string();
         identity.extend(list.rows.as_ref().map(|_| "customers"));
         let name = format!("{NAME_PREFIX}{:016x}", SipHasher13::new().hash(identity.as_bytes()));
-        RecordFile::new(&self.path, &name, "list")
+        self.file(&name, "list")
     }
 }
 

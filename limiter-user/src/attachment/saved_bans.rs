@@ -1,0 +1,164 @@
+//! Keeps the kernel's bans and the saved ones in step.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Editor, State};
+use crate::{
+    bans::{
+        Ban, BanChange, Date, Moment, Origin, Source,
+        disk::{Record, SavedBans},
+    },
+    policy::Prefix,
+    problem::Problem,
+    saved::StateDir,
+};
+
+/// The file is rewritten once it has doubled, and grown by at least this much.
+const FEWEST_APPENDED_BYTES: u64 = 1 << 16;
+
+/// A larger step of the date makes the saved ends wrong enough to go through them again.
+const TOLERATED_STEP: Duration = Duration::from_secs(2);
+
+impl Editor {
+    /// Imposes the saved bans if that is due, and writes the file unless it is up to date.
+    pub(super) fn sync_bans(&mut self, dir: &StateDir) -> Result<()> {
+        let (state, now) = (&self.attachment.state, Moment::now());
+        let is_restore_due = state.is_restore_due(now);
+        if !is_restore_due && !state.has_unsaved_bans() {
+            return Ok(());
+        }
+        let (saved, warnings) = dir.read_bans(now)?;
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+        if is_restore_due && let Err(error) = self.restore(&saved) {
+            // Changes that were made meanwhile are saved all the same.
+            let state = &self.attachment.state;
+            if state.control().bans.commits.get() != 0 {
+                state.write_bans(dir, saved, false)?;
+            }
+            return Err(error);
+        }
+        self.attachment.state.write_bans(dir, saved, true)?;
+        let control = self.attachment.state.control();
+        control.saving.date_of_boot.set(now.date_of_boot().milliseconds().max(1));
+        Ok(())
+    }
+
+    fn restore(&mut self, saved: &SavedBans) -> Result<()> {
+        if saved.is_shared {
+            self.attachment.state.control().has_shared_bans.set(1);
+        }
+        let change = self.prepare_bans(saved.current(), Source::Copy)?;
+        if !change.bans.is_empty() {
+            self.put_in_force(&change)?;
+        }
+        self.attachment.state.control().awaits_restore.set(0);
+        self.restored.extend(change.bans.iter().filter(|ban| !ban.is_lifted).map(|ban| ban.prefix));
+        self.restored.dedup();
+        Ok(())
+    }
+
+    /// The prefixes whose bans have come back from the disk.
+    pub fn restored_bans(&self) -> &[Prefix] {
+        &self.restored
+    }
+}
+
+impl State {
+    pub fn has_shared_bans(&self) -> bool {
+        self.control().has_shared_bans.get() != 0
+    }
+
+    pub(super) fn awaits_restore(&self) -> bool {
+        self.control().awaits_restore.get() != 0
+    }
+
+    /// Whether the saved bans have yet to be restored, and written back to one file.
+    pub(super) fn owes_restored_bans(&self) -> bool {
+        self.awaits_restore() || self.control().saving.date_of_boot.get() == 0
+    }
+
+    fn has_unsaved_bans(&self) -> bool {
+        self.control().saving.bans_bytes.get() == 0
+    }
+
+    /// After an attach, and once the date has been set, which may wake dormant bans.
+    fn is_restore_due(&self, now: Moment) -> bool {
+        let (then, now) =
+            (Date::from_milliseconds(self.control().saving.date_of_boot.get()), now.date_of_boot());
+        self.awaits_restore() || then.until(now).max(now.until(then)) > TOLERATED_STEP
+    }
+
+    /// Has the next save write the file anew, if something else has changed it.
+    pub(super) fn verify_saved_bans(&self, dir: &StateDir) {
+        let bytes = &self.control().saving.bans_bytes;
+        if dir.length_of_whole_bans().ok().flatten() != Some(bytes.get()) {
+            bytes.set(0);
+        }
+    }
+
+    /// A short cut for a file that had `saved_bytes` and was up to date. If it is not taken, the file
+    /// counts as out of date, and writing it anew reports any trouble.
+    pub(super) fn try_to_append(&self, change: &BanChange, saved_bytes: u64) {
+        let (saving, now) = (&self.control().saving, Moment::now());
+        let appends_left = saving.appends_left.get();
+        if saved_bytes == 0 || appends_left == 0 || self.is_restore_due(now) {
+            return;
+        }
+        let append = || {
+            let Some(dir) = self.state_dir()? else { return Ok(()) };
+            let record = Record::of(&change.bans, self.has_shared_bans(), now);
+            let length = dir.append_bans(&record, saved_bytes)?;
+            self.forget_saved_unbans(unbanned(&change.bans), now)?;
+            saving.appends_left.set(appends_left.saturating_sub(length - saved_bytes));
+            saving.bans_bytes.set(length);
+            anyhow::Ok(())
+        };
+        let _ = append();
+    }
+
+    /// For an attachment that has ended, and so can be given no more bans. Gives its warnings.
+    pub(super) fn save_last_bans(&self, dir: &StateDir) -> Result<Vec<Problem>> {
+        let (now, mut warnings) = (Moment::now(), Vec::new());
+        if self.has_unsaved_bans() || self.awaits_restore() {
+            let (saved, damage) = dir.read_bans(now)?;
+            warnings = damage;
+            self.write_bans(dir, saved, !self.is_restore_due(now))?;
+        }
+        self.save_automatic_bans(dir)?;
+        Ok(warnings)
+    }
+
+    fn write_bans(&self, dir: &StateDir, saved: SavedBans, are_restored: bool) -> Result<()> {
+        let (saving, now) = (&self.control().saving, Moment::now());
+        let held = self.bans()?.in_trie(now.uptime, |_| true)?;
+        let unbanned = unbanned(&held);
+        let is_shared = self.has_shared_bans() || saved.is_shared;
+        let length = dir.write_bans(&saved.merged(held, are_restored, is_shared))?;
+        self.forget_saved_unbans(unbanned, now)?;
+        saving.appends_left.set(length.max(FEWEST_APPENDED_BYTES));
+        saving.bans_bytes.set(length);
+        Ok(())
+    }
+
+    /// Outside a cluster, the disk had the only copy of their bans.
+    fn forget_saved_unbans(&self, prefixes: Vec<Prefix>, now: Moment) -> Result<()> {
+        if prefixes.is_empty() || self.has_shared_bans() {
+            return Ok(());
+        }
+        self.bans()?.forget_unbans(prefixes, now.uptime)
+    }
+
+    /// The file of the other bans must be up to date, as it takes over those that were restored.
+    pub(super) fn save_automatic_bans(&self, dir: &StateDir) -> Result<()> {
+        let now = Moment::now();
+        let mut bans = self.bans()?.of_the_program(now)?;
+        bans.retain(|ban| ban.origin != Origin::Trial);
+        Ok(dir.write_automatic_bans(&Record::each_of(&bans, now))?)
+    }
+}
+
+fn unbanned(bans: &[Ban]) -> Vec<Prefix> {
+    bans.iter().filter(|ban| ban.is_lifted).map(|unban| unban.prefix).collect()
+}

@@ -1,0 +1,171 @@
+//! Brings the disk up to date with what is in force, part by part, and remembers what has failed.
+
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::{Editor, State, lifecycle::has_come_undone};
+use crate::{
+    bans::Moment,
+    kernel::bpf::mapped::{bytes_if_pinned, repin_bytes},
+    problem::Problem,
+    saved::StateDir,
+};
+
+/// Holds the directory's path, so that every later command finds it.
+pub(super) const STATE_DIR: &str = "state-dir";
+
+/// Each is a bit of the pinned word of failures.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Bans = 1,
+    AutomaticBans = 2,
+    /// With its lists, and the allow entries that were `set`.
+    Policy = 4,
+}
+
+impl Part {
+    pub const ALL: [Self; 3] = [Self::Bans, Self::AutomaticBans, Self::Policy];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bans => "bans",
+            Self::AutomaticBans => "automatic bans",
+            Self::Policy => "policy and lists",
+        }
+    }
+
+    /// For an attachment that has ended.
+    pub(super) fn lost(self, dir: &StateDir, error: &anyhow::Error) -> Problem {
+        Problem::new(
+            format!(
+                "the last changes to the {} are not saved in {:?}: {error:#}",
+                self.name(),
+                dir.path
+            ),
+            "make room there or let limiter write to it, and make those changes again",
+        )
+    }
+
+    pub(super) fn not_saved(self, error: &anyhow::Error) -> Problem {
+        Problem::new(
+            format!("the {} are not saved: {error:#}", self.name()),
+            "make room in the state directory or let limiter write to it, and run `limiter save`",
+        )
+    }
+}
+
+pub(super) fn state_dir(pins: &Path) -> Result<Option<StateDir>> {
+    let bytes = bytes_if_pinned(&pins.join(STATE_DIR))?;
+    Ok(bytes.map(|bytes| StateDir { path: OsString::from_vec(bytes).into() }))
+}
+
+impl State {
+    pub fn state_dir(&self) -> Result<Option<StateDir>> {
+        state_dir(&self.dir)
+    }
+
+    pub(super) fn set_state_dir(&self, dir: &StateDir) -> Result<()> {
+        self.control().saving.bans_bytes.set(0);
+        repin_bytes(&self.dir.join(STATE_DIR), dir.path.as_os_str().as_encoded_bytes())
+    }
+
+    pub fn is_unsaved(&self, part: Part) -> bool {
+        self.control().saving.failures.get() & part as u64 != 0
+    }
+
+    /// What `status` says of the disk.
+    pub(super) fn saving_troubles(&self) -> Vec<Problem> {
+        let awaits_restore = self.awaits_restore();
+        let unrestored =
+            awaits_restore.then(|| not_restored(&anyhow!("they have not been read yet")));
+        let failed = Part::ALL.into_iter().filter(|part| self.is_unsaved(*part));
+        let failed = failed.filter(|part| !awaits_restore || *part != Part::Bans);
+        let unsaved = failed.map(|part| part.not_saved(&anyhow!("the last attempt failed")));
+        unrestored.into_iter().chain(unsaved).collect()
+    }
+
+    /// A policy on trial is not saved until it is confirmed.
+    pub(super) fn save_policy(&self, dir: &StateDir) -> Result<()> {
+        if self.manifest.trial.is_some() || has_come_undone(self) {
+            return Ok(());
+        }
+        dir.write_exemptions(self.policy(), &self.provenance().set_allows)?;
+        self.policy().lists().try_for_each(|list| dir.write_list(list))
+    }
+}
+
+fn not_restored(error: &anyhow::Error) -> Problem {
+    Problem::new(
+        format!("the saved bans are not in force: {error:#}"),
+        "run `limiter save`, which restores them first; their files are kept until then",
+    )
+}
+
+impl Editor {
+    /// Saves everything, in `offered` if there is no state directory yet, and says where.
+    pub fn save(&mut self, offered: Option<StateDir>) -> Result<StateDir> {
+        let dir = self.state_dir_or(offered)?;
+        self.attachment.state.verify_saved_bans(&dir);
+        let mut failures: Vec<_> =
+            Part::ALL.into_iter().filter_map(|part| self.save_part(part).err()).collect();
+        if failures.is_empty() {
+            return Ok(dir);
+        }
+        let first = failures.remove(0);
+        self.warnings.retain(|warning| warning.cause != first.cause);
+        failures.into_iter().for_each(|failure| self.warn(failure));
+        bail!(first)
+    }
+
+    fn state_dir_or(&self, offered: Option<StateDir>) -> Result<StateDir> {
+        let (state, interface) = (&self.attachment.state, &self.attachment.interface);
+        if let Some(dir) = state.state_dir()? {
+            return Ok(dir);
+        }
+        let Some(dir) = offered else {
+            bail!(Problem::new(
+                format!("{interface} was attached with nowhere to save to"),
+                "add --state-dir /var/lib/limiter, here and to the next attach",
+            ));
+        };
+        if dir.read_bans(Moment::now())?.0.current().iter().any(|ban| !ban.is_lifted) {
+            bail!(Problem::new(
+                format!("{:?} holds bans that {interface} did not start from", dir.path),
+                "to get them back, detach and attach with that --state-dir; or else remove it",
+            ));
+        }
+        state.set_state_dir(&dir)?;
+        Ok(dir)
+    }
+
+    pub(super) fn save_or_warn(&mut self, part: Part) {
+        if let Err(problem) = self.save_part(part) {
+            self.warn(problem);
+        }
+    }
+
+    fn save_part(&mut self, part: Part) -> Result<(), Problem> {
+        let saved = self.write_part(part);
+        let state = &self.attachment.state;
+        let failures = &state.control().saving.failures;
+        let others = failures.get() & !(part as u64);
+        failures.set(if saved.is_ok() { others } else { others | part as u64 });
+        saved.map_err(|error| match part {
+            Part::Bans if state.awaits_restore() => not_restored(&error),
+            _ => part.not_saved(&error),
+        })
+    }
+
+    fn write_part(&mut self, part: Part) -> Result<()> {
+        let Some(dir) = self.attachment.state.state_dir()? else { return Ok(()) };
+        let written = match part {
+            Part::Bans => self.sync_bans(&dir),
+            // Their file may hold bans that no other does yet.
+            Part::AutomaticBans if self.attachment.state.owes_restored_bans() => Ok(()),
+            Part::AutomaticBans => self.attachment.state.save_automatic_bans(&dir),
+            Part::Policy => self.attachment.state.save_policy(&dir),
+        };
+        written.map_err(|error| error.context(format!("in {:?}", dir.path)))
+    }
+}

@@ -1,0 +1,260 @@
+//! Bans as the disk holds them.
+//!
+//! Uptime is certain, but stops while a host is down. The date goes on, but may be wrong. So a saved
+//! ban holds until its end date or until it has had all of its uptime, and only the second takes it
+//! off the disk. One that a wrong date has ended is *dormant*, and returns when the date is right.
+
+use std::{collections::BTreeMap, ops::Not, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ban::{Ban, BanOwner, Origin},
+    label::BanReason,
+    time::{Date, Moment, Uptime},
+};
+use crate::policy::Prefix;
+
+/// The most that one damaged line of a rewritten file can lose.
+const BANS_IN_A_RECORD: usize = 1000;
+
+/// Each ban in it replaces what earlier records say of that prefix and owner. Its times are in
+/// milliseconds.
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    date: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    boot: Option<Boot>,
+    /// A cluster may have copies of the bans.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    shared: bool,
+    bans: Vec<Group>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Boot {
+    id: u64,
+    uptime: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Group {
+    #[serde(flatten)]
+    terms: Terms,
+    prefixes: Vec<Prefix>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Terms {
+    owner: BanOwner,
+    /// In microseconds, or zero.
+    made: u64,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    lifted: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reason: Option<BanReason>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    from_cluster: bool,
+    /// How long it drops packets from the record's date on. Nothing makes it endless.
+    milliseconds_left: Option<u64>,
+    /// Only where that does not say it all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    life: Option<Life>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Life {
+    uptime_left: u64,
+    end_date: Option<u64>,
+}
+
+impl Life {
+    fn starting(date: Date, milliseconds: u64) -> Self {
+        let end_date =
+            date.is_plausible().then(|| date.milliseconds().saturating_add(milliseconds));
+        Self { uptime_left: milliseconds, end_date }
+    }
+}
+
+#[derive(Clone)]
+struct SavedBan {
+    /// Its end is the latest that uptime allows.
+    ban: Ban,
+    end_date: Option<Date>,
+}
+
+impl SavedBan {
+    fn of(ban: Ban, now: Moment) -> Self {
+        let left = now.uptime.until(ban.end).map(milliseconds);
+        let end_date = left.and_then(|left| Life::starting(now.date, left).end_date);
+        Self { ban, end_date: end_date.map(Date::from_milliseconds) }
+    }
+
+    fn end(&self, today: Moment) -> Uptime {
+        let by_date = today.uptime.after(self.end_date.map(|end| today.date.until(end)));
+        self.ban.end.min(by_date)
+    }
+
+    fn terms(&self, now: Moment, is_shared: bool) -> Terms {
+        let ban = &self.ban;
+        let left = now.uptime.until(self.end(now)).map(milliseconds);
+        let milliseconds_left = if ban.is_lifted { Some(0) } else { left };
+        let life = now.uptime.until(ban.end).map(|left| Life {
+            uptime_left: milliseconds(left),
+            end_date: self.end_date.map(Date::milliseconds),
+        });
+        let implied = milliseconds_left.map(|left| Life::starting(now.date, left));
+        Terms {
+            owner: ban.owner.clone(),
+            made: ban.made.0,
+            lifted: ban.is_lifted,
+            reason: ban.reason.clone(),
+            from_cluster: ban.origin == Origin::Cluster,
+            milliseconds_left,
+            // Outside a cluster, an unban has done its work once it is written.
+            life: life.filter(|_| life != implied && (is_shared || !ban.is_lifted)),
+        }
+    }
+}
+
+impl Record {
+    /// `bans` has each owner's unban of a prefix before its later ban.
+    pub fn of(bans: &[Ban], is_shared: bool, now: Moment) -> Self {
+        Self::of_saved(bans.iter().map(|ban| SavedBan::of(ban.clone(), now)), is_shared, now)
+    }
+
+    pub fn each_of(bans: &[Ban], now: Moment) -> Vec<Self> {
+        bans.chunks(BANS_IN_A_RECORD).map(|bans| Self::of(bans, false, now)).collect()
+    }
+
+    fn of_saved(bans: impl Iterator<Item = SavedBan>, shared: bool, now: Moment) -> Self {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for saved in bans {
+            groups.entry(saved.terms(now, shared)).or_default().push(saved.ban.prefix);
+        }
+        Self {
+            date: now.date.milliseconds(),
+            boot: now.boot.map(|id| Boot { id, uptime: now.uptime.0 / 1_000_000 }),
+            shared,
+            bans: groups.into_iter().map(|(terms, prefixes)| Group { terms, prefixes }).collect(),
+        }
+    }
+
+    /// `latest` is the last known instant of some boot.
+    fn into_bans(self, latest: Option<Boot>, now: Uptime) -> impl Iterator<Item = SavedBan> {
+        let one_boot = self.boot.zip(latest).filter(|(then, latest)| then.id == latest.id);
+        let passed = one_boot.map_or(0, |(then, latest)| latest.uptime.saturating_sub(then.uptime));
+        let date = Date::from_milliseconds(self.date);
+        self.bans.into_iter().flat_map(move |Group { terms, prefixes }| {
+            let life =
+                terms.life.or(terms.milliseconds_left.map(|left| Life::starting(date, left)));
+            let left =
+                life.map(|life| Duration::from_millis(life.uptime_left.saturating_sub(passed)));
+            prefixes.into_iter().map(move |prefix| SavedBan {
+                ban: Ban {
+                    prefix,
+                    owner: terms.owner.clone(),
+                    reason: terms.reason.clone(),
+                    made: Date(terms.made),
+                    end: now.after(left),
+                    is_lifted: terms.lifted,
+                    origin: if terms.from_cluster { Origin::Cluster } else { Origin::Local },
+                },
+                end_date: life.and_then(|life| life.end_date).map(Date::from_milliseconds),
+            })
+        })
+    }
+}
+
+/// What files of bans come to.
+pub struct SavedBans {
+    bans: Vec<SavedBan>,
+    pub is_shared: bool,
+    now: Moment,
+    /// The same, but with the last plausible date if the clock has not been set.
+    today: Moment,
+}
+
+impl SavedBans {
+    pub fn replay<const N: usize>(files: [Vec<Record>; N], now: Moment) -> Self {
+        let records = || files.iter().flatten();
+        let dates = records().map(|record| Date::from_milliseconds(record.date));
+        let date = if now.date.is_plausible() { now.date } else { dates.fold(now.date, Date::max) };
+        let is_shared = records().any(|record| record.shared);
+        let bans = files.into_iter().flat_map(|file| standing(file, now)).collect();
+        Self { bans, is_shared, now, today: Moment { date, ..now } }
+    }
+
+    /// The bans and unbans that hold today.
+    pub fn current(&self) -> Vec<Ban> {
+        let each =
+            self.bans.iter().map(|saved| Ban { end: saved.end(self.today), ..saved.ban.clone() });
+        each.filter(|ban| ban.end > self.now.uptime).collect()
+    }
+
+    /// Of the bans, dormant ones too.
+    pub fn prefixes(&self) -> impl Iterator<Item = Prefix> {
+        self.bans.iter().filter(|saved| !saved.ban.is_lifted).map(|saved| saved.ban.prefix)
+    }
+
+    /// The records of a file with all that the kernel holds, and with those of these bans that it
+    /// has not been given: the dormant ones, and the others too unless they `are_restored`.
+    pub fn merged(self, in_kernel: Vec<Ban>, are_restored: bool, is_shared: bool) -> Vec<Record> {
+        let (now, today) = (self.now, self.today);
+        let mut bans: Vec<_> = in_kernel.into_iter().map(|ban| SavedBan::of(ban, now)).collect();
+        bans.sort_by(|a, b| a.ban.subject().cmp(&b.ban.subject()));
+        let mut absent = Vec::new();
+        for saved in self.bans {
+            let subject = saved.ban.subject();
+            let first = bans.partition_point(|held| held.ban.subject() < subject);
+            let held = bans[first..].iter_mut().take_while(|held| held.ban.subject() == subject);
+            match held
+                .filter(|held| held.ban.rank() >= saved.ban.rank())
+                .min_by_key(|held| held.ban.rank())
+            {
+                // A wrong date may have made the kernel's copy too short, or given it the wrong end.
+                Some(held) if held.ban.rank() == saved.ban.rank() => {
+                    held.ban.end = held.ban.end.max(saved.ban.end);
+                    held.end_date = held.end_date.max(saved.end_date);
+                }
+                None if !are_restored || saved.end(today) <= now.uptime => absent.push(saved),
+                _ => {}
+            }
+        }
+        bans.append(&mut absent);
+        bans.retain(|saved| is_shared || !saved.ban.is_lifted);
+        bans.sort_by_key(|saved| (saved.ban.prefix, saved.ban.rank()));
+        let each = bans.chunks(BANS_IN_A_RECORD);
+        let mut records: Vec<_> =
+            each.map(|bans| Record::of_saved(bans.iter().cloned(), is_shared, now)).collect();
+        if records.is_empty() && is_shared {
+            records.push(Record::of(&[], is_shared, now));
+        }
+        records
+    }
+}
+
+/// Each owner's last unban of a prefix and its last ban after that, if they have uptime left.
+fn standing(file: Vec<Record>, now: Moment) -> Vec<SavedBan> {
+    let last = file.last().and_then(|record| record.boot);
+    let latest = match last {
+        Some(Boot { id, .. }) if Some(id) == now.boot => {
+            Some(Boot { id, uptime: now.uptime.0 / 1_000_000 })
+        }
+        _ => last,
+    };
+    let mut bans: Vec<_> =
+        file.into_iter().flat_map(|record| record.into_bans(latest, now.uptime)).collect();
+    bans.reverse();
+    bans.sort_by(|a, b| a.ban.subject().cmp(&b.ban.subject()));
+    bans.dedup_by(|earlier, later| {
+        let (earlier, later) = (&earlier.ban, &later.ban);
+        earlier.subject() == later.subject() && (later.is_lifted || !earlier.is_lifted)
+    });
+    bans.retain(|saved| saved.ban.end > now.uptime);
+    bans
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis() as u64
+}

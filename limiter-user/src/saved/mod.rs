@@ -1,0 +1,30 @@
+//! All that is on disk. Every file is a [`records::RecordFile`], so there is one way to write,
+//! to version and to recover.
+
+mod bans;
+mod exemptions;
+mod lists;
+mod records;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use records::RecordFile;
+
+/// One interface's own directory.
+#[derive(Clone, PartialEq)]
+pub struct StateDir {
+    pub path: PathBuf,
+}
+
+impl StateDir {
+    pub fn new(parent: &Path, interface: &str) -> io::Result<Self> {
+        Ok(Self { path: std::path::absolute(parent)?.join(interface) })
+    }
+
+    fn file(&self, name: &str, kind: &'static str) -> RecordFile {
+        RecordFile { path: self.path.join(name), kind }
+    }
+}
