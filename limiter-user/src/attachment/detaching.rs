@@ -9,13 +9,20 @@ use super::{
     editor::untidy,
     lifecycle::own_dir,
     link,
-    pins::{Owner, PinDir, if_present, link_pin},
+    pins::{Owner, PinDir, if_present, keep_only, link_pin},
     saving::{self, Part, STATE_DIR},
     tc_setup::{self, tcx},
     turn::Turn,
+    usage::is_out_of_reach,
 };
 use crate::{
-    kernel::{bpf::sys::RawLink, device::Interface},
+    kernel::{
+        bpf::{
+            accounts::{USAGE_PINS, has_had_customers},
+            sys::RawLink,
+        },
+        device::Interface,
+    },
     plan::TcSetup,
     policy::Direction,
     problem::{Problem, io_kind},
@@ -71,11 +78,28 @@ pub(super) fn clear_remains(root: &PinRoot, turn: &Turn) -> Result<Cleared> {
     let mut cleared = Cleared::default();
     turn.for_each_remains(root, |dir| {
         cleared.warnings.extend(dir.save_last()?);
-        dir.remove()?;
+        match dir.save_last_usage() {
+            Ok(warning) => {
+                cleared.warnings.extend(warning);
+                dir.remove()?;
+            }
+            Err(error) => {
+                cleared.warnings.push(usage_is_held(&dir.owner()?, &error));
+                dir.remove_all_but_usage()?;
+            }
+        }
         cleared.owners.push(dir.owner()?);
         Ok(())
     })?;
     Ok(cleared)
+}
+
+fn usage_is_held(owner: &Owner, error: &anyhow::Error) -> Problem {
+    let name = owner.name.escape_debug();
+    Problem::new(
+        format!("the last usage of {name} is not saved, and stays in memory: {error:#}"),
+        format!("mend that, and run `limiter detach {name}` or attach again before any reboot"),
+    )
 }
 
 impl PinDir {
@@ -114,11 +138,39 @@ impl PinDir {
         Ok(warnings)
     }
 
+    /// Fails if the usage has to stay in memory.
+    fn save_last_usage(&self) -> Result<Option<Problem>> {
+        if !has_had_customers(&self.path)? {
+            return Ok(None);
+        }
+        let reading = self.read_usage()?;
+        match reading.saved {
+            Err(error) if is_out_of_reach(&error) => Ok(Some(Part::Usage.not_saved(&error))),
+            saved => saved.map(|()| reading.warning),
+        }
+    }
+
+    fn remove_all_but_usage(&self) -> Result<()> {
+        self.take_down_tc()?;
+        // Without its link, what is left of the rest is never saved as if it were whole.
+        if_present(fs::remove_file(link_pin(&self.path)))?;
+        keep_only(&self.path, &[])?;
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            if !USAGE_PINS.iter().chain(&[STATE_DIR]).any(|pin| entry.file_name() == *pin) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
     /// For pins whose link is on no device.
     pub fn remove(&self) -> Result<()> {
         self.take_down_tc()?;
-        // This goes first, so that what is left of a removal is never saved as if it were whole.
-        if_present(fs::remove_file(self.path.join(STATE_DIR)))?;
+        // These go first, so that what is left of a removal is never saved as if it were whole.
+        for pin in [USAGE_PINS[0], STATE_DIR] {
+            if_present(fs::remove_file(self.path.join(pin)))?;
+        }
         fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {:?}", self.path))
     }
 

@@ -111,11 +111,8 @@ impl Editor {
     }
 
     pub(super) fn conclude(&mut self, operation: Operation) {
-        self.save_or_warn(Part::Bans);
-        if operation != Operation::Bans {
-            self.save_or_warn(Part::AutomaticBans);
-            self.save_or_warn(Part::Policy);
-        }
+        let parts = if operation == Operation::Bans { &[Part::Bans][..] } else { &Part::ALL };
+        parts.iter().for_each(|part| self.save_or_warn(*part));
         if self.is_tidy {
             self.attachment.state.control().unfinished.set(0);
         }

@@ -26,6 +26,7 @@ mod takeover;
 mod tc_setup;
 mod trial;
 mod turn;
+mod usage;
 
 pub use attaching::{Attached, Setup};
 pub use cautions::reset_by_attach;

@@ -2,9 +2,9 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
-use super::{Editor, State, lifecycle::has_come_undone};
+use super::{Editor, State, lifecycle::has_come_undone, usage::Reading};
 use crate::{
     bans::Moment,
     kernel::bpf::mapped::{bytes_if_pinned, repin_bytes},
@@ -22,16 +22,18 @@ pub enum Part {
     AutomaticBans = 2,
     /// With its lists, and the allow entries that were `set`.
     Policy = 4,
+    Usage = 8,
 }
 
 impl Part {
-    pub const ALL: [Self; 3] = [Self::Bans, Self::AutomaticBans, Self::Policy];
+    pub const ALL: [Self; 4] = [Self::Bans, Self::AutomaticBans, Self::Policy, Self::Usage];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Bans => "bans",
             Self::AutomaticBans => "automatic bans",
             Self::Policy => "policy and lists",
+            Self::Usage => "figures of usage",
         }
     }
 
@@ -47,7 +49,7 @@ impl Part {
         )
     }
 
-    pub(super) fn not_saved(self, error: &anyhow::Error) -> Problem {
+    pub fn not_saved(self, error: &anyhow::Error) -> Problem {
         Problem::new(
             format!("the {} are not saved: {error:#}", self.name()),
             "make room in the state directory or let limiter write to it, and run `limiter save`",
@@ -68,6 +70,17 @@ impl State {
     pub(super) fn set_state_dir(&self, dir: &StateDir) -> Result<()> {
         self.control().saving.bans_bytes.set(0);
         repin_bytes(&self.dir.join(STATE_DIR), dir.path.as_os_str().as_encoded_bytes())
+    }
+
+    /// What a save writes, in words.
+    pub fn saved_parts(&self) -> Result<Vec<&'static str>> {
+        let mut parts = Vec::new();
+        if self.state_dir()?.is_some() {
+            parts.push("bans");
+            parts.extend(self.manifest.trial.is_none().then_some("lists"));
+        }
+        parts.extend(self.has_had_customers()?.then_some("usage"));
+        Ok(parts)
     }
 
     pub fn is_unsaved(&self, part: Part) -> bool {
@@ -105,8 +118,13 @@ fn not_restored(error: &anyhow::Error) -> Problem {
 impl Editor {
     /// Saves everything, in `offered` if there is no state directory yet, and says where.
     pub fn save(&mut self, offered: Option<StateDir>) -> Result<StateDir> {
-        let dir = self.state_dir_or(offered)?;
-        self.attachment.state.verify_saved_bans(&dir);
+        let state = &self.attachment.state;
+        if let Some(dir) = state.state_dir()? {
+            state.verify_saved_bans(&dir);
+        } else if offered.is_some() || !state.has_had_customers()? {
+            self.adopt(offered)?;
+        }
+        let dir = state.usage_dir()?;
         let mut failures: Vec<_> =
             Part::ALL.into_iter().filter_map(|part| self.save_part(part).err()).collect();
         if failures.is_empty() {
@@ -118,11 +136,8 @@ impl Editor {
         bail!(first)
     }
 
-    fn state_dir_or(&self, offered: Option<StateDir>) -> Result<StateDir> {
+    fn adopt(&self, offered: Option<StateDir>) -> Result<()> {
         let (state, interface) = (&self.attachment.state, &self.attachment.interface);
-        if let Some(dir) = state.state_dir()? {
-            return Ok(dir);
-        }
         let Some(dir) = offered else {
             bail!(Problem::new(
                 format!("{interface} was attached with nowhere to save to"),
@@ -135,8 +150,7 @@ impl Editor {
                 "to get them back, detach and attach with that --state-dir; or else remove it",
             ));
         }
-        state.set_state_dir(&dir)?;
-        Ok(dir)
+        state.set_state_dir(&dir)
     }
 
     pub(super) fn save_or_warn(&mut self, part: Part) {
@@ -158,14 +172,26 @@ impl Editor {
     }
 
     fn write_part(&mut self, part: Part) -> Result<()> {
-        let Some(dir) = self.attachment.state.state_dir()? else { return Ok(()) };
-        let written = match part {
-            Part::Bans => self.sync_bans(&dir),
+        let state = &self.attachment.state;
+        let dir = state.state_dir()?;
+        let written = match (part, &dir) {
+            (Part::Usage, _) => return self.save_usage(),
+            (_, None) => return Ok(()),
+            (Part::Bans, Some(dir)) => self.sync_bans(dir),
             // Their file may hold bans that no other does yet.
-            Part::AutomaticBans if self.attachment.state.owes_restored_bans() => Ok(()),
-            Part::AutomaticBans => self.attachment.state.save_automatic_bans(&dir),
-            Part::Policy => self.attachment.state.save_policy(&dir),
+            (Part::AutomaticBans, _) if state.owes_restored_bans() => Ok(()),
+            (Part::AutomaticBans, Some(dir)) => state.save_automatic_bans(dir),
+            (Part::Policy, Some(dir)) => state.save_policy(dir),
         };
-        written.map_err(|error| error.context(format!("in {:?}", dir.path)))
+        written.with_context(|| format!("in {:?}", dir.unwrap_or_default().path))
+    }
+
+    fn save_usage(&mut self) -> Result<()> {
+        if !self.attachment.state.has_had_customers()? {
+            return Ok(());
+        }
+        let Reading { warning, saved, .. } = self.attachment.state.read_usage()?;
+        warning.into_iter().for_each(|warning| self.warn(warning));
+        saved
     }
 }

@@ -90,7 +90,7 @@ enum Command {
     Ban(ban::Ban),
     /// Lift every ban inside these prefixes, whether by hand or automatic
     Unban(ban::Unban),
-    /// Write automatic bans, and whatever else is not on disk yet, to the state directory
+    /// Write usage, automatic bans and whatever else is not on disk yet
     Save(save::Save),
     /// Say why an address passes or is dropped
     Explain(explain::Explain),
@@ -113,7 +113,7 @@ enum Command {
     Upgrade(attach::Upgrade),
     /// Check that this host and its interfaces can run limiter
     Doctor(doctor::Doctor),
-    /// Stop limiting, and remove all state
+    /// Stop limiting; usage and what is in a state directory are kept
     Detach(attach::Detach),
     /// Try a limit on requests of your own; needs no privileges
     #[cfg(feature = "all-commands")]

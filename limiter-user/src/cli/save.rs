@@ -26,9 +26,11 @@ impl Save {
         let mut editor = Editor::open(root, &self.interface)?;
         let saved = editor.save(offered.transpose()?);
         editor.take_warnings().iter().for_each(text::warn);
-        let (dir, attachment) = (saved?, editor.finish());
-        let interface = &attachment.interface;
-        let what = if attachment.state.trial_left().is_some() { "bans" } else { "bans and lists" };
-        text::report(|| Ok(writeln!(out, "Saved the {what} of {interface} in {:?}.", dir.path)?))
+        let (dir, saved) = (saved?, editor.attachment.state.saved_parts());
+        let interface = editor.finish().interface;
+        text::report(|| {
+            let saved = text::series(&saved?);
+            Ok(writeln!(out, "Saved the {saved} of {interface} in {:?}.", dir.path)?)
+        })
     }
 }

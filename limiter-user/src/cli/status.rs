@@ -118,8 +118,12 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     if let Some(report) = ClusterReport::of(state) {
         text::field(out, "cluster", describe::cluster(report))?;
     }
-    if let Some(dir) = state.state_dir()? {
-        text::field(out, "saved", format!("bans and lists, in {:?}", dir.path))?;
+    if let parts @ [_, ..] = &state.saved_parts()?[..] {
+        text::field(
+            out,
+            "saved",
+            format!("{}, in {:?}", text::series(parts), state.usage_dir()?.path),
+        )?;
     }
     let (totals, pressure, floods) = sample(state);
     for flood in &floods {

@@ -106,6 +106,14 @@ pub fn report(show: impl FnOnce() -> Result<()>) -> Result<()> {
     Ok(())
 }
 
+/// "a", "a and b", or "a, b and c".
+pub fn series(words: &[&str]) -> String {
+    match words {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => words.concat(),
+    }
+}
+
 pub fn note(note: impl Display) {
     to_stderr(format_args!("note: {note}"));
 }

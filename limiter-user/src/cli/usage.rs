@@ -1,6 +1,9 @@
 //! `usage`.
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    collections::HashSet,
+    io::{self, BufWriter, Write},
+};
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -8,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::text;
 use crate::{
-    attachment::{Attachment, PinRoot},
-    policy::{Customer, Direction, Rate},
+    attachment::{Attachment, Part, PinRoot},
+    counters::UsageByName,
+    policy::{Customer, Direction, Policy, Rate},
     problem::Problem,
     stats::{self, Counts},
 };
@@ -24,19 +28,27 @@ pub struct Usage {
     /// Print CSV, for a spreadsheet
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// Also list the customers who have left
+    #[arg(long)]
+    all: bool,
 }
 
-type Rows<'a> = [(Customer<'a>, stats::Usage)];
+/// One that has left has only its name.
+struct Row<'a> {
+    name: &'a str,
+    customer: Option<Customer<'a>>,
+    usage: stats::Usage,
+}
 
 impl Usage {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let attachment = Attachment::open(root, &self.interface)?;
         let (interface, policy) = (&attachment.interface, attachment.state.policy());
-        if policy.customers.is_none() {
+        if policy.customers.is_none() && !self.all {
             bail!(Problem::new(
                 format!("the policy of {interface} has no customers"),
                 format!(
-                    "name their file with `customers`, or see each source with `limiter stats {interface}`"
+                    "name their file with `customers`, add --all for those who have left, or see each source with `limiter stats {interface}`"
                 ),
             ));
         }
@@ -44,10 +56,15 @@ impl Usage {
         if policy.rules.iter().all(|rule| rule.facing(Direction::Egress).is_none()) {
             text::note("downloads are counted only while some rule is for outgoing traffic");
         }
-        let (rows, mut out) = (stats::Usage::of_each(&attachment.state)?, BufWriter::new(out));
+        let reading = attachment.state.read_usage()?;
+        reading.warning.iter().for_each(text::warn);
+        if let Err(error) = &reading.saved {
+            text::warn(Part::Usage.not_saved(error));
+        }
+        let (rows, mut out) = (self.rows(policy, &reading.usage), BufWriter::new(out));
         if self.json {
             // Row by row, as a quarter of a million would take a gigabyte as one value.
-            let each = rows.iter().map(|(customer, usage)| as_json(customer, *usage));
+            let each = rows.iter().map(Row::as_json);
             write!(out, "{{\"interface\":{},\"customers\":[", json!(interface.name))?;
             for (index, row) in each.enumerate() {
                 write!(out, "{}{row}", if index == 0 { "" } else { "," })?;
@@ -59,6 +76,30 @@ impl Usage {
             print_table(&mut out, &rows)?;
         }
         Ok(out.flush()?)
+    }
+
+    fn rows<'a>(&self, policy: &'a Policy, usage: &'a UsageByName) -> Vec<Row<'a>> {
+        let row = |name, customer| Row { name, customer, usage: usage.of(name) };
+        let mut rows: Vec<_> =
+            policy.each_customer().map(|customer| row(customer.name, Some(customer))).collect();
+        if self.all {
+            let present: HashSet<_> = rows.iter().map(|row| row.name).collect();
+            let departed =
+                usage.0.keys().map(String::as_str).filter(|name| !present.contains(name));
+            rows.extend(departed.map(|name| row(name, None)));
+        }
+        rows
+    }
+}
+
+impl Row<'_> {
+    fn as_json(&self) -> Value {
+        let Some(customer) = &self.customer else {
+            let way = |Counts { passed, dropped }| json!({ "rate": null, "passed": passed, "dropped": dropped });
+            let (down, up) = (way(self.usage.down), way(self.usage.up));
+            return json!({ "name": self.name, "addresses": [], "down": down, "up": up, "has_left": true });
+        };
+        as_json(customer, self.usage)
     }
 }
 
@@ -72,11 +113,11 @@ pub fn as_json(customer: &Customer, usage: stats::Usage) -> Value {
     })
 }
 
-fn print_table(out: &mut dyn Write, rows: &Rows) -> io::Result<()> {
-    let rows = rows.iter().map(|(customer, usage)| {
+fn print_table(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
+    let rows = rows.iter().map(|Row { name, customer, usage }| {
         let (down, up) = (usage.down.passed, usage.up.passed);
         [
-            customer.name.into(),
+            if customer.is_some() { name.to_string() } else { format!("{name} (left)") },
             text::bytes(down.bytes),
             text::count(down.packets),
             text::bytes(up.bytes),
@@ -87,19 +128,19 @@ fn print_table(out: &mut dyn Write, rows: &Rows) -> io::Result<()> {
     text::table(out, ["CUSTOMER", "DOWN", "PACKETS", "UP", "PACKETS", "DROPPED"], rows)
 }
 
-fn as_csv(rows: &Rows) -> Result<Vec<u8>> {
+fn as_csv(rows: &[Row]) -> Result<Vec<u8>> {
     // A name in quotes stays one cell where the spreadsheet splits at semicolons.
     let mut csv =
         csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
     let columns = ["bytes", "packets", "dropped_bytes", "dropped_packets"];
     let heading = ["down", "up"].map(|way| columns.map(|column| format!("{way}_{column}")));
     csv.write_record(["name".into()].iter().chain(heading.as_flattened()))?;
-    for (customer, usage) in rows {
+    for Row { name, usage, .. } in rows {
         let figures = [usage.down, usage.up].map(|Counts { passed, dropped }| {
             [passed.bytes, passed.packets, dropped.bytes, dropped.packets]
                 .map(|its| its.to_string())
         });
-        csv.write_record([as_text(customer.name)].iter().chain(figures.as_flattened()))?;
+        csv.write_record([as_text(name)].iter().chain(figures.as_flattened()))?;
     }
     Ok(csv.into_inner()?)
 }

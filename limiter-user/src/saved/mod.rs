@@ -5,6 +5,7 @@ mod bans;
 mod exemptions;
 mod lists;
 mod records;
+mod usage;
 
 use std::{
     io,
@@ -13,8 +14,11 @@ use std::{
 
 use records::RecordFile;
 
+/// Where usage is kept if no state directory is given.
+pub const DEFAULT_RECORDS_DIR: &str = "/var/lib/limiter";
+
 /// One interface's own directory.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct StateDir {
     pub path: PathBuf,
 }

@@ -7,20 +7,27 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::monitor::Snapshots;
-use crate::stats::{Counts, Usage};
+use crate::stats::Counts;
 
 pub fn append(text: &mut String, snapshots: &Snapshots) -> Result<()> {
     let mut usages = Vec::new();
     for (interface, snapshot) in snapshots {
-        if let Some(snapshot) = snapshot {
-            usages.push((escaped(interface), Usage::of_each(&snapshot.tick.attachment.state)?));
+        let Some(state) = snapshot.as_ref().map(|snapshot| &snapshot.tick.attachment.state) else {
+            continue;
+        };
+        // A gap is better than figures that lack the earlier usage, and `status` says why.
+        if state.policy().customers.is_some()
+            && let Ok(reading) = state.read_usage()
+        {
+            usages.push((escaped(interface), state.policy(), reading.usage));
         }
     }
     for (unit, help) in [("bytes", "Bytes"), ("packets", "Packets")] {
         let name = format!("limiter_customer_{unit}_total");
         writeln!(text, "# HELP {name} {help} seen, by customer\n# TYPE {name} counter")?;
-        for (interface, rows) in &usages {
-            for (customer, usage) in rows {
+        for (interface, policy, by_name) in &usages {
+            for customer in policy.each_customer() {
+                let usage = by_name.of(customer.name);
                 let customer = escaped(customer.name);
                 for (way, Counts { passed, dropped }) in [("down", usage.down), ("up", usage.up)] {
                     for (verdict, traffic) in [("dropped", dropped), ("passed", passed)] {

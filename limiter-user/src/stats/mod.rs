@@ -24,7 +24,7 @@ pub use pressure::Pressure;
 pub use report::Report;
 pub use sampler::{Sampler, Tick};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
-pub use usage::{ActiveCustomer, Names, Usage};
+pub use usage::{ActiveCustomer, Names};
 pub use verdict::{Lately, Verdict};
 
-pub use crate::counters::{Counts, Totals, Traffic, reason_text};
+pub use crate::counters::{Counts, Totals, Traffic, Usage, reason_text};

@@ -8,42 +8,27 @@ use limiter_common::{
     layout::customers::Account,
     meter::{account, bucket::accrued},
 };
-use serde::Serialize;
 
-use super::{BucketStatus, Counts};
+use super::BucketStatus;
 use crate::{
     attachment::State,
+    counters::Usage,
     plan::{account_plan, pace_of},
-    policy::{Customer, Direction, Limit, Per, Prefix, Quota, Rate},
+    policy::{Customer, Limit, Per, Prefix, Quota, Rate},
 };
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
-pub struct Usage {
-    pub down: Counts,
-    pub up: Counts,
-}
-
 impl Usage {
+    /// In the order of the customers file.
     pub fn of_each(state: &State) -> Result<Vec<(Customer<'_>, Self)>> {
         if state.policy().customers.is_none() {
             return Ok(Vec::new());
         }
-        let (accounts, numbers) = state.accounts()?;
-        let counts = |number, way| accounts.of(number, way).map(Counts::from).unwrap_or_default();
-        let usage = |number| Self {
-            down: counts(number, Direction::Egress),
-            up: counts(number, Direction::Ingress),
-        };
-        Ok(state.policy().each_customer().zip(numbers.into_iter().map(usage)).collect())
-    }
-
-    pub fn both_ways(mut self) -> Counts {
-        self.down += self.up;
-        self.down
-    }
-
-    fn since(self, earlier: Self) -> Self {
-        Self { down: self.down.since(earlier.down), up: self.up.since(earlier.up) }
+        let usage = state.usage()?;
+        Ok(state
+            .policy()
+            .each_customer()
+            .map(|customer| (customer, usage.of(customer.name)))
+            .collect())
     }
 }
 

@@ -11,11 +11,40 @@ use limiter_common::layout::customers::{
 };
 
 use super::mapped::{Mapped, bytes_if_pinned, repin_bytes};
-use crate::policy::{Direction, Policy};
+use crate::{
+    counters::{Counts, Usage, UsageByName},
+    policy::{Direction, Policy},
+};
 
 const FIRST: (&str, &str) = ("FIRST_ACCOUNTS", "first-accounts");
 const LATER: (&str, &str) = ("LATER_ACCOUNTS", "later-accounts");
 const ROSTER: &str = "roster";
+
+/// What customers had used before this attachment.
+pub const EARLIER_USAGE: &str = "earlier-usage";
+
+/// All that usage is read from. Without the first there is none.
+pub const USAGE_PINS: [&str; 4] = [ROSTER, FIRST.1, LATER.1, EARLIER_USAGE];
+
+pub fn has_had_customers(dir: &Path) -> Result<bool> {
+    Ok(dir.join(ROSTER).try_exists()?)
+}
+
+/// What each customer has used, before this attachment and since, whether or not it has left.
+pub fn usage(dir: &Path) -> Result<UsageByName> {
+    let earlier = bytes_if_pinned(&dir.join(EARLIER_USAGE))?;
+    let earlier = earlier.map(|bytes| postcard::from_bytes(&bytes)).transpose()?;
+    let mut usage: UsageByName = earlier.unwrap_or_default();
+    let accounts = Accounts::open(dir)?;
+    for (number, name) in (0..).zip(Roster::open(dir)?.0) {
+        let counts = |way| accounts.of(number, way).map(Counts::from).unwrap_or_default();
+        let counted = Usage { down: counts(Direction::Egress), up: counts(Direction::Ingress) };
+        if counted != Usage::default() {
+            *usage.0.entry(name).or_default() += counted;
+        }
+    }
+    Ok(usage)
+}
 
 pub fn use_pins(loader: &mut EbpfLoader, dir: &Path, highest_number: u32) {
     let later = (highest_number >= FIRST_NUMBERS).then_some((LATER, LATER_NUMBERS));
