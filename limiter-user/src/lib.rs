@@ -40,5 +40,6 @@ pub mod saved;
 mod serve;
 #[cfg(feature = "all-commands")]
 mod simulate;
+mod startup;
 #[doc(hidden)]
 pub mod stats;

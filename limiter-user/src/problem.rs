@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Problem {
     pub cause: String,
     pub remedy: String,
@@ -13,6 +13,11 @@ pub struct Problem {
 impl Problem {
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { cause: cause.into(), remedy: remedy.into(), is_usage: false }
+    }
+
+    /// With this remedy, unless the error has one of its own.
+    pub fn of(error: &anyhow::Error, remedy: &str) -> Self {
+        error.downcast_ref().cloned().unwrap_or_else(|| Self::new(format!("{error:#}"), remedy))
     }
 
     pub fn usage(self) -> Self {

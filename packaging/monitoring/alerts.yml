@@ -56,6 +56,24 @@ groups:
           summary: "{{ $labels.interface }} forgets sources that are still in debt"
           description: "Run `limiter upgrade {{ $labels.interface }} --max-sources N` with a larger N."
 
+      - alert: LimiterPolicyStale
+        expr: limiter_policy_stale == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} goes by its last good policy"
+          description: "Run `limiter status {{ $labels.interface }}` to see what is wrong with the file."
+
+      - alert: LimiterUnsaved
+        expr: limiter_unsaved == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A reboot of {{ $labels.instance }} would lose bans or usage of {{ $labels.interface }}"
+          description: "Run `limiter save {{ $labels.interface }}` to see what is wrong with the disk."
+
       - alert: LimiterListStale
         expr: limiter_list_stale == 1
         for: 5m

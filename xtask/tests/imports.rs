@@ -13,7 +13,7 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "limiter-user/src",
         "problem logging digest policy counters plan offline kernel bans saved attachment \
-         lockout lab stats replay simulate cluster serve cli",
+         lockout startup lab stats replay simulate cluster serve cli",
     ),
     ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline"),
     ("limiter-user/src/kernel", "device bpf"),

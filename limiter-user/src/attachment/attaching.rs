@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::{
-    Attachment, Change, Editor, PinRoot, Program, State, TimeSource,
+    Attachment, Change, Editor, Part, PinRoot, Program, State, TimeSource,
     detaching::clear_remains,
     editor::Operation,
     lifecycle::{own_dir, undone_dir},
@@ -92,9 +92,13 @@ impl Attachment {
         let mut editor = Editor::new(Self { interface, mode, state }, turn);
         cleared.warnings.into_iter().for_each(|warning| editor.warn(warning));
         editor.conclude(Operation::Attach);
-        if let Some(dir) = setup.state_dir.as_ref().filter(|_| !editor.attachment.is_on_trial()) {
+        let state = &editor.attachment.state;
+        let is_settled = state.trial_left().is_none() && state.provenance().stand_in.is_none();
+        if let Some(dir) =
+            setup.state_dir.as_ref().filter(|_| is_settled && !state.is_unsaved(Part::Policy))
+        {
             // A copy that stays takes some room, and does no other harm.
-            let _ = dir.prune_lists(editor.attachment.state.policy());
+            let _ = dir.prune_lists(state.policy());
         }
         Ok(Attached { editor, fallback, warning })
     }

@@ -9,12 +9,14 @@ use crate::{
         quirks::{self, Resets},
         stacking,
     },
+    policy::{StandIn, some_of},
     problem::Problem,
 };
 
 impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
-        let mut cautions = self.stale_lists();
+        let mut cautions = Vec::from_iter(self.stand_in());
+        cautions.extend(self.stale_lists());
         cautions.extend(self.state.saving_troubles());
         cautions.extend(self.unfinished_command()?);
         cautions.extend(self.cautions_of_host()?);
@@ -43,6 +45,21 @@ impl Attachment {
         }));
         cautions.extend(prerequisites::preemption());
         Ok(cautions)
+    }
+
+    /// Says so if the last good policy stands in for the one that was asked for.
+    pub fn stand_in(&self) -> Option<Problem> {
+        let StandIn { path, cause, remedy, since, left_out } =
+            self.state.provenance().stand_in.as_ref()?;
+        let since = humantime::format_rfc3339_seconds(*since);
+        let lacking = match left_out.is_empty() {
+            true => String::new(),
+            false => format!(", without what depends on {},", some_of(left_out, ", ")),
+        };
+        Some(Problem::new(
+            format!("the last good policy{lacking} is in force since {since}: {cause}"),
+            format!("{remedy}; then run `limiter apply {} {path:?}`", self.interface),
+        ))
     }
 
     pub fn stale_lists(&self) -> Vec<Problem> {

@@ -53,9 +53,7 @@ impl Finding {
     }
 
     fn blocks(subject: &'static str, error: anyhow::Error, prevents: &'static str) -> Self {
-        let Problem { cause, remedy, .. } = error.downcast().unwrap_or_else(|other| {
-            Problem::new(format!("{other:#}"), "run the command again with sudo")
-        });
+        let Problem { cause, remedy, .. } = Problem::of(&error, "run the command again with sudo");
         Self { severity: Severity::Blocks, ..Self::hinders(subject, cause, prevents, remedy) }
     }
 
@@ -123,6 +121,7 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
     let (reset, cautions) = match Attachment::open(root, &interface.name) {
         Ok(attachment) => {
             let (stale, unsaved) = (attachment.stale_lists(), attachment.state.saving_troubles());
+            findings.extend(attachment.stand_in().map(finding("policy", "the policy in the file")));
             findings
                 .extend(stale.into_iter().map(finding("lists", "keeping that list up to date")));
             findings.extend(

@@ -135,7 +135,7 @@ impl Editor {
         }
     }
 
-    pub(super) fn warn(&mut self, warning: Problem) {
+    pub fn warn(&mut self, warning: Problem) {
         if self.warnings.iter().all(|earlier| earlier.cause != warning.cause) {
             self.warnings.push(warning);
         }

@@ -77,7 +77,10 @@ impl State {
         let mut parts = Vec::new();
         if self.state_dir()?.is_some() {
             parts.push("bans");
-            parts.extend(self.manifest.trial.is_none().then_some("lists"));
+            if self.manifest.trial.is_none() {
+                parts.extend(self.provenance().stand_in.is_none().then_some("policy"));
+                parts.push("lists");
+            }
         }
         parts.extend(self.has_had_customers()?.then_some("usage"));
         Ok(parts)
@@ -88,7 +91,7 @@ impl State {
     }
 
     /// What `status` says of the disk.
-    pub(super) fn saving_troubles(&self) -> Vec<Problem> {
+    pub fn saving_troubles(&self) -> Vec<Problem> {
         let awaits_restore = self.awaits_restore();
         let unrestored =
             awaits_restore.then(|| not_restored(&anyhow!("they have not been read yet")));
@@ -103,8 +106,7 @@ impl State {
         if self.manifest.trial.is_some() || has_come_undone(self) {
             return Ok(());
         }
-        dir.write_exemptions(self.policy(), &self.provenance().set_allows)?;
-        self.policy().lists().try_for_each(|list| dir.write_list(list))
+        dir.write_policy(self.policy(), self.provenance())
     }
 }
 

@@ -1,8 +1,8 @@
-//! `attach`, `set`, `upgrade` and `detach`.
+//! `attach`, `upgrade` and `detach`.
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum};
 
 use super::{
@@ -10,7 +10,6 @@ use super::{
     flags::{LimitFlags, POLICY_FLAGS, source_count},
     text,
     trial::trial_length,
-    warnings,
 };
 use crate::{
     attachment::{
@@ -18,10 +17,9 @@ use crate::{
         reset_by_attach,
     },
     kernel::{Interface, Mode},
-    lockout,
-    policy::{List, Period, Policy, Prefix, Provenance},
-    problem::Problem,
+    policy::{List, Period},
     saved::StateDir,
+    startup::Startup,
 };
 
 #[derive(Args)]
@@ -41,7 +39,7 @@ pub struct Attach {
     /// Sources to track at once, at 72 bytes each
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
     max_sources: u32,
-    /// Keep bans and good copies of lists under this directory, and start from those
+    /// Keep bans, usage and the last good policy and lists under this directory, and start from those
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Where the program runs
@@ -68,39 +66,47 @@ impl Attach {
         let trial = trial_length(self.confirm_within)?;
         let state_dir = self.state_dir.as_ref().map(|dir| StateDir::new(dir, &self.interface));
         let state_dir = state_dir.transpose()?;
-        let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
-        let mut policy = self.flags.or_file(self.config.as_deref(), &last_good)?;
-        let provenance = self.config.as_deref().map(|path| Provenance::of_file(path, &policy));
-        let exempted = state_dir.as_ref().map(|dir| dir.restore_exemptions(&mut policy));
-        if !self.force {
-            let guarded = state_dir.as_ref().map(|dir| dir.guarded(&policy)).unwrap_or_default();
-            policy = lockout::safe_to_attach(policy, &last_good, &guarded)?;
-        }
         let mode = match self.mode {
             ModeChoice::Auto => None,
             ModeChoice::Native => Some(Mode::Native),
             ModeChoice::Generic => Some(Mode::Generic),
             ModeChoice::Tc => Some(Mode::Tc),
         };
-        let interface = Interface::named(&self.interface)?;
-        if interface.xdp.is_none() {
-            reset_by_attach(&interface, mode)?.iter().for_each(text::warn);
+        let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
+        let wanted = self.flags.or_file(self.config.as_deref(), &last_good);
+        if let Ok(Some(interface @ Interface { xdp: None, .. })) = Interface::find(&self.interface)
+        {
+            reset_by_attach(&interface, mode).ok().flatten().iter().for_each(text::warn);
         }
-        let change = Change { provenance, trial, ..policy.clone().into() };
-        let Attached { mut editor, fallback, warning } = Attachment::create_with(
+        let startup = Startup {
             root,
-            &self.interface,
-            change,
-            &Setup { max_sources: self.max_sources, mode, state_dir: state_dir.clone() },
-        )?;
+            interface: &self.interface,
+            setup: Setup { max_sources: self.max_sources, mode, state_dir },
+            file: self.config.as_deref(),
+            trial,
+            is_forced: self.force,
+        };
+        let with_flags = |policy| match self.flags == LimitFlags::default() {
+            true => Ok(policy),
+            false => Ok(self.flags.applied_to(policy)?),
+        };
+        let Attached { mut editor, fallback, warning } = startup.attach(wanted, with_flags)?;
         warning.iter().for_each(text::warn);
-        exempted.iter().flatten().for_each(text::warn);
         editor.take_warnings().iter().for_each(text::warn);
-        warn_of_lockout(&editor);
-        let restored = state_dir.as_ref().map(|dir| (dir, editor.restored_bans().len()));
+        let restored = editor.restored_bans().len();
         let attachment = editor.finish();
+        text::report(|| self.print(out, &attachment, fallback, restored))
+    }
+
+    fn print(
+        &self,
+        out: &mut dyn Write,
+        attachment: &Attachment,
+        fallback: Option<String>,
+        restored: usize,
+    ) -> Result<()> {
         attachment.cautions()?.iter().for_each(text::warn);
-        let Attachment { interface, mode, state } = &attachment;
+        let Attachment { interface, mode, state } = attachment;
         if let Some(cause) = &fallback {
             writeln!(
                 out,
@@ -115,8 +121,8 @@ impl Attach {
         describe::known_sources(out, state)?;
         describe::logs(out, state.manifest.logs)?;
         describe::queue(out, state)?;
-        if let Some((dir, count)) = restored {
-            let count = text::count(count as u64);
+        if let Some(dir) = state.state_dir()? {
+            let count = text::count(restored as u64);
             text::field(out, "bans", format!("{count} restored; kept in {:?}", dir.path))?;
         }
         if *mode == Mode::Generic {
@@ -125,7 +131,7 @@ impl Attach {
                 "Generic mode is slower than native, and turns receive offload (GRO, LRO) off."
             )?;
         }
-        coverage::print(out, &policy, interface)?;
+        coverage::print(out, state.policy(), interface)?;
         if let Some(period) = self.confirm_within {
             writeln!(
                 out,
@@ -133,14 +139,6 @@ impl Attach {
             )?;
         }
         Ok(())
-    }
-}
-
-/// A saved ban may have been forced, so it stays even if it cuts off the host.
-fn warn_of_lockout(editor: &Editor) {
-    let refusal = lockout::check(editor.attachment.state.policy(), false, editor.restored_bans());
-    if let Some(Ok(Problem { cause, .. })) = refusal.err().map(anyhow::Error::downcast) {
-        text::warn(Problem::new(cause, "if you do not mean that, lift it with `limiter unban`"));
     }
 }
 
@@ -157,95 +155,6 @@ pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
         cautions.iter().filter(|caution| !known.contains(&caution.cause)).for_each(text::warn);
         Ok(())
     })
-}
-
-#[derive(Args)]
-pub struct Set {
-    #[arg(value_name = "IFACE")]
-    interface: String,
-    /// The rule to change, in a policy that has several
-    #[arg(long, value_name = "NAME")]
-    rule: Option<String>,
-    #[command(flatten)]
-    flags: LimitFlags,
-    /// Take this entry off the allow list; may be repeated
-    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
-    disallow: Vec<Prefix>,
-    /// End a dry run and start dropping; the same as --dry-run=false
-    #[arg(long, conflicts_with = "dry_run")]
-    no_dry_run: bool,
-    /// Change it even if that cuts off the default gateway or an SSH client
-    #[arg(long)]
-    force: bool,
-}
-
-impl Set {
-    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        if self.flags == LimitFlags::default() && self.disallow.is_empty() && !self.no_dry_run {
-            bail!(
-                Problem::new("nothing to set", "name what should change, such as --rate 500pps")
-                    .usage()
-            );
-        }
-        self.check_reach()?;
-        let mut editor = Editor::open(root, &self.interface)?;
-        let old = editor.attachment.state.policy().clone();
-        if !editor.is_second_try() {
-            self.check_disallowed(&old)?;
-        }
-        let policy = self.edit(old.clone())?;
-        if !self.disallow.is_empty() && !self.force {
-            lockout::check_change(&editor.attachment.state, &policy)?;
-        } else if !self.force {
-            lockout::check_drop_rules(&editor.attachment.state, &policy)?;
-        }
-        let provenance = editor.attachment.state.provenance().after_set(&policy, &self.flags.allow);
-        apply(&mut editor, Change { provenance: Some(provenance), ..policy.into() })?;
-        let (attachment, policy) = (&editor.attachment, editor.attachment.state.policy());
-        warnings::brought_by(policy, &old).iter().for_each(text::warn);
-        if self.no_dry_run || self.flags.dry_run == Some(false) {
-            warnings::of_dry_run_left(policy, self.rule.as_deref()).iter().for_each(text::warn);
-        }
-        text::report(|| {
-            writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
-            describe::policy(out, policy)?;
-            coverage::print_the_rest(out, policy)?;
-            describe::known_sources(out, &attachment.state)?;
-            Ok(describe::logs(out, attachment.state.manifest.logs)?)
-        })
-    }
-
-    /// `--rule web --allow ADDRESS` reads as if the other rules would still limit that address.
-    fn check_reach(&self) -> Result<(), Problem> {
-        let disallow = (!self.disallow.is_empty()).then_some("--disallow");
-        match self.flags.for_the_whole_policy().or(disallow) {
-            Some(flag) if self.rule.is_some() => Err(Problem::new(
-                format!("{flag} is for the whole policy, and not for one rule"),
-                "give it in a `limiter set` of its own, without --rule",
-            )
-            .usage()),
-            _ => Ok(()),
-        }
-    }
-
-    fn check_disallowed(&self, policy: &Policy) -> Result<()> {
-        if let Some(absent) = self.disallow.iter().find(|prefix| !policy.allow.contains(prefix)) {
-            bail!(Problem::new(
-                format!("{absent} is not an entry of the allow list"),
-                "name an entry exactly as `limiter status` shows it",
-            ));
-        }
-        Ok(())
-    }
-
-    fn edit(&self, mut policy: Policy) -> Result<Policy> {
-        policy.allow.retain(|prefix| !self.disallow.contains(prefix));
-        let mut flags = self.flags.clone();
-        if self.no_dry_run {
-            flags.dry_run = Some(false);
-        }
-        Ok(flags.applied_to_rule(policy, self.rule.as_deref())?)
-    }
 }
 
 #[derive(Args)]

@@ -25,6 +25,7 @@ mod save;
 mod screen;
 #[cfg(feature = "all-commands")]
 mod serve;
+mod set;
 #[cfg(feature = "all-commands")]
 mod signals;
 #[cfg(feature = "all-commands")]
@@ -75,7 +76,7 @@ enum Command {
     /// Start limiting an interface's traffic
     Attach(attach::Attach),
     /// Change the limit at once, keeping buckets and counters
-    Set(attach::Set),
+    Set(set::Set),
     /// Check a policy file; needs no privileges
     Check(policy::Check),
     /// Switch to a policy file, all at once or not at all

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::policy::{Limit, List, Policy, Rule, written};
+use crate::policy::{Limit, List, Policy, Provenance, Rule, StandIn, written};
 
 /// The keys of a `[[rule]]` that are not conditions.
 const EFFECTS: [&str; 7] = ["name", "direction", "dry_run", "action", "max_delay", "ban", "limit"];
@@ -18,6 +18,12 @@ pub fn stale_lists(policy: &Policy) -> Value {
         json!({ "path": list.path, "cause": stale.cause, "since": since })
     });
     each.collect()
+}
+
+pub fn stale_policy(provenance: &Provenance) -> Option<Value> {
+    let StandIn { path, cause, since, left_out, .. } = provenance.stand_in.as_ref()?;
+    let since = humantime::format_rfc3339_seconds(*since).to_string();
+    Some(json!({ "path": path, "cause": cause, "since": since, "left_out": left_out }))
 }
 
 fn fields(object: Value) -> Map<String, Value> {

@@ -108,6 +108,13 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     writeln!(out, "{interface} is {condition}, in {mode} mode, since {age} ago.")?;
     describe::policy(out, state.policy())?;
     coverage::print_the_rest(out, state.policy())?;
+    if let Some(file) = &state.provenance().file {
+        let edited = match state.provenance().is_edited(state.policy()) {
+            true => ", changed since by `limiter set`, which `apply` or a restart undoes",
+            false => "",
+        };
+        text::field(out, "file", format!("{:?}{edited}", file.path))?;
+    }
     for caution in attachment.cautions()? {
         text::field(out, "warning", caution.cause)?;
         text::field(out, "", caution.remedy)?;
@@ -186,6 +193,9 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
         "cluster": ClusterReport::of(state),
         "state_dir": state.state_dir().ok().flatten().map(|dir| dir.path.display().to_string()),
+        "policy_file": state.provenance().file.as_ref().map(|file| &file.path),
+        "changed_by_set": state.provenance().is_edited(state.policy()),
+        "stale_policy": policy_json::stale_policy(state.provenance()),
         "stale_lists": policy_json::stale_lists(state.policy()),
         "table": pressure,
         "floods": floods,

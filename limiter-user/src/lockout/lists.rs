@@ -7,28 +7,47 @@ use super::{
     lifelines::{Lifeline, Role, SSH_PORT},
 };
 use crate::{
-    policy::{Guarded, LastGood, Policy, Prefix, Side},
+    policy::{Guarded, Policy, Prefix, Side},
     problem::Problem,
+    saved::StateDir,
 };
 
-/// Refuses a policy that cuts a lifeline, unless the last good copies of its lists cut none. At boot
-/// there is often no route and no SSH client yet, so those of before, `guarded`, count too.
-pub fn safe_to_attach(policy: Policy, last_good: LastGood, guarded: &[Guarded]) -> Result<Policy> {
+/// Refuses a policy that newly cuts a lifeline, unless the last good copies of its lists cut none.
+/// At boot there is no route and no SSH client yet, so those that a list was held back for count too.
+pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy> {
     let verdict = check(&policy, true, &[]);
-    if verdict.is_ok() && guarded.is_empty() {
-        return Ok(policy);
-    }
+    let guarded = saved.map(|dir| dir.guarded(&policy)).unwrap_or_default();
+    let Some(dir) = saved.filter(|_| verdict.is_err() || !guarded.is_empty()) else {
+        return verdict.map(|()| policy);
+    };
     let mut earlier = policy.clone();
     for (.., list) in earlier.lists_mut() {
-        if let Some(copy) = last_good(list) {
+        if let Some(copy) = dir.last_good(list) {
             *list = copy;
         }
     }
-    if check(&earlier, true, &[]).is_err() {
-        return verdict.map(|()| policy);
-    }
+    // Whoever was cut off before the restart is no reason to refuse, or a listed bot could keep the
+    // limits from coming up by connecting to sshd.
+    let last_in_force = dir.last_good_policy().map_or_else(
+        || {
+            let mut copies = Policy::default();
+            copies
+                .deny_files
+                .extend(policy.deny_files.iter().filter_map(|list| dir.last_good(list)));
+            copies
+        },
+        |(policy, _)| policy,
+    );
     let (mut lifelines, mut bans) = (Lifelines::find()?, Vec::new());
-    for Guarded { address, is_gateway, is_banned } in guarded {
+    lifelines.0.retain(|lifeline| !is_cut(lifeline.remote.ip().into(), &last_in_force, &[]));
+    let check = |policy: &Policy| {
+        check_against(&lifelines, policy, true, &[])?;
+        drop_rules::check_against(&lifelines, policy, &last_in_force)
+    };
+    if check(&earlier).is_err() {
+        return check(&policy).map(|()| policy);
+    }
+    for Guarded { address, is_gateway, is_banned } in &guarded {
         if lifelines.0.iter().all(|known| known.remote.ip() != *address) {
             let role = if *is_gateway { Role::Gateway } else { Role::SshClient };
             lifelines.0.push(Lifeline::from(role, *address, SSH_PORT));

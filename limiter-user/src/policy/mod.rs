@@ -48,7 +48,7 @@ pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use period::Period;
 pub use prefix::Prefix;
 pub use prefix_set::PrefixSet;
-pub use provenance::Provenance;
+pub use provenance::{Provenance, StandIn};
 pub use quantity::{Capacity, Unit};
 pub use rate::Rate;
 pub use rule::{Ban, Rule};

@@ -1,11 +1,14 @@
 //! Where a policy in force has come from.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Policy, Prefix, stored};
-use crate::digest::digest;
+use crate::{digest::digest, problem::Problem};
 
 /// Part of the pinned format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +17,19 @@ pub struct Provenance {
     pub file: Option<SourceFile>,
     /// The allow entries that `set` has added.
     pub set_allows: Vec<Prefix>,
+    /// Only in the last good policy, while it stands in for one that could not be used.
+    pub stand_in: Option<StandIn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandIn {
+    /// The file that it stands in for, and what is wrong with that.
+    pub path: PathBuf,
+    pub cause: String,
+    pub remedy: String,
+    pub since: SystemTime,
+    /// Its own lists that could not be read.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,9 +41,7 @@ pub struct SourceFile {
 
 impl Provenance {
     pub fn of_file(path: &Path, policy: &Policy) -> Self {
-        let path = std::path::absolute(path).unwrap_or(path.to_owned());
-        let file =
-            SourceFile { path: path.to_string_lossy().as_ref().into(), digest: digest_of(policy) };
+        let file = SourceFile { path: as_stored(path), digest: digest_of(policy) };
         Self { file: Some(file), ..Self::default() }
     }
 
@@ -48,6 +62,19 @@ impl Provenance {
     pub fn is_unknown(&self) -> bool {
         *self == Self::default()
     }
+}
+
+impl StandIn {
+    pub fn new(path: &Path, Problem { cause, remedy, .. }: Problem, left_out: Vec<String>) -> Self {
+        // Below its first line, a cause only quotes the file.
+        let cause = cause.lines().next().unwrap_or_default().into();
+        Self { path: as_stored(path), cause, remedy, since: SystemTime::now(), left_out }
+    }
+}
+
+/// Absolute, and text.
+fn as_stored(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or(path.to_owned()).to_string_lossy().as_ref().into()
 }
 
 fn digest_of(policy: &Policy) -> u64 {

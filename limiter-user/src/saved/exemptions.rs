@@ -48,7 +48,7 @@ impl StateDir {
     }
 
     /// Adds `newly_set`, and forgets those that `policy` no longer has.
-    pub fn write_exemptions(&self, policy: &Policy, newly_set: &[Prefix]) -> io::Result<()> {
+    pub(super) fn write_exemptions(&self, policy: &Policy, newly_set: &[Prefix]) -> io::Result<()> {
         let saved = self.exemptions().read::<Prefix>()?;
         let mut entries = [&saved.records, newly_set].concat();
         entries.retain(|prefix| policy.allow.contains(prefix));

@@ -70,7 +70,7 @@ impl StateDir {
         Ok(())
     }
 
-    pub fn write_list(&self, list: &List) -> Result<()> {
+    pub(super) fn write_list(&self, list: &List) -> Result<()> {
         let mut digest = SipHasher13::new().hash(bytemuck::cast_slice(list.entries()));
         if let Some(rows) = &list.rows {
             digest ^= SipHasher13::new().hash(&postcard::to_stdvec(rows)?);

@@ -4,6 +4,7 @@
 mod bans;
 mod exemptions;
 mod lists;
+mod policy;
 mod records;
 mod usage;
 

@@ -54,6 +54,12 @@ const SYNC_AGE: Metric =
 const BANS: Metric = ("bans", "Bans in force");
 const STALE_LIST: Metric =
     ("list_stale", "1 while a list's file cannot be used, and its last good copy is in force");
+const STALE_POLICY: Metric = (
+    "policy_stale",
+    "1 while the policy file cannot be used, and the last good policy is in force",
+);
+const UNSAVED: Metric =
+    ("unsaved", "1 while something cannot be saved to disk, or restored from it");
 const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
 const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
 const NEWCOMERS: Metric = ("new_sources_total", "Sources seen that had no slot");
@@ -131,6 +137,9 @@ impl Page<'_> {
         self.add(DRY_RUN, &[], tick.policy().dry_run.into())?;
         self.add(SLOTS, &[], tick.pressure.slots.into())?;
         self.add(USED_SLOTS, &[], tick.pressure.used.into())?;
+        let state = &tick.attachment.state;
+        self.add(STALE_POLICY, &[], state.provenance().stand_in.is_some().into())?;
+        self.add(UNSAVED, &[], (!state.saving_troubles().is_empty()).into())?;
         let stale: HashSet<_> = tick.policy().stale_lists().map(|(list, _)| &list.path).collect();
         for path in tick.policy().lists().map(|list| &list.path).collect::<HashSet<_>>() {
             self.add(

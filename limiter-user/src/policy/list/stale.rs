@@ -5,7 +5,10 @@ use std::{net::IpAddr, time::SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{List, Policy};
-use crate::problem::Problem;
+use crate::{
+    policy::{Per, Rule},
+    problem::Problem,
+};
 
 /// Part of the pinned format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +44,36 @@ impl List {
 }
 
 impl Policy {
+    /// As much of it as is safe to enforce without the lists that have no entries. A list that
+    /// spares addresses may be all that keeps the host within reach, so with one of those missing,
+    /// nothing is denied outright.
+    pub fn without_unread_lists(mut self) -> Self {
+        let is_unread = |list: &List| list.entries().is_empty();
+        let needs_unread = |rule: &Rule| {
+            [&rule.from_files, &rule.to_files].into_iter().flatten().flatten().any(is_unread)
+        };
+        let may_spare = |rule: &Rule| needs_unread(rule) && !rule.drops_all();
+        if self.allow_files.iter().any(is_unread) || self.rules.iter().any(may_spare) {
+            self = self.without_denials();
+            self.rules.retain(|rule| !rule.drops_all());
+        }
+        self.allow_files.retain(|list| !is_unread(list));
+        self.deny_files.retain(|list| !is_unread(list));
+        self.rules.retain(|rule| !needs_unread(rule));
+        if self.customers.take_if(|list| is_unread(list)).is_some() {
+            self.overall.retain(|limit| limit.per != Per::Customer);
+            for rule in self.rules.iter_mut().filter(|rule| !rule.limits.is_empty()) {
+                rule.limits.retain(|limit| limit.per != Per::Customer);
+                if rule.limits.is_empty() {
+                    rule.action = None;
+                    rule.max_delay = None;
+                    rule.ban = None;
+                }
+            }
+        }
+        self
+    }
+
     pub fn stale_lists(&self) -> impl Iterator<Item = (&List, &Stale)> {
         self.lists().filter_map(|list| Some((list, list.stale.as_ref()?)))
     }
