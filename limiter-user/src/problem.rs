@@ -37,3 +37,8 @@ impl std::error::Error for Problem {}
 pub fn io_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
     error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind)
 }
+
+/// Without any remedy, to be quoted in another problem.
+pub fn cause_of(error: &anyhow::Error) -> String {
+    Problem::of(error, "").cause
+}

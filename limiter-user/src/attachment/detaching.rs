@@ -25,7 +25,7 @@ use crate::{
     },
     plan::TcSetup,
     policy::Direction,
-    problem::{Problem, io_kind},
+    problem::{Problem, cause_of, io_kind},
 };
 
 pub struct Detached {
@@ -97,7 +97,7 @@ pub(super) fn clear_remains(root: &PinRoot, turn: &Turn) -> Result<Cleared> {
 fn usage_is_held(owner: &Owner, error: &anyhow::Error) -> Problem {
     let name = owner.name.escape_debug();
     Problem::new(
-        format!("the last usage of {name} is not saved, and stays in memory: {error:#}"),
+        format!("the last usage of {name} is not saved, and stays in memory: {}", cause_of(error)),
         format!("mend that, and run `limiter detach {name}` or attach again before any reboot"),
     )
 }

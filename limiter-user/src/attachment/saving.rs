@@ -8,7 +8,7 @@ use super::{Editor, State, lifecycle::has_come_undone, usage::Reading};
 use crate::{
     bans::Moment,
     kernel::bpf::mapped::{bytes_if_pinned, repin_bytes},
-    problem::Problem,
+    problem::{Problem, cause_of},
     saved::StateDir,
 };
 
@@ -50,8 +50,9 @@ impl Part {
     }
 
     pub fn not_saved(self, error: &anyhow::Error) -> Problem {
+        let error = cause_of(error);
         Problem::new(
-            format!("the {} are not saved: {error:#}", self.name()),
+            format!("the {} are not saved: {error}", self.name()),
             "make room in the state directory or let limiter write to it, and run `limiter save`",
         )
     }
@@ -112,7 +113,7 @@ impl State {
 
 fn not_restored(error: &anyhow::Error) -> Problem {
     Problem::new(
-        format!("the saved bans are not in force: {error:#}"),
+        format!("the saved bans are not in force: {}", cause_of(error)),
         "run `limiter save`, which restores them first; their files are kept until then",
     )
 }
@@ -127,15 +128,13 @@ impl Editor {
             self.adopt(offered)?;
         }
         let dir = state.usage_dir()?;
-        let mut failures: Vec<_> =
+        let failures: Vec<_> =
             Part::ALL.into_iter().filter_map(|part| self.save_part(part).err()).collect();
-        if failures.is_empty() {
-            return Ok(dir);
-        }
-        let first = failures.remove(0);
-        self.warnings.retain(|warning| warning.cause != first.cause);
-        failures.into_iter().for_each(|failure| self.warn(failure));
-        bail!(first)
+        let Some(first) = failures.first() else { return Ok(dir) };
+        self.warnings
+            .retain(|warning| failures.iter().all(|failure| failure.cause != warning.cause));
+        let causes: Vec<_> = failures.iter().map(|failure| failure.cause.as_str()).collect();
+        bail!(Problem::new(causes.join("; "), &first.remedy))
     }
 
     fn adopt(&self, offered: Option<StateDir>) -> Result<()> {

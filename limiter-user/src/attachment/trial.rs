@@ -59,10 +59,11 @@ impl Attachment {
     pub fn refuse_during_trial(&self) -> Result<()> {
         let Some(left) = self.state.trial_left() else { return Ok(()) };
         let interface = &self.interface;
+        let ending = if self.is_on_trial() { "detach" } else { "revert" };
         bail!(Problem::new(
             format!("{interface} has a policy on trial for another {} s", left.as_secs() + 1),
             format!(
-                "keep it with `limiter confirm {interface}`, or end it now with `limiter revert {interface}`"
+                "keep it with `limiter confirm {interface}`, or end it now with `limiter {ending} {interface}`"
             ),
         ))
     }

@@ -51,12 +51,17 @@ impl State {
 impl PinDir {
     pub fn read_usage(&self) -> Result<Reading> {
         let dir = self.usage_dir()?;
-        let unreadable = || format!("cannot read the usage that is saved in {:?}", dir.path);
+        let unreadable = |error: anyhow::Error| {
+            Problem::new(
+                format!("cannot read the usage that is saved in {:?}: {error:#}", dir.path),
+                "mend that, or move the file away to count from zero",
+            )
+        };
         if !accounts::has_had_customers(&self.path)? {
-            let (usage, warning) = dir.read_usage().with_context(unreadable)?;
+            let (usage, warning) = dir.read_usage().map_err(|error| unreadable(error.into()))?;
             return Ok(Reading { usage, warning, saved: Ok(()) });
         }
-        let warning = self.recall_usage(&dir, true).with_context(unreadable)?;
+        let warning = self.recall_usage(&dir, true).map_err(unreadable)?;
         let mut usage = accounts::usage(&self.path)?;
         let saved = dir.write_usage(&mut usage).with_context(|| format!("in {:?}", dir.path));
         Ok(Reading { usage, warning, saved })

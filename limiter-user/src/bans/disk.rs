@@ -258,3 +258,87 @@ fn standing(file: Vec<Record>, now: Moment) -> Vec<SavedBan> {
 fn milliseconds(duration: Duration) -> u64 {
     duration.as_millis() as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: u64 = 86_400_000;
+
+    /// In milliseconds, as the records below have it.
+    const TODAY: u64 = 1_800_000_050_000;
+
+    /// As release 1f3b79a wrote them.
+    const RECORDS: [&str; 2] = [
+        concat!(
+            r#"{"date":1800000050000,"bans":["#,
+            r#"{"owner":"anonymous","made":7,"milliseconds_left":null,"prefixes":["10.0.0.0/8","::1"]},"#,
+            r#"{"owner":"automatic","from_cluster":true,"made":0,"milliseconds_left":5000,"prefixes":["::2"]},"#,
+            r#"{"owner":{"named":"a"},"reason":"b","made":9,"milliseconds_left":60000,"prefixes":["::1"]}]}"#,
+        ),
+        r#"{"date":1800000052000,"bans":[{"owner":"anonymous","made":0,"milliseconds_left":0,"prefixes":["::1"]}]}"#,
+    ];
+
+    fn at(boot: u64, uptime: u64, date: u64) -> Moment {
+        Moment {
+            uptime: Uptime(uptime * 1_000_000),
+            date: Date::from_milliseconds(date),
+            boot: Some(boot),
+        }
+    }
+
+    fn seconds_left(saved: &SavedBans) -> Vec<Option<u64>> {
+        let left = |ban: &Ban| saved.now.uptime.until(ban.end).map(|left| left.as_secs());
+        saved.current().iter().map(left).collect()
+    }
+
+    fn replayed(date: u64) -> SavedBans {
+        let records = RECORDS.map(|json| serde_json::from_str(json).unwrap());
+        SavedBans::replay([records.into()], at(1, 1000, date))
+    }
+
+    /// Restores the bans and writes them back, as an attach does.
+    fn booted(saved: SavedBans, next: Moment) -> SavedBans {
+        let restored = saved.current();
+        SavedBans::replay([saved.merged(restored, true, false)], next)
+    }
+
+    #[test]
+    fn version_1_never_changes() {
+        let now = Moment { boot: None, ..at(1, 1000, TODAY) };
+        let saved = SavedBans::replay([vec![serde_json::from_str(RECORDS[0]).unwrap()]], now);
+        let again = serde_json::to_value(Record::of(&saved.current(), false, now)).unwrap();
+        assert_eq!(again, serde_json::from_str::<serde_json::Value>(RECORDS[0]).unwrap());
+    }
+
+    #[test]
+    fn the_time_that_a_host_was_down_counts() {
+        assert_eq!(seconds_left(&replayed(TODAY + 3000)), [None, Some(57), Some(2)]);
+        assert_eq!(seconds_left(&replayed(TODAY + 5000)), [None, Some(55)]);
+    }
+
+    #[test]
+    fn a_date_in_the_past_lengthens_no_ban() {
+        assert_eq!(seconds_left(&replayed(0)), [None, Some(58), Some(3)]);
+        assert_eq!(seconds_left(&replayed(TODAY - DAY)), [None, Some(60), Some(5)]);
+    }
+
+    #[test]
+    fn any_number_of_boots_with_wrong_dates_takes_nothing_from_a_ban() {
+        let mut saved = replayed(TODAY + 365 * DAY);
+        for (boot, date) in (2..).zip([0, TODAY + 30_000, TODAY + 9 * DAY, 0, TODAY + 3000]) {
+            saved = booted(saved, at(boot, 1000, date));
+        }
+        assert_eq!(seconds_left(&saved)[..2], [None, Some(57)]);
+    }
+
+    #[test]
+    fn a_dormant_ban_goes_once_it_has_had_its_uptime() {
+        let later =
+            |uptime| booted(replayed(TODAY + DAY), at(1, 1000 + uptime, TODAY + DAY + uptime));
+        assert_eq!(
+            [4000, 59_000, 60_000].map(|uptime| later(uptime).prefixes().count()),
+            [3, 2, 1]
+        );
+    }
+}

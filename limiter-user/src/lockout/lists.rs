@@ -26,6 +26,9 @@ pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy
             *list = copy;
         }
     }
+    if verdict.is_ok() && check(&earlier, true, &[]).is_err() {
+        return Ok(policy);
+    }
     // Whoever was cut off before the restart is no reason to refuse, or a listed bot could keep the
     // limits from coming up by connecting to sshd.
     let last_in_force = dir.last_good_policy().map_or_else(
