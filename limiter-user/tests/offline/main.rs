@@ -1,5 +1,6 @@
 //! The real binary, in what needs no privileges.
 
+mod ban_schedules;
 mod captures;
 mod check;
 mod cluster;
