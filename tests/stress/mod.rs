@@ -1,8 +1,8 @@
 //! Faults and sizes. The suite runs a short form, and `cargo xtask stress` the whole.
 
 mod changes;
+mod faults;
 mod interfaces;
-mod kills;
 mod leaks;
 mod parsers;
 mod sizes;

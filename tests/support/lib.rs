@@ -14,6 +14,7 @@ pub mod previous;
 pub mod router;
 pub mod scripted;
 pub mod server;
+pub mod strace;
 pub mod terminal;
 pub mod wire;
 

@@ -1,4 +1,4 @@
-//! The release that users run, as `cargo xtask` builds it from the history.
+//! The earlier releases, as `cargo xtask` builds them from the history.
 
 use aya::programs::{Xdp, loaded_programs};
 use aya_obj::programs::XdpAttachType;
@@ -6,12 +6,17 @@ use limiter_user::policy::Policy;
 
 use crate::server::{Server, built, shell};
 
-/// Runs its binary, which must succeed, and gives what it printed.
+/// Runs the binary of 7c2959b, which must succeed, and gives what it printed.
 pub fn previous(arguments: &str) -> String {
     shell(&format!("{} {arguments}", built("limiter-previous").display()))
 }
 
-/// Its XDP program for a policy, loaded as its own `attach` loads it. The program keeps its maps.
+/// The same for 1f3b79a.
+pub fn of_format_4(arguments: &str) -> String {
+    shell(&format!("{} {arguments}", built("limiter-1f3b79a").display()))
+}
+
+/// 7c2959b's XDP program for a policy, loaded as its own `attach` loads it. The program keeps its maps.
 pub fn program(policy: &Policy, max_sources: u32) -> Xdp {
     let load = || {
         let (server, mut text) = (Server::start(), Vec::new());

@@ -3,10 +3,14 @@
 use limiter_tests::{
     frames::{ip, udp, udp_between, v4},
     previous::previous,
-    server::{Server, assert_says, json, limiter, packets, pins, refused},
+    server::{Server, assert_says, banned, json, limiter, network, packets, pins, refused},
+    strace::{Step, steps_of},
 };
 
-use crate::binary::reload::{passing, with_lists};
+use crate::{
+    binary::reload::{passing, with_lists},
+    stress::extent,
+};
 
 /// A bucket with a total and a ban, a window, and a limit on outgoing traffic.
 const EVERY_KIND: &str = "rule = [
@@ -110,4 +114,40 @@ fn the_bans_of_the_previous_release_can_be_saved() {
     limiter("detach eth0");
     limiter(&format!("attach eth0 --rate 10pps {state}"));
     assert_eq!(passing(&server, [1, 2, 3, 4]), [0, 0, 0, 1]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_conversion_that_is_killed_or_fails_leaves_every_limit_in_force_and_can_be_finished() {
+    const UPGRADE: &str = "upgrade eth0";
+    let server = Server::start();
+    let before = network();
+    let prepare = || {
+        previous(&format!(
+            "attach eth0 --max-sources 64 --config {}",
+            server.file("old.toml", EVERY_KIND)
+        ));
+        previous("ban eth0 10.0.1.0/24");
+        assert_eq!((server.passes(&udp(v4(1)), 11), server.delivers(&udp(v4(7)), 5)), (10, 4));
+    };
+    let assert_in_force = |step: &Step| {
+        let passing = [1, 256].map(|source| server.passes(&udp(v4(source)), 1));
+        assert_eq!((passing, server.delivers(&udp(v4(7)), 1)), ([0, 0], 0), "{step:?}");
+    };
+    prepare();
+    let mut steps = steps_of(UPGRADE, "/var/lib");
+    steps.retain(|step| step.is_lasting);
+    limiter("detach eth0");
+    for step in steps.iter().step_by(extent(steps.len() / 6, 1)) {
+        for fault in [Step::kill, Step::fail] {
+            prepare();
+            fault(step, UPGRADE);
+            assert_in_force(step);
+            limiter(UPGRADE);
+            assert_in_force(step);
+            assert_eq!((banned("eth0"), pins().contains("manual-bans")), (1, false), "{step:?}");
+            limiter("detach eth0");
+            assert_eq!((pins(), network()), (String::new(), before.clone()), "{step:?}");
+        }
+    }
 }

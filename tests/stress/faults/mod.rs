@@ -1,153 +1,171 @@
-//! strace kills the command as it enters each system call that could change the host.
+//! Each changing command is killed, and is failed, at each of its system calls that matter.
+//!
+//! Afterwards the old state or the new holds on the wire, `status` and the exit status tell which,
+//! and running the command again leaves the kernel and the disk as if nothing had happened.
 
-use std::{collections::HashMap, os::unix::process::ExitStatusExt, process::Command};
+mod host;
 
+use std::{os::unix::process::ExitStatusExt, process::Output};
+
+use host::{Host, STATE};
 use limiter_tests::{
-    frames::{udp, v4},
-    server::{Server, binary, command, limiter, network, pins, shell},
+    server::{command, limiter},
+    strace::{Step, steps_of},
 };
 
 use super::extent;
 
-/// A question mark allows for a call that this architecture does not have.
-const CALLS: &str =
-    "bpf,?mkdir,mkdirat,?unlink,unlinkat,?rmdir,?rename,?renameat,renameat2,sendto,sendmsg";
-
-/// The other commands of `bpf` make or read only what dies with the process.
-const LASTING: [&str; 6] =
-    ["OBJ_PIN", "LINK_CREATE", "LINK_UPDATE", "LINK_DETACH", "MAP_UPDATE", "MAP_DELETE"];
-
-const LIMIT: &str = "{ name = 'in', limit = [{ rate = '1/day', capacity = 3 }] }";
-const OUTGOING: &str = "{ name = 'out', direction = 'egress', limit = [{ rate = '9pps' }] }";
-
-#[test]
-#[ignore = "needs root"]
-fn a_killed_attach_leaves_the_old_state_or_the_new() {
-    kill_at_every_step(None, "attach eth0 --config both");
+/// `ATTACH` in a line stands for `attach` with the sweep's flags.
+struct Case {
+    before: &'static [&'static str],
+    line: &'static str,
 }
 
-#[test]
-#[ignore = "needs root"]
-fn a_killed_apply_leaves_the_old_state_or_the_new() {
-    kill_at_every_step(Some("incoming"), "apply eth0 both");
-    kill_at_every_step(Some("both"), "apply eth0 incoming");
-}
+const WITH_A_BAN: &[&str] = &["ATTACH both", "ban eth0 10.0.0.7"];
+const ON_TRIAL: &[&str] = &["ATTACH incoming", "apply eth0 both --confirm-within 1h"];
 
-#[test]
-#[ignore = "needs root"]
-fn a_killed_upgrade_leaves_the_old_state_or_the_new() {
-    kill_at_every_step(Some("both"), "upgrade eth0 --max-sources 1024");
-}
+macro_rules! cases {
+    ($($name:ident: $before:expr, $line:expr;)*) => {
+        mod in_xdp_mode {
+            $(#[test]
+            #[ignore = "needs root"]
+            fn $name() {
+                use super::*;
+                sweep(&Case { before: $before, line: $line }, "native", limiter);
+            })*
+        }
 
-#[test]
-#[ignore = "needs root"]
-fn a_killed_detach_leaves_the_old_state_or_the_new() {
-    kill_at_every_step(Some("both"), "detach eth0");
-}
-
-mod with_tcx {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs root"]
-    fn a_killed_command_in_tc_mode_leaves_the_old_state_or_the_new() {
-        kill_at_every_step(None, "attach eth0 --mode tc --config both");
-        kill_at_every_step(Some("incoming --mode tc"), "apply eth0 both");
-        kill_at_every_step(Some("both --mode tc"), "detach eth0");
-    }
-}
-
-fn kill_at_every_step(first_policy: Option<&str>, line: &str) {
-    kill_after(limiter, first_policy, line);
-}
-
-/// `release` attaches the first policy.
-fn kill_after(release: fn(&str) -> String, first_policy: Option<&str>, line: &str) {
-    let server = Server::start();
-    server.file("incoming", &format!("rule = [{LIMIT}]"));
-    server.file("both", &format!("deny = '10.0.0.9'\nrule = [{LIMIT}, {OUTGOING}]"));
-    let trace = server.file("trace", "");
-    std::env::set_current_dir(std::path::Path::new(&trace).parent().unwrap()).unwrap();
-    let traced = |options: &[&str]| {
-        let mut strace = Command::new("strace");
-        strace.args(["-o", &trace, "-e", &format!("trace={CALLS}")]).args(options);
-        strace.arg(binary()).args(line.split(' ')).output().unwrap().status
-    };
-    let prepare = || {
-        if let Some(policy) = first_policy {
-            release(&format!("attach eth0 --config {policy}"));
-            server.sender().send(&udp(v4(1)), 3);
+        mod with_tcx {
+            $(#[test]
+            #[ignore = "needs root"]
+            fn $name() {
+                use super::*;
+                sweep(&Case { before: $before, line: $line }, "tc", limiter);
+            })*
         }
     };
-    let untouched = network();
-    let clean_up = || {
-        command("detach eth0").output().unwrap();
-        assert_eq!((pins(), network()), (String::new(), untouched.clone()));
+}
+
+cases! {
+    an_attach_finishes: &["ATTACH incoming", "ban eth0 10.0.0.7", "detach eth0"], "ATTACH both";
+    a_set_finishes: &["ATTACH incoming --allow 10.0.0.3"], "set eth0 --disallow 10.0.0.3 --allow 10.0.0.4";
+    an_apply_that_adds_tc_finishes: &["ATTACH incoming"], "apply eth0 both";
+    an_apply_that_removes_tc_finishes: &["ATTACH both"], "apply eth0 incoming";
+    an_apply_on_trial_finishes: &["ATTACH incoming"], "apply eth0 both --confirm-within 1h";
+    a_confirm_finishes: ON_TRIAL, "confirm eth0";
+    a_revert_finishes: ON_TRIAL, "revert eth0";
+    a_reload_finishes: &["ATTACH incoming"], "reload eth0";
+    a_first_ban_finishes: &["ATTACH incoming"], "ban eth0 10.0.0.7 10.0.0.8";
+    a_last_unban_finishes: WITH_A_BAN, "unban eth0 10.0.0.7";
+    a_save_finishes: &["ATTACH incoming"], "save eth0";
+    an_upgrade_finishes: &["ATTACH both"], "upgrade eth0 --max-sources 1024";
+    a_detach_finishes: WITH_A_BAN, "detach eth0";
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Error,
+}
+
+/// `release` runs the lines that come before.
+fn sweep(case: &Case, mode: &str, release: fn(&str) -> String) {
+    let host = Host::start();
+    let attach = format!("attach eth0 --mode {mode} --max-sources 64 --state-dir {STATE} --config");
+    let line = case.line.replace("ATTACH", &attach);
+    let prepare = || {
+        host.write_list(false);
+        for line in case.before {
+            release(&line.replace("ATTACH", &attach));
+            if line.starts_with("ATTACH") {
+                host.send_traffic();
+            }
+        }
+        host.write_list(line.starts_with("reload"));
     };
 
     prepare();
-    let old = state(&server);
-    assert!(traced(&[]).success());
-    let new = state(&server);
-    assert_ne!(old, new);
-    clean_up();
+    let old = host.look();
+    let steps = steps_of(&line, STATE);
+    let (new, saved) = (host.look(), host.clean_up());
+    assert!(old.in_force != new.in_force || line.starts_with("save"));
 
-    let steps = steps(&std::fs::read_to_string(&trace).unwrap());
-    assert!(steps.len() >= 10, "{steps:?}");
-    eprint!("{} steps ", steps.len());
-    for (call, nth) in steps.iter().rev().step_by(extent(steps.len() / 3, 1)) {
+    let faults = faults_among(&steps);
+    eprint!("{} faults ", faults.len());
+    for (fault, step) in faults {
+        let place = format!("{fault:?} at {}", step.text);
+        let _named = NameOnPanic(&place);
         prepare();
-        let killed = traced(&["-e", &format!("inject={call}:signal=KILL:when={nth}")]);
-        assert_eq!(killed.signal(), Some(libc::SIGKILL), "{call} {nth}");
-        let found = state(&server);
-        assert!(found == old || found == new, "killed at {call} {nth}: {found}");
-        if found == old {
-            limiter(line);
-            assert_eq!(state(&server), new, "repeated after a kill at {call} {nth}");
+        let output = match fault {
+            Fault::Kill => step.kill(&line),
+            Fault::Error => step.fail(&line),
+        };
+        let found = host.look();
+        let is_as_told = match (fault, output.status.code()) {
+            (Fault::Kill, _) if output.status.signal() == Some(libc::SIGKILL) => {
+                found.shows(&old) || found.shows(&new)
+            }
+            (_, Some(0)) => found.shows(&new),
+            (Fault::Error, Some(1)) => found.shows(&old),
+            _ => false,
+        };
+        assert!(is_as_told, "{}, and then {:?} {}", told(&output), found.in_force, found.warnings);
+
+        let again = command(&line).output().unwrap();
+        let had_finished = found.shows(&new) && found.warnings == new.warnings;
+        assert!(again.status.success() || had_finished, "run again: {}", told(&again));
+        let at_last = host.look();
+        assert_eq!((&at_last.in_force, &at_last.warnings), (&new.in_force, &new.warnings));
+        assert_eq!(host.clean_up(), saved);
+    }
+}
+
+/// A kill matters at a call that changes something. So does an error, and also at any call that comes
+/// after the programs are loaded, when the command may have committed already.
+fn faults_among(steps: &[Step]) -> Vec<(Fault, &Step)> {
+    let loaded = steps.iter().rposition(|step| step.text.contains("BPF_PROG_LOAD")).unwrap_or(0);
+    let kills: Vec<_> = steps.iter().filter(|step| step.is_lasting).collect();
+    // Asking after a map that has just been opened fails in the same way as opening it.
+    let is_late = |index, step: &Step| index >= loaded && !step.text.contains("GET_INFO_BY_FD");
+    let errors =
+        steps.iter().enumerate().filter(|(index, step)| step.is_lasting || is_late(*index, step));
+    let errors: Vec<_> = errors.map(|(_, step)| step).collect();
+    assert!(kills.len() >= 2, "{steps:?}");
+
+    let sample = vec![
+        (Fault::Kill, kills[kills.len() * 3 / 4]),
+        (Fault::Error, errors[errors.len() * 2 / 3]),
+    ];
+    let each_kill = kills.into_iter().map(|step| (Fault::Kill, step));
+    extent(sample, each_kill.chain(errors.into_iter().map(|step| (Fault::Error, step))).collect())
+}
+
+fn told(output: &Output) -> String {
+    format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr))
+}
+
+struct NameOnPanic<'a>(&'a str);
+
+impl Drop for NameOnPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("after the fault: {}", self.0);
         }
-        clean_up();
     }
-}
-
-/// Each step's system call, and how many of that call there have been.
-fn steps(trace: &str) -> Vec<(String, u32)> {
-    let mut counts = HashMap::new();
-    let step = |line: &str| {
-        let (call, arguments) = line.split_once('(')?;
-        let nth = *counts.entry(call.to_owned()).and_modify(|nth| *nth += 1).or_insert(1);
-        (call != "bpf" || LASTING.iter().any(|command| arguments.contains(command)))
-            .then(|| (call.to_owned(), nth))
-    };
-    trace.lines().filter_map(step).collect()
-}
-
-/// What limiter says is in force, once traffic has shown that it is.
-fn state(server: &Server) -> String {
-    let status = command("status eth0 --json").output().unwrap();
-    let is_protected = status.status.success();
-    if !is_protected {
-        assert!(!shell("ip link show eth0").contains("xdp"));
-        assert_eq!(server.passes_tc(&udp(v4(1)), 4), 4);
-        return "unprotected".into();
-    }
-    let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();
-    assert_eq!(shell("ip link show eth0").contains("xdp"), status["mode"] != "tc");
-    let (policy, slots) = (limiter("status eth0 --config"), &status["table"]["slots"]);
-    // The first source emptied its bucket before the command, or does so now after an attach.
-    let had_tokens = server.passes_tc(&udp(v4(1)), 4) > 0;
-    assert!(!had_tokens || limiter("stats eth0 --json").contains(r#""passed":{"packets":3,"#));
-    assert_eq!(server.passes_tc(&udp(v4(1)), 4), 0);
-    format!("{policy}{slots} slots")
 }
 
 mod with_releases {
-    use limiter_tests::previous::previous;
+    use limiter_tests::previous::of_format_4;
 
     use super::*;
 
     #[test]
     #[ignore = "needs root"]
-    fn a_killed_upgrade_from_the_previous_release_leaves_the_old_state_or_the_new() {
-        kill_after(previous, Some("both"), "upgrade eth0 --max-sources 1024");
+    fn an_upgrade_from_format_4_finishes() {
+        sweep(
+            &Case { before: WITH_A_BAN, line: "upgrade eth0 --max-sources 1024" },
+            "native",
+            of_format_4,
+        );
     }
 }
