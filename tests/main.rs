@@ -11,6 +11,7 @@ mod binary {
     mod cluster;
     mod cluster_bans;
     mod cluster_faults;
+    mod cluster_restarts;
     mod commands;
     mod customers;
     mod demo;
@@ -32,10 +33,14 @@ mod binary {
     mod reports;
     mod rule_files;
     mod saved_bans;
+    mod saved_by_a_release;
     mod saved_lists;
+    mod saved_policy;
+    mod saved_usage;
     mod sharing;
     mod simulate;
     mod traffic;
+    mod trials;
     mod upgrade;
     mod watch;
     mod with_fq;

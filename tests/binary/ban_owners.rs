@@ -66,16 +66,55 @@ fn an_address_stays_banned_while_any_owner_bans_it() {
     assert_eq!(server.passes(&udp(v4(1)), 1), 0);
     limiter("unban eth0 0.0.0.0/0 ::/0 --by fail2ban");
     assert_eq!(server.passes(&udp(v4(1)), 1), 1);
+}
 
-    for owner in 1..=8 {
+#[test]
+#[ignore = "needs root"]
+fn no_number_of_owners_frees_an_address_early() {
+    let server = Server::start();
+    limiter(&format!("{OPEN} --state-dir /var/lib/limiter"));
+    limiter("ban eth0 10.0.0.0/24 --for 1m");
+    for owner in 1..=20 {
         limiter(&format!("ban eth0 10.0.0.1 --by tool{owner} --for {owner}h"));
     }
-    let said = warnings("ban eth0 10.0.0.1 10.0.0.2 --by brief --for 5m");
-    assert_says(&said, &["only 8 owners", "that by brief"]);
-    assert_says(&warnings("ban eth0 10.0.0.1"), &["only 8 owners", "that by tool1"]);
-    assert!(json("explain eth0 10.0.0.1")["ban"]["seconds_left"].is_null());
-    limiter("unban eth0 10.0.0.1 10.0.0.2");
+    limiter("unban eth0 10.0.0.0/24 --by tool20");
+    limiter("detach eth0");
+    limiter(&format!("{OPEN} --state-dir /var/lib/limiter"));
+    assert_says(&limiter("explain eth0 10.0.0.1"), &["by tool19", "18h 59m"]);
+    limiter("ban eth0 10.0.0.0/24 --for 1ms");
+    for owner in (1..=19).rev() {
+        assert_eq!(json("stats eth0")["bans"][0]["by"], format!("tool{owner}"));
+        assert_eq!(server.passes(&udp(v4(1)), 1), 0);
+        limiter(&format!("unban eth0 10.0.0.1 --by tool{owner}"));
+    }
     assert_eq!((server.passes(&udp(v4(1)), 1), banned("eth0")), (1, 0));
+    assert!(entries_in::<20, 176>("bans") <= 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_owner_named_hand_is_not_taken_for_none() {
+    let _server = Server::start();
+    limiter(OPEN);
+    limiter("ban eth0 10.0.0.1 --for 1h");
+    limiter("ban eth0 10.0.0.1 --by hand");
+    assert_says(&limiter("explain eth0 10.0.0.1"), &["by \"hand\"", "by hand"]);
+    limiter("unban eth0 10.0.0.1 --by hand");
+    assert_says(&limiter("explain eth0 10.0.0.1"), &["by hand", "59m"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_of_more_than_ten_years_has_no_end() {
+    let _server = Server::start();
+    limiter(OPEN);
+    for time in ["999999999", "99999999999999999999999", "20years"] {
+        assert_says(
+            &limiter(&format!("ban eth0 10.0.0.1 --for {time}")),
+            &["until it is unbanned"],
+        );
+        assert!(json("stats eth0")["bans"][0]["seconds_left"].is_null());
+    }
 }
 
 #[test]

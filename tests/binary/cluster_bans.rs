@@ -101,7 +101,7 @@ fn the_later_word_wins_when_a_node_comes_back_from_a_reboot() {
 
 #[test]
 #[ignore = "needs root"]
-fn nodes_agree_on_which_of_too_many_owners_gives_way() {
+fn every_node_keeps_the_bans_of_every_owner() {
     let directory = tempfile::tempdir().unwrap();
     let redis = Redis::start(directory.path(), "");
     let mut nodes: [_; 2] = nodes(LIMIT, &redis.url());
@@ -109,7 +109,8 @@ fn nodes_agree_on_which_of_too_many_owners_gives_way() {
     nodes[1].limiter("ban eth0 10.0.0.1 --by oldest");
     (1..=8).for_each(|owner| drop(nodes[0].limiter(&format!("ban eth0 10.0.0.1 --by t{owner}"))));
     nodes.iter_mut().for_each(|node| node.join(&redis.url()));
-    assert!(!wait_until(&nodes[1], 1, "by t8").contains("oldest"));
+    assert_says(&wait_until(&nodes[1], 1, "by t8"), &["oldest"]);
+    assert_says(&wait_until(&nodes[0], 1, "by oldest"), &["t1", "t8"]);
     nodes[0].limiter("unban eth0 10.0.0.1");
     wait_until(&nodes[1], 1, "within its limits");
 
@@ -149,7 +150,7 @@ fn a_storm_of_automatic_bans_spreads_and_holds_up_neither_limits_nor_bans_by_han
 
 #[test]
 #[ignore = "needs root"]
-fn an_automatic_ban_that_is_evicted_stays_on_the_other_nodes() {
+fn an_automatic_ban_that_is_evicted_stays_on_the_other_nodes_and_comes_back_from_them() {
     let directory = tempfile::tempdir().unwrap();
     let redis = Redis::start(directory.path(), "");
     let [flooded, other] = strict_nodes(&redis, directory.path());
@@ -158,7 +159,7 @@ fn an_automatic_ban_that_is_evicted_stays_on_the_other_nodes() {
     get_banned(&flooded, 1..2);
     wait_until(&other, 1, "by another node");
     get_banned(&flooded, 2..140_000);
-    assert!(!flooded.limiter("explain eth0 10.0.0.1").contains("is banned"));
+    wait_until(&flooded, 1, "by another node");
     flooded.limiter("ban eth0 10.200.0.1");
     wait_for("is banned", || other.limiter("explain eth0 10.200.0.1"));
     assert_says(&other.limiter("explain eth0 10.0.0.1"), &["by another node"]);

@@ -1,4 +1,4 @@
-//! Bans across a restart. A `detach` saves nothing, so it stands in for a power cut.
+//! Bans across a restart.
 
 use std::{fs, time::Duration};
 
@@ -8,6 +8,7 @@ use limiter_tests::{
         Server, assert_says, banned, binary, fed, json, limiter, lines_of, refused, shell,
         warnings, warnings_of_attach,
     },
+    strace::steps_of,
 };
 
 use super::reload::route_through;
@@ -211,7 +212,109 @@ fn no_other_allow_entry_comes_back_and_a_ban_of_the_gateway_is_warned_of() {
     route_through(&host.server, "192.0.2.254");
     limiter(&format!("{} --allow 192.0.2.254", host.attach));
     limiter("ban eth0 192.0.2.0/24 10.0.0.1");
-    limiter("set eth0 --allow 10.0.0.0/8");
+    limiter("set eth0 --allow 10.1.0.0/16");
     assert_says(&host.restart(), &["the ban of 192.0.2.0/24 covers the default gateway"]);
     assert_eq!(json("status eth0")["allow"], serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_wider_allow_entry_keeps_sparing_a_banned_address_though_the_disk_was_read_only() {
+    let host = Host::start();
+    let state = host.server.path("state");
+    shell(&format!("mkdir {state} && mount -t tmpfs tmpfs {state}"));
+    limiter(&host.attach);
+    limiter("ban eth0 10.0.0.7 10.0.1.1 10.0.1.2");
+    shell(&format!("mount -o remount,ro {state}"));
+    assert_says(&warnings("set eth0 --allow 10.0.0.0/24"), &["not saved"]);
+    assert_says(&warnings("unban eth0 10.0.1.1"), &["not saved"]);
+    assert_says(&refused("save eth0"), &["Read-only"]);
+    shell(&format!("mount -o remount,rw {state}"));
+    limiter("save eth0");
+    assert_eq!(json("status eth0")["warnings"], serde_json::json!([]));
+    assert_says(&host.restart(), &["10.0.0.0/24 stays allowed"]);
+    assert_eq!(host.passing([7, 257, 258]), [1, 1, 0]);
+    shell(&format!("umount {state}"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_boot_with_a_wrong_date_loses_no_ban_and_shortens_none() {
+    let host = Host::attached();
+    limiter("ban eth0 10.0.0.1 --for 30d");
+    let at = |date: &str, line: &str| {
+        shell(&format!(
+            "FAKETIME_DONT_FAKE_MONOTONIC=1 faketime '{date}' {} {line}",
+            binary().display()
+        ))
+    };
+    for (date, passing) in [("+1 year", 1), ("+10 days", 0), ("1970-01-02", 0)] {
+        for is_set_right_in_that_boot in [false, true] {
+            limiter("detach eth0");
+            at(date, &host.attach);
+            assert_eq!(host.passing([1]), [passing], "{date}");
+            at(date, "ban eth0 10.0.0.2 --for 30d");
+            at(date, "save eth0");
+            if is_set_right_in_that_boot {
+                limiter("save eth0");
+            } else {
+                at(date, "detach eth0");
+                limiter(&host.attach);
+            }
+            assert_eq!(host.passing([1, 2]), [0, 0], "{date}");
+            assert_says(&limiter("explain eth0 10.0.0.1"), &["29days 23h"]);
+            limiter("unban eth0 10.0.0.2");
+        }
+    }
+    host.restart();
+    assert_eq!(host.passing([1, 2]), [0, 1]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_attach_that_could_not_restore_keeps_the_file_says_so_and_is_finished_by_a_second_try() {
+    let host = Host::attached();
+    limiter("ban eth0 10.0.0.1");
+    limiter("detach eth0");
+    let steps = steps_of(&host.attach, &host.file);
+    let is_restoring = |text: &str| text.contains("UPDATE_BATCH") && !text.contains("count=0");
+    let restoring = steps.iter().rfind(|step| is_restoring(&step.text)).unwrap();
+    for is_killed in [false, true] {
+        limiter("detach eth0");
+        let output =
+            if is_killed { restoring.kill(&host.attach) } else { restoring.fail(&host.attach) };
+        assert_eq!((output.status.success(), host.passing([1])), (!is_killed, [1]));
+        assert_says(&limiter("status eth0"), &["saved bans are not in force"]);
+        assert_says(&shell(&format!("cat {0} && ! ls {0}.damaged", host.file)), &["10.0.0.1"]);
+        limiter(&host.attach);
+        assert_eq!(
+            (host.passing([1]), json("status eth0")["warnings"].to_string()),
+            ([0], "[]".into())
+        );
+        assert_says(&refused(&host.attach), &["already attached"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_walk_of_the_bans_that_cannot_finish_is_an_error() {
+    let _host = Host::attached();
+    limiter("ban eth0 10.0.0.1");
+    let steps = steps_of("stats eth0", "none");
+    let walk = steps.iter().rfind(|step| step.text.contains("LOOKUP_BATCH")).unwrap();
+    let output = walk.fail_from_here("stats eth0", "EINTR");
+    assert_says(&String::from_utf8_lossy(&output.stderr), &["kept changing"]);
+    assert_eq!(output.status.code(), Some(1));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn automatic_bans_are_saved_by_a_detach_even_after_the_interface_has_gone() {
+    let host = Host::attached();
+    assert_eq!(host.server.passes(&udp(v4(1)), 20), 3);
+    shell("ip link del eth0");
+    limiter("detach eth0");
+    host.server.plug_in();
+    limiter(&host.attach);
+    assert_says(&limiter("explain eth0 10.0.0.1"), &["by the rule strict"]);
 }

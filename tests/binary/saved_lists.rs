@@ -57,7 +57,8 @@ fn a_list_that_has_come_to_cover_the_gateway_is_held_back_at_boot() {
 
     limiter("detach eth0");
     server.file("policy.toml", "deny = ['192.0.2.254']\ndeny_files = ['a.txt']");
-    assert_says(&refused(&attach), &["default gateway"]);
+    assert_says(&warnings_of_attach(&attach), &["last good policy", "default gateway"]);
+    assert_eq!(passing(&server, [1, 2, 3]), [0, 1, 0]);
 }
 
 #[test]
@@ -118,8 +119,10 @@ fn a_damaged_copy_is_never_used_and_is_made_again() {
     shell(&format!("sed -i 's/10.0.0.1/10.0.0.9/' {}", copies(&server)));
     limiter("detach eth0");
     server.file("a.txt", "");
-    assert_says(&refused(&attach), &["the list is empty"]);
+    assert_says(&warnings_of_attach(&attach), &["without what depends on", "the list is empty"]);
+    assert_eq!(passing(&server, [1, 2, 9]), [1, 0, 1]);
 
+    limiter("detach eth0");
     limiter(&format!("{} --state-dir {}", with_lists(&server), server.path("state")));
     server.file("a.txt", "");
     restart(&attach);
