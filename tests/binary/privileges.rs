@@ -99,3 +99,14 @@ fn a_pin_directory_that_another_user_made_is_refused() {
         &["belongs to user 65534"],
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn attach_works_where_proc_hides_init() {
+    let _server = Server::start();
+    // Each mount of proc has its own options, so the machine's is not changed.
+    shell("mount -t proc -o hidepid=2,gid=4242 proc /proc");
+    let output = with_only(&TO_LOAD, "attach eth0 --rate 10pps");
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    assert_says(&limiter("status eth0"), &["native"]);
+}

@@ -16,6 +16,8 @@ use crate::problem::Problem;
 
 const STANDARD_MOUNT: &str = "/sys/fs/bpf";
 
+const INIT_MOUNTS: &str = "/proc/1/mountinfo";
+
 const ELSEWHERE: &str = "under `ip netns exec`, which hides /sys/fs/bpf, use `nsenter --net=/run/netns/NAME` \
                          instead, or give --pin-dir on a bpffs that was mounted outside";
 
@@ -59,7 +61,10 @@ pub fn durability(pin_dir: &Path) -> Result<Durability> {
     let device = fs::metadata(nearest)?.dev();
     let device = format!("{}:{}", major(device), minor(device));
     let is_it = |mount: &MountInfo| mount.majmin == device;
-    if mounts("/proc/1/mountinfo").iter().any(is_it) {
+    let of_init = mounts(INIT_MOUNTS);
+    // `hidepid` can hide init even from root, and that is no evidence against the mount.
+    let is_init_hidden = of_init.is_empty();
+    if is_init_hidden || of_init.iter().any(is_it) {
         return Ok(Durability::Lasting);
     }
     let holder = procfs::process::all_processes()?
@@ -87,7 +92,7 @@ pub fn durability(pin_dir: &Path) -> Result<Durability> {
 fn shares_mounts_with_init() -> Result<bool> {
     // A mount's id is different in every namespace that has a copy of it.
     let ours = Process::myself()?.mountinfo()?;
-    let init = mounts("/proc/1/mountinfo");
+    let init = mounts(INIT_MOUNTS);
     Ok(init.iter().any(|theirs| ours.iter().any(|mount| mount.mnt_id == theirs.mnt_id)))
 }
 
