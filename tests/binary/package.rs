@@ -47,3 +47,17 @@ fn the_package_installs_runs_and_is_removed_without_a_trace() {
     assert_eq!(shell(&format!("ls {root}/var/lib")), "dpkg\n");
     assert_eq!(shell(&format!("ls {root}")), "var\n");
 }
+
+#[test]
+fn the_timer_saves_often_enough_that_a_power_cut_loses_at_most_a_minute() {
+    /// How long a save may wait for another command to finish.
+    const WAIT_FOR_LOCK: u32 = 10;
+    let timer = include_str!("../../packaging/systemd/limiter-save@.timer");
+    let seconds = |key: &str| -> u32 {
+        let value = timer.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        value.strip_suffix('s').unwrap().parse().unwrap()
+    };
+    for period in ["OnActiveSec=", "OnUnitActiveSec="] {
+        assert!(seconds(period) + seconds("AccuracySec=") + WAIT_FOR_LOCK < 60);
+    }
+}
