@@ -29,6 +29,48 @@ fn start_unit(system: &System, interface: &str, policy: &str) -> Link {
 
 #[test]
 #[ignore = "needs a guest"]
+fn a_list_that_only_another_user_may_read_is_loaded_and_reloaded() {
+    let system = System::of_guest();
+    let list = "/srv/feeds/drop.txt";
+    system.write(list, "10.0.0.1\n");
+    shell(&format!("chown -R 100:100 /srv/feeds && chmod 750 /srv/feeds && chmod 640 {list}"));
+    let link = start_unit(&system, "owned0", &format!("deny_files = ['{list}']"));
+    assert_eq!([link.passes(1), link.passes(2)], [0, 20]);
+
+    system.write(list, "10.0.0.2\n");
+    shell("systemctl reload limiter@owned0");
+    assert_eq!([link.passes(1), link.passes(2)], [20, 0]);
+
+    system.write(list, "10.0.0.3\n");
+    shell("systemctl start limiter-refresh@owned0 && systemctl start limiter-save@owned0");
+    assert_eq!([link.passes(2), link.passes(3)], [20, 0]);
+    shell("systemctl disable --now limiter@owned0");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_unit_starts_where_proc_hides_init() {
+    let system = System::of_guest();
+    shell("mount -o remount,hidepid=2,gid=100 /proc");
+    let _visible = Finally("mount -o remount,hidepid=0,gid=0 /proc".into());
+    let link = start_unit(&system, "hidden0", &policy(5));
+    assert_eq!(link.passes(1), 5);
+    shell("systemctl disable --now limiter@hidden0");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_unit_says_when_the_jit_compiler_is_off() {
+    let system = System::of_guest();
+    system.set_policy("jit0", &policy(5));
+    shell("ip link add jit0 type dummy && echo 0 > /proc/sys/net/core/bpf_jit_enable");
+    let _on_again = Finally("echo 1 > /proc/sys/net/core/bpf_jit_enable".into());
+    shell("! systemctl start limiter@jit0");
+    system.wait_for_log("limiter@jit0", "sysctl net.core.bpf_jit_enable=1");
+}
+
+#[test]
+#[ignore = "needs a guest"]
 fn a_reload_applies_the_file_and_a_bad_one_changes_nothing() {
     let system = System::of_guest();
     let link = start_unit(&system, "reload0", &policy(5));
@@ -123,19 +165,15 @@ fn a_ban_from_the_cluster_holds_under_the_hardened_unit() {
     let link = start_unit(&system, "cluster0", &policy(5));
     let directory = tempfile::tempdir().unwrap();
     let redis = Redis::start(directory.path(), "--port 6379");
-    // As docs/cluster.md says.
-    let drop_in = "/etc/systemd/system/limiter-serve.service.d/override.conf";
-    system.write(drop_in, "[Service]\nCapabilityBoundingSet=CAP_BPF CAP_PERFMON CAP_NET_ADMIN\n");
-    let variables = format!(
-        "LIMITER_INTERFACES=cluster0\nLIMITER_CLUSTER=test\n\
-         LIMITER_REDIS=redis://:{PASSWORD}@127.0.0.1:6379\n"
-    );
-    system.write("/etc/limiter/serve.env", &variables);
-    let _ordinary = Finally(format!(
-        "rm {drop_in} /etc/limiter/serve.env && systemctl daemon-reload && \
-         systemctl restart limiter-serve && systemctl disable --now limiter@cluster0"
-    ));
-    shell("systemctl daemon-reload && systemctl restart limiter-serve");
+    system.write("/etc/limiter/redis", &format!("redis://:{PASSWORD}@127.0.0.1:6379\n"));
+    shell("chown 100:100 /etc/limiter/redis && chmod 640 /etc/limiter/redis");
+    let variables = "LIMITER_INTERFACES=cluster0\nLIMITER_CLUSTER=test\n\
+                     LIMITER_REDIS_FILE=/etc/limiter/redis\n";
+    system.write("/etc/limiter/serve.env", variables);
+    let ordinary = "rm /etc/limiter/serve.env && systemctl restart limiter-serve && \
+                    systemctl disable --now limiter@cluster0";
+    let _ordinary = Finally(ordinary.into());
+    shell("systemctl restart limiter-serve");
 
     let start_peer = || {
         let mut peer = Node { serve: None, server: Server::start() };
