@@ -11,7 +11,7 @@ fn the_package_installs_runs_and_is_removed_without_a_trace() {
         "dpkg --root={root} --log=/dev/null --force-depends --force-script-chrootless --path-include='*'"
     );
     shell(&format!("{dpkg} --install {packages}/limiter_*.deb"));
-    let files = shell(&format!("cd {root}/usr && find * -type f | sort"));
+    let files = shell(&format!("cd {root}/usr && find * ! -type d | sort"));
     assert_says(
         &files,
         &[
@@ -22,6 +22,8 @@ fn the_package_installs_runs_and_is_removed_without_a_trace() {
             "grafana.json",
             "fail2ban/limiter.conf",
             "crowdsec/crowdsec-sync",
+            "udev/rules.d/99-limiter.rules",
+            "sysinit.target.wants/limiter-boot.service",
         ],
     );
     assert_eq!(
@@ -35,9 +37,9 @@ fn the_package_installs_runs_and_is_removed_without_a_trace() {
 
     let units = tempfile::tempdir().unwrap();
     let complaints = shell(&format!(
-        "cd {} && cp {root}/usr/lib/systemd/system/* . && sed -i 's,/usr/bin/,{root}&,' * &&
+        "cd {} && cp {root}/usr/lib/systemd/system/limiter* . && sed -i 's,=-*/usr/,={root}/usr/,' * &&
          systemd-analyze verify --man=no ./limiter@eth0.service ./limiter-serve.service \
-           ./limiter-save@eth0.timer ./limiter-refresh@eth0.timer 2>&1 &&
+           ./limiter-boot.service ./limiter-save@eth0.timer ./limiter-refresh@eth0.timer 2>&1 &&
          systemd-analyze security --offline=true --threshold=30 ./limiter-serve.service >/dev/null",
         units.path().display()
     ));

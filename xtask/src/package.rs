@@ -12,6 +12,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Each file or directory that ships, and the directory under the prefix that it goes in.
 const CONTENTS: &[(&str, &str)] = &[
     ("packaging/systemd/.", "lib/systemd/system"),
+    ("packaging/udev/99-limiter.rules", "lib/udev/rules.d"),
+    ("packaging/udev/hold-network", "lib/limiter"),
     ("packaging/monitoring", "share/limiter"),
     ("packaging/fail2ban", "share/limiter"),
     ("packaging/crowdsec", "share/limiter"),

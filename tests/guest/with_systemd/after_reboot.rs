@@ -3,7 +3,32 @@ use limiter_tests::{
     server::{json, shell},
 };
 
-use super::system::{System, policy};
+use super::{
+    networkd,
+    system::{System, policy},
+};
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_card_is_limited_before_networkd_gives_it_an_address() {
+    networkd::assert_limited_first(&System::of_guest(), "eth0", "198.51.100.1");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_unit_that_only_follows_network_pre_finds_the_limits_up() {
+    System::of_guest().wait_until("plain", "active");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn neither_an_absent_interface_nor_a_failed_unit_holds_up_the_boot() {
+    let system = System::of_guest();
+    // Each of these fails if it runs out of time.
+    system.wait_until("limiter-boot", "active");
+    system.wait_until("settling", "active");
+    assert!(!shell("systemctl list-jobs").contains("late"));
+}
 
 #[test]
 #[ignore = "needs a guest"]
@@ -35,6 +60,7 @@ fn a_unit_that_fails_at_boot_shows_as_unprotected_until_it_is_mended() {
     system.wait_until("limiter@eth1", "failed");
     system.wait_for_log("limiter@eth1", "/etc/limiter/eth1.toml");
     system.wait_for_protected("eth1", 0);
+    networkd::wait_for_address("eth1", "198.51.100.2");
 
     system.set_policy("eth1", &policy(5));
     shell("systemctl start limiter@eth1");

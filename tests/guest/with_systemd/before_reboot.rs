@@ -1,6 +1,32 @@
 use limiter_tests::server::{limiter, shell};
 
-use super::system::{BAD_POLICY, System, policy};
+use super::{
+    during_reboot, networkd,
+    system::{BAD_POLICY, System, policy},
+};
+
+/// Stands for a network manager that knows nothing of udev.
+const PLAIN_UNIT: &str = "[Unit]\n\
+                          DefaultDependencies=no\n\
+                          After=network-pre.target\n\
+                          [Service]\n\
+                          Type=oneshot\n\
+                          RemainAfterExit=yes\n\
+                          ExecStart=/usr/bin/limiter status eth0\n\
+                          [Install]\n\
+                          WantedBy=multi-user.target\n";
+
+/// Stands for ZFS, whose filesystems wait until udev has nothing left to do.
+const SETTLING_UNIT: &str = "[Unit]\n\
+                             DefaultDependencies=no\n\
+                             After=systemd-udev-trigger.service\n\
+                             Before=local-fs.target\n\
+                             [Service]\n\
+                             Type=oneshot\n\
+                             RemainAfterExit=yes\n\
+                             ExecStart=udevadm settle --timeout=50\n\
+                             [Install]\n\
+                             WantedBy=local-fs.target\n";
 
 #[test]
 #[ignore = "needs a guest"]
@@ -21,4 +47,18 @@ fn the_package_installs_and_an_enabled_unit_limits_at_once() {
     system.set_policy("eth1", BAD_POLICY);
     system.set_policy("br-late", &policy(3));
     shell("systemctl enable limiter@eth1 limiter@$(systemd-escape br-late)");
+
+    add_the_rest_of_a_boot(&system);
+    during_reboot::start_traffic();
+}
+
+/// What must wait for the limits at the next boot, and what must not.
+fn add_the_rest_of_a_boot(system: &System) {
+    networkd::configure(system, "eth0", "198.51.100.1");
+    networkd::configure(system, "eth1", "198.51.100.2");
+    networkd::add_witness(system, "eth0");
+    networkd::enable();
+    system.write("/etc/systemd/system/plain.service", PLAIN_UNIT);
+    system.write("/etc/systemd/system/settling.service", SETTLING_UNIT);
+    shell("systemctl enable plain settling");
 }

@@ -9,7 +9,10 @@ use limiter_tests::{
     server::{Server, assert_says, built, json, limiter, packets, pins, shell},
 };
 
-use super::system::{BAD_POLICY, Link, System, policy};
+use super::{
+    networkd,
+    system::{BAD_POLICY, Link, System, policy},
+};
 
 /// Needs tc and a queue as well as XDP.
 const SHAPING: &str = "rule = [
@@ -25,6 +28,37 @@ fn start_unit(system: &System, interface: &str, policy: &str) -> Link {
     system.set_policy(interface, policy);
     shell(&format!("systemctl enable --now limiter@{interface}"));
     link
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_late_device_is_limited_before_it_has_an_address_however_it_comes() {
+    let system = System::of_guest();
+    let address = "198.51.100.3";
+    system.set_policy("late0", &policy(5));
+    networkd::configure(&system, "late0", address);
+    networkd::add_witness(&system, "late0");
+    let rename = "[Match]\nOriginalName=unnamed0\n[Link]\nName=late0\n";
+    system.write("/etc/systemd/network/10-late0.link", rename);
+    shell("systemctl enable limiter@late0 && systemctl restart systemd-networkd");
+    shell("udevadm control --reload");
+    for arrival in [
+        "ip link add late0 type dummy",
+        "ip link del late0 && ip link add late0 type dummy",
+        // As most cards do, under a name that udev changes.
+        "ip link del late0 && ip link add unnamed0 type dummy",
+        // As it starts, networkd reads udev's database and waits for no event.
+        "ip link del late0 && udevadm settle && ip link add late0 type dummy && \
+         systemctl restart systemd-networkd",
+    ] {
+        println!("{arrival}");
+        shell(arrival);
+        networkd::assert_limited_first(&system, "late0", address);
+    }
+
+    shell("systemctl disable limiter@late0 && ip link del late0 && ip link add late0 type dummy");
+    networkd::wait_for_address("late0", address);
+    system.wait_until("limiter@late0", "inactive");
 }
 
 #[test]

@@ -22,6 +22,7 @@ const BOOTS: [&[&str]; 2] = [&["before_reboot"], &["after_reboot", "running"]];
 const TESTS: &str = "opt/tests";
 
 /// It runs once the boot is over. QEMU stops at the reboot, and is started again on the same disk.
+/// What the job leaves running, which is traffic, lasts until every unit has stopped.
 const JOB: &str = "[Unit]\n\
                    Wants=multi-user.target\n\
                    After=multi-user.target\n\
@@ -29,6 +30,7 @@ const JOB: &str = "[Unit]\n\
                    FailureAction=reboot\n\
                    [Service]\n\
                    ExecStart=/bin/sh /job\n\
+                   KillMode=process\n\
                    StandardOutput=tty\n";
 
 /// One from before tcx and one with it, as each asks something else of the units' capabilities.
@@ -92,7 +94,8 @@ fn add_tests(shell: &Shell, destination: &Path) -> Result<bool> {
     let _in_staging = shell.push_dir(staging.path());
     cmd!(shell, "dpkg-deb --raw-extract {deb} old").quiet().run()?;
     cmd!(shell, "strip -o old/usr/bin/limiter {outputs}/limiter-previous").quiet().run()?;
-    shell.remove_path("old/usr/lib/systemd/system")?;
+    shell.remove_path("old/usr/lib")?;
+    shell.create_dir("old/usr/lib/systemd/system")?;
     cmd!(shell, "cp -R packaging/systemd/. old/usr/lib/systemd/system").quiet().run()?;
     cmd!(shell, "cp -R packaging/debian/. old/DEBIAN").quiet().run()?;
     cmd!(
