@@ -1,11 +1,12 @@
 use limiter_tests::{
     daemon::wait_for,
-    server::{json, shell},
+    server::{assert_says, json, limiter, shell},
 };
 
 use super::{
-    networkd,
+    during_reboot, networkd,
     system::{System, policy},
+    usage,
 };
 
 #[test]
@@ -82,4 +83,36 @@ fn an_interface_that_comes_late_is_limited_each_time_that_it_comes() {
         system.wait_until(unit, "inactive");
         assert_eq!(shell("find /sys/fs/bpf -name 'br-late*'"), "");
     }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_typo_in_the_policy_leaves_the_last_good_one_and_its_bans_in_force() {
+    let system = System::of_guest();
+    system.wait_until("limiter@eth2", "active");
+    let link = system.cards_to("eth2");
+    assert_eq!([link.passes(21), link.passes(22)], [4, 0]);
+    assert_says(&shell("limiter status eth2 2>&1"), &["last good policy"]);
+    system.wait_for_stale_policy("eth2", 1);
+
+    system.set_policy("eth2", &policy(6));
+    shell("systemctl reload limiter@eth2");
+    system.wait_for_stale_policy("eth2", 0);
+    assert!(!limiter("status eth2").contains("last good policy"));
+    assert_eq!([link.passes(23), link.passes(22)], [6, 0]);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn usage_goes_on_from_where_the_shutdown_left_it() {
+    let system = System::of_guest();
+    system.wait_until("limiter@eth0", "active");
+    let last_reading = std::fs::read_to_string(during_reboot::LAST_READING).unwrap();
+    let last_reading: u64 = last_reading.parse().unwrap();
+    let (passed, dropped) = usage::uploaded("eth0");
+    assert_eq!(passed, 5);
+    assert!(dropped > last_reading, "{dropped} after the reboot, and {last_reading} before it");
+
+    assert_eq!(system.cards().passes(during_reboot::SOURCE), 5);
+    assert_eq!(usage::uploaded("eth0"), (passed + 5, dropped + 15));
 }

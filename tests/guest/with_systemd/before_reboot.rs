@@ -3,6 +3,7 @@ use limiter_tests::server::{limiter, shell};
 use super::{
     during_reboot, networkd,
     system::{BAD_POLICY, System, policy},
+    usage,
 };
 
 /// Stands for a network manager that knows nothing of udev.
@@ -34,7 +35,8 @@ fn the_package_installs_and_an_enabled_unit_limits_at_once() {
     let system = System::of_guest();
     system.install("limiter.deb");
     system.write("/etc/limiter/drop.txt", "10.0.0.8\n");
-    system.set_policy("eth0", &format!("deny_files = ['drop.txt']\n{}", policy(5)));
+    let limits = usage::policy_with_customer(&system, "eth0", during_reboot::SOURCE);
+    system.set_policy("eth0", &format!("deny_files = ['drop.txt']\n{limits}"));
     shell("systemctl enable --now limiter@eth0 limiter-serve");
     assert_eq!(system.cards().passes(1), 5);
     system.wait_for_protected("eth0", 1);
@@ -48,8 +50,14 @@ fn the_package_installs_and_an_enabled_unit_limits_at_once() {
     system.set_policy("br-late", &policy(3));
     shell("systemctl enable limiter@eth1 limiter@$(systemd-escape br-late)");
 
+    // And one whose policy was good, until a typo that nobody has tried to load.
+    system.set_policy("eth2", &policy(4));
+    shell("systemctl enable --now limiter@eth2");
+    limiter("ban eth2 10.0.0.22 --for 1day");
+    system.set_policy("eth2", BAD_POLICY);
+
     add_the_rest_of_a_boot(&system);
-    during_reboot::start_traffic();
+    during_reboot::start_traffic(&system);
 }
 
 /// What must wait for the limits at the next boot, and what must not.

@@ -9,3 +9,4 @@ mod during_reboot;
 mod networkd;
 mod running;
 mod system;
+mod usage;

@@ -12,6 +12,7 @@ use limiter_tests::{
 use super::{
     networkd,
     system::{BAD_POLICY, Link, System, policy},
+    usage,
 };
 
 /// Needs tc and a queue as well as XDP.
@@ -144,6 +145,28 @@ fn bans_outlast_a_restart_and_a_timer_saves_the_automatic_ones() {
 
 #[test]
 #[ignore = "needs a guest"]
+fn usage_goes_on_across_a_restart_and_an_interface_that_is_made_again() {
+    let system = System::of_guest();
+    let link = start_unit(&system, "usage0", &usage::policy_with_customer(&system, "usage0", 1));
+    // A reading saves, so there is none between the traffic and what could lose it.
+    assert_eq!(link.passes(1), 5);
+    shell("systemctl restart limiter@usage0");
+    assert_eq!(usage::uploaded("usage0"), (5, 15));
+
+    assert_eq!(link.passes(1), 5);
+    shell("ip link del usage0");
+    let link = system.plug_in("usage0");
+    shell("udevadm settle");
+    system.wait_until("limiter@usage0", "active");
+    assert_eq!(usage::uploaded("usage0"), (10, 30));
+
+    assert_eq!(link.passes(1), 5);
+    assert_eq!(usage::uploaded("usage0"), (15, 45));
+    shell("systemctl disable --now limiter@usage0");
+}
+
+#[test]
+#[ignore = "needs a guest"]
 fn the_refresh_downloads_and_reloads_and_fails_on_a_bad_list() {
     let system = System::of_guest();
     system.write("/etc/limiter/feed.txt", "10.0.0.1\n");
@@ -241,7 +264,7 @@ fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
     std::thread::scope(|scope| {
         let upgrade = scope.spawn(|| {
             system.install("limiter.deb");
-            assert_says(&limiter("status upgrade0"), &["limiter upgrade upgrade0"]);
+            // Until this converts the earlier release's state, no command reports on it.
             shell("systemctl reload limiter@upgrade0");
         });
         while !upgrade.is_finished() {

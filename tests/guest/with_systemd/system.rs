@@ -71,6 +71,12 @@ impl System {
         wait_for(&series, || self.metrics());
     }
 
+    #[track_caller]
+    pub fn wait_for_stale_policy(&self, interface: &str, value: u8) {
+        let series = format!(r#"limiter_policy_stale{{interface="{interface}"}} {value}"#);
+        wait_for(&series, || self.metrics());
+    }
+
     /// A new veth.
     pub fn plug_in(&self, name: &str) -> Link {
         let far = quiet_namespace();
@@ -80,12 +86,17 @@ impl System {
 
     /// From the virtio card `eth1` to `eth0`.
     pub fn cards(&self) -> Link {
-        for card in ["eth0", "eth1"] {
+        self.cards_to("eth0")
+    }
+
+    /// From `eth1` to another card. All are on one hub, so the third hears the same frames.
+    pub fn cards_to(&self, receiver: &str) -> Link {
+        for card in [receiver, "eth1"] {
             shell(&format!("ip link set {card} up"));
             wait_for("state UP", || shell(&format!("ip link show {card}")));
         }
         let network = &self.network;
-        Link { sender: Wire::sender(network, "eth1"), receiver: Wire::receiver(network, "eth0") }
+        Link { sender: Wire::sender(network, "eth1"), receiver: Wire::receiver(network, receiver) }
     }
 }
 
