@@ -20,6 +20,7 @@ const CONTENTS: &[(&str, &str)] = &[
     ("examples", "share/doc/limiter"),
     ("docs", "share/doc/limiter"),
     ("README.md", "share/doc/limiter"),
+    ("CHANGELOG.md", "share/doc/limiter"),
     ("LICENSE-APACHE", "share/doc/limiter"),
     ("LICENSE-GPL2", "share/doc/limiter"),
     ("LICENSE-MIT", "share/doc/limiter"),
