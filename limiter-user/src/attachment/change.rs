@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use limiter_common::pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS;
 
 use super::{
-    Change, Editor, Program, State, TimeSource, editor::Operation, resize::Transfer, tc_setup,
+    Change, Editor, Program, State, TimeSource, editor::Operation, prerequisites, resize::Transfer,
+    tc_setup,
 };
 use crate::{kernel::bpf::clock, plan::TcSetup};
 
@@ -58,6 +59,7 @@ impl Editor {
         tc_setup: TcSetup,
         load: impl FnOnce(&State) -> Result<Program>,
     ) -> Result<Program> {
+        prerequisites::kernel()?;
         let state = &self.attachment.state;
         // A command that was killed may have left a table or a pool half filled.
         state.sweep()?;

@@ -83,11 +83,11 @@ pub fn examine_host(root: &PinRoot) -> Vec<Finding> {
         }
     };
     vec![
-        match prerequisites::preemption() {
-            Some(Problem { cause, remedy, .. }) => {
+        match (prerequisites::kernel(), prerequisites::preemption()) {
+            (Ok(()), Some(Problem { cause, remedy, .. })) => {
                 Finding::hinders("kernel", cause, "exact limits", remedy)
             }
-            None => Finding::required("kernel", prerequisites::kernel().map(|()| release)),
+            (checked, _) => Finding::required("kernel", checked.map(|()| release)),
         },
         Finding::required("privileges", prerequisites::privileges().map(|()| "enough to attach")),
         pins,

@@ -69,7 +69,7 @@ impl Editor {
     }
 
     pub(super) fn open_with(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Self> {
-        prerequisites::to_load()?;
+        prerequisites::privileges()?;
         let turn = Turn::take(root, name)?;
         let warnings = migrate::pins(root, name, on_trial)?;
         let attachment = Attachment::open_even_if_undone(root, name)?;

@@ -291,7 +291,7 @@ fn reset_by_swap(interface: &Interface) -> Result<Option<Problem>> {
     }
     Ok(quirks::resetting_driver(interface, Resets::AtEveryProgram)?.map(|driver| {
         Problem::new(
-            format!("{driver} takes {interface} down briefly, to replace an earlier release"),
+            format!("{driver} has taken {interface} down briefly, to replace an earlier release"),
             "wait for it to return; later changes reset nothing",
         )
     }))
