@@ -14,6 +14,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 fn a_ban_from_a_time_namespace_lasts_as_long_as_it_says() {
     let server = Server::start();
     limiter("attach eth0 --rate 1000pps");
+    // The first ban loads a program, which could take up all of a short one.
+    limiter("ban eth0 10.0.0.9");
     for (source, offset) in [(1, 86_400), (2, -10)] {
         let ban = format!("{} ban eth0 {} --for 2s", binary().display(), v4(source));
         shell(&format!("unshare --time --fork --monotonic={offset} {ban}"));
