@@ -8,9 +8,11 @@ use xshell::{Shell, cmd};
 
 use crate::{apt::Apt, arch::Arch, setup};
 
+pub const PROGRAMS: &[(&str, &str)] = &[("/usr/bin/python3", "python3"), ("jq", "jq")];
+
 /// Makes `ban-tools` in `destination`, unless it is there.
 pub fn unpack(shell: &Shell, destination: &Path) -> Result<()> {
-    setup::require_programs(shell, &[("/usr/bin/python3", "python3"), ("jq", "jq")])?;
+    setup::require_programs(shell, PROGRAMS)?;
     let root = destination.join("ban-tools");
     if root.exists() {
         return Ok(());

@@ -7,15 +7,12 @@ use xshell::{Shell, cmd};
 
 use crate::setup;
 
-/// The release that users run.
+/// The release that the benchmark and the upgrade of the package start from.
 pub const PREVIOUS: &str = "7c2959b";
 
 /// The name that the tests know each binary by, and its commit.
-const RELEASES: [(&str, &str); 2] = [
-    // The first that could attach.
-    ("limiter-first", "dcf3db6"),
-    ("limiter-previous", PREVIOUS),
-];
+const RELEASES: [(&str, &str); 2] =
+    [("limiter-previous", PREVIOUS), ("limiter-1f3b79a", "1f3b79a")];
 
 /// Copies those binaries into `destination`. Gives false in a checkout without its history.
 pub fn earlier_releases(shell: &Shell, destination: &Path) -> Result<bool> {

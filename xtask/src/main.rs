@@ -5,21 +5,25 @@ mod arch;
 mod ban_tools;
 mod bpf;
 mod history;
+mod host;
+mod lints;
 mod matrix;
 mod package;
+mod phases;
+mod releases;
 mod selection;
 mod setup;
 mod stress;
 mod suite;
 mod vm;
 
-use std::path::Path;
+use std::{env, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
-const DEMO_BUILD: [&str; 3] = ["--package=limiter-user", "--no-default-features", "--profile=demo"];
+const DEMO_FEATURES: [&str; 2] = ["--package=limiter-user", "--no-default-features"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -39,7 +43,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         filters: Vec<String>,
     },
-    /// Run the tests on every kernel and processor, and the units under systemd, in QEMU
+    /// Run the tests on every kernel and processor, under systemd, and beside earlier releases
     Matrix {
         /// Run only these parts
         parts: Vec<matrix::Part>,
@@ -68,12 +72,13 @@ enum Task {
 }
 
 fn main() -> Result<()> {
+    forget_own_package();
     let task = Task::parse();
-    let shell = Shell::new()?;
-    shell.change_dir(workspace());
+    let shell = shell()?;
     match task {
         Task::Demo => {
-            let limiter = setup::build(&shell, "limiter", &DEMO_BUILD)?;
+            let flags = [&DEMO_FEATURES[..], &["--profile=demo"]].concat();
+            let limiter = setup::build(&shell, "limiter", &flags)?;
             Ok(setup::as_root(&shell, limiter).arg("demo").run()?)
         }
         Task::Test { filter: None } => suite::run(&shell),
@@ -118,15 +123,37 @@ fn main() -> Result<()> {
             Some(_) => stress::fuzz(&shell),
             None => stress::faults(&shell).and_then(|()| stress::fuzz(&shell)),
         },
-        Task::Vm { kernel, filters } => vm::run(&shell, kernel, &filters).map(drop),
+        Task::Vm { kernel, filters } => {
+            let filters: Vec<_> = filters.iter().map(String::as_str).collect();
+            vm::run(&shell, kernel, &filters).map(drop)
+        }
         Task::Matrix { parts } => matrix::run(&shell, &parts),
         Task::Package { arch } => package::release(&shell, arch),
         Task::BuildEbpf => bpf::build(&shell),
     }
 }
 
+/// `cargo run` describes xtask in these variables, and ring's build script watches them. Left set,
+/// they would rebuild ring and all that uses it at each change between a task and plain cargo.
+fn forget_own_package() {
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            // SAFETY: no other thread has started yet.
+            unsafe { env::remove_var(&name) };
+        }
+    }
+}
+
 fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// A shell in the workspace. Each thread needs its own.
+fn shell() -> Result<Shell> {
+    let shell = Shell::new()?;
+    shell.change_dir(workspace());
+    Ok(shell)
 }
 
 fn cargo(shell: &Shell) -> xshell::Cmd<'_> {

@@ -1,4 +1,5 @@
-//! Every guest: each kernel, each processor, and the units under systemd.
+//! What takes too long for every change: each kernel, each processor, the units under systemd, and
+//! earlier releases.
 
 use std::time::Instant;
 
@@ -6,38 +7,13 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::Shell;
 
-use crate::vm::{self, Kernel, Outcome};
-
-/// What differs between kernels is the verifier, the JIT compiler and the hooks. So this takes each
-/// hook and each stage of the data path once, and leaves the rest to `cargo xtask vm`.
-const EVERYWHERE: &[&str] = &[
-    "a_flooder_is_held",
-    "with_virtio::",
-    "a_capture_holds",
-    "each_client_has_its_own_upload_and_download_limit",
-    "a_download_from_a_denied_peer",
-    "a_burst_leaves_in_order",
-    "each_colour_has_its_own_action",
-    "a_dscp_changes_nothing_else",
-    "a_source_that_keeps_exceeding_is_banned",
-    "a_new_rate_keeps_the_balance",
-    "a_payload_is_found_at_its_offset",
-    "a_debt_from_before_the_flood_is_kept",
-    "later_fragments_follow_their_first",
-    "one_address_has_one_bucket_however_it_is_wrapped",
-    "a_packet_that_one_limit_refuses",
-    "a_window_counts_only_accepted_packets",
-    "known_sources_outlast_changes_of_policy",
-    "a_newcomer_replaces_a_full_bucket",
-    "each_source_in_a_peer_s_tunnel",
-    "a_cached_ban_ends_with_its_unban",
-    "an_automatic_ban_covers_a_source_of_any_width",
-    "both_paths_give_every_frame",
-    "a_plan_is_charged_only_with",
-    "a_light_flow_goes_ahead",
-    "bytecode::stack::",
-    "--skip=two_cpus",
-];
+use crate::{
+    releases,
+    vm::{
+        self, Kernel, Outcome,
+        samples::{COMBINATIONS, DATA_PATH, EACH_STAGE, NOT_ON_HOSTS},
+    },
+};
 
 /// No other kernel that the tests meet has tcx together with `fq` and the stacked devices.
 const WITH_TCX: &[&str] =
@@ -57,6 +33,7 @@ pub enum Part {
     RealTime,
     Arm64,
     Units,
+    Releases,
 }
 
 /// Runs the parts, or all if none is named. One that fails does not stop the rest.
@@ -84,14 +61,14 @@ pub fn run(shell: &Shell, parts: &[Part]) -> Result<()> {
 
 impl Part {
     fn run(self, shell: &Shell) -> Result<Outcome> {
-        let (kernel, more): (_, &[&str]) = match self {
-            Self::Oldest => (Kernel::Oldest, &["without_tcx::"]),
-            Self::Recent => (Kernel::Recent, WITH_TCX),
-            Self::RealTime => (Kernel::RealTime, &[]),
-            Self::Arm64 => (Kernel::Arm64, ON_ARM64),
+        let (kernel, more) = match self {
+            Self::Oldest => (Kernel::Oldest, [NOT_ON_HOSTS, DATA_PATH].concat()),
+            Self::Recent => (Kernel::Recent, WITH_TCX.to_vec()),
+            Self::RealTime => (Kernel::RealTime, Vec::new()),
+            Self::Arm64 => (Kernel::Arm64, ON_ARM64.to_vec()),
             Self::Units => return vm::units::run(shell),
+            Self::Releases => return releases::run(shell),
         };
-        let filters: Vec<_> = EVERYWHERE.iter().chain(more).map(|name| name.to_string()).collect();
-        vm::run(shell, kernel, &filters)
+        vm::run(shell, kernel, &[EACH_STAGE, COMBINATIONS, &more].concat())
     }
 }

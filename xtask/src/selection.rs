@@ -1,8 +1,9 @@
 //! Which kernel tests can run where. The name of a test's module says what it needs.
 
-use std::ops::Range;
+use std::{ops::Range, path::Path};
 
 use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
 
 /// The first two numbers of a kernel's release.
 pub type Version = (u32, u32);
@@ -18,8 +19,43 @@ const BY_VERSION: [(&str, Range<Version>, &str); 3] = [
 ];
 
 /// These need kernel modules, devices or a whole system that only a guest is sure to have.
-pub const GUESTS_ONLY: [&str; 4] =
+const GUESTS_ONLY: [&str; 4] =
     ["with_fq::", "with_stacked_devices::", "with_virtio::", "with_systemd::"];
+
+/// These need binaries that take minutes to build, and the git history to build them from.
+pub const WITH_RELEASES: &str = "with_releases::";
+
+/// The names of the tests that libtest's filters match.
+pub fn matching(shell: &Shell, binary: &Path, filters: &[&str]) -> Result<Vec<String>> {
+    let listed = cmd!(shell, "{binary} --list {filters...}").read()?;
+    Ok(listed.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
+}
+
+/// The same, without those that need an earlier release.
+pub fn of_this_release(shell: &Shell, binary: &Path, filters: &[&str]) -> Result<Vec<String>> {
+    let mut tests = matching(shell, binary, filters)?;
+    let notice =
+        format!("SKIPPED: the {WITH_RELEASES} tests, which `cargo xtask matrix releases` runs");
+    skip(&mut tests, WITH_RELEASES, &notice);
+    Ok(tests)
+}
+
+pub fn needs_guest(test: &str) -> bool {
+    GUESTS_ONLY.iter().any(|module| test.contains(module))
+}
+
+/// Takes out a module's tests, and prints the notice if there were any.
+pub fn skip(tests: &mut Vec<String>, module: &str, notice: &str) {
+    if tests.extract_if(.., |test| test.contains(module)).count() > 0 {
+        eprintln!("{notice}");
+    }
+}
+
+pub fn skip_unsupported(tests: &mut Vec<String>, version: Version) {
+    for (module, notice) in unsupported(version) {
+        skip(tests, module, &notice);
+    }
+}
 
 pub fn host_version() -> Result<Version> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
@@ -27,7 +63,7 @@ pub fn host_version() -> Result<Version> {
 }
 
 /// The modules that cannot run on a kernel, each with a line that says so.
-pub fn unsupported(version: Version) -> impl Iterator<Item = (&'static str, String)> {
+fn unsupported(version: Version) -> impl Iterator<Item = (&'static str, String)> {
     let (major, minor) = version;
     let unmet = BY_VERSION.into_iter().filter(move |(_, kernels, _)| !kernels.contains(&version));
     unmet.map(move |(module, _, need)| {

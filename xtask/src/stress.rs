@@ -5,10 +5,20 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{cargo, setup, suite, vm, workspace};
+use crate::{
+    cargo,
+    host::{Extent, HostTests},
+    selection, setup, suite, vm, workspace,
+};
 
-/// About twice what the tests take on two cores.
-const MOST_MINUTES: u32 = 90;
+const FAULT_TESTS: &[&str] = &[
+    "stress::",
+    "binary::cluster_restarts::",
+    "binary::restarts::",
+    "binary::saved_",
+    "binary::trials::",
+];
+
 const SECONDS_FOR_EACH_PARSER: u32 = 60;
 
 /// Adds libFuzzer's counters. As a wrapper, it leaves the dependencies as they were built.
@@ -20,16 +30,11 @@ exec "$@" -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
 
 pub fn faults(shell: &Shell) -> Result<()> {
     setup::require_programs(shell, suite::PROGRAMS)?;
-    let tests = suite::build_kernel_tests(shell)?;
-    setup::as_root(shell, "env")
-        .args(["LIMITER_STRESS=1", "timeout", &format!("{MOST_MINUTES}m")])
-        .arg(tests)
-        .args(["--include-ignored", "--test-threads=1", "--nocapture"])
-        .arg("stress::")
-        .args(suite::host_skips()?)
-        .run()?;
+    let binary = suite::build_kernel_tests(shell)?;
+    let tests = selection::of_this_release(shell, &binary, FAULT_TESTS)?;
+    HostTests::new(shell, &binary, tests, Extent::Whole)?.run()?;
     let _whole_length = shell.push_env("LIMITER_STRESS", "1");
-    vm::run(shell, vm::Kernel::Oldest, &["stress::leaks::with_fq::".into()]).map(drop)
+    vm::run(shell, vm::Kernel::Oldest, &["stress::leaks::with_fq::"]).map(drop)
 }
 
 /// A finding is written among the inputs, where the suite runs it from then on.

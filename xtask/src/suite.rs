@@ -1,11 +1,21 @@
 //! Every lint and every test.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    thread,
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{DEMO_BUILD, ban_tools, bpf, cargo, history, package, selection, setup, vm};
+use crate::{
+    ban_tools, cargo,
+    host::{Extent, HostTests},
+    lints, package,
+    phases::Phases,
+    selection, setup,
+    vm::{self, Kernel, samples},
+};
 
 /// What the kernel tests run, and the Debian package of each.
 pub const PROGRAMS: &[(&str, &str)] = &[
@@ -24,56 +34,73 @@ pub const PROGRAMS: &[(&str, &str)] = &[
 ];
 
 pub fn run(shell: &Shell) -> Result<()> {
-    setup::require_component(shell, "fmt", "rustfmt")?;
-    setup::require_component(shell, "clippy", "clippy")?;
-    cmd!(shell, "cargo fmt --all --check").run()?;
-    setup::require_programs(shell, &[("shellcheck", "shellcheck")])?;
-    cmd!(shell, "shellcheck .ci/run packaging/crowdsec/crowdsec-sync")
-        .args(shell.read_dir("packaging/debian")?)
-        .run()?;
-    cmd!(shell, "cargo check --locked --workspace --all-targets --all-features").run()?;
-    cmd!(shell, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
-        .run()?;
-    cmd!(shell, "cargo clippy --locked {DEMO_BUILD...} -- -D warnings").run()?;
-    bpf::cargo(shell, "clippy")?.args(["--", "-D", "warnings"]).run()?;
-    cmd!(shell, "cargo test --locked --workspace --exclude limiter-tests").run()?;
-    kernel_tests(shell, "")?;
-    vm::run(shell, vm::Kernel::Oldest, &[]).map(drop)
+    let mut phases = Phases::default();
+    let result = run_phases(shell, &mut phases);
+    phases.print();
+    result
+}
+
+fn run_phases(shell: &Shell, phases: &mut Phases) -> Result<()> {
+    phases.run("rustfmt", || lints::formatting(shell))?;
+    let binary = phases.run("the build, beside the downloads", || build_and_download(shell))?;
+    phases.run("shellcheck", || lints::scripts(shell))?;
+    phases.run("the package and the ban tools", || add_fixtures(shell, &binary))?;
+    let tests = selection::of_this_release(shell, &binary, &[])?;
+    let on_host = HostTests::new(shell, &binary, tests, Extent::Short)?;
+
+    // A guest's clock counts instructions, so other work can go on beside it.
+    let guests = phases.run("starting the guests", || start_guests(shell, &binary))?;
+    phases.run("cargo check and clippy, beside the guests", || lints::rust(shell))?;
+    phases.run("the tests that need no kernel", || {
+        Ok(cmd!(shell, "cargo test --locked --workspace --exclude limiter-tests").run()?)
+    })?;
+    phases.run("kernel tests, side by side", || on_host.run_side_by_side())?;
+    phases.run("waiting for the guests", || guests.finish(shell))?;
+    phases.run("kernel tests, alone", || on_host.run_alone())
+}
+
+fn build_and_download(shell: &Shell) -> Result<PathBuf> {
+    thread::scope(|scope| {
+        let downloads = scope.spawn(|| {
+            let shell = crate::shell()?;
+            let programs = [PROGRAMS, lints::PROGRAMS, ban_tools::PROGRAMS].concat();
+            setup::require_programs(&shell, &programs)?;
+            vm::prepare(&shell, Kernel::Oldest)
+        });
+        let binary = build_kernel_tests(shell);
+        downloads.join().expect("the downloads panicked")?;
+        binary
+    })
+}
+
+fn start_guests(shell: &Shell, binary: &Path) -> Result<vm::Running> {
+    let filters = [samples::NOT_ON_HOSTS, samples::EACH_STAGE].concat();
+    vm::start(shell, Kernel::Oldest, binary, selection::of_this_release(shell, binary, &filters)?)
 }
 
 /// Builds as the user, and runs only the test binary as root.
 pub fn kernel_tests(shell: &Shell, filter: &str) -> Result<()> {
     setup::require_programs(shell, PROGRAMS)?;
-    let tests = build_kernel_tests(shell)?;
-    let outputs = tests.ancestors().nth(2).context("the tests are outside the target directory")?;
-    package::build(shell, &outputs.join("limiter"), None, &outputs.join("package"))?;
-    ban_tools::unpack(shell, outputs)?;
-    // One at a time: floods in one test would starve the clocks of another.
-    let mut run =
-        setup::as_root(shell, &tests).args(["--include-ignored", "--test-threads=1", filter]);
-    if !history::earlier_releases(shell, outputs)? {
-        eprintln!("SKIPPED: the tests of earlier releases, which need the git history");
-        run = run.arg("--skip=with_releases::");
+    let binary = build_kernel_tests(shell)?;
+    let tests = selection::of_this_release(shell, &binary, &[filter])?;
+    ensure!(!tests.is_empty(), "no kernel test of this release matches {filter}");
+    if tests.iter().any(|test| selection::needs_guest(test)) {
+        eprintln!("SKIPPED: the tests that need a guest, which `cargo xtask vm {filter}` runs");
     }
-    run = run.args(host_skips()?);
-    let probe =
-        setup::as_root(shell, "unshare").args("--net tc qdisc add dev lo root fq".split(' '));
-    if probe.quiet().ignore_stderr().run().is_ok() {
-        eprintln!("SKIPPED: the tests that need a kernel without fq");
-        run = run.arg("--skip=without_fq::");
-    }
-    run.run()?;
-    Ok(())
+    add_fixtures(shell, &binary)?;
+    HostTests::new(shell, &binary, tests, Extent::Short)?.run()
 }
 
-/// The flags that leave out what only a guest runs, and what this machine's kernel cannot.
-pub fn host_skips() -> Result<Vec<String>> {
-    let mut modules = selection::GUESTS_ONLY.to_vec();
-    for (module, notice) in selection::unsupported(selection::host_version()?) {
-        eprintln!("{notice}");
-        modules.push(module);
-    }
-    Ok(modules.iter().map(|module| format!("--skip={module}")).collect())
+/// Puts the package, fail2ban and CrowdSec where the tests look for them.
+fn add_fixtures(shell: &Shell, binary: &Path) -> Result<()> {
+    let outputs = outputs_beside(binary)?;
+    package::build(shell, &outputs.join("limiter"), None, &outputs.join("package"))?;
+    ban_tools::unpack(shell, outputs)
+}
+
+/// The directory that holds `limiter` and all else that the test binary runs.
+pub fn outputs_beside(binary: &Path) -> Result<&Path> {
+    binary.ancestors().nth(2).context("the tests are outside the target directory")
 }
 
 /// Also builds the `limiter` that they run.

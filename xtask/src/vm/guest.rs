@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 use xshell::{Shell, TempDir};
 
 use super::{initramfs, kernel::Kernel, root::Root};
@@ -32,6 +33,9 @@ const CARDS: &str = "-netdev hubport,id=a,hubid=0 -netdev hubport,id=b,hubid=0 \
                      -netdev hubport,id=c,hubid=0 \
                      -device virtio-net-pci,netdev=c,mac=02:00:00:00:01:02,romfile=,\
                      mrg_rxbuf=off,host_mtu=9000";
+
+/// This only ends a guest that hangs. One that shares its CPU takes several times as long as usual.
+const LONGEST_RUN: &str = "45m";
 
 const PASSED: &str = "the guest's tests passed";
 
@@ -83,7 +87,7 @@ impl Machine {
             Arch::Arm64 => ("-machine virt -cpu neoverse-n1", "ttyAMA0"),
         };
         let qemu = Command::new("timeout")
-            .args(["--foreground", "1200"])
+            .args(["--foreground", LONGEST_RUN])
             .arg(format!("qemu-system-{}", self.kernel.arch().machine()))
             .args(board.split(' ').chain(CARDS.split(' ')))
             .args("-accel tcg -m 2048 -no-reboot -nodefaults -display none".split(' '))
@@ -122,5 +126,16 @@ impl Guest {
         let console = String::from_utf8_lossy(&console).replace('\r', "");
         println!("{console}");
         Ok(console.contains(PASSED))
+    }
+}
+
+/// A task that fails while a guest runs does not leave it running.
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if matches!(self.qemu.try_wait(), Ok(None)) {
+            // `timeout` passes this signal on to QEMU, which it could not do with SIGKILL.
+            let _ = kill_process(Pid::from_child(&self.qemu), Signal::TERM);
+            let _ = self.qemu.wait();
+        }
     }
 }

@@ -4,45 +4,23 @@ mod guest;
 mod initramfs;
 mod kernel;
 mod root;
+pub mod samples;
 mod system;
 pub mod units;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 pub use self::kernel::Kernel;
 use self::{
-    guest::{COUNTED_CLOCK, Machine, TCP_CLOCK, all_pass},
+    guest::{COUNTED_CLOCK, Guest, Machine, TCP_CLOCK, all_pass},
     root::Root,
 };
 use crate::{arch::Arch, selection, setup, suite, workspace};
 
-/// Emulation is too slow for tests that flood or race.
-const DEFAULT_TESTS: &[&str] = &[
-    "bytecode::",
-    "a_flooder_is_held",
-    "many_prefixes_are_banned",
-    "bans_come_back_with",
-    "jumbo_frames",
-    "a_tun_device",
-    "a_capture_holds",
-    "egress::",
-    "replies::",
-    "with_fq::",
-    "with_stacked_devices::",
-    "with_tcx::",
-    "without_tcx::",
-    "with_virtio::",
-    "--skip=two_cpus",
-    // These send very many packets, through programs that the others load too.
-    "--skip=random_policies::",
-    "--skip=bytecode::model::",
-    "--skip=meter_models::",
-];
-
-/// What those tests run, for a guest that cannot run this machine's programs.
+/// What the tests run, for a guest that cannot run this machine's programs.
 const FOREIGN_PACKAGES: &[&str] = &["ethtool", "iperf3", "iputils-ping", "nftables", "tcpdump"];
 
 /// Fewer tests than this run in one guest.
@@ -54,53 +32,83 @@ pub enum Outcome {
     Skipped,
 }
 
-pub fn run(shell: &Shell, kernel: Kernel, filters: &[String]) -> Result<Outcome> {
-    let Some(machine) = Machine::prepare(shell, kernel)? else { return Ok(Outcome::Skipped) };
+/// The guests of one kernel, at work. There are none if this machine cannot run them.
+pub struct Running {
+    kernel: Kernel,
+    guests: Vec<Guest>,
+}
+
+/// Runs the tests that libtest's filters match, or else the data path's.
+pub fn run(shell: &Shell, kernel: Kernel, filters: &[&str]) -> Result<Outcome> {
     setup::require_programs(shell, suite::PROGRAMS)?;
-    let native = suite::build_kernel_tests(shell)?;
-    let (over_tcp, others): (Vec<_>, Vec<_>) = select(shell, &native, kernel, filters)?
-        .into_iter()
-        .partition(|name| name.contains("over_tcp::"));
-    let (tests, root) = match kernel.arch() {
-        arch if arch.is_native() => (native, Root::Host),
+    let binary = suite::build_kernel_tests(shell)?;
+    let defaults = [samples::NOT_ON_HOSTS, samples::DATA_PATH].concat();
+    let filters = if filters.is_empty() { &defaults } else { filters };
+    let tests = selection::of_this_release(shell, &binary, filters)?;
+    let has_any = tests.iter().any(|test| suits_a_guest(test));
+    ensure!(has_any, "no test for a guest matches {}", filters.join(" "));
+    let flags = if filters.contains(&"--nocapture") { "--nocapture" } else { "" };
+    start_with_flags(shell, kernel, &binary, tests, flags)?.finish(shell)
+}
+
+/// Installs what the kernel's guests need, so that starting them later downloads nothing.
+pub fn prepare(shell: &Shell, kernel: Kernel) -> Result<()> {
+    Machine::prepare(shell, kernel).map(drop)
+}
+
+/// Starts those of `tests` that the kernel can run. `binary` is this machine's build of them.
+pub fn start(shell: &Shell, kernel: Kernel, binary: &Path, tests: Vec<String>) -> Result<Running> {
+    start_with_flags(shell, kernel, binary, tests, "")
+}
+
+fn start_with_flags(
+    shell: &Shell,
+    kernel: Kernel,
+    binary: &Path,
+    mut tests: Vec<String>,
+    flags: &str,
+) -> Result<Running> {
+    let mut running = Running { kernel, guests: Vec::new() };
+    let Some(machine) = Machine::prepare(shell, kernel)? else { return Ok(running) };
+    tests.retain(|test| suits_a_guest(test));
+    selection::skip_unsupported(&mut tests, kernel.version());
+    let (over_tcp, others): (Vec<_>, Vec<_>) =
+        tests.into_iter().partition(|test| test.contains("over_tcp::"));
+    let (binary, root) = match kernel.arch() {
+        arch if arch.is_native() => (binary.to_owned(), Root::Host),
         arch => build_foreign(shell, arch)?,
     };
 
     let extent = shell.var_os("LIMITER_STRESS").map_or("", |_| "LIMITER_STRESS=1");
-    let output = if filters.iter().any(|flag| flag == "--nocapture") { "--nocapture" } else { "" };
-    let mut guests = Vec::new();
     let [first, second] = halves(others);
     for (names, clock) in [(first, COUNTED_CLOCK), (second, COUNTED_CLOCK), (over_tcp, TCP_CLOCK)] {
         if !names.is_empty() {
             // Tests wait only so long for iperf3 to start, so its files are read beforehand.
             let job = format!(
                 "iperf3 --version > /dev/null; {extent} '{}' --include-ignored --test-threads=1 \
-                 --color=never {output} --exact {}",
-                tests.display(),
+                 --color=never {flags} --exact {}",
+                binary.display(),
                 names.join(" ")
             );
-            guests.push(machine.boot(shell, &root, clock, &job)?);
+            running.guests.push(machine.boot(shell, &root, clock, &job)?);
         }
     }
-    ensure!(all_pass(shell, guests)?, "the tests failed in the {kernel} guest");
-    Ok(Outcome::Passed)
+    Ok(running)
 }
 
-/// The names of the tests that match and that the kernel can run.
-fn select(shell: &Shell, tests: &Path, kernel: Kernel, filters: &[String]) -> Result<Vec<String>> {
-    let defaults = if filters.is_empty() { DEFAULT_TESTS } else { &[] };
-    // Debian's kernels have fq, and these guests do not boot systemd.
-    let elsewhere = ["--skip=without_fq::", "--skip=with_systemd::"];
-    let listed = cmd!(shell, "{tests} --list {filters...} {defaults...} {elsewhere...}").read()?;
-    let mut names: Vec<_> =
-        listed.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect();
-    ensure!(!names.is_empty(), "no test for a guest matches {}", filters.join(" "));
-    for (module, notice) in selection::unsupported(kernel.version()) {
-        if names.extract_if(.., |name| name.contains(module)).count() > 0 {
-            eprintln!("{notice}");
+impl Running {
+    pub fn finish(self, shell: &Shell) -> Result<Outcome> {
+        if self.guests.is_empty() {
+            return Ok(Outcome::Skipped);
         }
+        ensure!(all_pass(shell, self.guests)?, "the tests failed in the {} guest", self.kernel);
+        Ok(Outcome::Passed)
     }
-    Ok(names)
+}
+
+/// Debian's kernels have fq, and these guests do not boot systemd.
+fn suits_a_guest(test: &str) -> bool {
+    !test.contains("without_fq::") && !test.contains("with_systemd::")
 }
 
 /// A guest keeps only one CPU busy, so two share the work. Neighbours take about as long as each
