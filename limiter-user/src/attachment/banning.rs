@@ -38,6 +38,14 @@ impl Editor {
         })
     }
 
+    /// The first ban loads a program, which a short one would spend its time waiting for.
+    pub fn expect_bans(&mut self) -> Result<()> {
+        if self.attachment.state.manifest.bans.manual {
+            return Ok(());
+        }
+        self.perform(Operation::Bans, Self::start_looking)
+    }
+
     /// From now on this node keeps its unbans, as others may have copies of its bans.
     pub fn share_bans(&mut self) -> Result<()> {
         if self.attachment.state.has_shared_bans() {
@@ -53,9 +61,13 @@ impl Editor {
 
     pub(super) fn put_in_force(&mut self, change: &BanChange) -> Result<()> {
         if change.imposes_any() && !self.attachment.state.manifest.bans.manual {
-            self.swap(Change { expects_ban: true, ..self.same_policy() })?;
+            self.start_looking()?;
         }
         self.attachment.state.bans()?.commit(change)
+    }
+
+    fn start_looking(&mut self) -> Result<()> {
+        self.swap(Change { expects_ban: true, ..self.same_policy() })
     }
 
     /// With the last ban gone, packets need not pay for looking.
