@@ -25,6 +25,7 @@ pub const PROGRAMS: &[(&str, &str)] = &[
     ("iperf3", "iperf3"),
     ("tmux", "tmux"),
     ("strace", "strace"),
+    ("faketime", "faketime"),
     ("redis-server", "redis-server"),
     ("openssl", "openssl"),
     ("ping", "iputils-ping"),
