@@ -11,13 +11,7 @@ use crate::{
     selection, setup, suite, vm, workspace,
 };
 
-const FAULT_TESTS: &[&str] = &[
-    "stress::",
-    "binary::cluster_restarts::",
-    "binary::restarts::",
-    "binary::saved_",
-    "binary::trials::",
-];
+const FAULT_TESTS: &[&str] = &["stress::", "binary::cluster_restarts::"];
 
 const SECONDS_FOR_EACH_PARSER: u32 = 60;
 

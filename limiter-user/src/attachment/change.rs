@@ -18,7 +18,7 @@ impl Editor {
     /// Swaps in another policy, keeping buckets, counters and bans.
     pub fn apply(&mut self, change: Change) -> Result<()> {
         let state = &self.attachment.state;
-        let is_on_trial_already = self.is_second_try()
+        let is_on_trial_already = self.is_second_try(Operation::Change)
             && change.trial.is_some()
             && state.trial_left().is_some()
             && change.policy.changes_from(state.policy()).is_empty();

@@ -19,7 +19,7 @@ use crate::{kernel::bpf::clock, policy::Prefix, problem::Problem};
 
 /// Part of the pinned format.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Operation {
+pub enum Operation {
     Attach = 1,
     Change,
     Confirm,
@@ -38,7 +38,7 @@ impl Operation {
 pub struct Editor {
     pub attachment: Attachment,
     /// What an earlier command had left unfinished.
-    pub(super) interrupted: Option<Operation>,
+    interrupted: Option<Operation>,
     /// Whether all the tidying so far has succeeded.
     is_tidy: bool,
     pub(super) restored: Vec<Prefix>,
@@ -87,15 +87,15 @@ impl Editor {
 
     fn resume(&mut self) {
         self.interrupted = Operation::numbered(self.attachment.state.control().unfinished.get());
-        if self.interrupted.is_some() || self.attachment.state.awaits_restore() {
+        if self.interrupted.is_some() || self.attachment.state.is_behind_on_disk() {
             self.remove_unused();
             self.conclude(Operation::Change);
         }
     }
 
     /// Whether this command may be a second try, which finds its change made already.
-    pub fn is_second_try(&self) -> bool {
-        self.interrupted.is_some()
+    pub fn is_second_try(&self, operation: Operation) -> bool {
+        self.interrupted == Some(operation)
     }
 
     /// `commit` prepares, and ends with the step that counts. Its error means that nothing changed.
@@ -113,7 +113,7 @@ impl Editor {
     pub(super) fn conclude(&mut self, operation: Operation) {
         let parts = if operation == Operation::Bans { &[Part::Bans][..] } else { &Part::ALL };
         parts.iter().for_each(|part| self.save_or_warn(*part));
-        if self.is_tidy {
+        if self.is_tidy && !self.attachment.state.is_behind_on_disk() {
             self.attachment.state.control().unfinished.set(0);
         }
     }
@@ -165,7 +165,8 @@ impl Attachment {
         let has_begun = || self.state.control().unfinished.get() != 0;
         // The command may finish between the first two looks.
         let is_abandoned = has_begun() && !Turn::is_taken(&self.state.dir)? && has_begun();
-        Ok(is_abandoned.then(|| {
+        // Trouble with the disk has warnings of its own.
+        Ok((is_abandoned && !self.state.is_behind_on_disk()).then(|| {
             Problem::new(
                 format!("the last command on {} did not finish", self.interface),
                 "run it again; any other change tidies up after it too",

@@ -33,7 +33,7 @@ pub use cautions::reset_by_attach;
 pub use detaching::Detached;
 pub use diagnostics::Diagnostics;
 pub use doctor::{Finding, Severity, examine_host, examine_interface};
-pub use editor::Editor;
+pub use editor::{Editor, Operation};
 pub use lifecycle::{Attachment, Protection};
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use prerequisites::to_load as require_loading;

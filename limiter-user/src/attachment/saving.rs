@@ -91,8 +91,12 @@ impl State {
         self.control().saving.failures.get() & part as u64 != 0
     }
 
+    pub fn is_behind_on_disk(&self) -> bool {
+        self.awaits_restore() || self.control().saving.failures.get() != 0
+    }
+
     /// What `status` says of the disk.
-    pub fn saving_troubles(&self) -> Vec<Problem> {
+    pub(super) fn saving_troubles(&self) -> Vec<Problem> {
         let awaits_restore = self.awaits_restore();
         let unrestored =
             awaits_restore.then(|| not_restored(&anyhow!("they have not been read yet")));

@@ -19,8 +19,7 @@ impl Editor {
         let manifest = &editor.attachment.state.manifest;
         if manifest.trial.is_some() {
             editor.perform(Operation::Confirm, |editor| editor.swap(editor.same_policy()))?;
-        } else if editor.interrupted != Some(Operation::Confirm) || manifest.failed_trial.is_some()
-        {
+        } else if !editor.is_second_try(Operation::Confirm) || manifest.failed_trial.is_some() {
             bail!(editor.attachment.no_trial());
         }
         // The trial's bans now stay, so a cluster may have them.
@@ -33,7 +32,7 @@ impl Editor {
         let mut editor = Self::open_even_if_undone(root, name)?;
         let state = &editor.attachment.state;
         let Some(trial) = state.manifest.trial else {
-            if editor.interrupted == Some(Operation::Revert) {
+            if editor.is_second_try(Operation::Revert) {
                 return Ok(editor);
             }
             bail!(editor.attachment.no_trial());

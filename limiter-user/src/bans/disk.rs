@@ -85,7 +85,8 @@ struct SavedBan {
 
 impl SavedBan {
     fn of(ban: Ban, now: Moment) -> Self {
-        let left = now.uptime.until(ban.end).map(milliseconds);
+        // No date may end an unban early.
+        let left = now.uptime.until(ban.end).filter(|_| !ban.is_lifted).map(milliseconds);
         let end_date = left.and_then(|left| Life::starting(now.date, left).end_date);
         Self { ban, end_date: end_date.map(Date::from_milliseconds) }
     }
@@ -187,9 +188,17 @@ impl SavedBans {
 
     /// The bans and unbans that hold today.
     pub fn current(&self) -> Vec<Ban> {
-        let each =
-            self.bans.iter().map(|saved| Ban { end: saved.end(self.today), ..saved.ban.clone() });
-        each.filter(|ban| ban.end > self.now.uptime).collect()
+        let current = |saved: &SavedBan| {
+            let (ban, end) = (&saved.ban, saved.end(self.today));
+            if end > self.now.uptime {
+                return Some(Ban { end, ..ban.clone() });
+            }
+            // A peer must not put the ban that a dormant one replaced in its place.
+            let may_have_replaced =
+                self.is_shared && !ban.is_automatic() && ban.made != Date::UNKNOWN;
+            may_have_replaced.then(|| ban.lifted(ban.made.previous()))
+        };
+        self.bans.iter().filter_map(current).collect()
     }
 
     /// Of the bans, dormant ones too.

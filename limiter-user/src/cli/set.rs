@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{attach::apply, coverage, describe, flags::LimitFlags, text, warnings};
 use crate::{
-    attachment::{Change, Editor, PinRoot},
+    attachment::{Change, Editor, Operation, PinRoot},
     lockout,
     policy::{Policy, Prefix},
     problem::Problem,
@@ -44,7 +44,7 @@ impl Set {
         self.check_reach()?;
         let mut editor = Editor::open(root, &self.interface)?;
         let old = editor.attachment.state.policy().clone();
-        if !editor.is_second_try() {
+        if !editor.is_second_try(Operation::Change) {
             self.check_disallowed(&old)?;
         }
         let policy = self.edit(old.clone())?;

@@ -139,7 +139,7 @@ impl Page<'_> {
         self.add(USED_SLOTS, &[], tick.pressure.used.into())?;
         let state = &tick.attachment.state;
         self.add(STALE_POLICY, &[], state.provenance().stand_in.is_some().into())?;
-        self.add(UNSAVED, &[], (!state.saving_troubles().is_empty()).into())?;
+        self.add(UNSAVED, &[], state.is_behind_on_disk().into())?;
         let stale: HashSet<_> = tick.policy().stale_lists().map(|(list, _)| &list.path).collect();
         for path in tick.policy().lists().map(|list| &list.path).collect::<HashSet<_>>() {
             self.add(

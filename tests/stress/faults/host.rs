@@ -66,10 +66,11 @@ impl Sight {
 
 impl Host {
     /// Its directory, which has the policies `incoming` and `both`, becomes the current one.
-    pub fn start() -> Self {
+    pub fn start(has_customers: bool) -> Self {
         let server = Server::start();
         server.file("customers.csv", "name,addresses,down,up\nAnn,10.0.0.2,1mbit,1mbit\n");
-        let files = "customers = 'customers.csv'\ndeny_files = ['list']";
+        let customers = if has_customers { "customers = 'customers.csv'" } else { "" };
+        let files = format!("{customers}\ndeny_files = ['list']");
         server.file("incoming", &format!("{files}\nrule = [{LIMIT}]"));
         server.file("both", &format!("{files}\ndeny = '10.0.0.9'\nrule = [{LIMIT}, {OUTGOING}]"));
         std::env::set_current_dir(server.path("")).unwrap();

@@ -70,7 +70,9 @@ enum Fault {
 
 /// `release` runs the lines that come before.
 fn sweep(case: &Case, mode: &str, release: fn(&str) -> String) {
-    let host = Host::start();
+    // Customers make a program slow to load, so only the commands that carry usage over have any.
+    let host =
+        Host::start(["ATTACH", "save", "detach"].iter().any(|verb| case.line.starts_with(verb)));
     let attach = format!("attach eth0 --mode {mode} --max-sources 64 --state-dir {STATE} --config");
     let line = case.line.replace("ATTACH", &attach);
     let prepare = || {
@@ -91,7 +93,6 @@ fn sweep(case: &Case, mode: &str, release: fn(&str) -> String) {
     assert!(old.in_force != new.in_force || line.starts_with("save"));
 
     let faults = faults_among(&steps);
-    eprint!("{} faults ", faults.len());
     for (fault, step) in faults {
         let place = format!("{fault:?} at {}", step.text);
         let _named = NameOnPanic(&place);
@@ -132,6 +133,7 @@ fn faults_among(steps: &[Step]) -> Vec<(Fault, &Step)> {
     let errors: Vec<_> = errors.map(|(_, step)| step).collect();
     assert!(kills.len() >= 2, "{steps:?}");
 
+    eprintln!("{} kills and {} errors in the whole sweep", kills.len(), errors.len());
     let sample = vec![
         (Fault::Kill, kills[kills.len() * 3 / 4]),
         (Fault::Error, errors[errors.len() * 2 / 3]),

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{Targets, commit, listed};
 use crate::{
-    attachment::{Attachment, Editor, PinRoot},
+    attachment::{Attachment, Editor, Operation, PinRoot},
     bans::{Ban, Moment, OwnerName, Uptime},
     cli::text,
     policy::{Prefix, PrefixSet, Side},
@@ -50,7 +50,7 @@ impl Unban {
         let mut freed: Vec<_> = lifted.iter().flatten().map(|ban| ban.prefix).collect();
         let reach: PrefixSet = freed.iter().copied().collect();
         if self.by.is_none()
-            && !editors.iter().any(Editor::is_second_try)
+            && !editors.iter().any(|editor| editor.is_second_try(Operation::Bans))
             && let Some(prefix) = prefixes.iter().find(|prefix| !reach.overlaps(**prefix))
         {
             bail!(obstacles(&[*prefix]).pop().unwrap_or_else(|| Problem::new(
