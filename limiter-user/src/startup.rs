@@ -3,13 +3,14 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{
     attachment::{Attached, Attachment, Change, PinRoot, Setup},
     lockout,
     policy::{Policy, Provenance, StandIn},
-    problem::Problem,
+    problem::{Problem, cause_of},
+    saved::StateDir,
 };
 
 pub struct Startup<'a> {
@@ -42,17 +43,34 @@ impl Startup<'_> {
         let problem = Problem::of(&error, "mend that");
         // Whoever asks for a trial is at the keyboard.
         let file = self.file.filter(|_| !problem.is_usage && self.trial.is_none());
-        let last_good = || self.setup.state_dir.as_ref()?.last_good_policy();
-        let Some((file, (policy, provenance))) = file.and_then(|file| Some((file, last_good()?)))
-        else {
-            return Err(error);
-        };
+        let saved = self.setup.state_dir.as_ref().filter(|dir| dir.has_policy());
+        let Some((file, dir)) = file.zip(saved) else { return Err(error) };
+        self.attach_last_good(dir, file, problem.clone(), with_flags).map_err(|second| {
+            let second = cause_of(&second);
+            if second == problem.cause {
+                return error;
+            }
+            let cause =
+                format!("{}\n  and the last good policy cannot stand in: {second}", problem.cause);
+            Problem::new(cause, problem.remedy).into()
+        })
+    }
+
+    fn attach_last_good(
+        &self,
+        dir: &StateDir,
+        file: &Path,
+        problem: Problem,
+        with_flags: impl FnOnce(Policy) -> Result<Policy>,
+    ) -> Result<Attached> {
+        let last_good = dir.last_good_policy();
+        let (policy, provenance) = last_good
+            .with_context(|| format!("its file in {:?} is damaged or unreadable", dir.path))?;
         let unread = policy.lists().filter(|list| list.entries().is_empty());
         let stand_in = StandIn::new(file, problem, unread.map(|list| list.in_words()).collect());
-        let provenance = Provenance { stand_in: Some(stand_in), ..provenance };
-        with_flags(policy.without_unread_lists())
-            .and_then(|policy| self.attach_with(policy, provenance, Vec::new()))
-            .map_err(|_| error)
+        let mut policy = with_flags(policy.without_unread_lists())?;
+        let warnings = dir.restore_exemptions(&mut policy);
+        self.attach_with(policy, Provenance { stand_in: Some(stand_in), ..provenance }, warnings)
     }
 
     fn attach_wanted(&self, mut policy: Policy) -> Result<Attached> {

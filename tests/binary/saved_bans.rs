@@ -266,8 +266,12 @@ fn a_boot_with_a_wrong_date_loses_no_ban_and_shortens_none() {
             limiter("unban eth0 10.0.0.2");
         }
     }
-    host.restart();
-    assert_eq!(host.passing([1, 2]), [0, 1]);
+    limiter("ban eth0 10.0.0.3 --for 30d");
+    limiter("detach eth0");
+    at("+1 year", &host.attach);
+    at("+1 year", "unban eth0 10.0.0.3");
+    limiter("save eth0");
+    assert_eq!(host.passing([1, 2, 3]), [0, 1, 1]);
 }
 
 #[test]
@@ -286,6 +290,10 @@ fn an_attach_that_could_not_restore_keeps_the_file_says_so_and_is_finished_by_a_
         assert_eq!((output.status.success(), host.passing([1])), (!is_killed, [1]));
         assert_says(&limiter("status eth0"), &["saved bans are not in force"]);
         assert_says(&shell(&format!("cat {0} && ! ls {0}.damaged", host.file)), &["10.0.0.1"]);
+        assert_says(
+            &refused(&format!("{} --confirm-within 1h", host.attach)),
+            &["already attached"],
+        );
         limiter(&host.attach);
         assert_eq!(
             (host.passing([1]), json("status eth0")["warnings"].to_string()),

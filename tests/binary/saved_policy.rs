@@ -42,7 +42,9 @@ fn the_last_good_policy_stands_in_for_a_bad_one_and_says_so_until_that_is_mended
         assert_says(&restart(&attach), &["last good policy", cause, "limiter apply eth0"]);
         assert_eq!((passing(&server, [1, 2, 3]), server.passes(&udp(v4(4)), 60)), ([0; 3], 50));
     }
-    limiter("set eth0 --allow 10.0.0.9");
+    limiter("set eth0 --allow 10.0.0.3");
+    restart(&attach);
+    assert_eq!(passing(&server, [3]), [1]);
     assert_says(&limiter("status eth0"), &["last good policy", "cannot read"]);
     assert_eq!(json("status eth0")["stale_policy"]["path"], path);
     wait_for_metric(1);
@@ -98,6 +100,7 @@ fn without_an_allow_list_or_its_copy_the_limits_come_up_and_nobody_is_denied() {
         &["last good policy", "without what depends on", "staff.txt"],
     );
     assert_eq!([1, 2].map(|source| server.passes(&udp(v4(source)), 9)), [5, 5]);
+    assert_says(&refused("reload eth0"), &["staff.txt", "limiter apply"]);
     assert_eq!(server.passes(&udp_between(v4(6), 9, 1, 0), 1), 1);
 }
 

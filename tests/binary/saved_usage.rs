@@ -4,7 +4,8 @@ use limiter_tests::{
     daemon::{Daemon, http, wait_for},
     frames::{udp, v4},
     server::{
-        Server, assert_says, command, json, limiter, packets, pins, refused, shell, warnings,
+        Server, assert_says, banned, command, json, limiter, packets, pins, refused, shell,
+        warnings,
     },
 };
 
@@ -157,8 +158,33 @@ fn a_file_that_cannot_be_read_gives_no_low_bill_and_is_added_once_it_can() {
 
     limiter("detach eth0");
     shell("sed -i s/Ann/Ian/ /var/lib/limiter/eth0/usage");
-    assert_says(&warnings(&attach), &["line 2 is damaged", "usage.damaged"]);
+    for line in [&attach, "usage eth0"] {
+        assert_says(&warnings(line), &["may be too low", "usage.damaged"]);
+    }
     assert_says(&shell("cat /var/lib/limiter/eth0/usage.damaged"), &["Ian"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn usage_and_bans_on_a_filesystem_that_is_mounted_late_are_taken_in() {
+    let server = Server::start();
+    let attach = with_customers(&server, "--state-dir /var/lib/limiter");
+    limiter(&attach);
+    limiter("ban eth0 10.0.0.7");
+    send(&server, 1, 10);
+    limiter("detach eth0");
+    shell("mv /var/lib/limiter /var/lib/disk");
+    limiter(&attach);
+    limiter("ban eth0 10.0.0.8");
+    send(&server, 1, 3);
+    assert_eq!(uploads(""), [3, 0]);
+    shell("mount --bind /var/lib/disk /var/lib/limiter");
+    limiter("ban eth0 10.0.0.9");
+    for _ in 0..2 {
+        assert_eq!((uploads(""), banned("eth0")), (vec![13, 0], 3));
+        limiter("detach eth0");
+        limiter(&attach);
+    }
 }
 
 mod with_tcx {

@@ -44,8 +44,12 @@ pub struct Control {
     pub has_shared_bans: Word,
     /// Not zero from an attach until the saved bans are in force.
     pub awaits_restore: Word,
+    /// Not zero while the file of bans lacks a change.
+    pub has_unsaved_bans: Word,
+    /// Not zero if that file has bans that the date keeps out of force.
+    pub has_dormant_bans: Word,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 25],
+    reserved: [Word; 23],
 }
 
 // SAFETY: every field is made of words.
@@ -78,7 +82,7 @@ pub struct BanCounts {
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Saving {
-    /// The length of the file of bans while it matches the trie, and otherwise zero.
+    /// The length of the file of bans when it was last written.
     pub bans_bytes: Word,
     /// In milliseconds, as it seemed when that file was last rewritten.
     pub date_of_boot: Word,

@@ -69,7 +69,7 @@ impl Attachment {
         }
         let interface = Interface::named(name)?;
         if let Some(dir) = own_dir(root, &interface)? {
-            if !is_unfinished_attach(&dir, &change.policy) {
+            if !is_second_try(&dir, &interface, &change, setup) {
                 bail!(already_attached(&interface));
             }
             drop(turn);
@@ -127,12 +127,16 @@ fn load_and_link(
     Ok((program.state, linked))
 }
 
-/// Whether an attach with this policy put its limits in force, and got no further.
-fn is_unfinished_attach(dir: &PinDir, policy: &Policy) -> bool {
-    dir.state().is_ok_and(|state| {
-        (state.control().unfinished.get() == Operation::Attach as u64 || state.awaits_restore())
-            && policy.changes_from(state.policy()).is_empty()
-    })
+/// Whether an attach on these terms put its limits in force, and got no further.
+fn is_second_try(dir: &PinDir, interface: &Interface, change: &Change, setup: &Setup) -> bool {
+    let Ok(state) = dir.state() else { return false };
+    let is_unfinished = state.control().unfinished.get() == Operation::Attach as u64;
+    (is_unfinished || state.awaits_restore())
+        && change.policy.changes_from(state.policy()).is_empty()
+        && change.trial.is_some() == state.trial_left().is_some()
+        && (setup.mode.is_none() || setup.mode == dir.mode_on(interface))
+        && state.manifest.environment.resized(setup.max_sources).slots() == state.slots()
+        && state.state_dir().is_ok_and(|dir| dir == setup.state_dir)
 }
 
 fn require_room(root: &PinRoot, interface: &Interface, mode: Option<Mode>) -> Result<(), Problem> {

@@ -22,11 +22,12 @@ impl Editor {
         }
         self.perform(Operation::Bans, |editor| {
             // If this command is killed, the next one writes the file anew.
-            let saving = &editor.attachment.state.control().saving;
-            let saved_bytes = saving.bans_bytes.get();
-            saving.bans_bytes.set(0);
+            let was_saved = !editor.attachment.state.has_unsaved_bans();
+            editor.attachment.state.control().has_unsaved_bans.set(1);
             editor.put_in_force(change)?;
-            editor.attachment.state.try_to_append(change, saved_bytes);
+            if was_saved {
+                editor.attachment.state.try_to_append(change);
+            }
             if change.bans.iter().any(|ban| ban.is_lifted && ban.is_automatic()) {
                 editor.save_or_warn(Part::AutomaticBans);
             }
@@ -53,7 +54,7 @@ impl Editor {
         }
         self.perform(Operation::Bans, |editor| {
             let control = editor.attachment.state.control();
-            control.saving.bans_bytes.set(0);
+            control.has_unsaved_bans.set(1);
             control.has_shared_bans.set(1);
             Ok(())
         })

@@ -15,10 +15,17 @@ use crate::{
 
 impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
-        let mut cautions = Vec::from_iter(self.stand_in());
-        cautions.extend(self.stale_lists());
+        let mut cautions = self.lasting_cautions()?;
         cautions.extend(self.state.saving_troubles());
         cautions.extend(self.unfinished_command()?);
+        Ok(cautions)
+    }
+
+    /// Without what a command that has just run has reported itself.
+    pub fn lasting_cautions(&self) -> Result<Vec<Problem>> {
+        let mut cautions = Vec::from_iter(self.stand_in());
+        cautions.extend(self.stale_lists());
+        cautions.extend(self.state.usage_dir()?.lost_usage());
         cautions.extend(self.cautions_of_host()?);
         Ok(cautions)
     }

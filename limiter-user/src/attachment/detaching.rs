@@ -143,10 +143,9 @@ impl PinDir {
         if !has_had_customers(&self.path)? {
             return Ok(None);
         }
-        let reading = self.read_usage()?;
-        match reading.saved {
+        match self.read_usage()?.saved {
             Err(error) if is_out_of_reach(&error) => Ok(Some(Part::Usage.not_saved(&error))),
-            saved => saved.map(|()| reading.warning),
+            saved => saved.map(|()| None),
         }
     }
 

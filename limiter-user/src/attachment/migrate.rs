@@ -111,8 +111,7 @@ pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem
     }
     let control = Mapped::<Control>::open(&dir.path.join(CONTROL.1))?;
     control[0].has_shared_bans.set((control[0].cluster.synced_at.get() != 0).into());
-    control[0].saving.bans_bytes.set(0);
-    // No saved ban may be restored, as these formats kept no record of an unsaved unban.
+    control[0].has_unsaved_bans.set(1);
     control[0].saving.date_of_boot.set(Moment::now().date_of_boot().milliseconds());
     if format == WITHOUT_ROOT {
         return Format3::open(&dir.path, program_id)?.convert(&interface, on_trial, &control[0]);

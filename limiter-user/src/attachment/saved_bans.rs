@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Editor, State};
+use super::{Editor, State, saving::not_restored};
 use crate::{
     bans::{
         Ban, BanChange, Date, Moment, Origin, Source,
@@ -25,11 +25,16 @@ impl Editor {
     /// Imposes the saved bans if that is due, and writes the file unless it is up to date.
     pub(super) fn sync_bans(&mut self, dir: &StateDir) -> Result<()> {
         let (state, now) = (&self.attachment.state, Moment::now());
-        let is_restore_due = state.is_restore_due(now);
-        if !is_restore_due && !state.has_unsaved_bans() {
+        let is_foreign = state.is_foreign(dir)?;
+        if !is_foreign && !state.is_restore_due(now) && !state.has_unsaved_bans() {
             return Ok(());
         }
         let (saved, warnings) = dir.read_bans(now)?;
+        // A damaged file may have lost an unban, which the kernel has not.
+        if is_foreign && warnings.is_empty() {
+            state.control().awaits_restore.set(1);
+        }
+        let is_restore_due = state.is_restore_due(now);
         warnings.into_iter().for_each(|warning| self.warn(warning));
         if is_restore_due && let Err(error) = self.restore(&saved) {
             // Changes that were made meanwhile are saved all the same.
@@ -79,40 +84,57 @@ impl State {
         self.awaits_restore() || self.control().saving.date_of_boot.get() == 0
     }
 
-    fn has_unsaved_bans(&self) -> bool {
-        self.control().saving.bans_bytes.get() == 0
+    pub(super) fn has_unsaved_bans(&self) -> bool {
+        self.control().has_unsaved_bans.get() != 0
+    }
+
+    /// Whether the file is not as this attachment left it, as when its filesystem is mounted late.
+    fn is_foreign(&self, dir: &StateDir) -> Result<bool> {
+        Ok(dir.length_of_bans()? != self.control().saving.bans_bytes.get())
+    }
+
+    /// The saved bans that the kernel has not been given.
+    pub fn bans_only_on_disk(&self) -> Result<Vec<Ban>> {
+        let has_any = self.awaits_restore() || self.control().has_dormant_bans.get() != 0;
+        let Some(dir) = self.state_dir()?.filter(|_| has_any) else { return Ok(Vec::new()) };
+        let (saved, _) =
+            dir.read_bans(Moment::now()).map_err(|error| not_restored(&error.into()))?;
+        Ok(if self.awaits_restore() {
+            saved.bans().cloned().collect()
+        } else {
+            saved.dormant().cloned().collect()
+        })
     }
 
     /// After an attach, and once the date has been set, which may wake dormant bans.
-    fn is_restore_due(&self, now: Moment) -> bool {
+    pub(super) fn is_restore_due(&self, now: Moment) -> bool {
         let (then, now) =
             (Date::from_milliseconds(self.control().saving.date_of_boot.get()), now.date_of_boot());
         self.awaits_restore() || then.until(now).max(now.until(then)) > TOLERATED_STEP
     }
 
-    /// Has the next save write the file anew, if something else has changed it.
+    /// Has the next save write the file anew, if it has been damaged.
     pub(super) fn verify_saved_bans(&self, dir: &StateDir) {
-        let bytes = &self.control().saving.bans_bytes;
-        if dir.length_of_whole_bans().ok().flatten() != Some(bytes.get()) {
-            bytes.set(0);
+        if !dir.has_whole_bans().is_ok_and(|is_whole| is_whole) {
+            self.control().has_unsaved_bans.set(1);
         }
     }
 
-    /// A short cut for a file that had `saved_bytes` and was up to date. If it is not taken, the file
+    /// A short cut for a file that was up to date before `change`. If it is not taken, the file
     /// counts as out of date, and writing it anew reports any trouble.
-    pub(super) fn try_to_append(&self, change: &BanChange, saved_bytes: u64) {
+    pub(super) fn try_to_append(&self, change: &BanChange) {
         let (saving, now) = (&self.control().saving, Moment::now());
         let appends_left = saving.appends_left.get();
-        if saved_bytes == 0 || appends_left == 0 || self.is_restore_due(now) {
+        let saved_bytes = saving.bans_bytes.get();
+        if appends_left == 0 || self.is_restore_due(now) {
             return;
         }
         let append = || {
             let Some(dir) = self.state_dir()? else { return Ok(()) };
             let record = Record::of(&change.bans, self.has_shared_bans(), now);
             let length = dir.append_bans(&record, saved_bytes)?;
-            self.forget_saved_unbans(unbanned(&change.bans), now)?;
             saving.appends_left.set(appends_left.saturating_sub(length - saved_bytes));
-            saving.bans_bytes.set(length);
+            self.note_saved(length, unbanned(&change.bans), now)?;
             anyhow::Ok(())
         };
         let _ = append();
@@ -121,10 +143,14 @@ impl State {
     /// For an attachment that has ended, and so can be given no more bans. Gives its warnings.
     pub(super) fn save_last_bans(&self, dir: &StateDir) -> Result<Vec<Problem>> {
         let (now, mut warnings) = (Moment::now(), Vec::new());
+        let is_foreign = self.is_foreign(dir)?;
         if self.has_unsaved_bans() || self.awaits_restore() {
             let (saved, damage) = dir.read_bans(now)?;
             warnings = damage;
-            self.write_bans(dir, saved, !self.is_restore_due(now))?;
+            self.write_bans(dir, saved, !is_foreign && !self.is_restore_due(now))?;
+        } else if is_foreign {
+            // The file of automatic bans is not this attachment's either.
+            return Ok(warnings);
         }
         self.save_automatic_bans(dir)?;
         Ok(warnings)
@@ -135,19 +161,20 @@ impl State {
         let held = self.bans()?.in_trie(now.uptime, |_| true)?;
         let unbanned = unbanned(&held);
         let is_shared = self.has_shared_bans() || saved.is_shared;
+        self.control().has_dormant_bans.set(saved.dormant().next().is_some().into());
         let length = dir.write_bans(&saved.merged(held, are_restored, is_shared))?;
-        self.forget_saved_unbans(unbanned, now)?;
         saving.appends_left.set(length.max(FEWEST_APPENDED_BYTES));
-        saving.bans_bytes.set(length);
-        Ok(())
+        self.note_saved(length, unbanned, now)
     }
 
-    /// Outside a cluster, the disk had the only copy of their bans.
-    fn forget_saved_unbans(&self, prefixes: Vec<Prefix>, now: Moment) -> Result<()> {
-        if prefixes.is_empty() || self.has_shared_bans() {
-            return Ok(());
+    fn note_saved(&self, length: u64, unbanned: Vec<Prefix>, now: Moment) -> Result<()> {
+        self.control().saving.bans_bytes.set(length);
+        // Outside a cluster, the disk had the only copy of the bans that were lifted.
+        if !unbanned.is_empty() && !self.has_shared_bans() {
+            self.bans()?.forget_unbans(unbanned, now.uptime)?;
         }
-        self.bans()?.forget_unbans(prefixes, now.uptime)
+        self.control().has_unsaved_bans.set(0);
+        Ok(())
     }
 
     /// The file of the other bans must be up to date, as it takes over those that were restored.

@@ -4,7 +4,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{Editor, State, lifecycle::has_come_undone, usage::Reading};
+use super::{Editor, State, lifecycle::has_come_undone};
 use crate::{
     bans::Moment,
     kernel::bpf::mapped::{bytes_if_pinned, repin_bytes},
@@ -69,7 +69,7 @@ impl State {
     }
 
     pub(super) fn set_state_dir(&self, dir: &StateDir) -> Result<()> {
-        self.control().saving.bans_bytes.set(0);
+        self.control().has_unsaved_bans.set(1);
         repin_bytes(&self.dir.join(STATE_DIR), dir.path.as_os_str().as_encoded_bytes())
     }
 
@@ -79,7 +79,7 @@ impl State {
         if self.state_dir()?.is_some() {
             parts.push("bans");
             if self.manifest.trial.is_none() {
-                parts.extend(self.provenance().stand_in.is_none().then_some("policy"));
+                parts.extend(self.provenance().is_whole().then_some("policy"));
                 parts.push("lists");
             }
         }
@@ -115,7 +115,7 @@ impl State {
     }
 }
 
-fn not_restored(error: &anyhow::Error) -> Problem {
+pub(super) fn not_restored(error: &anyhow::Error) -> Problem {
     Problem::new(
         format!("the saved bans are not in force: {}", cause_of(error)),
         "run `limiter save`, which restores them first; their files are kept until then",
@@ -165,6 +165,10 @@ impl Editor {
     }
 
     fn save_part(&mut self, part: Part) -> Result<(), Problem> {
+        // Whatever is known of the saved policy stays true during a trial.
+        if part == Part::Policy && self.attachment.state.trial_left().is_some() {
+            return Ok(());
+        }
         let saved = self.write_part(part);
         let state = &self.attachment.state;
         let failures = &state.control().saving.failures;
@@ -191,12 +195,8 @@ impl Editor {
         written.with_context(|| format!("in {:?}", dir.unwrap_or_default().path))
     }
 
-    fn save_usage(&mut self) -> Result<()> {
-        if !self.attachment.state.has_had_customers()? {
-            return Ok(());
-        }
-        let Reading { warning, saved, .. } = self.attachment.state.read_usage()?;
-        warning.into_iter().for_each(|warning| self.warn(warning));
-        saved
+    fn save_usage(&self) -> Result<()> {
+        let state = &self.attachment.state;
+        if state.has_had_customers()? { state.read_usage()?.saved } else { Ok(()) }
     }
 }

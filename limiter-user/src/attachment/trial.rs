@@ -71,11 +71,13 @@ impl Attachment {
         if self.is_on_trial() || self.has_come_undone() {
             return not_confirmed(&self.interface);
         }
+        let manifest = &self.state.manifest;
+        let outcome = match manifest.trial.is_some() || manifest.failed_trial.is_some() {
+            true => "the last one has ended, and the old policy has returned",
+            false => "the one in force stays",
+        };
         Problem::new(
-            format!(
-                "{} has no policy on trial; if it had one, the old policy has returned",
-                self.interface
-            ),
+            format!("{} has no policy on trial: {outcome}", self.interface),
             "see what is in force with `limiter status`, and apply the policy that you want",
         )
     }

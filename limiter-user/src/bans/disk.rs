@@ -201,9 +201,14 @@ impl SavedBans {
         self.bans.iter().filter_map(current).collect()
     }
 
-    /// Of the bans, dormant ones too.
-    pub fn prefixes(&self) -> impl Iterator<Item = Prefix> {
-        self.bans.iter().filter(|saved| !saved.ban.is_lifted).map(|saved| saved.ban.prefix)
+    /// Dormant ones too, and no unbans.
+    pub fn bans(&self) -> impl Iterator<Item = &Ban> {
+        self.bans.iter().map(|saved| &saved.ban).filter(|ban| !ban.is_lifted)
+    }
+
+    pub fn dormant(&self) -> impl Iterator<Item = &Ban> {
+        let dormant = self.bans.iter().filter(|saved| saved.end(self.today) <= self.now.uptime);
+        dormant.map(|saved| &saved.ban)
     }
 
     /// The records of a file with all that the kernel holds, and with those of these bans that it
@@ -345,9 +350,6 @@ mod tests {
     fn a_dormant_ban_goes_once_it_has_had_its_uptime() {
         let later =
             |uptime| booted(replayed(TODAY + DAY), at(1, 1000 + uptime, TODAY + DAY + uptime));
-        assert_eq!(
-            [4000, 59_000, 60_000].map(|uptime| later(uptime).prefixes().count()),
-            [3, 2, 1]
-        );
+        assert_eq!([4000, 59_000, 60_000].map(|uptime| later(uptime).bans().count()), [3, 2, 1]);
     }
 }

@@ -8,11 +8,11 @@ use super::{
     time::Uptime,
 };
 
-/// An unban is kept until its ban would have ended, and for no longer than this.
+/// An unban is kept until after its ban would have ended, and for no longer than this.
 pub const LONGEST_UNBAN: Duration = Duration::from_secs(30 * 86_400);
 
-/// The copy of a ban on another node can end a little later.
-const MARGIN: Duration = Duration::from_secs(60);
+/// The copy of a ban on another node can end later, if that node has booted with a wrong date.
+const MARGIN: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {

@@ -9,7 +9,7 @@ use super::{
     coverage, describe,
     flags::{LimitFlags, POLICY_FLAGS, source_count},
     text,
-    trial::trial_length,
+    trial::{time_left, trial_length},
 };
 use crate::{
     attachment::{
@@ -105,7 +105,7 @@ impl Attach {
         fallback: Option<String>,
         restored: usize,
     ) -> Result<()> {
-        attachment.cautions()?.iter().for_each(text::warn);
+        attachment.lasting_cautions()?.iter().for_each(text::warn);
         let Attachment { interface, mode, state } = attachment;
         if let Some(cause) = &fallback {
             writeln!(
@@ -132,7 +132,7 @@ impl Attach {
             )?;
         }
         coverage::print(out, state.policy(), interface)?;
-        if let Some(period) = self.confirm_within {
+        if let Some(period) = self.confirm_within.map(|asked| time_left(state, asked)) {
             writeln!(
                 out,
                 "The attach comes undone in {period}, unless you run: limiter confirm {interface}"
@@ -145,13 +145,13 @@ impl Attach {
 /// Makes a change, and warns of what it means on this host.
 pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
     let mut known: Vec<_> =
-        editor.attachment.cautions()?.into_iter().map(|its| its.cause).collect();
+        editor.attachment.lasting_cautions()?.into_iter().map(|its| its.cause).collect();
     editor.apply(change)?;
     editor.take_warnings().iter().for_each(text::warn);
     // Only `reload` makes a list stale, and for it that is an error.
     known.extend(editor.attachment.stale_lists().into_iter().map(|its| its.cause));
     text::report(|| {
-        let cautions = editor.attachment.cautions()?;
+        let cautions = editor.attachment.lasting_cautions()?;
         cautions.iter().filter(|caution| !known.contains(&caution.cause)).for_each(text::warn);
         Ok(())
     })

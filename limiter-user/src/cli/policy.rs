@@ -10,10 +10,13 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{attach, describe, policy_json, text, trial::trial_length, warnings};
+use super::{
+    attach, describe, policy_json, text,
+    trial::{time_left, trial_length},
+    warnings,
+};
 use crate::{
     attachment::{Attachment, Change, Editor, PinRoot},
-    kernel::Interface,
     lockout,
     policy::{LastGood, MeterKind, Period, Policy, PolicyFile, Provenance},
     problem::Problem,
@@ -110,16 +113,22 @@ impl Apply {
         let changes = policy.changes_from(editor.attachment.state.policy());
         let provenance = Some(Provenance::of_file(&self.file, &policy));
         attach::apply(&mut editor, Change { provenance, trial, ..policy.into() })?;
-        let interface = editor.finish().interface;
-        text::report(|| self.print(out, &interface, &changes))
+        let attachment = editor.finish();
+        text::report(|| self.print(out, &attachment, &changes))
     }
 
-    fn print(&self, out: &mut dyn Write, interface: &Interface, changes: &[String]) -> Result<()> {
+    fn print(
+        &self,
+        out: &mut dyn Write,
+        attachment: &Attachment,
+        changes: &[String],
+    ) -> Result<()> {
+        let Attachment { interface, state, .. } = attachment;
         match changes.is_empty() {
             true => writeln!(out, "Applied to {interface}. Nothing has changed.")?,
             false => writeln!(out, "Applied to {interface}:\n  {}", changes.join("\n  "))?,
         }
-        if let Some(period) = self.confirm_within {
+        if let Some(period) = self.confirm_within.map(|asked| time_left(state, asked)) {
             writeln!(
                 out,
                 "The old policy returns in {period}, unless you run: limiter confirm {interface}"

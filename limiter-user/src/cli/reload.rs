@@ -40,6 +40,9 @@ impl Reload {
             }
             editor.take_warnings().iter().for_each(text::warn);
             stale.extend(editor.attachment.stale_lists());
+            // A list that was left out is not in the policy, so only `apply` can bring it back.
+            let is_whole = editor.attachment.state.provenance().is_whole();
+            stale.extend(editor.attachment.stand_in().filter(|_| !is_whole));
         }
         text::report(|| Ok(writeln!(out, "{}", lines.join("\n"))?))?;
         let Some(last) = stale.pop() else { return Ok(()) };

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::text;
 use crate::{
-    attachment::{Editor, PinRoot},
+    attachment::{Editor, PinRoot, State},
     policy::Period,
     problem::Problem,
 };
@@ -21,6 +21,16 @@ pub fn trial_length(given: Option<Period>) -> Result<Option<Duration>, Problem> 
         )
         .usage()),
         length => Ok(length),
+    }
+}
+
+/// The length that was asked for, unless the trial began with an earlier try.
+pub fn time_left(state: &State, asked: Period) -> String {
+    match state.trial_left() {
+        Some(left) if left.abs_diff(asked.0) > Duration::from_secs(2) => {
+            text::duration(left).to_string()
+        }
+        _ => asked.to_string(),
     }
 }
 

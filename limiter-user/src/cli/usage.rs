@@ -57,7 +57,7 @@ impl Usage {
             text::note("downloads are counted only while some rule is for outgoing traffic");
         }
         let reading = attachment.state.read_usage()?;
-        reading.warning.iter().for_each(text::warn);
+        attachment.state.usage_dir()?.lost_usage().iter().for_each(text::warn);
         if let Err(error) = &reading.saved {
             text::warn(Part::Usage.not_saved(error));
         }

@@ -44,7 +44,7 @@ impl AddAssign for Usage {
 }
 
 /// Part of the pinned format.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct UsageByName(pub BTreeMap<String, Usage>);
 
 impl UsageByName {

@@ -56,7 +56,12 @@ impl Provenance {
 
     /// Whether `set` has made `policy` differ from what its file said.
     pub fn is_edited(&self, policy: &Policy) -> bool {
-        self.file.as_ref().is_some_and(|file| file.digest != digest_of(policy))
+        self.is_whole() && self.file.as_ref().is_some_and(|file| file.digest != digest_of(policy))
+    }
+
+    /// False for a stand-in that lacks some of the policy that it was made from.
+    pub fn is_whole(&self) -> bool {
+        self.stand_in.as_ref().is_none_or(|stand_in| stand_in.left_out.is_empty())
     }
 
     pub fn is_unknown(&self) -> bool {

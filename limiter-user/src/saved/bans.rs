@@ -35,8 +35,13 @@ impl StateDir {
         self.bans().append(record, length)
     }
 
-    pub fn length_of_whole_bans(&self) -> io::Result<Option<u64>> {
-        self.bans().length_if_whole()
+    /// Zero if there is no file.
+    pub fn length_of_bans(&self) -> io::Result<u64> {
+        self.bans().length()
+    }
+
+    pub fn has_whole_bans(&self) -> io::Result<bool> {
+        self.bans().is_whole()
     }
 
     pub fn write_automatic_bans(&self, records: &[Record]) -> io::Result<()> {

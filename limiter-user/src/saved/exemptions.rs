@@ -31,7 +31,7 @@ impl StateDir {
         if !entries.is_empty()
             && let Ok((bans, _)) = self.read_bans(Moment::now())
         {
-            let banned: PrefixSet = bans.prefixes().collect();
+            let banned: PrefixSet = bans.bans().map(|ban| ban.prefix).collect();
             entries.retain(|prefix| banned.overlaps(*prefix));
         }
         if !entries.is_empty() {

@@ -63,7 +63,7 @@ impl StateDir {
         for file in fs::read_dir(&self.path)? {
             let file = file?;
             let is_a_copy = file.file_name().to_string_lossy().starts_with(NAME_PREFIX);
-            if is_a_copy && !wanted.contains(&file.path()) {
+            if is_a_copy && !wanted.contains(&file.path().with_extension("")) {
                 fs::remove_file(file.path())?;
             }
         }

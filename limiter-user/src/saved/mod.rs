@@ -14,6 +14,7 @@ use std::{
 };
 
 use records::RecordFile;
+pub use usage::SavedUsage;
 
 /// Where usage is kept if no state directory is given.
 pub const DEFAULT_RECORDS_DIR: &str = "/var/lib/limiter";

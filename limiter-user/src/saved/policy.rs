@@ -34,14 +34,19 @@ impl StateDir {
         Some((policy, provenance))
     }
 
+    /// Whether or not it can be read.
+    pub fn has_policy(&self) -> bool {
+        self.policy().path.exists()
+    }
+
     /// The lists come first, so that the saved policy names none that has no copy.
     pub fn write_policy(&self, policy: &Policy, provenance: &Provenance) -> Result<()> {
         self.write_exemptions(policy, &provenance.set_allows)?;
         policy.lists().try_for_each(|list| self.write_list(list))?;
-        // A stand-in may lack some of the policy that it was made from.
-        if provenance.stand_in.is_none() {
+        if provenance.is_whole() {
             let stale = policy.lists().map(|list| list.stale.clone()).collect();
-            let record = Record { policy: policy.clone(), provenance: provenance.clone(), stale };
+            let provenance = Provenance { stand_in: None, ..provenance.clone() };
+            let record = Record { policy: policy.clone(), provenance, stale };
             self.policy().replace(&[record])?;
         }
         Ok(())

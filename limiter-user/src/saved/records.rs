@@ -66,10 +66,19 @@ impl RecordFile {
         Ok(first.and_then(Result::ok).filter(|_| flaw.is_none()))
     }
 
-    /// Nothing for a file that is absent or has a flaw.
-    pub fn length_if_whole(&self) -> io::Result<Option<u64>> {
-        let whole = self.bytes()?.filter(|bytes| self.flaw_in(bytes, |_| true).is_none());
-        Ok(whole.map(|bytes| bytes.len() as u64))
+    /// False for a file that is absent.
+    pub fn is_whole(&self) -> io::Result<bool> {
+        Ok(self.bytes()?.is_some_and(|bytes| self.flaw_in(&bytes, |_| true).is_none()))
+    }
+
+    /// Zero for a file that is absent.
+    pub fn length(&self) -> io::Result<u64> {
+        Ok(if_present(fs::metadata(&self.path))?.map_or(0, |metadata| metadata.len()))
+    }
+
+    /// Where the last file that had a flaw is kept.
+    pub fn damaged_path(&self) -> PathBuf {
+        self.path.with_extension("damaged")
     }
 
     /// Replaces the file in one step, unless it holds just this already, and gives its length. Only
@@ -122,20 +131,13 @@ impl RecordFile {
     }
 
     fn bytes(&self) -> io::Result<Option<Vec<u8>>> {
-        match fs::read(&self.path) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Ok(None)
-            }
-            read => read.map(Some),
-        }
+        if_present(fs::read(&self.path))
     }
 
     /// Gives the file a second name, which outlasts its being replaced. An earlier file of that
     /// name is numbered.
     fn set_aside(&self) -> io::Result<PathBuf> {
-        let aside = self.path.with_extension("damaged");
+        let aside = self.damaged_path();
         if aside.try_exists()? {
             if fs::metadata(&aside)?.ino() == fs::metadata(&self.path)?.ino() {
                 return Ok(aside);
@@ -152,12 +154,12 @@ impl RecordFile {
     /// Gives each record that is whole to `accept`, and says what is wrong with the rest.
     fn flaw_in(&self, bytes: &[u8], mut accept: impl FnMut(&[u8]) -> bool) -> Option<String> {
         let mut lines = bytes.split_inclusive(|byte| *byte == b'\n');
-        let expected = match lines.next().and_then(|line| self.heading(line)) {
-            Some((VERSION, count)) => count,
+        let (expected, mut flaw) = match lines.next().and_then(|line| self.heading(line)) {
+            Some((VERSION, count)) => (count, None),
             Some((version, _)) => return Some(format!("a newer limiter wrote version {version}")),
-            None => return Some("its first line is damaged".into()),
+            None => (0, Some("its first line is damaged".into())),
         };
-        let (mut count, mut flaw) = (0, None);
+        let mut count = 0;
         // A power cut can tear an append, whose command then never reported success.
         for line in lines.filter_map(|line| line.strip_suffix(b"\n")) {
             count += 1;
@@ -186,6 +188,15 @@ fn checked_json(line: &[u8]) -> Option<&[u8]> {
     let (sum, json) = str::from_utf8(line).ok()?.split_once(' ')?;
     (u32::from_str_radix(sum, 16) == Ok(crc32fast::hash(json.as_bytes())))
         .then_some(json.as_bytes())
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }
 
 /// A new directory outlasts a power cut only once its parent has been synced.
@@ -249,6 +260,12 @@ mod tests {
     fn a_damaged_record_costs_no_other() {
         let damaged = WHOLE.replace("0d 2", "0d 7");
         assert_eq!(read(damaged.as_bytes()), (vec![1, 3], Some("line 3 is damaged".into())));
+    }
+
+    #[test]
+    fn a_damaged_heading_costs_no_record() {
+        let (records, flaw) = read(WHOLE.replace("limiter", "limitex").as_bytes());
+        assert_eq!((records, flaw), (vec![1, 2, 3], Some("its first line is damaged".into())));
     }
 
     #[test]

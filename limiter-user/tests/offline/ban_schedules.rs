@@ -118,7 +118,9 @@ fn run(seed: u64, has_wrong_dates: bool) -> usize {
             }
         };
         let word = nodes[index].change(vec![word], Source::Command, time).pop().unwrap();
-        let is_held = |other: &Ban| held.as_ref().is_some_and(|held| held.reason == other.reason);
+        let overruled = held.filter(|held| word.is_lifted || held.outlasts(&word));
+        let is_held =
+            |other: &Ban| overruled.as_ref().is_some_and(|held| held.reason == other.reason);
         made.iter_mut().filter(|made| is_held(&made.ban)).for_each(|made| made.is_overruled = true);
         if !word.is_lifted {
             made.push(Made {
@@ -155,11 +157,11 @@ fn run(seed: u64, has_wrong_dates: bool) -> usize {
 #[test]
 fn nothing_that_was_lifted_comes_back_and_no_last_ban_is_lost() {
     let overruled: usize = (0..1000).map(|seed| run(seed, false)).sum();
-    assert!(overruled > 3000, "{overruled}");
+    assert!(overruled > 2000, "{overruled}");
 }
 
 #[test]
 fn nothing_that_was_lifted_comes_back_though_nodes_boot_with_wrong_dates() {
     let overruled: usize = (0..1000).map(|seed| run(seed, true)).sum();
-    assert!(overruled > 3000, "{overruled}");
+    assert!(overruled > 2000, "{overruled}");
 }

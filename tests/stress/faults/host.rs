@@ -143,8 +143,8 @@ impl Host {
         assert_eq!((pins(), network()), (String::new(), self.untouched_network.clone()));
         let dir = StateDir::new(STATE.as_ref(), ETH).unwrap();
         let (bans, damage) = dir.read_bans(Moment::now()).unwrap();
-        let (usage, usage_damage) = dir.read_usage().unwrap();
-        assert!(damage.is_empty() && usage_damage.is_none());
+        let usage = dir.read_usage().unwrap().usage;
+        assert!(damage.is_empty());
         let policy = dir.last_good_policy().map(|(policy, _)| {
             let mut text = Vec::new();
             policy.export(&mut text).unwrap();

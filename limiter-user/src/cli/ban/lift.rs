@@ -38,8 +38,16 @@ impl Unban {
         let (mut lifted, mut staying) = (Vec::new(), Vec::new());
         for editor in &editors {
             let bans = editor.attachment.state.bans()?.overlapping(&wanted, now.uptime)?;
-            let (these, others): (Vec<_>, Vec<_>) =
+            let (mut these, others): (Vec<_>, Vec<_>) =
                 bans.into_iter().partition(|ban| self.lifts(ban, &wanted));
+            // A saved ban that is not in force now would be later.
+            let saved = editor.attachment.state.bans_only_on_disk();
+            let saved = if these.is_empty() { saved? } else { saved.unwrap_or_default() };
+            these.extend(
+                saved
+                    .into_iter()
+                    .filter(|ban| wanted.overlaps(ban.prefix) && self.lifts(ban, &wanted)),
+            );
             lifted.push(these);
             staying.push(others);
         }
@@ -53,16 +61,15 @@ impl Unban {
             && !editors.iter().any(|editor| editor.is_second_try(Operation::Bans))
             && let Some(prefix) = prefixes.iter().find(|prefix| !reach.overlaps(**prefix))
         {
-            bail!(obstacles(&[*prefix]).pop().unwrap_or_else(|| Problem::new(
-                format!("{prefix} is not banned"),
-                format!("`limiter stats {}` lists the bans", editors[0].attachment.interface),
-            )));
+            let obstacle = obstacles(&[*prefix]).pop();
+            bail!(obstacle.unwrap_or_else(|| not_banned(&editors[0].attachment, *prefix)));
         }
         let mut warnings: Vec<_> = obstacles(&prefixes).iter().map(Problem::to_string).collect();
 
         let unbans = |bans: Vec<Ban>| {
-            let mut unbans: Vec<_> = bans.iter().map(|ban| ban.lifted(now.date)).collect();
-            unbans.sort_by(|a, b| a.subject().cmp(&b.subject()));
+            let mut unbans: Vec<_> =
+                bans.iter().map(|ban| ban.lifted(now.date.max(ban.made.next()))).collect();
+            unbans.sort_by(|a, b| (a.subject(), b.made).cmp(&(b.subject(), a.made)));
             unbans.dedup_by(|a, b| a.subject() == b.subject());
             unbans
         };
@@ -85,6 +92,14 @@ impl Unban {
         (self.by.is_none() || ban.owner.name() == self.by.as_ref())
             && (ban.is_automatic() || wanted.holding(ban.prefix).is_some())
     }
+}
+
+fn not_banned(attachment: &Attachment, prefix: Prefix) -> Problem {
+    let mut remedy = format!("`limiter stats {}` lists the bans", attachment.interface);
+    if attachment.state.has_shared_bans() {
+        remedy += "; one that this node holds back has to be lifted on another node";
+    }
+    Problem::new(format!("{prefix} is not banned"), remedy)
 }
 
 /// Why one of `prefixes` is still dropped.

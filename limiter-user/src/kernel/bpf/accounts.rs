@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use limiter_common::layout::customers::{
     Account, FIRST_NUMBERS, LATER_NUMBERS, account_of, position_of,
 };
+use serde::{Deserialize, Serialize};
 
 use super::mapped::{Mapped, bytes_if_pinned, repin_bytes};
 use crate::{
@@ -20,8 +21,7 @@ const FIRST: (&str, &str) = ("FIRST_ACCOUNTS", "first-accounts");
 const LATER: (&str, &str) = ("LATER_ACCOUNTS", "later-accounts");
 const ROSTER: &str = "roster";
 
-/// What customers had used before this attachment.
-pub const EARLIER_USAGE: &str = "earlier-usage";
+const EARLIER_USAGE: &str = "earlier-usage";
 
 /// All that usage is read from. Without the first there is none.
 pub const USAGE_PINS: [&str; 4] = [ROSTER, FIRST.1, LATER.1, EARLIER_USAGE];
@@ -30,11 +30,27 @@ pub fn has_had_customers(dir: &Path) -> Result<bool> {
     Ok(dir.join(ROSTER).try_exists()?)
 }
 
-/// What each customer has used, before this attachment and since, whether or not it has left.
-pub fn usage(dir: &Path) -> Result<UsageByName> {
-    let earlier = bytes_if_pinned(&dir.join(EARLIER_USAGE))?;
-    let earlier = earlier.map(|bytes| postcard::from_bytes(&bytes)).transpose()?;
-    let mut usage: UsageByName = earlier.unwrap_or_default();
+/// What customers had used before the accounts began. Part of the pinned format.
+#[derive(Default, Serialize, Deserialize)]
+pub struct EarlierUsage {
+    /// Of the saved files that it has been taken from. The first is for a file that has to be begun.
+    pub file_ids: Vec<u64>,
+    pub usage: UsageByName,
+}
+
+impl EarlierUsage {
+    pub fn open(dir: &Path) -> Result<Option<Self>> {
+        let bytes = bytes_if_pinned(&dir.join(EARLIER_USAGE))?;
+        Ok(bytes.map(|bytes| postcard::from_bytes(&bytes)).transpose()?)
+    }
+
+    pub fn pin(&self, dir: &Path) -> Result<()> {
+        repin_bytes(&dir.join(EARLIER_USAGE), &postcard::to_stdvec(self)?)
+    }
+}
+
+/// Adds to `usage` what the accounts have counted, for customers who have left too.
+pub fn with_counts(dir: &Path, mut usage: UsageByName) -> Result<UsageByName> {
     let accounts = Accounts::open(dir)?;
     for (number, name) in (0..).zip(Roster::open(dir)?.0) {
         let counts = |way| accounts.of(number, way).map(Counts::from).unwrap_or_default();
