@@ -14,14 +14,14 @@ use limiter_tests::{
 
 const TEN: &str = "attach eth0 --rate 1/hour --capacity 10 --direction egress";
 
-/// Runs `change` while the server sends, and checks that each frame is counted exactly once.
-fn counts_once_during(server: &Server, change: &str) {
+fn counted() -> u64 {
+    let (passed, dropped) = packets(&json("stats eth0"));
+    passed + dropped
+}
+
+/// Runs `change` while the server sends, and checks that each frame adds exactly one to `before`.
+fn counts_once_during(server: &Server, change: &str, before: u64) {
     let (sender, is_done) = (Wire::sender(&server.namespace, ETH), AtomicBool::new(false));
-    let counted = || {
-        let (passed, dropped) = packets(&json("stats eth0"));
-        passed + dropped
-    };
-    let before = counted();
     let sent = std::thread::scope(|scope| {
         let sending = scope.spawn(|| {
             let more = (0..5_000_000).take_while(|_| !is_done.load(Relaxed));
@@ -106,7 +106,7 @@ mod with_releases {
         let server = Server::start();
         let before = network();
         previous(TEN);
-        counts_once_during(&server, "upgrade eth0");
+        counts_once_during(&server, "upgrade eth0", 0);
         assert_eq!((packets(&json("stats eth0")).0, network()), (10, before));
     }
 }

@@ -89,16 +89,16 @@ fn an_interface_that_comes_late_is_limited_each_time_that_it_comes() {
 #[ignore = "needs a guest"]
 fn a_typo_in_the_policy_leaves_the_last_good_one_and_its_bans_in_force() {
     let system = System::of_guest();
-    system.wait_until("limiter@eth2", "active");
-    let link = system.cards_to("eth2");
+    let link = system.plug_in("edited0");
+    system.wait_until("limiter@edited0", "active");
     assert_eq!([link.passes(21), link.passes(22)], [4, 0]);
-    assert_says(&shell("limiter status eth2 2>&1"), &["last good policy"]);
-    system.wait_for_stale_policy("eth2", 1);
+    assert_says(&shell("limiter status edited0 2>&1"), &["last good policy"]);
+    system.wait_for_stale_policy("edited0", 1);
 
-    system.set_policy("eth2", &policy(6));
-    shell("systemctl reload limiter@eth2");
-    system.wait_for_stale_policy("eth2", 0);
-    assert!(!limiter("status eth2").contains("last good policy"));
+    system.set_policy("edited0", &policy(6));
+    shell("systemctl reload limiter@edited0");
+    system.wait_for_stale_policy("edited0", 0);
+    assert!(!limiter("status edited0").contains("last good policy"));
     assert_eq!([link.passes(23), link.passes(22)], [6, 0]);
 }
 

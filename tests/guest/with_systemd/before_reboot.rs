@@ -51,10 +51,11 @@ fn the_package_installs_and_an_enabled_unit_limits_at_once() {
     shell("systemctl enable limiter@eth1 limiter@$(systemd-escape br-late)");
 
     // And one whose policy was good, until a typo that nobody has tried to load.
-    system.set_policy("eth2", &policy(4));
-    shell("systemctl enable --now limiter@eth2");
-    limiter("ban eth2 10.0.0.22 --for 1day");
-    system.set_policy("eth2", BAD_POLICY);
+    let _edited = system.plug_in("edited0");
+    system.set_policy("edited0", &policy(4));
+    shell("systemctl enable --now limiter@edited0");
+    limiter("ban edited0 10.0.0.22 --for 1day");
+    system.set_policy("edited0", BAD_POLICY);
 
     add_the_rest_of_a_boot(&system);
     during_reboot::start_traffic(&system);

@@ -274,7 +274,7 @@ fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
         }
     });
     assert_eq!((link.arrived(1), packets(&json("stats upgrade0"))), (5, (5, sent - 5)));
-    assert!(!limiter("status upgrade0").contains("earlier release"));
+    assert_says(&limiter("status upgrade0"), &["is protected"]);
     assert_ne!(serve(), old_serve);
     system.wait_for_protected("upgrade0", 1);
     system.wait_until("limiter-save@upgrade0.timer", "active");

@@ -86,17 +86,12 @@ impl System {
 
     /// From the virtio card `eth1` to `eth0`.
     pub fn cards(&self) -> Link {
-        self.cards_to("eth0")
-    }
-
-    /// From `eth1` to another card. All are on one hub, so the third hears the same frames.
-    pub fn cards_to(&self, receiver: &str) -> Link {
-        for card in [receiver, "eth1"] {
+        for card in ["eth0", "eth1"] {
             shell(&format!("ip link set {card} up"));
             wait_for("state UP", || shell(&format!("ip link show {card}")));
         }
         let network = &self.network;
-        Link { sender: Wire::sender(network, "eth1"), receiver: Wire::receiver(network, receiver) }
+        Link { sender: Wire::sender(network, "eth1"), receiver: Wire::receiver(network, "eth0") }
     }
 }
 
