@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use limiter_tests::{
     baselines::Traffic,
-    frames::v4,
+    frames::{udp, v4},
     scripted::{policy, policy_with_customers},
-    server::{Server, limiter},
+    server::{Server, limiter, shell},
 };
 
 use crate::{
@@ -64,6 +64,8 @@ pub fn run() {
 fn time_commands() {
     let (server, both_ways) =
         (Server::start(), rule("customer").replace("limit =", "direction = 'both', limit ="));
+    // Usage is saved to a real disk.
+    shell(&format!("mount --bind {} /var/lib", server.path("")));
     server.file("customers.csv", &rows());
     let config = server.file("policy.toml", &format!("customers = 'customers.csv'\n{both_ways}"));
     let seconds = |arguments: &str| {
@@ -71,16 +73,23 @@ fn time_commands() {
         limiter(arguments);
         started.elapsed().as_secs_f64()
     };
+    let frames: Vec<_> = (0..CUSTOMERS).map(|number| udp(v4(number))).collect();
     let rounds = [(); 5].map(|()| {
         server.file("customers.csv", &rows());
         let attach = seconds(&format!("attach eth0 --config {config}"));
         server.file("customers.csv", &rows().replacen("50mbit", "51mbit", 1));
-        let round = [attach, seconds("reload eth0"), seconds("usage eth0 --csv")];
+        let reload = seconds("reload eth0");
+        // Each of these then has every customer's figures to write.
+        let [save, usage] = ["save eth0", "usage eth0 --csv"].map(|command| {
+            server.sender().send_all(&frames);
+            seconds(command)
+        });
         limiter("detach eth0");
-        round
+        [attach, reload, save, usage]
     });
-    let [attach, reload, usage] = [0, 1, 2].map(|at| median(rounds.map(|round| round[at]).into()));
+    let [attach, reload, save, usage] =
+        [0, 1, 2, 3].map(|at| median(rounds.map(|round| round[at]).into()));
     println!(
-        "\nIn both directions: attach {attach:.2} s, reload {reload:.2} s, usage --csv {usage:.2} s"
+        "\nIn both directions: attach {attach:.2} s, reload {reload:.2} s, save {save:.2} s, usage --csv {usage:.2} s"
     );
 }
