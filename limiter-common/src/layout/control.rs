@@ -82,8 +82,8 @@ pub struct BanCounts {
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Saving {
-    /// The length of the file of bans when it was last written.
-    pub bans_bytes: Word,
+    /// Identifies the file of bans as it was last written.
+    pub bans_stamp: Word,
     /// In milliseconds, as it seemed when that file was last rewritten.
     pub date_of_boot: Word,
     /// How many bytes may be added to it before it is rewritten.

@@ -35,7 +35,7 @@ use super::{
     lifecycle::own_dir,
     pins::{PinDir, if_present, keep_only, link_pin},
     resize::Transfer,
-    tc_setup,
+    saving, tc_setup,
 };
 use crate::{
     bans::{Ban, BanOwner, Date, Moment, Origin, Source, TrieKey, Uptime},
@@ -111,6 +111,9 @@ pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem
     }
     let control = Mapped::<Control>::open(&dir.path.join(CONTROL.1))?;
     control[0].has_shared_bans.set((control[0].cluster.synced_at.get() != 0).into());
+    // The kernel's bans are the truth, as these formats kept no record of an unsaved unban.
+    let stamp = saving::state_dir(&dir.path)?.and_then(|saved| saved.stamp_of_bans().ok());
+    control[0].saving.bans_stamp.set(stamp.unwrap_or_default());
     control[0].has_unsaved_bans.set(1);
     control[0].saving.date_of_boot.set(Moment::now().date_of_boot().milliseconds());
     if format == WITHOUT_ROOT {

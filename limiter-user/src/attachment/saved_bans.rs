@@ -90,7 +90,7 @@ impl State {
 
     /// Whether the file is not as this attachment left it, as when its filesystem is mounted late.
     fn is_foreign(&self, dir: &StateDir) -> Result<bool> {
-        Ok(dir.length_of_bans()? != self.control().saving.bans_bytes.get())
+        Ok(dir.stamp_of_bans()? != self.control().saving.bans_stamp.get())
     }
 
     /// The saved bans that the kernel has not been given.
@@ -125,16 +125,15 @@ impl State {
     pub(super) fn try_to_append(&self, change: &BanChange) {
         let (saving, now) = (&self.control().saving, Moment::now());
         let appends_left = saving.appends_left.get();
-        let saved_bytes = saving.bans_bytes.get();
         if appends_left == 0 || self.is_restore_due(now) {
             return;
         }
         let append = || {
             let Some(dir) = self.state_dir()? else { return Ok(()) };
             let record = Record::of(&change.bans, self.has_shared_bans(), now);
-            let length = dir.append_bans(&record, saved_bytes)?;
-            saving.appends_left.set(appends_left.saturating_sub(length - saved_bytes));
-            self.note_saved(length, unbanned(&change.bans), now)?;
+            let added = dir.append_bans(&record, saving.bans_stamp.get())?;
+            saving.appends_left.set(appends_left.saturating_sub(added));
+            self.note_saved(&dir, unbanned(&change.bans), now)?;
             anyhow::Ok(())
         };
         let _ = append();
@@ -164,11 +163,11 @@ impl State {
         self.control().has_dormant_bans.set(saved.dormant().next().is_some().into());
         let length = dir.write_bans(&saved.merged(held, are_restored, is_shared))?;
         saving.appends_left.set(length.max(FEWEST_APPENDED_BYTES));
-        self.note_saved(length, unbanned, now)
+        self.note_saved(dir, unbanned, now)
     }
 
-    fn note_saved(&self, length: u64, unbanned: Vec<Prefix>, now: Moment) -> Result<()> {
-        self.control().saving.bans_bytes.set(length);
+    fn note_saved(&self, dir: &StateDir, unbanned: Vec<Prefix>, now: Moment) -> Result<()> {
+        self.control().saving.bans_stamp.set(dir.stamp_of_bans()?);
         // Outside a cluster, the disk had the only copy of the bans that were lifted.
         if !unbanned.is_empty() && !self.has_shared_bans() {
             self.bans()?.forget_unbans(unbanned, now.uptime)?;

@@ -30,14 +30,14 @@ impl StateDir {
         self.bans().replace(records)
     }
 
-    /// Fails unless the file has this length, and gives its new one.
-    pub fn append_bans(&self, record: &Record, length: u64) -> io::Result<u64> {
-        self.bans().append(record, length)
+    /// Fails unless the file has this stamp, and gives the number of bytes added.
+    pub fn append_bans(&self, record: &Record, stamp: u64) -> io::Result<u64> {
+        self.bans().append(record, stamp)
     }
 
-    /// Zero if there is no file.
-    pub fn length_of_bans(&self) -> io::Result<u64> {
-        self.bans().length()
+    /// Tells the file as it is now from any other.
+    pub fn stamp_of_bans(&self) -> io::Result<u64> {
+        self.bans().stamp()
     }
 
     pub fn has_whole_bans(&self) -> io::Result<bool> {

@@ -5,7 +5,7 @@
 //! flaw is first given a second name.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, Metadata},
     io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -13,7 +13,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::problem::Problem;
+use crate::{digest::digest, problem::Problem};
 
 const VERSION: u32 = 1;
 
@@ -71,9 +71,9 @@ impl RecordFile {
         Ok(self.bytes()?.is_some_and(|bytes| self.flaw_in(&bytes, |_| true).is_none()))
     }
 
-    /// Zero for a file that is absent.
-    pub fn length(&self) -> io::Result<u64> {
-        Ok(if_present(fs::metadata(&self.path))?.map_or(0, |metadata| metadata.len()))
+    /// It changes when the file grows or another takes its place, and is zero if there is none.
+    pub fn stamp(&self) -> io::Result<u64> {
+        Ok(if_present(fs::metadata(&self.path))?.as_ref().map_or(0, stamp_of))
     }
 
     /// Where the last file that had a flaw is kept.
@@ -113,17 +113,18 @@ impl RecordFile {
             .inspect_err(|_| drop(fs::remove_file(&new)))
     }
 
-    /// Adds a record to a file that is known to have `length` bytes, and gives its new length.
-    pub fn append(&self, record: &impl Serialize, length: u64) -> io::Result<u64> {
+    /// Adds a record to a file that still has this stamp, and gives the number of bytes added.
+    pub fn append(&self, record: &impl Serialize, stamp: u64) -> io::Result<u64> {
         let mut file = File::options().append(true).open(&self.path)?;
-        if file.metadata()?.len() != length {
+        let before = file.metadata()?;
+        if stamp_of(&before) != stamp {
             return Err(io::Error::other("something else has changed the file"));
         }
         let line = line(record)?;
         // On a full disk, half a line would keep the room that the next try needs.
-        file.write_all(&line).inspect_err(|_| drop(file.set_len(length)))?;
+        file.write_all(&line).inspect_err(|_| drop(file.set_len(before.len())))?;
         file.sync_data()?;
-        Ok(length + line.len() as u64)
+        Ok(line.len() as u64)
     }
 
     fn dir(&self) -> &Path {
@@ -190,6 +191,10 @@ fn checked_json(line: &[u8]) -> Option<&[u8]> {
         .then_some(json.as_bytes())
 }
 
+fn stamp_of(file: &Metadata) -> u64 {
+    digest(&(file.dev(), file.ino(), file.len()))
+}
+
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -228,7 +233,7 @@ mod tests {
     fn version_1_never_changes() {
         let dir = tempfile::tempdir().unwrap();
         let file = file_in(&dir);
-        file.replace(&[1, 2]).and_then(|length| file.append(&3, length)).unwrap();
+        file.replace(&[1, 2]).and_then(|_| file.append(&3, file.stamp()?)).unwrap();
         assert_eq!(fs::read_to_string(&file.path).unwrap(), WHOLE);
         assert_eq!(read(WHOLE.as_bytes()), (vec![1, 2, 3], None));
     }
