@@ -178,7 +178,7 @@ impl BanSync {
                 let lifeline = lifelines.covered_by(ban.prefix, policy).filter(|_| !ban.is_lifted);
                 let Some((role, address)) = lifeline else { return false };
                 self.journal.once(format!(
-                    "ignoring the cluster's ban of {} for as long as it covers the {role} {address}",
+                    "ignoring the cluster's ban of {}, which covers the {role} {address}, for as long as it does",
                     ban.prefix
                 ));
                 true
