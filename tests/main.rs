@@ -64,7 +64,6 @@ mod bytecode {
     mod delay;
     mod drop_rules;
     mod fast_path;
-    mod flood_filter;
     mod fragments;
     mod frames;
     mod keys;
@@ -72,6 +71,7 @@ mod bytecode {
     mod meter_models;
     mod meters;
     mod model;
+    mod new_sources;
     mod offline;
     mod overall;
     mod random_policies;

@@ -13,7 +13,6 @@ use limiter_common::{
         cpu::{CachedDrop, Cpu},
         customers::{Account, position_of},
         datagrams::DatagramEntry,
-        flood_filter::FloodFilter,
         log::{LogSet, Pool},
         plan::{Plans, Settings},
         queueing::{Backlog, QueuedFlow, Shares},
@@ -85,11 +84,6 @@ impl Host for Kernel {
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
         maps::CONTROL.get(0)
-    }
-
-    #[inline(always)]
-    fn flood_filter(&self) -> Option<&FloodFilter> {
-        maps::FLOOD_FILTER.get(0)
     }
 
     #[inline(always)]

@@ -13,7 +13,6 @@ use limiter_common::{
         cpu::Cpu,
         customers::Account,
         datagrams::DatagramEntry,
-        flood_filter::FloodFilter,
         log::LogSet,
         plan::{Plans, Settings},
         queueing::{Backlog, QueuedFlow, Shares},
@@ -111,9 +110,6 @@ pub static TC_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2 * GENERA
 
 #[map]
 pub static WORK: PerCpuArray<Work> = PerCpuArray::with_max_entries(1, 0);
-
-#[map]
-pub static FLOOD_FILTER: Array<FloodFilter> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static LOOKUP_TABLES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);

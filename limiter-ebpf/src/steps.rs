@@ -55,7 +55,6 @@ global_functions! {
     Find => limiter_find,
     ChooseVictim => limiter_choose_victim,
     Claim => limiter_claim,
-    TendFilter => limiter_tend_filter,
     ConsultLog => limiter_consult_log,
     Judge => limiter_judge,
     SteerShares => limiter_steer_shares,

@@ -13,7 +13,6 @@ use limiter_common::{
         cpu::{CachedDrop, Cpu},
         customers::{Account, account_of},
         datagrams::{self, DatagramEntry},
-        flood_filter::FloodFilter,
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{KeyedBy, Plans, RULE_PLACES, Settings},
@@ -75,7 +74,6 @@ pub struct Engine {
     blameless_drops: Box<[Word]>,
     cpus: Cpus,
     control: Box<Control>,
-    flood_filter: Box<FloodFilter>,
     busy_slots: Box<BusySlots>,
     sharing: Box<Sharing>,
     source_filter: Box<[SourceFilter]>,
@@ -130,7 +128,6 @@ impl Engine {
             environment,
             cpus: Cpus::one(),
             control: zeroed_box(),
-            flood_filter: zeroed_box(),
             busy_slots: zeroed_box(),
             sharing: zeroed_box(),
             source_filter: zeroed_slice_box(lines),
@@ -259,10 +256,6 @@ impl Host for Engine {
 
     fn control(&self) -> Option<&Control> {
         Some(&self.control)
-    }
-
-    fn flood_filter(&self) -> Option<&FloodFilter> {
-        Some(&self.flood_filter)
     }
 
     fn busy_slots(&self) -> Option<&BusySlots> {

@@ -162,13 +162,11 @@ fn one_tcp_flow_gets_close_to_a_byte_limit() {
 
 #[test]
 #[ignore = "needs root"]
-fn status_counts_what_a_flood_of_new_sources_sent_past_the_table() {
+fn a_flood_of_new_sources_is_counted_by_source() {
     let _server = Server::start();
     limiter("attach eth0 --rate 1000pps --capacity 100");
-    let flood = limiter_tests::baselines::Driver::on_eth0(u32::MAX);
-    limiter_tests::daemon::wait_for("without being counted by source", || {
-        flood.send(1_000_000);
-        limiter("status eth0")
-    });
-    assert!(json("status eth0")["table"]["bypassed"].as_u64().unwrap() > 0);
+    limiter_tests::baselines::Driver::on_eth0(u32::MAX).send(1_000_000);
+    let table = &json("status eth0")["table"];
+    assert_eq!(table["bypassed"], 0);
+    assert!(table["used"].as_u64().unwrap() > 200_000, "{table}");
 }

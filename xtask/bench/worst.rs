@@ -33,7 +33,7 @@ const TARGET_MICROSECONDS: f64 = 20.0;
 /// How long each program is searched in each scenario.
 const SEARCH: Duration = Duration::from_millis(800);
 
-/// Long enough to fill a table, and for the flood filter to open.
+/// Long enough to fill a table.
 const WARM_UP: Duration = Duration::from_millis(600);
 
 const TINY: u32 = 8;
@@ -71,8 +71,6 @@ enum Setting {
     Alone,
     /// The table is filled first.
     Full,
-    /// New sources keep the flood filter open.
-    Flood,
     /// Another CPU sends from the same sources all the while.
     Race,
 }
@@ -90,7 +88,7 @@ struct Scenario(&'static str, &'static str, u32, u32, Setting, Previous);
 
 const SCENARIOS: &[Scenario] = {
     use Previous::{Bounded, Stalls};
-    use Setting::{Alone, Flood, Full, Race};
+    use Setting::{Alone, Full, Race};
     &[
         Scenario("Slow limit, full table", SLOW, LARGE, CROWD, Full, Bounded),
         Scenario("Two slow limits, tiny table", TWO_SLOW, TINY, CROWD, Alone, Bounded),
@@ -101,7 +99,7 @@ const SCENARIOS: &[Scenario] = {
         Scenario("Eight buckets, full table", EIGHT_BUCKETS, LARGE, CROWD, Full, Stalls),
         Scenario("Four windows, full table", FOUR_WINDOWS, LARGE, CROWD, Full, Stalls),
         Scenario("Automatic bans", BANS, LARGE, 200_000, Full, Bounded),
-        Scenario("Flood filter", FAST, LARGE, CROWD, Flood, Bounded),
+        Scenario("Fast limit, full table", FAST, LARGE, CROWD, Full, Bounded),
         Scenario("Two CPUs, same slots", SLOW, TINY, 40, Race, Bounded),
         Scenario("Two CPUs, eight buckets", EIGHT_BUCKETS, 2 * TINY, CROWD, Race, Stalls),
         Scenario("Two CPUs, one total", TOTAL, LARGE, 4, Race, Bounded),
@@ -122,12 +120,11 @@ struct Costs {
 pub fn run() {
     let mut missed = 0;
     let rows = SCENARIOS.iter().map(|scenario| {
-        let &Scenario(name, rule, slots, _, setting, previous) = scenario;
+        let &Scenario(name, rule, slots, _, _, previous) = scenario;
         let policy = policy(&format!("[[rule]]\nname = 'all'\n{rule}"));
         let (_pins, root, program) = subject::load(&policy, slots);
         let ours = measure(scenario, root.xdp().unwrap());
         let totals = Totals::read(&program.state.cpus);
-        assert!(setting != Setting::Flood || totals.bypassed > 0, "the flood filter never opened");
         let contended = totals.reasons().find(|(reason, _)| reason_text(*reason).0 == "contended");
         let theirs = (previous == Previous::Bounded)
             .then(|| measure(scenario, &previous::program(&policy, slots)));
@@ -157,7 +154,6 @@ fn measure(&Scenario(.., sources, setting, _): &Scenario, program: &Xdp) -> Cost
     while setting != Setting::Alone && started.elapsed() < WARM_UP {
         driver.send(100_000);
     }
-    // The flood filter stays open for longer than the search takes.
     if setting != Setting::Race {
         return search(program, sources);
     }

@@ -20,8 +20,8 @@ pub struct Control {
     /// Counts changes to the bans, whoever makes them.
     pub ban_changes: Word,
     pub cluster: Membership,
-    /// The flood filter admits nothing until this time, so that no debt is lost with its program.
-    pub changing_until: Word,
+    /// Until this time, the programs of formats 3 and 4 keep no new debt outside the table.
+    pub migrating_until: Word,
     /// The deadlines that go with the flags of the [`Switch`].
     pub trial_ends: Word,
     pub offer_ends: Word,

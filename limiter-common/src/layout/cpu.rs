@@ -38,11 +38,8 @@ pub struct Cpu {
     pub samples_left: Word,
     /// Summed over delayed packets.
     pub delay_microseconds: Word,
-    /// Packets from sources that had long been silent, and when the latest batch of them began.
-    pub strangers: Word,
-    pub strangers_since: Word,
-    also_unused: Word,
-    /// Packets that the flood filter admitted without the table.
+    also_unused: [Word; 3],
+    /// Packets that passed though their source could get no slot to count them in.
     pub bypassed: Word,
     reserved: [Word; 36],
     pub tallies: [[Tally; REASONS]; ROWS],

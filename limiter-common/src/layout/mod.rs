@@ -1,6 +1,6 @@
 //! The structures that the kernel and userspace share, with no behaviour beyond reading a field.
 //!
-//! [`plan`], [`classifier`], [`meter`] and [`flood_filter`] belong to one loaded program. All the rest is pinned,
+//! [`plan`], [`classifier`] and [`meter`] belong to one loaded program. All the rest is pinned,
 //! so a change to it needs a new format and a migration.
 
 pub mod ban_filter;
@@ -12,7 +12,6 @@ pub mod counters;
 pub mod cpu;
 pub mod customers;
 pub mod datagrams;
-pub mod flood_filter;
 pub mod key;
 pub mod log;
 pub mod meter;

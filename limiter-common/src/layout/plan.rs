@@ -6,7 +6,6 @@ use super::{
     classifier::{Classifier, Ranges},
     counters::Reason,
     customers::{AccountPlan, CustomerTables},
-    flood_filter::FilterPlan,
     key::{Address, Family, HashSecret, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
@@ -88,7 +87,6 @@ pub struct Settings {
     pub tunnel_peers: [Ranges; 2],
     pub classifier: Classifier,
     pub customers: CustomerTables,
-    pub flood_filter: FilterPlan,
     /// Has no sets in a policy without sliding windows.
     pub logs: Pool,
     pub bans: BanSettings,

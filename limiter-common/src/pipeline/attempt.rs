@@ -8,9 +8,7 @@
 //! - In the last, a bucket that cannot get a slot counts as full, as if it had been evicted at
 //!   once, and a window whose log is locked is held by its bucket alone.
 
-use super::{
-    Host, Progress, Work, customers, flood_filter, queue, share, simple, steps, work::POSITIONS,
-};
+use super::{Host, Progress, Work, customers, queue, share, simple, steps, work::POSITIONS};
 use crate::{
     layout::{counters::Reason, plan::Part},
     opaque::opaque,
@@ -76,7 +74,6 @@ pub(super) fn begin(host: &impl Host, work: &mut Work) {
 /// Once every bucket has been read.
 #[inline(always)]
 pub(super) fn read_clock(host: &impl Host, work: &mut Work) {
-    flood_filter::read_cell(host, work);
     work.sender.forget_balances();
     work.forecast.reached_table = true;
     // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
@@ -94,7 +91,6 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         host.call::<steps::Find>(work);
     }
     read_clock(host, work);
-    let has_filter = flood_filter::serves(host, work.rule);
     let has_floors = share::floors::are_needed(host, work);
     if has_floors {
         host.call::<steps::Recognise>(work);
@@ -108,9 +104,6 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
         if !work.charge().ticket.has_slot() {
             host.call::<steps::ChooseVictim>(work);
             go_on(host.call::<steps::Claim>(work))?;
-        }
-        if opaque(has_filter.into()) != 0 {
-            go_on(host.call::<steps::TendFilter>(work))?;
         }
         if opaque(has_floors.into()) != 0 {
             host.call::<steps::SetFloor>(work);

@@ -46,6 +46,8 @@ pub(super) fn count_for_source(host: &impl Host, work: &Work) {
     let origin = &work.packet.origin;
     if let Some(source) = Table(host).handle(work.charges[0].ticket) {
         source.passed().add(origin.segments.into(), origin.size.into());
+    } else if !work.charges[0].ticket.has_slot() {
+        host.cpu().inspect(|cpu| cpu.bypassed.bump(origin.segments.into()));
     }
 }
 

@@ -13,7 +13,6 @@ use crate::{
         cpu::{CachedDrop, Cpu},
         customers::Account,
         datagrams::DatagramEntry,
-        flood_filter::FloodFilter,
         plan::{Plans, Settings},
         queueing::{Backlog, QueuedFlow, Shares},
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
@@ -39,7 +38,6 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     /// An entry of the drop cache that follows [`Self::cpu`]. The index wraps round.
     fn cached_drop<'a>(&'a self, cpu: &'a Cpu, index: u64) -> &'a CachedDrop;
     fn control(&self) -> Option<&Control>;
-    fn flood_filter(&self) -> Option<&FloodFilter>;
     fn busy_slots(&self) -> Option<&BusySlots>;
     fn sharing(&self) -> Option<&Sharing>;
     fn source_filter(&self, line: u32) -> Option<&SourceFilter>;

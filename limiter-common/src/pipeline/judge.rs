@@ -45,7 +45,7 @@ pub(super) fn weigh(host: &impl Host, work: &mut Work, plan: &BucketPlan) -> Ter
     let cost = cost.min(plan.bucket.capacity + MAX_DEBT / 2);
     let charge = work.charge();
     charge.issued = plan.clock.read(now);
-    let balance = plan.bucket.balance(charge.ticket.empty_at(), charge.issued).min(charge.ceiling);
+    let balance = plan.bucket.balance(charge.ticket.empty_at(), charge.issued);
     (charge.balance, charge.next, charge.cost) = (balance, charge.ticket.empty_at(), 0);
 
     let mut needs = plan.bucket.needs(cost);

@@ -45,7 +45,7 @@ pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
 pub(super) fn name(host: &impl Host, work: &mut Work, plan: &BucketPlan) {
     let key = key_of(host, plan, &work.packet);
     let charge = work.charge();
-    (charge.key, charge.ceiling, charge.floor) = (key, i64::MAX, 0);
+    (charge.key, charge.floor) = (key, 0);
     (charge.has_log, charge.is_log_locked, charge.is_charged) = (false, false, false);
 }
 

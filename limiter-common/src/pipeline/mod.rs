@@ -1,5 +1,4 @@
-//! One frame from arrival to verdict: parse → classify → drop cache → flood filter → fair share →
-//! meter → act → count.
+//! One frame from arrival to verdict: parse → classify → drop cache → fair share → meter → act → count.
 
 mod attempt;
 mod choose;
@@ -8,7 +7,6 @@ mod count;
 mod customers;
 mod drop_cache;
 mod fast_path;
-pub mod flood_filter;
 mod fragments;
 mod host;
 mod judge;
@@ -35,12 +33,7 @@ pub use route::Route;
 pub use work::{Progress, Work};
 
 use crate::{
-    layout::{
-        counters::Reason,
-        cpu::Cpu,
-        key::KeyHash,
-        plan::{BANNED_RULE, FIRST_RULE},
-    },
+    layout::{counters::Reason, cpu::Cpu, key::KeyHash, plan::BANNED_RULE},
     parse::{Origin, marking::Marks},
     sharing::known::Standing,
 };
@@ -110,11 +103,6 @@ pub fn route(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
 /// The rest of the stages.
 #[inline(always)]
 fn settle(host: &impl Host, cpu: &Cpu, frame: &impl Carrier, work: &mut Work) -> Option<Verdict> {
-    if flood_filter::admits(host, cpu, work) {
-        let row = host.plans().rule(FIRST_RULE).row;
-        sample::offer(host, cpu, frame, work, (row, Reason::WithinLimit));
-        return Some(count::passed(cpu, row, Reason::WithinLimit, &work.packet.origin));
-    }
     let is_screened = share::applies(host, work.rule) && share::screen::refuses(host, frame, work);
     if !is_screened && attempt::meter(host, work) == Progress::LeftToTc {
         return Some(pass_uncounted(work));

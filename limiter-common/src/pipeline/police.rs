@@ -3,8 +3,7 @@
 //! Each step takes all of the buckets. That saves most of the calls, and lets their cache misses overlap.
 
 use super::{
-    Host, Progress, Work, attempt, commit, flood_filter, judge, locate, prefetch, share, steps,
-    work::POSITIONS,
+    Host, Progress, Work, attempt, commit, judge, locate, prefetch, share, steps, work::POSITIONS,
 };
 use crate::{
     opaque::opaque,
@@ -40,10 +39,6 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
             attempt::go_on(host.call::<steps::Claim>(work))?;
         }
     });
-    if flood_filter::serves(host, work.rule) {
-        work.position = 0;
-        attempt::go_on(host.call::<steps::TendFilter>(work))?;
-    }
     Some(host.call::<steps::JudgeAndChargeAll>(work))
 }
 

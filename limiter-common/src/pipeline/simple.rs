@@ -1,14 +1,14 @@
 //! A short way through the meter stage, for what most packets meet: one token bucket that drops, a
 //! source at home in the table, and no other CPU in the way.
 
-use super::{Host, Progress, Work, commit, flood_filter};
+use super::{Host, Progress, Work, commit};
 use crate::{meter::bucket::charged, parse::marking::Marks, table::Table};
 
 /// Gives `None`, having charged nothing, if the packet needs the general way.
 #[inline(always)]
 pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
     let (rule, origin) = (host.plans().rule(work.rule), &work.packet.origin);
-    if !rule.is_simple || flood_filter::is_in_flood(host, work.rule) {
+    if !rule.is_simple {
         return None;
     }
     let key = rule.keyings.of(origin.family, origin.source).key_with_hash(origin.source, work.hash);
@@ -25,9 +25,6 @@ pub(super) fn attempt(host: &impl Host, work: &mut Work) -> Option<Progress> {
     }
     handle.passed().add(1, size.into());
     commit::report_if_busy(host, plan, &handle, plan.usage(handle.passed(), 1, size));
-    if flood_filter::serves(host, work.rule) {
-        flood_filter::note_if_stranger(host, plan, empty_at, issued, now);
-    }
     (work.reason, work.marks) = (rule.pass_reason, Marks::default());
     Some(Progress::Continue)
 }

@@ -8,8 +8,8 @@
 //! policy must have to need it. Without that its body is dead code, and the policy loads sooner.
 
 use super::{
-    Carrier, Host, Progress, Work, attempt, choose, commit, customers, drop_cache, flood_filter,
-    fragments, judge, locate, police, queue, read, route, sample, share, sockets, strikes,
+    Carrier, Host, Progress, Work, attempt, choose, commit, customers, drop_cache, fragments,
+    judge, locate, police, queue, read, route, sample, share, sockets, strikes,
 };
 use crate::layout::plan::Settings;
 
@@ -64,7 +64,6 @@ steps! {
     Find => locate::find,
     ChooseVictim => locate::choose_victim,
     Claim => locate::claim,
-    TendFilter => flood_filter::tend,
     ConsultLog if has_windows => judge::consult_log,
     Judge if does_more_than_police => judge::judge,
     SteerShares if has_backlogs => queue::find::steer,

@@ -93,9 +93,6 @@ pub struct Work {
     /// The longest that any of its buckets delays it.
     pub(super) wait: u64,
     pub(super) queueing: Queueing,
-    /// Its cell of the flood filter, as read before the clock was, if a flood is on.
-    pub(super) is_in_flood: bool,
-    pub(super) cell: u64,
     pub(super) victim: Victim,
 
     pub(super) buckets: u32,
@@ -111,8 +108,6 @@ pub(super) struct Charge {
     pub key: Key,
     pub ticket: Ticket,
     pub absence: Absence,
-    /// The most that it can hold, given a debt that only the flood filter knows of.
-    pub ceiling: i64,
     /// The balance that this packet has to leave in it.
     pub floor: i64,
     /// The reading of its limit's clock.

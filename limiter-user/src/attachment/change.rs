@@ -1,18 +1,12 @@
 //! Puts another policy in force, or the same one in another program.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
-use limiter_common::pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS;
 
 use super::{
     Change, Editor, Program, State, TimeSource, editor::Operation, prerequisites, resize::Transfer,
     tc_setup,
 };
 use crate::{kernel::bpf::clock, plan::TcSetup};
-
-/// If a change is killed, the flood filter resumes after this long.
-pub(super) const LONGEST_CHANGE: Duration = Duration::from_secs(60);
 
 impl Editor {
     /// Swaps in another policy, keeping buckets, counters and bans.
@@ -68,11 +62,9 @@ impl Editor {
             let both = tc_setup.union(state.manifest.tc_setup);
             tc_setup::install(&state.dir, &self.attachment.interface, both)?;
         }
-        state.control().changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
-        let drained_at = clock::now() + LONGEST_DEBT_NANOSECONDS;
         let program = load(state)?;
         // A command that was killed may also have left its own change of rate still to come.
-        clock::sleep_until(drained_at.max(state.manifest.registry.settled_at()));
+        clock::sleep_until(state.manifest.registry.settled_at());
         Ok(program)
     }
 

@@ -75,6 +75,7 @@ impl Editor {
         let attachment = Attachment::open_even_if_undone(root, name)?;
         let mut editor = Self { warnings, ..Self::new(attachment, turn) };
         editor.resume();
+        migrate::program(&mut editor)?;
         Ok(editor)
     }
 
@@ -121,7 +122,6 @@ impl Editor {
     /// Takes away the programs, pins and devices that the policy in force does not need.
     pub(super) fn remove_unused(&mut self) {
         let state = &self.attachment.state;
-        state.control().changing_until.set(0);
         let removed =
             state.sweep().and_then(|()| tc_setup::prune(&state.dir, state.manifest.tc_setup));
         clock::sleep_until(state.manifest.registry.settled_at());

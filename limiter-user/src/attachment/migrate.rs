@@ -4,6 +4,8 @@
 //! under that program's id. Its table has no salt, and its bans have no owners.
 //!
 //! Format 4 keeps no unbans, and at most one page of bans for a prefix. So it reads as it stands.
+//!
+//! In a flood, the programs of both keep short debts in a filter of their own, outside the table.
 
 use std::{
     fs, io,
@@ -24,13 +26,11 @@ use limiter_common::{
         slot::{Group, RESERVED_GROUPS},
         word::Word,
     },
-    pipeline::flood_filter::LONGEST_DEBT_NANOSECONDS,
     table::Groups,
 };
 
 use super::{
-    Change, PinRoot, Program, Root, TimeSource,
-    change::LONGEST_CHANGE,
+    Change, Editor, PinRoot, Program, Root, TimeSource,
     editor::Operation,
     lifecycle::own_dir,
     pins::{PinDir, if_present, keep_only, link_pin},
@@ -67,8 +67,11 @@ const BANS_WITHOUT_OWNERS: &str = "manual-bans";
 /// A confirmation this close to the end of a trial could come too late.
 const LAST_CALL: Duration = Duration::from_millis(50);
 
-/// How long format 3's flood filter goes on admitting after it is told to pause.
-const LAST_ADMISSIONS: Duration = Duration::from_millis(10);
+/// From when an earlier program's filter is told to pause until its debts have run out.
+const DRAINING: Duration = Duration::from_millis(30);
+
+/// If the command is killed, that filter resumes after this long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// What becomes of a policy that format 3 has on trial. Its deadline cannot be carried over.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,6 +124,22 @@ pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem
     }
     RootManifest::pin(&on_link, first_generation)?;
     Ok(Vec::new())
+}
+
+/// Replaces a program of format 4. One on trial stays until the trial has ended.
+pub fn program(editor: &mut Editor) -> Result<()> {
+    let state = &editor.attachment.state;
+    let can_swap = state.trial_left().is_none() && !editor.attachment.has_come_undone();
+    if state.manifest.shape.is_some() || !can_swap {
+        return Ok(());
+    }
+    drain_filter(state.control());
+    editor.perform(Operation::Change, |editor| editor.swap(editor.same_policy()))
+}
+
+fn drain_filter(control: &Control) {
+    control.migrating_until.set(clock::now() + LONGEST_PAUSE.as_nanos() as u64);
+    std::thread::sleep(DRAINING);
 }
 
 /// Removes the pins that only format 3 used, once it has been converted.
@@ -177,15 +196,12 @@ impl<'a> Format3<'a> {
             ));
         }
         let warnings = Vec::from_iter(reset_by_swap(interface)?);
-        control.changing_until.set(clock::now() + LONGEST_CHANGE.as_nanos() as u64);
-        let swapped = self.load_and_swap(interface);
-        control.changing_until.set(0);
-        swapped.map(|()| warnings)
+        drain_filter(control);
+        self.load_and_swap(interface)?;
+        Ok(warnings)
     }
 
     fn load_and_swap(&self, interface: &Interface) -> Result<()> {
-        let drained_at =
-            clock::now() + LONGEST_DEBT_NANOSECONDS + LAST_ADMISSIONS.as_nanos() as u64;
         self.clear_earlier_attempt()?;
         let bans = self.bans()?;
         let change =
@@ -199,7 +215,7 @@ impl<'a> Format3<'a> {
         let mut store = program.state.bans()?;
         let imposed = store.prepare(bans, Source::Copy, false, Moment::now())?;
         store.commit(&imposed)?;
-        clock::sleep_until(drained_at.max(self.manifest.registry.settled_at()));
+        clock::sleep_until(self.manifest.registry.settled_at());
 
         let table = Unsalted(Mapped::open(&self.table_dir.join(TABLE.1))?);
         let transfer = Transfer::begin(table, &program.state);

@@ -205,6 +205,7 @@ impl Program {
                 tc_setup,
                 generation,
                 program_id: None,
+                shape: Some(0),
                 failed_trial: None,
             }
         };
@@ -258,10 +259,6 @@ impl Program {
                 stir(plan.settings.datagram_seed, manifest.generation.into());
             plan.settings.has_ipsec = Path::new(IPSEC_SETTING).exists();
             plan.settings.reply_ports = reply_ports::read(policy, hook)?;
-            if bans.trial.is_some() {
-                // The flood filter keeps debts outside the table, and the end of a trial could lose them.
-                plan.settings.flood_filter = Default::default();
-            }
             object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))
         };
         let (is_tc_mode, generation) = (manifest.environment.is_tc_mode, manifest.generation);

@@ -206,6 +206,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         tc_setup: TcSetup::default(),
         generation: 0,
         program_id: None,
+        shape: None,
         failed_trial: None,
     })
 }

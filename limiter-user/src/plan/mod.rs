@@ -4,7 +4,6 @@ mod bans;
 mod buckets;
 mod classifier;
 mod customers;
-mod flood_filter;
 mod floors;
 mod hooks;
 mod layers;
@@ -154,7 +153,6 @@ impl Plan {
             has_ethernet: environment.has_ethernet,
             dry_run: policy.dry_run,
             hook: place,
-            flood_filter: flood_filter::plan(&plans, registry).unwrap_or_default(),
             no_rule_row: plans.rule(CONTROL_RULE).row,
             is_plain,
             most_policers: rules::most_policers(&policy, &plans),

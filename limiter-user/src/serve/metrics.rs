@@ -129,7 +129,7 @@ impl Page<'_> {
         }
         self.add(DELAYED, &[], report.delayed.traffic.packets as f64)?;
         self.add(DELAY, &[], report.totals.delay.as_secs_f64())?;
-        self.add(NEWCOMERS, &[], (report.totals.newcomers + report.totals.bypassed) as f64)?;
+        self.add(NEWCOMERS, &[], report.totals.newcomers as f64)?;
         self.add(EVICTIONS, &[], report.totals.evicted_in_debt as f64)
     }
 

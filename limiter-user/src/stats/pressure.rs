@@ -26,7 +26,7 @@ impl Pressure {
             used,
             evicted_in_debt: after.evicted_in_debt,
             bypassed: after.bypassed,
-            newcomers_per_second: (recent.newcomers + recent.bypassed) as f64 / seconds,
+            newcomers_per_second: recent.newcomers as f64 / seconds,
             remembers_for_seconds: (recent.newcomers > 0)
                 .then(|| f64::from(slots) * seconds / recent.newcomers as f64),
         }

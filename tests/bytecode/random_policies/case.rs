@@ -17,7 +17,7 @@ pub const LARGEST_PACKET: i64 = 1448;
 /// The first rule's port, which is also where a flood goes.
 const FIRST_PORT: u16 = 9;
 
-/// Enough for any first rule to open the flood filter.
+/// How long a flood has lasted when the other traffic begins.
 const WARM_UP_STEPS: i64 = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -96,8 +96,8 @@ impl Limit {
         Self { meter, ..bucket }
     }
 
-    /// One that the flood filter serves, at the shortest step: a packet is paid off within 20 ms.
-    fn filtered(random: &mut Rng) -> Self {
+    /// At the shortest step a packet is paid off within 20 ms, so a flood leaves no debts behind.
+    fn quick(random: &mut Rng) -> Self {
         let cost = random.bool().then(|| random.i64(1..=3));
         let (rate, capacity) = match cost {
             Some(cost) => (random.i64(13..100) * cost, random.i64(cost..=6 * cost)),
@@ -170,7 +170,6 @@ pub enum Load {
 pub struct Case {
     seed: u64,
     pub room: Room,
-    pub load: Load,
     pub slots: u32,
     pub step: Duration,
     pub rules: Vec<Vec<Limit>>,
@@ -185,14 +184,14 @@ impl Case {
             .collect();
         let mut step = Duration::from_millis([4, 40, 1000, 200_000][random.usize(..4)]);
         if load == Load::Flood {
-            (rules[0], step) = (vec![Limit::filtered(random)], Duration::from_millis(4));
+            (rules[0], step) = (vec![Limit::quick(random)], Duration::from_millis(4));
         }
         let (slots, crowd) = match room {
             Room::Plenty => (1 << 17, 24),
             Room::Tiny => (8 * random.u32(1..=8), 200),
         };
         let packets = traffic(random, rules.len(), crowd, load);
-        Self { seed, room, load, slots, step, rules, packets }
+        Self { seed, room, slots, step, rules, packets }
     }
 
     /// For a real clock: every rate is so much a day, and every packet comes at once.

@@ -24,7 +24,6 @@ enum Fault {
 #[derive(Debug, Default)]
 struct Seen {
     counts: Counts,
-    through_the_filter: u64,
     /// Passed, where a limiter that forgets nothing would have refused.
     forgiven: u64,
 }
@@ -33,14 +32,13 @@ struct Seen {
 /// plenty of room, the promise is the model's own verdict, so any two subjects agree as well.
 fn check(case: &Case, subject: &impl Subject) -> Result<Seen, (Fault, usize)> {
     let (mut model, mut seen) = (Model::default(), Seen::default());
-    let (mut surges, mut surges_through_the_filter) = (Counts::default(), 0);
+    let mut surges = Counts::default();
     for (index, packet) in case.packets.iter().enumerate() {
         if packet.follows_surge {
             let before = subject.totals().unwrap();
             subject.surge(case.time_of(packet));
             let surge = subject.totals().unwrap().since(&before);
             surges += surge.counts();
-            surges_through_the_filter += surge.bypassed;
         }
         let has_passed = subject.passes(case.time_of(packet), &packet.frame());
         let opinion = model.observe(&case.rules[packet.rule], packet, has_passed);
@@ -64,7 +62,6 @@ fn check(case: &Case, subject: &impl Subject) -> Result<Seen, (Fault, usize)> {
         let mut of_rules = Counts::default();
         (0..=u8::MAX).for_each(|row| of_rules += totals.row(row));
         assert_eq!(of_rules, totals.counts(), "{case}");
-        seen.through_the_filter = totals.bypassed - surges_through_the_filter;
     }
     Ok(seen)
 }
@@ -74,9 +71,7 @@ fn expect_no_fault(case: &Case, subject: &impl Subject, name: &str, all: &mut Se
     let seen = check(case, subject).unwrap_or_else(|(fault, index)| {
         panic!("{name}: {fault:?} at packet {index}, {:?}\n{case}", case.packets[index])
     });
-    assert_eq!(seen.through_the_filter > 0, case.load == Load::Flood, "{name}: {seen:?}\n{case}");
     all.counts += seen.counts;
-    all.through_the_filter += seen.through_the_filter;
     all.forgiven += seen.forgiven;
     seen.counts
 }
@@ -85,12 +80,12 @@ fn expect_no_fault(case: &Case, subject: &impl Subject, name: &str, all: &mut Se
 fn expect_variety(seen: &Seen, room: Room, load: Load) {
     let (passed, packets) = (seen.counts.passed.packets, seen.counts.packets());
     assert!((packets / 10..packets * 19 / 20).contains(&passed), "{seen:?}");
-    // The rates that the flood filter serves leave hardly any debt to forget.
+    // The rates of a flooded rule leave hardly any debt to forget.
     assert!(seen.forgiven > 0 || room == Room::Plenty || load == Load::Flood, "{seen:?}");
 }
 
 fn search_both(seeds: u64, room: Room, load: Load) {
-    // Each CPU looks for a flood by itself.
+    // Each CPU has a drop cache of its own.
     pin_to_cpu(0);
     let (mut in_kernel, mut in_replay) = Default::default();
     for case in (0..seeds).map(|seed| Case::new(seed, room, load)) {
@@ -119,7 +114,7 @@ fn with_room_the_kernel_and_replay_give_every_verdict_of_the_model() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_flood_filter_changes_no_verdict_in_the_kernel_or_in_replay() {
+fn a_flood_of_new_sources_changes_no_verdict_in_the_kernel_or_in_replay() {
     search_both(extent(4, 100), Room::Plenty, Load::Flood);
 }
 

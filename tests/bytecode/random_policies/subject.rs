@@ -13,7 +13,7 @@ use limiter_user::{offline::Engine, stats::Totals};
 
 use super::case::Case;
 
-/// Enough new sources to count as a sign of a flood.
+/// The new sources in one surge of a flood.
 const SURGE: u32 = 5000;
 
 pub trait Subject {

@@ -43,6 +43,9 @@ pub struct Manifest {
     /// The id of the policy's own program for incoming packets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_id: Option<u32>,
+    /// A digest of all that its programs were loaded with. Earlier formats have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<u64>,
     /// In the policy that returns after a trial: that trial's generation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_trial: Option<u32>,

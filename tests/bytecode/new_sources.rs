@@ -1,4 +1,4 @@
-//! A flood of new sources bypasses the table, and no verdict changes.
+//! A flood of new sources changes no verdict.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use limiter_tests::{
 };
 use limiter_user::stats::Totals;
 
-/// By then the cells are warm.
+/// By then the flood has lasted a while.
 const WARM: Duration = Duration::from_millis(1500);
 
 /// Has IPv6 sources, which no test uses for anything else.
@@ -25,7 +25,6 @@ impl Flood {
         flood
     }
 
-    /// Enough to count as a sign of a flood.
     fn surge(&self, link: &Link, time: Duration) {
         link.set_time(time);
         self.0.send(5000);
@@ -48,20 +47,19 @@ fn every_verdict_in_a_flood_is_that_of_a_calm_link() {
     ] {
         let [calm, link] = [(); 2].map(|()| Link::with_table(limit, 1 << 18));
         let (flood, mut random) = (Flood::on(&link), Rng::with_seed(1));
-        let (mut time, mut bypassed, mut refused) = (WARM, 0, 0);
+        let (mut time, mut refused) = (WARM, 0);
         for step in 0..1500 {
             time += Duration::from_micros(random.u64(..400));
             if step % 60 == 0 {
                 flood.surge(&link, time);
             }
             let frame = udp_of_size(v4(random.u32(..12)), random.usize(46..1400));
-            let (times, before) = (random.usize(1..4), totals(&link).bypassed);
+            let times = random.usize(1..4);
             let verdicts = link.send_at(time, &frame, times);
             assert_eq!(verdicts, calm.send_at(time, &frame, times), "{limit} at {time:?}");
-            bypassed += totals(&link).bypassed - before;
             refused += verdicts.iter().filter(|verdict| **verdict != Pass).count();
         }
-        assert!(bypassed > 0 && refused > 0, "{limit}: {bypassed} bypassed, {refused} refused");
+        assert!(refused > 0, "{limit}");
     }
 }
 
@@ -82,12 +80,11 @@ fn a_debt_from_before_the_flood_is_kept() {
             assert_eq!(link.passes_at(secs(0.1) * step, &frame, 60), 50, "step {step}");
         }
     }
-    assert!(totals(&link).bypassed > 0);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn two_cpus_racing_for_cells_give_each_source_its_capacity() {
+fn two_cpus_racing_for_slots_give_each_source_its_capacity() {
     const SOURCES: u32 = 50_000;
     let link = Link::with_table("--rate 1000pps --capacity 2", 1 << 20).with_real_ticks();
     pin_to_cpu(0);
@@ -101,8 +98,5 @@ fn two_cpus_racing_for_cells_give_each_source_its_capacity() {
     let (before, drivers) = (totals(&link), [link.driver(SOURCES), link.driver(SOURCES)]);
     on_two_cpus(|cpu| drivers[cpu].send(20 * SOURCES));
     let counted = totals(&link).since(&before);
-    assert!(counted.bypassed > u64::from(SOURCES) / 2);
-    // In one run of 400, two sources share both a cell and a tag.
-    let allowed = 2 * u64::from(SOURCES);
-    assert!((allowed - 2..=allowed).contains(&counted.counts().passed.packets));
+    assert_eq!(counted.counts().passed.packets, 2 * u64::from(SOURCES));
 }
