@@ -22,6 +22,8 @@
 )]
 
 pub mod classify;
+#[cfg(target_arch = "bpf")]
+pub mod kernel;
 pub mod layout;
 pub mod meter;
 pub mod opaque;

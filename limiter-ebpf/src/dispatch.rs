@@ -6,11 +6,12 @@ use aya_ebpf::{
     programs::{TcContext, XdpContext},
 };
 use limiter_common::{
+    kernel::{Kernel, maps},
     layout::control::{GENERATIONS, STEADY_PLACE, Switch, tc_place, xdp_place},
     pipeline::{Host, switch},
 };
 
-use crate::{kernel::Kernel, maps, queue};
+use crate::queue;
 
 /// A jump fails if the policy was replaced and unloaded just after the switch was read.
 const TRIES: usize = 2;

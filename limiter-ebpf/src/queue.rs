@@ -13,10 +13,8 @@ use aya_ebpf::{
     macros::classifier,
     programs::TcContext,
 };
-use limiter_common::{layout::plan::Hook, pipeline::Host};
+use limiter_common::{kernel::Kernel, layout::plan::Hook, pipeline::Host};
 use network_types::eth::EthHdr;
-
-use crate::kernel::Kernel;
 
 // Notes that the programs leave each other in a packet's `tc_index`.
 const QUEUE_INCOMING: u32 = 0xf1e1;

@@ -15,7 +15,7 @@ const ORDERS: &[(&str, &str)] = &[
         "problem logging digest policy counters plan offline kernel bans saved attachment \
          lockout startup lab stats replay simulate cluster serve cli",
     ),
-    ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline"),
+    ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline kernel"),
     ("limiter-user/src/kernel", "device bpf"),
     ("limiter-user/src/bans", "time label ban merge kernel disk cluster"),
 ];

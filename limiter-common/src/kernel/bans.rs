@@ -1,8 +1,6 @@
 //! The kernel's store of bans.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
-use bytemuck::Zeroable;
-use limiter_common::{
+use crate::{
     classify::BanLookup,
     layout::{
         bans::{AutomaticBan, BanPath, ManualBan, Offender, Strikes},
@@ -10,9 +8,11 @@ use limiter_common::{
     },
     pipeline::BanStore,
 };
+use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
+use bytemuck::Zeroable;
 
-use crate::{
-    kernel::Kernel,
+use super::{
+    Kernel,
     maps::{AUTOMATIC_BANS, BAN_FILTER, CONTROL, MANUAL_BANS, STRIKES},
 };
 

@@ -1,9 +1,9 @@
 //! A sample of drops for `limiter watch -v`, sent through aya-log.
 
+use crate::{layout::key::Family, parse::Origin, pipeline::Host};
 use aya_log_ebpf::info;
-use limiter_common::{layout::key::Family, parse::Origin, pipeline::Host};
 
-use crate::{kernel::Kernel, maps};
+use super::{Kernel, maps};
 
 /// Each CPU sends at most ten messages a second, however hard the flood.
 const REPORT_PERIOD_NS: u64 = 100_000_000;

@@ -3,13 +3,13 @@
 //! Such a function takes pointers, which the verifier treats as possibly null, and returns one
 //! integer.
 
-use aya_ebpf::bindings::{__sk_buff, xdp_md};
-use limiter_common::pipeline::{
+use crate::pipeline::{
     Progress, Verdict, Work,
     steps::{self, FrameStep, FrameStepName, Step, StepName},
 };
+use aya_ebpf::bindings::{__sk_buff, xdp_md};
 
-use crate::{kernel::Kernel, tc::Skb, xdp::XdpFrame};
+use super::{Kernel, tc::Skb, xdp::XdpFrame};
 
 macro_rules! global_functions {
     ($($step:ident => $function:ident,)*) => {

@@ -2,14 +2,14 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use limiter_common::{
+use crate::{
     layout::samples::{SNAP_LENGTH, Sample},
     opaque::opaque,
     pipeline::Host,
 };
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 
-use crate::{kernel::Kernel, maps};
+use super::{Kernel, maps};
 
 /// `copy` fills a buffer with the frame's first bytes, and gives zero if it did.
 #[inline(always)]

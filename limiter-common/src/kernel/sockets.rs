@@ -2,11 +2,11 @@
 
 use core::ffi::c_void;
 
+use crate::{layout::key::Address, opaque::opaque, parse::connection::Ends};
 use aya_ebpf::{
     bindings::{BPF_F_CURRENT_NETNS, bpf_sock, bpf_sock_tuple},
     helpers::generated::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp},
 };
-use limiter_common::{layout::key::Address, opaque::opaque, parse::connection::Ends};
 
 type Lookup = unsafe fn(*mut c_void, *mut bpf_sock_tuple, u32, u64, u64) -> *mut bpf_sock;
 

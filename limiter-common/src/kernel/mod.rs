@@ -1,11 +1,18 @@
 //! The data path's host in the kernel: its clocks and maps.
 
+mod bans;
+mod bytes;
+mod diagnostics;
+pub mod maps;
+mod samples;
+mod sockets;
+mod steps;
+pub mod tc;
+pub mod xdp;
+
 use core::ptr::NonNull;
 
-use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns,
-};
-use limiter_common::{
+use crate::{
     classify::LookupTables,
     layout::{
         busy_slots::{BusySlots, MOST_RINGS},
@@ -25,8 +32,9 @@ use limiter_common::{
     pipeline::{Host, Progress, Work, Workspace, steps::Step},
     table::{Groups, logs::Logs},
 };
-
-use crate::{diagnostics, maps, steps};
+use aya_ebpf::helpers::generated::{
+    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns,
+};
 
 pub struct Kernel;
 

@@ -1,11 +1,6 @@
 //! The program's maps. The loader sets their sizes and reads them through shared memory.
 
-use aya_ebpf::{
-    bindings::BPF_F_MMAPABLE,
-    macros::map,
-    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
-};
-use limiter_common::{
+use crate::{
     layout::{
         bans::{AutomaticBan, BanEntry, BanPath, Offender, Strikes, TRIE_ENTRIES},
         busy_slots::BusySlots,
@@ -23,6 +18,11 @@ use limiter_common::{
     },
     opaque::opaque,
     pipeline::Work,
+};
+use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
+    macros::map,
+    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
 
 // State, which outlives any one program.

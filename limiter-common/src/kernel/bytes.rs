@@ -4,7 +4,7 @@
 
 use core::{ffi::c_void, mem::MaybeUninit};
 
-use limiter_common::{opaque::bounded, parse::Wire};
+use crate::{opaque::bounded, parse::Wire};
 
 #[inline(always)]
 pub fn copy_header<T: Wire>(copy: impl FnOnce(*mut c_void, u32) -> i64) -> Option<T> {
