@@ -1,6 +1,6 @@
 //! The data path of limiter. The same code runs in the kernel and in userspace.
 //!
-//! Start at [`pipeline::decide`]. Each folder imports only those before it in this list:
+//! Start at [`pipeline::general::decide`]. Each folder imports only those before it in this list:
 //!
 //! | Folder | Its job |
 //! |---|---|
@@ -10,6 +10,9 @@
 //! | [`meter`] | Arithmetic on a bucket, a time and a cost |
 //! | [`table`] | Where each source's state lives, and how CPUs share it |
 //! | [`sharing`] | Who is known, and whose turn it is under a limit that is overrun |
+//! | [`host`] | The clocks and maps that the pipeline asks for |
+//! | `kernel` | Those of the kernel, and its two kinds of frame |
+//! | `step` | Where the BPF program splits into functions |
 //! | [`pipeline`] | The order of the stages, and their caches |
 //!
 //! This crate is internal to limiter and has no stable interface.
@@ -22,6 +25,7 @@
 )]
 
 pub mod classify;
+pub mod host;
 #[cfg(target_arch = "bpf")]
 pub mod kernel;
 pub mod layout;
@@ -30,4 +34,5 @@ pub mod opaque;
 pub mod parse;
 pub mod pipeline;
 pub mod sharing;
+mod step;
 pub mod table;

@@ -6,12 +6,11 @@ use aya_ebpf::{
     programs::{TcContext, XdpContext},
 };
 use limiter_common::{
-    kernel::{Kernel, maps},
+    kernel::maps,
     layout::control::{GENERATIONS, STEADY_PLACE, Switch, tc_place, xdp_place},
-    pipeline::{Host, switch},
 };
 
-use crate::queue;
+use crate::{policy::limiter_switch, queue};
 
 /// A jump fails if the policy was replaced and unloaded just after the switch was read.
 const TRIES: usize = 2;
@@ -22,7 +21,7 @@ pub fn limiter(context: XdpContext) -> u32 {
     const { assert!(GENERATIONS == 4) };
     jump::<STEADY_PLACE>(context.ctx);
     for _ in 0..TRIES {
-        match xdp_place(limiter_generation()) {
+        match xdp_place(generation()) {
             0 => jump::<0>(context.ctx),
             1 => jump::<1>(context.ctx),
             2 => jump::<2>(context.ctx),
@@ -70,24 +69,18 @@ pub fn limiter_egress(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn to_tc_program(context: &TcContext, is_egress: bool) -> i32 {
-    let acting = Kernel.control().map(|control| control.dispatchers[usize::from(is_egress)].get());
-    if acting != Some(Kernel.settings().dispatcher.into()) || queue::is_back(context) {
+    let acting = maps::control().map(|control| control.dispatchers[usize::from(is_egress)].get());
+    if acting != Some(maps::settings().dispatcher.into()) || queue::is_back(context) {
         return TC_ACT_UNSPEC;
     }
     for _ in 0..TRIES {
         // SAFETY: the context is this program's own.
-        unsafe { maps::TC_PROGRAMS.tail_call(context, tc_place(limiter_generation(), is_egress)) };
+        unsafe { maps::TC_PROGRAMS.tail_call(context, tc_place(generation(), is_egress)) };
     }
     TC_ACT_UNSPEC
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn limiter_generation() -> u32 {
-    // A trial is long, and can end a tick late. An offer is short, and cannot.
-    let now = |switch: Switch| match switch.has(Switch::OFFERED) {
-        true => Kernel.now(),
-        false => Kernel.coarse_now(),
-    };
-    Kernel.control().map_or(0, |control| switch::generation(control, now))
+#[inline(always)]
+fn generation() -> u32 {
+    Switch(limiter_switch()).generation()
 }

@@ -4,6 +4,8 @@
 #[cfg(target_arch = "bpf")]
 mod dispatch;
 #[cfg(target_arch = "bpf")]
+mod policy;
+#[cfg(target_arch = "bpf")]
 mod queue;
 #[cfg(target_arch = "bpf")]
 mod tc;

@@ -13,7 +13,7 @@ use aya_ebpf::{
     macros::classifier,
     programs::TcContext,
 };
-use limiter_common::{kernel::Kernel, layout::plan::Hook, pipeline::Host};
+use limiter_common::{kernel::maps, layout::plan::Hook};
 use network_types::eth::EthHdr;
 
 // Notes that the programs leave each other in a packet's `tc_index`.
@@ -35,11 +35,11 @@ const NO_MATCH: i32 = 0;
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub unsafe extern "C" fn limiter_enqueue(context: *mut __sk_buff, departure: u64) -> i32 {
-    let (packet, is_outgoing) = (Queued(context), Kernel.settings().hook == Hook::TcEgress);
+    let (packet, is_outgoing) = (Queued(context), maps::settings().hook == Hook::TcEgress);
     if (!is_outgoing && packet.came_through_ipsec()) || !packet.stamp(departure) {
         return TC_ACT_UNSPEC;
     }
-    let queue = Kernel.control().map_or(0, |control| control.incoming_queue.get() as u32);
+    let queue = maps::control().map_or(0, |control| control.incoming_queue.get() as u32);
     if is_outgoing || queue == 0 {
         packet.leave_note(if is_outgoing { QUEUE_OUTGOING } else { QUEUE_INCOMING });
         return TC_ACT_UNSPEC;
@@ -67,7 +67,7 @@ pub fn limiter_return(context: TcContext) -> i32 {
         return TC_ACT_SHOT;
     }
     // SAFETY: the helper takes two numbers.
-    unsafe { bpf_redirect(Kernel.settings().device, BPF_F_INGRESS.into()) as i32 }
+    unsafe { bpf_redirect(maps::settings().device, BPF_F_INGRESS.into()) as i32 }
 }
 
 /// Gives true once, for a packet that has left its queue.
@@ -107,14 +107,14 @@ impl Queued {
         let mut state = core::mem::MaybeUninit::<bpf_xfrm_state>::zeroed();
         let size = size_of::<bpf_xfrm_state>() as u32;
         // SAFETY: the context is valid while the program runs, and the buffer is this long.
-        Kernel.settings().has_ipsec
+        maps::settings().has_ipsec
             && unsafe { bpf_skb_get_xfrm_state(self.0, 0, state.as_mut_ptr(), size, 0) == 0 }
     }
 
     /// Gives a bare IP packet an Ethernet header, which the way back takes off again.
     #[inline(always)]
     fn frame_for_veth(&self) {
-        if Kernel.settings().has_ethernet {
+        if maps::settings().has_ethernet {
             return;
         }
         // SAFETY: the context is valid while the program runs, and the type has two bytes.

@@ -7,24 +7,24 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use limiter_common::{
-    kernel::{Kernel, PerCpuWork, tc::Skb},
-    pipeline::{self, Verdict, Workspace},
+    kernel::tc::Skb,
+    pipeline::{
+        Verdict,
+        general::{self, Outcome},
+    },
 };
 
-use crate::queue;
+use crate::{policy, queue};
 
 #[classifier]
 pub fn limiter_tc(context: TcContext) -> i32 {
-    // SAFETY: this is the program's one entry.
-    let (skb, mut workspace) = unsafe { (Skb::new(context.skb.skb), PerCpuWork::take()) };
-    let Some(work) = workspace.get() else { return TC_ACT_UNSPEC };
-    work.departure = 0;
-    if pipeline::decide(&Kernel, &skb, work) == Some(Verdict::Drop) {
-        return TC_ACT_SHOT;
-    }
-    match work.departure {
-        0 => TC_ACT_UNSPEC,
+    // SAFETY: the context is the kernel's, and this is the program's one entry.
+    let (skb, memory) = unsafe { (Skb::new(context.skb.skb), policy::memory()) };
+    let decide = || general::decide(policy::host()?, &skb, memory?);
+    match decide() {
+        Some(Outcome { verdict: Verdict::Drop, .. }) => TC_ACT_SHOT,
+        Some(Outcome { departure: 0, .. }) | None => TC_ACT_UNSPEC,
         // SAFETY: the context is the kernel's.
-        departure => unsafe { queue::limiter_enqueue(context.skb.skb, departure) },
+        Some(outcome) => unsafe { queue::limiter_enqueue(context.skb.skb, outcome.departure) },
     }
 }

@@ -5,6 +5,7 @@ use std::{cell::RefCell, num::NonZero, time::Duration};
 use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
     classify::{BanLookup, LookupTables},
+    host::{BanStore, Carrier, Host},
     layout::{
         ban_filter,
         bans::{AutomaticBan, BanPath, MAX_AUTOMATIC_BANS, ManualBan, Offender, Strikes},
@@ -15,14 +16,14 @@ use limiter_common::{
         datagrams::{self, DatagramEntry},
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
-        plan::{KeyedBy, Plans, RULE_PLACES, Settings},
+        plan::{BANNED_RULE, KeyedBy, Plans, Settings},
         queueing::{BACKLOGS, Backlog, FLOWS, QueuedFlow, Shares},
         sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
         slot::{Group, LIMIT_PLACES, RESERVED_GROUPS, WAYS},
         word::Word,
     },
     parse::Origin,
-    pipeline::{self, BanStore, Carrier, Host, Route, Verdict, Work, decide},
+    pipeline::{Verdict, general, memory::Memory, meter::locate::key_of, route::Route},
     table::{
         Groups, TableSlice,
         logs::{LogSlices, Logs},
@@ -84,7 +85,7 @@ pub struct Engine {
     backlogs: Box<[Backlog]>,
     queued_flows: Box<[QueuedFlow]>,
     shares: Box<[Shares]>,
-    work: RefCell<Box<Work>>,
+    memory: RefCell<Box<Memory>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
     bans: RefCell<LruCache<Offender, AutomaticBan>>,
@@ -134,7 +135,7 @@ impl Engine {
             known: zeroed_slice_box(lines),
             flood_log: zeroed_box(),
             datagrams: zeroed_slice_box(datagrams::ENTRIES as usize),
-            work: zeroed_box::<Work>().into(),
+            memory: zeroed_box::<Memory>().into(),
             log_sets: zeroed_slice_box(pool.sets as usize),
             log_times: zeroed_slice_box(pool.sets as usize * LOGS_IN_A_SET * pool.length as usize),
             bans: LruCache::new(room).into(),
@@ -154,43 +155,49 @@ impl Engine {
 
     /// The clock never goes back: an earlier time is taken as the latest one so far.
     pub fn send(&self, now: u64, frame: &impl Carrier) -> Verdict {
-        self.control.scripted_now.set(self.now().max(now));
-        decide(self, frame, &mut **self.work.borrow_mut()).unwrap_or(Verdict::Pass)
+        self.decide(now, frame).verdict
     }
 
     /// [`Self::send`], with what led to the verdict.
     pub fn judge(&self, now: u64, frame: &impl Carrier) -> Judged {
-        self.work.borrow_mut().is_blameless = false;
-        self.work.borrow_mut().undecided_rule = u32::MAX;
-        let (verdict, work) = (self.send(now, frame), self.work.borrow());
+        let outcome = self.decide(now, frame);
         Judged {
-            verdict,
-            is_blameless: verdict == Verdict::Drop && work.is_blameless,
-            undecided_rule: self.rule_at(work.undecided_rule),
-            origin: work.packet.origin,
+            verdict: outcome.verdict,
+            is_blameless: outcome.verdict == Verdict::Drop && outcome.is_blameless,
+            undecided_rule: outcome.undecided_rule.and_then(|place| self.rule_at(place)),
+            origin: self.memory.borrow().packet.origin,
         }
+    }
+
+    fn decide(&self, now: u64, frame: &impl Carrier) -> general::Outcome {
+        self.control.scripted_now.set(self.now().max(now));
+        general::decide(self, frame, &mut self.memory.borrow_mut()).unwrap_or(Verdict::Pass.into())
     }
 
     /// Classifies a frame, and neither charges nor counts it.
     pub fn route(&self, now: u64, frame: &impl Carrier) -> Routed {
         self.control.scripted_now.set(self.now().max(now));
-        let work = &mut **self.work.borrow_mut();
-        let (place, is_undecided) = match pipeline::route(self, frame, work) {
-            Route::Rule(place) => (Some(place), false),
-            Route::Unmetered { rule, .. } => (rule, false),
-            Route::Undecided(place) => (Some(place), true),
-            Route::AlreadyJudged => (None, false),
+        let memory = &mut self.memory.borrow_mut();
+        let route = general::route(self, frame, memory);
+        let place = match route {
+            Route::Rule(place) | Route::Undecided(place) => Some(place),
+            Route::WhollyBanned => Some(BANNED_RULE),
+            Route::NoRule(_) | Route::AlreadyJudged => None,
         };
-        let rule = place.and_then(|place| self.rule_at(place));
-        Routed { rule, is_undecided, origin: work.packet.origin }
+        Routed {
+            rule: place.and_then(|place| self.rule_at(place)),
+            is_undecided: matches!(route, Route::Undecided(_)),
+            origin: memory.packet.origin,
+        }
     }
 
     /// The bucket of one limit that the frame which was routed last would draw on.
     /// Nothing, if that is a customer's account.
     pub fn key(&self, limit_id: LimitId) -> Option<Key> {
-        let (plan, work) = (self.plans().bucket(limit_id), self.work.borrow());
-        let is_account = plan.keyed_by == KeyedBy::Customer && work.customer.account != 0;
-        (!is_account).then(|| pipeline::key_of(self, plan, &work.packet))
+        let plan = self.plans().bucket(limit_id);
+        let packet = &self.memory.borrow().packet;
+        let is_account = plan.keyed_by == KeyedBy::Customer && packet.customer.account != 0;
+        (!is_account).then(|| key_of(self, plan, packet))
     }
 
     /// What has come in from each customer.
@@ -202,7 +209,6 @@ impl Engine {
     }
 
     fn rule_at(&self, place: u32) -> Option<usize> {
-        (place < RULE_PLACES as u32).then_some(())?;
         rule_places(&self.registry, Direction::Ingress).position(|its| its == Some(place))
     }
 
@@ -332,6 +338,10 @@ impl Logs for Engine {
 impl LookupTables for Engine {
     fn entry(&self, index: u32) -> Option<u64> {
         self.plan.lookup_tables.get(index as usize).copied()
+    }
+
+    fn field_entry(&self, index: u32) -> u64 {
+        self.plan.field_tables[index as usize]
     }
 }
 

@@ -31,8 +31,8 @@ fn only_the_object_for_weakly_ordered_cpus_has_barriers() {
         with.map(|function| function.name).collect::<BTreeSet<_>>()
     };
     assert_eq!(barriers(FOR_X86), BTreeSet::new());
-    for reader in ["limiter_find", "limiter_claim", "limiter_consult_log", "limiter_generation"] {
-        assert!(barriers(WITH_BARRIERS).contains(reader), "{reader}");
+    for reader in ["locate::find", "locate::claim", "judge::consult_log", "limiter_switch"] {
+        assert!(barriers(WITH_BARRIERS).iter().any(|name| name.ends_with(reader)), "{reader}");
     }
 }
 

@@ -15,7 +15,18 @@ const ORDERS: &[(&str, &str)] = &[
         "problem logging digest policy counters plan offline kernel bans saved attachment \
          lockout startup lab stats replay simulate cluster serve cli",
     ),
-    ("limiter-common/src", "opaque layout parse classify meter table sharing pipeline kernel"),
+    (
+        "limiter-common/src",
+        "opaque layout parse classify meter table sharing host kernel step pipeline",
+    ),
+    (
+        "limiter-common/src/pipeline",
+        "switch sample count customers fragments sockets bans read choose route drop_cache share \
+         meter act memory general hot",
+    ),
+    ("limiter-common/src/pipeline/share", "sender floors record screen learn"),
+    ("limiter-common/src/pipeline/meter", "attempt passage locate judge commit queue"),
+    ("limiter-common/src/pipeline/meter/queue", "find signal depart"),
     ("limiter-user/src/kernel", "device bpf"),
     ("limiter-user/src/bans", "time label ban merge kernel disk cluster"),
 ];

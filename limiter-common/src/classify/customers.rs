@@ -3,25 +3,14 @@
 //! A provider's addresses lie close together, where a directory on their top bits would not tell
 //! them apart. But they have few prefix lengths, so each length is one probe of a hash table.
 
-use bytemuck::Zeroable;
-
 use super::LookupTables;
 use crate::layout::{
-    customers::{MAX_PROBES, PrefixTable},
+    customers::{MAX_PROBES, PrefixTable, Subscription},
     key::Address,
 };
 
 /// One for each length from /0 to /128.
 pub const MAX_MASKS: u32 = 129;
-
-#[repr(C)]
-#[derive(Clone, Copy, Zeroable)]
-pub struct Subscription {
-    /// That of the plan, in this direction.
-    pub pace: u64,
-    /// Zero for an address that is no customer's.
-    pub account: u32,
-}
 
 /// Looks among the prefixes of one length.
 #[inline(always)]

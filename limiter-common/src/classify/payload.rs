@@ -17,16 +17,16 @@ pub enum Finding {
 }
 
 #[inline(always)]
-pub fn pattern(tables: &impl LookupTables, classifier: &Classifier, index: u32) -> Option<Pattern> {
+pub fn pattern(tables: &impl LookupTables, classifier: &Classifier, index: u32) -> Pattern {
     let start = classifier.patterns.wrapping_add(index.wrapping_mul(Pattern::ENTRIES as u32));
-    let word = |offset| tables.entry(start.wrapping_add(offset));
-    Some(Pattern {
-        rule: word(0)?,
-        offset: word(1)?,
-        length: word(2)?,
-        value: [word(3)?, word(4)?],
-        mask: [word(5)?, word(6)?],
-    })
+    let word = |offset| tables.field_entry(start.wrapping_add(offset));
+    Pattern {
+        rule: word(0),
+        offset: word(1),
+        length: word(2),
+        value: [word(3), word(4)],
+        mask: [word(5), word(6)],
+    }
 }
 
 #[inline(always)]

@@ -27,8 +27,8 @@ pub fn by_flow(
     starts: &FieldTables,
     flow: &Flow,
     missing: Missing,
-) -> Option<RuleSet> {
-    Some(by_protocol(tables, starts, flow, missing)? & by_details(tables, starts, flow, missing)?)
+) -> RuleSet {
+    by_protocol(tables, starts, flow, missing) & by_details(tables, starts, flow, missing)
 }
 
 /// The fields that most rules name.
@@ -38,13 +38,11 @@ pub fn by_protocol(
     starts: &FieldTables,
     flow: &Flow,
     missing: Missing,
-) -> Option<RuleSet> {
-    let mut rules = RuleSet::MAX;
-    narrow(&mut rules, tables, missing, starts.protocol, flow.protocol)?;
-    narrow(&mut rules, tables, missing, starts.source_port, flow.source_port)?;
-    narrow(&mut rules, tables, missing, starts.port, flow.port)?;
-    narrow(&mut rules, tables, missing, starts.tcp_flags, flow.tcp_flags)?;
-    Some(rules)
+) -> RuleSet {
+    by_field(tables, starts.protocol, flow.protocol, missing)
+        & by_field(tables, starts.source_port, flow.source_port, missing)
+        & by_field(tables, starts.port, flow.port, missing)
+        & by_field(tables, starts.tcp_flags, flow.tcp_flags, missing)
 }
 
 #[inline(always)]
@@ -53,16 +51,15 @@ pub fn by_details(
     starts: &FieldTables,
     flow: &Flow,
     missing: Missing,
-) -> Option<RuleSet> {
-    let (mut rules, known) = (RuleSet::MAX, |value: u16| Field::new(Some(value)));
+) -> RuleSet {
+    let known = |value: u16| Field::new(Some(value));
     let length = flow.length.min(u16::MAX.into()) as u16;
-    narrow(&mut rules, tables, missing, starts.icmp_type, flow.icmp_type)?;
-    narrow(&mut rules, tables, missing, starts.length, known(length))?;
-    narrow(&mut rules, tables, missing, starts.ttl, known(flow.ttl.into()))?;
-    narrow(&mut rules, tables, missing, starts.dscp, known(flow.dscp.into()))?;
     let is_fragment = flow.piece != Piece::Whole;
-    narrow(&mut rules, tables, missing, starts.is_fragment, known(is_fragment.into()))?;
-    Some(rules)
+    by_field(tables, starts.icmp_type, flow.icmp_type, missing)
+        & by_field(tables, starts.length, known(length), missing)
+        & by_field(tables, starts.ttl, known(flow.ttl.into()), missing)
+        & by_field(tables, starts.dscp, known(flow.dscp.into()), missing)
+        & by_field(tables, starts.is_fragment, known(is_fragment.into()), missing)
 }
 
 #[inline(always)]
@@ -76,17 +73,11 @@ pub fn by_destination(
 }
 
 #[inline(always)]
-fn narrow(
-    rules: &mut RuleSet,
-    tables: &impl LookupTables,
-    missing: Missing,
-    start: u32,
-    field: Field,
-) -> Option<()> {
-    if start != 0 && (missing == Missing::RulesOut || field.get().is_some()) {
-        *rules &= tables.entry(start.wrapping_add(field.position()))?;
+fn by_field(tables: &impl LookupTables, start: u32, field: Field, missing: Missing) -> RuleSet {
+    match start != 0 && (missing == Missing::RulesOut || field.get().is_some()) {
+        true => tables.field_entry(start.wrapping_add(field.position())),
+        false => RuleSet::MAX,
     }
-    Some(())
 }
 
 /// The rules that stand before the first of these, which is all of them if there is none.

@@ -2,11 +2,11 @@
 
 use crate::{
     classify::BanLookup,
+    host::BanStore,
     layout::{
         bans::{AutomaticBan, BanPath, ManualBan, Offender, Strikes},
         word::Word,
     },
-    pipeline::BanStore,
 };
 use aya_ebpf::{bindings::BPF_NOEXIST, maps::lpm_trie::Key};
 use bytemuck::Zeroable;

@@ -1,25 +1,24 @@
 //! A sample of drops for `limiter watch -v`, sent through aya-log.
 
-use crate::{layout::key::Family, parse::Origin, pipeline::Host};
+use crate::{host::Host, layout::key::Family, parse::Origin};
 use aya_log_ebpf::info;
-
-use super::{Kernel, maps};
 
 /// Each CPU sends at most ten messages a second, however hard the flood.
 const REPORT_PERIOD_NS: u64 = 100_000_000;
 
 #[inline(always)]
-pub fn report(origin: &Origin) {
-    let Some(control) = maps::CONTROL.get(0) else { return };
+pub fn report(host: &impl Host, origin: &Origin) {
+    let Some(control) = host.control() else { return };
     let verbose_until = control.verbose_until.get();
     if verbose_until == 0 {
         return;
     }
-    let now = Kernel.now();
+    core::hint::cold_path();
+    let now = host.now();
     if now >= verbose_until {
         return control.verbose_until.set(0);
     }
-    if let Some(cpu) = Kernel.cpu()
+    if let Some(cpu) = host.cpu()
         && now >= cpu.next_report.get()
     {
         cpu.next_report.set(now + REPORT_PERIOD_NS);

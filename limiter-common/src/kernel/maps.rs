@@ -4,6 +4,7 @@ use crate::{
     layout::{
         bans::{AutomaticBan, BanEntry, BanPath, Offender, Strikes, TRIE_ENTRIES},
         busy_slots::BusySlots,
+        classifier::FIELD_ENTRIES,
         control::{Control, GENERATIONS},
         cpu::Cpu,
         customers::Account,
@@ -17,12 +18,11 @@ use crate::{
         word::Word,
     },
     opaque::opaque,
-    pipeline::Work,
 };
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
     macros::map,
-    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
+    maps::{Array, LpmTrie, LruHashMap, ProgramArray, RingBuf},
 };
 
 // State, which outlives any one program.
@@ -108,8 +108,13 @@ pub static TC_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2 * GENERA
 
 // What belongs to this program.
 
+/// One for each value of [`Switch::SECOND_PLANS`](crate::layout::control::Switch::SECOND_PLANS).
 #[map]
-pub static WORK: PerCpuArray<Work> = PerCpuArray::with_max_entries(1, 0);
+pub static PLANS: Array<Plans> = Array::with_max_entries(2, BPF_F_MMAPABLE);
+
+/// Where the hot route finds the general one.
+#[map]
+pub static GENERAL_ROUTE: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[map]
 pub static LOOKUP_TABLES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -125,13 +130,17 @@ pub fn settings() -> &'static Settings {
     unsafe { &*(opaque(&raw const SETTINGS as u64) as *const Settings) }
 }
 
-/// Not read-only, as the clocks in it are written after the program is loaded.
+/// A global variable, which the program reaches without a map lookup.
 #[unsafe(no_mangle)]
-// SAFETY: zero is a valid `Plans`.
-static mut PLANS: Plans = unsafe { core::mem::zeroed() };
+static mut FIELD_TABLES: [u64; FIELD_ENTRIES] = [0; FIELD_ENTRIES];
 
 #[inline(always)]
-pub fn plans() -> &'static Plans {
+pub fn field_tables() -> &'static [u64; FIELD_ENTRIES] {
     // SAFETY: as in `settings`, and nothing writes it once the program runs.
-    unsafe { &*(opaque(&raw const PLANS as u64) as *const Plans) }
+    unsafe { &*(opaque(&raw const FIELD_TABLES as u64) as *const _) }
+}
+
+#[inline(always)]
+pub fn control() -> Option<&'static Control> {
+    CONTROL.get(0)
 }

@@ -2,20 +2,20 @@
 
 mod bans;
 mod bytes;
+pub mod clock;
 mod diagnostics;
 pub mod maps;
 mod samples;
 mod sockets;
-mod steps;
 pub mod tc;
 pub mod xdp;
 
-use core::ptr::NonNull;
-
 use crate::{
     classify::LookupTables,
+    host::Host,
     layout::{
         busy_slots::{BusySlots, MOST_RINGS},
+        classifier::FIELD_ENTRIES,
         control::Control,
         cpu::{CachedDrop, Cpu},
         customers::{Account, position_of},
@@ -27,16 +27,23 @@ use crate::{
         slot::Group,
         word::Word,
     },
-    opaque::opaque,
+    opaque::{bounded, opaque},
     parse::Origin,
-    pipeline::{Host, Progress, Work, Workspace, steps::Step},
     table::{Groups, logs::Logs},
 };
-use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns,
-};
+use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 
-pub struct Kernel;
+/// It is a reference to the plans in force, so that a packet meets the same ones throughout.
+#[repr(transparent)]
+pub struct Kernel(Plans);
+
+impl Kernel {
+    #[inline(always)]
+    pub fn with(plans: &Plans) -> &Self {
+        // SAFETY: the two types have one layout.
+        unsafe { &*(&raw const *plans).cast() }
+    }
+}
 
 impl Host for Kernel {
     #[inline(always)]
@@ -46,34 +53,22 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn plans(&self) -> &Plans {
-        maps::plans()
+        &self.0
     }
 
     #[inline(always)]
     fn now(&self) -> u64 {
-        if self.settings().scripted_clock {
-            return self.control().map_or(0, |control| control.scripted_now.get());
-        }
-        // SAFETY: the helper takes no arguments.
-        unsafe { bpf_ktime_get_ns() }
+        clock::now()
     }
 
     #[inline(always)]
     fn coarse_now(&self) -> u64 {
-        if self.settings().scripted_clock {
-            return self.now();
-        }
-        // SAFETY: the helper takes no arguments.
-        unsafe { bpf_ktime_get_coarse_ns() }
+        clock::coarse_now()
     }
 
     #[inline(always)]
     fn tick(&self) -> u32 {
-        if self.settings().scripted_clock {
-            return self.control().map_or(0, |control| control.scripted_tick.get() as u32);
-        }
-        // SAFETY: the helper takes no arguments.
-        unsafe { bpf_jiffies64() as u32 }
+        clock::tick()
     }
 
     #[inline(always)]
@@ -91,7 +86,7 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
-        maps::CONTROL.get(0)
+        maps::control()
     }
 
     #[inline(always)]
@@ -154,12 +149,7 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn report(&self, origin: &Origin) {
-        diagnostics::report(origin);
-    }
-
-    #[inline(always)]
-    fn call<S: Step>(&self, work: &mut Work) -> Progress {
-        steps::call(S::NAME, work)
+        diagnostics::report(self, origin);
     }
 }
 
@@ -204,26 +194,9 @@ impl LookupTables for Kernel {
     fn entry(&self, index: u32) -> Option<u64> {
         maps::LOOKUP_TABLES.get(index).copied()
     }
-}
 
-/// The right to this CPU's [`Work`], and where that is once it has been looked up.
-pub struct PerCpuWork(Option<NonNull<Work>>);
-
-impl PerCpuWork {
-    /// # Safety
-    /// One run of a program makes at most one. XDP and tc programs run with soft interrupts off, so
-    /// no other run on this CPU can begin meanwhile.
     #[inline(always)]
-    pub unsafe fn take() -> Self {
-        Self(None)
-    }
-}
-
-impl Workspace for PerCpuWork {
-    #[inline(always)]
-    fn get(&mut self) -> Option<&mut Work> {
-        self.0 = self.0.or_else(|| NonNull::new(maps::WORK.get_ptr_mut(0)?));
-        // SAFETY: nothing else refers to it while `self` is borrowed.
-        self.0.map(|mut work| unsafe { work.as_mut() })
+    fn field_entry(&self, index: u32) -> u64 {
+        maps::field_tables()[bounded::<FIELD_ENTRIES>(index)]
     }
 }

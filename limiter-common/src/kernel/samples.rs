@@ -5,11 +5,10 @@ use core::ffi::c_void;
 use crate::{
     layout::samples::{SNAP_LENGTH, Sample},
     opaque::opaque,
-    pipeline::Host,
 };
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 
-use super::{Kernel, maps};
+use super::{clock, maps};
 
 /// `copy` fills a buffer with the frame's first bytes, and gives zero if it did.
 #[inline(always)]
@@ -18,7 +17,7 @@ pub fn send(length: u32, copy: impl FnOnce(*mut c_void, u32) -> i64) -> Option<(
     let sample = entry.as_mut_ptr();
     // SAFETY: the entry is this program's until it is submitted.
     let bytes = unsafe {
-        (*sample).time = Kernel.now();
+        (*sample).time = clock::now();
         (*sample).length = length.into();
         &raw mut (*sample).bytes
     };

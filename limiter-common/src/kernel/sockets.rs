@@ -30,7 +30,7 @@ pub unsafe fn udp(context: *mut c_void, ends: Ends) -> Option<u32> {
 
 #[inline(always)]
 unsafe fn state(context: *mut c_void, lookup: Lookup, ends: Ends) -> Option<u32> {
-    let ([a, b, c, d], [e, f, g, h]) = (words(ends.remote), words(ends.local));
+    let ([a, b, c, d], [e, f, g, h]) = (words(&ends.remote), words(ends.local));
     let ports = (u32::from(ends.remote_port) << 16 | u32::from(ends.local_port)).to_be();
     // SAFETY: the caller vouches for the context. The socket is read only until it is released.
     unsafe {

@@ -2,47 +2,24 @@
 
 use core::ffi::c_void;
 
-use crate::{
-    layout::plan::Hook,
-    parse::{Frame, Wire, connection::Ends, marking::HeaderStart},
-    pipeline::{self, Carrier, Host, Verdict, Work, steps::FrameStep},
-};
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM},
     helpers::generated::{bpf_skb_load_bytes, bpf_skb_store_bytes},
 };
 
 use super::{
-    Kernel,
     bytes::{copy_header, copy_out},
-    samples, sockets,
-    steps::{self, Answer, frame_function},
+    maps, samples, sockets,
 };
-
-frame_function!(limiter_tc_triage(__sk_buff => skb: Skb, work) {
-    pipeline::triage(&Kernel, &skb, work)
-});
-
-frame_function!(limiter_tc_mark(__sk_buff => skb: Skb, work) {
-    let (origin, flags) = (&work.packet.origin, BPF_F_RECOMPUTE_CSUM.into());
-    let (offset, length) = (origin.ip_offset(), size_of::<HeaderStart>() as u32);
-    skb.header::<HeaderStart>(offset).map(|mut header| {
-        work.marks.apply(&mut header, origin.is_ipv6());
-        // SAFETY: the context is the kernel's, and the header is this long.
-        unsafe { bpf_skb_store_bytes(skb.0, offset as u32, header.as_ptr().cast(), length, flags) };
-        Verdict::Pass
-    })
-});
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn limiter_tc_sample(skb: *mut __sk_buff) -> u32 {
-    // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
-    unsafe {
-        let copy = |buffer, count| bpf_skb_load_bytes(skb as *const c_void, 0, buffer, count);
-        samples::send((*skb).len, copy).is_some().into()
-    }
-}
+use crate::{
+    host::{Carrier, Context},
+    layout::plan::Hook,
+    parse::{
+        Frame, Origin, Wire,
+        connection::Ends,
+        marking::{HeaderStart, Marks},
+    },
+};
 
 /// The context that the kernel gave this run of the program.
 pub struct Skb(*mut __sk_buff);
@@ -88,23 +65,14 @@ impl Frame for Skb {
 
     #[inline(always)]
     fn is_outgoing(&self) -> bool {
-        Kernel.settings().hook == Hook::TcEgress
+        maps::settings().hook == Hook::TcEgress
     }
 }
 
 impl Carrier for Skb {
-    const HAS_FAST_PATH: bool = false;
-
     #[inline(always)]
-    fn triage(&self, _: &impl Host, work: &mut Work) -> Option<Verdict> {
-        // SAFETY: the context is the kernel's, and the pointer comes from the reference.
-        unsafe { limiter_tc_triage(self.0, work) }.verdict()
-    }
-
-    #[inline(always)]
-    fn call<S: FrameStep>(&self, _: &impl Host, work: &mut Work) -> bool {
-        // SAFETY: the context is the kernel's.
-        unsafe { steps::call_in_tc(S::NAME, self.0, work) }
+    fn context(&self) -> Context {
+        Context::Tc(self.0)
     }
 
     #[inline(always)]
@@ -125,14 +93,23 @@ impl Carrier for Skb {
     }
 
     #[inline(always)]
-    fn mark(&self, work: &mut Work) {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_tc_mark(self.0, work) };
+    fn mark(&self, origin: &Origin, marks: Marks) {
+        let offset = origin.ip_offset();
+        let Some(mut header) = self.header::<HeaderStart>(offset) else { return };
+        marks.apply(&mut header, origin.is_ipv6());
+        let length = header.len() as u32;
+        let flags = BPF_F_RECOMPUTE_CSUM.into();
+        // SAFETY: the context is the kernel's, and the header is this long.
+        unsafe {
+            bpf_skb_store_bytes(self.0, offset as u32, header.as_ptr().cast(), length, flags)
+        };
     }
 
     #[inline(always)]
     fn sample(&self) {
-        // SAFETY: the context is the kernel's.
-        unsafe { limiter_tc_sample(self.0) };
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        samples::send(self.length(), |buffer, count| unsafe {
+            bpf_skb_load_bytes(self.0 as *const c_void, 0, buffer, count)
+        });
     }
 }

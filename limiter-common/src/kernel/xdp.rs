@@ -1,10 +1,5 @@
 //! A frame as XDP sees it.
 
-use crate::{
-    opaque::opaque,
-    parse::{Frame, Wire, connection::Ends, marking::HeaderStart},
-    pipeline::{self, Carrier, Host, Verdict, Work, steps::FrameStep},
-};
 use aya_ebpf::{
     bindings::xdp_md,
     helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes},
@@ -12,39 +7,18 @@ use aya_ebpf::{
 };
 
 use super::{
-    Kernel,
     bytes::{copy_header, copy_out},
     samples, sockets,
-    steps::{self, Answer, frame_function},
 };
-
-frame_function!(limiter_triage(xdp_md => frame: XdpFrame, work) {
-    pipeline::triage(&Kernel, &frame, work)
-});
-
-frame_function!(limiter_mark(xdp_md => frame: XdpFrame, work) {
-    let (offset, is_ipv6) = (work.packet.origin.ip_offset(), work.packet.origin.is_ipv6());
-    if let Some(header) = frame.pointer::<HeaderStart>(offset) {
-        // SAFETY: the header lies inside the frame, to which nothing else refers.
-        work.marks.apply(unsafe { &mut *header }, is_ipv6);
-    } else if let Some(mut header) = frame.copy::<HeaderStart>(offset) {
-        work.marks.apply(&mut header, is_ipv6);
-        let (bytes, length) = (header.as_mut_ptr().cast(), header.len() as u32);
-        // SAFETY: the context is the kernel's, and the header is this long.
-        unsafe { bpf_xdp_store_bytes(frame.context, offset as u32, bytes, length) };
-    }
-    Some(Verdict::Pass)
-});
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn limiter_sample(context: *mut xdp_md) -> u32 {
-    // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
-    unsafe {
-        let copy = |buffer, count| bpf_xdp_load_bytes(context, 0, buffer, count);
-        samples::send(XdpFrame::new(context).length(), copy).is_some().into()
-    }
-}
+use crate::{
+    host::{Carrier, Context},
+    opaque::opaque,
+    parse::{
+        Frame, Origin, Wire,
+        connection::Ends,
+        marking::{HeaderStart, Marks},
+    },
+};
 
 pub struct XdpFrame {
     context: *mut xdp_md,
@@ -108,15 +82,8 @@ impl Frame for XdpFrame {
 
 impl Carrier for XdpFrame {
     #[inline(always)]
-    fn triage(&self, _: &impl Host, work: &mut Work) -> Option<Verdict> {
-        // SAFETY: the context is the kernel's, and the pointer comes from the reference.
-        unsafe { limiter_triage(self.context, work) }.verdict()
-    }
-
-    #[inline(always)]
-    fn call<S: FrameStep>(&self, _: &impl Host, work: &mut Work) -> bool {
-        // SAFETY: the context is the kernel's.
-        unsafe { steps::call_in_xdp(S::NAME, self.context, work) }
+    fn context(&self) -> Context {
+        Context::Xdp(self.context)
     }
 
     #[inline(always)]
@@ -137,14 +104,25 @@ impl Carrier for XdpFrame {
     }
 
     #[inline(always)]
-    fn mark(&self, work: &mut Work) {
-        // SAFETY: as in `triage`.
-        unsafe { limiter_mark(self.context, work) };
+    fn mark(&self, origin: &Origin, marks: Marks) {
+        let offset = origin.ip_offset();
+        if let Some(header) = self.pointer::<HeaderStart>(offset) {
+            // SAFETY: the header lies inside the frame, to which nothing else refers.
+            marks.apply(unsafe { &mut *header }, origin.is_ipv6());
+        } else if let Some(mut header) = self.copy::<HeaderStart>(offset) {
+            marks.apply(&mut header, origin.is_ipv6());
+            let length = header.len() as u32;
+            // SAFETY: the context is the kernel's, and the header is this long.
+            unsafe {
+                bpf_xdp_store_bytes(self.context, offset as u32, header.as_mut_ptr().cast(), length)
+            };
+        }
     }
 
     #[inline(always)]
     fn sample(&self) {
-        // SAFETY: the context is the kernel's.
-        unsafe { limiter_sample(self.context) };
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        let copy = |buffer, count| unsafe { bpf_xdp_load_bytes(self.context, 0, buffer, count) };
+        samples::send(self.length(), copy);
     }
 }

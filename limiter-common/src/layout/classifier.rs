@@ -42,12 +42,18 @@ pub struct Classifier {
     pub destinations: [Ranges; 2],
     pub has_destinations: u32,
     pub fields: FieldTables,
-    /// Where the [`Pattern`]s start in the lookup tables, in the order of their rules.
+    /// Where the [`Pattern`]s start in the field tables, in the order of their rules.
     pub patterns: u32,
     pub pattern_count: u32,
 }
 
 impl Classifier {
+    /// The rules that only the host's sockets can decide.
+    #[inline(always)]
+    pub fn with_sockets(&self) -> RuleSet {
+        self.established | self.not_established
+    }
+
     /// Whether any rule looks at more than sources, protocols, ports and TCP flags.
     pub fn has_details(&self) -> bool {
         let FieldTables { icmp_type, length, ttl, dscp, is_fragment, .. } = self.fields;
@@ -56,7 +62,10 @@ impl Classifier {
     }
 }
 
-/// Where each field's rule sets start in the lookup tables, or zero if no rule needs that field.
+/// The entries of the field tables. That is room for every field and every pattern.
+pub const FIELD_ENTRIES: usize = 1 << 18;
+
+/// Where each field's rule sets start in the field tables, or zero if no rule needs that field.
 /// The first set of each is for a packet that lacks the field.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -85,6 +94,6 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// What it takes of the lookup tables.
+    /// What it takes of the field tables.
     pub const ENTRIES: usize = size_of::<Self>() / size_of::<u64>();
 }

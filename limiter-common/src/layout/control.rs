@@ -119,7 +119,7 @@ pub struct Membership {
 }
 
 /// Which policy is in force. Low 32 bits: its generation, a number that rises with each change.
-/// Above them: two flags, each of which has a deadline.
+/// Above them: three flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Switch(pub u64);
 
@@ -128,6 +128,14 @@ impl Switch {
     pub const ON_TRIAL: u64 = 1 << 32;
     /// A command may change the policy until [`Control::offer_ends`].
     pub const OFFERED: u64 = 1 << 33;
+    /// Which of a program's two sets of plans is in force. A change of numbers alone writes the
+    /// other one, and turns this over.
+    pub const SECOND_PLANS: u64 = 1 << 34;
+
+    #[inline(always)]
+    pub fn plans(self) -> u32 {
+        self.has(Self::SECOND_PLANS).into()
+    }
 
     #[inline(always)]
     pub fn generation(self) -> u32 {

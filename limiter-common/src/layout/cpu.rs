@@ -53,13 +53,13 @@ unsafe impl Shared for Cpu {}
 #[derive(Zeroable)]
 pub struct CachedDrop {
     pub hash: Word,
-    /// High 32 bits: the tick of the last refusal. Then its size (24), whether its source was
-    /// blameless (1), and its reason (7).
+    /// High 32 bits: the tick of the last refusal. Then its size (24), two flags, and its reason (6).
     pub refusal: Word,
     /// Drops that the source's slot lacks. High 40 bits: their bytes. Low 24: their number.
     pub drops: Word,
-    /// The index of that slot.
-    pub slot: Word,
+    /// Low 32 bits: the index of that slot. High 32: the tag of the flow that is refused, or zero
+    /// for all of them.
+    slot: Word,
 }
 
 // SAFETY: every field is a word.
@@ -77,6 +77,29 @@ pub struct Pending {
 impl CachedDrop {
     const PACKET_BITS: u32 = 24;
     pub const BLAMELESS: u32 = 1 << 7;
+    /// Its drops count among those that known sources lose to a shared limit.
+    pub const LOSS_OF_KNOWN: u32 = 1 << 6;
+
+    #[inline(always)]
+    pub fn tick(&self) -> u32 {
+        (self.refusal.own() >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub fn flow_tag(&self) -> u32 {
+        (self.slot.own() >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub fn set_slot(&self, slot: u32, flow_tag: u32) {
+        self.slot.set(u64::from(flow_tag) << 32 | u64::from(slot));
+    }
+
+    /// For a source that has moved to another table. It does nothing if the entry has changed hands.
+    pub fn follow(&self, from: u32, to: u32) {
+        let tag = u64::from(self.flow_tag()) << 32;
+        self.slot.replace(tag | u64::from(from), tag | u64::from(to));
+    }
 
     #[inline(always)]
     pub fn pending(&self) -> Pending {

@@ -34,6 +34,16 @@ pub struct Account {
 // SAFETY: every field is made of words.
 unsafe impl Shared for Account {}
 
+/// The account and the plan of an address.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Subscription {
+    /// That of the plan, in this direction.
+    pub pace: u64,
+    /// Zero for an address that is no customer's.
+    pub account: u32,
+}
+
 /// Accounts are numbered from one, as zero is none.
 pub fn account_of(customer: u32, is_egress: bool) -> u32 {
     1 + 2 * customer + u32::from(is_egress)

@@ -117,6 +117,11 @@ impl Keying {
         Shape(self.label as u8)
     }
 
+    #[inline(always)]
+    pub fn prefix_of(&self, address: Address) -> Address {
+        address.masked(self.mask)
+    }
+
     /// [`Self::key`] where the hash is already known.
     #[inline(always)]
     pub fn key_with_hash(&self, address: Address, hash: KeyHash) -> Key {

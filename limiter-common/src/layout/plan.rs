@@ -105,10 +105,11 @@ pub struct Settings {
     pub dry_run: bool,
     /// Time comes from the control map, for tests.
     pub scripted_clock: bool,
-    /// The first rule has a limit and takes every packet that is not allowed.
-    pub is_plain: bool,
-    /// The flow of every packet is read, as rules or tunnels need it.
+    /// Rules, keys or tunnels look at more than the source.
     pub has_flow_rules: bool,
+    /// Those do, or something else has a use for the flow of every packet.
+    pub reads_flows: bool,
+    pub has_drop_cache: bool,
     /// Some action sets a DSCP or ECN.
     pub has_marks: bool,
     /// Some limit has three colours, or another action than to drop.
@@ -126,14 +127,13 @@ pub struct Settings {
     pub has_ipsec: bool,
     /// Some limit that delays is shared fairly, or manages its queue.
     pub has_backlogs: bool,
-    /// An untagged frame can be classified by its own outer headers.
-    pub has_fast_path: bool,
+    /// Frames go to the hot route first.
+    pub has_hot_route: bool,
     /// Some rule looks at more than sources, protocols, ports and TCP flags.
     pub has_detailed_rules: bool,
-    /// The most buckets of any rule, if they are few and are all token buckets in the table that drop.
-    /// Otherwise zero.
-    pub most_policers: u8,
-    pub padding: [u8; 5],
+    /// The most buckets of any rule.
+    pub most_buckets: u8,
+    pub padding: [u8; 4],
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.
@@ -148,6 +148,26 @@ impl Settings {
     #[inline(always)]
     pub fn has_customers(&self) -> bool {
         self.customers.slowest_pace != 0
+    }
+
+    #[inline(always)]
+    pub fn has_windows(&self) -> bool {
+        self.logs.sets != 0
+    }
+
+    #[inline(always)]
+    pub fn has_patterns(&self) -> bool {
+        self.classifier.with_payload != 0
+    }
+
+    #[inline(always)]
+    pub fn asks_for_established(&self) -> bool {
+        self.classifier.with_sockets() != 0
+    }
+
+    #[inline(always)]
+    pub fn spares_replies(&self) -> bool {
+        !self.reply_ports.is_empty()
     }
 }
 
@@ -179,7 +199,12 @@ impl BanSettings {
     /// Whether the program looks for bans of either kind.
     #[inline(always)]
     pub fn has_any(&self) -> bool {
-        self.has_manual || self.shape_count != 0
+        self.has_manual || self.has_automatic()
+    }
+
+    #[inline(always)]
+    pub fn has_automatic(&self) -> bool {
+        self.shape_count != 0
     }
 }
 
@@ -197,7 +222,7 @@ impl From<Shape> for BanShape {
     }
 }
 
-/// A global variable, which the program reaches without a map lookup.
+/// The numbers of a policy, which can change under a program that is running.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct Plans {
@@ -223,8 +248,8 @@ impl Plans {
 
     /// The plan of one of a rule's buckets.
     #[inline(always)]
-    pub fn bucket_of(&self, rule: u32, position: u32) -> &BucketPlan {
-        self.bucket(self.rule(rule).limit_ids[bounded::<BUCKET_PLACES>(position)])
+    pub fn bucket_of(&self, rule: &RulePlan, position: u32) -> &BucketPlan {
+        self.bucket(rule.limit_ids[bounded::<BUCKET_PLACES>(position)])
     }
 }
 
@@ -241,12 +266,16 @@ pub struct RulePlan {
     /// The reason for a packet that fits, or for every packet if it has no buckets.
     pub pass_reason: Reason,
     pub dry_run: bool,
-    /// It is one token bucket that drops, and meets no merged packets.
-    pub is_simple: bool,
+    /// Its own place among the plans.
+    pub place: u8,
     pub part: Part,
     /// It shares a limit fairly or bans, and so has to tell known sources from the rest.
     pub knows_sources: bool,
-    pub padding: u8,
+    /// All ones in such a rule, whose refusals are cached by TTL. Otherwise zero.
+    pub ttl_mask: u8,
+    /// The hot route can meter its packets.
+    pub is_hot: bool,
+    pub padding: [u8; 7],
     pub ban: BanPlan,
 }
 
@@ -321,6 +350,13 @@ pub struct BucketPlan {
     pub account: AccountPlan,
     pub guard: Guard,
     pub keyed_by: KeyedBy,
+}
+
+impl BucketPlan {
+    #[inline(always)]
+    pub fn is_shared_fairly(&self) -> bool {
+        matches!(self.guard, Guard::Subnet | Guard::Total)
+    }
 }
 
 /// What a limit's keyings are applied to.

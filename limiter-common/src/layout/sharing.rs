@@ -62,6 +62,8 @@ pub struct FloorPlan {
     pub unknown_step: u64,
     /// Below this level, a class of unknown sources has less than its guaranteed part.
     pub guaranteed_level: u64,
+    /// Nobody becomes known in a calm while the balance is below this.
+    pub calm_from: i64,
     /// What accrues in a silence after which a source is always looked up.
     pub pause: u64,
     /// One if the bucket is so deep that a clock which is some ticks behind loses no tokens.

@@ -1,8 +1,10 @@
 //! A customer's bucket. Its tokens are time, so every plan shares one clock, and a byte costs more
 //! of it the slower the plan is.
 
-use super::bucket::MAX_DEBT;
-use crate::layout::{customers::AccountPlan, queueing::PACE_BITS};
+use super::bucket::{MAX_DEBT, Weighing, accrued};
+use crate::layout::{
+    customers::AccountPlan, meter::ActionKind, plan::BucketPlan, queueing::PACE_BITS,
+};
 
 /// The clock counts 256ths of a nanosecond. A lap takes over two years.
 pub const TICK_BITS: u32 = 8;
@@ -18,6 +20,34 @@ pub fn clock(now: u64) -> u64 {
 pub fn cost(size: u32, pace: u64) -> u64 {
     const SHIFT: u32 = PACE_BITS - TICK_BITS;
     ((u64::from(size) * pace + (1 << SHIFT) - 1) >> SHIFT).min(MAX_DEBT / 2)
+}
+
+/// In nanoseconds.
+#[inline(always)]
+pub fn time_of(ticks: u64) -> u64 {
+    ticks >> TICK_BITS
+}
+
+impl BucketPlan {
+    /// [`Self::weigh`] for the account of a customer whose plan has this pace.
+    #[inline(always)]
+    pub fn weigh_account(&self, empty_at: u64, now: u64, size: u32, pace: u64) -> Weighing {
+        let issued = clock(now);
+        let cost = cost(size, pace);
+        let capacity = self.account.capacity(pace);
+        let is_loose = self.bucket.always_enough == 1;
+        let needs = if is_loose { 1 } else { cost.min(capacity) as i64 };
+        Weighing { issued, balance: accrued(empty_at, issued, capacity), cost, needs }
+    }
+
+    /// The debt that its marked or delayed packets may run up.
+    #[inline(always)]
+    pub fn overdraft_of_account(&self, pace: u64) -> u64 {
+        match self.actions.red.kind {
+            ActionKind::Delay => self.queue.max_delay << TICK_BITS,
+            _ => self.account.capacity(pace).min(MAX_DEBT / 2),
+        }
+    }
 }
 
 impl AccountPlan {

@@ -4,6 +4,8 @@
 //! the balance is `min(capacity, issued − empty_at)`. There is no refill step, a refusal writes
 //! nothing, and neither a new rate nor a new capacity touches what is stored.
 
+use bytemuck::Zeroable;
+
 use crate::layout::{counters::Tally, meter::Bucket, plan::BucketPlan, word::Word};
 
 /// The deepest debt that a bucket can have. Anything further below zero was stored so long ago
@@ -34,7 +36,53 @@ impl Bucket {
     }
 }
 
+/// A bucket beside a packet, at one instant.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Weighing {
+    /// The reading of the limit's clock.
+    pub issued: u64,
+    pub balance: i64,
+    pub cost: u64,
+    /// The balance that admits the packet.
+    pub needs: i64,
+}
+
+impl Weighing {
+    #[inline(always)]
+    pub fn fits(&self) -> bool {
+        self.balance >= self.needs
+    }
+
+    /// For a packet that has to leave `floor` in the bucket. A full bucket admits it all the same.
+    #[inline(always)]
+    pub fn with_floor(self, floor: i64, bucket: &Bucket) -> Self {
+        Self { needs: self.needs.max((self.needs + floor).min(bucket.capacity as i64)), ..self }
+    }
+
+    /// What the bucket stores once the packet is charged.
+    #[inline(always)]
+    pub fn charged(&self) -> u64 {
+        charged(self.balance, self.issued, self.cost)
+    }
+}
+
 impl BucketPlan {
+    /// For a frame that stands for so many packets.
+    #[inline(always)]
+    pub fn weigh(&self, empty_at: u64, now: u64, size: u32, packets: u32) -> Weighing {
+        let bucket = &self.bucket;
+        let issued = self.clock.read(now);
+        let cost = bucket.cost(size) + bucket.cost_per_packet * u64::from(packets - 1);
+        let cost = cost.min(bucket.capacity + MAX_DEBT / 2);
+        Weighing {
+            issued,
+            balance: bucket.balance(empty_at, issued),
+            cost,
+            needs: bucket.needs(cost),
+        }
+    }
+
     /// The half of a tally that this bucket charges for, and what a frame adds to it.
     #[inline(always)]
     pub fn usage<'a>(&self, tally: &'a Tally, packets: u32, size: u32) -> (&'a Word, u64) {

@@ -17,8 +17,10 @@ const TCP_FLAGS_OFFSET: usize = 13;
 /// Reads on into an IP packet, for the fields that the policy has a use for.
 #[inline(always)]
 pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Option<()> {
-    let (Packet { origin, flow, is_sealed }, classifier) = (packet, &settings.classifier);
-    let (headers, tables) = (IpHeaders::of(frame, origin)?, &classifier.fields);
+    let Packet { origin, flow, tunnel, .. } = packet;
+    let classifier = &settings.classifier;
+    let tables = &classifier.fields;
+    let headers = IpHeaders::of(frame, origin)?;
     read_network(&headers, origin, flow);
     if headers.piece != Piece::Whole {
         let (source, destination) = (origin.source, headers.destination);
@@ -26,7 +28,7 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
         let hash = stir(stir(stir(settings.datagram_seed, id), source.high), source.low);
         flow.datagram = stir(stir(hash, destination.high), destination.low);
     }
-    if settings.has_tunnels && *is_sealed {
+    if tunnel.is_sealed {
         flow.is_ecn_capable = false;
     }
 

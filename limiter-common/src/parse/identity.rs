@@ -27,15 +27,15 @@ impl Origin {
         }
     }
 
-    /// Undoes [`Self::translate`], and gives whether there was anything to undo.
+    /// As it was before [`Self::translate`], if that changed anything.
     #[inline(always)]
-    pub fn untranslate(&mut self) -> bool {
-        let was_translated = self.version == Version::Nat64;
-        if was_translated {
-            (self.source, self.family) = (self.source.through_nat64(), Family::Ipv6);
-            self.version = Version::Ipv6;
-        }
-        was_translated
+    pub fn untranslated(&self) -> Option<Self> {
+        (self.version == Version::Nat64).then(|| Self {
+            source: self.source.through_nat64(),
+            family: Family::Ipv6,
+            version: Version::Ipv6,
+            ..*self
+        })
     }
 }
 

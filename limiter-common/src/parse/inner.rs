@@ -3,7 +3,8 @@
 use network_types::ip::IpProto;
 
 use super::{
-    Frame, Kind, Origin, Packet, ip::IpHeaders, packet::MAX_IP_OFFSET, source::move_inside,
+    Frame, Kind, Origin, Packet, Piece, Tunnel, ip::IpHeaders, packet::MAX_IP_OFFSET,
+    source::move_inside,
 };
 
 /// More than segment routing stacks in practice.
@@ -55,7 +56,11 @@ pub fn unwrap_tunnel(frame: &impl Frame, packet: &mut Packet) -> Option<()> {
     }
     (offset < MAX_IP_OFFSET).then_some(())?;
     move_inside(frame, offset, &mut packet.origin)?;
-    // A change to an IPv4 header is offset by the change to its own checksum.
-    packet.is_sealed = has_checksum && packet.origin.is_ipv6();
+    packet.tunnel = Tunnel {
+        // A change to an IPv4 header is offset by the change to its own checksum.
+        is_sealed: has_checksum && packet.origin.is_ipv6(),
+        is_first_fragment: packet.flow.piece == Piece::First,
+        datagram: packet.flow.datagram,
+    };
     Some(())
 }

@@ -1,6 +1,6 @@
 //! Rewrites the DSCP and ECN fields of an IP header.
 
-use bytemuck::Zeroable;
+use bytemuck::{NoUninit, Zeroable};
 
 pub(super) const ECN: u8 = 0b11;
 
@@ -8,7 +8,8 @@ pub(super) const ECN: u8 = 0b11;
 pub type HeaderStart = [u8; 12];
 
 /// High byte: the bits of the traffic class to replace. Low byte: their new values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
 pub struct Marks(pub u16);
 
 impl Marks {

@@ -14,5 +14,5 @@ pub use flow::{bare_flow, count_segments, flow};
 pub use frame::{Frame, Wire, header_in};
 pub use identity::identify_dhcp_client;
 pub use inner::{MAX_LABELS, is_tunnel, unwrap_labels, unwrap_tunnel};
-pub use packet::{Field, Flow, Kind, Origin, Packet, Piece};
+pub use packet::{Field, Flow, Kind, Origin, Packet, Piece, Tunnel};
 pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4, untagged_ipv6};

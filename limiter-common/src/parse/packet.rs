@@ -3,7 +3,10 @@
 use bytemuck::Zeroable;
 
 use crate::{
-    layout::key::{Address, Family},
+    layout::{
+        customers::Subscription,
+        key::{Address, Family},
+    },
     opaque::bounded,
 };
 
@@ -16,8 +19,23 @@ pub struct Packet {
     pub origin: Origin,
     /// Read only under a policy that has a use for it.
     pub flow: Flow,
-    /// A tunnel's checksum covers its header, which therefore cannot be marked.
+    pub tunnel: Tunnel,
+    /// Of a later fragment: the rule of its first one, as a
+    /// [`Datagram`](crate::layout::datagrams::Datagram) holds it.
+    pub rule_of_datagram: u8,
+    /// Set only under a policy that has customers.
+    pub customer: Subscription,
+}
+
+/// What is around a packet that was found in a tunnel.
+#[repr(C)]
+#[derive(Default, Zeroable)]
+pub struct Tunnel {
+    /// The tunnel's checksum covers the packet's header, which therefore cannot be marked.
     pub is_sealed: bool,
+    /// The tunnel's own packet is the first fragment of `datagram`.
+    pub is_first_fragment: bool,
+    pub datagram: u64,
 }
 
 #[repr(u8)]

@@ -1,145 +1,197 @@
 //! Chooses a packet's rule. Tables narrow the candidates first, and the dear tests, of the payload
 //! and the host's sockets, are made only for a rule that would otherwise win.
 
-use super::{Carrier, Host, Progress, Work, sockets, steps};
+use super::sockets;
 use crate::{
     classify::{
         self, Missing, before,
         payload::{self, Finding},
     },
+    host::{Carrier, Host},
     layout::{
-        classifier::{Classifier, MAX_PATTERNS},
+        classifier::{Classifier, MAX_PATTERNS, RuleSet},
         plan::{FIRST_RULE, UNMATCHED_RULE, UNREADABLE_RULE},
     },
     opaque::opaque,
-    parse::Piece,
+    parse::{Flow, Packet, Piece},
+    step::{apply, step},
 };
 
-/// The plan of the rule. `work.candidates` starts as the rules that the source allows.
+pub(super) enum Choice {
+    Rule(u32),
+    /// A capture does not tell whether the frame matches it.
+    Undecided(u32),
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct Candidates {
+    /// The rules that nothing has ruled out yet.
+    pub possible: RuleSet,
+    /// Those that the packet might match, if all of it could be read.
+    pub doubtful: RuleSet,
+    /// Those that cannot be judged from a capture.
+    undecided: RuleSet,
+    /// Those whose patterns are still to be looked for in its payload.
+    untested: RuleSet,
+}
+
+/// `by_source` has the rules that the packet's source allows.
 #[inline(always)]
-pub(super) fn rule(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> u32 {
-    let (settings, classifier) = (host.settings(), &host.settings().classifier);
-    if settings.has_flow_rules {
-        if classifier.has_destinations != 0 {
-            host.call::<steps::MatchDestination>(work);
-        }
-        work.doubtful = 0;
-        if work.packet.flow.is_unreadable() {
-            core::hint::cold_path();
-            host.call::<steps::NoteDoubts>(work);
-        }
-        let flow = &work.packet.flow;
-        work.candidates &=
-            classify::by_flow(host, &classifier.fields, flow, Missing::RulesOut).unwrap_or(0);
-        if classifier.with_payload != 0 {
-            match_payload(host, frame, work);
-        }
-        if classifier.established | classifier.not_established != 0 {
-            match_sockets(host, frame, work);
-        }
-        if work.doubtful != 0 && host.call::<steps::WeighDoubts>(work) == Progress::Refused {
-            return UNREADABLE_RULE;
-        }
+pub(super) fn rule(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    by_source: RuleSet,
+) -> Choice {
+    if !host.settings().has_flow_rules {
+        return Choice::Rule(first_rule(by_source));
     }
-    classify::first_of(work.candidates).map_or(UNMATCHED_RULE, |first| FIRST_RULE + first)
-}
-
-/// Refuses the rule that the packet does match, if that would let it escape one that it might match.
-///
-/// A later fragment may have been overtaken by accident, so any rule that restricts will do for it.
-/// Nobody honest cuts a header short or buries it, and yet the host may accept such a packet.
-#[inline(always)]
-pub(super) fn weigh_doubts(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let Classifier { restrictive, dropping, .. } = host.settings().classifier;
-    let is_orphan = work.packet.flow.piece == Piece::Later;
-    if !is_orphan {
-        work.candidates |= work.doubtful & dropping;
+    let classifier = &host.settings().classifier;
+    let mut candidates = Candidates::among(by_source);
+    match_headers(host, &packet.flow, &mut candidates);
+    if classifier.with_payload != 0 {
+        match_payload(host, frame, packet, &mut candidates);
     }
-    let earlier = before(work.candidates);
-    let (first, strict_enough) =
-        (earlier.wrapping_add(1), if is_orphan { restrictive } else { dropping });
-    let would_escape = work.doubtful & earlier & restrictive != 0 && first & strict_enough == 0;
-    Some(if would_escape { Progress::Refused } else { Progress::Continue })
+    if host.settings().asks_for_established() {
+        match_sockets(host, frame, packet, &mut candidates);
+    }
+    if candidates.doubtful != 0 && candidates.would_escape(classifier, packet.flow.piece) {
+        return Choice::Rule(UNREADABLE_RULE);
+    }
+    match !frame.is_live() && first(candidates.possible) & candidates.undecided != 0 {
+        true => Choice::Undecided(first_rule(candidates.possible)),
+        false => Choice::Rule(first_rule(candidates.possible)),
+    }
 }
 
+/// The place of its plan.
 #[inline(always)]
-pub(super) fn match_destination(host: &impl Host, work: &mut Work) -> Option<Progress> {
+pub(super) fn first_rule(rules: RuleSet) -> u32 {
+    classify::first_of(rules).map_or(UNMATCHED_RULE, |first| FIRST_RULE + first)
+}
+
+/// The first of these rules, as a set.
+#[inline(always)]
+pub(super) fn first(rules: RuleSet) -> RuleSet {
+    rules & rules.wrapping_neg()
+}
+
+#[apply(step)]
+#[needs(has_flow_rules)]
+fn match_headers(host: &impl Host, flow: &Flow, candidates: &mut Candidates) {
     let classifier = &host.settings().classifier;
-    work.candidates &= classify::by_destination(host, classifier, &work.packet.flow).unwrap_or(0);
-    Some(Progress::Continue)
+    if classifier.has_destinations != 0 {
+        candidates.possible &= by_destination(host, flow);
+    }
+    if flow.is_unreadable() {
+        let might_fit = classify::by_flow(host, &classifier.fields, flow, Missing::MightFit);
+        candidates.doubtful = candidates.possible & might_fit;
+        candidates.possible &= !(classifier.with_payload | classifier.with_sockets());
+    }
+    candidates.possible &= classify::by_flow(host, &classifier.fields, flow, Missing::RulesOut);
 }
 
-/// For a packet that lacks part of its protocol's header.
-#[inline(always)]
-pub(super) fn note_doubts(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (classifier, flow) = (&host.settings().classifier, &work.packet.flow);
-    work.doubtful =
-        work.candidates & classify::by_flow(host, &classifier.fields, flow, Missing::MightFit)?;
-    work.candidates &=
-        !(classifier.with_payload | classifier.established | classifier.not_established);
-    Some(Progress::Continue)
+#[apply(step)]
+#[needs(has_flow_rules)]
+pub(super) fn by_destination(host: &impl Host, flow: &Flow) -> u64 {
+    classify::by_destination(host, &host.settings().classifier, flow).unwrap_or(0)
 }
 
 #[inline(always)]
-fn match_payload(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
+pub(super) fn match_payload(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    candidates: &mut Candidates,
+) {
     let classifier = &host.settings().classifier;
-    let with_sockets = classifier.established | classifier.not_established;
-    let certain = work.candidates & !(classifier.with_payload | with_sockets);
-    work.untested = work.candidates & classifier.with_payload & before(certain);
-    work.candidates &= !classifier.with_payload;
+    let certain = candidates.possible & !(classifier.with_payload | classifier.with_sockets());
+    candidates.untested = candidates.possible & classifier.with_payload & before(certain);
+    candidates.possible &= !classifier.with_payload;
     for index in 0..MAX_PATTERNS {
-        if work.untested == 0 || opaque(index.into()) >= classifier.pattern_count.into() {
+        if candidates.untested == 0 || opaque(index.into()) >= classifier.pattern_count.into() {
             break;
         }
-        work.position = index;
-        frame.call::<steps::TryPattern>(host, work);
+        try_pattern(host, frame, packet, index, candidates);
     }
 }
 
-#[inline(always)]
-pub(super) fn try_pattern(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
-    let pattern = payload::pattern(host, &host.settings().classifier, work.position)?;
-    if work.untested & pattern.rule == 0 {
-        return None;
+#[apply(step)]
+#[needs(has_patterns())]
+fn try_pattern(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    index: u32,
+    candidates: &mut Candidates,
+) {
+    let pattern = payload::pattern(host, &host.settings().classifier, index);
+    if candidates.untested & pattern.rule == 0 {
+        return;
     }
-    match payload::find(frame, &work.packet, &pattern) {
+    match payload::find(frame, packet, &pattern) {
         Finding::Present => {
-            work.candidates |= pattern.rule;
-            work.untested &= !pattern.rule;
-            work.undecided &= !pattern.rule;
+            candidates.possible |= pattern.rule;
+            candidates.untested &= !pattern.rule;
+            candidates.undecided &= !pattern.rule;
         }
         Finding::Absent => {}
-        Finding::Elsewhere => work.doubtful |= pattern.rule,
-        Finding::NotCaptured => work.leave_undecided(frame, pattern.rule),
+        Finding::Elsewhere => candidates.doubtful |= pattern.rule,
+        Finding::NotCaptured if frame.is_live() => {}
+        Finding::NotCaptured => candidates.leave_undecided(pattern.rule),
     }
-    None
 }
 
 #[inline(always)]
-fn match_sockets(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
+fn match_sockets(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    candidates: &mut Candidates,
+) {
     let classifier = &host.settings().classifier;
-    let first = before(work.candidates).wrapping_add(1);
-    if first & (classifier.established | classifier.not_established) == 0 {
+    let first = first(candidates.possible);
+    if first & classifier.with_sockets() == 0 {
         return;
     }
     // A SYN is never established, so that much needs no socket.
-    let is_syn = work.packet.flow.is_syn() == Some(true);
+    let is_syn = packet.flow.is_syn() == Some(true);
     if !is_syn && !frame.is_live() {
-        return work.leave_undecided(frame, first);
+        return candidates.leave_undecided(first);
     }
-    work.candidates &= match !is_syn && sockets::ask::<steps::IsEstablished>(host, frame, work) {
+    candidates.possible &= match !is_syn && sockets::is_established(host, frame, packet) {
         true => !classifier.not_established,
         false => !classifier.established,
     };
 }
 
-impl Work {
+impl Candidates {
+    #[inline(always)]
+    pub fn among(possible: RuleSet) -> Self {
+        Self { possible, ..Self::default() }
+    }
+
     /// The rule stays a candidate, so that it is known whether it would have been the first.
     #[inline(always)]
-    fn leave_undecided(&mut self, frame: &impl Carrier, rule: u64) {
-        if !frame.is_live() {
-            self.candidates |= rule;
-            self.undecided |= rule;
+    fn leave_undecided(&mut self, rule: RuleSet) {
+        self.possible |= rule;
+        self.undecided |= rule;
+    }
+
+    /// Whether the rule that the packet does match would let it escape one that it might match.
+    ///
+    /// A later fragment may have been overtaken by accident, so any rule that restricts will do for it.
+    /// Nobody honest cuts a header short or buries it, and yet the host may accept such a packet. So
+    /// that one also matches every drop rule that it might.
+    #[inline(always)]
+    fn would_escape(&mut self, classifier: &Classifier, piece: Piece) -> bool {
+        let Classifier { restrictive, dropping, .. } = *classifier;
+        let strict_enough = if piece == Piece::Later { restrictive } else { dropping };
+        if piece != Piece::Later {
+            self.possible |= self.doubtful & dropping;
         }
+        self.doubtful & before(self.possible) & restrictive != 0
+            && first(self.possible) & strict_enough == 0
     }
 }

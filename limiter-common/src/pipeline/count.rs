@@ -1,56 +1,71 @@
 //! The one place where frames are counted, which also turns a reason into a verdict.
 
-use super::Host;
+use bytemuck::NoUninit;
+
+use super::sample;
 use crate::{
+    host::{Carrier, Host},
     layout::{
         counters::{REASONS, Reason},
         cpu::Cpu,
         plan::RulePlan,
     },
     opaque::bounded,
-    parse::Origin,
+    parse::{Origin, Packet},
+    step::{apply, scalars, step},
 };
 
 /// Numbered as XDP numbers them.
 #[repr(u32)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 pub enum Verdict {
     Drop = 1,
     Pass = 2,
 }
+scalars!(Verdict);
 
-#[inline(always)]
-pub(super) fn metered(cpu: &Cpu, rule: &RulePlan, reason: Reason, origin: &Origin) -> Verdict {
-    for_reason(cpu, rule.row, rule.dry_run, reason, origin)
-}
-
-/// For a frame that matched a rule with no limit, or no rule at all.
-#[inline(always)]
-pub(super) fn unmetered(
+#[apply(step)]
+pub(super) fn in_rule(
     host: &impl Host,
-    cpu: &Cpu,
-    rule: Option<u32>,
+    frame: &impl Carrier,
+    packet: &Packet,
+    rule: &RulePlan,
     reason: Reason,
-    origin: &Origin,
-) -> Verdict {
-    match rule {
-        Some(rule) => metered(cpu, host.plans().rule(rule), reason, origin),
-        None => {
-            for_reason(cpu, host.settings().no_rule_row, host.settings().dry_run, reason, origin)
-        }
-    }
+) -> Option<Verdict> {
+    in_row(host, frame, packet, (rule.row, rule.dry_run), reason)
+}
+
+#[apply(step)]
+pub(super) fn without_rule(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    reason: Reason,
+) -> Option<Verdict> {
+    let settings = host.settings();
+    in_row(host, frame, packet, (settings.no_rule_row, settings.dry_run), reason)
 }
 
 #[inline(always)]
-fn for_reason(cpu: &Cpu, row: u8, dry_run: bool, reason: Reason, origin: &Origin) -> Verdict {
-    match reason.is_drop() {
-        true => dropped(cpu, row, dry_run, reason as u8, origin),
-        false => passed(cpu, row, reason, origin),
-    }
+pub(super) fn in_row(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    (row, dry_run): (u8, bool),
+    reason: Reason,
+) -> Option<Verdict> {
+    let cpu = host.cpu()?;
+    sample::offer(host, frame, cpu, &packet.origin, row, reason);
+    let verdict = match reason.is_drop() {
+        true => dropped(cpu, row, dry_run, reason as u8, &packet.origin),
+        false => passed(cpu, row, reason, &packet.origin),
+    };
+    for_customer(host, packet, verdict);
+    Some(verdict)
 }
 
 #[inline(always)]
-pub(super) fn passed(cpu: &Cpu, row: u8, reason: Reason, origin: &Origin) -> Verdict {
+fn passed(cpu: &Cpu, row: u8, reason: Reason, origin: &Origin) -> Verdict {
     let column = bounded::<REASONS>(reason as u32);
     cpu.tallies[usize::from(row)][column].bump(origin.segments.into(), origin.size);
     Verdict::Pass
@@ -67,4 +82,14 @@ pub(super) fn dropped(cpu: &Cpu, row: u8, dry_run: bool, column: u8, origin: &Or
     }
     row[bounded::<REASONS>(column.into())].bump(origin.segments.into(), origin.size);
     Verdict::Drop
+}
+
+#[inline(always)]
+pub(super) fn for_customer(host: &impl Host, packet: &Packet, verdict: Verdict) {
+    if host.settings().has_customers()
+        && let Some(account) = host.account(packet.customer.account)
+    {
+        let tally = if verdict == Verdict::Pass { &account.passed } else { &account.dropped };
+        tally.add(packet.origin.segments.into(), packet.origin.size.into());
+    }
 }

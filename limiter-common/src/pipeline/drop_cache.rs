@@ -3,15 +3,20 @@
 //! Such a source is refused again until the kernel's tick advances, without the precise clock or
 //! the shared table. Its drops gather in the cache, so no cache line bounces between CPUs.
 
-use super::{Host, Progress, Verdict, Work, count, share};
+use bytemuck::NoUninit;
+
+use super::count::{self, Verdict};
 use crate::{
+    host::Host,
     layout::{
-        control::Control,
+        counters::Reason,
         cpu::{CachedDrop, Cpu, Pending},
         key::KeyHash,
+        plan::RulePlan,
     },
     opaque::opaque,
-    parse::Origin,
+    parse::{Origin, Packet},
+    step::{apply, scalars, step},
     table::Table,
 };
 
@@ -22,17 +27,85 @@ const UNCACHED_DROPS: u64 = 8;
 /// Pending drops go to their slot at this count, long before they could overflow their entry.
 const MOST_PENDING: u64 = 1 << 20;
 
-/// In place of the size from which packets are refused. No frame is this large.
-const NO_SIZE: u32 = (1 << 24) - 1;
+/// As the size from which a refusal holds. No frame is this large.
+pub(super) const NO_SIZE: u32 = (1 << 24) - 1;
+
+/// A refusal, and the later packets that it holds for.
+#[repr(C)]
+pub(super) struct Entry {
+    pub key: KeyHash,
+    /// The source's slot, in which its drops are counted.
+    pub slot: u32,
+    pub reason: Reason,
+    pub is_blameless: bool,
+    /// It counts as a packet that a known source lost to a shared limit.
+    pub is_loss_of_known: bool,
+    pub from_size: u32,
+    /// Zero for all of the source's flows.
+    pub flow_tag: u32,
+}
+
+/// Tells apart the refusals of one source. It takes the low byte of its hash, which names no slot.
+#[repr(transparent)]
+#[derive(Clone, Copy, NoUninit)]
+pub(super) struct Variant(u32);
+scalars!(Variant);
+
+impl Variant {
+    #[inline(always)]
+    pub fn of(
+        host: &impl Host,
+        rule: &RulePlan,
+        origin: &Origin,
+        is_wholly_banned: bool,
+    ) -> Option<Self> {
+        Some(Self(match is_wholly_banned {
+            // It changes with each command, so an unban takes effect at once.
+            true => 0x80 | host.control()?.bans.commits.get() as u32 & 0x7f,
+            // A flood in a source's name must not get its real packets refused.
+            false => (origin.ttl & rule.ttl_mask).into(),
+        }))
+    }
+
+    /// What the cache knows a source by, given its hash in the rule's first bucket.
+    #[inline(always)]
+    pub fn key(self, source: KeyHash) -> KeyHash {
+        KeyHash(source.0 ^ u64::from(self.0))
+    }
+}
+
+#[inline(always)]
+pub(super) fn hash_of(host: &impl Host, rule: &RulePlan, origin: &Origin) -> KeyHash {
+    rule.keyings.of(origin.family, origin.source).key(origin.source, &host.settings().secret).hash
+}
+
+/// The cache's stage in the general route. If it refuses the packet, that has been counted.
+#[apply(step)]
+#[needs(has_drop_cache)]
+pub(super) fn refuse_again(
+    host: &impl Host,
+    packet: &Packet,
+    rule: &RulePlan,
+    variant: Variant,
+) -> Option<Verdict> {
+    // Where a merged packet did not fit, a single one might, and the other way round.
+    (host.settings().has_drop_cache && packet.origin.segments == 1).then_some(())?;
+    let key = variant.key(hash_of(host, rule, &packet.origin));
+    let flow_tag = || Some(packet.flow.tag(packet.origin.source));
+    let verdict = refuse(host, host.cpu()?, rule, key, &packet.origin, flow_tag)?;
+    count::for_customer(host, packet, verdict);
+    Some(verdict)
+}
 
 /// If the cache refuses the packet, counts it for its source and its rule.
 #[inline(always)]
 pub(super) fn refuse(
     host: &impl Host,
     cpu: &Cpu,
-    rule: u32,
+    rule: &RulePlan,
     key: KeyHash,
     origin: &Origin,
+    flow_tag: impl FnOnce() -> Option<u32>,
 ) -> Option<Verdict> {
     let tick = host.tick();
     if cpu.cached_at_tick.own() != u64::from(tick) {
@@ -43,89 +116,87 @@ pub(super) fn refuse(
     if (refusal >> 32) as u32 != tick || origin.size < refusal as u32 >> 8 {
         return None;
     }
+    if host.settings().has_flow_keys && entry.flow_tag() != 0 && entry.flow_tag() != flow_tag()? {
+        return None;
+    }
     entry.add_pending(1, origin.size);
-    let rule = host.plans().rule(rule);
-    Some(count::dropped(cpu, rule.row, rule.dry_run, refusal as u8, origin))
+    let verdict = count::dropped(cpu, rule.row, rule.dry_run, refusal as u8, origin);
+    if refusal as u32 & CachedDrop::LOSS_OF_KNOWN != 0
+        && let Some(log) = host.flood_log()
+    {
+        log.rules[usize::from(rule.row)].known_refused.bump(1);
+    }
+    Some(verdict)
 }
 
-/// Counts a refused packet for its source, and caches the refusal if that loses no tokens.
-#[inline(always)]
-pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (cpu, tick, origin) = (host.cpu()?, host.tick(), &work.packet.origin);
-    let source = Table(host).handle(work.charges[0].ticket)?;
-    let (counted, slot) = (source.dropped().packets.get(), source.ticket.index());
-    let (hash, is_blameless) = (work.cache_key, work.is_blameless);
-    work.forecast.counted_a_drop = true;
+/// Counts a refused packet for its source, and caches the refusal.
+#[apply(step)]
+pub(super) fn record(host: &impl Host, origin: &Origin, new: &Entry) {
+    let Some(cpu) = host.cpu() else { return };
+    let table = Table(host);
+    let Entry { key, slot, is_blameless, .. } = *new;
+    let counted = table.drops(slot);
+    let packets = origin.segments.into();
+    let this_drop = Pending { slot, hash: key, packets, bytes: origin.size.into(), is_blameless };
     if counted < UNCACHED_DROPS {
-        let (packets, bytes) = (origin.segments.into(), origin.size.into());
-        Table(host).add_drops(&Pending { slot, hash, packets, bytes, is_blameless });
-        return Some(Progress::Continue);
+        table.add_drops(&this_drop);
+        return;
     }
-    // Where a merged packet did not fit, a single one might.
-    work.may_cache &= origin.segments == 1;
-    if work.may_cache {
+    let tick = host.tick();
+    if new.from_size != NO_SIZE {
         cpu.cached_at_tick.set(tick.into());
     }
-    let entry = find(host, cpu, hash).unwrap_or_else(|| vacancy(host, cpu, hash, tick));
+    let entry = find(host, cpu, key).unwrap_or_else(|| vacancy(host, cpu, key, tick));
     let pending = entry.pending();
-    let from_size = if work.may_cache { work.cache_from_size } else { NO_SIZE };
-    let refusal =
-        from_size << 8 | (CachedDrop::BLAMELESS * u32::from(is_blameless)) | work.reason as u32;
-    entry.refusal.set(u64::from(tick) << 32 | u64::from(refusal));
-
-    let is_alike = (pending.hash, pending.slot, pending.is_blameless) == (hash, slot, is_blameless);
+    let is_alike =
+        pending.hash == key && pending.slot == slot && pending.is_blameless == is_blameless;
+    // Gathering pays only for a source that comes back within the tick.
+    let gathers = is_alike && entry.tick() == tick;
+    let flags = (CachedDrop::BLAMELESS * u32::from(is_blameless))
+        | (CachedDrop::LOSS_OF_KNOWN * u32::from(new.is_loss_of_known));
+    entry
+        .refusal
+        .set(u64::from(tick) << 32 | u64::from(new.from_size << 8 | flags | new.reason as u32));
+    entry.set_slot(slot, new.flow_tag);
     // Eviction ranks a source by the count in its slot, so that is kept within a factor of two.
-    if !is_alike || pending.packets >= counted.min(MOST_PENDING) {
-        entry.drops.set(0);
-        entry.slot.set(slot.into());
-        entry.hash.set(hash.0);
-        if pending.packets != 0 {
-            // A source has another slot once the table has been resized. Its key may differ in the TTL.
-            let slot =
-                if pending.hash.0 >> u8::BITS == hash.0 >> u8::BITS { slot } else { pending.slot };
-            Table(host).add_drops(&Pending { slot, ..pending });
-        }
+    if gathers && pending.packets < counted.min(MOST_PENDING) {
+        return entry.add_pending(origin.segments, origin.size);
     }
-    entry.add_pending(origin.segments, origin.size);
-    Some(Progress::Continue)
-}
-
-/// Where sources are known by their distance, a flood in a source's name must not get its real
-/// packets refused. So the TTL is part of the key, in bits that name no slot.
-#[inline(always)]
-pub(super) fn key(host: &impl Host, rule: u32, hash: KeyHash, origin: &Origin) -> KeyHash {
-    if share::applies(host, rule) { KeyHash(hash.0 ^ u64::from(origin.ttl)) } else { hash }
-}
-
-/// For a source that is banned as a whole, and so can be refused before the bans are looked up.
-/// The key changes with each command, so an unban takes effect at once.
-#[inline(always)]
-pub(super) fn key_of_banned(control: &Control, hash: KeyHash) -> KeyHash {
-    KeyHash(hash.0 ^ (0x80 | control.bans.commits.get() & 0x7f))
+    entry.drops.set(0);
+    entry.hash.set(key.0);
+    table.add_drops(&this_drop);
+    if pending.packets != 0 {
+        // A source has another slot once the table has been resized. Its key may differ in the TTL.
+        let is_same_source = pending.hash.0 >> u8::BITS == key.0 >> u8::BITS;
+        table.add_drops(&Pending {
+            slot: if is_same_source { slot } else { pending.slot },
+            ..pending
+        });
+    }
 }
 
 /// The two entries that a key can be in, which share a cache line.
 #[inline(always)]
-fn pair<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash) -> [&'a CachedDrop; 2] {
-    let index = hash.0 >> 32;
+fn pair<'a>(host: &'a impl Host, cpu: &'a Cpu, key: KeyHash) -> [&'a CachedDrop; 2] {
+    let index = key.0 >> 32;
     [host.cached_drop(cpu, index), host.cached_drop(cpu, index ^ 1)]
 }
 
 #[inline(always)]
-fn find<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash) -> Option<&'a CachedDrop> {
-    let [first, _] = pair(host, cpu, hash);
-    if first.hash.own() == hash.0 {
+fn find<'a>(host: &'a impl Host, cpu: &'a Cpu, key: KeyHash) -> Option<&'a CachedDrop> {
+    let [first, _] = pair(host, cpu, key);
+    if first.hash.own() == key.0 {
         return Some(first);
     }
     // Worked out afresh, so that the first probe keeps no register busy for this one.
     core::hint::cold_path();
-    let [_, second] = pair(host, cpu, KeyHash(opaque(hash.0)));
-    (second.hash.own() == hash.0).then_some(second)
+    let [_, second] = pair(host, cpu, KeyHash(opaque(key.0)));
+    (second.hash.own() == key.0).then_some(second)
 }
 
 /// The key's first entry, unless a source that is being refused now has it.
 #[inline(always)]
-fn vacancy<'a>(host: &'a impl Host, cpu: &'a Cpu, hash: KeyHash, tick: u32) -> &'a CachedDrop {
-    let [first, second] = pair(host, cpu, hash);
-    if tick.wrapping_sub((first.refusal.own() >> 32) as u32) > 1 { first } else { second }
+fn vacancy<'a>(host: &'a impl Host, cpu: &'a Cpu, key: KeyHash, tick: u32) -> &'a CachedDrop {
+    let [first, second] = pair(host, cpu, key);
+    if tick.wrapping_sub(first.tick()) > 1 { first } else { second }
 }

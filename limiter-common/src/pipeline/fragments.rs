@@ -1,69 +1,43 @@
 //! Sends a datagram's later fragments where its first one went.
 
-use super::{Host, Progress, Work, steps};
 use crate::{
+    host::Host,
     layout::{
-        counters::Reason,
         datagrams::{Datagram, DatagramEntry, ENTRIES},
         key::Family,
-        plan::{Hook, UNREADABLE_RULE},
+        plan::Hook,
     },
-    parse::{Field, Piece},
+    parse::{Field, Packet, Piece},
+    step::{apply, step},
 };
 
 /// Far longer than fragments are apart, and shorter than a sender takes to reuse a datagram's id.
 const LIFETIME: u64 = 2_000_000_000;
 
-/// Before classification.
+/// After classification. `rule` is as a [`Datagram`] holds it.
 #[inline(always)]
-pub(super) fn look_back(host: &impl Host, work: &mut Work) {
-    if host.settings().follows_fragments {
-        work.datagram_rule = Datagram::NO_RULE;
-        if work.packet.flow.piece == Piece::Later {
-            host.call::<steps::RecallDatagram>(work);
-        }
-    }
-}
-
-/// What the first fragment came to, if this is a later one.
-#[inline(always)]
-pub(super) fn rule_of_first(host: &impl Host, work: &Work) -> u8 {
-    if host.settings().follows_fragments { work.datagram_rule } else { Datagram::NO_RULE }
-}
-
-/// After classification. tc only reads what XDP has noted of an incoming datagram.
-#[inline(always)]
-pub(super) fn note(host: &impl Host, work: &mut Work, rule: Result<u32, Reason>) {
+pub(super) fn note(host: &impl Host, packet: &Packet, rule: u8) {
     let settings = host.settings();
+    // tc only reads what XDP has noted of an incoming datagram.
     if !settings.follows_fragments || settings.hook == Hook::TcIngress {
         return;
     }
-    let is_first = work.packet.flow.piece == Piece::First;
-    let is_outer_first = settings.has_tunnels && work.is_outer_fragment;
-    if !is_first && !is_outer_first {
-        return;
+    if packet.flow.piece == Piece::First {
+        record(host, packet, packet.flow.datagram, rule.into());
     }
-    work.datagram_rule = match rule {
-        Ok(rule @ UNREADABLE_RULE..) => rule as u8,
-        Err(Reason::Reply) => Datagram::REPLY,
-        _ => Datagram::NO_RULE,
-    };
-    if is_first {
-        host.call::<steps::RecordDatagram>(work);
-    }
-    if is_outer_first {
-        work.packet.flow.datagram = work.outer_datagram;
-        host.call::<steps::RecordDatagram>(work);
+    if packet.tunnel.is_first_fragment {
+        record(host, packet, packet.tunnel.datagram, rule.into());
     }
 }
 
-#[inline(always)]
-pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (origin, flow, now) = (&work.packet.origin, &work.packet.flow, host.coarse_now());
-    let entry = entry(host, flow.datagram)?;
+#[apply(step)]
+#[needs(follows_fragments)]
+fn record(host: &impl Host, packet: &Packet, hash: u64, rule: u32) -> Option<()> {
+    let Packet { origin, flow, .. } = packet;
+    let now = host.coarse_now();
+    let entry = entry(host, hash)?;
     // The host keeps the earlier of two first fragments, so the second must not choose the rule.
-    let is_disputed =
-        entry.read(flow.datagram, now).is_some_and(|its| its.rule != work.datagram_rule);
+    let is_disputed = entry.read(hash, now).is_some_and(|earlier| earlier.rule != rule as u8);
     let number = |field: Field| field.get().unwrap_or(0);
     let datagram = Datagram {
         source: origin.source,
@@ -74,26 +48,31 @@ pub(super) fn record(host: &impl Host, work: &mut Work) -> Option<Progress> {
         protocol: number(flow.protocol) as u8,
         ttl: origin.ttl,
         families: origin.family as u8 | (flow.family as u8) << 1,
-        rule: if is_disputed { Datagram::NO_RULE } else { work.datagram_rule },
+        rule: if is_disputed { Datagram::NO_RULE } else { rule as u8 },
     };
-    entry.write(flow.datagram, datagram);
-    Some(Progress::Continue)
+    entry.write(hash, datagram);
+    Some(())
 }
 
-#[inline(always)]
-pub(super) fn recall(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (origin, flow) = (&mut work.packet.origin, &mut work.packet.flow);
+/// Gives a later fragment what only its first one carried.
+#[apply(step)]
+#[needs(follows_fragments)]
+pub(super) fn recall(host: &impl Host, packet: &mut Packet) -> Option<()> {
+    let Packet { origin, flow, .. } = packet;
     let first = entry(host, flow.datagram)?.read(flow.datagram, host.coarse_now())?;
     let family = |bit| if first.families & bit == 0 { Family::Ipv4 } else { Family::Ipv6 };
-    (origin.source, origin.family, origin.ttl) = (first.source, family(1), first.ttl);
+    origin.source = first.source;
+    origin.family = family(1);
+    origin.ttl = first.ttl;
     if first.rule != Datagram::NO_RULE {
-        (flow.destination, flow.family) = (first.destination, family(2));
+        flow.destination = first.destination;
+        flow.family = family(2);
         flow.protocol = Field::new(Some(first.protocol.into()));
         flow.source_port = Field::new(Some(first.source_port));
         flow.port = Field::new(Some(first.port));
     }
-    work.datagram_rule = first.rule;
-    Some(Progress::Continue)
+    packet.rule_of_datagram = first.rule;
+    Some(())
 }
 
 #[inline(always)]

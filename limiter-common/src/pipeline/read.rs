@@ -1,91 +1,102 @@
-//! The parse stage: reads as far into a frame as the policy has a use for.
+//! The parse stage: reads as far into a frame as the policy has a use for, and finds out whose it is.
 
-use super::{Carrier, Host, Progress, Work, steps};
+use super::{customers, fragments};
 use crate::{
     classify::ranges::{self, ALLOWED},
-    parse::{self, Kind, Piece},
+    host::{Carrier, Host},
+    layout::datagrams::Datagram,
+    parse::{self, Kind, Origin, Packet, Piece, Tunnel},
+    step::{apply, step},
 };
 
+#[apply(step)]
+pub(super) fn packet(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
+    origin(host, frame, &mut packet.origin);
+    packet.tunnel = Tunnel::default();
+    packet.rule_of_datagram = Datagram::NO_RULE;
+    if packet.origin.kind == Kind::Labelled {
+        unwrap_labels(host, frame, &mut packet.origin);
+    }
+    if packet.origin.kind == Kind::Ip {
+        ip(host, frame, packet);
+    }
+    // Last, as a later fragment in a tunnel has only now been given its source.
+    if host.settings().has_customers() {
+        customers::look_up(host, &packet.origin, &mut packet.customer);
+    }
+}
+
 #[inline(always)]
-pub(super) fn packet(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
+fn ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
     let settings = host.settings();
-    frame.call::<steps::ParseOrigin>(host, work);
-    if work.packet.origin.kind == Kind::Labelled {
-        frame.call::<steps::UnwrapLabels>(host, work);
+    if packet.origin.has_no_address() && settings.has_ethernet && !frame.is_outgoing() {
+        identify_dhcp_client(host, frame, &mut packet.origin);
     }
-    if work.packet.origin.kind != Kind::Ip {
-        return;
-    }
-    if work.packet.origin.has_no_address() && settings.has_ethernet && !frame.is_outgoing() {
-        frame.call::<steps::IdentifyDhcpClient>(host, work);
+    if settings.reads_flows {
+        flow(host, frame, packet);
     }
     if settings.has_tunnels {
-        (work.packet.is_sealed, work.is_outer_fragment) = (false, false);
+        look_into_tunnel(host, frame, packet);
     }
-    if settings.follows_fragments || settings.has_marks {
-        frame.call::<steps::ParseFlow>(host, work);
-    }
-    if settings.has_tunnels {
-        look_into_tunnel(host, frame, work);
-    }
-    work.packet.origin.translate();
+    packet.origin.translate();
     if frame.segment_size() != 0 {
-        frame.call::<steps::CountSegments>(host, work);
+        count_segments(host, frame, &mut packet.origin);
+    }
+    if settings.follows_fragments && packet.flow.piece == Piece::Later {
+        fragments::recall(host, packet);
     }
 }
 
 /// Only for the policy's peers, as anyone else could put any source inside.
 #[inline(always)]
-fn look_into_tunnel(host: &impl Host, frame: &impl Carrier, work: &mut Work) {
-    if work.packet.flow.protocol.get().is_some_and(parse::is_tunnel)
-        && host.call::<steps::CheckTunnelPeer>(work) == Progress::Continue
-        && frame.call::<steps::UnwrapTunnel>(host, work)
+fn look_into_tunnel(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
+    if packet.flow.protocol.get().is_some_and(parse::is_tunnel)
+        && is_tunnel_peer(host, &packet.origin)
+        && unwrap_tunnel(host, frame, packet).is_some()
     {
-        let outer = &work.packet.flow;
-        (work.is_outer_fragment, work.outer_datagram) =
-            (outer.piece == Piece::First, outer.datagram);
-        frame.call::<steps::ParseFlow>(host, work);
+        flow(host, frame, packet);
     }
 }
 
-#[inline(always)]
-pub(super) fn check_tunnel_peer(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (peers, origin) = (&host.settings().tunnel_peers, &work.packet.origin);
-    let class = ranges::class_of(host, peers, origin.source, origin.is_ipv6())?;
-    Some(if class == ALLOWED { Progress::Continue } else { Progress::Refused })
+#[apply(step)]
+#[needs(has_tunnels)]
+fn is_tunnel_peer(host: &impl Host, origin: &Origin) -> bool {
+    let peers = &host.settings().tunnel_peers;
+    ranges::class_of(host, peers, origin.source, origin.is_ipv6()) == Some(ALLOWED)
 }
 
-#[inline(always)]
-pub(super) fn origin(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
-    work.packet.origin = parse::origin(frame, host.settings().has_ethernet);
-    Some(true)
+#[apply(step)]
+fn origin(host: &impl Host, frame: &impl Carrier, origin: &mut Origin) {
+    *origin = parse::origin(frame, host.settings().has_ethernet);
 }
 
-#[inline(always)]
-pub(super) fn flow(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
-    parse::flow(frame, host.settings(), &mut work.packet).map(|()| true)
+#[apply(step)]
+#[needs(reads_flows)]
+fn flow(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Option<()> {
+    parse::flow(frame, host.settings(), packet)
 }
 
-#[inline(always)]
-pub(super) fn count_segments(_: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
-    parse::count_segments(frame, &mut work.packet.origin).map(|()| true)
+#[apply(step)]
+fn count_segments(_host: &impl Host, frame: &impl Carrier, origin: &mut Origin) -> Option<()> {
+    parse::count_segments(frame, origin)
 }
 
-#[inline(always)]
-pub(super) fn unwrap_labels(_: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
-    parse::unwrap_labels(frame, &mut work.packet.origin).map(|()| true)
+#[apply(step)]
+fn unwrap_labels(_host: &impl Host, frame: &impl Carrier, origin: &mut Origin) -> Option<()> {
+    parse::unwrap_labels(frame, origin)
 }
 
-#[inline(always)]
-pub(super) fn unwrap_tunnel(_: &impl Host, frame: &impl Carrier, work: &mut Work) -> Option<bool> {
-    parse::unwrap_tunnel(frame, &mut work.packet).map(|()| true)
+#[apply(step)]
+#[needs(has_tunnels)]
+fn unwrap_tunnel(_host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Option<()> {
+    parse::unwrap_tunnel(frame, packet)
 }
 
-#[inline(always)]
-pub(super) fn identify_dhcp_client(
-    _: &impl Host,
+#[apply(step)]
+fn identify_dhcp_client(
+    _host: &impl Host,
     frame: &impl Carrier,
-    work: &mut Work,
-) -> Option<bool> {
-    parse::identify_dhcp_client(frame, &mut work.packet.origin).map(|()| true)
+    origin: &mut Origin,
+) -> Option<()> {
+    parse::identify_dhcp_client(frame, origin)
 }

@@ -1,149 +1,169 @@
-//! The order of classification: control traffic, replies, lists, bans, and then the rules.
+//! The order of classification: control traffic, the allow list, replies, the deny list, bans, and
+//! then the rules.
 
-use super::{Carrier, Host, Progress, Work, choose, fragments, replies, steps, steps::Step};
+use super::{
+    bans::{self, Cover},
+    choose::{self, Choice},
+    fragments, sockets,
+};
 use crate::{
-    classify::{
-        self,
-        ranges::{self, ALLOWED, DENIED, UNLISTED},
-    },
+    classify::ranges::{self, ALLOWED, DENIED, UNLISTED},
+    host::{Carrier, Host},
     layout::{
+        classifier::RuleSet,
         counters::Reason,
         datagrams::Datagram,
         key::Family,
-        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Hook, Part},
+        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, Hook, Part, UNREADABLE_RULE},
     },
-    parse::Kind,
+    parse::{Kind, Origin, Packet},
+    step::{Scalar, apply, step},
 };
 
+/// A rule is given as the place of its plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
-    /// It goes on to the buckets of this rule's plan.
     Rule(u32),
-    Unmetered {
-        rule: Option<u32>,
-        reason: Reason,
-    },
+    /// It goes to the rule for the banned, as does every address that is counted with it.
+    WhollyBanned,
+    NoRule(Reason),
     /// This is tc, and XDP has dealt with the frame.
     AlreadyJudged,
     /// The frame is from a capture, which does not tell whether it matches this rule.
     Undecided(u32),
 }
 
-#[inline(always)]
-pub(super) fn classify(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Route {
-    let (settings, plans) = (host.settings(), host.plans());
-    if !frame.is_live() {
-        work.undecided = 0;
-    }
-    let rule = match work.packet.origin.kind {
+#[apply(step)]
+pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Route {
+    let hook = host.settings().hook;
+    let route = match packet.origin.kind {
         Kind::Ip => {
-            fragments::look_back(host, work);
-            let rule = rule_of_ip(host, frame, work);
-            fragments::note(host, work, rule);
-            rule
+            let route = of_ip(host, frame, packet);
+            fragments::note(host, packet, route.for_later_fragments());
+            route
         }
-        Kind::Control => Ok(CONTROL_RULE),
-        Kind::Malformed if settings.hook.is_entrance() => Err(Reason::Malformed),
-        Kind::Malformed | Kind::NotIp | Kind::Labelled => Err(Reason::NotIp),
+        Kind::Control => Route::Rule(CONTROL_RULE),
+        Kind::Malformed if hook.is_entrance() => Route::NoRule(Reason::Malformed),
+        Kind::Malformed | Kind::NotIp | Kind::Labelled => Route::NoRule(Reason::NotIp),
     };
-    if settings.hook == Hook::TcIngress
-        && !rule.is_ok_and(|rule| plans.rule(rule).part == Part::Queue)
-    {
-        return Route::AlreadyJudged;
+    match route {
+        _ if hook != Hook::TcIngress => route,
+        Route::Rule(rule) if host.plans().rule(rule).part == Part::Queue => route,
+        _ => Route::AlreadyJudged,
     }
-    match rule {
-        Ok(rule) if !frame.is_live() && is_undecided(work, rule) => Route::Undecided(rule),
-        Ok(rule) if settings.is_plain || plans.rule(rule).buckets != 0 => Route::Rule(rule),
-        Ok(rule) => Route::Unmetered { rule: Some(rule), reason: plans.rule(rule).pass_reason },
-        Err(reason) => Route::Unmetered { rule: None, reason },
-    }
-}
-
-fn is_undecided(work: &Work, rule: u32) -> bool {
-    rule.checked_sub(FIRST_RULE).is_some_and(|position| work.undecided >> position & 1 != 0)
-}
-
-/// The plan that an IP packet falls under, or the reason why it needs none.
-#[inline(always)]
-fn rule_of_ip(host: &impl Host, frame: &impl Carrier, work: &mut Work) -> Result<u32, Reason> {
-    if replies::spares(host, frame, work) {
-        return Err(Reason::Reply);
-    }
-    let settings = host.settings();
-    match source_class(host, work) {
-        ALLOWED => return Err(Reason::Allowed),
-        _ if settings.is_plain => return Ok(FIRST_RULE),
-        DENIED => return Ok(DENIED_RULE),
-        _ => {}
-    }
-    if is_banned(host, work) {
-        return Ok(BANNED_RULE);
-    }
-    match fragments::rule_of_first(host, work) {
-        Datagram::NO_RULE | Datagram::REPLY => {}
-        rule => return Ok(rule.into()),
-    }
-    if !settings.has_source_ranges {
-        work.candidates = settings.classifier.all;
-    }
-    Ok(choose::rule(host, frame, work))
-}
-
-/// Also leaves the rules that the source can match in the work, if it is on no list.
-#[inline(always)]
-pub(super) fn source_class(host: &impl Host, work: &mut Work) -> u32 {
-    if !host.settings().has_source_ranges {
-        return UNLISTED;
-    }
-    (work.source_class, work.candidates) = (UNLISTED, 0);
-    for_each_address::<steps::ClassifySource>(host, work);
-    work.source_class
 }
 
 #[inline(always)]
-pub(super) fn is_banned(host: &impl Host, work: &mut Work) -> bool {
-    steps::has_bans(host.settings())
-        && for_each_address::<steps::CheckBans>(host, work) == Progress::Refused
+fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Route {
+    let (class, candidates) = listing(host, &packet.origin);
+    if class == ALLOWED {
+        return Route::NoRule(Reason::Allowed);
+    }
+    let cover = ban(host, &packet.origin);
+    if cover == Cover::None && is_reply(host, frame, packet) {
+        return Route::NoRule(Reason::Reply);
+    }
+    if class == DENIED {
+        return Route::Rule(DENIED_RULE);
+    }
+    match cover {
+        Cover::Source => return Route::WhollyBanned,
+        Cover::Address => return Route::Rule(BANNED_RULE),
+        Cover::None => {}
+    }
+    if !matches!(packet.rule_of_datagram, Datagram::NO_RULE | Datagram::REPLY) {
+        return Route::Rule(packet.rule_of_datagram.into());
+    }
+    match choose::rule(host, frame, packet, candidates) {
+        Choice::Rule(rule) => Route::Rule(rule),
+        Choice::Undecided(rule) => Route::Undecided(rule),
+    }
 }
 
+/// The list that the source is on, and the rules that it can match if it is on none.
+///
 /// A source behind NAT64 can be named by its IPv4 address or by its IPv6 one.
 #[inline(always)]
-fn for_each_address<S: Step>(host: &impl Host, work: &mut Work) -> Progress {
-    let mut progress = host.call::<S>(work);
-    if progress != Progress::Refused && work.packet.origin.untranslate() {
-        progress = host.call::<S>(work);
-        work.packet.origin.translate();
+fn listing(host: &impl Host, origin: &Origin) -> (u32, RuleSet) {
+    if !host.settings().has_source_ranges {
+        return (UNLISTED, host.settings().classifier.all);
     }
-    progress
+    let class = class_of(host, origin);
+    let other = origin.untranslated().map_or(class, |origin| class_of(host, &origin));
+    let rules = |class| host.entry(class).unwrap_or(0);
+    const { assert!(ALLOWED > DENIED) };
+    (class.max(other), rules(class) | rules(other))
+}
+
+#[apply(step)]
+#[needs(has_source_ranges)]
+pub(super) fn class_of(host: &impl Host, origin: &Origin) -> u32 {
+    let settings = host.settings();
+    if origin.family == Family::Mac {
+        return settings.dhcp_class;
+    }
+    let is_ipv6 = origin.family == Family::Ipv6;
+    ranges::class_of(host, &settings.sources, origin.source, is_ipv6).unwrap_or(UNLISTED)
 }
 
 #[inline(always)]
-pub(super) fn classify_source(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (settings, origin) = (host.settings(), &work.packet.origin);
-    let class = match origin.family {
-        Family::Mac => settings.dhcp_class,
-        family => ranges::class_of(host, &settings.sources, origin.source, family == Family::Ipv6)?,
-    };
-    if class >= DENIED {
-        const { assert!(ALLOWED > DENIED) };
-        work.source_class = work.source_class.max(class);
-    } else {
-        work.candidates |= host.entry(class)?;
+fn ban(host: &impl Host, origin: &Origin) -> Cover {
+    if !host.settings().bans.has_any() {
+        return Cover::None;
     }
-    Some(Progress::Continue)
+    match bans::cover(host, origin) {
+        Cover::None => origin.untranslated().map_or(Cover::None, |other| bans::cover(host, &other)),
+        cover => cover,
+    }
 }
 
+/// Whether it answers a connection that this host opened.
 #[inline(always)]
-pub(super) fn check_bans(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (settings, origin) = (&host.settings().bans, &work.packet.origin);
-    let may_be_banned = classify::may_be_banned(host, settings, host.control()?, origin);
-    let Some(length) = may_be_banned
-        .then(|| classify::ban_length(host, settings, origin, || host.coarse_now()))
-        .flatten()
-    else {
-        return Some(Progress::Continue);
-    };
-    let keying = host.plans().rule(BANNED_RULE).keyings.of(origin.family, origin.source);
-    work.is_wholly_banned =
-        length <= keying.shape().split().1.into() && origin.source.behind_nat64().is_none();
-    Some(Progress::Refused)
+fn is_reply(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> bool {
+    let settings = host.settings();
+    match packet.rule_of_datagram {
+        _ if !settings.spares_replies() => false,
+        Datagram::NO_RULE => {
+            packet.flow.may_be_reply(&settings.reply_ports)
+                && sockets::is_reply(host, frame, packet)
+        }
+        rule => rule == Datagram::REPLY,
+    }
+}
+
+impl Route {
+    /// As a [`Datagram`] holds it. Lists and bans are checked for each fragment by itself.
+    #[inline(always)]
+    fn for_later_fragments(self) -> u8 {
+        match self {
+            Self::Rule(rule @ UNREADABLE_RULE..) | Self::Undecided(rule) => rule as u8,
+            Self::NoRule(Reason::Reply) => Datagram::REPLY,
+            _ => Datagram::NO_RULE,
+        }
+    }
+}
+
+impl Scalar for Route {
+    #[inline(always)]
+    fn pack(self) -> u64 {
+        match self {
+            Self::AlreadyJudged => 0,
+            Self::WhollyBanned => 1,
+            Self::NoRule(reason) => reason.pack() << 8 | 2,
+            Self::Undecided(rule) => rule.pack() << 8 | 3,
+            Self::Rule(rule) => rule.pack() << 8 | 4,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn unpack(bits: u64) -> Self {
+        match bits as u8 {
+            0 => Self::AlreadyJudged,
+            1 => Self::WhollyBanned,
+            // SAFETY: the caller's promise.
+            2 => Self::NoRule(unsafe { Reason::unpack(bits >> 8) }),
+            3 if !cfg!(target_arch = "bpf") => Self::Undecided((bits >> 8) as u32),
+            _ => Self::Rule((bits >> 8) as u32),
+        }
+    }
 }

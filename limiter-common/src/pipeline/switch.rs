@@ -9,17 +9,17 @@ use crate::layout::control::{Control, Switch};
 
 /// `now` is called only while there is a deadline.
 #[inline(always)]
-pub fn generation(control: &Control, now: impl FnOnce(Switch) -> u64) -> u32 {
+pub fn read(control: &Control, now: impl FnOnce(Switch) -> u64) -> Switch {
     let switch = Switch(control.switch.get());
     if !switch.has(Switch::ON_TRIAL | Switch::OFFERED) {
-        return switch.generation();
+        return switch;
     }
     core::hint::cold_path();
     let due = after_deadlines(control, switch, now(switch));
     if due == switch || control.switch.replace(switch.0, due.0) {
-        due.generation()
+        due
     } else {
-        Switch(control.switch.get()).generation()
+        Switch(control.switch.get())
     }
 }
 

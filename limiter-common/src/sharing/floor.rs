@@ -29,6 +29,12 @@ impl FloorPlan {
         }
     }
 
+    /// The balance from which a bucket is far from being overrun.
+    #[inline(always)]
+    pub fn nearly_full(&self, capacity: u64) -> i64 {
+        capacity as i64 - (self.depth >> 2) as i64
+    }
+
     /// Whether a class is held at its guaranteed part, and so asks for more than that.
     #[inline(always)]
     pub fn is_at_guarantee(&self, together: u64) -> bool {

@@ -45,6 +45,12 @@ pub fn count(word: u64, hash: KeyHash, is_counted: bool, now: u64) -> (u64, u32)
     (others << ENTRY_BITS | entry, class_of(opaque(count)))
 }
 
+/// Whether the count of the source that was counted last can rise no further.
+#[inline(always)]
+pub fn is_at_most(word: u64) -> bool {
+    word & MOST_COUNT == MOST_COUNT
+}
+
 #[inline(always)]
 fn class_of(count: u64) -> u32 {
     match count {

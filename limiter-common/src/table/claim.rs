@@ -25,6 +25,7 @@ pub const FREE: i64 = i64::MAX;
 const TAKEN: i64 = i64::MIN;
 
 /// A resident that could be evicted.
+#[repr(C)]
 pub struct Candidate {
     pub limit_id: LimitId,
     pub empty_at: u64,

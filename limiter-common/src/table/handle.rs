@@ -37,6 +37,11 @@ impl Ticket {
     }
 
     #[inline(always)]
+    pub fn is_outside_the_table(&self) -> bool {
+        self.index() == u32::MAX - 1
+    }
+
+    #[inline(always)]
     pub fn has_slot(&self) -> bool {
         self.index() != u32::MAX
     }
@@ -52,6 +57,29 @@ impl Ticket {
     pub fn empty_at(&self) -> u64 {
         self.empty_at
     }
+}
+
+/// What came of a charge that could not lose a race.
+pub enum Insisted {
+    /// With the balance that the bucket had just before.
+    Paid {
+        balance: i64,
+    },
+    /// The tokens were gone, and the charge has been taken back.
+    Short,
+    Evicted,
+}
+
+/// Charges each of a packet's buckets in turn. If one cannot be, those before it are refunded.
+#[inline(always)]
+pub fn all_or_none(
+    positions: impl Iterator<Item = u32> + Clone,
+    mut charge: impl FnMut(u32) -> bool,
+    refund: impl FnMut(u32),
+) -> bool {
+    let Some(failed) = positions.clone().find(|position| !charge(*position)) else { return true };
+    positions.take_while(|position| *position < failed).for_each(refund);
+    false
 }
 
 /// It remembers whose bucket it is. Once the slot has changed hands, it changes nothing.
@@ -94,11 +122,21 @@ impl<'a, G: Groups> Table<'a, G> {
         Some(())
     }
 
-    /// How many of the bucket's drops were not its source's doing.
     #[inline(always)]
-    pub fn blameless_drops(&self, handle: &Handle<G::Word>) -> u64 {
-        let count = self.0.blameless_drops(handle.ticket.index());
-        count.map_or(0, |count| count.get().min(handle.dropped().packets.get()))
+    pub fn passed(&self, slot: u32) -> Option<&'a Tally> {
+        Some(&self.slot(slot)?.passed)
+    }
+
+    /// The packets that a slot has counted as dropped.
+    #[inline(always)]
+    pub fn drops(&self, slot: u32) -> u64 {
+        self.slot(slot).map_or(0, |slot| slot.dropped.packets.get())
+    }
+
+    /// How many of them were not its source's doing.
+    #[inline(always)]
+    pub fn blameless_drops(&self, slot: u32) -> u64 {
+        self.0.blameless_drops(slot).map_or(0, |count| count.get().min(self.drops(slot)))
     }
 
     /// Where drops that a CPU has gathered belong, unless their source has been evicted.
@@ -130,6 +168,18 @@ impl<'a, W: Atomic> Handle<'a, W> {
         let before = is_own.then(|| self.slot.bucket.fetch_add(cost, Relaxed).wrapping_sub(salt));
         self.slot.header.fetch_add(Header::PIN.wrapping_neg(), Release);
         before
+    }
+
+    /// Takes `cost`, and sees afterwards whether the balance was at least `least`.
+    #[inline(always)]
+    pub fn insist(&self, cost: u64, least: i64, balance_of: impl FnOnce(u64) -> i64) -> Insisted {
+        let Some(before) = self.charge(cost) else { return Insisted::Evicted };
+        let balance = balance_of(before);
+        if balance < least {
+            self.refund(cost);
+            return Insisted::Short;
+        }
+        Insisted::Paid { balance }
     }
 
     /// Gives back a charge, unless the bucket has been evicted.

@@ -14,7 +14,7 @@ mod scan;
 
 pub use claim::{Candidate, Claim, FREE, Victim};
 pub use find::{Absence, Lookup};
-pub use handle::{Handle, Ticket};
+pub use handle::{Handle, Insisted, Ticket, all_or_none};
 pub use scan::{Resident, TableSlice};
 
 use crate::layout::{

@@ -9,7 +9,7 @@ use limiter_common::{
         word::Word,
     },
     meter::bucket::charged,
-    pipeline::rank_of,
+    pipeline::meter::locate::rank_of,
     table::{Claim, FREE, Groups, Handle, Lookup, Table, TableSlice},
 };
 
@@ -69,7 +69,7 @@ impl<G: Groups<Word = Word>> Transfer<G> {
         for entry in new.cpus.drop_caches().flatten() {
             let pending = entry.pending();
             if let Some(slot) = Table(&new.table).slot_for(&pending) {
-                entry.slot.replace(pending.slot.into(), slot.into());
+                entry.follow(pending.slot, slot);
             }
         }
         std::thread::sleep(LAST_PACKETS);
@@ -111,7 +111,7 @@ impl<G: Groups<Word = Word>> Transfer<G> {
                 let further = latest
                     .blameless_drops
                     .saturating_sub(copied.map_or(0, |its| its.blameless_drops));
-                let blameless = Table(new).blameless_drops(&to) + further;
+                let blameless = Table(new).blameless_drops(to.ticket.index()) + further;
                 visit(&self.plans, &to, copied, latest);
                 new.blameless_drops(to.ticket.index()).inspect(|count| count.set(blameless));
                 *then = latest;
@@ -147,7 +147,7 @@ fn read(
             address,
             empty_at,
             counts,
-            blameless_drops: old.blameless_drops(&handle),
+            blameless_drops: old.blameless_drops(handle.ticket.index()),
         },
     ))
 }
@@ -163,7 +163,7 @@ fn slot_for<'a>(
     (0..CLAIMS).find_map(|_| match table.find(key)? {
         Lookup::Found(handle) => Some((handle, false)),
         Lookup::Absent(absence) => {
-            let victim = table.choose_victim(key.hash, 0, FREE, |its| rank_of(plans, its, now))?;
+            let victim = table.choose_victim(key.hash, 0, FREE, |its| rank_of(plans, &its, now))?;
             match table.claim(key, &absence, &victim, plan.bucket.full(plan.clock.read(now))) {
                 Claim::Made(ticket) => Some((table.handle(ticket)?, true)),
                 Claim::Raced | Claim::Withdrawn => None,

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Result, bail};
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, TcpHeader};
 use limiter_common::{
+    host::Carrier,
     parse::{Frame, Wire, connection::Ends},
-    pipeline::Carrier,
 };
 
 use super::lifelines::{Lifeline, Lifelines, Role};

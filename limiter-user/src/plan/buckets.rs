@@ -31,10 +31,9 @@ pub fn bucket_plans(
         plans.iter().filter(|plan| plan.cache_up_to < 0).map(|plan| plan.limit_id).collect();
     for (plan, layer) in plans.iter_mut().zip(&rule.layers) {
         // While the drop cache refuses a source, a shallow bucket would overflow, and the strikes
-        // that lead to a ban would go uncounted. And its next packet may be for another bucket.
+        // that lead to a ban would go uncounted.
         if shallow.iter().any(|limit_id| *limit_id != plan.limit_id)
             || (rule.ban.is_some() && layer.limit.per == Per::Source)
-            || layer.limit.per.looks_past_the_source()
             || layer.limit.per == Per::Customer
         {
             plan.cache_up_to = i64::MIN;

@@ -76,8 +76,9 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// The lookup tables, leaving out any that would rule nothing out, and where they are.
-    pub fn lay_out(&self, settings: &mut Settings) -> Vec<u64> {
+    /// The lookup tables and the field tables, less any that would rule nothing out. The settings
+    /// are told where they are.
+    pub fn lay_out(&self, settings: &mut Settings) -> (Vec<u64>, Vec<u64>) {
         let all = those(self.rules, |_| true);
         let mut entries = vec![all];
         let mut by_address = |tables: &[Boundaries; 2]| {
@@ -90,15 +91,13 @@ impl<'a> Fields<'a> {
         let (sources, has_sources) = by_address(&self.sources);
         let (destinations, has_destinations) = by_address(&self.destinations);
         (settings.tunnel_peers, _) = by_address(&self.tunnel_peers);
-        let mut append = |table: &[u64]| {
-            let start = if table.is_empty() { 0 } else { entries.len() as u32 };
-            entries.extend(table);
-            start
-        };
-        let fields: FieldTables = bytemuck::cast(self.tables.each_ref().map(|table| append(table)));
+        // No table starts at zero, which stands for none.
+        let mut field_entries = vec![0];
+        let fields: FieldTables =
+            bytemuck::cast(self.tables.each_ref().map(|table| append(&mut field_entries, table)));
         let patterns: Vec<_> = self.payloads().map(|(rule, its)| pattern(rule, its)).collect();
         settings.dhcp_class = match self.dhcp_clients {
-            Class::Rules(rules) => append(&[rules]),
+            Class::Rules(rules) => append(&mut entries, &[rules]),
             Class::Listed(_) => ALLOWED,
         };
         (settings.sources, settings.has_source_ranges) = (sources, has_sources);
@@ -112,10 +111,10 @@ impl<'a> Fields<'a> {
             destinations,
             has_destinations: has_destinations.into(),
             fields,
-            patterns: append(bytemuck::cast_slice(&patterns)),
+            patterns: append(&mut field_entries, bytemuck::cast_slice(&patterns)),
             pattern_count: patterns.len() as u32,
         };
-        entries
+        (entries, field_entries)
     }
 
     /// Each pattern, with the position of its rule.
@@ -123,6 +122,12 @@ impl<'a> Fields<'a> {
         let rules = self.rules.iter().enumerate();
         rules.flat_map(|(index, rule)| rule.payload.iter().flatten().map(move |its| (index, its)))
     }
+}
+
+fn append(entries: &mut Vec<u64>, table: &[u64]) -> u32 {
+    let start = if table.is_empty() { 0 } else { entries.len() as u32 };
+    entries.extend(table);
+    start
 }
 
 /// Lists of reserved networks hold 0.0.0.0, and are not meant to keep hosts from getting an address.

@@ -62,7 +62,7 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
         }
     };
     let step = depth / 8 / ((top_level - bottom_level) >> STEP_SHIFT).max(1);
-    FloorPlan {
+    let floors = FloorPlan {
         depth,
         top_level,
         bottom_level,
@@ -73,8 +73,13 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
             true => steady_level(units_per_second / GUARANTEED_PART),
             false => 0,
         },
+        calm_from: i64::MIN,
         pause: rate.scaled_over(record.scale, Duration::from_millis(500)),
         is_deep: (rate.scaled_over(record.scale, lag) <= depth / 16).into(),
+    };
+    match limit.is_fair() {
+        true => FloorPlan { calm_from: floors.nearly_full(capacity), ..floors },
+        false => floors,
     }
 }
 

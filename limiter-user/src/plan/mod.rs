@@ -40,7 +40,7 @@ pub use rules::{plans, rule_places};
 use serde::{Deserialize, Serialize};
 pub use view::{SharingView, View};
 
-use crate::policy::{Action, Direction, Limit, Policy, Rule, Side, bytes_per_log};
+use crate::policy::{Action, Direction, Limit, Policy, Rule, bytes_per_log};
 
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
@@ -94,6 +94,7 @@ pub struct Plan {
     pub settings: Settings,
     pub plans: Box<Plans>,
     pub lookup_tables: Vec<u64>,
+    pub field_tables: Vec<u64>,
     /// The highest number that a customer has.
     pub highest_customer: Option<u32>,
 }
@@ -124,16 +125,11 @@ impl Plan {
             ),
         };
         let takes_everything = |rule: &Rule| rule.matches_everything() && !rule.limits.is_empty();
-        let blocks = bans.has_any() || policy.listings(Side::Deny).next().is_some();
         let has_tunnels = !policy.tunnels.is_empty();
         let has_flow_keys = policy.limits().any(|limit| limit.per.looks_past_the_source());
         let manages_queues = policy.limits().any(Limit::manages_its_queue);
         let always_reads_flows = has_tunnels || has_flow_keys || manages_queues;
-        let is_plain = place == Place::Xdp
-            && !blocks
-            && policy.customers.is_none()
-            && !always_reads_flows
-            && policy.rules.first().is_some_and(takes_everything);
+        let is_plain = policy.rules.first().is_some_and(takes_everything);
         let has_flow_rules = always_reads_flows
             || (!is_plain && policy.rules.iter().any(Rule::looks_past_the_source));
         let mut settings = Settings {
@@ -154,9 +150,8 @@ impl Plan {
             dry_run: policy.dry_run,
             hook: place,
             no_rule_row: plans.rule(CONTROL_RULE).row,
-            is_plain,
-            most_policers: rules::most_policers(&policy, &plans),
-            has_fast_path: place == Place::Xdp && environment.has_ethernet && !has_tunnels,
+            most_buckets: plans.rules.iter().map(|rule| rule.buckets).max().unwrap_or(0),
+            has_drop_cache: place.is_entrance(),
             has_flow_rules,
             has_tunnels,
             has_flow_keys,
@@ -164,9 +159,11 @@ impl Plan {
             datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()
         };
-        let lookup_tables = Fields::new(&policy).lay_out(&mut settings);
+        settings.reads_flows =
+            settings.follows_fragments || settings.has_marks || settings.has_known_sources;
+        let (lookup_tables, field_tables) = Fields::new(&policy).lay_out(&mut settings);
         settings.has_detailed_rules = settings.classifier.has_details();
-        Self { settings, plans, lookup_tables, highest_customer: None }
+        Self { settings, plans, lookup_tables, field_tables, highest_customer: None }
     }
 
     /// Takes on the clocks of a registry that has been started.

@@ -14,19 +14,7 @@ use limiter_common::layout::{
 use super::{
     Environment, Hook, LayeredRule, Registry, RuleKind, RuleRecord, bucket_plans, layered_rules,
 };
-use crate::policy::{Direction, Limit, Per, Policy};
-
-/// The verifier walks an attempt in one function once for each bucket, so longer rules do without.
-const MOST_POLICERS: u8 = 4;
-
-pub(super) fn most_policers(policy: &Policy, plans: &Plans) -> u8 {
-    let most = plans.rules.iter().map(|rule| rule.buckets).max().unwrap_or(0);
-    // Every bucket gets its slot before any is judged, so a refused source could fill the table with flows.
-    let polices = |limit: &Limit| {
-        limit.is_policer() && matches!(limit.per, Per::Source | Per::Subnet | Per::All)
-    };
-    if most <= MOST_POLICERS && policy.limits().all(polices) { most } else { 0 }
-}
+use crate::policy::{Direction, Policy};
 
 /// The rules of one direction, and the buckets of both, as they share a table.
 pub fn plans(
@@ -43,7 +31,8 @@ pub fn plans(
             buckets.iter_mut().for_each(|bucket| bucket.cache_up_to = i64::MIN);
         }
         if let Some(place) = place {
-            plans.rules[place as usize] = rule_plan(rule, entry, &buckets, hook);
+            plans.rules[place as usize] =
+                RulePlan { place: place as u8, ..rule_plan(rule, entry, &buckets, hook) };
         }
         for mut bucket in buckets {
             let place = &mut plans.buckets[usize::from(bucket.limit_id) % LIMIT_PLACES];
@@ -94,11 +83,6 @@ fn rule_plan(
             _ if hook.is_in_tc() && rule.queues() => Part::Queue,
             _ => Part::Whole,
         },
-        // Only the general way knows of merged packets, which tc meets.
-        is_simple: !hook.is_in_tc()
-            && !rule.knows_sources()
-            && buckets.len() == 1
-            && rule.layers.iter().all(|layer| layer.limit.is_policer()),
         row: entry.row,
         pass_reason: rule.pass_reason,
         dry_run: rule.dry_run,
@@ -108,6 +92,7 @@ fn rule_plan(
             duration: ban.duration.nanoseconds(),
         }),
         knows_sources: rule.knows_sources(),
-        padding: 0,
+        ttl_mask: if rule.knows_sources() { u8::MAX } else { 0 },
+        ..RulePlan::zeroed()
     }
 }

@@ -1,9 +1,9 @@
 //! A captured packet, dressed as the Ethernet frame that the data path expects.
 
 use limiter_common::{
+    host::Carrier,
     layout::key::Family,
     parse::{self, Frame, Kind, Origin, Wire},
-    pipeline::Carrier,
 };
 use pcap_file::DataLink;
 

@@ -269,7 +269,7 @@ impl Sources {
 /// A drop that lands between the two reads would be taken for the source's own at the next pass.
 fn counts_and_blameless(table: &Table<TableSlice>, handle: &Handle<Word>) -> (Counts, u64) {
     const TRIES: usize = 4;
-    let read = || (Counts::from(handle), table.blameless_drops(handle));
+    let read = || (Counts::from(handle), table.blameless_drops(handle.ticket.index()));
     let is_settled =
         |(counts, _): &(Counts, u64)| counts.dropped.packets == handle.dropped().packets.get();
     let (counts, blameless) = repeat_with(read).take(TRIES).find(is_settled).unwrap_or_else(read);

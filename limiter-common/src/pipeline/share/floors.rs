@@ -1,86 +1,111 @@
 //! Beside the meters: the floor of each guarded bucket for this packet.
 
-use super::applies;
+use bytemuck::{NoUninit, Zeroable};
+
+use super::sender::{Sender, matters, subnet_place};
 use crate::{
+    host::Host,
     layout::{
-        plan::BucketPlan,
-        sharing::{Guard, SIGNATURES, is_overrun},
-        word::Word,
+        key::KeyHash,
+        plan::{BucketPlan, RulePlan},
+        sharing::{Guard, is_overrun},
     },
-    opaque::bounded,
-    pipeline::{Host, Progress, Work, work::Charge},
     sharing::{known::Standing, usage::Usage},
+    step::{apply, scalars, step},
     table::Table,
 };
 
 /// A source's own bucket is guarded only once it has been overrun, and a shared one while it is.
 #[inline(always)]
-pub(in crate::pipeline) fn are_needed(host: &impl Host, work: &Work) -> bool {
-    let source = || Table(host).handle(work.charges[0].ticket);
-    applies(host, work.rule)
-        && (work.sender.is_contested()
-            || source().is_some_and(|its| its.dropped().packets.get() != 0))
+pub fn are_needed(
+    host: &impl Host,
+    rule: &RulePlan,
+    sender: &Sender,
+    drops_of_source: impl FnOnce() -> u64,
+) -> bool {
+    matters(host, rule) && (sender.is_contested() || drops_of_source() != 0)
 }
 
+/// The balance that the packet has to leave in the bucket with this key. `source` is its source's slot.
 #[inline(always)]
-pub(in crate::pipeline) fn set(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (plan, sender) = (work.plan(host), &work.sender);
-    let (is_known, now) = (sender.standing == Standing::Known, sender.now);
+pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, key: KeyHash, source: u32) -> i64 {
+    let is_known = sender.standing == Standing::Known;
     let floor = match plan.guard {
-        Guard::Source if sender.standing == Standing::Impostor => {
-            let source = Table(host).handle(work.charges[0].ticket)?;
-            if source.dropped().packets.get() == 0 { 0 } else { plan.bucket.capacity / 2 }
-        }
+        Guard::Source if sender.standing == Standing::Impostor => for_impostor(host, plan, source),
         Guard::Subnet if sender.is_subnet_overrun && !is_known => {
-            let last_refusal =
-                &host.sharing()?.last_refusal_in_subnets[subnet_place(work.charge())];
-            is_overrun(last_refusal, now).then_some(())?;
-            let usage = Usage(subnet_usage(host, work.charge())?.get());
-            plan.floors.for_unknown_in_subnet(usage.level(now))
+            in_subnet(host, plan, sender, key)
         }
-        Guard::Total if sender.is_total_overrun && is_known => plan.floors.for_known(sender.level),
-        Guard::Total if sender.is_total_overrun => {
-            plan.floors.for_unknown(sender.level, sender.together)
-        }
+        Guard::Total if sender.is_total_overrun => in_total(host, plan, sender),
         _ => 0,
     };
-    work.charge().floor = floor as i64;
-    Some(Progress::Continue)
+    floor as i64
 }
 
-#[inline(always)]
-pub(super) fn subnet_usage<'a>(host: &'a impl Host, charge: &Charge) -> Option<&'a Word> {
-    Some(&host.sharing()?.subnets[subnet_place(charge)])
+#[apply(step)]
+#[needs(has_known_sources)]
+fn for_impostor(host: &impl Host, plan: &BucketPlan, source: u32) -> u64 {
+    if Table(host).drops(source) == 0 { 0 } else { plan.bucket.capacity / 2 }
 }
 
-#[inline(always)]
-pub(super) fn subnet_place(charge: &Charge) -> usize {
-    bounded::<SIGNATURES>((charge.key.hash.0 >> 32) as u32)
-}
-
-/// Notes how much a guarded bucket has to spare, which decides whether its senders become known.
-#[inline(always)]
-pub(in crate::pipeline) fn note_balance(
-    work: &mut Work,
-    plan: &BucketPlan,
-    balance: i64,
-    floor: i64,
-) {
-    let (depth, sender) = (plan.floors.depth as i64, &mut work.sender);
-    let is_nearly_full = balance >= plan.bucket.capacity as i64 - (depth >> 2);
-    match plan.guard {
-        Guard::Subnet | Guard::Total => {
-            sender.is_calm &= is_nearly_full;
-            sender.has_room &= balance - floor >= depth >> 6;
-        }
-        // A flood in a known source's name must not become known beside it.
-        Guard::Source if sender.standing == Standing::Impostor => {
-            sender.may_learn &= is_nearly_full
-        }
-        _ => {}
+#[apply(step)]
+#[needs(has_known_sources)]
+fn in_subnet(host: &impl Host, plan: &BucketPlan, sender: &Sender, key: KeyHash) -> u64 {
+    let Some(sharing) = host.sharing() else { return 0 };
+    let place = subnet_place(key);
+    if !is_overrun(&sharing.last_refusal_in_subnets[place], sender.now) {
+        return 0;
     }
-    if plan.guard == Guard::Total {
-        sender.has_room &= !plan.floors.is_at_guarantee(sender.together);
-        sender.is_behind_known |= balance < plan.floors.known_depth as i64;
+    plan.floors.for_unknown_in_subnet(Usage(sharing.subnets[place].get()).level(sender.now))
+}
+
+#[apply(step)]
+#[needs(has_known_sources)]
+fn in_total(_host: &impl Host, plan: &BucketPlan, sender: &Sender) -> u64 {
+    match sender.standing {
+        Standing::Known => plan.floors.for_known(sender.level),
+        _ => plan.floors.for_unknown(sender.level, sender.together),
+    }
+}
+
+/// How much the guarded buckets have to spare, which decides whether the sender becomes known.
+#[repr(C, align(4))]
+#[derive(Clone, Copy, Default, NoUninit, Zeroable)]
+pub struct Headroom {
+    /// Some shared bucket is not nearly full.
+    pub is_busy: bool,
+    /// Some shared bucket is close to this packet's floor.
+    pub is_tight: bool,
+    /// Known sources by themselves keep a total below every other floor.
+    pub is_behind_known: bool,
+    /// The packet may be of a flood in a known source's name, which must not become known beside it.
+    pub is_suspect: bool,
+}
+
+scalars!(Headroom);
+
+impl Headroom {
+    /// For each of the rule's buckets.
+    #[inline(always)]
+    pub fn note_balance(&mut self, plan: &BucketPlan, balance: i64) {
+        self.is_busy |= balance < plan.floors.calm_from;
+    }
+
+    /// For each of them too, if floors are needed.
+    #[inline(always)]
+    pub fn note_floor(&mut self, plan: &BucketPlan, sender: &Sender, balance: i64, floor: i64) {
+        let floors = &plan.floors;
+        let is_near_floor = balance - floor < (floors.depth >> 6) as i64;
+        match plan.guard {
+            Guard::None => {}
+            Guard::Source => {
+                let is_nearly_full = balance >= floors.nearly_full(plan.bucket.capacity);
+                self.is_suspect |= sender.standing == Standing::Impostor && !is_nearly_full;
+            }
+            Guard::Subnet => self.is_tight |= is_near_floor,
+            Guard::Total => {
+                self.is_tight |= is_near_floor || floors.is_at_guarantee(sender.together);
+                self.is_behind_known |= balance < floors.known_depth as i64;
+            }
+        }
     }
 }

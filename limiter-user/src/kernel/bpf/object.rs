@@ -12,6 +12,7 @@ use limiter_common::layout::{
     ban_filter,
     bans::MAX_AUTOMATIC_BANS,
     busy_slots::MOST_RINGS,
+    classifier::FIELD_ENTRIES,
     datagrams,
     log::LOGS_IN_A_SET,
     plan::{Plans, Settings},
@@ -112,7 +113,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
             loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, entries);
         }
     }
-    let ebpf = loader
+    let mut ebpf = loader
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
@@ -127,6 +128,14 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         bail!("the object has no lookup tables")
     };
     mapped::fill(tables, &plan.lookup_tables)?;
+    let mut fields = plan.field_tables.clone();
+    fields.resize(FIELD_ENTRIES, 0);
+    write::<{ FIELD_ENTRIES * size_of::<u64>() }>(
+        &mut ebpf,
+        ".bss",
+        0,
+        bytemuck::cast_slice(&fields),
+    )?;
     Ok(ebpf)
 }
 
@@ -159,7 +168,12 @@ pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedCla
 }
 
 pub fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {
-    let variables = ebpf.map_mut(".bss").context("the object has no variables")?;
-    let bytes: &[u8; size_of::<Plans>()] = bytemuck::bytes_of(plans).try_into()?;
-    Ok(Array::<_, [u8; size_of::<Plans>()]>::try_from(variables)?.set(0, bytes, 0)?)
+    (0..2).try_for_each(|index| {
+        write::<{ size_of::<Plans>() }>(ebpf, "PLANS", index, bytemuck::bytes_of(plans))
+    })
+}
+
+fn write<const N: usize>(ebpf: &mut Ebpf, name: &str, index: u32, bytes: &[u8]) -> Result<()> {
+    let map = ebpf.map_mut(name).with_context(|| format!("the object has no {name}"))?;
+    Ok(Array::<_, [u8; N]>::try_from(map)?.set(index, <&[u8; N]>::try_from(bytes)?, 0)?)
 }

@@ -1,9 +1,5 @@
 //! What the data path needs from the place where it runs: the kernel, or `replay` and `simulate`.
 
-use super::{
-    Progress, Verdict, Work,
-    steps::{FrameStep, Step},
-};
 use crate::{
     classify::{BanLookup, LookupTables},
     layout::{
@@ -18,7 +14,7 @@ use crate::{
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         word::Word,
     },
-    parse::{Frame, Origin, connection::Ends},
+    parse::{Frame, Origin, connection::Ends, marking::Marks},
     table::{Groups, logs::Logs},
 };
 
@@ -54,12 +50,6 @@ pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
     /// Tells whoever is listening of a drop.
     #[inline(always)]
     fn report(&self, _origin: &Origin) {}
-
-    /// Runs a step. The kernel makes each one a function of its own, with the same body.
-    #[inline(always)]
-    fn call<S: Step>(&self, work: &mut Work) -> Progress {
-        S::run(self, work)
-    }
 }
 
 /// Where automatic bans, and the strikes that lead to them, are written.
@@ -69,33 +59,11 @@ pub trait BanStore: BanLookup {
     fn with_strikes<T>(&self, offender: &Offender, visit: impl FnOnce(&Strikes) -> T) -> Option<T>;
 }
 
-/// This CPU's [`Work`], which is fetched only for a packet that needs it.
-pub trait Workspace {
-    fn get(&mut self) -> Option<&mut Work>;
-}
-
-impl Workspace for Work {
-    #[inline(always)]
-    fn get(&mut self) -> Option<&mut Work> {
-        Some(self)
-    }
-}
-
 /// A frame on its way through the pipeline.
 pub trait Carrier: Frame + Sized {
-    /// False for tc, whose program then has no second copy of the first stages.
-    const HAS_FAST_PATH: bool = true;
-
-    #[inline(always)]
-    fn triage(&self, host: &impl Host, work: &mut Work) -> Option<Verdict> {
-        super::triage(host, self, work)
-    }
-
-    /// Runs a step. As with [`Host::call`], the kernel makes each one a function of its own.
-    #[inline(always)]
-    fn call<S: FrameStep>(&self, host: &impl Host, work: &mut Work) -> bool {
-        S::run(host, self, work)
-    }
+    /// What the kernel gave the program.
+    #[cfg(target_arch = "bpf")]
+    fn context(&self) -> Context;
 
     /// Whether it is passing through a host now, all its bytes at hand, and is not from a capture.
     #[inline(always)]
@@ -114,13 +82,20 @@ pub trait Carrier: Frame + Sized {
         None
     }
 
-    /// Writes the work's marks into the IP header, in a frame that is going anywhere.
+    /// Writes marks into the IP header, in a frame that is going anywhere.
     #[inline(always)]
-    fn mark(&self, _work: &mut Work) {}
+    fn mark(&self, _origin: &Origin, _marks: Marks) {}
 
     /// Copies the frame to whoever is capturing.
     #[inline(always)]
     fn sample(&self) {}
 }
 
+#[cfg(target_arch = "bpf")]
+pub enum Context {
+    Xdp(*mut aya_ebpf::bindings::xdp_md),
+    Tc(*mut aya_ebpf::bindings::__sk_buff),
+}
+
+#[cfg(not(target_arch = "bpf"))]
 impl Carrier for &[u8] {}

@@ -1,22 +1,28 @@
 //! Finds the backlog that a packet meets at one bucket, and its pace.
 
-use super::{Place, has_backlog};
 use crate::{
+    host::Host,
     layout::{key::stir, plan::BucketPlan, queueing::HASHED_BACKLOGS, slot::LIMIT_PLACES},
-    meter::account::TICK_BITS,
-    pipeline::{Host, Progress, Work, customers, share},
+    meter::account,
+    parse::Packet,
+    pipeline::{
+        customers,
+        meter::attempt::{Charge, Place},
+        share,
+    },
     sharing::pace::{Period, weighted},
+    step::{apply, step},
 };
 
-#[inline(always)]
-pub(in crate::pipeline) fn steer(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (plan, now) = (work.plan(host), work.now);
-    let shares = host.shares(place_of(plan)).filter(|_| plan.queue.is_fair != 0)?;
+/// For a total that is shared fairly.
+#[apply(step)]
+#[needs(has_backlogs)]
+pub(super) fn steer(host: &impl Host, plan: &BucketPlan, balance: i64, now: u64) -> Option<()> {
+    let shares = host.shares(place_of(plan))?;
     let steered_at = shares.steered_at.get();
     if now < steered_at + plan.queue.period || !shares.steered_at.replace(steered_at, now) {
-        return Some(Progress::Continue);
+        return None;
     }
-    let balance = work.charge().balance;
     let time = plan.time_to_accrue.read(balance.unsigned_abs());
     let period = Period {
         elapsed: now - steered_at,
@@ -27,52 +33,73 @@ pub(in crate::pipeline) fn steer(host: &impl Host, work: &mut Work) -> Option<Pr
     let spread = if is_by_plan(host, plan) { host.settings().customers.spread } else { 1 };
     shares.pace.set(plan.queue.steer(shares.pace.get(), &period, spread));
     shares.debt.set(period.debt as u64);
-    Some(Progress::Continue)
+    Some(())
 }
 
-/// Gives nothing if there is none.
+/// A bucket with tokens has none, but a sender's share of it may.
 #[inline(always)]
-pub(in crate::pipeline) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let plan = has_backlog(host, work).then(|| work.plan(host))?;
-    if plan.queue.is_fair != 0 {
-        return find_share(host, work, plan);
-    }
-    let tag = if plan.is_total { plan.total_hash } else { work.charge().key.hash.0 };
-    let (index, is_own) = look_up(host, tag)?;
-    let debt = work.charge().balance.min(0).unsigned_abs();
-    let (pace, length) = match customers::has_account(host, work, plan) {
-        true => (work.customer.pace, debt >> TICK_BITS),
-        false => (plan.queue.pace, plan.time_to_accrue.read(debt)),
+pub(super) fn has_backlog(plan: &BucketPlan, charge: &Charge) -> bool {
+    plan.queue.is_fair != 0 || (plan.queue.is_managed != 0 && charge.waits)
+}
+
+/// Notes it in the charge.
+#[apply(step)]
+#[needs(has_backlogs)]
+pub(super) fn backlog(
+    host: &impl Host,
+    packet: &Packet,
+    plan: &BucketPlan,
+    charge: &mut Charge,
+    now: u64,
+) -> Option<()> {
+    charge.place = match plan.queue.is_fair {
+        0 => of_bucket(host, packet, plan, charge)?,
+        _ => of_share(host, packet, plan, now)?,
     };
-    work.charge().place = Place { tag, pace, length, index, vacancy: 0 };
+    Some(())
+}
+
+#[inline(always)]
+fn of_bucket(
+    host: &impl Host,
+    packet: &Packet,
+    plan: &BucketPlan,
+    charge: &Charge,
+) -> Option<Place> {
+    let tag = if plan.is_total { plan.total_hash } else { charge.key.hash.0 };
+    let (index, is_own) = look_up(host, tag)?;
     if !is_own {
         take_over(host, index, tag, 0)?;
     }
-    Some(Progress::Continue)
+    let debt = charge.weighing.balance.min(0).unsigned_abs();
+    let (pace, length) = match charge.is_account() {
+        true => (packet.customer.pace, account::time_of(debt)),
+        false => (plan.queue.pace, plan.time_to_accrue.read(debt)),
+    };
+    Some(Place { tag, pace, length, index, vacancy: 0 })
 }
 
 /// A forged flood would bring a fresh share with each packet. So a sender gets a backlog of its own
 /// only once it has had a packet admitted, and until then waits with the other newcomers.
 #[inline(always)]
-fn find_share(host: &impl Host, work: &mut Work, plan: &BucketPlan) -> Option<Progress> {
-    let sender = match host.settings().has_customers() && work.customer.account != 0 {
-        true => customers::hash(host, work),
-        false => share::hash_source(host, work),
+fn of_share(host: &impl Host, packet: &Packet, plan: &BucketPlan, now: u64) -> Option<Place> {
+    let sender = match customers::is_customer(host, packet) {
+        true => customers::hash(host, &packet.customer),
+        false => share::sender::hash_of(host, &packet.origin),
     };
     let tag = stir(plan.total_hash, sender.0);
     let (own, is_own) = look_up(host, tag)?;
     let pace = host.shares(place_of(plan))?.pace.get();
     let (index, vacancy, pace) = match is_own {
         true if is_by_plan(host, plan) => {
-            let pace = weighted(pace, work.customer.pace, host.settings().customers.slowest_pace);
+            let pace = weighted(pace, packet.customer.pace, host.settings().customers.slowest_pace);
             (own, 0, pace.min(plan.queue.slowest_pace))
         }
         true => (own, 0, pace),
         false => (place_of(plan), own, plan.queue.pace_of_newcomers(pace)),
     };
-    let length = host.backlog(index)?.ends_at.get().saturating_sub(work.now);
-    work.charge().place = Place { tag, pace, length, index, vacancy };
-    Some(Progress::Continue)
+    let length = host.backlog(index)?.ends_at.get().saturating_sub(now);
+    Some(Place { tag, pace, length, index, vacancy })
 }
 
 /// Plans are in bytes, so they do not weigh on a total in packets.

@@ -1,7 +1,8 @@
 //! Finds the slot of each of a packet's buckets, or makes room for it.
 
-use super::{Host, Progress, Work, customers, work::POSITIONS};
+use super::attempt::{Attempt, Effort, Stop};
 use crate::{
+    host::Host,
     layout::{
         key::{Family, Key},
         plan::{BucketPlan, KeyedBy, Plans},
@@ -10,6 +11,8 @@ use crate::{
     meter::rank::{FULL, rank},
     opaque::opaque,
     parse::Packet,
+    pipeline::customers,
+    step::{apply, step},
     table::{Candidate, Claim, FREE, Lookup, Table, Ticket, Victim},
 };
 
@@ -20,39 +23,32 @@ const CROWDED_SEARCHES_PER_TICK: u64 = 32;
 /// Which of a limit's buckets the packet draws on.
 #[inline(always)]
 pub fn key_of(host: &impl Host, plan: &BucketPlan, packet: &Packet) -> Key {
-    let (settings, Packet { origin, flow, .. }) = (host.settings(), packet);
+    let settings = host.settings();
+    let Packet { origin, flow, .. } = packet;
     let (family, address) = match plan.keyed_by {
         KeyedBy::Destination if settings.has_flow_keys => (flow.family, flow.destination),
-        KeyedBy::Flow if settings.has_flow_keys => (Family::Ipv6, packet.flow_id()),
+        KeyedBy::Flow if settings.has_flow_keys => (Family::Ipv6, flow.id(origin.source)),
         _ => (origin.family, origin.source),
     };
     plan.keyings.of(family, address).key(address, &settings.secret)
 }
 
-#[inline(always)]
-pub(super) fn find(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let plan = work.plan(host);
-    name(host, work, plan);
-    match customers::has_account(host, work, plan) {
-        true => customers::read(host, work)?,
-        false => find_in_table(host, work, plan)?,
-    }
-    Some(Progress::Continue)
-}
-
-/// Starts the charge of the bucket in hand.
-#[inline(always)]
-pub(super) fn name(host: &impl Host, work: &mut Work, plan: &BucketPlan) {
-    let key = key_of(host, plan, &work.packet);
-    let charge = work.charge();
-    (charge.key, charge.floor) = (key, 0);
-    (charge.has_log, charge.is_log_locked, charge.is_charged) = (false, false, false);
-}
-
-#[inline(always)]
-fn find_in_table(host: &impl Host, work: &mut Work, plan: &BucketPlan) -> Option<()> {
-    let charge = work.charge();
-    charge.ticket = if plan.is_total {
+/// Starts the charge at this position, by reading its bucket if there is one.
+#[apply(step)]
+pub(in crate::pipeline) fn find(
+    host: &impl Host,
+    packet: &Packet,
+    attempt: &mut Attempt,
+    position: u32,
+) -> Option<()> {
+    let plan = attempt.plan(host, position);
+    let charge = attempt.charge_mut(position);
+    charge.key = key_of(host, plan, packet);
+    charge.has_log = false;
+    charge.ticket = if customers::has_account(host, packet, plan) {
+        charge.key.hash = customers::hash(host, &packet.customer);
+        Ticket::outside_the_table(host.account(packet.customer.account)?.empty_at.get())
+    } else if plan.is_total {
         Table(host).total(plan.limit_id)?.ticket
     } else {
         match Table(host).find(&charge.key)? {
@@ -66,33 +62,48 @@ fn find_in_table(host: &impl Host, work: &mut Work, plan: &BucketPlan) -> Option
     Some(())
 }
 
+/// Gives the bucket at this position a slot, if it has none.
 #[inline(always)]
-pub(super) fn choose_victim(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (cpu, tick) = (host.cpu()?, u64::from(host.tick()));
+pub(in crate::pipeline) fn make_room(
+    host: &impl Host,
+    attempt: &mut Attempt,
+    position: u32,
+) -> Result<(), Stop> {
+    if attempt.charge(position).ticket.has_slot() {
+        return Ok(());
+    }
+    let mut victim = Victim::NONE;
+    choose_victim(host, attempt, position, &mut victim);
+    claim(host, attempt, position, &victim).ok_or(Stop::Raced)
+}
+
+#[apply(step)]
+fn choose_victim(
+    host: &impl Host,
+    attempt: &Attempt,
+    position: u32,
+    victim: &mut Victim,
+) -> Option<()> {
+    let cpu = host.cpu()?;
+    let tick = u64::from(host.tick());
     if cpu.search_tick.get() != tick {
         cpu.search_tick.set(tick);
         cpu.crowded_searches.set(0);
     }
     let enough = if cpu.crowded_searches.get() >= CROWDED_SEARCHES_PER_TICK { FULL } else { FREE };
-    let hash = work.charge().key.hash;
-    let held = held_ways(work, Table(host).home(hash) / WAYS as u32);
-    let rank = |candidate| rank_of(host.plans(), candidate, work.now);
-    work.victim = Table(host).choose_victim(hash, held, enough, rank).unwrap_or(Victim::NONE);
-    Some(Progress::Continue)
+    let hash = attempt.charge(position).key.hash;
+    let held = held_ways(host, attempt, Table(host).home(hash) / WAYS as u32);
+    let rank = |candidate| rank_resident(host, &candidate, attempt.now);
+    *victim = Table(host).choose_victim(hash, held, enough, rank)?;
+    Some(())
 }
 
 /// The slots of this group that the packet's other buckets are in. To evict one of them would only
 /// make the packet start again, and again.
 #[inline(always)]
-fn held_ways(work: &Work, group: u32) -> u64 {
-    let mut held = 0;
-    for position in POSITIONS {
-        if !work.has_bucket(position) {
-            break;
-        }
-        held |= bit_if_within(work.charges[position as usize].ticket.index(), group);
-    }
-    held
+fn held_ways(host: &impl Host, attempt: &Attempt, group: u32) -> u64 {
+    let way = |position| bit_if_within(attempt.charge(position).ticket.index(), group);
+    attempt.positions(host).fold(0, |held, position| held | way(position))
 }
 
 /// The bit for the way of slot `index` if that is in `group`, and otherwise zero. It has no branch,
@@ -103,9 +114,14 @@ pub(super) fn bit_if_within(index: u32, group: u32) -> u64 {
     opaque(is_within) << (index % WAYS as u32)
 }
 
+#[apply(step)]
+fn rank_resident(host: &impl Host, candidate: &Candidate, now: u64) -> i64 {
+    rank_of(host.plans(), candidate, now)
+}
+
 /// How little is lost by evicting a resident.
 #[inline(always)]
-pub fn rank_of(plans: &Plans, candidate: Candidate, now: u64) -> i64 {
+pub fn rank_of(plans: &Plans, candidate: &Candidate, now: u64) -> i64 {
     let plan = plans.bucket(candidate.limit_id);
     if plan.limit_id != candidate.limit_id {
         // Its limit has been removed.
@@ -114,13 +130,14 @@ pub fn rank_of(plans: &Plans, candidate: Candidate, now: u64) -> i64 {
     rank(plan, candidate.empty_at, plan.clock.read(now), candidate.drops)
 }
 
-#[inline(always)]
-pub(super) fn claim(host: &impl Host, work: &mut Work) -> Option<Progress> {
-    let (cpu, plan, victim) = (host.cpu()?, work.plan(host), work.victim);
-    let full = plan.bucket.full(plan.clock.read(work.now));
-    let must_go_on = work.is_last_attempt() || victim.is_none();
-    let charge = work.charge();
-    let claim = Table(host).claim(&charge.key, &charge.absence, &victim, full);
+#[apply(step)]
+fn claim(host: &impl Host, attempt: &mut Attempt, position: u32, victim: &Victim) -> Option<()> {
+    let cpu = host.cpu()?;
+    let plan = attempt.plan(host, position);
+    let full = plan.bucket.full(plan.clock.read(attempt.now));
+    let must_go_on = attempt.effort == Effort::Last || victim.is_none();
+    let charge = attempt.charge_mut(position);
+    let claim = Table(host).claim(&charge.key, &charge.absence, victim, full);
     if !matches!(claim, Claim::Raced) {
         cpu.evicted_in_debt.bump((victim.rank < FULL).into());
         cpu.crowded_searches.bump((victim.rank != FREE).into());
@@ -133,5 +150,5 @@ pub(super) fn claim(host: &impl Host, work: &mut Work) -> Option<Progress> {
         cpu.evicted_in_debt.bump(1);
         charge.ticket = Ticket::without_slot(full);
     }
-    Some(Progress::Continue)
+    Some(())
 }

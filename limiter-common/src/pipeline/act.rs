@@ -1,0 +1,197 @@
+//! All that follows from the meters' ruling, besides the verdict.
+
+use bytemuck::NoUninit;
+
+use super::{
+    bans,
+    drop_cache::{self, NO_SIZE, Variant},
+    meter::attempt::{Attempt, Cause},
+    sample,
+    share::{self, floors::Headroom, learn::Admission, sender::Sender},
+};
+use crate::{
+    host::{Carrier, Host},
+    layout::{
+        counters::Reason,
+        plan::{KeyedBy, RulePlan},
+    },
+    parse::{Origin, Packet, marking::Marks},
+    sharing::known::Standing,
+    step::{apply, scalars, step},
+    table::Table,
+};
+
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit)]
+pub(super) struct Refusal {
+    pub cause: Cause,
+    pub variant: Variant,
+}
+scalars!(Refusal);
+
+#[apply(step)]
+pub(super) fn after_admission(
+    host: &impl Host,
+    origin: &Origin,
+    sender: &Sender,
+    attempt: &Attempt,
+    headroom: Headroom,
+) {
+    let source = attempt.source().ticket;
+    let passed = Table(host).passed(source.index());
+    if let Some(passed) = passed {
+        passed.add(origin.segments.into(), origin.size.into());
+    } else if !source.has_slot()
+        && let Some(cpu) = host.cpu()
+    {
+        cpu.bypassed.bump(origin.segments.into());
+    }
+    let passed = passed.map_or(0, |passed| passed.packets.get());
+    tell_others(host, origin, attempt.rule(host), sender, attempt, headroom, passed);
+}
+
+/// Tells the cluster and fair sharing of a packet whose source has now `passed` so many.
+#[inline(always)]
+pub(super) fn tell_others(
+    host: &impl Host,
+    origin: &Origin,
+    rule: &RulePlan,
+    sender: &Sender,
+    attempt: &Attempt,
+    headroom: Headroom,
+    passed: u64,
+) {
+    if host.control().is_some_and(|control| attempt.now < control.cluster.until.get()) {
+        count_for_cluster(host, origin, attempt);
+    }
+    if !share::sender::matters(host, rule) {
+        return;
+    }
+    if sender.is_contested() {
+        count_usage(host, origin, sender, attempt);
+    }
+    let source = attempt.source();
+    let accrued = source.weighing.issued.wrapping_sub(source.ticket.empty_at());
+    if share::learn::is_due(origin, host.plans().bucket(rule.limit_ids[0]), passed, accrued) {
+        let admission = Admission { now: attempt.now, source: source.ticket.index(), headroom };
+        share::learn::learn(host, origin, rule, sender, &admission);
+    }
+}
+
+#[apply(step)]
+#[needs(has_known_sources)]
+fn count_usage(host: &impl Host, origin: &Origin, sender: &Sender, attempt: &Attempt) {
+    share::record::admission(host, origin, attempt.rule(host), sender);
+    for position in attempt.positions(host) {
+        let reading = attempt.charge(position).reading(attempt.plan(host, position));
+        share::record::admission_at(host, origin, sender, &reading);
+    }
+}
+
+#[apply(step)]
+fn count_for_cluster(host: &impl Host, origin: &Origin, attempt: &Attempt) {
+    for position in attempt.positions(host) {
+        count_bucket_for_cluster(host, origin, attempt, position);
+    }
+}
+
+/// A cluster reads what a bucket was charged from its slot's count. The first bucket's has it already.
+#[apply(step)]
+fn count_bucket_for_cluster(
+    host: &impl Host,
+    origin: &Origin,
+    attempt: &Attempt,
+    position: u32,
+) -> Option<()> {
+    let plan = attempt.plan(host, position);
+    let charge = attempt.charge(position);
+    (plan.busy_mask != u64::MAX && charge.cost != 0).then_some(())?;
+    let slot = Table(host).handle(charge.ticket)?;
+    let (count, step) = plan.usage(slot.passed(), origin.segments, origin.size);
+    if position != 0 {
+        count.add(step);
+    }
+    // A slot is reported whenever its count passes a round number, which a forged source's never does.
+    if count.get() & plan.busy_mask < step {
+        host.busy_slots()?.push(charge.ticket.index());
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub(super) fn mark(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    rule: &RulePlan,
+    marks: Marks,
+) {
+    if host.settings().has_marks
+        && marks != Marks::default()
+        && !packet.tunnel.is_sealed
+        && !rule.dry_run
+    {
+        write_marks(host, frame, &packet.origin, marks);
+    }
+}
+
+#[apply(step)]
+#[needs(has_marks)]
+fn write_marks(_host: &impl Host, frame: &impl Carrier, origin: &Origin, marks: Marks) {
+    frame.mark(origin, marks);
+}
+
+/// Gives whether the refusal was not its source's doing.
+#[apply(step)]
+pub(super) fn after_refusal(
+    host: &impl Host,
+    packet: &Packet,
+    sender: &mut Sender,
+    attempt: &Attempt,
+    refusal: Refusal,
+) -> bool {
+    let origin = &packet.origin;
+    let rule = attempt.rule(host);
+    let Cause { reason, position, is_early, mut may_cache } = refusal.cause;
+    let plan = host.plans().bucket_of(rule, position.into());
+    let mut is_blameless = reason.is_of_a_shared_limit();
+    let mut is_loss_of_known = false;
+    if share::sender::matters(host, rule) {
+        share::sender::recognise_once(host, origin, sender);
+        if is_blameless && plan.is_shared_fairly() {
+            let reading = attempt.charge(position.into()).reading(plan);
+            may_cache &= share::record::refusal(host, packet, rule, sender, &reading);
+            is_loss_of_known = sender.standing == Standing::Known;
+        }
+        may_cache &= sender.is_settled();
+        is_blameless |= sender.standing == Standing::Impostor;
+    }
+    host.report(origin);
+
+    // What the cache refuses is never sampled, which keeps that check off its path.
+    let is_sampled = |cpu| sample::is_wanted(host, cpu, origin, rule.row, reason);
+    may_cache = may_cache && origin.segments == 1 && !host.cpu().is_some_and(is_sampled);
+    let is_of_a_flow = host.settings().has_flow_keys && plan.keyed_by != KeyedBy::Source;
+    let source = attempt.source();
+    let entry = drop_cache::Entry {
+        key: refusal.variant.key(source.key.hash),
+        slot: source.ticket.index(),
+        reason,
+        is_blameless,
+        is_loss_of_known,
+        from_size: match plan.bucket.cost_per_byte {
+            _ if !may_cache => NO_SIZE,
+            0 => 0,
+            // A smaller packet might still fit.
+            _ => origin.size,
+        },
+        flow_tag: if is_of_a_flow { packet.flow.tag(origin.source) } else { 0 },
+    };
+    drop_cache::record(host, origin, &entry);
+
+    let is_own_fault = reason == Reason::SourceLimit && !is_blameless && !is_early;
+    if host.settings().bans.has_automatic() && is_own_fault {
+        bans::strike(host, origin, rule, source.ticket.index());
+    }
+    is_blameless
+}

@@ -1,0 +1,90 @@
+//! The route that can take any frame: parse → classify → drop cache → fair share → meter → act → count.
+
+use super::{
+    act::{self, Refusal},
+    count::{self, Verdict},
+    drop_cache::{self, Variant},
+    memory::Memory,
+    meter::{self, Ruling},
+    read,
+    route::{self, Route},
+    share,
+};
+use crate::{
+    host::{Carrier, Host},
+    layout::plan::BANNED_RULE,
+};
+
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// When a packet that is to be queued may leave. Otherwise zero.
+    pub departure: u64,
+    /// It was refused by a limit that others drained, or was forged in its source's name.
+    pub is_blameless: bool,
+    /// The rule that a captured frame may or may not match. It is then neither charged nor counted.
+    pub undecided_rule: Option<u32>,
+}
+
+impl From<Verdict> for Outcome {
+    #[inline(always)]
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, departure: 0, is_blameless: false, undecided_rule: None }
+    }
+}
+
+/// Gives `None` only if a map is smaller than its plan says.
+#[inline(always)]
+pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<Outcome> {
+    let Memory { packet, sender, passage, attempt } = memory;
+
+    read::packet(host, frame, packet);
+
+    let route = route::classify(host, frame, packet);
+    let rule = match route {
+        Route::Rule(rule) => host.plans().rule(rule),
+        Route::WhollyBanned => host.plans().rule(BANNED_RULE),
+        Route::NoRule(reason) => {
+            return count::without_rule(host, frame, packet, reason).map(Outcome::from);
+        }
+        Route::AlreadyJudged => return Some(Verdict::Pass.into()),
+        Route::Undecided(rule) => {
+            return Some(Outcome { undecided_rule: Some(rule), ..Verdict::Pass.into() });
+        }
+    };
+    if rule.buckets == 0 {
+        return count::in_rule(host, frame, packet, rule, rule.pass_reason).map(Outcome::from);
+    }
+
+    let variant = Variant::of(host, rule, &packet.origin, route == Route::WhollyBanned)?;
+    if let Some(verdict) = drop_cache::refuse_again(host, packet, rule, variant) {
+        return Some(verdict.into());
+    }
+
+    if let Some(reason) = share::screen::before_the_meters(host, packet, rule, sender) {
+        let verdict = count::in_rule(host, frame, packet, rule, reason)?;
+        return Some(Outcome { is_blameless: true, ..verdict.into() });
+    }
+
+    match meter::charge(host, packet, rule, sender, attempt, passage) {
+        Ruling::Admitted => {
+            act::after_admission(host, &packet.origin, sender, attempt, passage.headroom);
+            act::mark(host, frame, packet, rule, passage.marks);
+            let verdict = count::in_rule(host, frame, packet, rule, passage.reason)?;
+            Some(Outcome { departure: passage.departure, ..verdict.into() })
+        }
+        Ruling::Refused(cause) => {
+            let refusal = Refusal { cause, variant };
+            let is_blameless = act::after_refusal(host, packet, sender, attempt, refusal);
+            let verdict = count::in_rule(host, frame, packet, rule, cause.reason)?;
+            Some(Outcome { is_blameless, ..verdict.into() })
+        }
+        Ruling::LeftToTc => Some(Verdict::Pass.into()),
+    }
+}
+
+/// Parses and classifies a frame, and neither charges nor counts it.
+pub fn route(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Route {
+    read::packet(host, frame, &mut memory.packet);
+    route::classify(host, frame, &memory.packet)
+}

@@ -1,0 +1,160 @@
+//! Charges every bucket of a packet that has been judged, or none of them.
+
+use core::sync::atomic::Ordering::AcqRel;
+
+use super::{
+    attempt::{Attempt, Effort, Stop},
+    passage::Passage,
+};
+use crate::{
+    host::Host,
+    layout::{meter::ActionKind, word::Atomic},
+    meter::account,
+    parse::Packet,
+    step::{apply, step},
+    table::{Insisted, Table, all_or_none},
+};
+
+/// The logs of its windows are locked meanwhile.
+#[apply(step)]
+pub(super) fn all(
+    host: &impl Host,
+    packet: &Packet,
+    attempt: &mut Attempt,
+    passage: &mut Passage,
+) -> Result<(), Stop> {
+    let has_windows = host.settings().has_windows();
+    if has_windows {
+        lock_logs(host, attempt).ok_or(Stop::Raced)?;
+    }
+    let is_charged = all_or_none(
+        attempt.positions(host),
+        |position| charge(host, packet, attempt, position, passage).is_some(),
+        |position| refund(host, packet, attempt, position),
+    );
+    if has_windows {
+        for position in attempt.positions(host) {
+            release_log(host, attempt, position, is_charged);
+        }
+    }
+    if is_charged { Ok(()) } else { Err(Stop::Raced) }
+}
+
+#[apply(step)]
+fn charge(
+    host: &impl Host,
+    packet: &Packet,
+    attempt: &Attempt,
+    position: u32,
+    passage: &mut Passage,
+) -> Option<()> {
+    let charge = attempt.charge(position);
+    if host.settings().has_customers() && charge.is_account() {
+        return charge_account(host, packet, attempt, position, passage);
+    }
+    let Some(bucket) = Table(host).handle(charge.ticket) else { return Some(()) };
+    if charge.cost == 0 || bucket.replace(charge.next) {
+        return Some(());
+    }
+    (attempt.effort >= Effort::Insistent).then_some(())?;
+    let plan = attempt.plan(host, position);
+    let balance_of = |empty_at| plan.bucket.balance(empty_at, plan.clock.read(host.now()));
+    match bucket.insist(charge.cost, charge.least, balance_of) {
+        Insisted::Short => return None,
+        // That is as if the charge had come first.
+        Insisted::Evicted => host.cpu()?.evicted_in_debt.bump(1),
+        Insisted::Paid { balance } if plan.actions.red.kind == ActionKind::Delay => {
+            let short = (plan.bucket.needs(charge.cost) - balance).max(0) as u64;
+            passage.delay_by_at_least(plan.time_to_accrue.read(short));
+        }
+        Insisted::Paid { .. } => {}
+    }
+    Some(())
+}
+
+/// As a bucket in the table is charged. An account is never evicted.
+#[apply(step)]
+#[needs(has_customers())]
+fn charge_account(
+    host: &impl Host,
+    packet: &Packet,
+    attempt: &Attempt,
+    position: u32,
+    passage: &mut Passage,
+) -> Option<()> {
+    let charge = attempt.charge(position);
+    let bucket = &host.account(packet.customer.account)?.empty_at;
+    if charge.cost == 0 || bucket.replace(charge.ticket.empty_at(), charge.next) {
+        return Some(());
+    }
+    (attempt.effort >= Effort::Insistent).then_some(())?;
+    let plan = attempt.plan(host, position);
+    let before = bucket.fetch_add(charge.cost, AcqRel);
+    let weighing = plan.weigh_account(before, host.now(), packet.origin.size, packet.customer.pace);
+    if weighing.balance < charge.least {
+        bucket.add(charge.cost.wrapping_neg());
+        return None;
+    }
+    if plan.actions.red.kind == ActionKind::Delay {
+        passage
+            .delay_by_at_least(account::time_of((weighing.needs - weighing.balance).max(0) as u64));
+    }
+    Some(())
+}
+
+#[apply(step)]
+pub(in crate::pipeline) fn refund(
+    host: &impl Host,
+    packet: &Packet,
+    attempt: &Attempt,
+    position: u32,
+) {
+    let charge = attempt.charge(position);
+    if let Some(bucket) = Table(host).handle(charge.ticket) {
+        bucket.refund(charge.cost);
+    } else if host.settings().has_customers()
+        && charge.is_account()
+        && let Some(account) = host.account(packet.customer.account)
+    {
+        account.empty_at.add(charge.cost.wrapping_neg());
+    }
+}
+
+/// All of them, or none.
+#[apply(step)]
+#[needs(has_windows())]
+fn lock_logs(host: &impl Host, attempt: &mut Attempt) -> Option<()> {
+    let failed = attempt.positions(host).find(|position| !lock_log(host, attempt, *position));
+    let Some(failed) = failed else { return Some(()) };
+    for position in attempt.positions(host).take_while(|position| *position < failed) {
+        release_log(host, attempt, position, false);
+    }
+    None
+}
+
+/// Gives whether the attempt may go on.
+#[apply(step)]
+#[needs(has_windows())]
+fn lock_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> bool {
+    let is_last = attempt.effort == Effort::Last;
+    let charge = attempt.charge_mut(position);
+    if !charge.has_log || host.lock(charge.log).is_some() {
+        return true;
+    }
+    if is_last && let Some(cpu) = host.cpu() {
+        charge.has_log = false;
+        cpu.evicted_in_debt.bump(1);
+    }
+    is_last
+}
+
+#[apply(step)]
+#[needs(has_windows())]
+fn release_log(host: &impl Host, attempt: &Attempt, position: u32, is_admitted: bool) {
+    let charge = attempt.charge(position);
+    if charge.has_log && is_admitted {
+        host.append(charge.log, &attempt.plan(host, position).window, attempt.now);
+    } else if charge.has_log {
+        host.unlock(charge.log);
+    }
+}

@@ -1,0 +1,101 @@
+//! The meter stage: reads every bucket of a rule, judges the packet, and then charges them all.
+
+pub(super) mod attempt;
+pub(super) mod commit;
+mod judge;
+pub mod locate;
+pub(super) mod passage;
+mod queue;
+
+use self::{
+    attempt::{Attempt, Cause, Effort, Stop},
+    passage::Passage,
+};
+use super::share::{self, sender::Sender};
+use crate::{
+    host::Host,
+    layout::plan::{Part, RulePlan},
+    parse::Packet,
+    step::{apply, step},
+    table::Table,
+};
+
+pub(super) enum Ruling {
+    /// It has been charged, and its [`Passage`] says how it goes on.
+    Admitted,
+    Refused(Cause),
+    /// XDP has checked the packet, and tc is to charge and count it.
+    LeftToTc,
+}
+
+/// An attempt that loses a race to another CPU is repeated, a few times at most.
+#[inline(always)]
+pub(super) fn charge(
+    host: &impl Host,
+    packet: &Packet,
+    rule: &RulePlan,
+    sender: &mut Sender,
+    attempt: &mut Attempt,
+    passage: &mut Passage,
+) -> Ruling {
+    for number in 0..Effort::ATTEMPTS {
+        attempt.begin(rule, Effort::of_attempt(number));
+        match try_once(host, packet, sender, attempt, passage) {
+            Ok(()) if rule.part == Part::Check => return Ruling::LeftToTc,
+            Ok(()) => return Ruling::Admitted,
+            Err(Stop::Refused(cause)) => return Ruling::Refused(cause),
+            Err(Stop::Raced) => {}
+        }
+    }
+    // Each of the later attempts saw tokens, and found them taken an instant later.
+    Ruling::Refused(Cause::CONTENDED)
+}
+
+#[apply(step)]
+fn try_once(
+    host: &impl Host,
+    packet: &Packet,
+    sender: &mut Sender,
+    attempt: &mut Attempt,
+    passage: &mut Passage,
+) -> Result<(), Stop> {
+    let rule = attempt.rule(host);
+    passage.begin(rule);
+    for position in attempt.positions(host) {
+        locate::find(host, packet, attempt, position);
+    }
+    // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
+    attempt.now = host.now();
+    let drops = || Table(host).drops(attempt.source().ticket.index());
+    passage.has_floors = share::floors::are_needed(host, rule, sender, drops);
+    if passage.has_floors {
+        share::sender::recognise_once(host, &packet.origin, sender);
+    }
+    for position in attempt.positions(host) {
+        // Only when its turn comes, so that a refused source cannot fill the table with its flows.
+        locate::make_room(host, attempt, position)?;
+        judge::weigh(host, packet, attempt, position);
+        judge::keep_floor(host, sender, attempt, position, passage);
+        judge::bucket(host, packet, attempt, position, passage)?;
+        if host.settings().has_backlogs {
+            queue::consider(host, packet, attempt, position, passage)?;
+        }
+    }
+    if attempt.rule(host).part == Part::Check {
+        return Ok(());
+    }
+    commit::all(host, packet, attempt, passage)?;
+    if host.settings().has_backlogs {
+        queue::depart::join_all(host, packet, attempt, passage);
+    }
+    if attempt.rule(host).part == Part::Queue {
+        passage.departure = attempt.now + passage.wait;
+    }
+    if passage.wait != 0
+        && let Some(cpu) = host.cpu()
+    {
+        cpu.delay_microseconds
+            .bump((passage.wait + 500) / 1000 * u64::from(packet.origin.segments));
+    }
+    Ok(())
+}
