@@ -57,13 +57,14 @@ mod bytecode {
     mod backlogs;
     mod ban_filter;
     mod bans;
+    mod bare_frames;
     mod bucket;
     mod changes;
     mod conditions;
     mod customers;
     mod delay;
     mod drop_rules;
-    mod fast_path;
+    mod fast_totals;
     mod fragments;
     mod frames;
     mod keys;

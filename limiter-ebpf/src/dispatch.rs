@@ -1,16 +1,16 @@
 //! The small programs that stay attached, and hand each packet to the policy in force.
 
 use aya_ebpf::{
-    bindings::{TC_ACT_UNSPEC, xdp_action::XDP_PASS, xdp_md},
+    bindings::{TC_ACT_UNSPEC, xdp_action::XDP_PASS},
     macros::{classifier, xdp},
     programs::{TcContext, XdpContext},
 };
 use limiter_common::{
-    kernel::maps,
+    kernel::maps::{self, XDP_PROGRAMS},
     layout::control::{GENERATIONS, STEADY_PLACE, Switch, tc_place, xdp_place},
 };
 
-use crate::{policy::limiter_switch, queue};
+use crate::{policy::limiter_switch, queue, xdp::jump};
 
 /// A jump fails if the policy was replaced and unloaded just after the switch was read.
 const TRIES: usize = 2;
@@ -19,35 +19,16 @@ const TRIES: usize = 2;
 #[xdp(frags)]
 pub fn limiter(context: XdpContext) -> u32 {
     const { assert!(GENERATIONS == 4) };
-    jump::<STEADY_PLACE>(context.ctx);
+    jump::<STEADY_PLACE>(context.ctx, &XDP_PROGRAMS);
     for _ in 0..TRIES {
         match xdp_place(generation()) {
-            0 => jump::<0>(context.ctx),
-            1 => jump::<1>(context.ctx),
-            2 => jump::<2>(context.ctx),
-            _ => jump::<3>(context.ctx),
+            0 => jump::<0>(context.ctx, &XDP_PROGRAMS),
+            1 => jump::<1>(context.ctx, &XDP_PROGRAMS),
+            2 => jump::<2>(context.ctx, &XDP_PROGRAMS),
+            _ => jump::<3>(context.ctx, &XDP_PROGRAMS),
         }
     }
     XDP_PASS
-}
-
-/// A tail call to a constant place, which the kernel turns into a direct jump. Written in Rust, the
-/// four would be merged into one indirect call.
-#[inline(always)]
-fn jump<const PLACE: u32>(context: *mut xdp_md) {
-    const TAIL_CALL: u32 = 12;
-    // SAFETY: the helper gets this program's context, an array of programs and an index.
-    unsafe {
-        core::arch::asm!(
-            "r3 = {place}",
-            "call {helper}",
-            place = const PLACE,
-            helper = const TAIL_CALL,
-            inout("r1") context => _,
-            inout("r2") &raw const maps::XDP_PROGRAMS => _,
-            out("r0") _, out("r3") _, out("r4") _, out("r5") _,
-        );
-    }
 }
 
 /// In tc mode this stands for the root program: its link is the attachment. A dispatcher does the

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use limiter_common::{
     kernel::{Kernel, clock, maps},
-    layout::control::Switch,
+    layout::control::{Control, Switch},
     pipeline::{memory::Memory, switch},
 };
 
@@ -12,8 +12,8 @@ static MEMORY: PerCpuArray<Memory> = PerCpuArray::with_max_entries(1, 0);
 
 /// Keeps the switch's deadlines too, as a packet may have come here without reading it.
 #[inline(always)]
-pub fn host() -> Option<&'static Kernel> {
-    let mut switch = Switch(maps::control()?.switch.get());
+pub fn host(control: &Control) -> Option<&'static Kernel> {
+    let mut switch = Switch(control.switch.get());
     if switch.has(Switch::OFFERED) {
         core::hint::cold_path();
         switch = Switch(limiter_switch());

@@ -7,7 +7,7 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use limiter_common::{
-    kernel::tc::Skb,
+    kernel::{diagnostics, maps, tc::Skb},
     pipeline::{
         Verdict,
         general::{self, Outcome},
@@ -18,9 +18,10 @@ use crate::{policy, queue};
 
 #[classifier]
 pub fn limiter_tc(context: TcContext) -> i32 {
+    diagnostics::expire();
     // SAFETY: the context is the kernel's, and this is the program's one entry.
     let (skb, memory) = unsafe { (Skb::new(context.skb.skb), policy::memory()) };
-    let decide = || general::decide(policy::host()?, &skb, memory?);
+    let decide = || general::decide(policy::host(maps::control()?)?, &skb, memory?);
     match decide() {
         Some(Outcome { verdict: Verdict::Drop, .. }) => TC_ACT_SHOT,
         Some(Outcome { departure: 0, .. }) | None => TC_ACT_UNSPEC,

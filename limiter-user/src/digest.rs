@@ -4,5 +4,9 @@ use serde::Serialize;
 use siphasher::sip::SipHasher13;
 
 pub fn digest(value: &impl Serialize) -> u64 {
-    SipHasher13::new().hash(&postcard::to_stdvec(value).expect("plain values can be encoded"))
+    digest_of_bytes(&postcard::to_stdvec(value).expect("plain values can be encoded"))
+}
+
+pub fn digest_of_bytes(bytes: &[u8]) -> u64 {
+    SipHasher13::new().hash(bytes)
 }

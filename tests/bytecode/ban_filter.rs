@@ -8,14 +8,12 @@ use limiter_tests::{
     frames::{ip, tagged, udp},
     scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::{attachment::Change, policy::Prefix};
+use limiter_user::policy::Prefix;
 
 const OPEN: &str = "rule = [{ name = 'a', limit = [{ rate = 1000 }] }]";
 
-fn expecting_bans() -> Link {
-    let mut link = Link::with_policy(OPEN).with_real_ticks();
-    link.apply_at(secs(0.0), Change { expects_ban: true, ..policy(OPEN).into() });
-    link
+fn open_link() -> Link {
+    Link::with_policy(OPEN).with_real_ticks()
 }
 
 fn unban(link: &Link, prefix: &str) {
@@ -33,7 +31,7 @@ fn flipped(address: IpAddr, bit: u8) -> IpAddr {
 #[test]
 #[ignore = "needs root"]
 fn a_ban_of_any_length_covers_all_of_its_prefix_and_no_more() {
-    let mut link = expecting_bans();
+    let mut link = open_link();
     for (address, bits) in [(ip("203.77.201.99"), 32), (ip("2001:db8:aaaa:5555::1"), 128)] {
         for length in (0..=bits).rev() {
             let prefix = Prefix::new(address, length).unwrap().to_string();
@@ -70,7 +68,7 @@ fn an_automatic_ban_covers_a_source_of_any_width() {
 #[test]
 #[ignore = "needs root"]
 fn a_ban_holds_that_was_made_without_the_filter() {
-    let (link, frame) = (expecting_bans(), udp(ip("10.0.0.1")));
+    let (link, frame) = (open_link(), udp(ip("10.0.0.1")));
     link.ban("10.0.0.1", None);
     let pin = MapData::from_pin(link.pin("ban-filter")).unwrap();
     let word = Mark::of_ipv4(Address { high: 10 << 56, low: 0 }, 32)[1].index;
@@ -93,7 +91,7 @@ fn a_ban_holds_that_was_made_without_the_filter() {
 #[ignore = "needs root"]
 fn a_cached_ban_ends_with_its_unban_and_spares_the_rest_of_its_source() {
     limiter_tests::pin_to_cpu(0);
-    let link = expecting_bans();
+    let link = open_link();
     for (banned, neighbour) in [("10.0.0.1", "10.0.0.2"), ("2001:db8::1", "2001:db8::2")] {
         link.ban(banned, None);
         assert_eq!(link.passes_at(secs(1.0), &udp(ip(banned)), 50), 0);
@@ -109,7 +107,7 @@ fn a_cached_ban_ends_with_its_unban_and_spares_the_rest_of_its_source() {
 #[ignore = "needs root"]
 fn a_ban_through_nat64_leaves_the_ipv4_address_alone() {
     limiter_tests::pin_to_cpu(0);
-    let link = expecting_bans();
+    let link = open_link();
     ["64:ff9b::/32", "10.0.0.2"].into_iter().for_each(|prefix| link.ban(prefix, None));
     assert_eq!(link.passes_at(secs(1.0), &udp(ip("64:ff9b::10.0.0.1")), 50), 0);
     assert_eq!(link.send(&udp(ip("10.0.0.1"))), Pass);
@@ -119,9 +117,9 @@ fn a_ban_through_nat64_leaves_the_ipv4_address_alone() {
 #[ignore = "needs root"]
 fn a_ban_stops_at_once_a_flooder_that_a_dry_run_was_passing() {
     limiter_tests::pin_to_cpu(0);
-    let (mut link, frame) = (expecting_bans(), udp(ip("10.0.0.1")));
+    let (mut link, frame) = (open_link(), udp(ip("10.0.0.1")));
     let dry = policy(&OPEN.replace("limit =", "dry_run = true, limit ="));
-    link.apply_at(secs(0.0), Change { expects_ban: true, ..dry.into() });
+    link.apply_at(secs(0.0), dry);
     assert_eq!(link.passes_at(secs(1.0), &frame, 1050), 1050);
     link.ban("10.0.0.1", None);
     assert_eq!(link.send(&frame), Drop);

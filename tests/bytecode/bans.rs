@@ -3,7 +3,6 @@ use limiter_tests::{
     frames::{ip, udp, udp_between, v4},
     scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::attachment::Change;
 
 fn banning(extra: &str, limit: &str) -> Link {
     let ban = "ban = { after = 10, within = '10s', for = '1m' }";
@@ -54,13 +53,7 @@ fn neither_a_dry_run_nor_a_shared_limit_bans_anyone() {
 #[ignore = "needs root"]
 fn nested_bans_end_each_in_its_own_time() {
     let mut link = Link::limited("--rate 1000pps");
-    link.apply_at(
-        secs(0.0),
-        Change {
-            expects_ban: true,
-            ..policy("allow = '10.0.0.9'\nrule = [{ name = 'a' }]").into()
-        },
-    );
+    link.apply_at(secs(0.0), policy("allow = '10.0.0.9'\nrule = [{ name = 'a' }]"));
     link.ban("10.0.0.0/24", Some(secs(20.0)));
     link.ban("10.0.0.0/28", Some(secs(10.0)));
     link.ban("10.0.0.1", Some(secs(5.0)));

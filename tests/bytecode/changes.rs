@@ -138,3 +138,44 @@ fn cached_drops_follow_their_source_to_a_new_table_whatever_its_ttl() {
     let dropped = link.counts_of(v4(1)).unwrap().dropped.packets;
     assert!(dropped > 900, "{dropped}");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn new_numbers_take_over_in_the_programs_that_are_loaded() {
+    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 1"), udp(v4(1)));
+    let first = link.program.state.deciding_program();
+    // More changes than there are places for programs.
+    for change in 1..10 {
+        link.set_at(secs(100.0) * change, &format!("--rate {change}/s --capacity {}", 10 + change));
+        let later = secs(100.0) * change + secs(50.0);
+        assert_eq!(link.passes_at(later, &frame, 50), 10 + change as usize);
+        assert_eq!(link.passes_at(later + secs(1.0), &frame, 50), change as usize);
+        assert_eq!(link.program.state.deciding_program(), first);
+    }
+    link.set_at(secs(1000.0), "--total-rate 3/s");
+    assert_ne!(link.program.state.deciding_program(), first);
+    assert_eq!(link.passes_at(secs(1100.0), &frame, 50), 3);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn new_numbers_that_are_never_accepted_change_nothing() {
+    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 5"), udp(v4(1)));
+    let mut abandoned =
+        link.load(policy("rule = [{ name = 'default', limit = [{ rate = 100 }] }]"));
+    abandoned.offer(secs(0.02)).unwrap().unwrap();
+    assert_eq!(link.passes_at(secs(1.0), &frame, 50), 5);
+    link.program.state.sweep().unwrap();
+    link.set_at(secs(1.0), "--allow 10.0.0.2");
+    assert_eq!(link.passes_at(secs(3.0), &frame, 50), 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_trial_returns_to_the_numbers_that_were_set_last() {
+    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 5"), udp(v4(1)));
+    link.set_at(secs(0.0), "--capacity 7");
+    let wider = policy("rule = [{ name = 'default', limit = [{ rate = 1, capacity = 20 }] }]");
+    link.apply_at(secs(0.0), Change { trial: Some(secs(100.0)), ..wider.into() });
+    assert_eq!([50.0, 200.0].map(|time| link.passes_at(secs(time), &frame, 50)), [20, 7]);
+}

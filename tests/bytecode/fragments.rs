@@ -88,11 +88,7 @@ fn a_fragment_does_not_follow_into_another_policy_s_rule() {
 #[test]
 #[ignore = "needs root"]
 fn a_ban_stops_the_rest_of_a_datagram() {
-    let (mut link, pieces) = (Link::with_policy(POLICY), datagram(v4(1), 51820, 7));
-    link.apply_at(
-        secs(0.0),
-        limiter_user::attachment::Change { expects_ban: true, ..policy(POLICY).into() },
-    );
+    let (link, pieces) = (Link::with_policy(POLICY), datagram(v4(1), 51820, 7));
     link.send(&pieces[0]);
     link.ban("10.0.0.1", None);
     assert_eq!(link.reason_for(&pieces[1]), Reason::Banned);

@@ -8,7 +8,7 @@ use limiter_tests::{
     },
     scripted::{Drop, Link, Pass, policy, secs},
 };
-use limiter_user::{attachment::Change, offline::Engine};
+use limiter_user::offline::Engine;
 
 const TEN: &str = "rule = [{ name = 'ten', limit = [{ rate = '10/min', capacity = 10 }] }]";
 const BANNING: &str = "rule = [{ name = 'ten', ban = { after = 5, within = '1m', for = '1h' }, \
@@ -93,8 +93,7 @@ fn lists_bans_and_rules_name_it_by_either_address() {
     let toml = "allow = ['10.0.0.1', '64:ff9b::a00:2']
         deny = ['10.0.0.0/30', '64:ff9b::a00:4']
         rule = [{ name = 'six', from = '64:ff9b::a00:7' }, { name = 'four', from = '10.0.0.8', port = 9 }]";
-    let mut link = Link::with_policy(toml);
-    link.apply_at(secs(0.0), Change { expects_ban: true, ..policy(toml).into() });
+    let link = Link::with_policy(toml);
     ["10.0.0.5", "64:ff9b::a00:6"].iter().for_each(|prefix| link.ban(prefix, None));
     let frame = |n| udp(ip(&format!("64:ff9b::a00:{n}")));
     use Reason::{Allowed, Banned, Denied};

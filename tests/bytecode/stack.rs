@@ -31,7 +31,7 @@ fn only_the_object_for_weakly_ordered_cpus_has_barriers() {
         with.map(|function| function.name).collect::<BTreeSet<_>>()
     };
     assert_eq!(barriers(FOR_X86), BTreeSet::new());
-    for reader in ["locate::find", "locate::claim", "judge::consult_log", "limiter_switch"] {
+    for reader in ["locate::find", "locate::take_slot", "judge::consult_log", "limiter_switch"] {
         assert!(barriers(WITH_BARRIERS).iter().any(|name| name.ends_with(reader)), "{reader}");
     }
 }
@@ -45,12 +45,15 @@ fn assert_room_on_the_stack(object: &[u8]) {
     let mut object = Object::parse(object).unwrap();
     let sections = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_calls(&sections).unwrap();
-    for name in ["limiter_policy", "limiter_tc"] {
+    // New features go in the general route.
+    for (name, room) in
+        [("limiter_policy", 128), ("limiter_tc", 128), ("limiter_hot", 32), ("limiter_police", 32)]
+    {
         let code = &object.functions[&object.programs[name].function_key()].instructions;
         let starts = callees(code, 0..code.len()).chain([0, code.len()]).collect();
         let (bytes, frames) = deepest(code, &starts, 0);
         println!("{name}: {bytes} bytes, {frames} frames");
-        assert!((4 * FRAME_UNIT..=STACK - 128).contains(&bytes), "{name} takes {bytes} bytes");
+        assert!((4 * FRAME_UNIT..=STACK - room).contains(&bytes), "{name} takes {bytes} bytes");
         assert!(frames < MOST_FRAMES, "{name} has a chain of {frames} calls");
     }
 }

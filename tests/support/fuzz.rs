@@ -2,9 +2,16 @@
 
 use std::{io::Write, net::IpAddr, sync::LazyLock};
 
+use bytemuck::Zeroable;
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use flate2::{Compression, write::GzEncoder};
-use limiter_common::parse::{self, Kind};
+use limiter_common::{
+    layout::control::Control,
+    parse::{
+        self, Kind, Origin,
+        bare::{Datagram, IPV4_START, IPV6_START, Link},
+    },
+};
 use limiter_user::{
     offline::Engine,
     policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side, read_prefixes},
@@ -47,7 +54,7 @@ fn frame(input: &[u8]) {
 
     let packet = parse::origin(&input, true);
     assert!(packet.size as usize <= input.len());
-    if let Some(short) = parse::untagged_ipv4(&input) {
+    if let Some(short) = bare_origin(input) {
         assert_eq!(
             (short.kind, short.source, short.size),
             (packet.kind, packet.source, packet.size)
@@ -61,6 +68,15 @@ fn frame(input: &[u8]) {
     if packet.kind == Kind::Ip {
         assert_eq!(u128::from(packet.source), Prefix::from(source).first());
     }
+}
+
+/// What the hot route makes of the frame.
+fn bare_origin(input: &[u8]) -> Option<Origin> {
+    let (link, control) = (Link::of(&input)?, Control::zeroed());
+    if link.is_ipv4() {
+        return Datagram::<_, IPV4_START>::at(&input, link.offset)?.origin(&control);
+    }
+    Datagram::<_, IPV6_START>::at(&input, link.offset).filter(|_| link.is_ipv6())?.origin(&control)
 }
 
 /// A rate reads back as it prints, and a limit that is accepted can be enforced.

@@ -20,7 +20,7 @@ use limiter_user::{
 use crate::baselines::Driver;
 
 /// The script starts on a machine that has been up for a while.
-const BOOT: Duration = Duration::from_secs(1000);
+pub const BOOT: Duration = Duration::from_secs(1000);
 
 pub fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
@@ -60,7 +60,7 @@ impl Link {
         Self::new(&policy(toml), 4096, true)
     }
 
-    pub fn new(policy: &Policy, max_sources: u32, has_ethernet: bool) -> Self {
+    pub fn new(policy: impl Into<Change>, max_sources: u32, has_ethernet: bool) -> Self {
         let bpffs = PrivateBpffs::new().unwrap();
         let (root, program) =
             Program::first(&bpffs.path(), policy, max_sources, has_ethernet, TimeSource::Scripted)
@@ -68,6 +68,16 @@ impl Link {
         let link = Self { root, program, has_real_ticks: false, bpffs };
         link.set_time(Duration::ZERO);
         link
+    }
+
+    /// Another policy on another interface, where sources collide just as they do here.
+    pub fn twin(&self, change: Change) -> Self {
+        let bpffs = PrivateBpffs::new().unwrap();
+        let environment = self.program.state.view().environment.clone();
+        let (root, program) =
+            Program::first_within(&bpffs.path(), change, environment, TimeSource::Scripted)
+                .unwrap();
+        Self { root, program, has_real_ticks: self.has_real_ticks, bpffs }
     }
 
     pub fn with_real_ticks(self) -> Self {
@@ -143,7 +153,7 @@ impl Link {
     /// The frame as the tc program left it, unless it was dropped.
     pub fn output_of_tc(&mut self, way: Direction, frame: &[u8]) -> Option<Vec<u8>> {
         const TC_ACT_SHOT: u32 = 2;
-        let (program, mut output) = (self.program.tc(way).unwrap().unwrap(), vec![0; frame.len()]);
+        let (program, mut output) = (self.program.tc(way).unwrap(), vec![0; frame.len()]);
         let options = TestRunOptions {
             data_in: Some(frame),
             data_out: Some(&mut output),

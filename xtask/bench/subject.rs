@@ -96,10 +96,7 @@ impl Subject {
     }
 
     pub fn with_bans(policy: &Policy, room: u32, prefixes: &[Prefix]) -> Self {
-        let (pins, root, first) = load(policy, room);
-        let change = Change { expects_ban: true, ..policy.clone().into() };
-        let mut program = Program::next(&first.state, change, TimeSource::Kernel).unwrap();
-        assert!(program.take_over().unwrap());
+        let (pins, root, program) = load(policy, room);
         let mut bans = program.state.bans().unwrap();
         let now = Moment::now();
         let ban = |prefix: &Prefix| Ban::new(*prefix, BanOwner::Anonymous, now.date, Uptime::NEVER);

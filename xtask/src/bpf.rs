@@ -34,6 +34,8 @@ pub fn build(shell: &Shell) -> Result<()> {
         "-Clink-arg=--btf".into(),
         // Without this, every header field is read a byte at a time.
         "-Clink-arg=--cpu-features=+allows-misaligned-mem-access".into(),
+        // Without this, clearing even a few words calls a function that goes byte by byte.
+        "-Clink-arg=--disable-expand-memcpy-in-order".into(),
         format!("--remap-path-prefix={}=.", workspace().display()),
         format!("--remap-path-prefix={}=rust", core_source(shell)?.display()),
     ];

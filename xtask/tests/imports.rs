@@ -21,9 +21,10 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "limiter-common/src/pipeline",
-        "switch sample count customers fragments sockets bans read choose route drop_cache share \
+        "switch sample count customers fragments sockets drop_cache bans read choose route share \
          meter act memory general hot",
     ),
+    ("limiter-common/src/pipeline/hot", "prefetch police calm first_half second_half"),
     ("limiter-common/src/pipeline/share", "sender floors record screen learn"),
     ("limiter-common/src/pipeline/meter", "attempt passage locate judge commit queue"),
     ("limiter-common/src/pipeline/meter/queue", "find signal depart"),

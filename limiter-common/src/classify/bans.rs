@@ -9,6 +9,7 @@ use crate::{
         plan::{BanSettings, BanShape, SHAPES},
         word::Word,
     },
+    opaque::opaque,
     parse::Origin,
 };
 
@@ -27,6 +28,9 @@ pub fn may_be_banned(
     control: &Control,
     origin: &Origin,
 ) -> bool {
+    if !settings.has_automatic() && control.has_no_manual_ban.get() != 0 {
+        return false;
+    }
     if !settings.trusts_filter || !control.has_whole_ban_filter() {
         return true;
     }
@@ -37,8 +41,9 @@ pub fn may_be_banned(
         return is_set(coarse) && is_set(fine);
     }
     let levels = control.ban_filter.ipv6_levels.get();
-    (0..IPV6_LEVELS)
-        .any(|level| levels >> level & 1 != 0 && is_set(Mark::of_ipv6(origin.source, level)))
+    levels != 0
+        && (0..IPV6_LEVELS)
+            .any(|level| levels >> level & 1 != 0 && is_set(Mark::of_ipv6(origin.source, level)))
 }
 
 /// Makes [`may_be_banned`] true of a prefix. One of IPv4 has to fit in a word of the filter.
@@ -65,12 +70,14 @@ pub fn ban_length(
     origin: &Origin,
     now: impl Fn() -> u64,
 ) -> Option<u32> {
-    let (first, end) = match origin.family {
-        Family::Ipv4 => (0, settings.ipv4_shape_count),
-        Family::Ipv6 => (settings.ipv4_shape_count, settings.shape_count),
-        Family::Mac => return None,
-    };
-    for index in first..end {
+    (origin.family != Family::Mac).then_some(())?;
+    for index in 0..SHAPES as u32 {
+        if opaque(index.into()) >= settings.shape_count.into() {
+            break;
+        }
+        if (index < settings.ipv4_shape_count) != (origin.family == Family::Ipv4) {
+            continue;
+        }
         let BanShape { mask, shape } = settings.shapes[index as usize % SHAPES];
         let offender = Offender::new(origin.source.masked(mask), Shape(shape as u8));
         if has_automatic_ban(bans, settings, &offender, &now) {

@@ -7,7 +7,7 @@ pub mod ranges;
 mod rules;
 
 pub use bans::{BanLookup, ban_length, mark_banned, may_be_banned};
-pub use rules::{Missing, before, by_destination, by_details, by_flow, by_protocol, first_of};
+pub use rules::{Missing, before, by_destination, by_flow, by_protocol, first_of};
 
 /// The immutable tables that a policy is compiled to.
 pub trait LookupTables {

@@ -39,14 +39,14 @@ pub fn by_protocol(
     flow: &Flow,
     missing: Missing,
 ) -> RuleSet {
-    by_field(tables, starts.protocol, flow.protocol, missing)
+    by_field(tables, FieldTables::PROTOCOL, flow.protocol, missing)
         & by_field(tables, starts.source_port, flow.source_port, missing)
         & by_field(tables, starts.port, flow.port, missing)
-        & by_field(tables, starts.tcp_flags, flow.tcp_flags, missing)
+        & by_field(tables, FieldTables::TCP_FLAGS, flow.tcp_flags, missing)
 }
 
 #[inline(always)]
-pub fn by_details(
+fn by_details(
     tables: &impl LookupTables,
     starts: &FieldTables,
     flow: &Flow,

@@ -1,44 +1,53 @@
 //! A sample of drops for `limiter watch -v`, sent through aya-log.
 
-use crate::{host::Host, layout::key::Family, parse::Origin};
 use aya_log_ebpf::info;
+
+use super::{clock, maps};
+use crate::{opaque::opaque, parse::Origin};
 
 /// Each CPU sends at most ten messages a second, however hard the flood.
 const REPORT_PERIOD_NS: u64 = 100_000_000;
 
 #[inline(always)]
-pub fn report(host: &impl Host, origin: &Origin) {
-    let Some(control) = host.control() else { return };
-    let verbose_until = control.verbose_until.get();
-    if verbose_until == 0 {
-        return;
+pub fn report(origin: &Origin) {
+    if maps::control().is_some_and(|control| control.verbose_until.own() != 0) {
+        // SAFETY: the pointer comes from the reference.
+        unsafe { limiter_log(origin) };
     }
-    core::hint::cold_path();
-    let now = host.now();
-    if now >= verbose_until {
-        return control.verbose_until.set(0);
-    }
-    if let Some(cpu) = host.cpu()
-        && now >= cpu.next_report.get()
-    {
-        cpu.next_report.set(now + REPORT_PERIOD_NS);
-        let Origin { source, family, size, .. } = *origin;
-        // The result is kept, or the compiler would drop it and the verifier would miss it.
-        core::hint::black_box(limiter_log(source.high, source.low, family as u32, size));
+}
+
+/// Ends the messages once their reader has gone.
+///
+/// A program calls this before anything else. Linux checks functions in the order of their first
+/// calls, and starts again several times over the one that logs.
+#[inline(always)]
+pub fn expire() {
+    let until = maps::control().map_or(0, |control| control.verbose_until.own());
+    if until != 0 {
+        // SAFETY: the pointer may be null.
+        unsafe { limiter_log(core::ptr::null()) };
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn limiter_log(high: u64, low: u64, family: u32, size: u32) -> u32 {
-    if family == Family::Ipv4 as u32 {
-        info!((), "refused {} bytes from {:i}", size, (high >> 32) as u32);
-    } else if family == Family::Ipv6 as u32 {
-        let address = (u128::from(high) << 64 | u128::from(low)).to_be_bytes();
-        info!((), "refused {} bytes from {:i}", size, address);
-    } else {
-        let [mac @ .., _, _] = high.to_be_bytes();
-        info!((), "refused {} bytes from {:mac}", size, mac);
+unsafe extern "C" fn limiter_log(origin: *const Origin) -> u64 {
+    // SAFETY: the callers above.
+    opaque(log(unsafe { origin.as_ref() }).is_some().into())
+}
+
+#[inline(always)]
+fn log(origin: Option<&Origin>) -> Option<()> {
+    let now = clock::now();
+    let verbose_until = &maps::control()?.verbose_until;
+    if now >= verbose_until.get() {
+        verbose_until.set(0);
+        return None;
     }
-    0
+    let Origin { source, family, size, .. } = *origin?;
+    let next_report = &maps::cpu()?.next_report;
+    (now >= next_report.get()).then(|| next_report.set(now + REPORT_PERIOD_NS))?;
+    // Its reader puts it in words, as each kind of message is checked at length.
+    info!((), "{} {} {} {}", size, family as u32, source.high, source.low);
+    Some(())
 }

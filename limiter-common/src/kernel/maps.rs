@@ -21,6 +21,7 @@ use crate::{
 };
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
+    helpers::generated::bpf_get_smp_processor_id,
     macros::map,
     maps::{Array, LpmTrie, LruHashMap, ProgramArray, RingBuf},
 };
@@ -112,9 +113,9 @@ pub static TC_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2 * GENERA
 #[map]
 pub static PLANS: Array<Plans> = Array::with_max_entries(2, BPF_F_MMAPABLE);
 
-/// Where the hot route finds the general one.
+/// The policy's further XDP programs: the general route, and the hot route's second half.
 #[map]
-pub static GENERAL_ROUTE: ProgramArray = ProgramArray::with_max_entries(1, 0);
+pub static ROUTES: ProgramArray = ProgramArray::with_max_entries(2, 0);
 
 #[map]
 pub static LOOKUP_TABLES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -143,4 +144,10 @@ pub fn field_tables() -> &'static [u64; FIELD_ENTRIES] {
 #[inline(always)]
 pub fn control() -> Option<&'static Control> {
     CONTROL.get(0)
+}
+
+#[inline(always)]
+pub fn cpu() -> Option<&'static Cpu> {
+    // SAFETY: the helper takes no arguments.
+    CPUS.get(unsafe { bpf_get_smp_processor_id() })
 }

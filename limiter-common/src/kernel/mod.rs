@@ -3,7 +3,7 @@
 mod bans;
 mod bytes;
 pub mod clock;
-mod diagnostics;
+pub mod diagnostics;
 pub mod maps;
 mod samples;
 mod sockets;
@@ -73,8 +73,7 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn cpu(&self) -> Option<&Cpu> {
-        // SAFETY: the helper takes no arguments.
-        maps::CPUS.get(unsafe { bpf_get_smp_processor_id() })
+        maps::cpu()
     }
 
     #[inline(always)]
@@ -149,7 +148,7 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn report(&self, origin: &Origin) {
-        diagnostics::report(self, origin);
+        diagnostics::report(origin);
     }
 }
 

@@ -66,6 +66,12 @@ impl Frame for XdpFrame {
     }
 
     #[inline(always)]
+    fn bytes_at_hand<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
+        // SAFETY: the bytes lie inside the frame, which the route that reads them in place never marks.
+        self.pointer(offset).map(|bytes| unsafe { &*bytes })
+    }
+
+    #[inline(always)]
     fn bytes(&self, offset: u32, count: u32) -> Option<[u8; 16]> {
         // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
         copy_out(count, |buffer, count| unsafe {
@@ -77,6 +83,12 @@ impl Frame for XdpFrame {
     fn length(&self) -> u32 {
         // SAFETY: the context is the kernel's.
         unsafe { bpf_xdp_get_buff_len(self.context) as u32 }
+    }
+
+    #[inline(always)]
+    fn length_at_hand(&self) -> u32 {
+        let data = XdpContext::new(self.context);
+        opaque((data.data_end() - data.data()) as u64) as u32
     }
 }
 

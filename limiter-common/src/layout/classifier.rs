@@ -34,6 +34,8 @@ pub struct Classifier {
     pub restrictive: RuleSet,
     /// Those of them that drop it all.
     pub dropping: RuleSet,
+    /// The rules that look at more than sources, protocols, ports and TCP flags.
+    pub detailed: RuleSet,
     pub with_payload: RuleSet,
     /// The rules that ask for a packet that is established, and those that ask for one that is not.
     pub established: RuleSet,
@@ -53,13 +55,6 @@ impl Classifier {
     pub fn with_sockets(&self) -> RuleSet {
         self.established | self.not_established
     }
-
-    /// Whether any rule looks at more than sources, protocols, ports and TCP flags.
-    pub fn has_details(&self) -> bool {
-        let FieldTables { icmp_type, length, ttl, dscp, is_fragment, .. } = self.fields;
-        (icmp_type | length | ttl | dscp | is_fragment | self.has_destinations) != 0
-            || (self.with_payload | self.established | self.not_established) != 0
-    }
 }
 
 /// The entries of the field tables. That is room for every field and every pattern.
@@ -70,15 +65,19 @@ pub const FIELD_ENTRIES: usize = 1 << 18;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct FieldTables {
-    pub protocol: u32,
     pub source_port: u32,
     pub port: u32,
-    pub tcp_flags: u32,
     pub icmp_type: u32,
     pub length: u32,
     pub ttl: u32,
     pub dscp: u32,
     pub is_fragment: u32,
+}
+
+impl FieldTables {
+    /// These two are small, so they are always there, and a packet does not ask whether they are.
+    pub const PROTOCOL: u32 = 1;
+    pub const TCP_FLAGS: u32 = Self::PROTOCOL + 257;
 }
 
 /// Bytes that a rule looks for in a payload.

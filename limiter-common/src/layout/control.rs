@@ -48,8 +48,12 @@ pub struct Control {
     pub has_unsaved_bans: Word,
     /// Not zero if that file has bans that the date keeps out of force.
     pub has_dormant_bans: Word,
+    /// Not zero once the driver has been seen to split a frame of an ordinary size.
+    pub splits_frames: Word,
+    /// Not zero only while the trie holds no ban that is in force.
+    pub has_no_manual_ban: Word,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 23],
+    reserved: [Word; 21],
 }
 
 // SAFETY: every field is made of words.
@@ -154,6 +158,10 @@ pub const GENERATIONS: u32 = 4;
 /// Holds the XDP program in force too, except during a change or a trial. The root program then
 /// need not read the switch.
 pub const STEADY_PLACE: u32 = GENERATIONS;
+
+/// Where a policy's first XDP program finds the others, in an array of their own.
+pub const GENERAL_ROUTE: u32 = 0;
+pub const SECOND_HALF: u32 = 1;
 
 /// Where a generation's XDP program stands in the array of them.
 #[inline(always)]

@@ -14,6 +14,9 @@ pub const ROWS: usize = 256;
 /// The row of frames that reach no rule.
 pub const NO_RULE_ROW: u8 = 0;
 
+/// The totals that a CPU can have a batch of at once.
+pub const BATCHES: usize = 8;
+
 /// The most entries of a drop cache.
 pub const MOST_CACHED_DROPS: u32 = 8192;
 
@@ -33,7 +36,9 @@ pub struct Cpu {
     pub crowded_searches: Word,
     /// No diagnostic is sent before this time.
     pub next_report: Word,
-    unused: [Word; 16],
+    /// Which cache lines its recent packets have needed.
+    pub forecast: Word,
+    unused: [Word; 15],
     /// Frames that this CPU may still copy for a capture.
     pub samples_left: Word,
     /// Summed over delayed packets.
@@ -41,12 +46,23 @@ pub struct Cpu {
     also_unused: [Word; 3],
     /// Packets that passed though their source could get no slot to count them in.
     pub bypassed: Word,
-    reserved: [Word; 36],
+    /// By limit id, modulo their number.
+    pub batches: [Batch; BATCHES],
+    reserved: [Word; 36 - 3 * BATCHES],
     pub tallies: [[Tally; REASONS]; ROWS],
 }
 
 // SAFETY: every field is made of words.
 unsafe impl Shared for Cpu {}
+
+/// Tokens that this CPU has taken from a total, by their readings on the limit's clock.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Batch {
+    pub limit_id: Word,
+    pub next: Word,
+    pub end: Word,
+}
 
 /// A source that this CPU has refused lately.
 #[repr(C)]

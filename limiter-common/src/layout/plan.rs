@@ -22,6 +22,9 @@ pub const MAX_BUCKETS: usize = 9;
 /// The length of an array with an item for each of them. The verifier follows a mask best.
 pub const BUCKET_PLACES: usize = MAX_BUCKETS.next_power_of_two();
 
+/// The most buckets of a rule that the hot route meters.
+pub const HOT_BUCKETS: usize = 4;
+
 pub const RULE_PLACES: usize = 128;
 
 /// The plan of the rule that meters ARP, PPP control and neighbour discovery.
@@ -129,11 +132,9 @@ pub struct Settings {
     pub has_backlogs: bool,
     /// Frames go to the hot route first.
     pub has_hot_route: bool,
-    /// Some rule looks at more than sources, protocols, ports and TCP flags.
-    pub has_detailed_rules: bool,
     /// The most buckets of any rule.
     pub most_buckets: u8,
-    pub padding: [u8; 4],
+    pub padding: [u8; 5],
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.
@@ -231,10 +232,25 @@ pub struct Plans {
     pub buckets: [BucketPlan; LIMIT_PLACES],
 }
 
-// SAFETY: both arrays are of `NoUninit` items, whose sizes are multiples of eight.
+// SAFETY: a rule's plan is `NoUninit` items with no gap between them, as the assertion checks.
 unsafe impl NoUninit for Plans {}
 
+const _: () = assert!(
+    size_of::<RulePlan>()
+        == size_of::<(Keyings, [LimitId; BUCKET_PLACES], [u8; 16], BanPlan)>()
+            + HOT_BUCKETS * size_of::<BucketPlan>()
+);
+
 impl Plans {
+    /// After any change to a bucket's plan.
+    pub fn copy_for_the_hot_route(&mut self) {
+        for rule in &mut self.rules {
+            rule.hot = core::array::from_fn(|position| {
+                self.buckets[usize::from(rule.limit_ids[position]) % LIMIT_PLACES]
+            });
+        }
+    }
+
     #[inline(always)]
     pub fn rule(&self, index: u32) -> &RulePlan {
         &self.rules[index as usize % RULE_PLACES]
@@ -254,7 +270,7 @@ impl Plans {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
+#[derive(Clone, Copy, Debug, Zeroable)]
 pub struct RulePlan {
     /// The first bucket's, repeated here so that the drop cache needs no other plan.
     pub keyings: Keyings,
@@ -275,8 +291,12 @@ pub struct RulePlan {
     pub ttl_mask: u8,
     /// The hot route can meter its packets.
     pub is_hot: bool,
-    pub padding: [u8; 7],
+    /// Their number if they are all keyed by the source alone, and otherwise zero.
+    pub calm_buckets: u8,
+    pub padding: [u8; 6],
     pub ban: BanPlan,
+    /// Copies of its first buckets' plans, which take no further pointer to reach.
+    pub hot: [BucketPlan; HOT_BUCKETS],
 }
 
 /// When a rule bans. `after` is zero in a rule that never does.
@@ -330,6 +350,8 @@ pub struct BucketPlan {
     /// A refusal goes in the drop cache if the balance is at most this, which leaves room for all
     /// the tokens that arrive while it is there.
     pub cache_up_to: i64,
+    /// What a CPU takes from a fast total at a time. Zero in any other bucket.
+    pub batch: u64,
     pub bucket: Bucket,
     pub clock: Clock,
     pub keyings: Keyings,

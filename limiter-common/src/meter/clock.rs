@@ -25,9 +25,12 @@ impl Line {
 
     #[inline(always)]
     pub fn read(&self, now: u64) -> u64 {
-        self.offset
-            .wrapping_add(now.wrapping_mul(self.whole))
-            .wrapping_add(multiply_high(now, self.fraction))
+        let whole = self.offset.wrapping_add(now.wrapping_mul(self.whole));
+        if self.fraction == 0 {
+            whole
+        } else {
+            whole.wrapping_add(multiply_high(now, self.fraction))
+        }
     }
 }
 

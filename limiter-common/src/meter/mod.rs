@@ -3,6 +3,7 @@
 
 pub mod account;
 pub mod backlog;
+mod batch;
 pub mod bucket;
 mod clock;
 pub mod colour;

@@ -2,7 +2,6 @@
 
 use super::{
     Field, Flow, Frame, Origin, Packet, Piece,
-    frame::AtHand,
     ip::{ICMPV6, IpHeaders, TCP},
     marking::ECN,
 };
@@ -43,18 +42,8 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
     Some(())
 }
 
-/// [`flow`] for an untagged frame, without the offset of its payload. Gives `None` for a fragment, or
-/// if the protocol's header does not come straight after a fixed IP header.
 #[inline(always)]
-pub fn bare_flow(frame: &impl Frame, origin: &Origin, flow: &mut Flow) -> Option<()> {
-    let frame = &AtHand(frame);
-    let headers = IpHeaders::bare(frame, origin)?;
-    read_network(&headers, origin, flow);
-    read_transport(frame, &headers, flow)
-}
-
-#[inline(always)]
-fn read_network(headers: &IpHeaders, origin: &Origin, flow: &mut Flow) {
+pub(super) fn read_network(headers: &IpHeaders, origin: &Origin, flow: &mut Flow) {
     (flow.destination, flow.family) =
         (headers.destination, if origin.is_ipv6() { Family::Ipv6 } else { Family::Ipv4 });
     flow.protocol = headers.protocol;
@@ -64,7 +53,11 @@ fn read_network(headers: &IpHeaders, origin: &Origin, flow: &mut Flow) {
 }
 
 #[inline(always)]
-fn read_transport(frame: &impl Frame, headers: &IpHeaders, flow: &mut Flow) -> Option<()> {
+pub(super) fn read_transport(
+    frame: &impl Frame,
+    headers: &IpHeaders,
+    flow: &mut Flow,
+) -> Option<()> {
     flow.tcp_flags = Field::new(None);
     // Every protocol with ports starts with them, and ICMP starts with its type.
     let Some([a, b, c, d]) = headers.transport_field::<[u8; 4]>(frame, 0) else {

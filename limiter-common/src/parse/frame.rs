@@ -37,6 +37,12 @@ pub trait Frame {
         self.header(offset)
     }
 
+    /// Bytes of its first buffer, in place.
+    #[inline(always)]
+    fn bytes_at_hand<const N: usize>(&self, _offset: usize) -> Option<&[u8; N]> {
+        None
+    }
+
     /// From 1 to 16 bytes and then zeroes, wherever in the frame they lie.
     #[inline(always)]
     fn bytes(&self, offset: u32, count: u32) -> Option<[u8; 16]> {
@@ -49,6 +55,12 @@ pub trait Frame {
 
     /// The whole frame's length, which may be more than can be read.
     fn length(&self) -> u32;
+
+    /// That of its first buffer.
+    #[inline(always)]
+    fn length_at_hand(&self) -> u32 {
+        self.length()
+    }
 
     /// The payload of each segment, in a packet that the kernel has merged. Otherwise zero.
     #[inline(always)]
@@ -63,22 +75,7 @@ pub trait Frame {
     }
 }
 
-/// The headers of a frame that are at hand, so that the fast path never copies one.
-pub(super) struct AtHand<'a, F>(pub &'a F);
-
-impl<F: Frame> Frame for AtHand<'_, F> {
-    #[inline(always)]
-    fn header<T: Wire>(&self, offset: usize) -> Option<T> {
-        self.0.header_at_hand(offset)
-    }
-
-    #[inline(always)]
-    fn length(&self) -> u32 {
-        self.0.length()
-    }
-}
-
-#[inline]
+#[inline(always)]
 pub fn header_in<T: Wire>(bytes: &[u8], offset: usize) -> Option<T> {
     let bytes = bytes.get(offset..offset + size_of::<T>())?;
     // SAFETY: `bytes` is as long as `T`, and `Wire` makes any bytes a valid `T`.
@@ -88,6 +85,10 @@ pub fn header_in<T: Wire>(bytes: &[u8], offset: usize) -> Option<T> {
 impl Frame for &[u8] {
     fn header<T: Wire>(&self, offset: usize) -> Option<T> {
         header_in(self, offset)
+    }
+
+    fn bytes_at_hand<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
+        self.get(offset..)?.first_chunk()
     }
 
     fn length(&self) -> u32 {

@@ -3,7 +3,9 @@
 use network_types::ip::IpProto;
 
 use super::{
-    Frame, Kind, Origin, Packet, Piece, Tunnel, ip::IpHeaders, packet::MAX_IP_OFFSET,
+    Frame, Kind, Origin, Packet, Piece,
+    ip::IpHeaders,
+    packet::{MAX_IP_OFFSET, Tunnel},
     source::move_inside,
 };
 

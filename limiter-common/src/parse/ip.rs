@@ -1,7 +1,6 @@
 //! The IP header and, in IPv6, its extensions.
 
 use network_types::{
-    eth::EthHdr,
     ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
     udp::UdpHdr,
 };
@@ -55,22 +54,22 @@ impl IpHeaders {
         Some(headers.with_end(offset, origin))
     }
 
-    /// Those of a whole packet in an untagged frame, if it has no options and no extensions.
+    /// Those of a whole packet at the start of the frame, if it has no options and no extensions.
+    /// It is no longer than its header can say.
     #[inline(always)]
-    pub fn bare(frame: &impl Frame, origin: &Origin) -> Option<Self> {
-        const OFFSET: usize = EthHdr::LEN;
-        let headers = if origin.is_ipv6() {
-            let header: Ipv6Hdr = frame.header(OFFSET)?;
+    pub fn bare(frame: &impl Frame, is_ipv6: bool) -> Option<Self> {
+        let headers = if is_ipv6 {
+            let header: Ipv6Hdr = frame.header(0)?;
             (!is_extension(header.next_hdr)).then_some(())?;
-            let (protocol, transport) =
-                (Field::new(Some(header.next_hdr.into())), OFFSET + Ipv6Hdr::LEN);
-            Self { protocol, transport, ..Self::fixed_ipv6(frame, &header) }
+            let protocol = Field::new(Some(header.next_hdr.into()));
+            Self { protocol, transport: Ipv6Hdr::LEN, ..Self::fixed_ipv6(frame, &header) }
         } else {
-            let (headers, transport) = (Self::ipv4(frame, OFFSET)?, OFFSET + Ipv4Hdr::LEN);
-            (headers.piece == Piece::Whole && headers.transport == transport).then_some(())?;
-            Self { transport, ..headers }
+            let header: Ipv4Hdr = frame.header(0)?;
+            let is_whole = u16::from_ne_bytes(header.frags) & 0x3fff_u16.to_be() == 0;
+            (header.vihl == 0x45 && is_whole).then_some(())?;
+            Self { transport: Ipv4Hdr::LEN, piece: Piece::Whole, ..Self::ipv4(frame, 0)? }
         };
-        Some(headers.with_end(OFFSET, origin))
+        Some(Self { end: headers.length as usize, ..headers })
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! From a frame's bytes to a [`Packet`]. Nothing here knows of rules or maps.
 
+pub mod bare;
 pub mod connection;
 mod flow;
 mod frame;
@@ -10,9 +11,9 @@ pub mod marking;
 mod packet;
 mod source;
 
-pub use flow::{bare_flow, count_segments, flow};
+pub use flow::{count_segments, flow};
 pub use frame::{Frame, Wire, header_in};
 pub use identity::identify_dhcp_client;
 pub use inner::{MAX_LABELS, is_tunnel, unwrap_labels, unwrap_tunnel};
-pub use packet::{Field, Flow, Kind, Origin, Packet, Piece, Tunnel};
-pub use source::{MAX_VLAN_TAGS, origin, untagged_ipv4, untagged_ipv6};
+pub use packet::{Field, Flow, Kind, Origin, Packet, Piece};
+pub use source::{MAX_VLAN_TAGS, origin};

@@ -29,13 +29,22 @@ pub struct Packet {
 
 /// What is around a packet that was found in a tunnel.
 #[repr(C)]
-#[derive(Default, Zeroable)]
+#[derive(Zeroable)]
 pub struct Tunnel {
     /// The tunnel's checksum covers the packet's header, which therefore cannot be marked.
     pub is_sealed: bool,
     /// The tunnel's own packet is the first fragment of `datagram`.
     pub is_first_fragment: bool,
     pub datagram: u64,
+}
+
+impl Tunnel {
+    /// For a packet that is in none.
+    #[inline(always)]
+    pub fn forget(&mut self) {
+        self.is_sealed = false;
+        self.is_first_fragment = false;
+    }
 }
 
 #[repr(u8)]
@@ -85,6 +94,12 @@ impl Origin {
     #[inline(always)]
     pub fn is_ipv6(&self) -> bool {
         self.version != Version::Ipv4
+    }
+
+    /// The same, with its IP header at this offset.
+    #[inline(always)]
+    pub fn at(self, offset: u32) -> Self {
+        Self { offset, ..self }
     }
 
     /// Where the IP header starts.

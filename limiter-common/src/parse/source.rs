@@ -6,7 +6,7 @@ use network_types::{
     vlan::VlanHdr,
 };
 
-use super::{Frame, Kind, Origin, frame::AtHand, packet::Version};
+use super::{Frame, Kind, Origin, packet::Version};
 use crate::layout::key::{Address, Family};
 
 pub const MAX_VLAN_TAGS: usize = 4;
@@ -14,8 +14,8 @@ pub const MAX_VLAN_TAGS: usize = 4;
 /// It is read by itself, as in a copy of the whole header it would be misaligned.
 const SOURCE_MAC_OFFSET: usize = 6;
 
-const IPV4: u16 = EtherType::Ipv4 as u16;
-const IPV6: u16 = EtherType::Ipv6 as u16;
+pub(super) const IPV4: u16 = EtherType::Ipv4 as u16;
+pub(super) const IPV6: u16 = EtherType::Ipv6 as u16;
 const ARP: u16 = EtherType::Arp as u16;
 const MPLS: u16 = 0x8847_u16.to_be();
 const MPLS_MULTICAST: u16 = 0x8848_u16.to_be();
@@ -33,7 +33,7 @@ const NEIGHBOUR_DISCOVERY: core::ops::RangeInclusive<u8> = 133..=137;
 
 impl Origin {
     #[inline(always)]
-    fn unparsed(size: u32) -> Self {
+    pub(super) fn unparsed(size: u32) -> Self {
         let source = Address::default();
         Self {
             source,
@@ -46,35 +46,6 @@ impl Origin {
             version: Version::Ipv4,
         }
     }
-}
-
-/// What [`origin`] gives, if the frame is incoming IPv4 straight after an Ethernet header, and its
-/// source is what it seems.
-#[inline(always)]
-pub fn untagged_ipv4(frame: &impl Frame) -> Option<Origin> {
-    let frame = &AtHand(frame);
-    let mut origin = untagged(frame, IPV4)?;
-    origin.kind = ipv4(frame, EthHdr::LEN, &mut origin)?;
-    (!origin.has_no_address()).then_some(origin)
-}
-
-/// The same for IPv6, other than neighbour discovery.
-#[inline(always)]
-pub fn untagged_ipv6(frame: &impl Frame) -> Option<Origin> {
-    let frame = &AtHand(frame);
-    // This byte would tell neighbour discovery apart.
-    frame.header::<[u8; 1]>(EthHdr::LEN + Ipv6Hdr::LEN)?;
-    let mut origin = untagged(frame, IPV6)?;
-    origin.kind = ipv6(frame, EthHdr::LEN, &mut origin).filter(|kind| *kind == Kind::Ip)?;
-    origin.source.behind_nat64().is_none().then_some(origin)
-}
-
-#[inline(always)]
-fn untagged(frame: &impl Frame, ether_type: u16) -> Option<Origin> {
-    (frame.header::<EthHdr>(0)?.ether_type == ether_type).then(|| Origin {
-        offset: EthHdr::LEN as u32,
-        ..Origin::unparsed(frame.length().wrapping_sub(EthHdr::LEN as u32))
-    })
 }
 
 #[inline(always)]
@@ -167,14 +138,14 @@ fn unwrap_link(frame: &impl Frame, offset: &mut usize, mut ether_type: u16) -> O
 }
 
 #[inline(always)]
-fn is_vlan(ether_type: u16) -> bool {
+pub(super) fn is_vlan(ether_type: u16) -> bool {
     ether_type == EtherType::Ieee8021q as u16
         || ether_type == EtherType::Ieee8021ad as u16
         || ether_type == EtherType::Ieee8021QinQ1 as u16
 }
 
 #[inline(always)]
-fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> {
+pub(super) fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> {
     let header: Ipv4Hdr = frame.header(offset)?;
     // Version 4, and a header of at least five words.
     if !(0x45..=0x4f).contains(&header.vihl) {
@@ -188,7 +159,7 @@ fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> 
 }
 
 #[inline(always)]
-fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> {
+pub(super) fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Option<Kind> {
     let header: Ipv6Hdr = frame.header(offset)?;
     if header.vcf[0] >> 4 != 6 {
         return None;

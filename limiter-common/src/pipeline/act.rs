@@ -37,30 +37,29 @@ pub(super) fn after_admission(
     attempt: &Attempt,
     headroom: Headroom,
 ) {
-    let source = attempt.source().ticket;
-    let passed = Table(host).passed(source.index());
-    if let Some(passed) = passed {
-        passed.add(origin.segments.into(), origin.size.into());
-    } else if !source.has_slot()
-        && let Some(cpu) = host.cpu()
-    {
-        cpu.bypassed.bump(origin.segments.into());
-    }
-    let passed = passed.map_or(0, |passed| passed.packets.get());
-    tell_others(host, origin, attempt.rule(host), sender, attempt, headroom, passed);
+    count_admission(host, origin, attempt.rule(host), sender, attempt, headroom);
 }
 
-/// Tells the cluster and fair sharing of a packet whose source has now `passed` so many.
+/// Counts the packet for its source, for a cluster and for fair sharing.
 #[inline(always)]
-pub(super) fn tell_others(
+pub(super) fn count_admission(
     host: &impl Host,
     origin: &Origin,
     rule: &RulePlan,
     sender: &Sender,
     attempt: &Attempt,
     headroom: Headroom,
-    passed: u64,
 ) {
+    let source = attempt.source();
+    let mut passed = 0;
+    if let Some(tally) = Table(host).passed(source.ticket.index()) {
+        tally.add(origin.segments.into(), origin.size.into());
+        passed = tally.packets.own();
+    } else if !source.ticket.has_slot()
+        && let Some(cpu) = host.cpu()
+    {
+        cpu.bypassed.bump(origin.segments.into());
+    }
     if host.control().is_some_and(|control| attempt.now < control.cluster.until.get()) {
         count_for_cluster(host, origin, attempt);
     }
@@ -70,9 +69,8 @@ pub(super) fn tell_others(
     if sender.is_contested() {
         count_usage(host, origin, sender, attempt);
     }
-    let source = attempt.source();
     let accrued = source.weighing.issued.wrapping_sub(source.ticket.empty_at());
-    if share::learn::is_due(origin, host.plans().bucket(rule.limit_ids[0]), passed, accrued) {
+    if share::learn::is_due(origin, &rule.hot[0], passed, accrued) {
         let admission = Admission { now: attempt.now, source: source.ticket.index(), headroom };
         share::learn::learn(host, origin, rule, sender, &admission);
     }
@@ -142,8 +140,26 @@ fn write_marks(_host: &impl Host, frame: &impl Carrier, origin: &Origin, marks: 
 }
 
 /// Gives whether the refusal was not its source's doing.
-#[apply(step)]
+#[inline(always)]
 pub(super) fn after_refusal(
+    host: &impl Host,
+    packet: &Packet,
+    sender: &mut Sender,
+    attempt: &Attempt,
+    refusal: Refusal,
+) -> bool {
+    let is_blameless = count_refusal(host, packet, sender, attempt, refusal);
+    let Cause { reason, is_early, .. } = refusal.cause;
+    let is_own_fault = reason == Reason::SourceLimit && !is_blameless && !is_early;
+    if host.settings().bans.has_automatic() && is_own_fault {
+        bans::strike(host, &packet.origin, attempt.rule(host), attempt.source().ticket.index());
+    }
+    is_blameless
+}
+
+/// For fair sharing, for its source, and in the drop cache.
+#[apply(step)]
+fn count_refusal(
     host: &impl Host,
     packet: &Packet,
     sender: &mut Sender,
@@ -152,7 +168,7 @@ pub(super) fn after_refusal(
 ) -> bool {
     let origin = &packet.origin;
     let rule = attempt.rule(host);
-    let Cause { reason, position, is_early, mut may_cache } = refusal.cause;
+    let Cause { reason, position, mut may_cache, .. } = refusal.cause;
     let plan = host.plans().bucket_of(rule, position.into());
     let mut is_blameless = reason.is_of_a_shared_limit();
     let mut is_loss_of_known = false;
@@ -166,7 +182,6 @@ pub(super) fn after_refusal(
         may_cache &= sender.is_settled();
         is_blameless |= sender.standing == Standing::Impostor;
     }
-    host.report(origin);
 
     // What the cache refuses is never sampled, which keeps that check off its path.
     let is_sampled = |cpu| sample::is_wanted(host, cpu, origin, rule.row, reason);
@@ -188,10 +203,5 @@ pub(super) fn after_refusal(
         flow_tag: if is_of_a_flow { packet.flow.tag(origin.source) } else { 0 },
     };
     drop_cache::record(host, origin, &entry);
-
-    let is_own_fault = reason == Reason::SourceLimit && !is_blameless && !is_early;
-    if host.settings().bans.has_automatic() && is_own_fault {
-        bans::strike(host, origin, rule, source.ticket.index());
-    }
     is_blameless
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::NoUninit;
 
+use super::drop_cache;
 use crate::{
     classify,
     host::Host,
@@ -25,21 +26,25 @@ pub(super) enum Cover {
 }
 scalars!(Cover);
 
-/// False for nearly every source that has no ban, and for none that has.
 #[inline(always)]
-pub(super) fn may_cover(host: &impl Host, origin: &Origin) -> bool {
+pub(super) fn cover(host: &impl Host, origin: &Origin) -> Cover {
     let bans = &host.settings().bans;
-    host.control().is_none_or(|control| classify::may_be_banned(host, bans, control, origin))
+    match host.control().is_none_or(|control| classify::may_be_banned(host, bans, control, origin))
+    {
+        true => look_up(host, origin),
+        false => Cover::None,
+    }
 }
 
 #[apply(step)]
 #[needs(bans.has_any())]
-pub(super) fn cover(host: &impl Host, origin: &Origin) -> Cover {
-    if !may_cover(host, origin) {
-        return Cover::None;
+pub(super) fn look_up(host: &impl Host, origin: &Origin) -> Cover {
+    if drop_cache::holds_as_banned(host, origin) {
+        return Cover::Source;
     }
+    let bans = &host.settings().bans;
     let now = || host.coarse_now();
-    let Some(length) = classify::ban_length(host, &host.settings().bans, origin, now) else {
+    let Some(length) = classify::ban_length(host, bans, origin, now) else {
         return Cover::None;
     };
     let keying = host.plans().rule(BANNED_RULE).keyings.of(origin.family, origin.source);

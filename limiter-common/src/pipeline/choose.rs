@@ -25,11 +25,11 @@ pub(super) enum Choice {
 
 #[repr(C)]
 #[derive(Default)]
-pub(super) struct Candidates {
+struct Candidates {
     /// The rules that nothing has ruled out yet.
-    pub possible: RuleSet,
+    possible: RuleSet,
     /// Those that the packet might match, if all of it could be read.
-    pub doubtful: RuleSet,
+    doubtful: RuleSet,
     /// Those that cannot be judged from a capture.
     undecided: RuleSet,
     /// Those whose patterns are still to be looked for in its payload.
@@ -77,8 +77,7 @@ pub(super) fn first(rules: RuleSet) -> RuleSet {
     rules & rules.wrapping_neg()
 }
 
-#[apply(step)]
-#[needs(has_flow_rules)]
+#[inline(always)]
 fn match_headers(host: &impl Host, flow: &Flow, candidates: &mut Candidates) {
     let classifier = &host.settings().classifier;
     if classifier.has_destinations != 0 {
@@ -94,12 +93,12 @@ fn match_headers(host: &impl Host, flow: &Flow, candidates: &mut Candidates) {
 
 #[apply(step)]
 #[needs(has_flow_rules)]
-pub(super) fn by_destination(host: &impl Host, flow: &Flow) -> u64 {
+fn by_destination(host: &impl Host, flow: &Flow) -> u64 {
     classify::by_destination(host, &host.settings().classifier, flow).unwrap_or(0)
 }
 
 #[inline(always)]
-pub(super) fn match_payload(
+fn match_payload(
     host: &impl Host,
     frame: &impl Carrier,
     packet: &Packet,
@@ -168,7 +167,7 @@ fn match_sockets(
 
 impl Candidates {
     #[inline(always)]
-    pub fn among(possible: RuleSet) -> Self {
+    fn among(possible: RuleSet) -> Self {
         Self { possible, ..Self::default() }
     }
 

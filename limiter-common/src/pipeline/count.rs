@@ -65,7 +65,7 @@ pub(super) fn in_row(
 }
 
 #[inline(always)]
-fn passed(cpu: &Cpu, row: u8, reason: Reason, origin: &Origin) -> Verdict {
+pub(super) fn passed(cpu: &Cpu, row: u8, reason: Reason, origin: &Origin) -> Verdict {
     let column = bounded::<REASONS>(reason as u32);
     cpu.tallies[usize::from(row)][column].bump(origin.segments.into(), origin.size);
     Verdict::Pass

@@ -9,13 +9,14 @@ use super::count::{self, Verdict};
 use crate::{
     host::Host,
     layout::{
+        control::Control,
         counters::Reason,
         cpu::{CachedDrop, Cpu, Pending},
         key::KeyHash,
-        plan::RulePlan,
+        plan::{BANNED_RULE, RulePlan},
     },
     opaque::opaque,
-    parse::{Origin, Packet},
+    parse::{Flow, Origin, Packet},
     step::{apply, scalars, step},
     table::Table,
 };
@@ -31,7 +32,6 @@ const MOST_PENDING: u64 = 1 << 20;
 pub(super) const NO_SIZE: u32 = (1 << 24) - 1;
 
 /// A refusal, and the later packets that it holds for.
-#[repr(C)]
 pub(super) struct Entry {
     pub key: KeyHash,
     /// The source's slot, in which its drops are counted.
@@ -52,19 +52,26 @@ pub(super) struct Variant(u32);
 scalars!(Variant);
 
 impl Variant {
+    /// A flood in a source's name must not get its real packets refused.
     #[inline(always)]
-    pub fn of(
-        host: &impl Host,
+    pub fn of(rule: &RulePlan, origin: &Origin) -> Self {
+        Self((origin.ttl & rule.ttl_mask).into())
+    }
+
+    /// It changes with each command, so an unban takes effect at once.
+    #[inline(always)]
+    pub fn of_banned(control: &Control) -> Self {
+        Self(0x80 | control.bans.commits.get() as u32 & 0x7f)
+    }
+
+    #[inline(always)]
+    pub fn of_any(
+        control: &Control,
         rule: &RulePlan,
         origin: &Origin,
         is_wholly_banned: bool,
-    ) -> Option<Self> {
-        Some(Self(match is_wholly_banned {
-            // It changes with each command, so an unban takes effect at once.
-            true => 0x80 | host.control()?.bans.commits.get() as u32 & 0x7f,
-            // A flood in a source's name must not get its real packets refused.
-            false => (origin.ttl & rule.ttl_mask).into(),
-        }))
+    ) -> Self {
+        if is_wholly_banned { Self::of_banned(control) } else { Self::of(rule, origin) }
     }
 
     /// What the cache knows a source by, given its hash in the rule's first bucket.
@@ -79,6 +86,16 @@ pub(super) fn hash_of(host: &impl Host, rule: &RulePlan, origin: &Origin) -> Key
     rule.keyings.of(origin.family, origin.source).key(origin.source, &host.settings().secret).hash
 }
 
+/// Whether the source was found to be banned as a whole within this tick.
+#[inline(always)]
+pub(super) fn holds_as_banned(host: &impl Host, origin: &Origin) -> bool {
+    let (Some(cpu), Some(control)) = (host.cpu(), host.control()) else { return false };
+    let key =
+        Variant::of_banned(control).key(hash_of(host, host.plans().rule(BANNED_RULE), origin));
+    host.settings().has_drop_cache
+        && find(host, cpu, key).is_some_and(|entry| entry.tick() == host.tick())
+}
+
 /// The cache's stage in the general route. If it refuses the packet, that has been counted.
 #[apply(step)]
 #[needs(has_drop_cache)]
@@ -91,8 +108,7 @@ pub(super) fn refuse_again(
     // Where a merged packet did not fit, a single one might, and the other way round.
     (host.settings().has_drop_cache && packet.origin.segments == 1).then_some(())?;
     let key = variant.key(hash_of(host, rule, &packet.origin));
-    let flow_tag = || Some(packet.flow.tag(packet.origin.source));
-    let verdict = refuse(host, host.cpu()?, rule, key, &packet.origin, flow_tag)?;
+    let verdict = refuse(host, host.cpu()?, rule, key, &packet.origin, Some(&packet.flow))?;
     count::for_customer(host, packet, verdict);
     Some(verdict)
 }
@@ -105,7 +121,7 @@ pub(super) fn refuse(
     rule: &RulePlan,
     key: KeyHash,
     origin: &Origin,
-    flow_tag: impl FnOnce() -> Option<u32>,
+    flow: Option<&Flow>,
 ) -> Option<Verdict> {
     let tick = host.tick();
     if cpu.cached_at_tick.own() != u64::from(tick) {
@@ -116,7 +132,10 @@ pub(super) fn refuse(
     if (refusal >> 32) as u32 != tick || origin.size < refusal as u32 >> 8 {
         return None;
     }
-    if host.settings().has_flow_keys && entry.flow_tag() != 0 && entry.flow_tag() != flow_tag()? {
+    if host.settings().has_flow_keys
+        && entry.flow_tag() != 0
+        && entry.flow_tag() != flow?.tag(origin.source)
+    {
         return None;
     }
     entry.add_pending(1, origin.size);
@@ -130,7 +149,7 @@ pub(super) fn refuse(
 }
 
 /// Counts a refused packet for its source, and caches the refusal.
-#[apply(step)]
+#[inline(always)]
 pub(super) fn record(host: &impl Host, origin: &Origin, new: &Entry) {
     let Some(cpu) = host.cpu() else { return };
     let table = Table(host);
@@ -143,7 +162,7 @@ pub(super) fn record(host: &impl Host, origin: &Origin, new: &Entry) {
         return;
     }
     let tick = host.tick();
-    if new.from_size != NO_SIZE {
+    if host.settings().has_drop_cache && new.from_size != NO_SIZE {
         cpu.cached_at_tick.set(tick.into());
     }
     let entry = find(host, cpu, key).unwrap_or_else(|| vacancy(host, cpu, key, tick));

@@ -36,7 +36,7 @@ impl From<Verdict> for Outcome {
 /// Gives `None` only if a map is smaller than its plan says.
 #[inline(always)]
 pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<Outcome> {
-    let Memory { packet, sender, passage, attempt } = memory;
+    let Memory { packet, sender, passage, attempt, .. } = memory;
 
     read::packet(host, frame, packet);
 
@@ -56,12 +56,14 @@ pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Op
         return count::in_rule(host, frame, packet, rule, rule.pass_reason).map(Outcome::from);
     }
 
-    let variant = Variant::of(host, rule, &packet.origin, route == Route::WhollyBanned)?;
+    let variant =
+        Variant::of_any(host.control()?, rule, &packet.origin, route == Route::WhollyBanned);
     if let Some(verdict) = drop_cache::refuse_again(host, packet, rule, variant) {
         return Some(verdict.into());
     }
 
     if let Some(reason) = share::screen::before_the_meters(host, packet, rule, sender) {
+        host.report(&packet.origin);
         let verdict = count::in_rule(host, frame, packet, rule, reason)?;
         return Some(Outcome { is_blameless: true, ..verdict.into() });
     }
@@ -69,14 +71,16 @@ pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Op
     match meter::charge(host, packet, rule, sender, attempt, passage) {
         Ruling::Admitted => {
             act::after_admission(host, &packet.origin, sender, attempt, passage.headroom);
+            let rule = attempt.rule(host);
             act::mark(host, frame, packet, rule, passage.marks);
             let verdict = count::in_rule(host, frame, packet, rule, passage.reason)?;
             Some(Outcome { departure: passage.departure, ..verdict.into() })
         }
         Ruling::Refused(cause) => {
+            host.report(&packet.origin);
             let refusal = Refusal { cause, variant };
             let is_blameless = act::after_refusal(host, packet, sender, attempt, refusal);
-            let verdict = count::in_rule(host, frame, packet, rule, cause.reason)?;
+            let verdict = count::in_rule(host, frame, packet, attempt.rule(host), cause.reason)?;
             Some(Outcome { is_blameless, ..verdict.into() })
         }
         Ruling::LeftToTc => Some(Verdict::Pass.into()),

@@ -12,6 +12,8 @@ use crate::parse::Packet;
 #[derive(Zeroable)]
 pub struct Memory {
     pub packet: Packet,
+    /// From the hot route's first half to its second: the packet's rule, or zero if that is not known.
+    pub(super) settled_rule: u32,
     pub(super) sender: Sender,
     pub(super) passage: Passage,
     pub(super) attempt: Attempt,

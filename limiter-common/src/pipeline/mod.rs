@@ -9,6 +9,7 @@ mod customers;
 mod drop_cache;
 mod fragments;
 pub mod general;
+pub mod hot;
 pub mod memory;
 pub mod meter;
 mod read;

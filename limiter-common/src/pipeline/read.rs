@@ -5,14 +5,14 @@ use crate::{
     classify::ranges::{self, ALLOWED},
     host::{Carrier, Host},
     layout::datagrams::Datagram,
-    parse::{self, Kind, Origin, Packet, Piece, Tunnel},
+    parse::{self, Kind, Origin, Packet, Piece},
     step::{apply, step},
 };
 
-#[apply(step)]
+#[inline(always)]
 pub(super) fn packet(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
     origin(host, frame, &mut packet.origin);
-    packet.tunnel = Tunnel::default();
+    packet.tunnel.forget();
     packet.rule_of_datagram = Datagram::NO_RULE;
     if packet.origin.kind == Kind::Labelled {
         unwrap_labels(host, frame, &mut packet.origin);

@@ -97,7 +97,7 @@ fn listing(host: &impl Host, origin: &Origin) -> (u32, RuleSet) {
 
 #[apply(step)]
 #[needs(has_source_ranges)]
-pub(super) fn class_of(host: &impl Host, origin: &Origin) -> u32 {
+fn class_of(host: &impl Host, origin: &Origin) -> u32 {
     let settings = host.settings();
     if origin.family == Family::Mac {
         return settings.dhcp_class;
@@ -112,7 +112,9 @@ fn ban(host: &impl Host, origin: &Origin) -> Cover {
         return Cover::None;
     }
     match bans::cover(host, origin) {
-        Cover::None => origin.untranslated().map_or(Cover::None, |other| bans::cover(host, &other)),
+        Cover::None => {
+            origin.untranslated().map_or(Cover::None, |other| bans::look_up(host, &other))
+        }
         cover => cover,
     }
 }

@@ -185,7 +185,6 @@ pub fn summarise(line: &KnownLine, filter: &SourceFilter) {
         let entry = word.get();
         bits |= filter_bits(entry >> 47) * opaque(entry >> usage::BITS & 1);
     }
-    if filter.known.get() != bits {
-        filter.known.set(bits);
-    }
+    // Without a look first, which would wait for another cache line.
+    filter.known.set(bits);
 }

@@ -53,14 +53,10 @@ pub fn is_at_most(word: u64) -> bool {
 
 #[inline(always)]
 fn class_of(count: u64) -> u32 {
-    match count {
-        ..3 => count as u32,
-        3..8 => 3,
-        8..20 => 4,
-        20..48 => 5,
-        48..96 => 6,
-        _ => 7,
-    }
+    // With no branch, which a flood would make a coin toss.
+    let has_reached = |least: u64| opaque(opaque((least - 1).wrapping_sub(count)) >> 63) as u32;
+    const FIRST_COUNTS: [u64; 7] = [1, 2, 3, 8, 20, 48, 96];
+    FIRST_COUNTS.into_iter().map(has_reached).sum()
 }
 
 #[cfg(test)]

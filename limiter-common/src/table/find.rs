@@ -89,7 +89,8 @@ impl<'a, G: Groups> Table<'a, G> {
         Some(Lookup::Absent(Absence { home, spills }))
     }
 
-    /// The header is read before and after the rest, so that all of it is one resident's.
+    /// The header is read before and after the bucket, so that both are one resident's. So is the
+    /// address, as the header's version is short enough to come round while a CPU is stalled.
     #[inline(always)]
     fn read_if_held(
         &self,
@@ -99,16 +100,18 @@ impl<'a, G: Groups> Table<'a, G> {
         key: &Key,
     ) -> Option<Handle<'a, G::Word>> {
         let identity = Header::identity_of(key);
-        if header.identity() != identity
-            || slot.address[0].load(Acquire) != key.address.high
-            || slot.address[1].load(Acquire) != key.address.low
-        {
+        let has_address = || {
+            slot.address[0].load(Acquire) == key.address.high
+                && slot.address[1].load(Acquire) == key.address.low
+        };
+        if header.identity() != identity || !has_address() {
             return None;
         }
         let salt = self.salt(identity, key.address);
         let empty_at = slot.bucket.load(Acquire).wrapping_sub(salt);
         let ticket = Ticket { identity, salt, empty_at, index: index.into() };
-        header.is_same_tenure(Header(slot.header.load(Acquire))).then_some(Handle { slot, ticket })
+        (has_address() && header.is_same_tenure(Header(slot.header.load(Acquire))))
+            .then_some(Handle { slot, ticket })
     }
 }
 

@@ -88,6 +88,15 @@ pub struct Handle<'a, W> {
     pub ticket: Ticket,
 }
 
+impl<W> Clone for Handle<'_, W> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<W> Copy for Handle<'_, W> {}
+
 impl<'a, G: Groups> Table<'a, G> {
     #[inline(always)]
     pub fn handle(&self, ticket: Ticket) -> Option<Handle<'a, G::Word>> {

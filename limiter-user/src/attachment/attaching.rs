@@ -12,7 +12,7 @@ use super::{
     link::{self, Linked},
     pins::PinDir,
     prerequisites,
-    state::blank_manifest,
+    state::{blank_manifest, new_environment},
     tc_setup::{self, tcx},
     turn::Turn,
 };
@@ -111,7 +111,7 @@ fn load_and_link(
     setup: &Setup,
 ) -> Result<(State, Linked)> {
     let has_ethernet = interface.has_ethernet()?;
-    let mut blank = blank_manifest(setup.max_sources, has_ethernet)?;
+    let mut blank = blank_manifest(new_environment(setup.max_sources, has_ethernet)?);
     blank.environment.is_tc_mode = setup.mode == Some(Mode::Tc);
     // A device without Ethernet headers has no driver path for XDP to run in.
     let mode = setup.mode.or((!has_ethernet).then_some(Mode::Generic));

@@ -1,8 +1,8 @@
-//! Changes an attachment's bans, and has its program look for them only while there are any.
+//! Changes an attachment's bans.
 
 use anyhow::Result;
 
-use super::{Change, Editor, editor::Operation, saving::Part};
+use super::{Editor, editor::Operation, saving::Part};
 use crate::bans::{Ban, BanChange, Moment, Source, Uptime};
 
 impl Editor {
@@ -24,7 +24,7 @@ impl Editor {
             // If this command is killed, the next one writes the file anew.
             let was_saved = !editor.attachment.state.has_unsaved_bans();
             editor.attachment.state.control().has_unsaved_bans.set(1);
-            editor.put_in_force(change)?;
+            editor.attachment.state.bans()?.commit(change)?;
             if was_saved {
                 editor.attachment.state.try_to_append(change);
             }
@@ -32,19 +32,11 @@ impl Editor {
                 editor.save_or_warn(Part::AutomaticBans);
             }
             if !change.imposes_any() {
-                let stopped = editor.stop_looking_if_none_is_left();
-                editor.note_tidying(stopped);
+                let cleared = editor.clear_filter_if_none_is_left();
+                editor.note_tidying(cleared);
             }
             Ok(())
         })
-    }
-
-    /// The first ban loads a program, which a short one would spend its time waiting for.
-    pub fn expect_bans(&mut self) -> Result<()> {
-        if self.attachment.state.manifest.bans.manual {
-            return Ok(());
-        }
-        self.perform(Operation::Bans, Self::start_looking)
     }
 
     /// From now on this node keeps its unbans, as others may have copies of its bans.
@@ -60,24 +52,11 @@ impl Editor {
         })
     }
 
-    pub(super) fn put_in_force(&mut self, change: &BanChange) -> Result<()> {
-        if change.imposes_any() && !self.attachment.state.manifest.bans.manual {
-            self.start_looking()?;
-        }
-        self.attachment.state.bans()?.commit(change)
-    }
-
-    fn start_looking(&mut self) -> Result<()> {
-        self.swap(Change { expects_ban: true, ..self.same_policy() })
-    }
-
-    /// With the last ban gone, packets need not pay for looking.
-    fn stop_looking_if_none_is_left(&mut self) -> Result<()> {
-        let state = &self.attachment.state;
-        let can_swap = state.trial_left().is_none() && !self.attachment.has_come_undone();
-        if state.manifest.bans.manual && can_swap && !state.bans()?.has_any_in_trie(Uptime::now())?
-        {
-            self.swap(self.same_policy())?;
+    /// With the last ban gone, no packet need be looked up for the marks that it left.
+    fn clear_filter_if_none_is_left(&self) -> Result<()> {
+        let bans = self.attachment.state.bans()?;
+        if !bans.has_any_in_trie(Uptime::now())? {
+            bans.rebuild_filter(Uptime::now())?;
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ impl Editor {
 
     /// Swaps in this binary's program, with a table of another size if that is given.
     pub fn upgrade(&mut self, max_sources: Option<u32>) -> Result<()> {
-        self.apply(Change { max_sources, ..self.same_policy() })
+        self.apply(Change { max_sources, is_upgrade: true, ..self.same_policy() })
     }
 
     pub(super) fn same_policy(&self) -> Change {

@@ -204,8 +204,7 @@ impl<'a> Format3<'a> {
     fn load_and_swap(&self, interface: &Interface) -> Result<()> {
         self.clear_earlier_attempt()?;
         let bans = self.bans()?;
-        let change =
-            Change { expects_ban: !bans.is_empty(), ..self.manifest.policy.clone().into() };
+        let change = Change::from(self.manifest.policy.clone());
         tc_setup::install(self.dir, interface, change.tc_setup(&self.manifest))?;
         let mut root = Root::load(self.dir, TimeSource::Kernel)?;
         let mut program =

@@ -37,7 +37,7 @@ pub use editor::{Editor, Operation};
 pub use lifecycle::{Attachment, Protection};
 pub use pins::{DEFAULT_PIN_DIR, PinRoot};
 pub use prerequisites::to_load as require_loading;
-pub use program::{Change, Program, TimeSource};
+pub use program::{Change, Program, Shortcuts, TimeSource};
 pub use root::Root;
 pub use samples::{Samples, Wanted};
 pub use saving::Part;

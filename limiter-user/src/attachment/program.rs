@@ -2,11 +2,8 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use anyhow::{Context, Result};
-use aya::{
-    Ebpf,
-    programs::{SchedClassifier, Xdp},
-};
+use anyhow::{Result, bail};
+use aya::programs::{SchedClassifier, Xdp};
 use limiter_common::layout::{
     control::{Control, Switch},
     key::stir,
@@ -15,29 +12,28 @@ use limiter_common::layout::{
 
 use super::{
     Root, reply_ports,
-    state::{State, blank_manifest},
+    state::{State, blank_manifest, new_environment},
 };
 use crate::{
     bans::{Bans, Uptime},
     counters::Totals,
+    digest::digest,
     kernel::bpf::{
         accounts::Roster,
         clock,
+        loaded::{Entry, Loaded, loaded_dir},
         logs::PinnedLogs,
-        manifest::{Manifest, Trial, generation_dir},
+        manifest::{Manifest, Shape, Trial, generation_dir},
         mapped::Mapped,
-        object::{self, POLICY_PROGRAM},
-        programs,
+        object, programs,
     },
-    plan::{BanKinds, BanTerms, Hook, Plan, Registry, TcSetup},
+    plan::{BanKinds, BanTerms, Environment, Hook, Plan, Registry, TcSetup},
     policy::{Direction, Policy, Provenance},
 };
 
 /// The program after a trial keeps the trial's rates for this long, as it takes over on a clock
 /// that is a tick behind.
 const HANDOVER: Duration = Duration::from_millis(100);
-
-const TC_PROGRAM: &str = "limiter_tc";
 
 /// Exists if the kernel was built with IPsec.
 const IPSEC_SETTING: &str = "/proc/sys/net/core/xfrm_acq_expires";
@@ -58,6 +54,17 @@ impl TimeSource {
     }
 }
 
+/// The ways past work that change no verdict.
+#[derive(Clone, Copy, Debug)]
+pub struct Shortcuts {
+    pub hot_route: bool,
+    pub drop_cache: bool,
+}
+
+impl Shortcuts {
+    pub const ALL: Self = Self { hot_route: true, drop_cache: true };
+}
+
 /// A policy to load, and on what terms.
 pub struct Change {
     pub policy: Policy,
@@ -65,8 +72,10 @@ pub struct Change {
     pub provenance: Option<Provenance>,
     /// The present policy returns after this long, unless the new one is confirmed.
     pub trial: Option<Duration>,
-    /// Look for manual bans even if there are none yet.
-    pub expects_ban: bool,
+    /// Loads programs even if those in force would do.
+    pub is_upgrade: bool,
+    /// Off only for tests, which hold the routes to the same verdicts.
+    pub shortcuts: Shortcuts,
     /// Gives the program an empty table of this size, for [`super::resize`] to fill.
     pub max_sources: Option<u32>,
 }
@@ -78,17 +87,31 @@ impl Change {
     }
 }
 
+impl From<&Policy> for Change {
+    fn from(policy: &Policy) -> Self {
+        policy.clone().into()
+    }
+}
+
 impl From<Policy> for Change {
     fn from(policy: Policy) -> Self {
-        Self { policy, provenance: None, trial: None, expects_ban: false, max_sources: None }
+        Self {
+            policy,
+            provenance: None,
+            trial: None,
+            is_upgrade: false,
+            shortcuts: Shortcuts::ALL,
+            max_sources: None,
+        }
     }
 }
 
 /// One policy's programs, loaded and in their places. No packet sees them until they take over.
 pub struct Program {
-    /// Absent in tc mode.
-    xdp: Option<(Ebpf, Plan)>,
-    tc: Vec<(Direction, Ebpf, Plan)>,
+    /// The first decides incoming packets.
+    hooks: Vec<(Hook, Loaded, Plan)>,
+    /// They are the programs in force, and only their numbers are to change.
+    pub(super) is_in_place: bool,
     pub state: State,
     pub(super) time: TimeSource,
     /// The generation that was in force when it was loaded.
@@ -103,13 +126,22 @@ impl Program {
     /// Makes new state in `dir`, with this policy in force behind the root.
     pub fn first(
         dir: &Path,
-        policy: &Policy,
+        change: impl Into<Change>,
         max_sources: u32,
         has_ethernet: bool,
         time: TimeSource,
     ) -> Result<(Root, Self)> {
-        let blank = blank_manifest(max_sources, has_ethernet)?;
-        let (mut root, mut program) = Self::load_first(dir, policy.clone().into(), blank, time)?;
+        Self::first_within(dir, change.into(), new_environment(max_sources, has_ethernet)?, time)
+    }
+
+    pub fn first_within(
+        dir: &Path,
+        change: Change,
+        environment: Environment,
+        time: TimeSource,
+    ) -> Result<(Root, Self)> {
+        let (mut root, mut program) =
+            Self::load_first(dir, change, blank_manifest(environment), time)?;
         program.take_over_with(&mut root, |_| Ok(()))?;
         Ok((root, program))
     }
@@ -139,19 +171,23 @@ impl Program {
     /// Does at once what `fallback` would do after the trial of `state`.
     pub(super) fn returning(state: &State, fallback: &Manifest) -> Result<Self> {
         let provenance = Some(fallback.provenance.clone());
-        let change = Change { provenance, expects_ban: true, ..fallback.policy.clone().into() };
+        let change = Change { provenance, ..fallback.policy.clone().into() };
         let (trial, time) = (&state.manifest, TimeSource::Kernel);
         Self::load(&state.dir, state.program_id, trial, change, Some(&fallback.registry), time)
     }
 
     pub fn xdp(&mut self) -> Result<&mut Xdp> {
-        let (ebpf, _) = self.xdp.as_mut().context("tc mode has no XDP program")?;
-        object::xdp(ebpf, POLICY_PROGRAM)
+        match &mut self.hooks[0].1.entry {
+            Entry::Xdp(program) => Ok(program),
+            Entry::Tc(_) => bail!("tc mode has no XDP program"),
+        }
     }
 
-    pub fn tc(&mut self, way: Direction) -> Result<Option<&mut SchedClassifier>> {
-        let found = self.tc.iter_mut().find(|(its, ..)| *its == way);
-        found.map(|(_, ebpf, _)| object::classifier(ebpf, TC_PROGRAM)).transpose()
+    pub fn tc(&mut self, way: Direction) -> Option<&mut SchedClassifier> {
+        self.hooks.iter_mut().find_map(|(hook, loaded, _)| match &mut loaded.entry {
+            Entry::Tc(program) if hook.direction() == way => Some(program),
+            _ => None,
+        })
     }
 
     /// With the registry from `before_trial`, the earlier policy counts as a trial that has failed.
@@ -169,13 +205,11 @@ impl Program {
         }
         let now = if time == TimeSource::Kernel { Uptime::now() } else { Uptime(0) };
         let mut terms = stored.terms(now)?;
-        // Neither program of a trial can be reloaded, so both must be ready for a ban.
-        terms.manual |= change.expects_ban || change.trial.is_some();
         // The earlier policy goes on banning until this one takes over.
         terms
             .shapes
             .extend([&change.policy, &earlier.policy].into_iter().flat_map(BanTerms::shapes_of));
-        let bans = BanKinds { manual: terms.manual, automatic: !terms.shapes.is_empty() };
+        let bans = BanKinds { automatic: !terms.shapes.is_empty() };
         let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
         let environment =
             earlier.environment.resized(change.max_sources.unwrap_or(earlier.environment.slots()));
@@ -205,15 +239,17 @@ impl Program {
                 tc_setup,
                 generation,
                 program_id: None,
-                shape: Some(0),
+                shape: None,
                 failed_trial: None,
             }
         };
         let roster = Roster::enrol(dir, &change.policy, &earlier.policy)?;
+        let reusable = earlier.shape.filter(|_| !change.is_upgrade);
         let verified = |manifest: Manifest, trial| {
             let numbers = roster.numbers(&manifest.policy)?;
             let terms = BanTerms { trial, failed_trial: manifest.failed_trial, ..terms.clone() };
-            let program = Self::verified(dir, root_id, manifest, &terms, &numbers, time)?;
+            let plans = plans_of(&manifest, &terms, &numbers, time, change.shortcuts)?;
+            let program = Self::verified(dir, root_id, manifest, plans, reusable, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
         let mut next = manifest(change.policy, last + 1);
@@ -233,7 +269,9 @@ impl Program {
             )?;
             program.fallback = Some((duration, Box::new(fallback)));
         }
-        program.state.bans()?.rebuild_filter(now)?;
+        if !program.is_in_place || !program.state.control().has_whole_ban_filter() {
+            program.state.bans()?.rebuild_filter(now)?;
+        }
         if logs != earlier.logs {
             let now = time.now(&program.state);
             program.state.logs.take_over(&PinnedLogs::open(dir, earlier.logs)?, now);
@@ -246,39 +284,29 @@ impl Program {
         dir: &Path,
         root_id: u32,
         mut manifest: Manifest,
-        bans: &BanTerms,
-        customer_numbers: &[u32],
+        plans: Vec<(Hook, Plan)>,
+        in_force: Option<Shape>,
         time: TimeSource,
     ) -> Result<Self> {
-        let load = |hook| {
-            let Manifest { policy, registry, environment, logs, .. } = &manifest;
-            let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
-            plan.add_customers(policy, customer_numbers, hook.direction());
-            plan.settings.scripted_clock = time == TimeSource::Scripted;
-            plan.settings.datagram_seed =
-                stir(plan.settings.datagram_seed, manifest.generation.into());
-            plan.settings.has_ipsec = Path::new(IPSEC_SETTING).exists();
-            plan.settings.reply_ports = reply_ports::read(policy, hook)?;
-            object::load(dir, environment, &plan).map(|ebpf| (ebpf, plan))
-        };
-        let (is_tc_mode, generation) = (manifest.environment.is_tc_mode, manifest.generation);
-        let mut xdp = (!is_tc_mode).then(|| load(Hook::Xdp)).transpose()?;
-        let (setup, mut tc) = (TcSetup::of(&manifest.policy, &manifest.environment), Vec::new());
-        for way in Direction::WAYS.into_iter().filter(|way| setup.has(*way)) {
-            let hook =
-                if is_tc_mode && way.is_ingress() { Hook::TcInPlaceOfXdp } else { Hook::Tc(way) };
-            let (ebpf, plan) = load(hook)?;
-            tc.push((way, ebpf, plan));
+        let generation = manifest.generation;
+        let shapes = Vec::from_iter(plans.iter().map(|(_, plan)| plan.shape()));
+        let digest = digest(&(object::SOURCES, shapes));
+        let shape = in_force.filter(|shape| shape.digest == digest);
+        let is_in_place = shape.is_some();
+        let shape = shape.unwrap_or(Shape { digest, generation });
+        let pins = loaded_dir(dir, shape.generation);
+        let mut hooks = Vec::new();
+        for (hook, mut plan) in plans {
+            // The entry of a datagram names its rule by position, so other programs must not find it.
+            plan.settings.datagram_seed = stir(plan.settings.datagram_seed, generation.into());
+            let loaded = match is_in_place {
+                true => Loaded::open(&pins, hook)?,
+                false => Loaded::new(dir, &pins, &manifest.environment, &plan, hook)?,
+            };
+            hooks.push((hook, loaded, plan));
         }
-        let deciding = match &mut xdp {
-            Some((ebpf, _)) => {
-                let loaded = object::xdp(ebpf, POLICY_PROGRAM)?;
-                programs::set_xdp(dir, generation, Some(loaded.fd()?))?;
-                loaded.info()?
-            }
-            None => object::classifier(&mut tc[0].1, TC_PROGRAM)?.info()?,
-        };
-        manifest.program_id = Some(deciding.id());
+        manifest.shape = Some(shape);
+        manifest.program_id = Some(hooks[0].1.id()?);
         fs::create_dir(generation_dir(dir, generation))?;
         manifest.pin_lists(&generation_dir(dir, generation))?;
 
@@ -289,12 +317,25 @@ impl Program {
         }
         state.manifest.registry.fill_new_buckets(state.view().table, time.now(&state));
         let registry = state.manifest.registry.clone();
-        let mut program = Self { xdp, tc, state, time, follows: 0, registry, fallback: None };
-        for way in Direction::WAYS {
-            let loaded = program.tc(way)?.map(|loaded| &*loaded);
-            programs::set_tc(dir, generation, way, loaded.map(|its| its.fd()).transpose()?)?;
-        }
+        let program =
+            Self { hooks, is_in_place, state, time, follows: 0, registry, fallback: None };
+        program.put_in_places()?;
         Ok(program)
+    }
+
+    /// Where the root and the dispatchers look for this generation's programs.
+    fn put_in_places(&self) -> Result<()> {
+        let State { dir, manifest, .. } = &self.state;
+        let program = |is_wanted: &dyn Fn(Hook) -> bool| {
+            let found = self.hooks.iter().find(|(hook, ..)| is_wanted(*hook));
+            found.map(|(_, loaded, _)| loaded.fd()).transpose()
+        };
+        programs::set_xdp(dir, manifest.generation, program(&|hook| hook == Hook::Xdp)?)?;
+        for way in Direction::WAYS {
+            let tc = program(&|hook| hook.is_in_tc() && hook.direction() == way)?;
+            programs::set_tc(dir, manifest.generation, way, tc)?;
+        }
+        Ok(())
     }
 
     /// Sets the clocks and the end of any trial, and pins the manifest. It can be repeated.
@@ -311,13 +352,38 @@ impl Program {
             let fallback = fallback.state.manifest.generation;
             self.state.manifest.trial = Some(Trial { ends, fallback });
         }
-        let tc = self.tc.iter_mut().map(|(_, ebpf, plan)| (ebpf, plan));
-        for (ebpf, plan) in tc.chain(self.xdp.iter_mut().map(|(ebpf, plan)| (ebpf, plan))) {
+        let in_force = Switch(self.state.control().switch.get()).plans();
+        for (_, loaded, plan) in &mut self.hooks {
             plan.set_clocks(&registry);
-            object::write_plans(ebpf, &plan.plans)?;
+            // New programs get both sets, so that the switch may say either.
+            for index in (0..2).filter(|index| !self.is_in_place || *index != in_force) {
+                loaded.write_plans(index, &plan.plans)?;
+            }
         }
         let manifest = &mut self.state.manifest;
         manifest.registry = registry;
         manifest.pin(&generation_dir(&self.state.dir, manifest.generation))
     }
+}
+
+/// One for each hook that the policy needs a program at.
+fn plans_of(
+    manifest: &Manifest,
+    bans: &BanTerms,
+    customer_numbers: &[u32],
+    time: TimeSource,
+    shortcuts: Shortcuts,
+) -> Result<Vec<(Hook, Plan)>> {
+    let Manifest { policy, registry, environment, logs, .. } = manifest;
+    let plan_for = |hook: Hook| {
+        let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
+        plan.add_customers(policy, customer_numbers, hook.direction());
+        plan.settings.scripted_clock = time == TimeSource::Scripted;
+        plan.settings.has_ipsec = Path::new(IPSEC_SETTING).exists();
+        plan.settings.reply_ports = reply_ports::read(policy, hook)?;
+        plan.settings.has_hot_route &= shortcuts.hot_route;
+        plan.settings.has_drop_cache &= shortcuts.drop_cache;
+        Ok((hook, plan))
+    };
+    Hook::all_for(policy, environment).map(plan_for).collect()
 }

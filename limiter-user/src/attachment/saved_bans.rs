@@ -56,7 +56,7 @@ impl Editor {
         }
         let change = self.prepare_bans(saved.current(), Source::Copy)?;
         if !change.bans.is_empty() {
-            self.put_in_force(&change)?;
+            self.attachment.state.bans()?.commit(&change)?;
         }
         self.attachment.state.control().awaits_restore.set(0);
         self.restored.extend(change.bans.iter().filter(|ban| !ban.is_lifted).map(|ban| ban.prefix));

@@ -28,8 +28,9 @@ use crate::{
     kernel::bpf::{
         accounts::{Accounts, Roster},
         clock, cpus,
+        loaded::loaded_dir,
         logs::{PinnedLogs, pool_dir},
-        manifest::{Manifest, RootManifest, generation_dir, program_dir},
+        manifest::{Manifest, RootManifest, Trial, generation_dir, program_dir},
         mapped::Mapped,
         object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, table_dir, table_pin},
         programs,
@@ -99,6 +100,11 @@ impl State {
         &self.manifest.provenance
     }
 
+    /// Rises with each change of policy.
+    pub fn generation(&self) -> u32 {
+        self.manifest.generation
+    }
+
     /// The id of the program that decides packets now.
     pub fn deciding_program(&self) -> u32 {
         self.manifest.program_id.unwrap_or(self.program_id)
@@ -106,7 +112,7 @@ impl State {
 
     /// Unloads the programs of other policies, and removes the pins that only they needed.
     pub fn sweep(&self) -> Result<()> {
-        let Manifest { environment, logs, trial, generation, .. } = &self.manifest;
+        let Manifest { environment, logs, trial, generation, shape, .. } = &self.manifest;
         // The switch is behind if a trial has ended with no packet since, or an attach was killed.
         let seen = self.control().switch.get();
         if Switch(seen).generation() < *generation {
@@ -117,7 +123,7 @@ impl State {
             bail!("the policy has changed meanwhile");
         }
         for later in 1 + u32::from(trial.is_some())..GENERATIONS {
-            programs::clear(&self.dir, generation + later)?;
+            programs::clear(&self.dir, generation + later, *generation)?;
         }
         let mut needed = vec![
             program_dir(&self.dir, self.program_id),
@@ -125,7 +131,10 @@ impl State {
             pool_dir(&self.dir, *logs),
             table_dir(&self.dir, environment),
         ];
-        needed.extend(trial.map(|trial| generation_dir(&self.dir, trial.fallback)));
+        needed.extend(shape.map(|shape| loaded_dir(&self.dir, shape.generation)));
+        if let Some(Trial { fallback, .. }) = *trial {
+            needed.extend([generation_dir(&self.dir, fallback), loaded_dir(&self.dir, fallback)]);
+        }
         keep_only(&self.dir, &needed)?;
         Ok(migrate::remove_leftovers(&self.dir)?)
     }
@@ -190,11 +199,14 @@ fn generation_in_force(control: &Control) -> u32 {
     switch::after_deadlines(control, Switch(control.switch.get()), clock::now()).generation()
 }
 
+pub(super) fn new_environment(max_sources: u32, has_ethernet: bool) -> Result<Environment> {
+    Ok(Environment::new(max_sources, has_ethernet, random_words()?, clock::tick()))
+}
+
 /// The manifest of an interface that has never had a policy.
-pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Manifest> {
-    let environment = Environment::new(max_sources, has_ethernet, random_words()?, clock::tick());
+pub(super) fn blank_manifest(environment: Environment) -> Manifest {
     let (policy, registry) = (Policy::default(), Registry::default());
-    Ok(Manifest {
+    Manifest {
         attached_at: SystemTime::now(),
         environment,
         policy,
@@ -208,7 +220,7 @@ pub(super) fn blank_manifest(max_sources: u32, has_ethernet: bool) -> Result<Man
         program_id: None,
         shape: None,
         failed_trial: None,
-    })
+    }
 }
 
 pub fn random_words<const N: usize>() -> Result<[u64; N]> {

@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// How long the first offer stands. Each further one stands twice as long.
-const FIRST_OFFER: Duration = Duration::from_millis(20);
-const OFFERS: u32 = 10;
+const FIRST_OFFER: Duration = Duration::from_millis(3);
+const OFFERS: u32 = 13;
 
 /// From the deadline until the rates change. A packet that came just in time is done by then.
 const LAST_PACKETS: Duration = Duration::from_millis(5);
@@ -48,8 +48,10 @@ impl Program {
 
     /// Sets the clocks for a change that is made within `patience`.
     pub fn offer(&mut self, patience: Duration) -> Result<Option<Offer>> {
-        // From here on, packets read the switch.
-        programs::set_steady(&self.state.dir, None)?;
+        if !self.is_in_place {
+            // From here on, the root reads the switch.
+            programs::set_steady(&self.state.dir, None)?;
+        }
         let (control, now) = (self.state.control(), || self.time.now(&self.state));
         let (offer, deadline) = loop {
             let (seen, deadline) =
@@ -80,7 +82,9 @@ impl Program {
     /// Sets the end of any trial, and gives the switch that puts this policy in force.
     fn prepare_switch(&self) -> Switch {
         let (control, manifest) = (self.state.control(), &self.state.manifest);
-        let mut next = u64::from(manifest.generation);
+        let plans = control.switch.get() & Switch::SECOND_PLANS;
+        let turned = if self.is_in_place { Switch::SECOND_PLANS } else { 0 };
+        let mut next = u64::from(manifest.generation) | (plans ^ turned);
         if let Some(trial) = manifest.trial {
             control.trial_ends.set(trial.ends);
             next |= Switch::ON_TRIAL;

@@ -52,7 +52,7 @@ pub struct Totals {
     by_reason: [Traffic; REASONS],
     by_row: Vec<Counts>,
     pub newcomers: u64,
-    /// Packets admitted without a slot, in a flood.
+    /// Packets admitted though their source could get no slot.
     pub bypassed: u64,
     pub evicted_in_debt: u64,
     /// Summed over delayed packets.

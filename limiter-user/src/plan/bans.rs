@@ -15,14 +15,12 @@ use crate::policy::Policy;
 /// The kinds of ban that a program looks for. Part of the pinned format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BanKinds {
-    pub manual: bool,
     pub automatic: bool,
 }
 
 /// What a program has to know of bans.
 #[derive(Clone, Default)]
 pub struct BanTerms {
-    pub manual: bool,
     /// The prefix lengths of the automatic bans that it looks for.
     pub shapes: BTreeSet<Shape>,
     /// Its own generation, if it is on trial. The bans that it imposes carry that number.
@@ -43,7 +41,6 @@ impl BanTerms {
         let mut settings = BanSettings {
             shape_count: self.shapes.len() as u32,
             ipv4_shape_count: self.shapes.range(..Shape::new(Family::Ipv6, 0)).count() as u32,
-            has_manual: self.manual,
             trusts_filter: self
                 .shapes
                 .range(..Shape::new(Family::Ipv4, IPV4_LENGTH_OF_A_WORD))

@@ -1,5 +1,7 @@
 //! The plan of each bucket of a rule.
 
+use std::time::Duration;
+
 use limiter_common::{
     layout::{
         counters::Reason,
@@ -18,6 +20,12 @@ use crate::policy::{Action, Meter, Per, Rate, Scope, Unit};
 
 /// A refusal stays in the drop cache until the next tick, and a busy or virtual machine can miss five in a row.
 const MOST_TICKS_CACHED: u32 = 6;
+
+const BATCHES_IN_A_BUCKET: u64 = 1 << 16;
+
+/// In packets of this size.
+const LEAST_BATCH: u64 = 8;
+const SMALL_PACKET: u32 = 64;
 
 pub fn bucket_plans(
     rule: &LayeredRule,
@@ -67,6 +75,7 @@ fn bucket_plan(
         fullness_shift,
         fullness_factor: FULL as u64 / (capacity >> fullness_shift),
         cache_up_to: capacity as i64 - rate.scaled_over(record.scale, longest_cached) as i64,
+        batch: batch(layer, record),
         bucket: bucket(layer, record),
         clock: record.clock,
         keyings,
@@ -99,6 +108,14 @@ fn bucket_plan(
         guard: floors::guard(rule, layer),
         keyed_by: layer.keyed_by,
     }
+}
+
+/// What the CPUs hold in batches has to be small beside the capacity, and a batch has to be worth taking.
+fn batch(layer: &Layer, record: &BucketRecord) -> u64 {
+    let small_packet = bucket(layer, record).cost(SMALL_PACKET);
+    let second = layer.quota.rate.scaled_over(record.scale, Duration::from_secs(1));
+    let batch = record.capacity.min(second) / BATCHES_IN_A_BUCKET;
+    if layer.limit.per == Per::All && batch >= LEAST_BATCH * small_packet { batch } else { 0 }
 }
 
 /// A source is reported as busy well before it has spent its burst, or a sync period's worth of its rate.

@@ -19,6 +19,9 @@ use crate::policy::{End, Payload, Policy, Prefix, Rule, Side};
 
 const FAMILIES: [Family; 2] = [Family::Ipv4, Family::Ipv6];
 
+/// The entries in the table of a field of one byte.
+const BYTE_TABLE: usize = 257;
+
 /// The rules for a packet that lacks the field, and then for each of its values.
 pub(super) type FieldTable = Vec<RuleSet>;
 
@@ -28,7 +31,7 @@ pub struct Fields<'a> {
     pub(super) destinations: [Boundaries; 2],
     tunnel_peers: [Boundaries; 2],
     dhcp_clients: Class,
-    /// In the order of [`FieldTables`]. One that no rule needs is empty.
+    /// Protocol, source port, port, TCP flags, and the rest of [`FieldTables`]. One that no rule needs is empty.
     pub(super) tables: [FieldTable; 9],
 }
 
@@ -93,8 +96,16 @@ impl<'a> Fields<'a> {
         (settings.tunnel_peers, _) = by_address(&self.tunnel_peers);
         // No table starts at zero, which stands for none.
         let mut field_entries = vec![0];
-        let fields: FieldTables =
-            bytemuck::cast(self.tables.each_ref().map(|table| append(&mut field_entries, table)));
+        let [protocol, source_port, port, tcp_flags, details @ ..] = &self.tables;
+        for (table, start) in
+            [(protocol, FieldTables::PROTOCOL), (tcp_flags, FieldTables::TCP_FLAGS)]
+        {
+            field_entries.extend(table);
+            field_entries.resize(start as usize + BYTE_TABLE, all);
+        }
+        let others = [source_port, port].into_iter().chain(details);
+        let starts = Vec::from_iter(others.map(|table| append(&mut field_entries, table)));
+        let fields = *bytemuck::from_bytes(bytemuck::cast_slice(&starts));
         let patterns: Vec<_> = self.payloads().map(|(rule, its)| pattern(rule, its)).collect();
         settings.dhcp_class = match self.dhcp_clients {
             Class::Rules(rules) => append(&mut entries, &[rules]),
@@ -105,6 +116,7 @@ impl<'a> Fields<'a> {
             all,
             restrictive: those(self.rules, Rule::restricts),
             dropping: those(self.rules, |rule| rule.restricts() && rule.drops_all()),
+            detailed: those(self.rules, Rule::looks_past_the_ports),
             with_payload: those(self.rules, |rule| rule.payload.is_some()),
             established: those(self.rules, |rule| rule.established == Some(true)),
             not_established: those(self.rules, |rule| rule.established == Some(false)),

@@ -24,6 +24,16 @@ pub enum Hook {
 }
 
 impl Hook {
+    /// Those at which a policy needs a program. The first decides incoming packets.
+    pub fn all_for(policy: &Policy, environment: &Environment) -> impl Iterator<Item = Self> {
+        let setup = TcSetup::of(policy, environment);
+        let first = if environment.is_tc_mode { Self::TcInPlaceOfXdp } else { Self::Xdp };
+        let ingress = setup.ingress && !environment.is_tc_mode;
+        let ways = [(Direction::Ingress, ingress), (Direction::Egress, setup.egress)];
+        let later = ways.into_iter().filter(|(_, is_needed)| *is_needed);
+        std::iter::once(first).chain(later.map(|(way, _)| Self::Tc(way)))
+    }
+
     pub fn is_in_tc(self) -> bool {
         matches!(self, Self::Tc(_) | Self::TcInPlaceOfXdp)
     }

@@ -40,6 +40,7 @@ pub use rules::{plans, rule_places};
 use serde::{Deserialize, Serialize};
 pub use view::{SharingView, View};
 
+use crate::digest::{digest, digest_of_bytes};
 use crate::policy::{Action, Direction, Limit, Policy, Rule, bytes_per_log};
 
 /// What the logs of sliding windows take at most, unless the policy asks for more.
@@ -109,20 +110,18 @@ impl Plan {
         hook: Hook,
     ) -> Self {
         let (plans, bans) = (plans(policy, registry, environment, hook), bans.settings());
+        let all_bans = BanSettings { has_manual: true, ..bans };
         // Only the first program that a packet meets has to look for reasons to block it.
         let (policy, bans, place) = match hook {
-            Hook::Offline | Hook::Xdp => (policy.facing(Direction::Ingress), bans, Place::Xdp),
+            Hook::Offline => (policy.facing(Direction::Ingress), bans, Place::Xdp),
+            Hook::Xdp => (policy.facing(Direction::Ingress), all_bans, Place::Xdp),
             Hook::TcInPlaceOfXdp => {
-                (policy.facing(Direction::Ingress), bans, Place::TcInPlaceOfXdp)
+                (policy.facing(Direction::Ingress), all_bans, Place::TcInPlaceOfXdp)
             }
             Hook::Tc(Direction::Egress) => {
                 (policy.facing(Direction::Egress), BanSettings::zeroed(), Place::TcEgress)
             }
-            Hook::Tc(way) => (
-                policy.facing(way).without_denials(),
-                BanSettings { has_manual: false, ..bans },
-                Place::TcIngress,
-            ),
+            Hook::Tc(way) => (policy.facing(way).without_denials(), bans, Place::TcIngress),
         };
         let takes_everything = |rule: &Rule| rule.matches_everything() && !rule.limits.is_empty();
         let has_tunnels = !policy.tunnels.is_empty();
@@ -151,6 +150,7 @@ impl Plan {
             hook: place,
             no_rule_row: plans.rule(CONTROL_RULE).row,
             most_buckets: plans.rules.iter().map(|rule| rule.buckets).max().unwrap_or(0),
+            has_hot_route: place == Place::Xdp && environment.has_ethernet,
             has_drop_cache: place.is_entrance(),
             has_flow_rules,
             has_tunnels,
@@ -162,8 +162,14 @@ impl Plan {
         settings.reads_flows =
             settings.follows_fragments || settings.has_marks || settings.has_known_sources;
         let (lookup_tables, field_tables) = Fields::new(&policy).lay_out(&mut settings);
-        settings.has_detailed_rules = settings.classifier.has_details();
         Self { settings, plans, lookup_tables, field_tables, highest_customer: None }
+    }
+
+    /// A digest of all that its program is loaded with.
+    pub fn shape(&self) -> u64 {
+        let tables = [&self.lookup_tables, &self.field_tables]
+            .map(|table| digest_of_bytes(bytemuck::cast_slice(table)));
+        digest(&(digest_of_bytes(bytemuck::bytes_of(&self.settings)), tables))
     }
 
     /// Takes on the clocks of a registry that has been started.
@@ -171,5 +177,6 @@ impl Plan {
         for record in registry.buckets() {
             self.plans.buckets[usize::from(record.limit_id) % LIMIT_PLACES].clock = record.clock;
         }
+        self.plans.copy_for_the_hot_route();
     }
 }

@@ -4,8 +4,8 @@ use bytemuck::Zeroable;
 use limiter_common::layout::{
     counters::Reason,
     plan::{
-        BANNED_RULE, BanPlan, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE, Part, Plans,
-        RulePlan, UNMATCHED_RULE, UNREADABLE_RULE,
+        BANNED_RULE, BanPlan, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE, HOT_BUCKETS,
+        KeyedBy, Part, Plans, RulePlan, UNMATCHED_RULE, UNREADABLE_RULE,
     },
     sharing::Guard,
     slot::LIMIT_PLACES,
@@ -49,6 +49,7 @@ pub fn plans(
         plans.rules[UNMATCHED_RULE as usize] =
             RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
     }
+    plans.copy_for_the_hot_route();
     plans
 }
 
@@ -72,6 +73,9 @@ fn rule_plan(
     buckets: &[BucketPlan],
     hook: Hook,
 ) -> RulePlan {
+    let is_hot = (1..=HOT_BUCKETS).contains(&buckets.len())
+        && rule.layers.iter().all(|layer| layer.limit.is_policer());
+    let is_keyed_by_source = buckets.iter().all(|bucket| bucket.keyed_by == KeyedBy::Source);
     RulePlan {
         keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
         limit_ids: std::array::from_fn(|index| {
@@ -92,6 +96,8 @@ fn rule_plan(
             duration: ban.duration.nanoseconds(),
         }),
         knows_sources: rule.knows_sources(),
+        is_hot,
+        calm_buckets: if is_hot && is_keyed_by_source { buckets.len() as u8 } else { 0 },
         ttl_mask: if rule.knows_sources() { u8::MAX } else { 0 },
         ..RulePlan::zeroed()
     }

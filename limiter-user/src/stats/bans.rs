@@ -109,7 +109,7 @@ pub(super) struct BanReader {
 impl BanReader {
     pub fn read(&mut self, state: &State) -> Result<Vec<BanReport>> {
         let (seen, started) =
-            ((state.deciding_program(), state.control().ban_changes.get()), Instant::now());
+            ((state.generation(), state.control().ban_changes.get()), Instant::now());
         let has_rested = self.rests_until.is_none_or(|until| started >= until);
         if seen.0 != self.seen.0 || (has_rested && seen != self.seen) {
             (self.bans, self.seen) = (state.bans()?.active(Uptime::now())?, seen);

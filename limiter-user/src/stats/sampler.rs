@@ -126,7 +126,7 @@ impl Sampler {
             // Every source has moved, so this tick has nothing to compare them with.
             self.sources = Sources::of(state);
         }
-        if earlier.deciding_program() != state.deciding_program() {
+        if (earlier.program_id, earlier.generation()) != (state.program_id, state.generation()) {
             self.mapped = attachment.clone();
         }
         let (totals, elapsed) = (Totals::read(&state.cpus), read_at - self.read_at);

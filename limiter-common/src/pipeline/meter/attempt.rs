@@ -17,10 +17,9 @@ use crate::{
 };
 
 /// So that no promise depends on winning a race, later attempts ask for less.
-#[repr(u8)]
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effort {
-    Optimistic = 0,
+    Optimistic,
     /// A charge is an addition, which cannot lose. It is taken back only if the tokens turn out to
     /// be gone.
     Insistent,
@@ -29,18 +28,8 @@ pub enum Effort {
     Last,
 }
 
-impl Effort {
-    pub const ATTEMPTS: u32 = 8;
-
-    #[inline(always)]
-    pub fn of_attempt(number: u32) -> Self {
-        match number {
-            ..2 => Self::Optimistic,
-            _ if number < Self::ATTEMPTS - 1 => Self::Insistent,
-            _ => Self::Last,
-        }
-    }
-}
+/// The most that a packet gets.
+pub const ATTEMPTS: u32 = 8;
 
 /// Why an attempt charged nothing.
 #[derive(Clone, Copy)]
@@ -74,7 +63,8 @@ pub struct Attempt {
     /// The place of the rule's plan.
     rule: u8,
     buckets: u8,
-    pub effort: Effort,
+    /// How many came before it.
+    number: u8,
     pub now: u64,
     charges: [Charge; BUCKET_PLACES],
 }
@@ -87,6 +77,8 @@ pub struct Charge {
     pub ticket: Ticket,
     /// What the search for its key saw, if it has no slot.
     pub absence: Absence,
+    /// The balance that the packet has to leave in it.
+    pub floor: i64,
     pub weighing: Weighing,
     /// Its balance is enough, and so is the room in its window if it has one.
     pub fits: bool,
@@ -119,10 +111,24 @@ pub struct Place {
 
 impl Attempt {
     #[inline(always)]
-    pub fn begin(&mut self, rule: &RulePlan, effort: Effort) {
+    pub fn begin(&mut self, rule: &RulePlan) {
         self.rule = rule.place;
         self.buckets = rule.buckets;
-        self.effort = effort;
+        self.number = 0;
+    }
+
+    #[inline(always)]
+    pub fn retry(&mut self) {
+        self.number += 1;
+    }
+
+    #[inline(always)]
+    pub fn effort(&self) -> Effort {
+        match self.number.into() {
+            ..2 => Effort::Optimistic,
+            number if number < ATTEMPTS - 1 => Effort::Insistent,
+            _ => Effort::Last,
+        }
     }
 
     #[inline(always)]
@@ -153,6 +159,12 @@ impl Attempt {
     #[inline(always)]
     pub fn charge_mut(&mut self, position: u32) -> &mut Charge {
         &mut self.charges[bounded::<BUCKET_PLACES>(position)]
+    }
+
+    /// The same, at a position that the compiler knows.
+    #[inline(always)]
+    pub fn charge_at<const POSITION: usize>(&mut self) -> &mut Charge {
+        &mut self.charges[POSITION]
     }
 
     /// The first, whose slot counts for the packet's source.
@@ -189,23 +201,26 @@ impl Charge {
     }
 }
 
-impl Scalar for Result<(), Stop> {
+/// For a value of at most seven bytes.
+impl<T: Scalar> Scalar for Result<T, Stop> {
     #[inline(always)]
     fn pack(self) -> u64 {
         match self {
             Err(Stop::Raced) => 0,
-            Ok(()) => 1,
+            Ok(value) => value.pack() << 8 | 1,
             Err(Stop::Refused(cause)) => cause.pack() << 8 | 2,
         }
     }
 
     #[inline(always)]
     unsafe fn unpack(bits: u64) -> Self {
-        match bits {
-            0 => Err(Stop::Raced),
-            1 => Ok(()),
-            // SAFETY: the caller's promise.
-            _ => Err(Stop::Refused(unsafe { Cause::unpack(bits >> 8) })),
+        // SAFETY: the caller's promise.
+        unsafe {
+            match bits as u8 {
+                0 => Err(Stop::Raced),
+                1 => Ok(T::unpack(bits >> 8)),
+                _ => Err(Stop::Refused(Cause::unpack(bits >> 8))),
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::AcqRel;
 
 use super::{
-    attempt::{Attempt, Effort, Stop},
+    attempt::{Attempt, Charge, Effort, Stop},
     passage::Passage,
 };
 use crate::{
@@ -16,47 +16,64 @@ use crate::{
 };
 
 /// The logs of its windows are locked meanwhile.
-#[apply(step)]
+#[inline(always)]
 pub(super) fn all(
     host: &impl Host,
     packet: &Packet,
     attempt: &mut Attempt,
     passage: &mut Passage,
 ) -> Result<(), Stop> {
-    let has_windows = host.settings().has_windows();
-    if has_windows {
+    if host.settings().has_windows() {
         lock_logs(host, attempt).ok_or(Stop::Raced)?;
     }
-    let is_charged = all_or_none(
-        attempt.positions(host),
-        |position| charge(host, packet, attempt, position, passage).is_some(),
-        |position| refund(host, packet, attempt, position),
-    );
-    if has_windows {
-        for position in attempt.positions(host) {
-            release_log(host, attempt, position, is_charged);
-        }
+    let is_charged = charge_buckets(host, packet, attempt, passage);
+    if host.settings().has_windows() {
+        release_logs(host, attempt, is_charged);
     }
     if is_charged { Ok(()) } else { Err(Stop::Raced) }
 }
 
 #[apply(step)]
-fn charge(
+fn charge_buckets(
+    host: &impl Host,
+    packet: &Packet,
+    attempt: &Attempt,
+    passage: &mut Passage,
+) -> bool {
+    let charge = |position| {
+        swap(host, packet, attempt.charge(position))
+            || insist(host, packet, attempt, position, passage).is_some()
+    };
+    all_or_none(attempt.positions(host), charge, |position| refund(host, packet, attempt, position))
+}
+
+/// Gives false if another CPU has charged the bucket since it was read.
+#[inline(always)]
+pub(in crate::pipeline) fn swap(host: &impl Host, packet: &Packet, charge: &Charge) -> bool {
+    if host.settings().has_customers() && charge.is_account() {
+        let account = host.account(packet.customer.account);
+        return account
+            .is_none_or(|account| account.empty_at.replace(charge.ticket.empty_at(), charge.next));
+    }
+    charge.cost == 0
+        || Table(host).handle(charge.ticket).is_none_or(|bucket| bucket.replace(charge.next))
+}
+
+/// Charges a bucket whose swap has failed, if the attempt makes that effort.
+#[apply(step)]
+fn insist(
     host: &impl Host,
     packet: &Packet,
     attempt: &Attempt,
     position: u32,
     passage: &mut Passage,
 ) -> Option<()> {
+    (attempt.effort() >= Effort::Insistent).then_some(())?;
     let charge = attempt.charge(position);
     if host.settings().has_customers() && charge.is_account() {
-        return charge_account(host, packet, attempt, position, passage);
+        return insist_on_account(host, packet, attempt, position, passage);
     }
-    let Some(bucket) = Table(host).handle(charge.ticket) else { return Some(()) };
-    if charge.cost == 0 || bucket.replace(charge.next) {
-        return Some(());
-    }
-    (attempt.effort >= Effort::Insistent).then_some(())?;
+    let bucket = Table(host).handle(charge.ticket)?;
     let plan = attempt.plan(host, position);
     let balance_of = |empty_at| plan.bucket.balance(empty_at, plan.clock.read(host.now()));
     match bucket.insist(charge.cost, charge.least, balance_of) {
@@ -73,9 +90,8 @@ fn charge(
 }
 
 /// As a bucket in the table is charged. An account is never evicted.
-#[apply(step)]
-#[needs(has_customers())]
-fn charge_account(
+#[inline(always)]
+fn insist_on_account(
     host: &impl Host,
     packet: &Packet,
     attempt: &Attempt,
@@ -84,14 +100,10 @@ fn charge_account(
 ) -> Option<()> {
     let charge = attempt.charge(position);
     let bucket = &host.account(packet.customer.account)?.empty_at;
-    if charge.cost == 0 || bucket.replace(charge.ticket.empty_at(), charge.next) {
-        return Some(());
-    }
-    (attempt.effort >= Effort::Insistent).then_some(())?;
     let plan = attempt.plan(host, position);
     let before = bucket.fetch_add(charge.cost, AcqRel);
     let weighing = plan.weigh_account(before, host.now(), packet.origin.size, packet.customer.pace);
-    if weighing.balance < charge.least {
+    if charge.cost != 0 && weighing.balance < charge.least {
         bucket.add(charge.cost.wrapping_neg());
         return None;
     }
@@ -136,7 +148,7 @@ fn lock_logs(host: &impl Host, attempt: &mut Attempt) -> Option<()> {
 #[apply(step)]
 #[needs(has_windows())]
 fn lock_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> bool {
-    let is_last = attempt.effort == Effort::Last;
+    let is_last = attempt.effort() == Effort::Last;
     let charge = attempt.charge_mut(position);
     if !charge.has_log || host.lock(charge.log).is_some() {
         return true;
@@ -146,6 +158,14 @@ fn lock_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> bool {
         cpu.evicted_in_debt.bump(1);
     }
     is_last
+}
+
+#[apply(step)]
+#[needs(has_windows())]
+fn release_logs(host: &impl Host, attempt: &Attempt, is_admitted: bool) {
+    for position in attempt.positions(host) {
+        release_log(host, attempt, position, is_admitted);
+    }
 }
 
 #[apply(step)]

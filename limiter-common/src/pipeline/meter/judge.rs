@@ -18,13 +18,16 @@ use crate::{
     meter::{account, bucket::Weighing, colour},
     opaque::opaque,
     parse::Packet,
-    pipeline::share::{floors, sender::Sender},
+    pipeline::share::{
+        floors::{self, Headroom},
+        sender::Sender,
+    },
     step::{apply, scalars, step},
 };
 
 /// Works out the bucket's balance, and what the packet needs of it.
-#[apply(step)]
-pub(super) fn weigh(host: &impl Host, packet: &Packet, attempt: &mut Attempt, position: u32) {
+#[inline(always)]
+fn weigh(host: &impl Host, packet: &Packet, attempt: &mut Attempt, position: u32) {
     let plan = attempt.plan(host, position);
     let now = attempt.now;
     let charge = attempt.charge_mut(position);
@@ -33,43 +36,36 @@ pub(super) fn weigh(host: &impl Host, packet: &Packet, attempt: &mut Attempt, po
         true => plan.weigh_account(empty_at, now, packet.origin.size, packet.customer.pace),
         false => plan.weigh(empty_at, now, packet.origin.size, packet.origin.segments),
     };
+    charge.weighing = charge.weighing.with_floor(charge.floor, &plan.bucket);
     charge.next = empty_at;
     charge.cost = 0;
     charge.waits = false;
 }
 
-/// Adds to those needs what fair sharing keeps from this sender.
-#[inline(always)]
-pub(super) fn keep_floor(
-    host: &impl Host,
-    sender: &Sender,
-    attempt: &mut Attempt,
-    position: u32,
-    passage: &mut Passage,
-) {
-    if host.settings().has_known_sources {
-        add_floor(host, sender, attempt, position, passage);
-    }
+/// The balance that fair sharing has this sender leave in the bucket.
+#[apply(step)]
+#[needs(has_known_sources)]
+pub(super) fn floor(host: &impl Host, sender: &Sender, attempt: &Attempt, position: u32) -> i64 {
+    let key = attempt.charge(position).key.hash;
+    floors::of(host, attempt.plan(host, position), sender, key, attempt.source().ticket.index())
 }
 
 #[apply(step)]
 #[needs(has_known_sources)]
-fn add_floor(
+pub(super) fn note_floor(
     host: &impl Host,
     sender: &Sender,
-    attempt: &mut Attempt,
+    attempt: &Attempt,
     position: u32,
-    passage: &mut Passage,
+    headroom: &mut Headroom,
 ) {
-    let plan = attempt.plan(host, position);
-    let source = attempt.source().ticket.index();
-    let charge = attempt.charge_mut(position);
-    passage.headroom.note_balance(plan, charge.weighing.balance);
-    if passage.has_floors {
-        let floor = floors::of(host, plan, sender, charge.key.hash, source);
-        passage.headroom.note_floor(plan, sender, charge.weighing.balance, floor);
-        charge.weighing = charge.weighing.with_floor(floor, &plan.bucket);
-    }
+    let charge = attempt.charge(position);
+    headroom.note_floor(
+        attempt.plan(host, position),
+        sender,
+        charge.weighing.balance,
+        charge.floor,
+    );
 }
 
 #[apply(step)]
@@ -80,13 +76,15 @@ pub(super) fn bucket(
     position: u32,
     passage: &mut Passage,
 ) -> Result<(), Stop> {
+    weigh(host, packet, attempt, position);
     let plan = attempt.plan(host, position);
     let weighing = attempt.charge(position).weighing;
+    passage.headroom.note_balance(plan, weighing.balance);
     let mut fits = weighing.fits();
     let mut may_cache = weighing.balance <= plan.cache_up_to;
     if host.settings().has_windows() && plan.window.count != 0 {
         let room = consult_log(host, attempt, position);
-        if room == Room::Unknown && attempt.effort != Effort::Last {
+        if room == Room::Unknown && attempt.effort() != Effort::Last {
             return Err(Stop::Raced);
         }
         fits &= matches!(room, Room::Some | Room::Unknown);

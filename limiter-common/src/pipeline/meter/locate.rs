@@ -47,7 +47,7 @@ pub(in crate::pipeline) fn find(
     charge.has_log = false;
     charge.ticket = if customers::has_account(host, packet, plan) {
         charge.key.hash = customers::hash(host, &packet.customer);
-        Ticket::outside_the_table(host.account(packet.customer.account)?.empty_at.get())
+        account(host, packet)?
     } else if plan.is_total {
         Table(host).total(plan.limit_id)?.ticket
     } else {
@@ -62,6 +62,11 @@ pub(in crate::pipeline) fn find(
     Some(())
 }
 
+#[inline(always)]
+pub(in crate::pipeline) fn account(host: &impl Host, packet: &Packet) -> Option<Ticket> {
+    Some(Ticket::outside_the_table(host.account(packet.customer.account)?.empty_at.get()))
+}
+
 /// Gives the bucket at this position a slot, if it has none.
 #[inline(always)]
 pub(in crate::pipeline) fn make_room(
@@ -72,18 +77,17 @@ pub(in crate::pipeline) fn make_room(
     if attempt.charge(position).ticket.has_slot() {
         return Ok(());
     }
-    let mut victim = Victim::NONE;
-    choose_victim(host, attempt, position, &mut victim);
-    claim(host, attempt, position, &victim).ok_or(Stop::Raced)
+    take_slot(host, attempt, position).ok_or(Stop::Raced)
 }
 
 #[apply(step)]
-fn choose_victim(
-    host: &impl Host,
-    attempt: &Attempt,
-    position: u32,
-    victim: &mut Victim,
-) -> Option<()> {
+fn take_slot(host: &impl Host, attempt: &mut Attempt, position: u32) -> Option<()> {
+    let victim = choose_victim(host, attempt, position)?;
+    claim(host, attempt, position, &victim)
+}
+
+#[inline(always)]
+fn choose_victim(host: &impl Host, attempt: &Attempt, position: u32) -> Option<Victim> {
     let cpu = host.cpu()?;
     let tick = u64::from(host.tick());
     if cpu.search_tick.get() != tick {
@@ -94,8 +98,7 @@ fn choose_victim(
     let hash = attempt.charge(position).key.hash;
     let held = held_ways(host, attempt, Table(host).home(hash) / WAYS as u32);
     let rank = |candidate| rank_resident(host, &candidate, attempt.now);
-    *victim = Table(host).choose_victim(hash, held, enough, rank)?;
-    Some(())
+    Table(host).choose_victim(hash, held, enough, rank)
 }
 
 /// The slots of this group that the packet's other buckets are in. To evict one of them would only
@@ -130,12 +133,12 @@ pub fn rank_of(plans: &Plans, candidate: &Candidate, now: u64) -> i64 {
     rank(plan, candidate.empty_at, plan.clock.read(now), candidate.drops)
 }
 
-#[apply(step)]
+#[inline(always)]
 fn claim(host: &impl Host, attempt: &mut Attempt, position: u32, victim: &Victim) -> Option<()> {
     let cpu = host.cpu()?;
     let plan = attempt.plan(host, position);
     let full = plan.bucket.full(plan.clock.read(attempt.now));
-    let must_go_on = attempt.effort == Effort::Last || victim.is_none();
+    let must_go_on = attempt.effort() == Effort::Last || victim.is_none();
     let charge = attempt.charge_mut(position);
     let claim = Table(host).claim(&charge.key, &charge.absence, victim, full);
     if !matches!(claim, Claim::Raced) {

@@ -8,7 +8,7 @@ pub(super) mod passage;
 mod queue;
 
 use self::{
-    attempt::{Attempt, Cause, Effort, Stop},
+    attempt::{ATTEMPTS, Attempt, Cause, Stop},
     passage::Passage,
 };
 use super::share::{self, sender::Sender};
@@ -38,13 +38,13 @@ pub(super) fn charge(
     attempt: &mut Attempt,
     passage: &mut Passage,
 ) -> Ruling {
-    for number in 0..Effort::ATTEMPTS {
-        attempt.begin(rule, Effort::of_attempt(number));
+    attempt.begin(rule);
+    for _ in 0..ATTEMPTS {
         match try_once(host, packet, sender, attempt, passage) {
-            Ok(()) if rule.part == Part::Check => return Ruling::LeftToTc,
+            Ok(()) if attempt.rule(host).part == Part::Check => return Ruling::LeftToTc,
             Ok(()) => return Ruling::Admitted,
             Err(Stop::Refused(cause)) => return Ruling::Refused(cause),
-            Err(Stop::Raced) => {}
+            Err(Stop::Raced) => attempt.retry(),
         }
     }
     // Each of the later attempts saw tokens, and found them taken an instant later.
@@ -67,16 +67,19 @@ fn try_once(
     // Only now, so that no bucket was charged at a later time than this. It would seem to be short.
     attempt.now = host.now();
     let drops = || Table(host).drops(attempt.source().ticket.index());
-    passage.has_floors = share::floors::are_needed(host, rule, sender, drops);
-    if passage.has_floors {
+    let has_floors = share::floors::are_needed(host, rule, sender, drops);
+    if has_floors {
         share::sender::recognise_once(host, &packet.origin, sender);
     }
     for position in attempt.positions(host) {
         // Only when its turn comes, so that a refused source cannot fill the table with its flows.
         locate::make_room(host, attempt, position)?;
-        judge::weigh(host, packet, attempt, position);
-        judge::keep_floor(host, sender, attempt, position, passage);
+        let floor = if has_floors { judge::floor(host, sender, attempt, position) } else { 0 };
+        attempt.charge_mut(position).floor = floor;
         judge::bucket(host, packet, attempt, position, passage)?;
+        if has_floors {
+            judge::note_floor(host, sender, attempt, position, &mut passage.headroom);
+        }
         if host.settings().has_backlogs {
             queue::consider(host, packet, attempt, position, passage)?;
         }

@@ -21,8 +21,6 @@ pub struct Passage {
     dscp_reason: Reason,
     pub marks: Marks,
     pub headroom: Headroom,
-    /// Fair sharing may keep tokens from it.
-    pub has_floors: bool,
     /// The longest that any of its buckets delays it.
     pub wait: u64,
     /// When it may leave, if it is to be queued.
@@ -50,8 +48,14 @@ pub struct Queueing {
 impl Passage {
     #[inline(always)]
     pub fn begin(&mut self, rule: &RulePlan) {
-        let queueing = Queueing { is_light: true, ..Queueing::zeroed() };
-        *self = Self { reason: rule.pass_reason, queueing, ..Self::zeroed() };
+        self.reason = rule.pass_reason;
+        self.dscp_reason = Reason::WithinLimit;
+        self.marks = Marks::default();
+        self.headroom = Headroom::default();
+        self.wait = 0;
+        self.departure = 0;
+        self.queueing.is_light = true;
+        self.queueing.meets_backlog = false;
     }
 
     #[inline(always)]

@@ -35,7 +35,10 @@ pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, key: KeyHash, so
         Guard::Subnet if sender.is_subnet_overrun && !is_known => {
             in_subnet(host, plan, sender, key)
         }
-        Guard::Total if sender.is_total_overrun => in_total(host, plan, sender),
+        Guard::Total if sender.is_total_overrun && is_known => plan.floors.for_known(sender.level),
+        Guard::Total if sender.is_total_overrun => {
+            plan.floors.for_unknown(sender.level, sender.together)
+        }
         _ => 0,
     };
     floor as i64
@@ -56,15 +59,6 @@ fn in_subnet(host: &impl Host, plan: &BucketPlan, sender: &Sender, key: KeyHash)
         return 0;
     }
     plan.floors.for_unknown_in_subnet(Usage(sharing.subnets[place].get()).level(sender.now))
-}
-
-#[apply(step)]
-#[needs(has_known_sources)]
-fn in_total(_host: &impl Host, plan: &BucketPlan, sender: &Sender) -> u64 {
-    match sender.standing {
-        Standing::Known => plan.floors.for_known(sender.level),
-        _ => plan.floors.for_unknown(sender.level, sender.together),
-    }
 }
 
 /// How much the guarded buckets have to spare, which decides whether the sender becomes known.

@@ -7,9 +7,9 @@ use super::{
 use crate::{
     host::Host,
     layout::{
-        key::LimitId,
+        key::{KeyHash, LimitId},
         plan::{BucketPlan, RulePlan},
-        sharing::line_of,
+        sharing::{Overruns, line_of},
     },
     parse::Origin,
     sharing::{
@@ -42,53 +42,67 @@ pub struct Admission {
 /// bucket would have held with no capacity to stop it.
 #[inline(always)]
 pub fn is_due(origin: &Origin, first: &BucketPlan, passed: u64, accrued: u64) -> bool {
-    passed <= 4
-        || passed % 8 < origin.segments.into()
-        || accrued.saturating_sub(first.bucket.capacity) > first.floors.pause
+    let overflow = accrued.saturating_sub(first.bucket.capacity);
+    let is_very_busy = (1..first.floors.pause / 256).contains(&overflow);
+    let every = if is_very_busy { 128 } else { 8 };
+    passed <= 4 || passed & (every - 1) < origin.segments.into() || overflow > first.floors.pause
 }
 
-#[apply(step)]
-#[needs(has_known_sources)]
+#[inline(always)]
 pub fn learn(
     host: &impl Host,
     origin: &Origin,
     rule: &RulePlan,
     sender: &Sender,
     admission: &Admission,
-) -> Option<()> {
-    let probation = probation(host, rule, sender, admission)?;
-    let hash = hash_of(host, origin);
-    let line = host.known_line(line_of(hash))?;
-    if known::learn(line, hash, origin.ttl, probation, admission.now) {
-        known::summarise(line, host.source_filter(line_of(hash))?);
+) {
+    let Admission { now, headroom, .. } = *admission;
+    let is_recent = |overruns: &Overruns| now < overruns.total.last_at.get() + SECOND;
+    if headroom.is_suspect {
+        return;
     }
-    Some(())
+    if sender.is_total_overrun && overruns(host, rule).is_some_and(is_recent) {
+        in_flood(host, origin, rule, sender, admission);
+    } else if !headroom.is_busy {
+        in_calm(host, hash_of(host, origin), origin.ttl.into(), now);
+    }
 }
 
-/// Nothing, if this packet does not help its source to become known.
-#[inline(always)]
-fn probation(
+/// For a packet that has left every shared bucket nearly full.
+#[apply(step)]
+#[needs(has_known_sources)]
+pub fn in_calm(host: &impl Host, source: KeyHash, ttl: u32, now: u64) -> Option<()> {
+    // All rules share the known sources, so a flood at one of them ends the calm of all. And a
+    // candidate from before the last overrun may have been among its first packets.
+    let longest = now.saturating_sub(host.sharing()?.last_overrun_at.get());
+    note(host, source, ttl as u8, Probation { length: CALM_PROBATION, longest }, now)
+}
+
+#[apply(step)]
+#[needs(has_known_sources)]
+fn in_flood(
     host: &impl Host,
+    origin: &Origin,
     rule: &RulePlan,
     sender: &Sender,
     admission: &Admission,
-) -> Option<Probation> {
-    let Admission { now, headroom, .. } = *admission;
-    if headroom.is_suspect {
-        return None;
-    }
+) -> Option<()> {
     let total = &overruns(host, rule)?.total;
-    if !sender.is_total_overrun || now >= total.last_at.get() + SECOND {
-        // All rules share the known sources, so a flood at one of them ends the calm of all. And a
-        // candidate from before the last overrun may have been among its first packets.
-        let longest = now.saturating_sub(host.sharing()?.last_overrun_at.get());
-        return (!headroom.is_busy).then_some(Probation { length: CALM_PROBATION, longest });
-    }
-    let longest = now.saturating_sub(total.steady_since.get());
+    let longest = admission.now.saturating_sub(total.steady_since.get());
     let is_new = longest > SECOND && sender.standing != Standing::Known;
     let total = host.plans().bucket(total.limit_id.get() as LimitId);
-    (is_new && is_unlike_the_flood(host, total, sender, admission))
-        .then_some(Probation { length: FLOOD_PROBATION, longest })
+    (is_new && is_unlike_the_flood(host, total, sender, admission)).then_some(())?;
+    let probation = Probation { length: FLOOD_PROBATION, longest };
+    note(host, sender.hash, origin.ttl, probation, admission.now)
+}
+
+#[inline(always)]
+fn note(host: &impl Host, source: KeyHash, ttl: u8, probation: Probation, now: u64) -> Option<()> {
+    let line = host.known_line(line_of(source))?;
+    if known::learn(line, source, ttl, probation, now) {
+        known::summarise(line, host.source_filter(line_of(source))?);
+    }
+    Some(())
 }
 
 /// It has come back, and asks for less than the flood gets, or slows down when it loses packets, or

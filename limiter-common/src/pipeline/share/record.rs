@@ -92,8 +92,7 @@ fn weight(plan: &BucketPlan, origin: &Origin) -> u64 {
 }
 
 /// For a packet that a bucket has refused. Gives whether the drop cache may refuse the next ones.
-#[apply(step)]
-#[needs(has_known_sources)]
+#[inline(always)]
 pub fn refusal(
     host: &impl Host,
     packet: &Packet,

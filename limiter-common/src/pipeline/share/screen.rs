@@ -23,15 +23,25 @@ pub fn before_the_meters(
 ) -> Option<Reason> {
     sender.begin(host, rule);
     sender.is_contested().then_some(())?;
-    let refusal = screen(host, packet, rule, sender);
+    screen(host, packet, rule, sender)
+}
+
+#[apply(step)]
+#[needs(has_known_sources)]
+fn screen(
+    host: &impl Host,
+    packet: &Packet,
+    rule: &RulePlan,
+    sender: &mut Sender,
+) -> Option<Reason> {
+    let refusal = refusal(host, packet, rule, sender);
     sender.count_packet(host);
     refusal
 }
 
 /// For a contested rule. It writes nothing shared unless it refuses.
-#[apply(step)]
-#[needs(has_known_sources)]
-pub fn screen(
+#[inline(always)]
+pub fn refusal(
     host: &impl Host,
     packet: &Packet,
     rule: &RulePlan,
@@ -63,6 +73,5 @@ pub fn screen(
         record::note_overrun(host, overrun, plan, sender.now);
     }
     record::count_refusal(host, packet, rule, sender);
-    host.report(&packet.origin);
     Some(plan.drop_reason)
 }

@@ -125,18 +125,11 @@ impl Sender {
         self.hash = hash_of(host, origin);
         self.standing = Standing::Unknown;
         if known::may_be_known(host.source_filter(line_of(self.hash))?, self.hash) {
-            look_for_entry(host, origin, self);
+            let line = host.known_line(line_of(self.hash))?;
+            (self.standing, self.place) = known::recognise(line, self.hash, origin.ttl);
         }
         Some(())
     }
-}
-
-#[apply(step)]
-#[needs(has_known_sources)]
-fn look_for_entry(host: &impl Host, origin: &Origin, sender: &mut Sender) -> Option<()> {
-    let line = host.known_line(line_of(sender.hash))?;
-    (sender.standing, sender.place) = known::recognise(line, sender.hash, origin.ttl);
-    Some(())
 }
 
 /// For a sender that may not have been identified.
@@ -151,6 +144,14 @@ pub fn recognise_once(host: &impl Host, origin: &Origin, sender: &mut Sender) {
 #[needs(has_known_sources)]
 fn recognise(host: &impl Host, origin: &Origin, sender: &mut Sender) -> Option<()> {
     sender.recognise(host, origin)
+}
+
+/// What [`Sender::begin`] would find.
+#[inline(always)]
+pub fn is_contested(host: &impl Host, rule: &RulePlan) -> bool {
+    let mut sender = Sender::zeroed();
+    sender.begin(host, rule);
+    sender.is_contested()
 }
 
 /// Whether a rule has any use for known sources.

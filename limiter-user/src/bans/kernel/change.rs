@@ -107,6 +107,9 @@ impl Bans {
         let (first_end, writes_left) = (counts.first_end.get(), counts.writes_left.get());
         counts.writes_left.set(0);
         let imposed = || change.bans.iter().filter(|ban| !ban.is_lifted);
+        if change.imposes_any() {
+            self.control().has_no_manual_ban.set(0);
+        }
         imposed().for_each(|ban| self.mark(ban.prefix));
         let written = self.automatic.lift(&change.released, || change.writes.make(&self.trie));
         self.count_commit();

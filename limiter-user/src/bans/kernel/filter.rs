@@ -43,13 +43,16 @@ impl Bans {
         if self.filter.is_none() {
             return Ok(());
         }
+        let mut is_empty = true;
         let draft = Draft::new();
         self.trie.walk(|prefix, _, page| {
             if page.longest.until > now.0 {
                 draft.add(prefix);
+                is_empty = false;
             }
             ControlFlow::Continue(())
         })?;
+        self.control().has_no_manual_ban.set(is_empty.into());
         self.install_filter(&draft, now)
     }
 

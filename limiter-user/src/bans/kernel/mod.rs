@@ -97,9 +97,7 @@ impl Bans {
     pub(crate) fn terms(&self, now: Uptime) -> Result<BanTerms> {
         let automatic = self.of_the_program(at(now))?.into_iter();
         let shapes = automatic.map(|ban| Shape::new(ban.prefix.family(), ban.prefix.length()));
-        let mut terms = BanTerms { manual: self.has_any_in_trie(now)?, ..BanTerms::default() };
-        terms.shapes.extend(shapes);
-        Ok(terms)
+        Ok(BanTerms { shapes: shapes.collect(), ..BanTerms::default() })
     }
 
     /// Unbans do not count.

@@ -87,11 +87,6 @@ impl Ban {
         let each = editors.iter().map(|editor| self.bannable(editor, &prefixes, &mut warnings));
         let bannable = each.collect::<Result<Vec<_>>>()?;
 
-        for (editor, _) in
-            editors.iter_mut().zip(&bannable).filter(|(_, prefixes)| !prefixes.is_empty())
-        {
-            editor.expect_bans()?;
-        }
         let (now, duration) = (Moment::now(), self.duration.and_then(|term| term.0));
         let end = now.uptime.after(duration.map(|period| period.0));
         let owner = self.by.clone().map_or(BanOwner::Anonymous, BanOwner::Named);

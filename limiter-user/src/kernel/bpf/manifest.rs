@@ -43,9 +43,9 @@ pub struct Manifest {
     /// The id of the policy's own program for incoming packets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_id: Option<u32>,
-    /// A digest of all that its programs were loaded with. Earlier formats have none.
+    /// Absent while the programs are those of an earlier format.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shape: Option<u64>,
+    pub shape: Option<Shape>,
     /// In the policy that returns after a trial: that trial's generation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_trial: Option<u32>,
@@ -56,6 +56,14 @@ pub struct Manifest {
 struct PoolFields {
     sets: u32,
     length: u32,
+}
+
+/// What a policy's programs were loaded with, which is everything but its plans.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Shape {
+    pub digest: u64,
+    /// The generation that loaded them.
+    pub generation: u32,
 }
 
 /// When a policy on trial ends, and the generation that then takes over.
@@ -173,7 +181,7 @@ mod tests {
             },
             "policy": Draft::default(),
             "ledger": { "last_owner": 4, "removals": 1, "rules": [rule] },
-            "bans": { "manual": true, "automatic": false },
+            "bans": { "automatic": false },
             "trial": { "ends": 10, "fallback": 11 },
             "logs": { "sets": 2, "length": 100 },
             "plumbing": { "ingress": false, "egress": true, "queue_length": 10_000 },

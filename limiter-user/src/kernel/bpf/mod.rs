@@ -5,6 +5,7 @@ pub mod batch;
 pub mod bpffs;
 pub mod clock;
 pub mod cpus;
+pub mod loaded;
 pub mod logs;
 pub mod manifest;
 pub mod mapped;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, Map},
-    programs::{SchedClassifier, Xdp},
+    programs::{Program, SchedClassifier, Xdp},
 };
 use limiter_common::layout::{
     ban_filter,
@@ -15,7 +15,7 @@ use limiter_common::layout::{
     classifier::FIELD_ENTRIES,
     datagrams,
     log::LOGS_IN_A_SET,
-    plan::{Plans, Settings},
+    plan::Settings,
     queueing,
     slot::{LIMIT_PLACES, RESERVED_GROUPS, WAYS},
 };
@@ -51,12 +51,16 @@ const QUEUED_FLOWS: (&str, &str) = ("QUEUED_FLOWS", "queued-flows");
 const SHARES: (&str, &str) = ("SHARES", "shares");
 const STRIKES: (&str, &str) = ("STRIKES", "strikes");
 
-/// The program that stays on the interface, and the one that it hands packets to.
+/// The program that stays on the interface.
 pub const ROOT_PROGRAM: &str = "limiter";
-pub const POLICY_PROGRAM: &str = "limiter_policy";
 
 /// The program that stays on the interface in tc mode.
 pub const ANCHOR_PROGRAM: &str = "limiter_anchor";
+
+/// Differs whenever the object does.
+pub const SOURCES: &str = include_str!("../../../bpf/sources.sha256");
+
+type FieldTables = [u8; FIELD_ENTRIES * size_of::<u64>()];
 
 /// A table has a directory of its own, so that it can be filled beside the one in use.
 pub fn table_dir(dir: &Path, environment: &Environment) -> PathBuf {
@@ -77,6 +81,9 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     loader.map_pin_path(BLAMELESS_DROPS.0, table_dir(dir, environment).join(BLAMELESS_DROPS.1));
     for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, BUSY_SLOTS] {
         loader.map_pin_path(name, dir.join(pin));
+    }
+    if plan.settings.has_hot_route {
+        loader.map_pin_path(XDP_PROGRAMS.0, dir.join(XDP_PROGRAMS.1));
     }
     // These take their whole memory at once, so only a policy that bans pays for them.
     if plan.settings.bans.shape_count != 0 {
@@ -130,12 +137,9 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     mapped::fill(tables, &plan.lookup_tables)?;
     let mut fields = plan.field_tables.clone();
     fields.resize(FIELD_ENTRIES, 0);
-    write::<{ FIELD_ENTRIES * size_of::<u64>() }>(
-        &mut ebpf,
-        ".bss",
-        0,
-        bytemuck::cast_slice(&fields),
-    )?;
+    let variables = ebpf.map_mut(".bss").context("the object has no field tables")?;
+    let bytes: &FieldTables = bytemuck::cast_slice(&fields).try_into()?;
+    Array::<_, FieldTables>::try_from(variables)?.set(0, bytes, 0)?;
     Ok(ebpf)
 }
 
@@ -150,8 +154,12 @@ pub fn load_dispatchers(dir: &Path, programs: (&str, &str), settings: &Settings)
 }
 
 pub fn xdp<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Xdp> {
-    let program: &mut Xdp =
-        ebpf.program_mut(name).context("the object has no XDP program")?.try_into()?;
+    load_xdp(ebpf.program_mut(name).context("the object has no XDP program")?)
+}
+
+/// Unless it is loaded already.
+pub fn load_xdp(program: &mut Program) -> Result<&mut Xdp> {
+    let program: &mut Xdp = program.try_into()?;
     if program.fd().is_err() {
         program.load().context("the kernel refused limiter's program")?;
     }
@@ -165,15 +173,4 @@ pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedCla
         program.load().context("the kernel refused limiter's tc program")?;
     }
     Ok(program)
-}
-
-pub fn write_plans(ebpf: &mut Ebpf, plans: &Plans) -> Result<()> {
-    (0..2).try_for_each(|index| {
-        write::<{ size_of::<Plans>() }>(ebpf, "PLANS", index, bytemuck::bytes_of(plans))
-    })
-}
-
-fn write<const N: usize>(ebpf: &mut Ebpf, name: &str, index: u32, bytes: &[u8]) -> Result<()> {
-    let map = ebpf.map_mut(name).with_context(|| format!("the object has no {name}"))?;
-    Ok(Array::<_, [u8; N]>::try_from(map)?.set(index, <&[u8; N]>::try_from(bytes)?, 0)?)
 }

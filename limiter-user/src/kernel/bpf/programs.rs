@@ -4,7 +4,7 @@ use std::{io::ErrorKind, path::Path};
 
 use anyhow::Result;
 use aya::{
-    maps::{Map, MapData, MapError, ProgramArray},
+    maps::{Array, Map, MapData, MapError, ProgramArray},
     programs::{ProgramFd, loaded_programs},
 };
 use limiter_common::layout::control::{STEADY_PLACE, tc_place, xdp_place};
@@ -29,10 +29,28 @@ pub fn set_tc(
     set(&dir.join(TC_PROGRAMS.1), tc_place(generation, !way.is_ingress()), program)
 }
 
-/// Unloads the programs of a generation that is not in force.
-pub fn clear(dir: &Path, generation: u32) -> Result<()> {
-    set_xdp(dir, generation, None)?;
-    Direction::WAYS.into_iter().try_for_each(|way| set_tc(dir, generation, way, None))
+/// Takes away the programs of a generation that is not in force, unless the one that is has them too.
+/// Packets have left them when this returns, which takes the kernel some milliseconds.
+pub fn clear(dir: &Path, generation: u32, in_force: u32) -> Result<()> {
+    clear_unless_same(&dir.join(XDP_PROGRAMS.1), xdp_place(generation), xdp_place(in_force))?;
+    for is_egress in [false, true] {
+        let [place, kept] = [generation, in_force].map(|number| tc_place(number, is_egress));
+        clear_unless_same(&dir.join(TC_PROGRAMS.1), place, kept)?;
+    }
+    Ok(())
+}
+
+fn clear_unless_same(pin: &Path, place: u32, kept: u32) -> Result<()> {
+    if !pin.try_exists()? {
+        return Ok(());
+    }
+    // Read as numbers, its entries are the programs' ids.
+    let ids = Array::<_, u32>::try_from(Map::Array(MapData::from_pin(pin)?))?;
+    match (ids.get(&place, 0), ids.get(&kept, 0)) {
+        (Err(MapError::KeyNotFound), _) => Ok(()),
+        (Ok(id), Ok(kept)) if id == kept => Ok(()),
+        _ => set(pin, place, None),
+    }
 }
 
 /// Anybody's program. Empty without `CAP_SYS_ADMIN`.

@@ -26,7 +26,7 @@ use crate::problem::Problem;
 const IP_HEADER: usize = 20;
 const UDP_HEADER: usize = 8;
 
-impl<L> Rule<L> {
+impl<L: Clone> Rule<L> {
     pub fn matches_source(&self, source: Prefix) -> bool {
         self.sources().is_none_or(|from| from.prefixes().any(|prefix| prefix.covers(source)))
     }
@@ -82,6 +82,19 @@ impl<L> Rule<L> {
             || self.dscp.is_some()
             || self.fragment.is_some()
             || self.looks_past_the_ip_header()
+    }
+
+    /// Whether it takes more than a packet's source, protocol, ports and TCP flags to match it.
+    pub fn looks_past_the_ports(&self) -> bool {
+        let rest = Self {
+            protocol: None,
+            port: None,
+            source_port: None,
+            syn: Default::default(),
+            tcp_flags: None,
+            ..self.clone()
+        };
+        rest.looks_past_the_source()
     }
 
     pub fn matches_everything(&self) -> bool {

@@ -105,6 +105,9 @@ fn may_pass(
     let size = packet.origin.size;
     if !queueing.meets_backlog {
         queueing.meets_backlog = true;
+        queueing.longest = 0;
+        queueing.light_cost = 0;
+        queueing.light_allowance = 0;
         queueing.flow = flow_hash(host, packet);
         let busy_until = queued_flow(host, queueing.flow).map_or(0, |flow| flow.busy_until.get());
         queueing.flow_owes = busy_until.saturating_sub(now);

@@ -1,4 +1,4 @@
-//! An untagged frame takes the fast path, and a tagged one the general path. Both must agree.
+//! An untagged frame takes the hot route, and one with two tags the general route. Both must agree.
 
 use fastrand::Rng;
 use limiter_tests::{
@@ -39,24 +39,21 @@ fn random_frame(rng: &mut Rng) -> Frame {
 
 #[test]
 #[ignore = "needs root"]
-fn both_paths_give_every_frame_the_same_rule_and_reason() {
+fn both_routes_give_every_frame_the_same_rule_and_reason() {
     for rules in [COMMON.into(), format!("{DETAILED}{COMMON}")] {
         let policy =
             policy(&format!("allow = ['10.0.0.4']\ndeny = ['10.0.0.5']\nrule = [{rules}]"));
-        let [fast, general] = [(); 2].map(|()| Link::new(&policy, 4096, true));
+        let [hot, general] = [(); 2].map(|()| Link::new(&policy, 4096, true));
         let mut rng = Rng::with_seed(1);
         for _ in 0..4000 {
             let frame = random_frame(&mut rng);
-            let reason = general.reason_for(&tagged(&frame, &[0x8100]));
-            assert_eq!(fast.reason_for(&frame), reason, "{frame:02x?}");
+            let reason = general.reason_for(&tagged(&frame, &[0x88a8, 0x8100]));
+            assert_eq!(hot.reason_for(&frame), reason, "{frame:02x?}");
         }
-        let [fast, general] = [fast, general].map(|link| {
+        let [hot, general] = [hot, general].map(|link| {
             Vec::from_iter(link.report().rules.into_iter().map(|rule| (rule.name, rule.counts)))
         });
-        assert_eq!(fast, general);
-        assert!(
-            fast.iter().all(|(_, its)| its.passed.packets + its.dropped.packets > 0),
-            "{fast:?}"
-        );
+        assert_eq!(hot, general);
+        assert!(hot.iter().all(|(_, its)| its.passed.packets + its.dropped.packets > 0), "{hot:?}");
     }
 }
