@@ -76,6 +76,7 @@ mod bytecode {
     mod offline;
     mod overall;
     mod random_policies;
+    mod routes;
     mod rules;
     mod sharing;
     mod sources;

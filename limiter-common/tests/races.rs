@@ -10,7 +10,7 @@ use limiter_common::{
         key::{Address, Key, KeyHash},
         slot::WAYS,
     },
-    table::{Claim, FREE, Lookup, Table, Ticket},
+    table::{Claim, FREE, Insisted, Lookup, Table, Ticket, all_or_none},
 };
 use memory::{Fault, Memory, Outcome, explore, race, stop_after};
 
@@ -318,5 +318,96 @@ fn a_claim_that_stops_half_way_holds_up_no_other_claim_or_charge() {
         for way in [HOME, 1] {
             assert_eq!(stop_a_claim(residents, way), Ok(()), "{residents:?}, way {way}");
         }
+    }
+}
+
+/// Charges one unit to each bucket or to none, as a packet does. Each has room for one.
+fn pay_all(memory: &Memory, keys: [Key; 2], insists: bool) -> bool {
+    let balance_of = |empty_at| (START + 1) as i64 - empty_at as i64;
+    let buckets = keys.map(|key| Table(memory).find(&key).and_then(Lookup::found));
+    let [Some(first), Some(second)] = buckets else { return false };
+    let bucket = |position| if position == 0 { first } else { second };
+    let charge = |position| {
+        let bucket = bucket(position);
+        bucket.replace(bucket.ticket.empty_at() + 1)
+            || (insists && !matches!(bucket.insist(1, 1, balance_of), Insisted::Short))
+    };
+    [first, second].iter().all(|bucket| balance_of(bucket.ticket.empty_at()) >= 1)
+        && all_or_none(0..2, charge, |position| bucket(position).refund(1))
+}
+
+#[test]
+fn of_two_packets_that_race_for_a_shared_bucket_one_pays_everywhere_and_one_nowhere() {
+    for insists in [[false, false], [false, true], [true, true]] {
+        let outcome = explore(Fault::None, PREEMPTIONS, move |memory| {
+            settle(memory, &[(A, HOME), (NEIGHBOUR, 1), (C, 2)]);
+            let one = move |memory: &Memory| pay_all(memory, [A, C], insists[0]);
+            let paid = race(memory, one, move |memory| pay_all(memory, [NEIGHBOUR, C], insists[1]));
+            require(paid.0 != paid.1, "other than one packet got the last token")?;
+            for (key, is_charged) in [(A, paid.0), (NEIGHBOUR, paid.1), (C, true)] {
+                let expected = START + u64::from(is_charged);
+                require(stored(memory, &key) == Some(expected), "a bucket has the wrong balance")?;
+            }
+            no_pin_is_left(memory)
+        });
+        assert_eq!(outcome, Ok(()), "{insists:?}");
+    }
+}
+
+#[test]
+fn two_packets_that_share_both_buckets_never_overdraw_or_leave_a_charge_behind() {
+    for insists in [false, true] {
+        let outcome = explore(Fault::None, PREEMPTIONS, move |memory| {
+            settle(memory, &[(A, HOME), (NEIGHBOUR, 1)]);
+            let one = move |memory: &Memory| pay_all(memory, [A, NEIGHBOUR], insists);
+            let paid = race(memory, one, move |memory| pay_all(memory, [NEIGHBOUR, A], insists));
+            let passed = u64::from(paid.0) + u64::from(paid.1);
+            require(passed <= 1, "a bucket was overdrawn")?;
+            let is_exact =
+                [A, NEIGHBOUR].iter().all(|key| stored(memory, key) == Some(START + passed));
+            require(is_exact, "a charge was left behind")?;
+            no_pin_is_left(memory)
+        });
+        assert_eq!(outcome, Ok(()), "{insists}");
+    }
+}
+
+/// Each advances the version twice, so these bring it back to where it was.
+const CLAIMS_IN_A_LAP: u64 = 32;
+
+/// Stops a packet of `A` at each of its steps in turn, while its slot changes hands for a whole lap
+/// of the version. The last to take it has the same header.
+fn stop_a_packet_for_a_lap(last: Key) -> Outcome {
+    const OF_THE_LAST: u64 = 5000;
+    explore(Fault::None, 0, move |_| {
+        for accesses in 0.. {
+            let memory = Arc::<Memory>::default();
+            settle(&memory, &[(A, HOME)]);
+            let shared = memory.clone();
+            let meanwhile = move || {
+                let passing = (1..CLAIMS_IN_A_LAP).map(|number| key(10 + number, HOME));
+                passing.chain([last]).all(|key| locate(&shared, &key, HOME, OF_THE_LAST).is_some())
+            };
+            let packet = || {
+                let found = Table(&*memory).find_at_home(&A);
+                found.map(|bucket| pay(&memory, bucket.ticket));
+            };
+            let Some(has_lapped) = stop_after(accesses, packet, meanwhile) else { break };
+            // A slot that the packet has pinned cannot change hands.
+            if has_lapped {
+                let most = OF_THE_LAST + u64::from(last.address == A.address);
+                let is_right =
+                    stored(&memory, &last).is_some_and(|it| (OF_THE_LAST..=most).contains(&it));
+                require(is_right, "a charge landed on another resident")?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_version_that_wraps_round_leads_to_no_wrong_charge() {
+    for last in [A, TWIN_OF_A] {
+        assert_eq!(stop_a_packet_for_a_lap(last), Ok(()), "{last:?}");
     }
 }
