@@ -14,7 +14,11 @@ use crate::{
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         word::Word,
     },
-    parse::{Frame, Origin, connection::Ends, marking::Marks},
+    parse::{
+        Frame, Origin,
+        connection::{Ends, SocketState},
+        marking::Marks,
+    },
     table::{Groups, logs::Logs},
 };
 
@@ -73,13 +77,13 @@ pub trait Carrier: Frame + Sized {
 
     /// The state of the host's TCP socket that would receive a packet. Only the kernel has any.
     #[inline(always)]
-    fn tcp_socket(&self, _ends: Ends) -> Option<u32> {
-        None
+    fn tcp_socket(&self, _ends: Ends) -> SocketState {
+        SocketState::ABSENT
     }
 
     #[inline(always)]
-    fn udp_socket(&self, _ends: Ends) -> Option<u32> {
-        None
+    fn udp_socket(&self, _ends: Ends) -> SocketState {
+        SocketState::ABSENT
     }
 
     /// Writes marks into the IP header, in a frame that is going anywhere.

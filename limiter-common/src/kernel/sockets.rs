@@ -2,7 +2,11 @@
 
 use core::ffi::c_void;
 
-use crate::{layout::key::Address, opaque::opaque, parse::connection::Ends};
+use crate::{
+    layout::key::Address,
+    opaque::opaque,
+    parse::connection::{Ends, SocketState},
+};
 use aya_ebpf::{
     bindings::{BPF_F_CURRENT_NETNS, bpf_sock, bpf_sock_tuple},
     helpers::generated::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp},
@@ -15,7 +19,7 @@ type Lookup = unsafe fn(*mut c_void, *mut bpf_sock_tuple, u32, u64, u64) -> *mut
 /// # Safety
 /// The context is the one that the kernel gave this run of the program.
 #[inline(always)]
-pub unsafe fn tcp(context: *mut c_void, ends: Ends) -> Option<u32> {
+pub unsafe fn tcp(context: *mut c_void, ends: Ends) -> SocketState {
     // SAFETY: the caller vouches for the context.
     unsafe { state(context, bpf_skc_lookup_tcp, ends) }
 }
@@ -23,13 +27,13 @@ pub unsafe fn tcp(context: *mut c_void, ends: Ends) -> Option<u32> {
 /// # Safety
 /// As for [`tcp`].
 #[inline(always)]
-pub unsafe fn udp(context: *mut c_void, ends: Ends) -> Option<u32> {
+pub unsafe fn udp(context: *mut c_void, ends: Ends) -> SocketState {
     // SAFETY: the caller vouches for the context.
     unsafe { state(context, bpf_sk_lookup_udp, ends) }
 }
 
 #[inline(always)]
-unsafe fn state(context: *mut c_void, lookup: Lookup, ends: Ends) -> Option<u32> {
+unsafe fn state(context: *mut c_void, lookup: Lookup, ends: Ends) -> SocketState {
     let ([a, b, c, d], [e, f, g, h]) = (words(&ends.remote), words(ends.local));
     let ports = (u32::from(ends.remote_port) << 16 | u32::from(ends.local_port)).to_be();
     // SAFETY: the caller vouches for the context. The socket is read only until it is released.
@@ -39,9 +43,9 @@ unsafe fn state(context: *mut c_void, lookup: Lookup, ends: Ends) -> Option<u32>
             true => find(context, lookup, [a, b, c, d, e, f, g, h, ports]),
             false => find(context, lookup, [a, e, ports]),
         };
-        let state = socket.as_ref()?.state;
+        let Some(&bpf_sock { state, .. }) = socket.as_ref() else { return SocketState::ABSENT };
         bpf_sk_release(socket.cast());
-        Some(state)
+        SocketState(state)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     layout::plan::Hook,
     parse::{
         Frame, Origin, Wire,
-        connection::Ends,
+        connection::{Ends, SocketState},
         marking::{HeaderStart, Marks},
     },
 };
@@ -81,13 +81,13 @@ impl Carrier for Skb {
     }
 
     #[inline(always)]
-    fn tcp_socket(&self, ends: Ends) -> Option<u32> {
+    fn tcp_socket(&self, ends: Ends) -> SocketState {
         // SAFETY: the context is the kernel's.
         unsafe { sockets::tcp(self.0.cast(), ends) }
     }
 
     #[inline(always)]
-    fn udp_socket(&self, ends: Ends) -> Option<u32> {
+    fn udp_socket(&self, ends: Ends) -> SocketState {
         // SAFETY: the context is the kernel's.
         unsafe { sockets::udp(self.0.cast(), ends) }
     }

@@ -15,7 +15,7 @@ use crate::{
     opaque::opaque,
     parse::{
         Frame, Origin, Wire,
-        connection::Ends,
+        connection::{Ends, SocketState},
         marking::{HeaderStart, Marks},
     },
 };
@@ -104,13 +104,13 @@ impl Carrier for XdpFrame {
     }
 
     #[inline(always)]
-    fn tcp_socket(&self, ends: Ends) -> Option<u32> {
+    fn tcp_socket(&self, ends: Ends) -> SocketState {
         // SAFETY: the context is the kernel's.
         unsafe { sockets::tcp(self.context.cast(), ends) }
     }
 
     #[inline(always)]
-    fn udp_socket(&self, ends: Ends) -> Option<u32> {
+    fn udp_socket(&self, ends: Ends) -> SocketState {
         // SAFETY: the context is the kernel's.
         unsafe { sockets::udp(self.context.cast(), ends) }
     }

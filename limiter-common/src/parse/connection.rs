@@ -67,3 +67,18 @@ impl Flow {
             && self.protocol.get().is_some_and(|protocol| matches!(protocol as u8, TCP | UDP))
     }
 }
+
+/// As the kernel numbers them. An `Option` would leave a register unset, which the verifier refuses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SocketState(pub u32);
+
+impl SocketState {
+    pub const ABSENT: Self = Self(0);
+    /// A connected UDP socket is established too.
+    pub const ESTABLISHED: Self = Self(1);
+    pub const SYN_SENT: Self = Self(2);
+    pub const SYN_RECEIVED: Self = Self(3);
+    pub const CLOSED: Self = Self(7);
+    pub const LISTENING: Self = Self(10);
+    pub const NEW_SYN_RECEIVED: Self = Self(12);
+}

@@ -6,7 +6,10 @@ use anyhow::{Result, bail};
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, TcpHeader};
 use limiter_common::{
     host::Carrier,
-    parse::{Frame, Wire, connection::Ends},
+    parse::{
+        Frame, Wire,
+        connection::{Ends, SocketState},
+    },
 };
 
 use super::lifelines::{Lifeline, Lifelines, Role};
@@ -125,9 +128,8 @@ impl Carrier for Probe {
         true
     }
 
-    fn tcp_socket(&self, _: Ends) -> Option<u32> {
-        const ESTABLISHED: u32 = 1;
-        self.is_open.then_some(ESTABLISHED)
+    fn tcp_socket(&self, _: Ends) -> SocketState {
+        if self.is_open { SocketState::ESTABLISHED } else { SocketState::ABSENT }
     }
 }
 
