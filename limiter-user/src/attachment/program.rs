@@ -306,7 +306,7 @@ impl Program {
             hooks.push((hook, loaded, plan));
         }
         manifest.shape = Some(shape);
-        manifest.program_id = Some(hooks[0].1.id()?);
+        manifest.program_id = Some(hooks[0].1.general_id);
         fs::create_dir(generation_dir(dir, generation))?;
         manifest.pin_lists(&generation_dir(dir, generation))?;
 

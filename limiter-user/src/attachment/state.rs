@@ -105,7 +105,7 @@ impl State {
         self.manifest.generation
     }
 
-    /// The id of the program that decides packets now.
+    /// The id of the program that runs the general route now.
     pub fn deciding_program(&self) -> u32 {
         self.manifest.program_id.unwrap_or(self.program_id)
     }

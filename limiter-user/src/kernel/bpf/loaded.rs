@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use aya::{
     Ebpf,
     maps::{Array, Map, MapData, ProgramArray},
-    programs::{Program, ProgramFd, SchedClassifier, Xdp},
+    programs::{Program, ProgramFd, ProgramInfo, SchedClassifier, Xdp},
 };
 use aya_obj::programs::XdpAttachType;
 use limiter_common::layout::{control, plan::Plans};
@@ -32,6 +32,8 @@ pub fn loaded_dir(dir: &Path, generation: u32) -> PathBuf {
 /// What one hook runs.
 pub struct Loaded {
     pub entry: Entry,
+    /// The program of the general route, which is the one that writes diagnostics.
+    pub general_id: u32,
     plans: Array<MapData, [u8; size_of::<Plans>()]>,
 }
 
@@ -57,6 +59,7 @@ impl Loaded {
         } else if plan.settings.has_hot_route {
             load_side_by_side(&mut ebpf)?;
             pin_further_programs(&mut ebpf, &pins.join("routes"))?;
+            object::xdp(&mut ebpf, GENERAL_ROUTE)?.pin(pins.join(GENERAL_ROUTE))?;
             object::xdp(&mut ebpf, HOT_ROUTE)?.pin(program)?;
         } else {
             object::xdp(&mut ebpf, GENERAL_ROUTE)?.pin(program)?;
@@ -67,25 +70,22 @@ impl Loaded {
 
     pub fn open(pins: &Path, hook: Hook) -> Result<Self> {
         let program = program_pin(pins, hook);
+        let general = pins.join(GENERAL_ROUTE);
+        let has_hot_route = !hook.is_in_tc() && general.try_exists()?;
+        let general_id =
+            ProgramInfo::from_pin(if has_hot_route { &general } else { &program })?.id();
         let entry = match hook.is_in_tc() {
             true => Entry::Tc(SchedClassifier::from_pin(program)?),
             false => Entry::Xdp(Xdp::from_pin(program, XdpAttachType::Interface)?),
         };
         let plans = Map::Array(MapData::from_pin(plans_pin(pins, hook))?).try_into()?;
-        Ok(Self { entry, plans })
+        Ok(Self { entry, general_id, plans })
     }
 
     pub fn fd(&self) -> Result<&ProgramFd> {
         Ok(match &self.entry {
             Entry::Xdp(program) => program.fd()?,
             Entry::Tc(program) => program.fd()?,
-        })
-    }
-
-    pub fn id(&self) -> Result<u32> {
-        Ok(match &self.entry {
-            Entry::Xdp(program) => program.info()?.id(),
-            Entry::Tc(program) => program.info()?.id(),
         })
     }
 

@@ -40,7 +40,7 @@ pub struct Manifest {
     pub tc_setup: TcSetup,
     #[serde(rename = "turn")]
     pub generation: u32,
-    /// The id of the policy's own program for incoming packets.
+    /// The id of the general route's program for incoming packets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_id: Option<u32>,
     /// Absent while the programs are those of an earlier format.
