@@ -151,7 +151,7 @@ impl Plan {
             no_rule_row: plans.rule(CONTROL_RULE).row,
             most_buckets: plans.rules.iter().map(|rule| rule.buckets).max().unwrap_or(0),
             has_hot_route: place == Place::Xdp && environment.has_ethernet,
-            has_drop_cache: place.is_entrance(),
+            has_drop_cache: place.is_entrance() && hook != Hook::Offline,
             has_flow_rules,
             has_tunnels,
             has_flow_keys,
