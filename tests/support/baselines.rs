@@ -64,6 +64,8 @@ impl Baseline {
 pub enum Traffic {
     Ipv4,
     Ipv6,
+    /// IPv4, behind a VLAN tag.
+    Tagged,
     /// IPv4, to this UDP port.
     ToPort(u16),
     /// TCP's first packet, to this port.
@@ -92,6 +94,7 @@ impl Driver {
     pub fn of(traffic: Traffic, subject: &ProgramFd, sources: u32) -> Self {
         let mut driver = Baseline::load(match traffic {
             Traffic::Mix => "drive_mix",
+            Traffic::Tagged => "drive_tagged",
             Traffic::Scattered => "drive_scattered",
             _ => "drive",
         });
@@ -102,7 +105,9 @@ impl Driver {
         let frame = match traffic {
             Traffic::Ipv6 => frames::udp(ip("2001:db8::1")),
             Traffic::ToPort(port) => frames::udp_between(v4(0), 40_000, port, 18),
-            Traffic::Syn(port) => frames::tcp(v4(0), port, true, false),
+            Traffic::Tagged => frames::tagged(&frames::udp(v4(0)), &[0x8100]),
+            // Padded to the shortest frame that Ethernet carries.
+            Traffic::Syn(port) => [frames::tcp(v4(0), port, true, false), vec![0; 6]].concat(),
             Traffic::Ipv4 | Traffic::Mix | Traffic::Scattered => frames::udp(v4(0)),
         };
         Self(driver, frame)

@@ -7,7 +7,7 @@ use limiter_tests::{
 };
 
 use crate::{
-    Columns, SENDING, median, print_table, ratio, rows,
+    Columns, SENDING, median, print_cells, print_table, ratio, rows,
     subject::{DNS, Quota, ROOM, Subject},
 };
 
@@ -39,9 +39,10 @@ pub fn run() {
 }
 
 pub fn run_other_traffic() {
-    let [_, ipv4, ipv6] = rows(|sending| {
-        let mut subjects = [Subject::only_drop(), Subject::limiter(ROOM), Subject::limiter(ROOM)];
-        let traffic = [Traffic::Ipv4, Traffic::Ipv4, Traffic::Ipv6];
+    let [_, ipv4, ipv6, tagged] = rows(|sending| {
+        let limiter = || Subject::limiter(ROOM);
+        let mut subjects = [Subject::only_drop(), limiter(), limiter(), limiter()];
+        let traffic = [Traffic::Ipv4, Traffic::Ipv4, Traffic::Ipv6, Traffic::Tagged];
         time(std::array::from_fn(|at| subjects[at].driver(traffic[at], sending)), sending)
     });
     print_table(
@@ -50,6 +51,7 @@ pub fn run_other_traffic() {
             ("IPv4", ipv4, 0),
             ("IPv6", ipv6, 0),
             ("IPv6 / IPv4", ratio(ipv6, ipv4), 2),
+            ("Tagged / untagged", ratio(tagged, ipv4), 2),
             ("Target, at most", [1.3; 5], 2),
         ],
     );
@@ -64,6 +66,36 @@ pub fn run_other_traffic() {
     println!(
         "Two CPUs over one (target 1.8). One source's flood: only dropping {floor:.2}, \
          textbook {textbook:.2}, limiter {limiter:.2}. A forged flood under dns.toml: {forged:.2}"
+    );
+    cost_of_a_total();
+}
+
+/// Every packet passes. Each CPU has sources of its own, as it would behind a NIC.
+fn cost_of_a_total() {
+    let per_source = "{ rate = '100Mpps' }";
+    let with_total = |capacity| {
+        format!(
+            "{per_source}, {{ per = 'all', rate = '1Gpps', capacity = {capacity}, share = 'first-come' }}"
+        )
+    };
+    let cases = [
+        ("No total", per_source.to_owned()),
+        ("A total, written by every packet", with_total(100_000)),
+        ("A total, in batches", with_total(100_000_000)),
+    ];
+    let lines = cases.into_iter().map(|(name, limits)| {
+        let text = format!("rule = [{{ name = 'a', limit = [{limits}] }}]");
+        let mut subject = Subject::with_policy(&policy(&text), ROOM);
+        let drivers = [Traffic::Ipv4, Traffic::Ipv6].map(|traffic| subject.driver(traffic, 16));
+        let nanoseconds = |cpu: usize| drivers[cpu].send(4 * PACKETS).as_nanos() as f64;
+        let one = median((0..ROUNDS).map(|_| nanoseconds(0)).collect());
+        let two = median((0..ROUNDS).map(|_| on_two_cpus(nanoseconds)[0]).collect());
+        vec![name.to_owned(), format!("{one:.0}"), format!("{two:.0}")]
+    });
+    print_cells(
+        "Nanoseconds per packet that passes, on each CPU",
+        &["", "One CPU", "Two CPUs"],
+        lines,
     );
 }
 

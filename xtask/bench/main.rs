@@ -3,6 +3,7 @@
 mod bans;
 mod chart;
 mod cluster;
+mod commands;
 mod cost;
 mod customers;
 mod exactness;
@@ -33,7 +34,7 @@ type Columns = [f64; SENDING.len()];
 enum Part {
     /// Inside the kernel, beside the textbook design
     Cost,
-    /// The same with IPv6, a mix of sources, and two CPUs
+    /// The same with IPv6, a VLAN tag, a mix of sources, and two CPUs
     Traffic,
     /// Inside the kernel, beside the release that users run
     Previous,
@@ -57,6 +58,8 @@ enum Part {
     Programs,
     /// Commands with many bans, beside `nft -f`
     Bans,
+    /// The commands that change a policy
+    Commands,
     /// 100,000 customers, beside one plain limit
     Customers,
 }
@@ -88,6 +91,7 @@ fn main() {
             Part::Floods => floods::run(),
             Part::Programs => programs::run(),
             Part::Customers => customers::run(),
+            Part::Commands => commands::run(),
             Part::Bans => bans::run(),
         }
     }

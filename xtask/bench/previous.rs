@@ -25,7 +25,18 @@ pub fn run() {
     compare("One plain limit", &plain_limit(), Traffic::Ipv4);
     for (name, text, traffic) in EXAMPLES {
         compare(name, &policy(text), traffic);
+        compare(&format!("{name}, where all passes"), &policy(&without_refusals(text)), traffic);
     }
+}
+
+/// The same rules and limits, at rates that no CPU reaches.
+fn without_refusals(text: &str) -> String {
+    let lines = text.lines().filter(|line| !line.starts_with("capacity")).map(|line| match line {
+        _ if !line.starts_with("rate") => line,
+        _ if line.contains("bit") => "rate = '400gbit'",
+        _ => "rate = '100Mpps'",
+    });
+    Vec::from_iter(lines).join("\n")
 }
 
 /// With no driver in front, as on an interface.

@@ -6,7 +6,7 @@ use limiter_tests::{
     previous,
 };
 use limiter_user::{
-    attachment::{Change, Program, Root, TimeSource},
+    attachment::{Program, Root, TimeSource},
     bans::{Ban, BanOwner, Moment, Source, Uptime},
     cli::policy_from_flags,
     lab::PrivateBpffs,
@@ -15,10 +15,9 @@ use limiter_user::{
 
 pub const ROOM: u32 = 1 << 20;
 
-// The examples as the previous release has them.
-pub const DNS: &str = include_str!("policies/dns.toml");
-pub const GAME: &str = include_str!("policies/game.toml");
-pub const WEB: &str = include_str!("policies/web.toml");
+pub const DNS: &str = include_str!("../../examples/dns.toml");
+pub const GAME: &str = include_str!("../../examples/game.toml");
+pub const WEB: &str = include_str!("../../examples/web.toml");
 
 /// A limit in packets, which every mechanism can state.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,8 +64,8 @@ pub fn plain_limit() -> Policy {
 
 pub enum Subject {
     Baseline(Baseline),
-    Previous(Box<Xdp>),
-    WithoutRoot(Box<Program>),
+    Previous(Box<previous::Root>),
+    WithoutRoot(Box<Program>, PrivateBpffs),
     Limiter { root: Box<Root>, _pins: PrivateBpffs },
 }
 
@@ -107,11 +106,12 @@ impl Subject {
     }
 
     pub fn without_root(policy: &Policy, room: u32) -> Self {
-        Self::WithoutRoot(Box::new(load(policy, room).2))
+        let (pins, _, program) = load(policy, room);
+        Self::WithoutRoot(Box::new(program), pins)
     }
 
     pub fn previous(policy: &Policy, room: u32) -> Self {
-        Self::Previous(Box::new(previous::program(policy, room)))
+        Self::Previous(Box::new(previous::root(policy, room)))
     }
 
     pub fn driver(&mut self, traffic: Traffic, sending: u32) -> Driver {
@@ -121,8 +121,8 @@ impl Subject {
     pub fn xdp(&mut self) -> &mut Xdp {
         match self {
             Self::Baseline(baseline) => baseline.xdp(),
-            Self::Previous(xdp) => xdp,
-            Self::WithoutRoot(program) => program.xdp().unwrap(),
+            Self::Previous(root) => &mut root.program,
+            Self::WithoutRoot(program, _pins) => program.xdp().unwrap(),
             Self::Limiter { root, .. } => root.xdp_mut().unwrap(),
         }
     }

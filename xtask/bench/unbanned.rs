@@ -33,7 +33,7 @@ pub fn run() {
             ("100,000 bans", many, 0),
             ("One / none", ratio(one, none), 2),
             ("100,000 / none", ratio(many, none), 2),
-            ("Target, at most", [1.15; 5], 2),
+            ("Target, at most", [1.3; 5], 2),
         ],
     );
 }

@@ -51,7 +51,7 @@ enum Task {
     /// Measure the cost per packet beside other limiters
     Bench {
         /// Run only these parts: cost, traffic, previous, unbanned, netfilter, modes, policy, exactness,
-        /// cluster, worst, floods, programs, bans, customers
+        /// cluster, worst, floods, programs, bans, commands, customers
         #[arg(allow_hyphen_values = true)]
         parts: Vec<String>,
     },
