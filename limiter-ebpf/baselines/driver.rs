@@ -25,18 +25,25 @@ const FLOODERS: u32 = 8;
 
 #[xdp(frags)]
 pub fn drive(context: XdpContext) -> u32 {
-    send(&context, |random, sending| FIRST_ADDRESS + below(sending, random))
+    send(&context, SOURCE_OFFSET, |random, sending| FIRST_ADDRESS + below(sending, random))
+}
+
+#[xdp(frags)]
+pub fn drive_tagged(context: XdpContext) -> u32 {
+    send(&context, SOURCE_OFFSET + 4, |random, sending| FIRST_ADDRESS + below(sending, random))
 }
 
 /// From all over the address space.
 #[xdp(frags)]
 pub fn drive_scattered(context: XdpContext) -> u32 {
-    send(&context, |random, sending| (below(sending, random) + 1).wrapping_mul(0x9e37_79b1))
+    send(&context, SOURCE_OFFSET, |random, sending| {
+        (below(sending, random) + 1).wrapping_mul(0x9e37_79b1)
+    })
 }
 
 #[xdp(frags)]
 pub fn drive_mix(context: XdpContext) -> u32 {
-    send(&context, |random, sending| {
+    send(&context, SOURCE_OFFSET, |random, sending| {
         FIRST_ADDRESS + below(if random & 1 == 0 { FLOODERS } else { sending }, random)
     })
 }
@@ -47,17 +54,17 @@ fn below(bound: u32, random: u32) -> u32 {
 }
 
 #[inline(always)]
-fn send(context: &XdpContext, source: impl Fn(u32, u32) -> u32) -> u32 {
+fn send(context: &XdpContext, offset: usize, source: impl Fn(u32, u32) -> u32) -> u32 {
     let Some(&sending) = SENDING.get(0) else { return XDP_ABORTED };
     // SAFETY: the helper takes no arguments.
     let random = unsafe { bpf_get_prandom_u32() };
-    if context.data() + SOURCE_OFFSET + 4 > context.data_end() {
+    if context.data() + offset + 4 > context.data_end() {
         return XDP_ABORTED;
     }
     let address = source(random, sending).to_be();
     // SAFETY: the four bytes are inside the frame, and the tail call gets this program's context.
     unsafe {
-        ((context.data() + SOURCE_OFFSET) as *mut u32).write_unaligned(address);
+        ((context.data() + offset) as *mut u32).write_unaligned(address);
         SUBJECT.tail_call(context, 0);
     }
     XDP_ABORTED
