@@ -1,10 +1,11 @@
 //! Under a total of millions of packets a second, each CPU takes its tokens in batches.
 
 use limiter_tests::{
-    frames::{udp_of_size, v4},
+    frames::{udp, udp_between, udp_of_size, v4},
     on_two_cpus, pin_to_cpu,
     scripted::{Link, secs},
 };
+use limiter_user::policy::Direction;
 
 const CAPACITY: u64 = 600_000;
 const RATE: u64 = 1_000_000;
@@ -66,4 +67,38 @@ fn no_byte_is_lost_between_one_batch_and_the_next() {
     let link = Link::with_policy(&format!("rule = [{{ name = 'a', limit = [{total}] }}]"));
     let passed = link.passes_at(secs(0.0), &udp_of_size(v4(1), 1400), 30_000) * 1400;
     assert!((39_800_000..=40_000_000).contains(&passed), "{passed}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fast_totals_never_waste_each_other_s_batches() {
+    pin_to_cpu(0);
+    let total = "{ per = 'all', rate = '40MB/s', capacity = '40MB', share = 'first-come' }";
+    let ports = 1..=12;
+    let rules = ports
+        .clone()
+        .map(|port| format!("{{ name = 'r{port}', port = {port}, limit = [{total}] }}"));
+    let link = Link::with_policy(&format!("rule = [{}]", Vec::from_iter(rules).join(", ")));
+    // Each would be empty after 65,536 packets, if every packet took a batch.
+    let frames = Vec::from_iter(ports.map(|port| udp_between(v4(1), 9, port, 18)));
+    for frame in frames.iter().cycle().take(frames.len() * 70_000) {
+        link.send(frame);
+    }
+    assert_eq!(link.report().counts.dropped.packets, 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn sources_become_known_under_a_total_of_any_depth() {
+    pin_to_cpu(0);
+    for capacity in [CAPACITY, 100 * RATE] {
+        let total = format!("{{ per = 'all', rate = {RATE}, capacity = {capacity} }}");
+        let link = Link::with_policy(&format!("rule = [{{ name = 'a', limit = [{total}] }}]"));
+        for seconds in [0.0, 1.0] {
+            link.passes_at(secs(seconds), &udp(v4(2)), 500);
+            link.passes_at(secs(seconds), &udp(v4(1)), 1);
+        }
+        let ttls = link.program.state.view().known_ttls(v4(1).into(), Direction::Ingress);
+        assert_eq!(ttls.len(), 1, "{capacity}");
+    }
 }

@@ -344,8 +344,10 @@ pub struct BucketPlan {
     pub drop_reason: Reason,
     /// One bucket for all sources, in the limit's reserved slot.
     pub is_total: bool,
+    /// Which of each CPU's batches is this total's.
+    pub batch_place: u16,
     /// Tokens become fullness by this shift and this factor, as BPF divides slowly.
-    pub fullness_shift: u32,
+    pub fullness_shift: u16,
     pub fullness_factor: u64,
     /// A refusal goes in the drop cache if the balance is at most this, which leaves room for all
     /// the tokens that arrive while it is there.

@@ -8,8 +8,9 @@
 use super::bucket::Weighing;
 use crate::layout::{cpu::Batch, plan::BucketPlan};
 
-/// The oldest tokens of a full bucket are about to be lost. So a batch starts after one part in so many.
-const SKIPPED_PART: u64 = 256;
+/// The oldest tokens of a full bucket are about to be lost. So a batch starts after as many as
+/// this number of batches hold.
+const SKIPPED_BATCHES: u64 = 256;
 
 impl Batch {
     /// The tokens of this limit that it holds when the clock reads `issued`.
@@ -40,8 +41,8 @@ impl Weighing {
     /// has that much.
     #[inline(always)]
     pub fn with_batch(self, plan: &BucketPlan, left: u64) -> Option<Self> {
-        let capacity = plan.bucket.capacity;
-        let balance = self.balance.min((capacity - capacity / SKIPPED_PART) as i64);
+        let balance =
+            self.balance.min((plan.bucket.capacity - SKIPPED_BATCHES * plan.batch) as i64);
         let cost = self.cost - left + plan.batch;
         (balance >= cost as i64).then_some(Self { balance, cost, ..self })
     }

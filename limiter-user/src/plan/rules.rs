@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 use limiter_common::layout::{
     counters::Reason,
+    cpu::BATCHES,
     plan::{
         BANNED_RULE, BanPlan, BucketPlan, CONTROL_RULE, DENIED_RULE, FIRST_RULE, HOT_BUCKETS,
         KeyedBy, Part, Plans, RulePlan, UNMATCHED_RULE, UNREADABLE_RULE,
@@ -49,8 +50,20 @@ pub fn plans(
         plans.rules[UNMATCHED_RULE as usize] =
             RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
     }
+    place_batches(&mut plans);
     plans.copy_for_the_hot_route();
     plans
+}
+
+/// Two totals in one place would throw each other's batches away, so any that are left over get none.
+fn place_batches(plans: &mut Plans) {
+    let fast_totals = plans.buckets.iter_mut().filter(|bucket| bucket.batch != 0);
+    for (place, total) in fast_totals.enumerate() {
+        match place {
+            ..BATCHES => total.batch_place = place as u16,
+            _ => total.batch = 0,
+        }
+    }
 }
 
 /// Where each rule's plan stands in the program for one direction, if it is of that direction.

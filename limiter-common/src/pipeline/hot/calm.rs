@@ -128,7 +128,7 @@ fn charge_in_batches(
     total: &Handle<Word>,
     weighing: Weighing,
 ) -> bool {
-    let batch = &cpu.batches[usize::from(plan.limit_id) % BATCHES];
+    let batch = &cpu.batches[usize::from(plan.batch_place) % BATCHES];
     let left = batch.balance(plan, weighing.issued);
     if left >= weighing.cost {
         batch.pay(weighing.cost);
