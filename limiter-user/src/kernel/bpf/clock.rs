@@ -6,7 +6,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+use rustix::{
+    thread::{MembarrierCommand, membarrier},
+    time::{ClockId, Timespec, clock_getres, clock_gettime},
+};
 
 /// What this process's time namespace adds to the clock. BPF programs read the host's.
 static OFFSET: LazyLock<i64> = LazyLock::new(|| offset().unwrap_or(0));
@@ -35,6 +38,14 @@ pub fn tick() -> Duration {
 
 pub fn sleep_until(time: u64) {
     std::thread::sleep(Duration::from_nanos(time.saturating_sub(now())));
+}
+
+/// Returns once every packet that was in a program at the call has left it, by an RCU grace period.
+pub fn outlast_running_packets() {
+    // A kernel with tickless CPUs refuses.
+    if membarrier(MembarrierCommand::Global).is_err() {
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 fn nanoseconds(time: Timespec) -> u64 {
