@@ -141,6 +141,18 @@ fn cached_drops_follow_their_source_to_a_new_table_whatever_its_ttl() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_new_rate_loads_nothing_once_a_policy_has_stopped_banning() {
+    let ban = "ban = { after = 10, within = '10s', for = '1m' }";
+    let mut link =
+        Link::with_policy(&format!("rule = [{{ name = 'a', {ban}, limit = [{{ rate = 1 }}] }}]"));
+    link.apply_at(secs(1.0), policy("rule = [{ name = 'a', limit = [{ rate = 1 }] }]"));
+    let loaded = link.program.state.deciding_program();
+    link.set_at(secs(2.0), "--rate 2/s");
+    assert_eq!(link.program.state.deciding_program(), loaded);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn new_numbers_take_over_in_the_programs_that_are_loaded() {
     let (mut link, frame) = (Link::limited("--rate 1/s --capacity 1"), udp(v4(1)));
     let first = link.program.state.deciding_program();

@@ -27,7 +27,7 @@ use crate::{
         mapped::Mapped,
         object, programs,
     },
-    plan::{BanKinds, BanTerms, Environment, Hook, Plan, Registry, TcSetup},
+    plan::{BanTerms, Environment, Hook, Plan, Registry, TcSetup},
     policy::{Direction, Policy, Provenance},
 };
 
@@ -209,7 +209,6 @@ impl Program {
         terms
             .shapes
             .extend([&change.policy, &earlier.policy].into_iter().flat_map(BanTerms::shapes_of));
-        let bans = BanKinds { automatic: !terms.shapes.is_empty() };
         let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
         let environment =
             earlier.environment.resized(change.max_sources.unwrap_or(earlier.environment.slots()));
@@ -233,7 +232,7 @@ impl Program {
                 policy,
                 provenance: earlier.provenance.clone(),
                 registry,
-                bans,
+                bans: terms.clone(),
                 trial: None,
                 logs,
                 tc_setup,
@@ -244,11 +243,12 @@ impl Program {
             }
         };
         let roster = Roster::enrol(dir, &change.policy, &earlier.policy)?;
-        let reusable = earlier.shape.filter(|_| !change.is_upgrade);
-        let verified = |manifest: Manifest, trial| {
+        let reusable = Some(earlier).filter(|_| !change.is_upgrade);
+        let verified = |mut manifest: Manifest, trial| {
             let numbers = roster.numbers(&manifest.policy)?;
-            let terms = BanTerms { trial, failed_trial: manifest.failed_trial, ..terms.clone() };
-            let plans = plans_of(&manifest, &terms, &numbers, time, change.shortcuts)?;
+            manifest.bans =
+                BanTerms { trial, failed_trial: manifest.failed_trial, ..manifest.bans };
+            let plans = plans_of(&manifest, &numbers, time, change.shortcuts)?;
             let program = Self::verified(dir, root_id, manifest, plans, reusable, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
@@ -285,15 +285,21 @@ impl Program {
         root_id: u32,
         mut manifest: Manifest,
         plans: Vec<(Hook, Plan)>,
-        in_force: Option<Shape>,
+        in_force: Option<&Manifest>,
         time: TimeSource,
     ) -> Result<Self> {
         let generation = manifest.generation;
         let shapes = Vec::from_iter(plans.iter().map(|(_, plan)| plan.shape()));
         let digest = digest(&(object::SOURCES, shapes));
-        let shape = in_force.filter(|shape| shape.digest == digest);
-        let is_in_place = shape.is_some();
-        let shape = shape.unwrap_or(Shape { digest, generation });
+        let kept = in_force.filter(|earlier| {
+            earlier.shape.is_some_and(|shape| shape.digest == digest)
+                && earlier.bans.covers(&manifest.bans)
+        });
+        let is_in_place = kept.is_some();
+        let shape = kept.and_then(|earlier| earlier.shape).unwrap_or(Shape { digest, generation });
+        if let Some(earlier) = kept {
+            manifest.bans = earlier.bans.clone();
+        }
         let pins = loaded_dir(dir, shape.generation);
         let mut hooks = Vec::new();
         for (hook, mut plan) in plans {
@@ -369,12 +375,11 @@ impl Program {
 /// One for each hook that the policy needs a program at.
 fn plans_of(
     manifest: &Manifest,
-    bans: &BanTerms,
     customer_numbers: &[u32],
     time: TimeSource,
     shortcuts: Shortcuts,
 ) -> Result<Vec<(Hook, Plan)>> {
-    let Manifest { policy, registry, environment, logs, .. } = manifest;
+    let Manifest { policy, registry, environment, bans, logs, .. } = manifest;
     let plan_for = |hook: Hook| {
         let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
         plan.add_customers(policy, customer_numbers, hook.direction());

@@ -36,7 +36,7 @@ use crate::{
         programs,
         sharing::PinnedSharing,
     },
-    plan::{BanKinds, Environment, Registry, TcSetup, View},
+    plan::{BanTerms, Environment, Registry, TcSetup, View},
     policy::{Policy, Provenance},
 };
 
@@ -212,7 +212,7 @@ pub(super) fn blank_manifest(environment: Environment) -> Manifest {
         policy,
         provenance: Provenance::default(),
         registry,
-        bans: BanKinds::default(),
+        bans: BanTerms::default(),
         trial: None,
         logs: Pool::default(),
         tc_setup: TcSetup::default(),

@@ -116,7 +116,7 @@ impl Serve {
         let Some(cluster) = &self.cluster else { return Ok(Vec::new()) };
         let url = self.redis_file.as_deref().map(read_text).transpose()?.or(self.redis.clone());
         let server: Server = url.unwrap_or_default().trim().parse()?;
-        // The first ban from another node needs a program that looks for bans.
+        // Taking a ban from another node may first have to replace an earlier release's programs.
         require_loading()?;
         let member = |name: &String| {
             Member::new(root.clone(), name.clone(), &server, cluster, text::to_stderr)

@@ -12,16 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::Policy;
 
-/// The kinds of ban that a program looks for. Part of the pinned format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BanKinds {
-    pub automatic: bool,
-}
-
-/// What a program has to know of bans.
-#[derive(Clone, Default)]
+/// What a program has to know of bans. Part of the pinned format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct BanTerms {
     /// The prefix lengths of the automatic bans that it looks for.
+    #[serde(with = "as_bytes")]
     pub shapes: BTreeSet<Shape>,
     /// Its own generation, if it is on trial. The bans that it imposes carry that number.
     pub trial: Option<u32>,
@@ -35,6 +31,14 @@ impl BanTerms {
         let lengths = [(Family::Ipv4, policy.ipv4_prefix), (Family::Ipv6, policy.ipv6_prefix)];
         let shapes = lengths.map(|(family, length)| Shape::new(family, length));
         policy.bans_automatically().then_some(shapes).into_iter().flatten()
+    }
+
+    /// Whether a program with these terms can do the work of one with the others. It may look for
+    /// bans that nobody has any longer.
+    pub fn covers(&self, others: &Self) -> bool {
+        self.shapes.is_superset(&others.shapes)
+            && self.trial == others.trial
+            && others.failed_trial.is_none_or(|trial| self.failed_trial == Some(trial))
     }
 
     pub(super) fn settings(&self) -> BanSettings {
@@ -56,5 +60,19 @@ impl BanTerms {
             .zip(&self.shapes)
             .for_each(|(place, shape)| *place = (*shape).into());
         settings
+    }
+}
+
+mod as_bytes {
+    use serde::{Deserializer, Serializer};
+
+    use super::{BTreeSet, Deserialize, Shape};
+
+    pub fn serialize<S: Serializer>(shapes: &BTreeSet<Shape>, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(shapes.iter().map(|shape| shape.0))
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<BTreeSet<Shape>, D::Error> {
+        Ok(Vec::deserialize(from)?.into_iter().map(Shape).collect())
     }
 }

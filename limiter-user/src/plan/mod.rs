@@ -19,7 +19,7 @@ mod view;
 
 use std::time::Duration;
 
-pub use bans::{BanKinds, BanTerms};
+pub use bans::BanTerms;
 pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
@@ -165,11 +165,12 @@ impl Plan {
         Self { settings, plans, lookup_tables, field_tables, highest_customer: None }
     }
 
-    /// A digest of all that its program is loaded with.
+    /// A digest of all that its program is loaded with, but for the terms of bans.
     pub fn shape(&self) -> u64 {
         let tables = [&self.lookup_tables, &self.field_tables]
             .map(|table| digest_of_bytes(bytemuck::cast_slice(table)));
-        digest(&(digest_of_bytes(bytemuck::bytes_of(&self.settings)), tables))
+        let settings = Settings { bans: BanSettings::zeroed(), ..self.settings };
+        digest(&(digest_of_bytes(bytemuck::bytes_of(&settings)), tables))
     }
 
     /// Takes on the clocks of a registry that has been started.

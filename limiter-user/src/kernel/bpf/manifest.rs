@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::mapped::{Frozen, pin_bytes, pinned_bytes, repin_bytes};
 use crate::{
-    plan::{BanKinds, Environment, Registry, TcSetup},
+    plan::{BanTerms, Environment, Registry, TcSetup},
     policy::{Entry, Policy, Provenance, stored},
 };
 
@@ -31,7 +31,8 @@ pub struct Manifest {
     pub provenance: Provenance,
     #[serde(rename = "ledger")]
     pub registry: Registry,
-    pub bans: BanKinds,
+    /// What its programs were loaded with.
+    pub bans: BanTerms,
     pub trial: Option<Trial>,
     #[serde(with = "PoolFields")]
     pub logs: Pool,
