@@ -35,10 +35,22 @@ const NO_OPERATION: u8 = 1;
 
 /// What `earlier` cuts already was forced if it had to be, and is no reason to refuse again.
 pub(super) fn check(policy: &Policy, earlier: &Policy) -> Result<()> {
-    match policy.rules.iter().any(is_dropping) {
-        true => check_against(&Lifelines::find()?, policy, earlier),
-        false => Ok(()),
+    // Finding the lifelines walks every socket of the host, which a new rate should not wait for.
+    if !policy.rules.iter().any(is_dropping) || differs_only_in_limits(policy, earlier) {
+        return Ok(());
     }
+    check_against(&Lifelines::find()?, policy, earlier)
+}
+
+fn differs_only_in_limits(policy: &Policy, earlier: &Policy) -> bool {
+    let mut policy = policy.clone();
+    policy.overall.clone_from(&earlier.overall);
+    for (rule, old) in policy.rules.iter_mut().zip(&earlier.rules) {
+        if !rule.limits.is_empty() && !old.limits.is_empty() {
+            rule.limits.clone_from(&old.limits);
+        }
+    }
+    policy.rules == earlier.rules && policy.changes_from(earlier).is_empty()
 }
 
 pub(super) fn check_against(
