@@ -1,7 +1,5 @@
 //! Puts another policy in force, or the same one in another program.
 
-use std::thread;
-
 use anyhow::{Result, bail};
 
 use super::{
@@ -64,10 +62,7 @@ impl Editor {
             let both = tc_setup.union(state.manifest.tc_setup);
             tc_setup::install(&state.dir, &self.attachment.interface, both)?;
         }
-        // The set of plans that is about to be rewritten was in use until the last change.
-        let waiting = thread::Builder::new().spawn(clock::outlast_running_packets)?;
         let program = load(state)?;
-        let _ = waiting.join();
         // A command that was killed may also have left its own change of rate still to come.
         clock::sleep_until(state.manifest.registry.settled_at());
         Ok(program)

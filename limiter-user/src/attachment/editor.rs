@@ -121,6 +121,8 @@ impl Editor {
 
     /// Takes away the programs, pins and devices that the policy in force does not need.
     pub(super) fn remove_unused(&mut self) {
+        // The next change rewrites the set of plans that a slow packet may still be reading.
+        clock::outlast_running_packets();
         let state = &self.attachment.state;
         let removed =
             state.sweep().and_then(|()| tc_setup::prune(&state.dir, state.manifest.tc_setup));
