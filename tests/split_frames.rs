@@ -58,7 +58,7 @@ fn ethernet_frames() -> Vec<Frame> {
 
 /// Sends each frame twice, so that it is seen both within its limit and over it.
 fn assert_same_at_every_split(toml: &str, frames: &[Frame], has_ethernet: bool) {
-    let [whole, split] = [(); 2].map(|()| Link::new(&policy(toml), 64, has_ethernet));
+    let [whole, split] = [(); 2].map(|()| Link::new(policy(toml), 64, has_ethernet));
     let longest = frames.iter().map(Vec::len).max().unwrap();
     for first_buffer in ETHERNET_LENGTH..longest {
         for (index, frame) in frames.iter().enumerate() {

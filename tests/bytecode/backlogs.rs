@@ -84,7 +84,7 @@ fn first_come_gives_the_most_to_the_busiest() {
 fn customers_share_by_their_plans_however_many_addresses_they_use() {
     let rows = "small,10.0.0.0 10.0.0.1,1gbit,10mbit\nlarge,10.0.0.2,1gbit,30mbit";
     let limits = TOTAL.replace("limit = [", "limit = [{ per = 'customer', rate = '1mbit' }, ");
-    let mut link = Link::new(&policy_with_customers(rows, &limits), 4096, true);
+    let mut link = Link::new(policy_with_customers(rows, &limits), 4096, true);
     let [first, second, large] = shares(&mut link, [1000; 3], |_, _| ());
     assert_near([first + second, large], [250, 750]);
 }
@@ -96,7 +96,7 @@ fn an_idle_plan_changes_no_share_however_slow_or_fast_it_is() {
     for idle in ["8kbit", "100gbit"] {
         let rows =
             format!("a,10.0.0.0,1gbit,1gbit\nb,10.0.0.1,1gbit,1gbit\nc,10.0.9.9,{idle},{idle}");
-        let mut link = Link::new(&policy_with_customers(&rows, &limits), 4096, true);
+        let mut link = Link::new(policy_with_customers(&rows, &limits), 4096, true);
         assert_near(shares(&mut link, [3000, 600], |_, _| ()), [500, 500]);
     }
 }

@@ -42,7 +42,7 @@ fn sent(link: &Link, name: &str) -> (u64, u64) {
 #[test]
 #[ignore = "needs root"]
 fn all_of_a_customers_addresses_share_one_bucket_each_way() {
-    let mut link = Link::new(&plans(ROWS), 4096, true);
+    let mut link = Link::new(plans(ROWS), 4096, true);
     let bursts =
         ["10.0.0.1", "10.0.1.9", "2001:db8:1:2::3", "10.0.0.2"].map(|its| burst(&link, 0.0, its));
     assert_eq!(bursts, [100, 0, 0, 25]);
@@ -56,7 +56,7 @@ fn all_of_a_customers_addresses_share_one_bucket_each_way() {
 #[test]
 #[ignore = "needs root"]
 fn an_address_in_no_row_gets_the_limits_own_rate() {
-    let link = Link::new(&plans(ROWS), 4096, true);
+    let link = Link::new(plans(ROWS), 4096, true);
     assert_eq!(
         ["10.0.0.3", "10.0.2.0", "2001:db8:2::1"].map(|its| burst(&link, 0.0, its)),
         [20; 3]
@@ -67,7 +67,7 @@ fn an_address_in_no_row_gets_the_limits_own_rate() {
 #[test]
 #[ignore = "needs root"]
 fn a_new_plan_refills_nothing_and_disturbs_nobody_else() {
-    let mut link = Link::new(&plans(ROWS), 4096, true);
+    let mut link = Link::new(plans(ROWS), 4096, true);
     assert_eq!(["10.0.0.1", "10.0.0.2"].map(|its| burst(&link, 0.0, its)), [100, 25]);
     let reordered =
         "Cid,10.0.0.3,1mbit,1mbit\nBob,10.0.0.2,200kB/s,100kB/s\nAnn,10.0.0.1,1mbit,1MB/s";
@@ -83,7 +83,7 @@ fn a_new_plan_refills_nothing_and_disturbs_nobody_else() {
 #[test]
 #[ignore = "needs root"]
 fn usage_outlasts_a_flood_a_trial_and_a_policy_without_the_customer() {
-    let mut link = Link::new(&plans(ROWS), 8, true);
+    let mut link = Link::new(plans(ROWS), 8, true);
     burst(&link, 0.0, "10.0.0.2");
     (1000..3000).for_each(|number| _ = link.send(&udp_of_size(v4(number), 1000)));
     assert_eq!(burst(&link, 0.0, "10.0.0.2"), 0);
@@ -99,7 +99,7 @@ fn usage_outlasts_a_flood_a_trial_and_a_policy_without_the_customer() {
 fn usage_counts_what_other_rules_and_lists_decide() {
     let policy = "allow = '10.0.1.1'\ndeny = '10.0.1.2'
         rule = [{ name = 'free', from = '10.0.1.3' }, { name = 'slow', limit = [{ rate = 1 }] }]";
-    let link = Link::new(&policy_with_customers(ROWS, policy), 4096, true).with_real_ticks();
+    let link = Link::new(policy_with_customers(ROWS, policy), 4096, true).with_real_ticks();
     let bursts = ["10.0.1.1", "10.0.1.2", "10.0.1.3", "10.0.1.4"].map(|its| burst(&link, 0.0, its));
     assert_eq!((bursts, sent(&link, "Ann")), ([300, 0, 300, 1], (601, 599)));
 }
@@ -119,7 +119,7 @@ fn a_delayed_packet_waits_for_its_plan_and_counts_once() {
 fn a_plan_is_charged_only_with_the_other_limits() {
     for other in ["rate = '50/s'", "per = 'all', rate = '50/s'"] {
         let rule = RULE.replace("limit = [", &format!("limit = [{{ {other} }}, "));
-        let link = Link::new(&policy_with_customers(ROWS, &rule), 4096, true);
+        let link = Link::new(policy_with_customers(ROWS, &rule), 4096, true);
         assert_eq!(["10.0.0.2", "10.0.0.2"].map(|its| burst(&link, 0.0, its)), [25, 0]);
         assert_eq!(burst(&link, 2.0, "10.0.0.1"), 50);
     }
@@ -132,7 +132,7 @@ fn two_cpus_share_a_plan_exactly() {
         .replace("'80kB/s' }", "'80kB/s', capacity = '20MB' }, { per = 'all', rate = '1gbit' }");
     for rule in [rule.clone(), rule.replace(", { per = 'all', rate = '1gbit' }", "")] {
         let link =
-            Link::new(&policy_with_customers("Ann,10.0.0.0/8,1mbit,1mbit", &rule), 4096, true);
+            Link::new(policy_with_customers("Ann,10.0.0.0/8,1mbit,1mbit", &rule), 4096, true);
         let drivers = [link.driver(1), link.driver(1)];
         on_two_cpus(|cpu| drivers[cpu].send(300_000));
         let up = Usage::of_each(&link.program.state).unwrap()[0].1.up;
@@ -149,7 +149,7 @@ fn each_of_many_customers_has_its_own_plan() {
         let (length, up) = (48 + number % 9, 66 + number % 300 * 4);
         format!("c{number},{} {}/{length},1gbit,{up}kB/s\n", v4(number), prefix(number))
     };
-    let link = Link::new(&plans(&(0..count).map(row).collect::<String>()), 8, true);
+    let link = Link::new(plans(&(0..count).map(row).collect::<String>()), 8, true);
     for number in (0..count).step_by(997) {
         let address = if number % 2 == 0 { v4(number).to_string() } else { prefix(number) + "5" };
         assert_eq!(burst(&link, 0.0, &address), (16 + number as usize % 300).min(300), "{address}");
@@ -165,6 +165,6 @@ fn each_of_many_customers_has_its_own_plan() {
 #[test]
 #[ignore = "needs root"]
 fn a_flooding_neighbour_in_no_row_costs_a_customer_nothing() {
-    let link = Link::new(&plans("Ann,2001:db8::1,800kB/s,400kB/s"), 4096, true).with_real_ticks();
+    let link = Link::new(plans("Ann,2001:db8::1,800kB/s,400kB/s"), 4096, true).with_real_ticks();
     assert_eq!(["2001:db8::99", "2001:db8::1"].map(|its| burst(&link, 0.0, its)), [20, 100]);
 }

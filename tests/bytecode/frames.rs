@@ -138,7 +138,7 @@ fn exactly_the_allowed_addresses_are_exempt() {
 #[ignore = "needs root"]
 fn frames_with_no_ethernet_header_are_limited() {
     let link = Link::new(
-        &policy_from_flags(Policy::default(), "--rate 1/s --capacity 1").unwrap(),
+        policy_from_flags(Policy::default(), "--rate 1/s --capacity 1").unwrap(),
         64,
         false,
     );

@@ -101,7 +101,7 @@ fn their_debts_outlast_a_change_of_policy() {
 #[test]
 #[ignore = "needs root"]
 fn a_table_that_is_full_of_flows_still_holds_their_source() {
-    let link = Link::new(&policy(PLAYERS), 8, true);
+    let link = Link::new(policy(PLAYERS), 8, true);
     let frames = (0..400).map(|port| udp_between(v4(1), port, 9, 18));
     assert_eq!(frames.filter(|frame| link.send(frame) == Pass).count(), 50);
 }

@@ -61,7 +61,7 @@ fn two_cpus_that_race_across_several_buckets_lose_no_token_and_gain_none() {
             "rule = [{{ name = 'all', limit = [{{ rate = 1, capacity = 100000 }}, {{ per = 'subnet', rate = 1, capacity = 300000 }}{total}] }}]"
         ))
     };
-    let mut link = Link::new(&rule(", { per = 'all', rate = 1, capacity = 200000 }"), 4096, true);
+    let mut link = Link::new(rule(", { per = 'all', rate = 1, capacity = 200000 }"), 4096, true);
     let drivers = [link.driver(4), link.driver(4)];
     on_two_cpus(|cpu| drivers[cpu].send(300_000));
     assert_eq!(link.counted(Reason::WithinLimit), 200_000);

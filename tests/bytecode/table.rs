@@ -59,7 +59,7 @@ fn a_packet_never_evicts_its_own_first_slot() {
 fn a_rule_with_more_buckets_than_a_group_has_slots_still_decides() {
     let limit = "{ per = 'subnet', meter = 'trtcm', rate = '9/min', peak_rate = '9/min' }";
     let rule = format!("rule = [{{ name = 'a', limit = [{}] }}]", [limit; 4].join(", "));
-    let link = Link::new(&policy(&rule), 8, true);
+    let link = Link::new(policy(&rule), 8, true);
     assert_eq!(link.passes_at(secs(0.0), &udp(v4(1)), 20), 9);
     assert_eq!(link.counted(Reason::SubnetLimit), 11);
 }

@@ -53,11 +53,11 @@ impl Link {
     }
 
     pub fn with_table(flags: &str, max_sources: u32) -> Self {
-        Self::new(&policy_from_flags(Policy::default(), flags).unwrap(), max_sources, true)
+        Self::new(policy_from_flags(Policy::default(), flags).unwrap(), max_sources, true)
     }
 
     pub fn with_policy(toml: &str) -> Self {
-        Self::new(&policy(toml), 4096, true)
+        Self::new(policy(toml), 4096, true)
     }
 
     pub fn new(policy: impl Into<Change>, max_sources: u32, has_ethernet: bool) -> Self {

@@ -30,7 +30,7 @@ pub trait Subject {
 }
 
 pub fn kernel(case: &Case) -> Link {
-    let link = Link::new(&policy(&case.policy()), case.slots, true);
+    let link = Link::new(policy(&case.policy()), case.slots, true);
     // The drop cache is in use wherever a step outlasts this kernel's tick.
     if case.step >= link.program.state.tick() { link.with_real_ticks() } else { link }
 }

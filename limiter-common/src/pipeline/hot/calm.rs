@@ -71,6 +71,7 @@ fn charge<const N: usize>(
         return None;
     }
     let mut buckets = [source; N];
+    #[allow(clippy::needless_range_loop, reason = "each turn has to unroll to a constant index")]
     for at in 1..N {
         buckets[at] = find(host, &rule.hot[at], origin)?;
     }
