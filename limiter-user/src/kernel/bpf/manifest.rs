@@ -182,7 +182,7 @@ mod tests {
             },
             "policy": Draft::default(),
             "ledger": { "last_owner": 4, "removals": 1, "rules": [rule] },
-            "bans": { "automatic": false },
+            "bans": { "shapes": [32], "trial": 5, "failed_trial": null },
             "trial": { "ends": 10, "fallback": 11 },
             "logs": { "sets": 2, "length": 100 },
             "plumbing": { "ingress": false, "egress": true, "queue_length": 10_000 },
