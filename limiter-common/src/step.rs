@@ -150,7 +150,9 @@ macro_rules! step {
         $visibility fn $name(
             $host: &impl Host, $frame: &impl Carrier $(, $argument: $type)*
         ) $(-> $result)? {
-            use $crate::{host::Context, kernel::{tc::Skb, xdp::XdpFrame}, step::*};
+            use $crate::host::Context;
+            use $crate::kernel::{tc::Skb, xdp::XdpFrame};
+            use $crate::step::*;
             use aya_ebpf::bindings::{__sk_buff, xdp_md};
 
             #[inline(always)]
