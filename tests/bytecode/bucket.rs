@@ -127,3 +127,13 @@ fn a_dry_run_counts_what_it_would_drop_and_drops_nothing() {
     assert_eq!((link.counted(Reason::WithinLimit), link.counted(Reason::DryRun)), (2, 4));
     assert_eq!(link.counts_of(v4(1)).unwrap().dropped.packets, 3);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn bytes_for_a_long_period_can_be_spent_at_once_as_packets_can() {
+    let frame = udp_of_size(v4(1), 1000);
+    for (rate, burst) in [("500kB/month", 500), ("300kB/10s", 300), ("400kB/s", 100)] {
+        let link = Link::limited(&format!("--rate {rate}"));
+        assert_eq!(link.passes_at(secs(0.0), &frame, 600), burst, "{rate}");
+    }
+}

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use limiter_common::layout::counters::Reason;
 use limiter_tests::{
-    frames::{ip, mirror, udp_of_size, v4},
+    frames::{fragments, in_tunnel, ip, mirror, udp_of_size, v4},
     on_two_cpus,
-    scripted::{Link, policy_with_customers, secs},
+    scripted::{Link, Pass, policy_with_customers, secs},
 };
 use limiter_user::{
     attachment::Change,
@@ -167,4 +167,28 @@ fn each_of_many_customers_has_its_own_plan() {
 fn a_flooding_neighbour_in_no_row_costs_a_customer_nothing() {
     let link = Link::new(plans("Ann,2001:db8::1,800kB/s,400kB/s"), 4096, true).with_real_ticks();
     assert_eq!(["2001:db8::99", "2001:db8::1"].map(|its| burst(&link, 0.0, its)), [20, 100]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_plan_for_a_long_period_can_be_spent_at_once() {
+    let link = Link::new(
+        plans("Ann,10.0.0.1,50GB/month,50GB/month\nBob,10.0.0.2,1mbit,120kB/min"),
+        4096,
+        true,
+    );
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|address| burst(&link, 0.0, address)), [300, 120]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_fragment_of_a_tunnel_s_packet_counts_for_the_customer_inside() {
+    let rows = "Ann,10.0.0.1,100mbit,100mbit";
+    let policy = policy_with_customers(rows, &format!("tunnels = '203.0.113.1'\n{RULE}"));
+    let link = Link::new(policy, 4096, true);
+    let outer = in_tunnel(ip("203.0.113.1"), Some(0), &udp_of_size(v4(1), 1400));
+    let pieces = (0..1000).flat_map(|id| fragments(&outer, id, 800));
+    assert!(pieces.into_iter().all(|piece| link.send(&piece) == Pass));
+    let usage = Usage::of_each(&link.program.state).unwrap()[0].1;
+    assert_eq!(usage.up.passed.packets, 2000);
 }

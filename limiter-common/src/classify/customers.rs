@@ -30,7 +30,7 @@ pub fn probe(
         let label = Some(tables.entry(place)?).filter(|label| *label != 0)?;
         let word = |offset| tables.entry(place.wrapping_add(offset));
         if (label ^ high) >> 32 == 0 && (!is_ipv6 || (word(2)? == high && word(3)? == low)) {
-            return Some(Subscription { pace: word(1)?, account: label as u32 });
+            return Some(Subscription::with_terms(label as u32, word(1)?));
         }
         place = place.wrapping_add(stride);
     }

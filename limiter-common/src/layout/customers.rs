@@ -42,6 +42,26 @@ pub struct Subscription {
     pub pace: u64,
     /// Zero for an address that is no customer's.
     pub account: u32,
+    /// For a plan such as 50GB/month, its period in seconds. Otherwise zero.
+    pub period: u32,
+}
+
+impl Subscription {
+    /// An account's clock allows no longer one.
+    pub const LONGEST_PERIOD: u32 = 180 * 86_400;
+
+    const PERIOD_SHIFT: u32 = 40;
+
+    /// The pace and the period, as a lookup table holds them.
+    pub fn terms(&self) -> u64 {
+        u64::from(self.period) << Self::PERIOD_SHIFT | self.pace
+    }
+
+    #[inline(always)]
+    pub fn with_terms(account: u32, terms: u64) -> Self {
+        let pace = terms & ((1 << Self::PERIOD_SHIFT) - 1);
+        Self { pace, account, period: (terms >> Self::PERIOD_SHIFT) as u32 }
+    }
 }
 
 /// Accounts are numbered from one, as zero is none.
@@ -75,7 +95,7 @@ pub struct PrefixTable {
     /// Each prefix length in use has the two halves of its mask there, the commonest first.
     pub masks: u32,
     pub mask_count: u32,
-    /// Each place has a label and a pace, and in IPv6 the two halves of the address after them.
+    /// Each place has a label and the plan's terms, and in IPv6 the two halves of the address after them.
     /// A label's high half is the address's, and its low half is the account.
     pub places: u32,
     pub place_count: u32,
@@ -98,6 +118,7 @@ impl PrefixTable {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct AccountPlan {
     /// The capacity is this long of the plan's rate, in nanoseconds, and at least so many bytes.
+    /// The depth is zero if the capacity was given.
     pub depth: u64,
     pub least_bytes: u64,
     /// Keeps the time of those bytes from overflowing.

@@ -3,7 +3,10 @@
 
 use super::bucket::{MAX_DEBT, Weighing, accrued};
 use crate::layout::{
-    customers::AccountPlan, meter::ActionKind, plan::BucketPlan, queueing::PACE_BITS,
+    customers::{AccountPlan, Subscription},
+    meter::ActionKind,
+    plan::BucketPlan,
+    queueing::PACE_BITS,
 };
 
 /// The clock counts 256ths of a nanosecond. A lap takes over two years.
@@ -29,12 +32,18 @@ pub fn time_of(ticks: u64) -> u64 {
 }
 
 impl BucketPlan {
-    /// [`Self::weigh`] for the account of a customer whose plan has this pace.
+    /// [`Self::weigh`] for a customer's account.
     #[inline(always)]
-    pub fn weigh_account(&self, empty_at: u64, now: u64, size: u32, pace: u64) -> Weighing {
+    pub fn weigh_account(
+        &self,
+        empty_at: u64,
+        now: u64,
+        size: u32,
+        customer: &Subscription,
+    ) -> Weighing {
         let issued = clock(now);
-        let cost = cost(size, pace);
-        let capacity = self.account.capacity(pace);
+        let cost = cost(size, customer.pace);
+        let capacity = self.account.capacity(customer);
         let is_loose = self.bucket.always_enough == 1;
         let needs = if is_loose { 1 } else { cost.min(capacity) as i64 };
         Weighing { issued, balance: accrued(empty_at, issued, capacity), cost, needs }
@@ -42,22 +51,25 @@ impl BucketPlan {
 
     /// The debt that its marked or delayed packets may run up.
     #[inline(always)]
-    pub fn overdraft_of_account(&self, pace: u64) -> u64 {
+    pub fn overdraft_of_account(&self, customer: &Subscription) -> u64 {
         match self.actions.red.kind {
             ActionKind::Delay => self.queue.max_delay << TICK_BITS,
-            _ => self.account.capacity(pace).min(MAX_DEBT / 2),
+            _ => self.account.capacity(customer).min(MAX_DEBT / 2),
         }
     }
 }
 
 impl AccountPlan {
     #[inline(always)]
-    pub fn capacity(&self, pace: u64) -> u64 {
+    pub fn capacity(&self, customer: &Subscription) -> u64 {
+        let period = if self.depth == 0 { 0 } else { u64::from(customer.period) * SECOND };
         // Each packet's cost is rounded up, and a burst of exactly the capacity still has to fit.
         let rounding = self.least_bytes / SMALLEST_PACKET + 1;
-        let least = (self.least_bytes * pace.min(self.most_pace)) >> (PACE_BITS - TICK_BITS);
-        (self.depth << TICK_BITS).max(least + rounding)
+        let least =
+            (self.least_bytes * customer.pace.min(self.most_pace)) >> (PACE_BITS - TICK_BITS);
+        (self.depth.max(period) << TICK_BITS).max(least + rounding)
     }
 }
 
 const SMALLEST_PACKET: u64 = 16;
+const SECOND: u64 = 1_000_000_000;

@@ -17,7 +17,7 @@ use crate::{
 #[needs(has_customers())]
 pub(super) fn look_up(host: &impl Host, origin: &Origin, customer: &mut Subscription) {
     let tables = &host.settings().customers;
-    *customer = Subscription { pace: tables.default_pace, account: 0 };
+    *customer = Subscription { pace: tables.default_pace, account: 0, period: 0 };
     let masks = match origin.family {
         Family::Ipv4 if origin.kind == Kind::Ip => tables.families[0].mask_count,
         Family::Ipv6 if origin.kind == Kind::Ip => tables.families[1].mask_count,

@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use limiter_common::layout::{
-    customers::{AccountPlan, CustomerTables, MAX_PROBES, PrefixTable, account_of},
+    customers::{AccountPlan, CustomerTables, MAX_PROBES, PrefixTable, Subscription, account_of},
     key::{Address, Family},
     queueing::PACE_BITS,
 };
 
 use super::{Plan, queue::pace_of};
-use crate::policy::{Direction, Limit, Policy, Prefix};
+use crate::policy::{Direction, Limit, Policy, Prefix, Rate};
 
 /// That of 8 kbit/s, the slowest plan.
 const SLOWEST_PACE: u64 = 1_000_000 << PACE_BITS;
@@ -23,27 +23,37 @@ pub fn account_plan(limit: &Limit) -> AccountPlan {
     }
 }
 
-/// A prefix, with its account and the pace of its plan.
+pub fn subscription(account: u32, plan: &Rate) -> Subscription {
+    let period = plan.long_period().map_or(0, |period| period.as_secs());
+    let period = period.min(Subscription::LONGEST_PERIOD.into()) as u32;
+    Subscription { pace: pace_of(plan), account, period }
+}
+
 struct Holding {
     prefix: Prefix,
-    account: u32,
-    pace: u64,
+    customer: Subscription,
 }
 
 impl Plan {
     /// `numbers` has each customer's own, in the order of their file.
     pub fn add_customers(&mut self, policy: &Policy, numbers: &[u32], way: Direction) {
         let each = policy.each_customer().zip(numbers).flat_map(|(customer, number)| {
-            let (account, pace) =
-                (account_of(*number, !way.is_ingress()), pace_of(customer.rate(way)));
-            customer.prefixes().map(move |prefix| Holding { prefix, account, pace })
+            let terms = subscription(account_of(*number, !way.is_ingress()), customer.rate(way));
+            customer.prefixes().map(move |prefix| Holding { prefix, customer: terms })
         });
         let (ipv4, ipv6): (Vec<_>, Vec<_>) =
             each.partition(|its| its.prefix.family() == Family::Ipv4);
-        let Some(slowest) = ipv4.iter().chain(&ipv6).map(|its| its.pace).max() else { return };
+        let Some(slowest) = ipv4.iter().chain(&ipv6).map(|holding| holding.customer.pace).max()
+        else {
+            return;
+        };
         let given = policy.limit_per_customer(way).map(|limit| pace_of(&limit.rate));
         let default_pace = given.unwrap_or(slowest).min(SLOWEST_PACE);
-        let fastest = ipv4.iter().chain(&ipv6).map(|its| its.pace).fold(default_pace, u64::min);
+        let fastest = ipv4
+            .iter()
+            .chain(&ipv6)
+            .map(|holding| holding.customer.pace)
+            .fold(default_pace, u64::min);
         let slowest_pace = slowest.max(default_pace);
         let families = [(ipv4, PrefixTable::IPV4_ENTRIES), (ipv6, PrefixTable::IPV6_ENTRIES)];
         self.settings.customers = CustomerTables {
@@ -92,10 +102,10 @@ fn hashed(
         holdings.iter().map(|its| (table.home(its.prefix.first().into(), secret), its)).collect();
     by_home.sort_unstable_by_key(|(home, _)| *home);
     let (mut places, mut next) = (vec![0; (table.place_count + MAX_PROBES) as usize * stride], 0);
-    for (home, Holding { prefix, account, pace }) in by_home {
+    for (home, Holding { prefix, customer }) in by_home {
         let place = Some(home.max(next)).filter(|place| place - home < MAX_PROBES)?;
         let [high, low] = halves(prefix.first().into());
-        let words = [high >> 32 << 32 | u64::from(*account), *pace, high, low];
+        let words = [high >> 32 << 32 | u64::from(customer.account), customer.terms(), high, low];
         places[place as usize * stride..][..stride].copy_from_slice(&words[..stride]);
         next = place + 1;
     }

@@ -23,7 +23,7 @@ pub use bans::BanTerms;
 pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
-pub use customers::account_plan;
+pub use customers::{account_plan, subscription};
 pub use floors::known_keyings;
 pub use hooks::{Hook, QueueKind, TcSetup};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
@@ -33,7 +33,6 @@ use limiter_common::layout::{
     plan::{BanSettings, CONTROL_RULE, Hook as Place, Plans, Settings},
     slot::{LIMIT_PLACES, WAYS},
 };
-pub use queue::pace_of;
 pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{NO_RULE, RuleId, RuleKind};
 pub use rules::{plans, rule_places};

@@ -20,6 +20,8 @@ pub struct Rate {
     per_nanosecond: Exact,
     /// The amount as written, rounded up: 100 in `100/min`.
     pub count: u64,
+    /// As written, in nanoseconds.
+    period: u128,
     is_whole: bool,
     text: String,
 }
@@ -46,6 +48,12 @@ impl Rate {
         self.is_whole
             .then(|| period.to_integer().try_into().ok())?
             .filter(|period| *period < 1 << 62)
+    }
+
+    /// The period as written, if that is over a second. The amount is then an allowance, which may
+    /// be spent at once.
+    pub fn long_period(&self) -> Option<Duration> {
+        (self.period > SECOND).then(|| Duration::from_nanos_u128(self.period))
     }
 
     pub fn per_second(&self) -> f64 {
@@ -105,7 +113,7 @@ impl FromStr for Rate {
         }
         let count = amount.ceil().to_integer().try_into().unwrap_or(u64::MAX);
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Self { unit, per_nanosecond, count, is_whole: amount.is_integer(), text })
+        Ok(Self { unit, per_nanosecond, count, period, is_whole: amount.is_integer(), text })
     }
 }
 

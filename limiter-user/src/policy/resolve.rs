@@ -91,6 +91,7 @@ pub(super) fn byte_depth(is_queued: bool) -> Duration {
 fn derived_capacity(rate: &Rate, cost: u64, is_queued: bool) -> u64 {
     let wanted = match rate.unit {
         Unit::Tokens => rate.over(Duration::from_secs(1)).max(rate.count).max(cost),
+        Unit::Bytes if rate.long_period().is_some() => rate.count.max(MIN_DEFAULT_BYTES),
         Unit::Bytes => rate.over(byte_depth(is_queued)).max(MIN_DEFAULT_BYTES),
     };
     wanted.min(rate.unit.max_capacity())

@@ -13,7 +13,7 @@ use super::BucketStatus;
 use crate::{
     attachment::State,
     counters::Usage,
-    plan::{account_plan, pace_of},
+    plan::{account_plan, subscription},
     policy::{Customer, Limit, Per, Prefix, Quota, Rate},
 };
 
@@ -94,8 +94,9 @@ impl BucketStatus {
         size: u32,
         now: u64,
     ) -> Self {
-        let pace = pace_of(rate);
-        let capacity = account_plan(limit).capacity(pace);
+        let customer = subscription(0, rate);
+        let pace = customer.pace;
+        let capacity = account_plan(limit).capacity(&customer);
         let balance = accrued(its.empty_at.get(), account::clock(now), capacity);
         let time = |ticks: i64| Duration::from_nanos(ticks.max(0) as u64 >> account::TICK_BITS);
         let bytes = |ticks: i64| ticks as f64 / account::cost(1 << 8, pace) as f64 * 256.0;

@@ -126,7 +126,7 @@ fn judge<const AT: usize>(
     let charge = attempt.charge_at::<AT>();
     let empty_at = charge.ticket.empty_at();
     let mut weighing = match host.settings().has_customers() && charge.is_account() {
-        true => plan.weigh_account(empty_at, now, packet.origin.size, packet.customer.pace),
+        true => plan.weigh_account(empty_at, now, packet.origin.size, &packet.customer),
         false => plan.weigh(empty_at, now, packet.origin.size, 1),
     };
     charge.weighing.issued = weighing.issued;

@@ -102,7 +102,7 @@ fn insist_on_account(
     let bucket = &host.account(packet.customer.account)?.empty_at;
     let plan = attempt.plan(host, position);
     let before = bucket.fetch_add(charge.cost, AcqRel);
-    let weighing = plan.weigh_account(before, host.now(), packet.origin.size, packet.customer.pace);
+    let weighing = plan.weigh_account(before, host.now(), packet.origin.size, &packet.customer);
     if charge.cost != 0 && weighing.balance < charge.least {
         bucket.add(charge.cost.wrapping_neg());
         return None;

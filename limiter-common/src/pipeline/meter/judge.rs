@@ -33,7 +33,7 @@ fn weigh(host: &impl Host, packet: &Packet, attempt: &mut Attempt, position: u32
     let charge = attempt.charge_mut(position);
     let empty_at = charge.ticket.empty_at();
     charge.weighing = match host.settings().has_customers() && charge.is_account() {
-        true => plan.weigh_account(empty_at, now, packet.origin.size, packet.customer.pace),
+        true => plan.weigh_account(empty_at, now, packet.origin.size, &packet.customer),
         false => plan.weigh(empty_at, now, packet.origin.size, packet.origin.segments),
     };
     charge.weighing = charge.weighing.with_floor(charge.floor, &plan.bucket);
@@ -148,7 +148,7 @@ fn act_by_colour(
     let is_red = colour == Colour::Red;
     let borrows = is_red && matches!(action.kind, ActionKind::Ecn | ActionKind::Delay);
     let overdraft = match borrows {
-        true if is_account => plan.overdraft_of_account(packet.customer.pace) as i64,
+        true if is_account => plan.overdraft_of_account(&packet.customer) as i64,
         true => plan.overdraft as i64,
         false => 0,
     };
