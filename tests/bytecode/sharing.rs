@@ -80,6 +80,28 @@ fn a_cached_drop_of_an_impostor_does_not_refuse_the_real_client() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_client_s_second_path_has_the_whole_bucket_once_that_has_refilled() {
+    let link = Link::limited("--rate 100pps --total-rate 10kpps").with_real_ticks();
+    let (usual, longer) = (udp(v4(1)), with_ttl(&udp(v4(1)), 61));
+    assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &usual, 1)), [1, 1]);
+    assert_eq!(link.passes_at(secs(2.0), &usual, 150), 100);
+    assert_eq!(link.passes_at(secs(3.0), &longer, 90), 90);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_limit_of_a_source_keeps_half_from_a_flood_in_its_name() {
+    let limits = "{ rate = '10kpps' }, { rate = '4600B/s', capacity = 4600 }";
+    let rule = format!("{{ name = 'a', limit = [{limits}, {{ per = 'all', rate = '10kpps' }}] }}");
+    let link = Link::with_policy(&format!("rule = [{rule}]")).with_real_ticks();
+    let (real, forged) = (udp(v4(1)), with_ttl(&udp(v4(1)), 57));
+    assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &real, 1)), [1, 1]);
+    assert_eq!(link.passes_at(secs(2.0), &forged, 200), 100);
+    assert_eq!([&forged, &real].map(|frame| link.passes_at(secs(2.3), frame, 25)), [0, 25]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn outgoing_packets_from_any_distance_share_their_destination_s_whole_bucket() {
     let mut link = Link::limited("--rate 100pps --total-rate 10kpps --direction egress");
     let mut passes_at = |time, ttl, times| {

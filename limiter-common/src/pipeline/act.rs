@@ -14,6 +14,7 @@ use crate::{
     layout::{
         counters::Reason,
         plan::{KeyedBy, RulePlan},
+        sharing::Guard,
     },
     parse::{Origin, Packet, marking::Marks},
     sharing::known::Standing,
@@ -203,5 +204,8 @@ fn count_refusal(
         flow_tag: if is_of_a_flow { packet.flow.tag(origin.source) } else { 0 },
     };
     drop_cache::record(host, origin, &entry);
+    if plan.guard == Guard::Source && sender.standing != Standing::Unknown {
+        Table(host).set_drained(attempt.charge(position.into()).ticket.index(), true);
+    }
     is_blameless
 }

@@ -13,6 +13,9 @@ use crate::layout::{
     word::Atomic,
 };
 
+/// The top bit of a slot's count of blameless drops.
+const DRAINED: u64 = 1 << 63;
+
 /// A [`Handle`] as plain numbers, which can be kept in a map.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
@@ -145,7 +148,26 @@ impl<'a, G: Groups> Table<'a, G> {
     /// How many of them were not its source's doing.
     #[inline(always)]
     pub fn blameless_drops(&self, slot: u32) -> u64 {
-        self.0.blameless_drops(slot).map_or(0, |count| count.get().min(self.drops(slot)))
+        self.0
+            .blameless_drops(slot)
+            .map_or(0, |count| (count.get() & !DRAINED).min(self.drops(slot)))
+    }
+
+    /// Whether the slot's bucket has been marked as having refused a packet.
+    #[inline(always)]
+    pub fn is_drained(&self, slot: u32) -> bool {
+        self.0.blameless_drops(slot).is_some_and(|word| word.get() & DRAINED != 0)
+    }
+
+    /// A mark that loses a race is made by the next packet.
+    #[inline(always)]
+    pub fn set_drained(&self, slot: u32, is_drained: bool) {
+        let Some(word) = self.0.blameless_drops(slot) else { return };
+        let seen = word.get();
+        let next = if is_drained { seen | DRAINED } else { seen & !DRAINED };
+        if next != seen {
+            word.replace(seen, next);
+        }
     }
 
     /// Where drops that a CPU has gathered belong, unless their source has been evicted.

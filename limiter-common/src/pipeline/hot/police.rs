@@ -136,8 +136,7 @@ fn judge<const AT: usize>(
     headroom.note_balance(plan, weighing.balance);
     if let Some(sender) = guarded {
         core::hint::cold_path();
-        let key = charge.key.hash;
-        let floor = floors::of(host, plan, sender, key, attempt.source().ticket.index());
+        let floor = floors::of(host, plan, sender, charge.seen(weighing.balance));
         headroom.note_floor(plan, sender, weighing.balance, floor);
         weighing = weighing.with_floor(floor, &plan.bucket);
     }

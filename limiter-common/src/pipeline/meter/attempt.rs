@@ -11,7 +11,7 @@ use crate::{
     },
     meter::bucket::Weighing,
     opaque::{bounded, opaque},
-    pipeline::share::sender::Reading,
+    pipeline::share::{floors::Seen, sender::Reading},
     step::{Scalar, scalars},
     table::{Absence, Ticket, logs::SeenLog},
 };
@@ -191,6 +191,11 @@ impl Charge {
     #[inline(always)]
     pub fn reading(&self, plan: &BucketPlan) -> Reading {
         Reading { hash: self.key.hash, balance: self.weighing.balance, limit_id: plan.limit_id }
+    }
+
+    #[inline(always)]
+    pub fn seen(&self, balance: i64) -> Seen {
+        Seen { key: self.key.hash, slot: self.ticket.index(), balance }
     }
 
     #[inline(always)]

@@ -46,8 +46,10 @@ fn weigh(host: &impl Host, packet: &Packet, attempt: &mut Attempt, position: u32
 #[apply(step)]
 #[needs(has_known_sources)]
 pub(super) fn floor(host: &impl Host, sender: &Sender, attempt: &Attempt, position: u32) -> i64 {
-    let key = attempt.charge(position).key.hash;
-    floors::of(host, attempt.plan(host, position), sender, key, attempt.source().ticket.index())
+    let plan = attempt.plan(host, position);
+    let charge = attempt.charge(position);
+    let balance = plan.bucket.balance(charge.ticket.empty_at(), plan.clock.read(attempt.now));
+    floors::of(host, plan, sender, charge.seen(balance))
 }
 
 #[apply(step)]

@@ -26,14 +26,24 @@ pub fn are_needed(
     matters(host, rule) && (sender.is_contested() || drops_of_source() != 0)
 }
 
-/// The balance that the packet has to leave in the bucket with this key. `source` is its source's slot.
+/// A bucket as the packet has found it.
+#[derive(Clone, Copy)]
+pub struct Seen {
+    pub key: KeyHash,
+    pub slot: u32,
+    pub balance: i64,
+}
+
+/// The balance that the packet has to leave in the bucket.
 #[inline(always)]
-pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, key: KeyHash, source: u32) -> i64 {
+pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, bucket: Seen) -> i64 {
     let is_known = sender.standing == Standing::Known;
     let floor = match plan.guard {
-        Guard::Source if sender.standing == Standing::Impostor => for_impostor(host, plan, source),
+        Guard::Source if sender.standing == Standing::Impostor => {
+            for_impostor(host, plan, bucket.slot, bucket.balance)
+        }
         Guard::Subnet if sender.is_subnet_overrun && !is_known => {
-            in_subnet(host, plan, sender, key)
+            in_subnet(host, plan, sender, bucket.key)
         }
         Guard::Total if sender.is_total_overrun && is_known => plan.floors.for_known(sender.level),
         Guard::Total if sender.is_total_overrun => {
@@ -44,10 +54,16 @@ pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, key: KeyHash, so
     floor as i64
 }
 
+/// Only from a refusal until the bucket has refilled, as a client may well have a second path.
 #[apply(step)]
 #[needs(has_known_sources)]
-fn for_impostor(host: &impl Host, plan: &BucketPlan, source: u32) -> u64 {
-    if Table(host).drops(source) == 0 { 0 } else { plan.bucket.capacity / 2 }
+fn for_impostor(host: &impl Host, plan: &BucketPlan, slot: u32, balance: i64) -> u64 {
+    let capacity = plan.bucket.capacity;
+    if balance >= (capacity - capacity / 4) as i64 {
+        Table(host).set_drained(slot, false);
+        return 0;
+    }
+    if Table(host).is_drained(slot) { capacity / 2 } else { 0 }
 }
 
 #[apply(step)]
