@@ -1,15 +1,18 @@
 //! Looks for a rule's bytes in a packet's payload.
 
+use bytemuck::NoUninit;
+
 use super::LookupTables;
 use crate::{
     layout::classifier::{Classifier, Pattern},
     parse::{Frame, Packet, Piece},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq, NoUninit)]
 pub enum Finding {
+    Absent = 0,
     Present,
-    Absent,
     /// The bytes are in another fragment.
     Elsewhere,
     /// The packet had them, and its capture does not.
@@ -29,15 +32,22 @@ pub fn pattern(tables: &impl LookupTables, classifier: &Classifier, index: u32) 
     }
 }
 
+/// In a merged packet, `segment` says where to look. In any other it is zero.
 #[inline(always)]
 pub fn find(
     frame: &impl Frame,
     Packet { origin, flow, .. }: &Packet,
     pattern: &Pattern,
+    segment: u32,
 ) -> Finding {
-    let start = flow.payload_offset + pattern.offset as u32;
+    let payload = flow.payload_offset + segment * frame.segment_size();
+    let start = payload + pattern.offset as u32;
     let end = start + pattern.length as u32;
-    if end > origin.ip_offset() as u32 + flow.length {
+    if frame.segment_size() != 0 {
+        if end > frame.length().min(payload + frame.segment_size()) {
+            return Finding::Absent;
+        }
+    } else if end > origin.ip_offset() as u32 + flow.length {
         return if flow.piece == Piece::Whole { Finding::Absent } else { Finding::Elsewhere };
     }
     if end > frame.length() {

@@ -11,6 +11,10 @@ use crate::layout::{
     plan::Settings,
 };
 
+/// The segments of a merged packet that are looked at one by one. UDP has at most 128, and TCP has
+/// 362 full ones in the largest packet that BIG TCP makes.
+pub const MOST_SEGMENTS: u32 = 384;
+
 const TCP_FLAGS_OFFSET: usize = 13;
 
 /// Reads on into an IP packet, for the fields that the policy has a use for.

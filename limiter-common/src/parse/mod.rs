@@ -11,7 +11,7 @@ pub mod marking;
 mod packet;
 mod source;
 
-pub use flow::{count_segments, flow};
+pub use flow::{MOST_SEGMENTS, count_segments, flow};
 pub use frame::{Frame, Wire, header_in};
 pub use identity::identify_dhcp_client;
 pub use inner::{MAX_LABELS, is_tunnel, unwrap_labels, unwrap_tunnel};

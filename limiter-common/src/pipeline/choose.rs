@@ -9,12 +9,12 @@ use crate::{
     },
     host::{Carrier, Host},
     layout::{
-        classifier::{Classifier, MAX_PATTERNS, RuleSet},
+        classifier::{Classifier, MAX_PATTERNS, Pattern, RuleSet},
         plan::{FIRST_RULE, UNMATCHED_RULE, UNREADABLE_RULE},
     },
     opaque::opaque,
-    parse::{Flow, Packet, Piece},
-    step::{apply, step},
+    parse::{Flow, MOST_SEGMENTS, Packet, Piece},
+    step::{apply, scalars, step},
 };
 
 pub(super) enum Choice {
@@ -129,7 +129,11 @@ fn try_pattern(
     if candidates.untested & pattern.rule == 0 {
         return;
     }
-    match payload::find(frame, packet, &pattern) {
+    let finding = match frame.segment_size() {
+        0 => payload::find(frame, packet, &pattern, 0),
+        _ => find_in_segments(host, frame, packet, &pattern),
+    };
+    match finding {
         Finding::Present => {
             candidates.possible |= pattern.rule;
             candidates.untested &= !pattern.rule;
@@ -140,6 +144,45 @@ fn try_pattern(
         Finding::NotCaptured if frame.is_live() => {}
         Finding::NotCaptured => candidates.leave_undecided(pattern.rule),
     }
+}
+
+scalars!(Finding);
+
+/// A merged packet has one fate. So that no segment escapes a rule, it matches one that restricts
+/// if any segment does, and any other only if all do.
+#[apply(step)]
+#[needs(has_patterns())]
+fn find_in_segments(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    pattern: &Pattern,
+) -> Finding {
+    let (decisive, otherwise) = match pattern.rule & host.settings().classifier.restrictive {
+        0 => (Finding::Absent, Finding::Present),
+        _ => (Finding::Present, Finding::Absent),
+    };
+    for segment in 0..MOST_SEGMENTS {
+        if opaque(segment.into()) >= packet.origin.segments.into() {
+            break;
+        }
+        if find_in_segment(host, frame, packet, pattern, segment) == decisive {
+            return decisive;
+        }
+    }
+    otherwise
+}
+
+#[apply(step)]
+#[needs(has_patterns())]
+fn find_in_segment(
+    _host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    pattern: &Pattern,
+    segment: u32,
+) -> Finding {
+    payload::find(frame, packet, pattern, segment)
 }
 
 #[inline(always)]

@@ -89,13 +89,15 @@ pub trait Logs {
         Some(self.time(seen.index * length + position)?.get())
     }
 
-    /// How long until the window has room, which is zero if it has now.
+    /// How long until the window has room for so many packets, which is zero if it has now. An
+    /// empty window takes any number, as a full bucket does.
     #[inline(always)]
-    fn wait(&self, seen: SeenLog, window: &Window, now: u64) -> Option<u64> {
-        if u64::from(seen.state.filled()) < window.count {
+    fn wait(&self, seen: SeenLog, window: &Window, packets: u32, now: u64) -> Option<u64> {
+        let age = (window.count as u32).saturating_sub(packets) + 1;
+        if seen.state.filled() < age {
             return Some(0);
         }
-        let oldest = self.accepted_at(seen, window.count as u32)?;
+        let oldest = self.accepted_at(seen, age)?;
         (self.log(seen.index)?.state() == seen.state)
             .then_some((oldest + window.nanoseconds).saturating_sub(now))
     }
@@ -124,17 +126,27 @@ pub trait Logs {
         }
     }
 
-    /// Adds a time to a locked log, and unlocks it.
+    /// Writes the time of one of a frame's packets, where the first is 0, in a locked log.
     #[inline(always)]
-    fn append(&self, seen: SeenLog, window: &Window, now: u64) -> Option<()> {
-        let (log, length, head) = (self.log(seen.index)?, self.pool().length, seen.state.head());
+    fn write_time(&self, seen: SeenLog, packet: u32, now: u64) -> Option<()> {
+        let length = self.pool().length;
+        let position = (seen.state.head() + packet).checked_rem(length)?;
+        self.time(seen.index * length + position)?.set(now);
+        Some(())
+    }
+
+    /// Takes in the times of so many packets, which have been written, and unlocks the log.
+    #[inline(always)]
+    fn append(&self, seen: SeenLog, window: &Window, packets: u32, now: u64) -> Option<()> {
+        let log = self.log(seen.index)?;
+        let length = self.pool().length;
         let kept = if log.expires.get() > now { seen.state.filled() } else { 0 };
-        let filled = (kept + 1).min(length);
-        self.time(seen.index * length + head)?.set(now);
+        let filled = (kept + packets).min(length);
         log.expires.set(now + window.nanoseconds);
         let share = (u64::from(filled) * FULL_WEIGHT).checked_div(window.count)?;
         log.weight.set(share.min(FULL_WEIGHT));
-        log.state.set(seen.state.next(filled, if head + 1 < length { head + 1 } else { 0 }).0);
+        let head = (seen.state.head() + packets).checked_rem(length)?;
+        log.state.set(seen.state.next(filled, head).0);
         Some(())
     }
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Attachment, prerequisites};
 use crate::{
     kernel::device::{
-        Interface, Mode, driver,
+        Interface, Mode,
         quirks::{self, Resets},
         stacking,
     },
@@ -43,7 +43,6 @@ impl Attachment {
                 ),
             )
         }));
-        cautions.extend(self.merged_before_tc());
         cautions.extend(self.is_order_unknown().then(|| {
             Problem::new(
                 "it was not checked whether other tcx programs run first, and hide packets",
@@ -78,19 +77,6 @@ impl Attachment {
             )
         });
         each.collect()
-    }
-
-    /// tc charges a merged packet's segments to a bucket, but cannot look at them one by one.
-    fn merged_before_tc(&self) -> Option<Problem> {
-        let (interface, policy) = (&self.interface, self.state.policy());
-        let needs_each_packet = policy.longest_window().is_some()
-            || policy.rules.iter().any(|rule| rule.payload.is_some());
-        (self.mode == Mode::Tc && needs_each_packet && driver::has_gro(interface)).then(|| {
-            Problem::new(
-                "a payload condition or a sliding window sees only the first of the packets that GRO has merged",
-                format!("to have them see each, run `ethtool -K {interface} gro off`"),
-            )
-        })
     }
 }
 

@@ -165,11 +165,44 @@ fn a_merged_packet_counts_as_its_segments_and_a_tun_device_is_limited() {
     }
     assert_eq!(packets(&json("stats eth0")["sources"][0]), (25, 183));
 
-    shell("ethtool -K eth0 gro on");
-    assert_says(&warnings("set eth0 --meter sliding-window --rate 5/s"), &["gro off"]);
-
     let mut tun = tun();
     limiter("attach tun0 --rate 1/hour --capacity 3 --mode tc");
     (0..5).for_each(|_| tun.write_all(&udp(v4(1))[ETHERNET_LENGTH..]).unwrap());
     assert_eq!(packets(&json("stats tun0")["sources"][0]), (3, 2));
+}
+
+/// Attaches in tc mode, and sends each payload as one merged packet of 100-byte datagrams.
+fn counts_of_merged(policy: &str, payloads: &[Vec<u8>]) -> (u64, u64) {
+    let server = Server::start();
+    server.add_addresses();
+    shell("ethtool -K eth0 gro on");
+    let file = server.file("policy.toml", policy);
+    assert!(!warnings(&format!("attach eth0 --config {file} --mode tc")).contains("GRO"));
+    let _receiver = UdpSocket::bind("192.0.2.1:9").unwrap();
+    let socket = server.client.run(|| Ok(UdpSocket::bind("192.0.2.7:0")?)).unwrap();
+    send_in_segments_of(&socket, 100);
+    for payload in payloads {
+        socket.send_to(payload, "192.0.2.1:9").unwrap();
+    }
+    packets(&json("stats eth0")["rules"][0])
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_sliding_window_counts_every_segment_of_a_merged_packet() {
+    let policy =
+        "rule = [{ name = 'a', limit = [{ meter = 'sliding-window', rate = '25/hour' }] }]";
+    let payloads = [10, 10, 10, 5, 1].map(|segments| vec![0; segments * 100]);
+    assert_eq!(counts_of_merged(policy, &payloads), (25, 11));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pattern_cannot_hide_in_a_later_segment_or_carry_others_past_a_limit() {
+    let of = |letters: &str| letters.bytes().flat_map(|letter| [letter; 100]).collect();
+    let payloads = [of("aaaa"), of("bbba"), of("abbb"), of("bbbb")];
+    let dropping = "rule = [{ name = 'a', payload = { text = 'a' }, action = 'drop' }]";
+    assert_eq!(counts_of_merged(dropping, &payloads), (0, 12));
+    let exempting = "rule = [{ name = 'a', payload = { text = 'a' } }]";
+    assert_eq!(counts_of_merged(exempting, &payloads), (4, 0));
 }

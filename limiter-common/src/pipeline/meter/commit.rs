@@ -10,9 +10,10 @@ use crate::{
     host::Host,
     layout::{meter::ActionKind, word::Atomic},
     meter::account,
-    parse::Packet,
+    opaque::opaque,
+    parse::{MOST_SEGMENTS, Packet},
     step::{apply, step},
-    table::{Insisted, Table, all_or_none},
+    table::{Insisted, Table, all_or_none, logs::SeenLog},
 };
 
 /// The logs of its windows are locked meanwhile.
@@ -28,7 +29,7 @@ pub(super) fn all(
     }
     let is_charged = charge_buckets(host, packet, attempt, passage);
     if host.settings().has_windows() {
-        release_logs(host, attempt, is_charged);
+        release_logs(host, attempt, if is_charged { packet.origin.segments } else { 0 });
     }
     if is_charged { Ok(()) } else { Err(Stop::Raced) }
 }
@@ -139,7 +140,7 @@ fn lock_logs(host: &impl Host, attempt: &mut Attempt) -> Option<()> {
     let failed = attempt.positions(host).find(|position| !lock_log(host, attempt, *position));
     let Some(failed) = failed else { return Some(()) };
     for position in attempt.positions(host).take_while(|position| *position < failed) {
-        release_log(host, attempt, position, false);
+        release_log(host, attempt, position, 0);
     }
     None
 }
@@ -160,21 +161,35 @@ fn lock_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> bool {
     is_last
 }
 
+/// `admitted` is how many packets they are to record.
 #[apply(step)]
 #[needs(has_windows())]
-fn release_logs(host: &impl Host, attempt: &Attempt, is_admitted: bool) {
+fn release_logs(host: &impl Host, attempt: &Attempt, admitted: u32) {
     for position in attempt.positions(host) {
-        release_log(host, attempt, position, is_admitted);
+        release_log(host, attempt, position, admitted);
     }
 }
 
 #[apply(step)]
 #[needs(has_windows())]
-fn release_log(host: &impl Host, attempt: &Attempt, position: u32, is_admitted: bool) {
+fn release_log(host: &impl Host, attempt: &Attempt, position: u32, admitted: u32) {
     let charge = attempt.charge(position);
-    if charge.has_log && is_admitted {
-        host.append(charge.log, &attempt.plan(host, position).window, attempt.now);
-    } else if charge.has_log {
-        host.unlock(charge.log);
+    if !charge.has_log {
+        return;
     }
+    if admitted == 0 {
+        return host.unlock(charge.log);
+    }
+    let packets = admitted.min(MOST_SEGMENTS);
+    for packet in (0..MOST_SEGMENTS).take_while(|packet| opaque((*packet).into()) < packets.into())
+    {
+        write_time(host, &charge.log, packet, attempt.now);
+    }
+    host.append(charge.log, &attempt.plan(host, position).window, packets, attempt.now);
+}
+
+#[apply(step)]
+#[needs(has_windows())]
+fn write_time(host: &impl Host, log: &SeenLog, packet: u32, now: u64) -> Option<()> {
+    host.write_time(*log, packet, now)
 }

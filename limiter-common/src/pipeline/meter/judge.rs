@@ -85,7 +85,7 @@ pub(super) fn bucket(
     let mut fits = weighing.fits();
     let mut may_cache = weighing.balance <= plan.cache_up_to;
     if host.settings().has_windows() && plan.window.count != 0 {
-        let room = consult_log(host, attempt, position);
+        let room = consult_log(host, attempt, position, packet.origin.segments);
         if room == Room::Unknown && attempt.effort() != Effort::Last {
             return Err(Stop::Raced);
         }
@@ -191,12 +191,17 @@ scalars!(Fate, Room);
 /// If there is room, notes the log for the commit.
 #[apply(step)]
 #[needs(has_windows())]
-fn consult_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> Room {
-    room_in_log(host, attempt, position).unwrap_or(Room::Unknown)
+fn consult_log(host: &impl Host, attempt: &mut Attempt, position: u32, packets: u32) -> Room {
+    room_in_log(host, attempt, position, packets).unwrap_or(Room::Unknown)
 }
 
 #[inline(always)]
-fn room_in_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> Option<Room> {
+fn room_in_log(
+    host: &impl Host,
+    attempt: &mut Attempt,
+    position: u32,
+    packets: u32,
+) -> Option<Room> {
     let plan = attempt.plan(host, position);
     let now = attempt.now;
     // A window over all sources has one log for both families.
@@ -206,7 +211,7 @@ fn room_in_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> Option
     if host.log(seen.index)?.hash.get() != hash.0 && host.claim(&mut seen, hash, now)? {
         host.cpu()?.evicted_in_debt.bump(1);
     }
-    let wait = host.wait(seen, &plan.window, now)?;
+    let wait = host.wait(seen, &plan.window, packets, now)?;
     if wait != 0 {
         host.note_refusal(seen);
         return Some(if wait > plan.window.cache_beyond { Room::NoneForLong } else { Room::None });

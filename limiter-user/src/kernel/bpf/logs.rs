@@ -63,7 +63,10 @@ fn copy(from: LogSlices, to: LogSlices, index: u32, now: u64) -> Option<()> {
     let log = to.log(new.index)?;
     let unending = Window { count: 1, nanoseconds: u64::MAX / 2, cache_beyond: 0 };
     for age in (1..=seen.state.filled().min(to.pool.length)).rev() {
-        to.append(SeenLog { state: log.state(), ..new }, &unending, from.accepted_at(seen, age)?);
+        let target = SeenLog { state: log.state(), ..new };
+        let time = from.accepted_at(seen, age)?;
+        to.write_time(target, 0, time);
+        to.append(target, &unending, 1, time);
     }
     log.expires.set(old.expires.get());
     log.weight.set(old.weight.get());
