@@ -64,6 +64,7 @@ mod bytecode {
     mod customers;
     mod delay;
     mod drop_rules;
+    mod dry_rules;
     mod fast_totals;
     mod fragments;
     mod frames;

@@ -155,3 +155,33 @@ fn a_rule_named_like_the_built_in_series_has_its_own() {
         ],
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn every_report_tells_what_a_dry_rule_would_have_dropped_from_what_was_dropped() {
+    let server = Server::start();
+    let policy = "rule = [
+        { name = 'tight', dry_run = true, limit = [{ rate = '5/hour' }] },
+        { name = 'ten', limit = [{ rate = '10/hour' }] },
+    ]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    let serve = serve("eth0");
+    wait_for(r#"limiter_protected{interface="eth0"} 1"#, scrape);
+    assert_eq!(server.passes(&udp(v4(1)), 100), 10);
+
+    let stats = json("stats eth0");
+    assert_eq!([packets(&stats), packets(&stats["sources"][0])], [(10, 90); 2]);
+    assert_eq!([packets(&stats["rules"][0]), packets(&stats["dry_run_sources"][0])], [(5, 95); 2]);
+    assert_eq!(stats["would_drop"]["packets"], 95);
+    let status = limiter("status eth0");
+    assert_says(&status, &["10 passed, 90 dropped", "tight would have dropped 95 of 100"]);
+    let page = scrape();
+    assert_eq!((sum(&page, "passed"), sum(&page, "dropped")), (10, 90));
+    let series =
+        r#"limiter_dry_rule_packets_total{interface="eth0",rule="tight",verdict="dropped"} 95"#;
+    assert_says(&page, &[series]);
+    for line in ["tight, in a dry run, would drop", "10.0.0.1 would lose", "10.0.0.1 is limited"] {
+        serve.wait_for(line);
+    }
+    assert_says(&limiter("explain eth0 10.0.0.1"), &["over a limit of the rule ten"]);
+}

@@ -29,9 +29,9 @@ fn a_rule_with_no_limit_drops_all_that_it_matches() {
 #[ignore = "needs root"]
 fn in_a_dry_run_it_counts_and_drops_nothing() {
     let mut limiter = Everywhere::new(POLICY);
-    assert_eq!(limiter.passes(vec![udp_between(v4(1), 1900, 9, 40); 30]), 30);
-    let tried = limiter.xdp.report().rules[1].counts;
-    assert_eq!((tried.dropped.packets, limiter.xdp.counted(Reason::DryRun)), (30, 30));
+    assert_eq!(limiter.passes(vec![udp_between(v4(1), 1900, 9, 40); 30]), 10);
+    let report = limiter.xdp.report();
+    assert_eq!((report.rules[1].counts.dropped.packets, report.counts.dropped.packets), (30, 20));
 
     let dry = Link::with_policy(&format!("dry_run = true\n{POLICY}"));
     assert_eq!(dry.passes_at(secs(0.0), &udp_between(v4(1), 123, 9, 40), 5), 5);

@@ -70,9 +70,9 @@ fn each_direction_has_a_bucket_of_its_own() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_dry_run_drops_nothing_and_costs_other_rules_nothing() {
+fn it_holds_what_a_dry_rule_matches_and_is_charged_once() {
     let link = Link::with_policy(&POLICY.replace("port = 2", "port = 2, dry_run = true"));
-    assert_eq!([2, 4].map(|port| link.passes_at(secs(0.0), &to_port(port, 1)[0], 50)), [50, 40]);
+    assert_eq!([2, 4].map(|port| link.passes_at(secs(0.0), &to_port(port, 1)[0], 50)), [40, 0]);
     let dry = Link::with_policy(&format!("dry_run = true\n{POLICY}"));
     assert!(to_port(4, 50).iter().all(|frame| dry.send(frame) == Pass));
     assert_eq!(dry.counted(Reason::DryRun), 10);

@@ -72,8 +72,8 @@ fn each_rule_has_its_own_buckets_cost_and_dry_run() {
     );
     let dropped: Vec<_> =
         link.report().rules.iter().map(|rule| rule.counts.dropped.packets).collect();
-    assert_eq!((dropped, link.counted(Reason::DryRun)), (vec![3, 2], 3));
-    assert_eq!(link.counts_of(v4(1)).unwrap().packets(), 10);
+    assert_eq!((dropped, link.report().would_drop.packets), (vec![3, 2], 3));
+    assert_eq!(link.counts_of(v4(1)).unwrap().packets(), 5);
 }
 
 #[test]

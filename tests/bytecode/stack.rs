@@ -47,7 +47,7 @@ fn assert_room_on_the_stack(object: &[u8]) {
     object.relocate_calls(&sections).unwrap();
     // New features go in the general route.
     for (name, room) in
-        [("limiter_policy", 128), ("limiter_tc", 128), ("limiter_hot", 32), ("limiter_police", 32)]
+        [("limiter_policy", 96), ("limiter_tc", 96), ("limiter_hot", 32), ("limiter_police", 32)]
     {
         let code = &object.functions[&object.programs[name].function_key()].instructions;
         let starts = callees(code, 0..code.len()).chain([0, code.len()]).collect();

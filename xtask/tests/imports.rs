@@ -22,7 +22,7 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "limiter-common/src/pipeline",
         "switch sample count customers fragments sockets drop_cache bans read choose route share \
-         meter act memory general hot",
+         meter act memory dry_rules general hot",
     ),
     ("limiter-common/src/pipeline/hot", "prefetch police calm first_half second_half"),
     ("limiter-common/src/pipeline/share", "sender floors record screen learn"),

@@ -34,7 +34,9 @@ pub struct Classifier {
     pub restrictive: RuleSet,
     /// Those of them that drop it all.
     pub dropping: RuleSet,
-    /// The rules that look at more than sources, protocols, ports and TCP flags.
+    /// The rules in a dry run, which decide no packet.
+    pub dry: RuleSet,
+    /// Those, and the rules that look at more than sources, protocols, ports and TCP flags.
     pub detailed: RuleSet,
     pub with_payload: RuleSet,
     /// The rules that ask for a packet that is established, and those that ask for one that is not.

@@ -26,13 +26,15 @@ pub enum Reason {
     Reply = 12,
     /// It is of a light flow, and left ahead of a backlog.
     SentAhead = 13,
+    /// What a rule in a dry run would have done. The packet is also counted for what became of it.
+    WouldPass = 14,
 
     SourceLimit = 16,
     ControlLimit = 17,
     Malformed = 18,
     /// Time after time, another CPU took the last tokens just ahead of it.
     Contended = 19,
-    /// Would have been dropped, and was let through.
+    /// Would have been dropped, and the whole policy is in a dry run.
     DryRun = 20,
     SubnetLimit = 21,
     TotalLimit = 22,
@@ -45,6 +47,8 @@ pub enum Reason {
     FlowLimit = 27,
     DestinationLimit = 28,
     CustomerLimit = 29,
+    /// As [`Self::WouldPass`].
+    WouldDrop = 31,
 }
 
 pub const REASONS: usize = 32;
@@ -56,6 +60,11 @@ impl Reason {
     #[inline(always)]
     pub fn is_drop(self) -> bool {
         self as u8 >= FIRST_DROP
+    }
+
+    #[inline(always)]
+    pub fn is_of_a_dry_rule(self) -> bool {
+        matches!(self, Self::WouldPass | Self::WouldDrop)
     }
 
     #[inline(always)]

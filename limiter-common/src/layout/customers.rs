@@ -25,10 +25,19 @@ pub const MAX_PROBES: u32 = 32;
 #[derive(Zeroable)]
 pub struct Account {
     /// On a clock that no rate bends, so a change of plan touches nothing here.
-    pub empty_at: Word,
+    empty_at: Word,
     pub passed: Tally,
     pub dropped: Tally,
-    reserved: [Word; 3],
+    /// The bucket that rules in a dry run charge.
+    dry_empty_at: Word,
+    reserved: [Word; 2],
+}
+
+impl Account {
+    #[inline(always)]
+    pub fn bucket(&self, is_dry: bool) -> &Word {
+        if is_dry { &self.dry_empty_at } else { &self.empty_at }
+    }
 }
 
 // SAFETY: every field is made of words.

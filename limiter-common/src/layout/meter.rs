@@ -43,6 +43,8 @@ pub struct Window {
     pub nanoseconds: u64,
     /// A refusal goes in the drop cache only if the source has longer than this to wait.
     pub cache_beyond: u64,
+    /// One if its rule is in a dry run. Its logs then have no weight.
+    pub is_dry: u64,
 }
 
 /// What a bucket is to its meter.

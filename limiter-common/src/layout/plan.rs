@@ -161,6 +161,12 @@ impl Settings {
         self.classifier.with_payload != 0
     }
 
+    /// tc leaves an incoming packet's dry rules to XDP.
+    #[inline(always)]
+    pub fn tries_dry_rules(&self) -> bool {
+        self.classifier.dry != 0 && self.hook != Hook::TcIngress
+    }
+
     #[inline(always)]
     pub fn asks_for_established(&self) -> bool {
         self.classifier.with_sockets() != 0
@@ -281,6 +287,7 @@ pub struct RulePlan {
     pub row: u8,
     /// The reason for a packet that fits, or for every packet if it has no buckets.
     pub pass_reason: Reason,
+    /// It makes no marks, and what it refuses passes.
     pub dry_run: bool,
     /// Its own place among the plans.
     pub place: u8,
@@ -345,7 +352,9 @@ pub struct BucketPlan {
     /// One bucket for all sources, in the limit's reserved slot.
     pub is_total: bool,
     /// Which of each CPU's batches is this total's.
-    pub batch_place: u16,
+    pub batch_place: u8,
+    /// Its rule is in a dry run, so it must take nothing from a limit that is not.
+    pub is_dry: bool,
     /// Tokens become fullness by this shift and this factor, as BPF divides slowly.
     pub fullness_shift: u16,
     pub fullness_factor: u64,

@@ -6,13 +6,24 @@ use crate::layout::plan::BucketPlan;
 /// The rank of a bucket that has just become full. Anything lower is in debt.
 pub const FULL: i64 = 1 << 32;
 
+/// Anything lower is a debt to a limit that is enforced. Debts in a dry run rank above, and go first.
+pub const ENFORCED_DEBT: i64 = -(1 << 58);
+
 /// Keeps the rank of the worst offender far from overflow.
 const MOST_DROPS: u64 = 1 << 24;
 
 /// `drops` is how many of the source's packets have been refused.
 #[inline(always)]
 pub fn rank(plan: &BucketPlan, empty_at: u64, issued: u64, drops: u64) -> i64 {
-    let fullness = fullness(plan, empty_at, issued);
+    match among_its_kind(fullness(plan, empty_at, issued), drops) {
+        rank @ FULL.. => rank,
+        rank if plan.is_dry => rank.max(ENFORCED_DEBT),
+        rank => rank - FULL + ENFORCED_DEBT,
+    }
+}
+
+#[inline(always)]
+fn among_its_kind(fullness: i64, drops: u64) -> i64 {
     if drops == 0 {
         fullness
     } else if fullness >= FULL {

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 
 use crate::{
     layout::{
+        classifier::RuleSet,
         customers::Subscription,
         key::{Address, Family},
     },
@@ -23,6 +24,8 @@ pub struct Packet {
     /// Of a later fragment: the rule of its first one, as a
     /// [`Datagram`](crate::layout::datagrams::Datagram) holds it.
     pub rule_of_datagram: u8,
+    /// The rules in a dry run that it meets on the way to its own. Set only if there are any.
+    pub dry_rules: RuleSet,
     /// Set only under a policy that has customers.
     pub customer: Subscription,
 }

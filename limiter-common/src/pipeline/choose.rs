@@ -36,32 +36,54 @@ struct Candidates {
     untested: RuleSet,
 }
 
-/// `by_source` has the rules that the packet's source allows.
+/// `by_source` has the rules that the packet's source allows. The dry rules that match are left in the packet.
 #[inline(always)]
 pub(super) fn rule(
     host: &impl Host,
     frame: &impl Carrier,
-    packet: &Packet,
+    packet: &mut Packet,
     by_source: RuleSet,
 ) -> Choice {
-    if !host.settings().has_flow_rules {
-        return Choice::Rule(first_rule(by_source));
-    }
     let classifier = &host.settings().classifier;
     let mut candidates = Candidates::among(by_source);
-    match_headers(host, &packet.flow, &mut candidates);
-    if classifier.with_payload != 0 {
-        match_payload(host, frame, packet, &mut candidates);
+    if host.settings().has_flow_rules {
+        narrow(host, frame, packet, &mut candidates);
     }
-    if host.settings().asks_for_established() {
-        match_sockets(host, frame, packet, &mut candidates);
-    }
+    packet.dry_rules = candidates.possible & classifier.dry;
+    candidates.possible &= !classifier.dry;
     if candidates.doubtful != 0 && candidates.would_escape(classifier, packet.flow.piece) {
         return Choice::Rule(UNREADABLE_RULE);
     }
     match !frame.is_live() && first(candidates.possible) & candidates.undecided != 0 {
         true => Choice::Undecided(first_rule(candidates.possible)),
         false => Choice::Rule(first_rule(candidates.possible)),
+    }
+}
+
+/// For a later fragment, which has been given its first one's ports.
+#[apply(step)]
+#[needs(tries_dry_rules())]
+pub(super) fn dry_rules_of_fragment(host: &impl Host, flow: &Flow, by_source: u64) -> u64 {
+    let mut candidates = Candidates::among(by_source & host.settings().classifier.dry);
+    match_headers(host, flow, &mut candidates);
+    candidates.possible
+}
+
+/// The policy's rules that stand above the one whose plan has this place.
+#[inline(always)]
+pub(super) fn above(place: u32) -> RuleSet {
+    place.checked_sub(FIRST_RULE).map_or(RuleSet::MAX, |position| (1 << (position % 64)) - 1)
+}
+
+#[inline(always)]
+fn narrow(host: &impl Host, frame: &impl Carrier, packet: &Packet, candidates: &mut Candidates) {
+    let classifier = &host.settings().classifier;
+    match_headers(host, &packet.flow, candidates);
+    if classifier.with_payload != 0 {
+        match_payload(host, frame, packet, candidates);
+    }
+    if host.settings().asks_for_established() {
+        match_sockets(host, frame, packet, candidates);
     }
 }
 
@@ -105,7 +127,8 @@ fn match_payload(
     candidates: &mut Candidates,
 ) {
     let classifier = &host.settings().classifier;
-    let certain = candidates.possible & !(classifier.with_payload | classifier.with_sockets());
+    let uncertain = classifier.with_payload | classifier.with_sockets() | classifier.dry;
+    let certain = candidates.possible & !uncertain;
     candidates.untested = candidates.possible & classifier.with_payload & before(certain);
     candidates.possible &= !classifier.with_payload;
     for index in 0..MAX_PATTERNS {
@@ -158,7 +181,8 @@ fn find_in_segments(
     packet: &Packet,
     pattern: &Pattern,
 ) -> Finding {
-    let (decisive, otherwise) = match pattern.rule & host.settings().classifier.restrictive {
+    let Classifier { restrictive, dry, .. } = host.settings().classifier;
+    let (decisive, otherwise) = match pattern.rule & (restrictive | dry) {
         0 => (Finding::Absent, Finding::Present),
         _ => (Finding::Present, Finding::Absent),
     };
@@ -193,14 +217,15 @@ fn match_sockets(
     candidates: &mut Candidates,
 ) {
     let classifier = &host.settings().classifier;
-    let first = first(candidates.possible);
-    if first & classifier.with_sockets() == 0 {
+    let certain = candidates.possible & !(classifier.with_sockets() | classifier.dry);
+    let asking = candidates.possible & classifier.with_sockets() & before(certain);
+    if asking == 0 {
         return;
     }
     // A SYN is never established, so that much needs no socket.
     let is_syn = packet.flow.is_syn() == Some(true);
     if !is_syn && !frame.is_live() {
-        return candidates.leave_undecided(first);
+        return candidates.leave_undecided(asking);
     }
     candidates.possible &= match !is_syn && sockets::is_established(host, frame, packet) {
         true => !classifier.not_established,

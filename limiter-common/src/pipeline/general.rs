@@ -4,6 +4,7 @@ use super::{
     act::{self, Refusal},
     count::{self, Verdict},
     drop_cache::{self, Variant},
+    dry_rules,
     memory::Memory,
     meter::{self, Ruling},
     read,
@@ -36,11 +37,12 @@ impl From<Verdict> for Outcome {
 /// Gives `None` only if a map is smaller than its plan says.
 #[inline(always)]
 pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<Outcome> {
+    let route = route(host, frame, memory);
+    if host.settings().tries_dry_rules() && !matches!(route, Route::Undecided(_)) {
+        dry_rules::try_all(host, frame, memory);
+    }
+
     let Memory { packet, sender, passage, attempt, .. } = memory;
-
-    read::packet(host, frame, packet);
-
-    let route = route::classify(host, frame, packet);
     let rule = match route {
         Route::Rule(rule) => host.plans().rule(rule),
         Route::WhollyBanned => host.plans().rule(BANNED_RULE),
@@ -88,7 +90,8 @@ pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Op
 }
 
 /// Parses and classifies a frame, and neither charges nor counts it.
+#[inline(always)]
 pub fn route(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Route {
     read::packet(host, frame, &mut memory.packet);
-    route::classify(host, frame, &memory.packet)
+    route::classify(host, frame, &mut memory.packet)
 }

@@ -7,6 +7,7 @@ mod choose;
 mod count;
 mod customers;
 mod drop_cache;
+mod dry_rules;
 mod fragments;
 pub mod general;
 pub mod hot;

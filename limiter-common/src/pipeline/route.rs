@@ -34,8 +34,9 @@ pub enum Route {
 }
 
 #[apply(step)]
-pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Route {
+pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Route {
     let hook = host.settings().hook;
+    packet.dry_rules = 0;
     let route = match packet.origin.kind {
         Kind::Ip => {
             let route = of_ip(host, frame, packet);
@@ -54,7 +55,7 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &Packet) 
 }
 
 #[inline(always)]
-fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Route {
+fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Route {
     let (class, candidates) = listing(host, &packet.origin);
     if class == ALLOWED {
         return Route::NoRule(Reason::Allowed);
@@ -71,13 +72,20 @@ fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Route {
         Cover::Address => return Route::Rule(BANNED_RULE),
         Cover::None => {}
     }
-    if !matches!(packet.rule_of_datagram, Datagram::NO_RULE | Datagram::REPLY) {
-        return Route::Rule(packet.rule_of_datagram.into());
-    }
-    match choose::rule(host, frame, packet, candidates) {
-        Choice::Rule(rule) => Route::Rule(rule),
-        Choice::Undecided(rule) => Route::Undecided(rule),
-    }
+    let rule = match packet.rule_of_datagram {
+        Datagram::NO_RULE | Datagram::REPLY => {
+            match choose::rule(host, frame, packet, candidates) {
+                Choice::Rule(rule) => rule,
+                Choice::Undecided(rule) => return Route::Undecided(rule),
+            }
+        }
+        of_first_fragment => {
+            packet.dry_rules = choose::dry_rules_of_fragment(host, &packet.flow, candidates);
+            of_first_fragment.into()
+        }
+    };
+    packet.dry_rules &= choose::above(rule);
+    Route::Rule(rule)
 }
 
 /// The list that the source is on, and the rules that it can match if it is on none.

@@ -51,8 +51,10 @@ fn fits_the_filter(host: &impl Host, origin: &Origin, row: u32, reason: Reason) 
     let is_of_the_source = family == origin.family as u64 + 1
         && !differs(0, origin.source.high)
         && !differs(1, origin.source.low);
+    // A dry rule's packets are counted twice, so they are sampled only if it is asked for by name.
+    let takes_any_row = rows == 0 && !reason.is_of_a_dry_rule();
     reason.is_drop() == (filter.wants_passed.get() == 0)
-        && (rows == 0 || row as u8 == rows as u8 || row as u8 == (rows >> 8) as u8)
+        && (takes_any_row || row as u8 == rows as u8 || row as u8 == (rows >> 8) as u8)
         && (family == 0 || is_of_the_source)
 }
 

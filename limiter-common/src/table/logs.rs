@@ -69,11 +69,18 @@ pub trait Logs {
         (state.0 & LogState::LOCK == 0).then_some(SeenLog { index, state })
     }
 
+    /// Whether a window that is enforced has times in it.
+    #[inline(always)]
+    fn is_needed(&self, seen: SeenLog, now: u64) -> bool {
+        let is_live = |log: &Log| log.expires.get() > now && log.weight.get() != 0;
+        seen.state.filled() != 0 && self.log(seen.index).is_some_and(is_live)
+    }
+
     /// Empties a log for another key. Gives whether the old key still needed it.
     #[inline(always)]
     fn claim(&self, seen: &mut SeenLog, hash: KeyHash, now: u64) -> Option<bool> {
         let log = self.lock(*seen)?;
-        let was_needed = log.expires.get() > now && seen.state.filled() != 0;
+        let was_needed = self.is_needed(*seen, now);
         log.hash.set(hash.0);
         log.expires.set(0);
         seen.state = seen.state.next(0, 0);
@@ -107,7 +114,7 @@ pub trait Logs {
     #[inline(always)]
     fn note_refusal(&self, seen: SeenLog) {
         if let Some(log) = self.log(seen.index)
-            && log.weight.get() < MOST_WEIGHT
+            && (1..MOST_WEIGHT).contains(&log.weight.get())
         {
             log.weight.bump(1);
         }
@@ -144,7 +151,7 @@ pub trait Logs {
         let filled = (kept + packets).min(length);
         log.expires.set(now + window.nanoseconds);
         let share = (u64::from(filled) * FULL_WEIGHT).checked_div(window.count)?;
-        log.weight.set(share.min(FULL_WEIGHT));
+        log.weight.set(if window.is_dry == 0 { share.clamp(1, FULL_WEIGHT) } else { 0 });
         let head = (seen.state.head() + packets).checked_rem(length)?;
         log.state.set(seen.state.next(filled, head).0);
         Some(())

@@ -320,6 +320,7 @@ impl Program {
         let totals = Totals::read(&state.cpus);
         for rule in state.manifest.registry.rules.iter_mut().filter(|rule| rule.is_new) {
             rule.baseline = totals.row(rule.row);
+            rule.dry_baseline = totals.dry_row(rule.row);
         }
         state.manifest.registry.fill_new_buckets(state.view().table, time.now(&state));
         let registry = state.manifest.registry.clone();

@@ -20,7 +20,7 @@ const CLIENT_PORTS: RangeInclusive<u16> = 32_768..=60_999;
 
 /// Nothing, if some rule takes whatever the others leave.
 pub fn print_the_rest(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
-    if policy.rules.is_empty() || policy.rules.iter().any(Rule::matches_everything) {
+    if policy.rules.is_empty() || policy.rules.iter().any(Rule::takes_everything) {
         return Ok(());
     }
     let fate =
@@ -51,7 +51,7 @@ fn may_cover(policy: &Policy, takes: fn(&Rule) -> bool) -> bool {
         policy.rules.iter().flat_map(|rule| Direction::WAYS.map(|way| rule.facing(way)));
     policy.listings(Side::Deny).next().is_some()
         || !policy.overall.is_empty()
-        || rules.any(|rule| rule.as_ref().is_some_and(takes))
+        || rules.any(|rule| rule.is_some_and(|rule| !rule.dry_run && takes(&rule)))
 }
 
 fn takes_ssh(rule: &Rule) -> bool {

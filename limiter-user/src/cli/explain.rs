@@ -129,7 +129,8 @@ fn print_rules(
             status.rule.conditions()
         )?;
         if status.rule.drops_all() {
-            writeln!(out, "    all of it is dropped")?;
+            let verb = if status.rule.dry_run { "would be" } else { "is" };
+            writeln!(out, "    all of it {verb} dropped")?;
             continue;
         }
         for bucket in &status.buckets {
@@ -158,15 +159,16 @@ fn print_rules(
         let is_own_empty =
             status.buckets.iter().any(|bucket| bucket.per.is_own() && !bucket.wait.is_zero());
         let is_flooded = status.drained(&lately.floods).is_some_and(|(_, flood)| flood.is_some());
+        let passes = if status.rule.dry_run { "would pass" } else { "passes" };
         match status.wait() {
             _ if is_flooded && !is_own_empty => {
                 writeln!(out, "    {packet} competes with others for what is left")?
             }
-            wait if wait.is_zero() => writeln!(out, "    {packet} passes now")?,
-            wait => writeln!(out, "    {packet} passes again in {}", text::duration(wait))?,
+            wait if wait.is_zero() => writeln!(out, "    {packet} {passes} now")?,
+            wait => writeln!(out, "    {packet} {passes} again in {}", text::duration(wait))?,
         }
     }
-    if rules.last().is_some_and(|last| last.rule.looks_past_the_source()) {
+    if rules.last().is_some_and(|last| last.rule.dry_run || last.rule.looks_past_the_source()) {
         writeln!(out, "  Its other traffic matches no rule, and passes.")?;
     }
     Ok(())
@@ -206,7 +208,10 @@ fn print_verdict(
                  or met a shared limit that was empty for a moment."
             );
         }
-        Verdict::Within if let Some(status) = rules.iter().find(|its| its.rule.drops_all()) => {
+        Verdict::Within
+            if let Some(status) =
+                rules.iter().find(|its| its.rule.drops_all() && !its.rule.dry_run) =>
+        {
             let rule = describe::rule_name(status.rule);
             return writeln!(
                 out,

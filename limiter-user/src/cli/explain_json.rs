@@ -35,7 +35,9 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
         (_, Verdict::Drained(status, bucket, _)) => {
             ("shared_limit_drained", Some(limit_json(status, bucket.per, &bucket.quota.rate)))
         }
-        _ if rules.iter().all(|status| status.limits.is_empty()) => ("unlimited", None),
+        _ if rules.iter().all(|status| status.limits.is_empty() || status.rule.dry_run) => {
+            ("unlimited", None)
+        }
         _ => ("within_limits", None),
     };
     let fair = rules.iter().find(|status| status.buckets.iter().any(|bucket| bucket.is_fair));

@@ -98,14 +98,17 @@ pub fn print(out: &mut dyn Write, report: &Report, queue: Option<Queue>) -> io::
     if let Some(delays) = describe::delays(report, queue) {
         writeln!(out, "\n{delays}")?;
     }
-    if report.rules.len() > 1 || report.rules.iter().any(|rule| rule.name != DEFAULT_RULE) {
-        counts_table(
-            out,
-            "RULE",
-            report.rules.iter().map(|rule| (rule.direction.label(&rule.name), rule.counts)),
-        )?;
+    if report.rules.len() > 1
+        || report.rules.iter().any(|rule| rule.name != DEFAULT_RULE || rule.dry_run)
+    {
+        counts_table(out, "RULE", report.rules.iter().map(|rule| (rule.label(), rule.counts)))?;
     }
-    sources_table(out, &report.sources)
+    if report.rules.iter().any(|rule| rule.dry_run) {
+        writeln!(out, "A rule in a dry run shows what it would have done, which is in no total.")?;
+    }
+    sources_table(out, &report.sources)?;
+    let would_lose = report.dry_run_sources.iter().map(|entry| (entry.to_string(), entry.counts));
+    counts_table(out, "IN THE DRY RUN", would_lose)
 }
 
 /// Drops are shown in two parts once some source has lost packets that were not its doing.

@@ -14,7 +14,7 @@ use crate::{
     attachment::{Attachment, PinRoot, Protection, State},
     kernel::now,
     policy::Policy,
-    stats::{ClusterReport, Flood, FloodTracker, Pressure, Sources, Totals},
+    stats::{ClusterReport, Flood, FloodTracker, Merged, Pressure, Report, Sources, Totals},
 };
 
 /// How long newcomers are counted, to say how long the table remembers one.
@@ -142,6 +142,17 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     let (passed, dropped) =
         (text::count(counts.passed.packets), text::count(counts.dropped.packets));
     text::field(out, "packets", format!("{passed} passed, {dropped} dropped"))?;
+    let report = Report::cumulative(totals, &Merged::default(), &state.manifest.registry, 0);
+    for rule in report.rules.iter().filter(|rule| rule.dry_run) {
+        let name = rule.direction.label(&rule.name);
+        let dropped = text::count(rule.counts.dropped.packets);
+        let seen = text::count_of(rule.counts.packets(), "packet");
+        text::field(
+            out,
+            "dry run",
+            format!("the rule {name} would have dropped {dropped} of {seen}"),
+        )?;
+    }
     let used = text::count(pressure.used.into());
     text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
     describe::cpus(out, state)?;

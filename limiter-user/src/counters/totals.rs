@@ -51,6 +51,8 @@ pub fn reason_text(reason: Reason) -> (&'static str, &'static str) {
 pub struct Totals {
     by_reason: [Traffic; REASONS],
     by_row: Vec<Counts>,
+    /// What rules in a dry run would have done, which is in no other figure.
+    dry_by_row: Vec<Counts>,
     pub newcomers: u64,
     /// Packets admitted though their source could get no slot.
     pub bypassed: u64,
@@ -61,15 +63,20 @@ pub struct Totals {
 
 impl Totals {
     pub fn read(cpus: &Cpus) -> Self {
-        let mut totals = Self { by_row: vec![Counts::default(); ROWS], ..Self::default() };
+        let rows = vec![Counts::default(); ROWS];
+        let mut totals = Self { by_row: rows.clone(), dry_by_row: rows, ..Self::default() };
         for cpu in cpus.iter() {
             totals.newcomers += cpu.newcomers.get();
             totals.bypassed += cpu.bypassed.get();
             totals.evicted_in_debt += cpu.evicted_in_debt.get();
             totals.delay += Duration::from_micros(cpu.delay_microseconds.get());
-            for (row, of_row) in cpu.tallies.iter().zip(&mut totals.by_row) {
+            let rows = totals.by_row.iter_mut().zip(&mut totals.dry_by_row);
+            for (row, (of_row, dry)) in cpu.tallies.iter().zip(rows) {
                 // Read once for both sums, so that the rules add up to the totals.
-                let traffic = row.each_ref().map(Traffic::from);
+                let mut traffic = row.each_ref().map(Traffic::from);
+                let mut take = |reason: Reason| std::mem::take(&mut traffic[reason as usize]);
+                *dry +=
+                    Counts { passed: take(Reason::WouldPass), dropped: take(Reason::WouldDrop) };
                 totals
                     .by_reason
                     .iter_mut()
@@ -87,6 +94,15 @@ impl Totals {
 
     pub fn row(&self, row: u8) -> Counts {
         self.by_row.get(usize::from(row)).copied().unwrap_or_default()
+    }
+
+    pub fn dry_row(&self, row: u8) -> Counts {
+        self.dry_by_row.get(usize::from(row)).copied().unwrap_or_default()
+    }
+
+    /// Summed over the rules in a dry run.
+    pub fn would_drop(&self) -> Traffic {
+        self.dry_by_row.iter().map(|counts| counts.dropped).sum()
     }
 
     pub fn of(&self, reason: Reason) -> Traffic {
@@ -108,6 +124,9 @@ impl Totals {
                 self.by_reason[reason].since(earlier.by_reason[reason])
             }),
             by_row: (0..=u8::MAX).map(|row| self.row(row).since(earlier.row(row))).collect(),
+            dry_by_row: (0..=u8::MAX)
+                .map(|row| self.dry_row(row).since(earlier.dry_row(row)))
+                .collect(),
             newcomers: self.newcomers.saturating_sub(earlier.newcomers),
             bypassed: self.bypassed.saturating_sub(earlier.bypassed),
             evicted_in_debt: self.evicted_in_debt.saturating_sub(earlier.evicted_in_debt),

@@ -74,6 +74,10 @@ impl Counts {
         Reverse((self.dropped.packets, self.passed.packets))
     }
 
+    pub fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+
     pub fn packets(self) -> u64 {
         self.passed.packets + self.dropped.packets
     }

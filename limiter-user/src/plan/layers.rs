@@ -37,7 +37,10 @@ pub struct LayeredRule {
     /// The finest first, so that an offender is refused before it touches what it shares.
     pub layers: Vec<Layer>,
     pub pass_reason: Reason,
+    /// By itself, or with the whole policy.
     pub dry_run: bool,
+    /// By itself, so that it decides no packet.
+    pub is_dry: bool,
     pub ban: Option<Ban>,
 }
 
@@ -60,6 +63,7 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         layers: vec![layer],
         pass_reason: Reason::Control,
         dry_run: policy.dry_run,
+        is_dry: false,
         ban: None,
     };
     let limit = fixed_limit("1000pps", 1000);
@@ -88,12 +92,13 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
             layers: Vec::new(),
             pass_reason: Reason::Control,
             dry_run: policy.dry_run,
+            is_dry: false,
             ban: None,
         });
         rules.extend(facing(Direction::Egress));
     }
-    let ways =
-        Direction::WAYS.into_iter().filter(|way| way.is_ingress() || facing(*way).next().is_some());
+    let is_enforced = |way: &Direction| way.is_ingress() || facing(*way).any(|rule| !rule.is_dry);
+    let ways = Direction::WAYS.into_iter().filter(is_enforced);
     for way in ways {
         rules.extend(for_the_unreadable(policy, way));
         rules.extend(for_the_unmatched(policy, way));
@@ -154,7 +159,10 @@ fn layers_of(policy: &Policy, limits: &[Limit], is_outgoing_only: bool) -> Vec<L
 }
 
 fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
-    let mut layers = layers_of(policy, &rule.limits, rule.direction == Some(Direction::Egress));
+    // Who is known decides the verdicts of other rules, so a dry one must have no say in it.
+    let own = |limit: &Limit| if rule.dry_run { limit.first_come() } else { limit.clone() };
+    let limits = Vec::from_iter(rule.limits.iter().map(own));
+    let mut layers = layers_of(policy, &limits, rule.direction == Some(Direction::Egress));
     let overall = layers_of(policy, policy.limits_over(rule), false).into_iter().enumerate();
     layers.extend(overall.map(|(position, layer)| Layer { overall: Some(position), ..layer }));
     layers.sort_by_key(|layer| layer.limit.per.order());
@@ -182,7 +190,14 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         true => Reason::Unlimited,
         false => Reason::WithinLimit,
     };
-    LayeredRule { id: RuleId::named(way, &rule.name), layers, pass_reason, dry_run, ban }
+    LayeredRule {
+        id: RuleId::named(way, &rule.name),
+        layers,
+        pass_reason,
+        dry_run,
+        is_dry: rule.dry_run,
+        ban,
+    }
 }
 
 /// A slot for each source. Its clock only tells eviction how long the source has been idle.

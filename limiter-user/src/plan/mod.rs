@@ -122,7 +122,7 @@ impl Plan {
             }
             Hook::Tc(way) => (policy.facing(way).without_denials(), bans, Place::TcIngress),
         };
-        let takes_everything = |rule: &Rule| rule.matches_everything() && !rule.limits.is_empty();
+        let takes_everything = |rule: &Rule| rule.takes_everything() && !rule.limits.is_empty();
         let has_tunnels = !policy.tunnels.is_empty();
         let has_flow_keys = policy.limits().any(|limit| limit.per.looks_past_the_source());
         let manages_queues = policy.limits().any(Limit::manages_its_queue);
@@ -158,8 +158,10 @@ impl Plan {
             datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()
         };
-        settings.reads_flows =
-            settings.follows_fragments || settings.has_marks || settings.has_known_sources;
+        settings.reads_flows = settings.follows_fragments
+            || settings.has_marks
+            || settings.has_known_sources
+            || policy.rules.iter().any(|rule| rule.dry_run);
         let (lookup_tables, field_tables) = Fields::new(&policy).lay_out(&mut settings);
         Self { settings, plans, lookup_tables, field_tables, highest_customer: None }
     }

@@ -7,7 +7,7 @@ use limiter_common::{
     meter::backlog::time_of,
 };
 
-use super::Layer;
+use super::{Layer, LayeredRule};
 use crate::policy::{FULL_PACKET, Rate, Unit};
 
 /// Shares are adjusted this often, unless one packet takes longer.
@@ -16,7 +16,7 @@ const PERIOD: Duration = Duration::from_millis(8);
 /// A share is never less than one full packet in this time.
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 
-pub fn plan(Layer { limit, quota, .. }: &Layer) -> QueuePlan {
+pub fn plan(rule: &LayeredRule, Layer { limit, quota, .. }: &Layer) -> QueuePlan {
     let Some(max_delay) = limit.max_delay() else { return QueuePlan::default() };
     let full_packet = if quota.rate.unit == Unit::Bytes { FULL_PACKET } else { 1 };
     let slowest_pace = ((LONGEST_TURN.as_nanos() as u64) << PACE_BITS) / full_packet;
@@ -31,7 +31,7 @@ pub fn plan(Layer { limit, quota, .. }: &Layer) -> QueuePlan {
         period,
         slack: ((depth * 0.75) as u64).min(period * 5 / 4),
         is_fair: limit.shares_its_queue().into(),
-        is_managed: limit.manages_its_queue().into(),
+        is_managed: (limit.manages_its_queue() && !rule.is_dry).into(),
     }
 }
 

@@ -34,6 +34,11 @@ pub struct RuleRecord {
     pub row: u8,
     /// What the row had counted, for an earlier rule, when this one got it.
     pub baseline: Counts,
+    /// The same, of what rules in a dry run would have done.
+    #[serde(default, skip_serializing_if = "Counts::is_zero")]
+    pub dry_baseline: Counts,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dry: bool,
     #[serde(rename = "accounts")]
     pub buckets: Vec<BucketRecord>,
     #[serde(skip)]
@@ -95,6 +100,8 @@ impl Registry {
                 id: rule.id,
                 row,
                 baseline,
+                dry_baseline: earlier.map(|entry| entry.dry_baseline).unwrap_or_default(),
+                is_dry: rule.is_dry,
                 buckets: records,
                 is_new: earlier.is_none(),
             });

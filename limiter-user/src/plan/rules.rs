@@ -45,7 +45,7 @@ pub fn plans(
             *place = bucket;
         }
     }
-    if policy.overall.is_empty() {
+    if plans.rule(UNMATCHED_RULE).buckets == 0 {
         let row = plans.rule(CONTROL_RULE).row;
         plans.rules[UNMATCHED_RULE as usize] =
             RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
@@ -60,7 +60,7 @@ fn place_batches(plans: &mut Plans) {
     let fast_totals = plans.buckets.iter_mut().filter(|bucket| bucket.batch != 0);
     for (place, total) in fast_totals.enumerate() {
         match place {
-            ..BATCHES => total.batch_place = place as u16,
+            ..BATCHES => total.batch_place = place as u8,
             _ => total.batch = 0,
         }
     }

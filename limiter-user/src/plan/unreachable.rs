@@ -33,10 +33,11 @@ impl Fields<'_> {
             .collect();
         let by_family = [0, 1]
             .map(|index| [by_address(&self.sources[index]), by_address(&self.destinations[index])]);
+        let enforced = those(self.rules, |rule| !rule.dry_run);
         let takers = |rule: usize| {
             let mut takers = 0;
             for addresses in &by_family {
-                for rivals in rivals(rule, addresses.iter().chain(&by_number))? {
+                for rivals in rivals(rule, enforced, addresses.iter().chain(&by_number))? {
                     takers |= 1 << std::num::NonZero::new(rivals)?.trailing_zeros();
                 }
             }
@@ -60,12 +61,13 @@ impl Fields<'_> {
     }
 }
 
-/// For each kind of packet that `rule` matches, the earlier rules that match it too.
+/// For each kind of packet that `rule` matches, the earlier ones among `enforced` that match it too.
 fn rivals<'a>(
     rule: usize,
+    enforced: RuleSet,
     fields: impl Iterator<Item = &'a BTreeSet<RuleSet>>,
 ) -> Option<BTreeSet<RuleSet>> {
-    let mut rivals = BTreeSet::from([(1 << rule) - 1]);
+    let mut rivals = BTreeSet::from([((1 << rule) - 1) & enforced]);
     for field in fields {
         if rivals.len() * field.len() > MAX_COMBINATIONS {
             return None;

@@ -21,7 +21,7 @@ impl Policy {
 
 fn takes_any_download(rule: &Rule) -> bool {
     let others = Rule { protocol: None, established: None, ..rule.clone() };
-    rule.matches_protocol(TCP) && rule.established != Some(false) && others.matches_everything()
+    rule.matches_protocol(TCP) && rule.established != Some(false) && others.takes_everything()
 }
 
 fn bits_per_second(limit: &Limit) -> Option<f64> {

@@ -168,6 +168,15 @@ impl Limit {
         }
     }
 
+    /// The same limit, with no regard for who is known.
+    pub fn first_come(&self) -> Self {
+        let mut limit = self.clone();
+        if let Meter::TokenBucket { share, .. } = &mut limit.meter {
+            *share = Share::FirstCome;
+        }
+        limit
+    }
+
     /// Whether it drops, and serves known sources first.
     pub fn is_fair(&self) -> bool {
         self.share() == Some(Share::Fair) && self.only_drops()

@@ -182,10 +182,9 @@ impl Policy {
         self.rules.iter().flat_map(|rule| &rule.limits).chain(&self.overall)
     }
 
-    /// The limits at the top that a rule's packets meet. A rule's own dry run must drop nothing, and
-    /// must not cost other rules' packets their tokens.
+    /// The limits at the top that a rule's packets meet. Those of a dry rule meet them later.
     pub fn limits_over(&self, rule: &Rule) -> &[Limit] {
-        if rule.drops_all() || (rule.dry_run && !self.dry_run) { &[] } else { &self.overall }
+        if rule.drops_all() || rule.dry_run { &[] } else { &self.overall }
     }
 
     /// The same, with no dry run anywhere.

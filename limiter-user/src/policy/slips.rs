@@ -22,14 +22,10 @@ const PORTS_OF_SERVICES: [u8; 8] = [21, 22, 23, 25, 53, 80, 110, 123];
 impl Policy {
     pub fn slips(&self) -> Vec<Invalid> {
         let in_rules = self.rules.iter().enumerate().flat_map(|(index, rule)| {
-            let slips = [
-                port_as_protocol(rule),
-                flows_alone(rule, &self.overall),
-                self.dry_run_under_limits(rule),
-            ]
-            .into_iter()
-            .flatten()
-            .chain(in_limits(&rule.limits));
+            let slips = [port_as_protocol(rule), flows_alone(rule, &self.overall)]
+                .into_iter()
+                .flatten()
+                .chain(in_limits(&rule.limits));
             slips.map(move |slip| slip.within("rule", index))
         });
         let allowing = self.listings(Side::Allow).filter_map(allows_everyone);
@@ -54,19 +50,6 @@ impl Policy {
             ),
         };
         Some(Invalid::at("customers", problem))
-    }
-
-    fn dry_run_under_limits(&self, rule: &Rule) -> Option<Invalid> {
-        (rule.dry_run && !self.dry_run && !self.overall.is_empty()).then(|| {
-            let cause = format!(
-                "the rule {:?} is a dry run, so what it matches also passes the limits at the top",
-                rule.name
-            );
-            Invalid::at(
-                "dry_run",
-                Problem::new(cause, "in a flood, try it with --confirm-within instead"),
-            )
-        })
     }
 }
 

@@ -24,6 +24,10 @@ const PROTECTED: Metric = ("protected", "1 while limiter is attached to the inte
 const DRY_RUN: Metric = ("dry_run", "1 while drops are only counted");
 const BY_RULE: [Metric; 2] =
     [("packets_total", "Packets seen, by rule"), ("bytes_total", "Bytes seen, by rule")];
+const BY_DRY_RULE: [Metric; 2] = [
+    ("dry_rule_packets_total", "Packets that a rule in a dry run would have passed or dropped"),
+    ("dry_rule_bytes_total", "Bytes that a rule in a dry run would have passed or dropped"),
+];
 const BY_REASON: [Metric; 2] = [
     ("reason_packets_total", "Packets seen, by reason"),
     ("reason_bytes_total", "Bytes seen, by reason"),
@@ -102,17 +106,19 @@ impl Page<'_> {
         let (state, registry) = (&tick.attachment.state, &tick.attachment.state.manifest.registry);
         let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), registry, 0);
         let mut unaccounted = report.counts;
-        let rules = report
-            .rules
-            .iter()
-            .map(|rule| (rule_label::of_rule(&rule.name, rule.direction), rule.counts));
-        let no_rule = registry.rules.iter().filter(|entry| entry.id.is_control()).map(|entry| {
+        for entry in &registry.rules {
+            let label = match entry.id.name() {
+                Some(name) => rule_label::of_rule(name, entry.id.direction),
+                None if entry.id.is_control() => rule_label::of_no_rule(entry.id.direction),
+                None => continue,
+            };
             let counts = report.totals.row(entry.row).since(entry.baseline);
-            (rule_label::of_no_rule(entry.id.direction), counts)
-        });
-        for (label, counts) in rules.chain(no_rule) {
             self.add_counts(BY_RULE, ("rule", &label), counts, 1.0)?;
             unaccounted = unaccounted.since(counts);
+            if entry.is_dry {
+                let counts = report.totals.dry_row(entry.row).since(entry.dry_baseline);
+                self.add_counts(BY_DRY_RULE, ("rule", &label), counts, 1.0)?;
+            }
         }
         if unaccounted != Counts::default() {
             let label = rule_label::of_removed(registry.removals);

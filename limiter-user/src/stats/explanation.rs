@@ -87,7 +87,8 @@ impl<'a> Explanation<'a> {
                     && let Some(bucket) = buckets.iter_mut().find(|its| its.per == Per::Customer)
                 {
                     let rate = customer.rate(direction);
-                    *bucket = BucketStatus::of_account(account, limit, rate, FULL_PACKET, now);
+                    let stored = account.bucket(rule.dry_run);
+                    *bucket = BucketStatus::of_account(stored, limit, rate, FULL_PACKET, now);
                 }
                 RuleStatus { rule, direction, limits, buckets }
             };
@@ -96,8 +97,8 @@ impl<'a> Explanation<'a> {
                 if has_rest && rule.facing(direction).is_some_and(|its| its.matches_source(source))
                 {
                     statuses.push(status(rule, &RuleId::named(direction, &rule.name)));
-                    has_rest =
-                        rule.facing(direction).is_some_and(|its| its.looks_past_the_source());
+                    has_rest = rule.dry_run
+                        || rule.facing(direction).is_some_and(|its| its.looks_past_the_source());
                 }
             }
             let unmatched = RuleId { direction, kind: RuleKind::Unmatched };

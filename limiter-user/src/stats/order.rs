@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use clap::ValueEnum;
 
-use super::{Reading, Report, Sources, Totals};
+use super::{Merged, Reading, Report, Sources, Totals};
 use crate::attachment::State;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -38,10 +38,17 @@ impl Order {
 impl Report {
     /// With the `top` sources that come first, out of all that the table holds.
     pub fn sorted(state: &State, top: usize, order: Order) -> Self {
-        let (totals, sources) = (Totals::read(&state.cpus), Sources::of(state).merged());
-        let first = sources.first(top, |_| true, |a, b| order.compare(a, b));
+        let totals = Totals::read(&state.cpus);
+        let sources = Sources::of(state);
+        let first_of = |sources: Merged, is_wanted: fn(&Reading) -> bool| {
+            let first = sources.first(top, is_wanted, |a, b| order.compare(a, b));
+            first.iter().filter_map(Reading::named).collect()
+        };
         Self {
-            sources: first.iter().filter_map(Reading::named).collect(),
+            dry_run_sources: first_of(sources.in_dry_rules(), |reading| {
+                reading.counts.dropped.packets > 0
+            }),
+            sources: first_of(sources.merged(), |_| true),
             ..Self::cumulative(totals, &Default::default(), &state.manifest.registry, 0)
         }
     }

@@ -16,9 +16,14 @@ pub struct Report {
     pub counts: Counts,
     #[serde(rename = "reasons", serialize_with = "by_reason")]
     pub totals: Totals,
+    /// What rules in a dry run would have dropped.
+    pub would_drop: Traffic,
     pub delayed: Delays,
     pub rules: Vec<RuleCounts>,
     pub sources: Vec<SourceCounts>,
+    /// Those that would lose most to rules in a dry run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dry_run_sources: Vec<SourceCounts>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -32,8 +37,20 @@ pub struct Delays {
 pub struct RuleCounts {
     pub name: String,
     pub direction: Direction,
+    /// The counts are then of what it would have done.
+    pub dry_run: bool,
     #[serde(flatten)]
     pub counts: Counts,
+}
+
+impl RuleCounts {
+    pub fn label(&self) -> String {
+        format!(
+            "{}{}",
+            self.direction.label(&self.name),
+            if self.dry_run { " (dry run)" } else { "" }
+        )
+    }
 }
 
 impl Report {
@@ -56,7 +73,9 @@ impl Report {
         let mut report = Self::recent(totals, sources, registry, top);
         for rule in &mut report.rules {
             let entry = registry.rule(&RuleId::named(rule.direction, &rule.name));
-            rule.counts = rule.counts.since(entry.map(|entry| entry.baseline).unwrap_or_default());
+            let baseline =
+                entry.map(|entry| if entry.is_dry { entry.dry_baseline } else { entry.baseline });
+            rule.counts = rule.counts.since(baseline.unwrap_or_default());
         }
         report
     }
@@ -73,12 +92,22 @@ impl Report {
             .iter()
             .filter_map(|entry| {
                 let (name, direction) = (entry.id.name()?.into(), entry.id.direction);
-                Some(RuleCounts { name, direction, counts: totals.row(entry.row) })
+                let counts =
+                    if entry.is_dry { totals.dry_row(entry.row) } else { totals.row(entry.row) };
+                Some(RuleCounts { name, direction, dry_run: entry.is_dry, counts })
             })
             .collect();
         let mean_seconds = totals.mean_delay().map(|mean| mean.as_secs_f64());
         let delayed = Delays { traffic: totals.of(Reason::Delayed), mean_seconds };
-        Self { counts: totals.counts(), totals, delayed, rules, sources: sources.worst(top) }
+        Self {
+            counts: totals.counts(),
+            would_drop: totals.would_drop(),
+            totals,
+            delayed,
+            rules,
+            sources: sources.worst(top),
+            dry_run_sources: Vec::new(),
+        }
     }
 }
 

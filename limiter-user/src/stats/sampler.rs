@@ -30,6 +30,8 @@ pub struct Tick {
     pub recent: Report,
     /// Those that sent anything during this tick.
     pub sources: Merged,
+    /// What rules in a dry run would have done to them.
+    pub dry_run_sources: Merged,
     pub customers: Vec<ActiveCustomer>,
     pub bans: Vec<BanReport>,
     /// Those under way, largest first, and then those that ended during this tick.
@@ -136,6 +138,7 @@ impl Sampler {
         std::mem::swap(&mut self.sources, &mut self.spare);
         self.sources.refresh(self.mapped.state.view());
         let (registry, none) = (&state.manifest.registry, Merged::default());
+        let sources = self.sources.since(&self.spare);
         Ok(Tick {
             time: SystemTime::now(),
             elapsed,
@@ -148,7 +151,8 @@ impl Sampler {
             ),
             recent: Report::recent(totals.since(&before), &none, registry, 0),
             total: Report::cumulative(totals, &none, registry, 0),
-            sources: self.sources.since(&self.spare).merged(),
+            dry_run_sources: sources.in_dry_rules(),
+            sources: sources.merged(),
             customers: self.usage.update(state)?,
             bans: self.bans.read(state)?,
             floods,

@@ -66,6 +66,8 @@ pub struct Reading {
     limit_id: u16,
     shape: Shape,
     direction: Direction,
+    /// Its counts are of what a rule in a dry run would have done.
+    is_dry: bool,
     address: Address,
     pub counts: Counts,
     pub blameless_packets: u64,
@@ -132,6 +134,7 @@ struct Gauge {
     /// Its slots hold the counters of sources.
     is_listed: bool,
     is_limit: bool,
+    is_dry: bool,
     clock: Clock,
     capacity: u64,
     scale: u64,
@@ -184,6 +187,7 @@ impl Sources {
                 limit_id: gauge.limit_id,
                 shape: resident.shape,
                 direction: gauge.direction,
+                is_dry: gauge.is_dry,
                 address: resident.address,
                 counts,
                 blameless_packets,
@@ -237,8 +241,20 @@ impl Sources {
         Self { readings: readings.collect(), slots_used: self.slots_used }
     }
 
-    /// Joins the slots that one source has under different rules.
+    /// What rules in a dry run would have done to each source.
+    pub fn in_dry_rules(&self) -> Merged {
+        let readings = self.readings.iter().filter(|reading| reading.is_dry).copied().collect();
+        Self { readings, slots_used: 0 }.joined()
+    }
+
+    /// What has happened to each source.
     pub fn merged(mut self) -> Merged {
+        self.readings.retain(|reading| !reading.is_dry);
+        self.joined()
+    }
+
+    /// Joins the slots that one source has under different rules.
+    fn joined(mut self) -> Merged {
         let mut tenants = vec![0u32; LIMIT_PLACES];
         self.readings
             .iter()
@@ -285,6 +301,7 @@ fn gauges(view: View) -> Vec<Gauge> {
                 direction: rule.id.direction,
                 is_listed: position == 0 && !rule.id.is_control(),
                 is_limit: !rule.id.is_builtin() && !record.counts_only,
+                is_dry: rule.is_dry,
                 clock: record.clock,
                 capacity: record.capacity,
                 scale: record.scale,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use foldhash::HashMap;
 use limiter_common::{
-    layout::customers::Account,
+    layout::word::Word,
     meter::{account, bucket::accrued},
 };
 
@@ -88,7 +88,7 @@ impl UsageTracker {
 impl BucketStatus {
     /// A customer's bucket under `limit`, for a packet of `size` bytes.
     pub(super) fn of_account(
-        its: &Account,
+        bucket: &Word,
         limit: &Limit,
         rate: &Rate,
         size: u32,
@@ -97,7 +97,7 @@ impl BucketStatus {
         let customer = subscription(0, rate);
         let pace = customer.pace;
         let capacity = account_plan(limit).capacity(&customer);
-        let balance = accrued(its.empty_at.get(), account::clock(now), capacity);
+        let balance = accrued(bucket.get(), account::clock(now), capacity);
         let time = |ticks: i64| Duration::from_nanos(ticks.max(0) as u64 >> account::TICK_BITS);
         let bytes = |ticks: i64| ticks as f64 / account::cost(1 << 8, pace) as f64 * 256.0;
         let needs = if limit.is_loose() { 1 } else { account::cost(size, pace).min(capacity) };

@@ -68,7 +68,8 @@ pub enum Verdict<'a> {
 impl<'a> Verdict<'a> {
     /// Names the limit that refuses it: its own if it is to blame, or else a shared one.
     pub fn of(rules: &'a [RuleStatus<'a>], lately: &'a Lately) -> Self {
-        let incoming = || rules.iter().filter(|status| status.direction.is_ingress());
+        let enforced = || rules.iter().filter(|status| !status.rule.dry_run);
+        let incoming = || enforced().filter(|status| status.direction.is_ingress());
         if let Some(last) = incoming().next_back().filter(|last| !last.rule.looks_past_the_source())
             && incoming().all(|status| status.rule.drops_all())
         {
@@ -77,10 +78,10 @@ impl<'a> Verdict<'a> {
         let is_own_ample =
             |status: &&RuleStatus| status.own_bucket().is_none_or(|its| its.fullness() > 0.5);
         let limits =
-            rules.iter().flat_map(|status| status.limits.iter().map(move |its| (status, *its)));
+            enforced().flat_map(|status| status.limits.iter().map(move |its| (status, *its)));
         let mut refusing = limits.filter(|(status, limit)| match limit.per {
             Per::Flow => {
-                lately.has_lost(Reading::own_drops) && rules.iter().all(|its| is_own_ample(&its))
+                lately.has_lost(Reading::own_drops) && enforced().all(|its| is_own_ample(&its))
             }
             Per::Destination => {
                 let id = RuleId::named(status.direction, &status.rule.name);
@@ -93,7 +94,7 @@ impl<'a> Verdict<'a> {
         if let Some((status, limit)) = refusing.next() {
             return Self::OverAnother(status, limit);
         }
-        let own = rules.iter().filter_map(|status| Some((status, status.own_bucket()?)));
+        let own = enforced().filter_map(|status| Some((status, status.own_bucket()?)));
         if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
             && (lately.has_lost(Reading::own_drops)
                 || !bucket.wait.is_zero()
@@ -101,7 +102,7 @@ impl<'a> Verdict<'a> {
         {
             return Self::OverItsOwn(status, bucket);
         }
-        let drained = rules.iter().find_map(|status| {
+        let drained = enforced().find_map(|status| {
             let (bucket, flood) = status.drained(&lately.floods)?;
             Some(Self::Drained(status, bucket, flood))
         });

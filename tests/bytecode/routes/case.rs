@@ -41,13 +41,15 @@ pub struct Case {
     pub text: String,
     pub policy: Policy,
     pub packets: Vec<Packet>,
+    /// Holds the customers file.
+    dir: tempfile::TempDir,
 }
 
 impl Case {
     pub fn new(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let has_tunnels = seed.is_multiple_of(2);
-        let has_customers = seed % 4 < 2;
+        let has_customers = has_customers(seed);
         let dir = tempfile::tempdir().unwrap();
         let rows = "name,addresses,down,up\n\
                     Ann,10.0.0.0/24 fd00::/48,100kB/s,100kB/s\nBob,10.0.1.0/24 fd00:0:1::/48,30kB/s,30kB/s";
@@ -66,8 +68,33 @@ impl Case {
             text: format!("# Seed {seed}\n{text}"),
             policy,
             packets: traffic(random, has_tunnels),
+            dir,
         }
     }
+
+    /// Its policy with one more rule, above the one at `position`. Nothing, if that is not valid.
+    pub fn with_rule(&self, rule: &str, position: usize) -> Option<Policy> {
+        let mut lines = Vec::from_iter(self.text.lines().map(String::from));
+        let first = lines.iter().position(|line| line == "rule = [")? + 1;
+        if position == self.policy.rules.len() {
+            lines[first + position - 1].push(',');
+        }
+        lines.insert(first + position, format!("{rule},"));
+        let path = self.dir.path().join("policy.toml");
+        Some(PolicyFile::parse(&path, lines.join("\n")).ok()?.policy)
+    }
+}
+
+/// A rule in a dry run, for any direction, to put among those of the case with this seed.
+pub fn dry_rule(seed: u64, random: &mut Rng) -> String {
+    let is_for_all = random.u8(..3) == 0;
+    let rule = rule(random, 0, is_for_all, has_customers(seed)).replace(", dry_run = true", "");
+    let direction = ["ingress", "ingress", "both"][random.usize(..3)];
+    rule.replace("'r0'", &format!("'dry', dry_run = true, direction = '{direction}'"))
+}
+
+fn has_customers(seed: u64) -> bool {
+    seed % 4 < 2
 }
 
 fn policy_text(random: &mut Rng, has_tunnels: bool, has_customers: bool) -> String {

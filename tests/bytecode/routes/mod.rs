@@ -3,7 +3,10 @@
 
 mod case;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use case::{CUSTOMERS, Case};
 use limiter_common::layout::counters::Reason;
@@ -50,7 +53,7 @@ impl Counters {
 /// Whether each frame passed.
 type Run = (Vec<bool>, Counters);
 
-fn in_kernel(case: &Case, mut link: Link) -> Run {
+fn in_kernel(case: &Case, link: &mut Link) -> Run {
     let delays = link.program.tc(Direction::Ingress).is_some();
     let verdicts = case.packets.iter().map(|packet| {
         link.set_time(packet.time);
@@ -111,11 +114,11 @@ fn every_route_and_replay_give_the_same_verdicts_and_counters() {
     let mut reasons = BTreeSet::<Reason>::new();
     for seed in 0..extent(12, 300) {
         let case = Case::new(seed);
-        let general = Link::new(change(&case, false, false), 4096, true).with_real_ticks();
+        let mut general = Link::new(change(&case, false, false), 4096, true).with_real_ticks();
         let engine = Engine::like(general.program.state.view());
         let [hot, cached, both] = [(true, false), (false, true), (true, true)]
-            .map(|(hot, cache)| in_kernel(&case, general.twin(change(&case, hot, cache))));
-        let expected = in_kernel(&case, general);
+            .map(|(hot, cache)| in_kernel(&case, &mut general.twin(change(&case, hot, cache))));
+        let expected = in_kernel(&case, &mut general);
         assert_each_customer_is_counted(&case, &expected.1);
         assert_same(&case, "the hot route", &hot, &expected);
         assert_same(&case, "replay", &in_replay(&case, engine), &expected);
@@ -139,8 +142,41 @@ fn both_routes_evict_the_same_sources_from_a_tiny_table() {
     pin_to_cpu(0);
     for seed in 1000..1000 + extent(4, 100) {
         let case = Case::new(seed);
-        let general = Link::new(change(&case, false, true), 16, true).with_real_ticks();
-        let hot = general.twin(change(&case, true, true));
-        assert_same(&case, "the hot route", &in_kernel(&case, hot), &in_kernel(&case, general));
+        let mut general = Link::new(change(&case, false, true), 16, true).with_real_ticks();
+        let mut hot = general.twin(change(&case, true, true));
+        assert_same(
+            &case,
+            "the hot route",
+            &in_kernel(&case, &mut hot),
+            &in_kernel(&case, &mut general),
+        );
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_dry_rule_anywhere_in_any_policy_changes_no_verdict_and_no_total() {
+    pin_to_cpu(0);
+    let mut would_drop = 0;
+    for seed in 2000..2000 + extent(8, 300) {
+        let case = Case::new(seed);
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (rule, policy) = std::iter::repeat_with(|| {
+            let rule = case::dry_rule(seed, random);
+            let policy = case.with_rule(&rule, random.usize(..=case.policy.rules.len()))?;
+            Some((rule, policy))
+        })
+        .find_map(|valid| valid)
+        .unwrap();
+        let mut without = Link::new(&case.policy, 4096, true).with_real_ticks();
+        // As a change, so that the other rules keep their ids and hash alike.
+        let mut with = without.twin(case.policy.clone().into());
+        with.apply_at(Duration::ZERO, policy);
+        let (verdicts, counters) = in_kernel(&case, &mut with);
+        let expected = in_kernel(&case, &mut without);
+        let by_rule = expected.1.by_rule.clone();
+        assert_same(&case, &rule, &(verdicts, Counters { by_rule, ..counters }), &expected);
+        would_drop += with.report().would_drop.packets;
+    }
+    assert!(would_drop > 1000, "{would_drop}");
 }

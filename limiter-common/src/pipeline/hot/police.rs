@@ -94,7 +94,8 @@ fn find<const AT: usize>(
         return Some(());
     }
     if customers::has_account(host, packet, plan) {
-        charge.ticket = locate::account(host, packet)?;
+        charge.is_dry = plan.is_dry;
+        charge.ticket = locate::account(host, packet, plan)?;
         return Some(());
     }
     let key = locate::key_of(host, plan, packet);

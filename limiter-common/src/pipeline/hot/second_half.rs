@@ -55,6 +55,9 @@ pub fn decide(
         } else {
             classify(host, frame, packet)
         };
+        if !is_settled && host.settings().tries_dry_rules() && packet.dry_rules != 0 {
+            return None;
+        }
         rule = match route {
             Route::Rule(rule) => host.plans().rule(rule),
             Route::WhollyBanned => host.plans().rule(BANNED_RULE),

@@ -90,6 +90,8 @@ pub struct Charge {
     /// The window's log that is to record the packet, if `has_log`.
     pub log: SeenLog,
     pub has_log: bool,
+    /// In a customer's account, it is the bucket for dry runs.
+    pub is_dry: bool,
     /// The packet has to wait for this bucket's tokens.
     pub waits: bool,
     pub place: Place,

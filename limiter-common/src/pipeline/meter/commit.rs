@@ -53,8 +53,9 @@ fn charge_buckets(
 pub(in crate::pipeline) fn swap(host: &impl Host, packet: &Packet, charge: &Charge) -> bool {
     if host.settings().has_customers() && charge.is_account() {
         let account = host.account(packet.customer.account);
-        return account
-            .is_none_or(|account| account.empty_at.replace(charge.ticket.empty_at(), charge.next));
+        return account.is_none_or(|account| {
+            account.bucket(charge.is_dry).replace(charge.ticket.empty_at(), charge.next)
+        });
     }
     charge.cost == 0
         || Table(host).handle(charge.ticket).is_none_or(|bucket| bucket.replace(charge.next))
@@ -100,7 +101,7 @@ fn insist_on_account(
     passage: &mut Passage,
 ) -> Option<()> {
     let charge = attempt.charge(position);
-    let bucket = &host.account(packet.customer.account)?.empty_at;
+    let bucket = host.account(packet.customer.account)?.bucket(charge.is_dry);
     let plan = attempt.plan(host, position);
     let before = bucket.fetch_add(charge.cost, AcqRel);
     let weighing = plan.weigh_account(before, host.now(), packet.origin.size, &packet.customer);
@@ -129,7 +130,7 @@ pub(in crate::pipeline) fn refund(
         && charge.is_account()
         && let Some(account) = host.account(packet.customer.account)
     {
-        account.empty_at.add(charge.cost.wrapping_neg());
+        account.bucket(charge.is_dry).add(charge.cost.wrapping_neg());
     }
 }
 

@@ -208,8 +208,13 @@ fn room_in_log(
     let hash =
         if plan.is_total { KeyHash(plan.total_hash) } else { attempt.charge(position).key.hash };
     let mut seen = host.best_for(hash, held_logs(host, attempt, host.set_of(hash)), now)?;
-    if host.log(seen.index)?.hash.get() != hash.0 && host.claim(&mut seen, hash, now)? {
-        host.cpu()?.evicted_in_debt.bump(1);
+    if host.log(seen.index)?.hash.get() != hash.0 {
+        if plan.is_dry && host.is_needed(seen, now) {
+            return Some(Room::Some);
+        }
+        if host.claim(&mut seen, hash, now)? {
+            host.cpu()?.evicted_in_debt.bump(1);
+        }
     }
     let wait = host.wait(seen, &plan.window, packets, now)?;
     if wait != 0 {

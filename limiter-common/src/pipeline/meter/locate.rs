@@ -8,7 +8,7 @@ use crate::{
         plan::{BucketPlan, KeyedBy, Plans},
         slot::WAYS,
     },
-    meter::rank::{FULL, rank},
+    meter::rank::{ENFORCED_DEBT, FULL, rank},
     opaque::opaque,
     parse::Packet,
     pipeline::customers,
@@ -47,7 +47,8 @@ pub(in crate::pipeline) fn find(
     charge.has_log = false;
     charge.ticket = if customers::has_account(host, packet, plan) {
         charge.key.hash = customers::hash(host, &packet.customer);
-        account(host, packet)?
+        charge.is_dry = plan.is_dry;
+        account(host, packet, plan)?
     } else if plan.is_total {
         Table(host).total(plan.limit_id)?.ticket
     } else {
@@ -63,8 +64,13 @@ pub(in crate::pipeline) fn find(
 }
 
 #[inline(always)]
-pub(in crate::pipeline) fn account(host: &impl Host, packet: &Packet) -> Option<Ticket> {
-    Some(Ticket::outside_the_table(host.account(packet.customer.account)?.empty_at.get()))
+pub(in crate::pipeline) fn account(
+    host: &impl Host,
+    packet: &Packet,
+    plan: &BucketPlan,
+) -> Option<Ticket> {
+    let bucket = host.account(packet.customer.account)?.bucket(plan.is_dry);
+    Some(Ticket::outside_the_table(bucket.get()))
 }
 
 /// Gives the bucket at this position a slot, if it has none.
@@ -140,9 +146,13 @@ fn claim(host: &impl Host, attempt: &mut Attempt, position: u32, victim: &Victim
     let full = plan.bucket.full(plan.clock.read(attempt.now));
     let must_go_on = attempt.effort() == Effort::Last || victim.is_none();
     let charge = attempt.charge_mut(position);
+    if plan.is_dry && victim.rank < ENFORCED_DEBT {
+        charge.ticket = Ticket::without_slot(full);
+        return Some(());
+    }
     let claim = Table(host).claim(&charge.key, &charge.absence, victim, full);
     if !matches!(claim, Claim::Raced) {
-        cpu.evicted_in_debt.bump((victim.rank < FULL).into());
+        cpu.evicted_in_debt.bump((victim.rank < ENFORCED_DEBT).into());
         cpu.crowded_searches.bump((victim.rank != FREE).into());
     }
     if let Claim::Made(ticket) = claim {

@@ -95,6 +95,7 @@ fn try_once(
         passage.departure = attempt.now + passage.wait;
     }
     if passage.wait != 0
+        && !attempt.plan(host, 0).is_dry
         && let Some(cpu) = host.cpu()
     {
         cpu.delay_microseconds

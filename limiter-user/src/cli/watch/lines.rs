@@ -51,6 +51,9 @@ fn as_text(tick: &Tick) -> String {
     if let Some(worst) = tick.sources.worst(1).pop().filter(|worst| worst.own_drops().packets > 0) {
         line += &format!(", worst {worst} at {}", rates(worst.own_drops()));
     }
+    if tick.recent.would_drop.packets > 0 {
+        line += &format!(", a dry run would drop {}", rates(tick.recent.would_drop));
+    }
     if let Some(busiest) = busiest_customers(tick).first() {
         let passed = busiest.recent.both_ways().passed;
         line += &format!(", busiest customer {} at {}", busiest.name, rates(passed));
@@ -97,6 +100,7 @@ fn as_json(tick: &Tick) -> Value {
         "dry_run": tick.policy().dry_run,
         "passed": tick.total.counts.passed,
         "dropped": tick.total.counts.dropped,
+        "would_drop": tick.total.would_drop,
         "per_second": rates(tick.recent.counts),
         "sources": sources.collect::<Vec<_>>(),
         "customers": customers.collect::<Vec<_>>(),

@@ -57,12 +57,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
                 let (passed, dropped) = (now.counts.passed, now.counts.dropped);
                 row(
-                    [
-                        now.direction.label(&now.name),
-                        rate(passed),
-                        rate(dropped),
-                        sum(total.counts.dropped),
-                    ],
+                    [now.label(), rate(passed), rate(dropped), sum(total.counts.dropped)],
                     dropped.packets > 0,
                 )
             });

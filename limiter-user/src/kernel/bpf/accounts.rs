@@ -93,7 +93,8 @@ impl Accounts {
 
     fn clear(&self, number: u32) {
         for account in Direction::WAYS.into_iter().filter_map(|way| self.of(number, way)) {
-            account.empty_at.set(0);
+            account.bucket(false).set(0);
+            account.bucket(true).set(0);
             account.passed.clear();
             account.dropped.clear();
         }

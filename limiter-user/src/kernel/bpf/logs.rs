@@ -61,7 +61,7 @@ fn copy(from: LogSlices, to: LogSlices, index: u32, now: u64) -> Option<()> {
     let mut new = to.best_for(hash, 0, now)?;
     to.claim(&mut new, hash, now)?;
     let log = to.log(new.index)?;
-    let unending = Window { count: 1, nanoseconds: u64::MAX / 2, cache_beyond: 0 };
+    let unending = Window { count: 1, nanoseconds: u64::MAX / 2, ..Window::default() };
     for age in (1..=seen.state.filled().min(to.pool.length)).rev() {
         let target = SeenLog { state: log.state(), ..new };
         let time = from.accepted_at(seen, age)?;

@@ -75,7 +75,6 @@ pub fn merging_offloads(interface: &Interface) -> Result<Vec<&'static str>> {
     Ok(MERGING_OFFLOADS.into_iter().filter(|names| is_on(names.0)).map(|names| names.1).collect())
 }
 
-
 fn active_features(interface: &Interface) -> Result<Vec<String>> {
     let device = DefaultNla::new(ETHTOOL_A_HEADER_DEV_INDEX, interface.index.to_ne_bytes().into());
     let header =

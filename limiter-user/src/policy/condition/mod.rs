@@ -101,6 +101,11 @@ impl<L: Clone> Rule<L> {
         self.sources().is_none() && !self.looks_past_the_source()
     }
 
+    /// Whether it leaves nothing for the rules below it.
+    pub fn takes_everything(&self) -> bool {
+        self.matches_everything() && !self.dry_run
+    }
+
     /// Whether two conditions on different fields rule each other out.
     pub fn contradicts_itself(&self) -> bool {
         let ends =
