@@ -30,6 +30,7 @@ mod binary {
     mod privileges;
     mod reload;
     mod replies;
+    mod replies_behind_nat;
     mod reports;
     mod rule_files;
     mod saved_bans;
@@ -61,6 +62,7 @@ mod bytecode {
     mod bucket;
     mod changes;
     mod conditions;
+    mod connections;
     mod customers;
     mod delay;
     mod drop_rules;

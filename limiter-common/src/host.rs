@@ -2,6 +2,7 @@
 
 use crate::{
     classify::{BanLookup, LookupTables},
+    connections::ConnectionMaps,
     layout::{
         bans::{AutomaticBan, Offender, Strikes},
         busy_slots::BusySlots,
@@ -14,16 +15,14 @@ use crate::{
         sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
         word::Word,
     },
-    parse::{
-        Frame, Origin,
-        connection::{Ends, SocketState},
-        marking::Marks,
-    },
+    parse::{Frame, Origin, marking::Marks},
     table::{Groups, logs::Logs},
 };
 
 /// Clocks and maps. A lookup gives `None` only past the end of a map.
-pub trait Host: Groups<Word = Word> + Logs + LookupTables + BanStore + Sized {
+pub trait Host:
+    Groups<Word = Word> + Logs + LookupTables + BanStore + ConnectionMaps + Sized
+{
     fn settings(&self) -> &Settings;
     fn plans(&self) -> &Plans;
 
@@ -75,15 +74,16 @@ pub trait Carrier: Frame + Sized {
         false
     }
 
-    /// The state of the host's TCP socket that would receive a packet. Only the kernel has any.
+    /// The local port of the connected socket that has sent it, if that is known. Otherwise zero.
     #[inline(always)]
-    fn tcp_socket(&self, _ends: Ends) -> SocketState {
-        SocketState::ABSENT
+    fn socket_port(&self) -> u32 {
+        0
     }
 
+    /// Whether an outgoing frame came in by some interface, a container's included.
     #[inline(always)]
-    fn udp_socket(&self, _ends: Ends) -> SocketState {
-        SocketState::ABSENT
+    fn is_forwarded(&self) -> bool {
+        false
     }
 
     /// Writes marks into the IP header, in a frame that is going anywhere.

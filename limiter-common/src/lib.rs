@@ -10,6 +10,7 @@
 //! | [`meter`] | Arithmetic on a bucket, a time and a cost |
 //! | [`table`] | Where each source's state lives, and how CPUs share it |
 //! | [`sharing`] | Who is known, and whose turn it is under a limit that is overrun |
+//! | [`connections`] | Which connections this side has opened or accepted |
 //! | [`host`] | The clocks and maps that the pipeline asks for |
 //! | `kernel` | Those of the kernel, and its two kinds of frame |
 //! | `step` | Where the BPF program splits into functions |
@@ -25,6 +26,7 @@
 )]
 
 pub mod classify;
+pub mod connections;
 pub mod host;
 #[cfg(target_arch = "bpf")]
 pub mod kernel;

@@ -5,6 +5,7 @@ use std::{cell::RefCell, num::NonZero, time::Duration};
 use bytemuck::{Zeroable, zeroed_box, zeroed_slice_box};
 use limiter_common::{
     classify::{BanLookup, LookupTables},
+    connections::ConnectionMaps,
     host::{BanStore, Carrier, Host},
     layout::{
         ban_filter,
@@ -304,6 +305,8 @@ impl Host for Engine {
         self.datagrams.get(index as usize)
     }
 }
+
+impl ConnectionMaps for Engine {}
 
 impl Groups for Engine {
     type Word = Word;

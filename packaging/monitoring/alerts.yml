@@ -56,6 +56,15 @@ groups:
           summary: "{{ $labels.interface }} forgets sources that are still in debt"
           description: "Run `limiter upgrade {{ $labels.interface }} --max-sources N` with a larger N."
 
+      - alert: LimiterConnectionsFull
+        expr: rate(limiter_connection_overflows_total[5m]) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.interface }} has no room to track some new connections"
+          description: "Look for a host behind {{ $labels.instance }} that scans or floods."
+
       - alert: LimiterPolicyStale
         expr: limiter_policy_stale == 1
         for: 1m

@@ -3,15 +3,13 @@
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream, UdpSocket},
-    time::Duration,
 };
 
 use limiter_tests::{
     frames::{ip, tcp, udp_between},
-    server::{Server, json, limiter},
+    server::{Server, json, limiter, shell},
+    sockets::{PATIENCE, connection, transfer},
 };
-
-const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The packets that each rule has counted.
 fn counted() -> Vec<u64> {
@@ -56,11 +54,36 @@ fn a_udp_socket_is_established_with_the_peer_that_it_is_connected_to() {
     let server = Server::start();
     server.add_addresses();
     let policy = "rule = [{ name = 'new', established = false }, { name = 'rest' }]";
-    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
     let [_waiting, connected] = [53, 500].map(|port| UdpSocket::bind(("0.0.0.0", port)).unwrap());
     connected.connect("192.0.2.7:4000").unwrap();
+    shell("ip neighbour replace 192.0.2.7 lladdr 02:00:00:00:00:09 dev eth0");
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
     for (from, to, times) in [(4000, 500, 1), (4001, 500, 10), (4000, 53, 20), (4000, 9, 40)] {
         server.sender().send(&udp_between(ip("192.0.2.7"), from, to, 18), times);
     }
     assert_eq!(counted(), [70, 1]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_connection_to_a_redirected_port_is_established_and_is_no_reply() {
+    for mode in ["native", "tc"] {
+        let server = Server::start();
+        server.add_addresses();
+        let rules = "table ip nat { chain in { \
+            type nat hook prerouting priority -100; tcp dport 443 redirect to 8443; }; }";
+        shell(&format!("nft -f {}", server.file("nat.nft", rules)));
+        let policy = "allow_replies = true\nrule = [
+            { name = 'new', established = false, limit = [{ rate = '1/hour', capacity = 1 }] },
+            { name = 'rest' },
+        ]";
+        let file = server.file("policy.toml", policy);
+        limiter(&format!("attach eth0 --config {file} --mode {mode}"));
+        let [far, near] =
+            connection(&server.client, "192.0.2.1:443", &server.namespace, "0.0.0.0:8443");
+        transfer(&far, &near, 1_000_000);
+        let stats = json("stats eth0");
+        assert_eq!((counted()[0], &stats["reasons"]["reply"]["packets"]), (1, &0.into()), "{mode}");
+        assert_eq!(json("status eth0")["connections"]["accepted"], 1);
+    }
 }

@@ -67,7 +67,6 @@ fn a_rule_that_drops_a_connected_ssh_client_needs_force() {
         "syn = true",
         "to = '192.0.2.1'",
         "direction = 'egress', source_port = 22",
-        "tcp_flags = '!syn', established = false",
         "direction = 'egress', established = false",
         "syn = true, length = 60",
     ] {
@@ -75,6 +74,7 @@ fn a_rule_that_drops_a_connected_ssh_client_needs_force() {
     }
     for harmless in [
         dropping("protocol = 'udp'"),
+        dropping("tcp_flags = '!syn', established = false"),
         dropping("port = 22, dry_run = true"),
         dropping("direction = 'egress', port = 22"),
         format!("{{ name = 'office', from = '192.0.2.0/24' }}, {port}"),

@@ -3,17 +3,16 @@
 use std::{
     io::{self, Read},
     net::{TcpListener, TcpStream, UdpSocket},
-    time::Duration,
 };
 
 use limiter_tests::{
     daemon::wait_for,
     frames::{Frame, fragments, ip, tagged, udp_between, with_extension, with_options},
-    server::{Server, assert_says, json, limiter, packets, shell},
+    server::{Server, assert_says, counted, json, limiter, packets, shell},
+    sockets::PATIENCE,
 };
 
 const ATTACH: &str = "attach eth0 --rate 1/hour --capacity 1 --allow-replies";
-const PATIENCE: Duration = Duration::from_secs(20);
 const ENABLE_IPV6: &str = "echo 0 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6";
 
 fn host() -> Server {
@@ -30,14 +29,19 @@ fn host_with_ipv6_peer() -> Server {
     server
 }
 
-fn counted(reason: &str) -> u64 {
-    json("stats eth0")["reasons"][reason]["packets"].as_u64().unwrap()
+/// Keeps the peer silent, as it would answer a query with ARP and an ICMP error.
+fn route_to_nowhere() {
+    shell(
+        "ip neighbour replace 192.0.2.7 lladdr 02:00:00:00:00:09 dev eth0; \
+         ip neighbour replace 2001:db8:ffff::7 lladdr 02:00:00:00:00:09 dev eth0",
+    );
 }
 
-/// A socket that is connected to the peer, and a datagram that answers it.
+/// An unconnected socket that has asked the peer, and a datagram that answers it.
 fn query(peer: &str) -> (UdpSocket, Frame) {
+    route_to_nowhere();
     let socket = UdpSocket::bind("[::]:0").unwrap();
-    socket.connect((peer, 53)).unwrap();
+    socket.send_to(b"?", (peer, 53)).unwrap();
     let answer = udp_between(ip(peer), 53, socket.local_addr().unwrap().port(), 18);
     (socket, answer)
 }
@@ -91,13 +95,10 @@ fn a_source_that_is_being_refused_gets_its_replies_however_they_are_wrapped() {
 fn a_datagram_that_answers_no_connection_gains_nothing() {
     let server = host();
     limiter(ATTACH);
-    let _unconnected = UdpSocket::bind("0.0.0.0:50001").unwrap();
-    let _connected = [500, 50_002].map(|port| {
-        let socket = UdpSocket::bind(("0.0.0.0", port)).unwrap();
-        socket.connect("192.0.2.7:53").unwrap();
-        socket
-    });
-    for (from, to) in [(53, 50_000), (53, 50_001), (54, 50_002), (53, 500)] {
+    let _silent = UdpSocket::bind("0.0.0.0:50001").unwrap();
+    let (asking, _) = query("192.0.2.7");
+    let port = asking.local_addr().unwrap().port();
+    for (from, to) in [(53, 20_000), (53, 50_001), (54, port), (53, 500)] {
         server.sender().send(&udp_between(ip("192.0.2.7"), from, to, 18), 5);
     }
     assert_eq!((counted("reply"), counted("source_limit")), (0, 19));
@@ -130,16 +131,6 @@ fn a_ban_stops_replies_even_from_a_source_that_is_denied_too() {
         limiter("ban eth0 192.0.2.7");
         assert_eq!(server.passes(&answer, 5), 0);
     }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_ephemeral_ports_are_those_of_the_namespace() {
-    let server = host();
-    shell("echo 2000 2000 > /proc/sys/net/ipv4/ip_local_port_range");
-    limiter(ATTACH);
-    let (_socket, answer) = query("192.0.2.7");
-    assert_eq!(server.passes(&answer, 5), 5);
 }
 
 #[test]

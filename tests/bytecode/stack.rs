@@ -46,9 +46,13 @@ fn assert_room_on_the_stack(object: &[u8]) {
     let sections = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_calls(&sections).unwrap();
     // New features go in the general route.
-    for (name, room) in
-        [("limiter_policy", 96), ("limiter_tc", 96), ("limiter_hot", 32), ("limiter_police", 32)]
-    {
+    for (name, room) in [
+        ("limiter_policy", 96),
+        ("limiter_tc", 96),
+        ("limiter_track", 96),
+        ("limiter_hot", 32),
+        ("limiter_police", 32),
+    ] {
         let code = &object.functions[&object.programs[name].function_key()].instructions;
         let starts = callees(code, 0..code.len()).chain([0, code.len()]).collect();
         let (bytes, frames) = deepest(code, &starts, 0);

@@ -279,3 +279,8 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }
 }
+
+/// The packets that eth0 has counted for one reason.
+pub fn counted(reason: &str) -> u64 {
+    json("stats eth0")["reasons"][reason]["packets"].as_u64().unwrap()
+}

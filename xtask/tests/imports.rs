@@ -17,13 +17,15 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "limiter-common/src",
-        "opaque layout parse classify meter table sharing host kernel step pipeline",
+        "opaque layout parse classify meter table sharing connections host kernel step pipeline",
     ),
     (
         "limiter-common/src/pipeline",
-        "switch sample count customers fragments sockets drop_cache bans read choose route share \
+        "switch sample count customers fragments connections drop_cache bans read choose route share \
          meter act memory dry_rules general hot",
     ),
+    ("limiter-common/src/connections", "entry table handshakes clients"),
+    ("limiter-common/src/pipeline/connections", "identify track recognise"),
     ("limiter-common/src/pipeline/hot", "prefetch police calm first_half second_half"),
     ("limiter-common/src/pipeline/share", "sender floors record screen learn"),
     ("limiter-common/src/pipeline/meter", "attempt passage locate judge commit queue"),

@@ -5,6 +5,7 @@ use crate::{
         bans::{AutomaticBan, BanEntry, BanPath, Offender, Strikes, TRIE_ENTRIES},
         busy_slots::BusySlots,
         classifier::FIELD_ENTRIES,
+        connections::{ClientCell, Line, Tracker},
         control::{Control, GENERATIONS},
         cpu::Cpu,
         customers::Account,
@@ -99,6 +100,21 @@ pub static FIRST_ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMA
 
 #[map]
 pub static LATER_ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static TRACKER: Array<Tracker> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static OPENED: Array<Line> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static UDP_CLIENTS: Array<ClientCell> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static ACCEPTED: Array<Line> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static HANDSHAKES: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The programs of each generation of policy.
 #[map]

@@ -3,10 +3,10 @@
 mod bans;
 mod bytes;
 pub mod clock;
+mod connections;
 pub mod diagnostics;
 pub mod maps;
 mod samples;
-mod sockets;
 pub mod tc;
 pub mod xdp;
 

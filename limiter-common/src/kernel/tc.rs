@@ -3,20 +3,19 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM},
+    bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, BPF_TCP_ESTABLISHED},
     helpers::generated::{bpf_skb_load_bytes, bpf_skb_store_bytes},
 };
 
 use super::{
     bytes::{copy_header, copy_out},
-    maps, samples, sockets,
+    maps, samples,
 };
 use crate::{
     host::{Carrier, Context},
     layout::plan::Hook,
     parse::{
         Frame, Origin, Wire,
-        connection::{Ends, SocketState},
         marking::{HeaderStart, Marks},
     },
 };
@@ -81,15 +80,21 @@ impl Carrier for Skb {
     }
 
     #[inline(always)]
-    fn tcp_socket(&self, ends: Ends) -> SocketState {
-        // SAFETY: the context is the kernel's.
-        unsafe { sockets::tcp(self.0.cast(), ends) }
+    fn socket_port(&self) -> u32 {
+        // SAFETY: the context is the kernel's, and so is any socket that it points to.
+        match unsafe { (*self.0).__bindgen_anon_2.sk.as_ref() } {
+            // A connected UDP socket has this state too.
+            Some(socket) if self.is_outgoing() && socket.state == BPF_TCP_ESTABLISHED => {
+                socket.src_port
+            }
+            _ => 0,
+        }
     }
 
     #[inline(always)]
-    fn udp_socket(&self, ends: Ends) -> SocketState {
+    fn is_forwarded(&self) -> bool {
         // SAFETY: the context is the kernel's.
-        unsafe { sockets::udp(self.0.cast(), ends) }
+        unsafe { (*self.0).ingress_ifindex != 0 }
     }
 
     #[inline(always)]

@@ -8,14 +8,13 @@ use aya_ebpf::{
 
 use super::{
     bytes::{copy_header, copy_out},
-    samples, sockets,
+    samples,
 };
 use crate::{
     host::{Carrier, Context},
     opaque::opaque,
     parse::{
         Frame, Origin, Wire,
-        connection::{Ends, SocketState},
         marking::{HeaderStart, Marks},
     },
 };
@@ -101,18 +100,6 @@ impl Carrier for XdpFrame {
     #[inline(always)]
     fn is_live(&self) -> bool {
         true
-    }
-
-    #[inline(always)]
-    fn tcp_socket(&self, ends: Ends) -> SocketState {
-        // SAFETY: the context is the kernel's.
-        unsafe { sockets::tcp(self.context.cast(), ends) }
-    }
-
-    #[inline(always)]
-    fn udp_socket(&self, ends: Ends) -> SocketState {
-        // SAFETY: the context is the kernel's.
-        unsafe { sockets::udp(self.context.cast(), ends) }
     }
 
     #[inline(always)]

@@ -52,9 +52,9 @@ pub struct Classifier {
 }
 
 impl Classifier {
-    /// The rules that only the host's sockets can decide.
+    /// The rules that only the table of connections can decide.
     #[inline(always)]
-    pub fn with_sockets(&self) -> RuleSet {
+    pub fn with_connections(&self) -> RuleSet {
         self.established | self.not_established
     }
 }

@@ -10,7 +10,6 @@ use super::{
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
     queueing::QueuePlan,
-    replies::ReplyPorts,
     sharing::{FloorPlan, Guard},
     slot::LIMIT_PLACES,
 };
@@ -95,7 +94,6 @@ pub struct Settings {
     pub bans: BanSettings,
     /// For the set of known sources, which all rules of one direction share.
     pub known_keyings: Keyings,
-    pub reply_ports: ReplyPorts,
     /// Datagrams are hashed from this. Each policy and direction has its own, as an entry names a
     /// rule by its position.
     pub datagram_seed: u64,
@@ -134,7 +132,16 @@ pub struct Settings {
     pub has_hot_route: bool,
     /// The most buckets of any rule.
     pub most_buckets: u8,
-    pub padding: [u8; 5],
+    /// The connections that this side opens are recorded on their way out.
+    pub tracks_opened: bool,
+    /// So are those that it accepts.
+    pub tracks_accepted: bool,
+    /// Replies to the former pass, ahead of deny lists and rules.
+    pub spares_replies: bool,
+    /// The program is on the way out, where the policy has no rule.
+    pub only_tracks: bool,
+    /// Replies on forwarded connections are what the policy is there to shape, and are not spared.
+    pub shapes_forwarded: bool,
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.
@@ -169,12 +176,7 @@ impl Settings {
 
     #[inline(always)]
     pub fn asks_for_established(&self) -> bool {
-        self.classifier.with_sockets() != 0
-    }
-
-    #[inline(always)]
-    pub fn spares_replies(&self) -> bool {
-        !self.reply_ports.is_empty()
+        self.classifier.with_connections() != 0
     }
 }
 

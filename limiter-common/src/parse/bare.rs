@@ -91,13 +91,19 @@ impl<'a, F: Frame, const N: usize> Datagram<'a, F, N> {
         Some(origin)
     }
 
-    /// Leaves out the offset of the payload. Gives nothing for a fragment, or if the protocol's
+    /// Leaves out the offsets. Gives nothing for a fragment, or if the protocol's
     /// header does not come straight after a fixed IP header.
     #[inline(always)]
     pub fn flow(&self, origin: &Origin, flow: &mut Flow) -> Option<()> {
         let headers = IpHeaders::bare(self, N == IPV6_START)?;
         read_network(&headers, origin, flow);
         read_transport(self, &headers, flow)
+    }
+
+    /// From the start of the frame.
+    #[inline(always)]
+    pub fn transport_offset(&self) -> u32 {
+        self.offset + (N - UdpHdr::LEN) as u32
     }
 
     /// From the start of the frame.

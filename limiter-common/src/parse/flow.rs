@@ -36,6 +36,7 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
     }
 
     read_transport(frame, &headers, flow);
+    flow.transport_offset = headers.transport().unwrap_or(0) as u32;
     if classifier.with_payload != 0 || (tables.length != 0 && frame.segment_size() != 0) {
         flow.payload_offset = headers.payload_offset(frame).unwrap_or(0) as u32;
     }

@@ -24,6 +24,10 @@ pub struct Packet {
     /// Of a later fragment: the rule of its first one, as a
     /// [`Datagram`](crate::layout::datagrams::Datagram) holds it.
     pub rule_of_datagram: u8,
+    /// It belongs to a connection that this side opened. Set only while those are tracked.
+    pub is_reply: bool,
+    /// Of a ping, its reply or an error: the hash of the connection, or zero. Set as `is_reply` is.
+    pub icmp_connection: u64,
     /// The rules in a dry run that it meets on the way to its own. Set only if there are any.
     pub dry_rules: RuleSet,
     /// Set only under a policy that has customers.
@@ -130,6 +134,8 @@ pub struct Flow {
     pub length: u32,
     /// From the start of the frame.
     pub payload_offset: u32,
+    /// Where the header of its protocol starts.
+    pub transport_offset: u32,
     pub ttl: u8,
     pub dscp: u8,
     /// The destination's.
@@ -159,20 +165,17 @@ impl Piece {
 }
 
 impl Flow {
+    #[inline(always)]
+    pub(super) fn transport(&self) -> usize {
+        bounded::<{ 1 << 15 }>(self.transport_offset)
+    }
+
     /// Whether it lacks part of its protocol's header: it is a later fragment, is cut short, or has
     /// too many extension headers.
     #[inline(always)]
     pub fn is_unreadable(&self) -> bool {
         // The flags lie furthest in.
         self.tcp_flags.get().is_none()
-    }
-
-    /// Whether the packet, read as TCP, opens a connection.
-    #[inline(always)]
-    pub fn is_syn(&self) -> Option<bool> {
-        const SYN: u32 = 0x02;
-        const ACK: u32 = 0x10;
-        self.tcp_flags.get().map(|flags| flags & (SYN | ACK) == SYN)
     }
 }
 

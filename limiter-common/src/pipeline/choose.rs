@@ -1,7 +1,7 @@
 //! Chooses a packet's rule. Tables narrow the candidates first, and the dear tests, of the payload
-//! and the host's sockets, are made only for a rule that would otherwise win.
+//! and the connection, are made only for a rule that would otherwise win.
 
-use super::sockets;
+use super::connections::recognise;
 use crate::{
     classify::{
         self, Missing, before,
@@ -83,7 +83,7 @@ fn narrow(host: &impl Host, frame: &impl Carrier, packet: &Packet, candidates: &
         match_payload(host, frame, packet, candidates);
     }
     if host.settings().asks_for_established() {
-        match_sockets(host, frame, packet, candidates);
+        match_connection(host, frame, packet, candidates);
     }
 }
 
@@ -108,7 +108,7 @@ fn match_headers(host: &impl Host, flow: &Flow, candidates: &mut Candidates) {
     if flow.is_unreadable() {
         let might_fit = classify::by_flow(host, &classifier.fields, flow, Missing::MightFit);
         candidates.doubtful = candidates.possible & might_fit;
-        candidates.possible &= !(classifier.with_payload | classifier.with_sockets());
+        candidates.possible &= !(classifier.with_payload | classifier.with_connections());
     }
     candidates.possible &= classify::by_flow(host, &classifier.fields, flow, Missing::RulesOut);
 }
@@ -127,7 +127,7 @@ fn match_payload(
     candidates: &mut Candidates,
 ) {
     let classifier = &host.settings().classifier;
-    let uncertain = classifier.with_payload | classifier.with_sockets() | classifier.dry;
+    let uncertain = classifier.with_payload | classifier.with_connections() | classifier.dry;
     let certain = candidates.possible & !uncertain;
     candidates.untested = candidates.possible & classifier.with_payload & before(certain);
     candidates.possible &= !classifier.with_payload;
@@ -210,24 +210,24 @@ fn find_in_segment(
 }
 
 #[inline(always)]
-fn match_sockets(
+fn match_connection(
     host: &impl Host,
     frame: &impl Carrier,
     packet: &Packet,
     candidates: &mut Candidates,
 ) {
     let classifier = &host.settings().classifier;
-    let certain = candidates.possible & !(classifier.with_sockets() | classifier.dry);
-    let asking = candidates.possible & classifier.with_sockets() & before(certain);
+    let certain = candidates.possible & !(classifier.with_connections() | classifier.dry);
+    let asking = candidates.possible & classifier.with_connections() & before(certain);
     if asking == 0 {
         return;
     }
-    // A SYN is never established, so that much needs no socket.
+    // A SYN is never established, so that much needs no lookup.
     let is_syn = packet.flow.is_syn() == Some(true);
     if !is_syn && !frame.is_live() {
         return candidates.leave_undecided(asking);
     }
-    candidates.possible &= match !is_syn && sockets::is_established(host, frame, packet) {
+    candidates.possible &= match !is_syn && recognise::is_established(host, frame, packet) {
         true => !classifier.not_established,
         false => !classifier.established,
     };

@@ -2,6 +2,7 @@
 
 use super::{
     act::{self, Refusal},
+    connections::track,
     count::{self, Verdict},
     drop_cache::{self, Variant},
     dry_rules,
@@ -37,6 +38,22 @@ impl From<Verdict> for Outcome {
 /// Gives `None` only if a map is smaller than its plan says.
 #[inline(always)]
 pub fn decide(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<Outcome> {
+    let outcome = judge(host, frame, memory)?;
+    if outcome.verdict == Verdict::Pass {
+        track::passed(host, frame, &memory.packet);
+    }
+    Some(outcome)
+}
+
+/// All that an outgoing frame needs, under a policy that has no rule for it.
+#[inline(always)]
+pub fn only_track(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) {
+    read::packet(host, frame, &mut memory.packet);
+    track::passed(host, frame, &memory.packet);
+}
+
+#[inline(always)]
+fn judge(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<Outcome> {
     let route = route(host, frame, memory);
     if host.settings().tries_dry_rules() && !matches!(route, Route::Undecided(_)) {
         dry_rules::try_all(host, frame, memory);

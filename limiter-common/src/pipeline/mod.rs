@@ -4,6 +4,7 @@
 mod act;
 mod bans;
 mod choose;
+mod connections;
 mod count;
 mod customers;
 mod drop_cache;
@@ -17,7 +18,6 @@ mod read;
 pub mod route;
 mod sample;
 mod share;
-mod sockets;
 pub mod switch;
 
 pub use count::Verdict;

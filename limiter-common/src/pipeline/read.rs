@@ -1,6 +1,6 @@
 //! The parse stage: reads as far into a frame as the policy has a use for, and finds out whose it is.
 
-use super::{customers, fragments};
+use super::{connections::identify, customers, fragments};
 use crate::{
     classify::ranges::{self, ALLOWED},
     host::{Carrier, Host},
@@ -45,6 +45,7 @@ fn ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
     if settings.follows_fragments && packet.flow.piece == Piece::Later {
         fragments::recall(host, packet);
     }
+    identify::icmp(host, frame, packet);
 }
 
 /// Only for the policy's peers, as anyone else could put any source inside.

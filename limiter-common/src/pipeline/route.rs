@@ -4,7 +4,8 @@
 use super::{
     bans::{self, Cover},
     choose::{self, Choice},
-    fragments, sockets,
+    connections::recognise,
+    fragments,
 };
 use crate::{
     classify::ranges::{self, ALLOWED, DENIED, UNLISTED},
@@ -39,7 +40,9 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &mut Pack
     packet.dry_rules = 0;
     let route = match packet.origin.kind {
         Kind::Ip => {
-            let route = of_ip(host, frame, packet);
+            packet.is_reply = recognise::is_reply(host, frame, packet);
+            let is_spared = recognise::is_spared(host, packet);
+            let route = of_ip(host, frame, packet, is_spared);
             fragments::note(host, packet, route.for_later_fragments());
             route
         }
@@ -54,14 +57,14 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &mut Pack
     }
 }
 
-#[inline(always)]
-fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Route {
+#[apply(step)]
+fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet, is_spared: bool) -> Route {
     let (class, candidates) = listing(host, &packet.origin);
     if class == ALLOWED {
         return Route::NoRule(Reason::Allowed);
     }
     let cover = ban(host, &packet.origin);
-    if cover == Cover::None && is_reply(host, frame, packet) {
+    if cover == Cover::None && is_spared {
         return Route::NoRule(Reason::Reply);
     }
     if class == DENIED {
@@ -124,20 +127,6 @@ fn ban(host: &impl Host, origin: &Origin) -> Cover {
             origin.untranslated().map_or(Cover::None, |other| bans::look_up(host, &other))
         }
         cover => cover,
-    }
-}
-
-/// Whether it answers a connection that this host opened.
-#[inline(always)]
-fn is_reply(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> bool {
-    let settings = host.settings();
-    match packet.rule_of_datagram {
-        _ if !settings.spares_replies() => false,
-        Datagram::NO_RULE => {
-            packet.flow.may_be_reply(&settings.reply_ports)
-                && sockets::is_reply(host, frame, packet)
-        }
-        rule => rule == Datagram::REPLY,
     }
 }
 

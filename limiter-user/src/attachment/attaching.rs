@@ -124,6 +124,7 @@ fn load_and_link(
     }
     let linked =
         program.take_over_with(&mut root, |root| link::create(root, interface, mode, dir))?;
+    program.warm_up();
     Ok((program.state, linked))
 }
 

@@ -1,23 +1,31 @@
 //! What an operator should know of an interface, although limiter works on it.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::{Attachment, prerequisites};
 use crate::{
+    kernel::bpf::{clock, connections::open_tracker},
     kernel::device::{
         Interface, Mode,
         quirks::{self, Resets},
         stacking,
     },
+    plan::Tracking,
     policy::{StandIn, some_of},
     problem::Problem,
 };
+
+/// How long a table that was full is warned of.
+const RECENTLY: Duration = Duration::from_secs(600);
 
 impl Attachment {
     pub fn cautions(&self) -> Result<Vec<Problem>> {
         let mut cautions = self.lasting_cautions()?;
         cautions.extend(self.state.saving_troubles());
         cautions.extend(self.unfinished_command()?);
+        cautions.extend(self.full_connections());
         Ok(cautions)
     }
 
@@ -51,6 +59,18 @@ impl Attachment {
         }));
         cautions.extend(prerequisites::preemption());
         Ok(cautions)
+    }
+
+    fn full_connections(&self) -> Option<Problem> {
+        (self.state.manifest.tc_setup.tracking != Tracking::Off).then_some(())?;
+        let tracker = &open_tracker(&self.state.dir).ok()?[0];
+        let since = Duration::from_nanos(clock::now().saturating_sub(tracker.last_overflow.get()));
+        (tracker.overflows.get() != 0 && since < RECENTLY).then(|| {
+            Problem::new(
+                "the table of connections is full, so the rules take some new ones for strangers",
+                "look for a host on this side that scans or floods, and limit its egress",
+            )
+        })
     }
 
     /// Says so if the last good policy stands in for the one that was asked for.

@@ -78,6 +78,7 @@ impl Editor {
         if let Some(transfer) = transfer {
             transfer.finish(&program.state);
         }
+        program.warm_up();
         self.attachment.state = program.state;
         Ok(())
     }

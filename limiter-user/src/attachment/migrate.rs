@@ -231,6 +231,7 @@ impl<'a> Format3<'a> {
         program.state.control().unfinished.set(operation as u64);
         program.take_over_with(&mut root, |root| put_on_link(root.xdp_mut()?, self.dir))?;
         transfer.finish(&program.state);
+        program.warm_up();
         // The old program imposed bans to the last, and marked none in the filter. If this fails,
         // the filter is out of use until the next change.
         if store.mark_automatic(Uptime::now()).is_err() {

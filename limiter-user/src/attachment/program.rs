@@ -11,7 +11,8 @@ use limiter_common::layout::{
 };
 
 use super::{
-    Root, reply_ports,
+    Root,
+    connections::WarmUp,
     state::{State, blank_manifest, new_environment},
 };
 use crate::{
@@ -118,6 +119,8 @@ pub struct Program {
     pub(super) follows: u32,
     /// Its registry before any clock was set.
     registry: Registry,
+    /// For a policy that begins to track connections.
+    pub(super) warm_up: Option<WarmUp>,
     /// For a trial: its length, and the policy that returns after it.
     fallback: Option<(Duration, Box<Self>)>,
 }
@@ -248,7 +251,7 @@ impl Program {
             let numbers = roster.numbers(&manifest.policy)?;
             manifest.bans =
                 BanTerms { trial, failed_trial: manifest.failed_trial, ..manifest.bans };
-            let plans = plans_of(&manifest, &numbers, time, change.shortcuts)?;
+            let plans = plans_of(&manifest, &numbers, time, change.shortcuts);
             let program = Self::verified(dir, root_id, manifest, plans, reusable, time)?;
             anyhow::Ok(Self { follows: earlier.generation, ..program })
         };
@@ -276,7 +279,17 @@ impl Program {
             let now = time.now(&program.state);
             program.state.logs.take_over(&PinnedLogs::open(dir, earlier.logs)?, now);
         }
+        if tc_setup.tracking > earlier.tc_setup.tracking && time == TimeSource::Kernel {
+            program.warm_up = WarmUp::prepare(&program.state)?;
+        }
         Ok(program)
+    }
+
+    /// After the takeover. It takes a moment if the policy has begun to track connections.
+    pub(super) fn warm_up(&mut self) {
+        if let Some(warm_up) = self.warm_up.take() {
+            warm_up.finish();
+        }
     }
 
     /// Everything that takes long, so that little is left once the clocks are set.
@@ -324,8 +337,16 @@ impl Program {
         }
         state.manifest.registry.fill_new_buckets(state.view().table, time.now(&state));
         let registry = state.manifest.registry.clone();
-        let program =
-            Self { hooks, is_in_place, state, time, follows: 0, registry, fallback: None };
+        let program = Self {
+            hooks,
+            is_in_place,
+            state,
+            time,
+            follows: 0,
+            registry,
+            warm_up: None,
+            fallback: None,
+        };
         program.put_in_places()?;
         Ok(program)
     }
@@ -347,6 +368,7 @@ impl Program {
 
     /// Sets the clocks and the end of any trial, and pins the manifest. It can be repeated.
     pub(super) fn start(&mut self, switch_at: u64) -> Result<()> {
+        self.warm_up.iter().for_each(WarmUp::begin);
         self.start_from(self.registry.clone(), switch_at)
     }
 
@@ -379,17 +401,19 @@ fn plans_of(
     customer_numbers: &[u32],
     time: TimeSource,
     shortcuts: Shortcuts,
-) -> Result<Vec<(Hook, Plan)>> {
-    let Manifest { policy, registry, environment, bans, logs, .. } = manifest;
+) -> Vec<(Hook, Plan)> {
+    let Manifest { policy, registry, environment, bans, logs, tc_setup, .. } = manifest;
     let plan_for = |hook: Hook| {
         let mut plan = Plan::new(policy, registry, environment, bans, *logs, hook);
-        plan.add_customers(policy, customer_numbers, hook.direction());
+        if hook != Hook::Tracker {
+            plan.add_customers(policy, customer_numbers, hook.direction());
+        }
         plan.settings.scripted_clock = time == TimeSource::Scripted;
         plan.settings.has_ipsec = Path::new(IPSEC_SETTING).exists();
-        plan.settings.reply_ports = reply_ports::read(policy, hook)?;
+        plan.track(tc_setup.tracking);
         plan.settings.has_hot_route &= shortcuts.hot_route;
         plan.settings.has_drop_cache &= shortcuts.drop_cache;
-        Ok((hook, plan))
+        (hook, plan)
     };
-    Hook::all_for(policy, environment).map(plan_for).collect()
+    Hook::all_for(policy, environment, tc_setup.tracking).map(plan_for).collect()
 }

@@ -27,7 +27,9 @@ use crate::{
     counters::Cpus,
     kernel::bpf::{
         accounts::{Accounts, Roster},
-        clock, cpus,
+        clock,
+        connections::{Connections, room_dir},
+        cpus,
         loaded::loaded_dir,
         logs::{PinnedLogs, pool_dir},
         manifest::{Manifest, RootManifest, Trial, generation_dir, program_dir},
@@ -112,7 +114,7 @@ impl State {
 
     /// Unloads the programs of other policies, and removes the pins that only they needed.
     pub fn sweep(&self) -> Result<()> {
-        let Manifest { environment, logs, trial, generation, shape, .. } = &self.manifest;
+        let Manifest { environment, logs, trial, generation, shape, tc_setup, .. } = &self.manifest;
         // The switch is behind if a trial has ended with no packet since, or an attach was killed.
         let seen = self.control().switch.get();
         if Switch(seen).generation() < *generation {
@@ -132,6 +134,7 @@ impl State {
             table_dir(&self.dir, environment),
         ];
         needed.extend(shape.map(|shape| loaded_dir(&self.dir, shape.generation)));
+        needed.extend(tc_setup.tracking.rooms().iter().map(|room| room_dir(&self.dir, *room)));
         if let Some(Trial { fallback, .. }) = *trial {
             needed.extend([generation_dir(&self.dir, fallback), loaded_dir(&self.dir, fallback)]);
         }
@@ -175,6 +178,11 @@ impl State {
 
     pub fn bans(&self) -> Result<Bans> {
         Bans::open(&self.dir, &self.manifest)
+    }
+
+    /// Nothing, unless connections are tracked.
+    pub fn connections(&self) -> Result<Option<Connections>> {
+        Connections::open(&self.dir, self.manifest.tc_setup.tracking)
     }
 
     /// With the number of each of the policy's customers.

@@ -119,6 +119,7 @@ impl Attach {
         text::field(out, "table", describe::table_size(state.slots()))?;
         describe::cpus(out, state)?;
         describe::known_sources(out, state)?;
+        describe::connections(out, state)?;
         describe::logs(out, state.manifest.logs)?;
         describe::queue(out, state)?;
         if let Some(dir) = state.state_dir()? {
@@ -180,6 +181,7 @@ impl Upgrade {
             )?;
             text::field(out, "table", describe::table_size(state.slots()))?;
             describe::known_sources(out, state)?;
+            describe::connections(out, state)?;
             Ok(describe::logs(out, state.manifest.logs)?)
         })
     }

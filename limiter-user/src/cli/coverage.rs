@@ -38,7 +38,7 @@ pub fn print(out: &mut dyn Write, policy: &Policy, interface: &Interface) -> io:
     if policy.allow_replies || !may_cover(policy, takes_replies) {
         return Ok(());
     }
-    write!(out, "It covers replies to this host's own connections too")?;
+    write!(out, "It covers replies to this side's own connections too")?;
     if let Some(bits) = policy.download_rate() {
         let verb = if policy.dry_run { "would get" } else { "gets" };
         write!(out, ", so a download {verb} at most {} Mbit/s", three_digits(bits / 1e6))?;

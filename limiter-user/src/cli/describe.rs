@@ -6,6 +6,7 @@ use std::{
 };
 
 use limiter_common::layout::{
+    connections::CONNECTIONS,
     log::{LOGS_IN_A_SET, Pool},
     sharing::{KNOWN_SOURCES, KnownLine, LINES, SourceFilter},
     slot::Slot,
@@ -15,9 +16,10 @@ use limiter_common::layout::{
 use super::text::{self, field};
 use crate::{
     attachment::{Attachment, Queue, State},
+    kernel::bpf::connections::bytes_of,
     plan::View,
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
-    stats::{BanReport, ClusterReport, Report},
+    stats::{BanReport, ClusterReport, ConnectionReport, Report},
 };
 
 pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
@@ -74,7 +76,7 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
         field(out, "tunnels", format!("looked into, from {}", some_of(&policy.tunnels, ", ")))?;
     }
     if policy.allow_replies {
-        field(out, "replies", "pass, if they answer a connection that this host opened")?;
+        field(out, "replies", "pass, if they answer a connection that was opened from this side")?;
     }
     if policy.dry_run {
         field(out, "dry run", "drops are counted, and nothing is dropped")?;
@@ -177,6 +179,21 @@ pub fn known_sources(out: &mut dyn Write, state: &State) -> io::Result<()> {
     let line = size_of::<KnownLine>() + size_of::<SourceFilter>();
     let (room, memory) = (KNOWN_SOURCES.into(), text::bytes(u64::from(LINES) * line as u64));
     field(out, "known", format!("room for {} known sources, in {memory}", text::count(room)))
+}
+
+/// Nothing, unless connections are tracked.
+pub fn connections(out: &mut dyn Write, state: &State) -> io::Result<()> {
+    let Ok(Some(report)) = ConnectionReport::of(state) else { return Ok(()) };
+    let memory = state.manifest.tc_setup.tracking.rooms().iter().copied().map(bytes_of).sum();
+    let (room, memory) = (text::count(CONNECTIONS.into()), text::bytes(memory));
+    let opened = text::count(report.opened);
+    let line = match report.accepted.map(text::count) {
+        None => format!("room for {room} connections, in {memory}; {opened} in use"),
+        Some(accepted) => format!(
+            "room for {room} connections each way, in {memory}; {opened} out and {accepted} in"
+        ),
+    };
+    field(out, "tracked", line)
 }
 
 /// Nothing, for a policy without sliding windows.

@@ -14,7 +14,10 @@ use crate::{
     attachment::{Attachment, PinRoot, Protection, State},
     kernel::now,
     policy::Policy,
-    stats::{ClusterReport, Flood, FloodTracker, Merged, Pressure, Report, Sources, Totals},
+    stats::{
+        ClusterReport, ConnectionReport, Flood, FloodTracker, Merged, Pressure, Report, Sources,
+        Totals,
+    },
 };
 
 /// How long newcomers are counted, to say how long the table remembers one.
@@ -157,6 +160,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
     text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
     describe::cpus(out, state)?;
     describe::known_sources(out, state)?;
+    describe::connections(out, state)?;
     describe::logs(out, state.manifest.logs)?;
     describe::queue(out, state)?;
     text::field(
@@ -209,6 +213,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         "stale_policy": policy_json::stale_policy(state.provenance()),
         "stale_lists": policy_json::stale_lists(state.policy()),
         "table": pressure,
+        "connections": ConnectionReport::of(state).ok().flatten(),
         "floods": floods,
         "warnings": warnings,
     });

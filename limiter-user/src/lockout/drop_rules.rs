@@ -6,10 +6,7 @@ use anyhow::{Result, bail};
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, TcpHeader};
 use limiter_common::{
     host::Carrier,
-    parse::{
-        Frame, Wire,
-        connection::{Ends, SocketState},
-    },
+    parse::{Frame, Wire},
 };
 
 use super::lifelines::{Lifeline, Lifelines, Role};
@@ -119,10 +116,10 @@ fn is_dropping(rule: &Rule) -> bool {
     rule.drops_all() && !rule.dry_run
 }
 
-/// A frame, and whether its connection is past its handshake.
 struct Probe {
     frame: Vec<u8>,
-    is_open: bool,
+    /// The local port, if its connection is established. Otherwise zero.
+    socket_port: u16,
 }
 
 impl Frame for Probe {
@@ -140,8 +137,8 @@ impl Carrier for Probe {
         true
     }
 
-    fn tcp_socket(&self, _: Ends) -> SocketState {
-        if self.is_open { SocketState::ESTABLISHED } else { SocketState::ABSENT }
+    fn socket_port(&self) -> u32 {
+        self.socket_port.into()
     }
 }
 
@@ -150,9 +147,10 @@ fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<P
     let mut probes = Vec::new();
     let mut add = |segment: PacketBuilderStep<TcpHeader>, options, size, is_open| {
         let mut frame = Vec::new();
+        let socket_port = if is_open { local.port() } else { 0 };
         let segment = segment.options_raw(&vec![NO_OPERATION; options]);
         let is_built = segment.is_ok_and(|its| its.write(&mut frame, &vec![0xa5; size]).is_ok());
-        probes.extend(is_built.then_some(Probe { frame, is_open }));
+        probes.extend(is_built.then_some(Probe { frame, socket_port }));
     };
     for ttl in TTLS {
         let segment = || headers(remote, local, ttl).tcp(remote.port(), local.port(), 1, 1000);
@@ -161,9 +159,6 @@ fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<P
             add(opening, options, 0, false);
         }
         for options in OPTIONS {
-            if way.is_ingress() {
-                add(segment().ack(1), options, 0, false);
-            }
             add(segment().ack(1), options, 0, true);
             PAYLOADS.into_iter().for_each(|size| add(segment().ack(1).psh(), options, size, true));
         }
@@ -172,7 +167,7 @@ fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<P
         let (answer, mut frame) =
             (headers(remote, local, TTLS[0]).udp(53, remote.port()), Vec::new());
         let is_built = answer.write(&mut frame, &[0xa5; 64]).is_ok();
-        probes.extend(is_built.then_some(Probe { frame, is_open: false }));
+        probes.extend(is_built.then_some(Probe { frame, socket_port: 0 }));
     }
     probes
 }

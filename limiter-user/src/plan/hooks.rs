@@ -1,5 +1,6 @@
 //! The places where a policy needs a program, and the queue that it needs.
 
+use limiter_common::connections::Room;
 use serde::{Deserialize, Serialize};
 
 use super::{Environment, layered_rules};
@@ -21,25 +22,64 @@ pub enum Hook {
     Tc(Direction),
     /// All incoming traffic, in tc mode.
     TcInPlaceOfXdp,
+    /// Outgoing traffic under no rule, whose connections are recorded.
+    Tracker,
 }
 
 impl Hook {
     /// Those at which a policy needs a program. The first decides incoming packets.
-    pub fn all_for(policy: &Policy, environment: &Environment) -> impl Iterator<Item = Self> {
+    pub fn all_for(
+        policy: &Policy,
+        environment: &Environment,
+        tracking: Tracking,
+    ) -> impl Iterator<Item = Self> {
         let setup = TcSetup::of(policy, environment);
         let first = if environment.is_tc_mode { Self::TcInPlaceOfXdp } else { Self::Xdp };
         let ingress = setup.ingress && !environment.is_tc_mode;
         let ways = [(Direction::Ingress, ingress), (Direction::Egress, setup.egress)];
         let later = ways.into_iter().filter(|(_, is_needed)| *is_needed);
-        std::iter::once(first).chain(later.map(|(way, _)| Self::Tc(way)))
+        let tracker = (tracking != Tracking::Off && !setup.egress).then_some(Self::Tracker);
+        std::iter::once(first).chain(later.map(|(way, _)| Self::Tc(way))).chain(tracker)
     }
 
     pub fn is_in_tc(self) -> bool {
-        matches!(self, Self::Tc(_) | Self::TcInPlaceOfXdp)
+        matches!(self, Self::Tc(_) | Self::TcInPlaceOfXdp | Self::Tracker)
     }
 
     pub fn direction(self) -> Direction {
-        if let Self::Tc(way) = self { way } else { Direction::Ingress }
+        match self {
+            Self::Tc(way) => way,
+            Self::Tracker => Direction::Egress,
+            Self::Offline | Self::Xdp | Self::TcInPlaceOfXdp => Direction::Ingress,
+        }
+    }
+}
+
+/// Which connections are recorded. Part of the pinned format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tracking {
+    #[default]
+    Off,
+    /// Those that this side opens.
+    Opened,
+    /// Those that it accepts too.
+    All,
+}
+
+impl Tracking {
+    fn of(policy: &Policy) -> Self {
+        if policy.rules.iter().any(|rule| rule.established.is_some()) {
+            Self::All
+        } else if policy.allow_replies {
+            Self::Opened
+        } else {
+            Self::Off
+        }
+    }
+
+    pub fn rooms(self) -> &'static [Room] {
+        &[Room::Opened, Room::Accepted][..self as usize]
     }
 }
 
@@ -54,6 +94,8 @@ pub struct TcSetup {
     delays_ingress: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     delays_egress: bool,
+    #[serde(default)]
+    pub tracking: Tracking,
 }
 
 /// The device in which one direction's packets wait.
@@ -81,6 +123,7 @@ impl TcSetup {
                 backlog += limit.max_delay().map_or(0, |most| limit.rate.over(most) / least + 1);
             }
         }
+        tc_setup.tracking = Tracking::of(policy);
         if backlog != 0 {
             let length = backlog.saturating_mul(BACKLOGGED_SOURCES);
             tc_setup.queue_length =
@@ -96,11 +139,12 @@ impl TcSetup {
             queue_length: self.queue_length.max(other.queue_length),
             delays_ingress: self.delays_ingress || other.delays_ingress,
             delays_egress: self.delays_egress || other.delays_egress,
+            tracking: self.tracking.max(other.tracking),
         }
     }
 
     pub fn has(self, way: Direction) -> bool {
-        if way.is_ingress() { self.ingress } else { self.egress }
+        if way.is_ingress() { self.ingress } else { self.egress || self.tracking != Tracking::Off }
     }
 
     pub fn queue(self, way: Direction) -> Option<QueueKind> {

@@ -25,7 +25,7 @@ use bytemuck::Zeroable;
 pub use classifier::Fields;
 pub use customers::{account_plan, subscription};
 pub use floors::known_keyings;
-pub use hooks::{Hook, QueueKind, TcSetup};
+pub use hooks::{Hook, QueueKind, TcSetup, Tracking};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
     key::{HashSecret, stir},
@@ -108,7 +108,12 @@ impl Plan {
         logs: Pool,
         hook: Hook,
     ) -> Self {
-        let (plans, bans) = (plans(policy, registry, environment, hook), bans.settings());
+        let plans = match hook {
+            Hook::Tracker => bytemuck::zeroed_box(),
+            _ => plans(policy, registry, environment, hook),
+        };
+        let shapes_forwarded = policy.allow_replies && policy.shapes_a_network();
+        let bans = bans.settings();
         let all_bans = BanSettings { has_manual: true, ..bans };
         // Only the first program that a packet meets has to look for reasons to block it.
         let (policy, bans, place) = match hook {
@@ -120,6 +125,7 @@ impl Plan {
             Hook::Tc(Direction::Egress) => {
                 (policy.facing(Direction::Egress), BanSettings::zeroed(), Place::TcEgress)
             }
+            Hook::Tracker => (policy.only_tunnels(), BanSettings::zeroed(), Place::TcEgress),
             Hook::Tc(way) => (policy.facing(way).without_denials(), bans, Place::TcIngress),
         };
         let takes_everything = |rule: &Rule| rule.takes_everything() && !rule.limits.is_empty();
@@ -154,7 +160,10 @@ impl Plan {
             has_flow_rules,
             has_tunnels,
             has_flow_keys,
-            follows_fragments: has_flow_rules || (policy.allow_replies && place != Place::TcEgress),
+            follows_fragments: has_flow_rules,
+            spares_replies: policy.allow_replies,
+            shapes_forwarded,
+            only_tracks: hook == Hook::Tracker,
             datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()
         };
@@ -164,6 +173,15 @@ impl Plan {
             || policy.rules.iter().any(|rule| rule.dry_run);
         let (lookup_tables, field_tables) = Fields::new(&policy).lay_out(&mut settings);
         Self { settings, plans, lookup_tables, field_tables, highest_customer: None }
+    }
+
+    /// Has its program record connections, or look them up.
+    pub fn track(&mut self, tracking: Tracking) {
+        let settings = &mut self.settings;
+        settings.tracks_opened = tracking >= Tracking::Opened;
+        settings.tracks_accepted = tracking == Tracking::All;
+        settings.reads_flows |= settings.tracks_opened;
+        settings.follows_fragments |= settings.tracks_opened && !settings.hook.is_egress();
     }
 
     /// A digest of all that its program is loaded with, but for the terms of bans.

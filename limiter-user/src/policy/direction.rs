@@ -51,6 +51,22 @@ impl Policy {
         if way.is_ingress() { policy } else { policy.without_denials() }
     }
 
+    /// Whether it is a router's, which shares a link out among the hosts behind it.
+    pub fn shapes_a_network(&self) -> bool {
+        let delays = |way| {
+            let mut rules = self.rules.iter().filter(|rule| !rule.dry_run);
+            rules.any(|rule| {
+                let mut limits = rule.limits.iter().chain(self.limits_over(rule));
+                rule.facing(way).is_some() && limits.any(|limit| limit.max_delay().is_some())
+            })
+        };
+        self.customers.is_some() || Direction::WAYS.into_iter().all(delays)
+    }
+
+    pub fn only_tunnels(&self) -> Self {
+        Self { tunnels: self.tunnels.clone(), ..Self::default() }
+    }
+
     pub fn without_denials(self) -> Self {
         Self { deny: Vec::new(), deny_files: Vec::new(), ..self }
     }

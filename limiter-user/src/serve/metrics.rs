@@ -14,7 +14,9 @@ use super::{
 use crate::{
     plan::layered_rules,
     policy::Per,
-    stats::{ClusterReport, Counts, Merged, Report, Tick, Totals, Traffic, reason_text},
+    stats::{
+        ClusterReport, ConnectionReport, Counts, Merged, Report, Tick, Totals, Traffic, reason_text,
+    },
 };
 
 /// A name that ends in `_total` is a counter, and any other a gauge.
@@ -64,6 +66,9 @@ const STALE_POLICY: Metric = (
 );
 const UNSAVED: Metric =
     ("unsaved", "1 while something cannot be saved to disk, or restored from it");
+const CONNECTIONS: Metric = ("connections", "Tracked connections, by the side that opened them");
+const CONNECTION_OVERFLOWS: Metric =
+    ("connection_overflows_total", "Times that a connection found no room in the table");
 const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
 const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
 const NEWCOMERS: Metric = ("new_sources_total", "Sources seen that had no slot");
@@ -153,6 +158,14 @@ impl Page<'_> {
                 &[("path", &path.to_string_lossy())],
                 stale.contains(path).into(),
             )?;
+        }
+        // A change of policy may have just taken the table away.
+        if let Ok(Some(report)) = ConnectionReport::of(state) {
+            self.add(CONNECTIONS, &[("kind", "opened")], report.opened as f64)?;
+            if let Some(accepted) = report.accepted {
+                self.add(CONNECTIONS, &[("kind", "accepted")], accepted as f64)?;
+            }
+            self.add(CONNECTION_OVERFLOWS, &[], report.overflows as f64)?;
         }
         if let Some(queue) = tick.queue {
             self.add(QUEUED, &[], queue.waiting as f64)?;

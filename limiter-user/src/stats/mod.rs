@@ -3,6 +3,7 @@
 mod bans;
 mod buckets;
 mod cluster;
+mod connections;
 mod explanation;
 mod flood;
 mod known;
@@ -17,6 +18,7 @@ mod verdict;
 pub use bans::BanReport;
 pub use buckets::BucketStatus;
 pub use cluster::ClusterReport;
+pub use connections::ConnectionReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{Flood, FloodTracker, Marks, Rates, Senders};
 pub use order::Order;

@@ -17,6 +17,7 @@ use crate::{
     },
     pipeline::{
         choose,
+        connections::{recognise, track},
         count::Verdict,
         drop_cache::{self, Variant},
         memory::Memory,
@@ -81,20 +82,25 @@ fn triage<'a, const N: usize>(
     let settings = host.settings();
     let origin = datagram.origin(control)?;
     let mut candidates = settings.classifier.all;
+    let mut client_port = 0;
     if settings.reads_flows {
         let mut flow = Flow::zeroed();
         datagram.flow(&origin, &mut flow)?;
         if settings.has_tunnels && flow.protocol.get().is_some_and(parse::is_tunnel) {
             return None;
         }
+        if recognise::may_be_icmp_reply(host, &flow) {
+            return None;
+        }
         candidates &=
             classify::by_protocol(host, &settings.classifier.fields, &flow, Missing::RulesOut);
-        if flow.may_be_reply(&settings.reply_ports)
+        if recognise::may_be_reply(host, &flow)
             || choose::first(candidates) & settings.classifier.detailed != 0
         {
             core::hint::cold_path();
             return Some(unsettled(host, control, origin));
         }
+        client_port = track::client_port(&flow);
     }
     if settings.has_source_ranges
         || settings.has_customers()
@@ -108,14 +114,15 @@ fn triage<'a, const N: usize>(
     let cpu = host.cpu()?;
     let hash = drop_cache::hash_of(host, rule, &origin);
     let key = Variant::of(rule, &origin).key(hash);
-    if let Some(verdict) = drop_cache::refuse(host, cpu, rule, key, &origin, None) {
-        return Some(Triage::Counted(verdict));
+    let verdict = drop_cache::refuse(host, cpu, rule, key, &origin, None).or_else(|| {
+        core::hint::cold_path();
+        calm::admit(host, control, cpu, rule, &origin, hash)
+    });
+    let Some(verdict) = verdict else { return Some(Triage::GoesOn(origin, Some(rule))) };
+    if verdict == Verdict::Pass {
+        track::note_client(host, origin.source, client_port);
     }
-    core::hint::cold_path();
-    Some(match calm::admit(host, control, cpu, rule, &origin, hash) {
-        Some(verdict) => Triage::Counted(verdict),
-        None => Triage::GoesOn(origin, Some(rule)),
-    })
+    Some(Triage::Counted(verdict))
 }
 
 /// A source that is banned as a whole is refused whatever its rule, unless a list has a say.
@@ -126,6 +133,7 @@ fn unsettled<'a>(host: &impl Host, control: &Control, origin: Origin) -> Triage<
     if (settings.bans.has_automatic() || control.has_no_manual_ban.get() == 0)
         && !settings.has_source_ranges
         && !settings.has_customers()
+        && !settings.dry_run
         && let Some(cpu) = host.cpu()
         && let key = Variant::of_banned(control).key(drop_cache::hash_of(host, rule, &origin))
         && let Some(verdict) = drop_cache::refuse(host, cpu, rule, key, &origin, None)

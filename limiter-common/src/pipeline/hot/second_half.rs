@@ -19,6 +19,7 @@ use crate::{
     },
     pipeline::{
         act::{self, Refusal},
+        connections::track,
         count::{self, Verdict},
         customers,
         drop_cache::{self, Variant},
@@ -42,6 +43,26 @@ pub fn decide(
         // Only the general route reports a drop.
         return None;
     }
+    let verdict = judge(host, control, frame, memory)?;
+    if verdict == Verdict::Pass && host.settings().tracks_opened {
+        let packet = &mut memory.packet;
+        // The first half has found it to be no reply, and has not kept its flow.
+        if memory.settled_rule != 0 {
+            packet.is_reply = false;
+            read_flow(host, frame, packet);
+        }
+        track::passed(host, frame, packet);
+    }
+    Some(verdict)
+}
+
+#[inline(always)]
+fn judge(
+    host: &impl Host,
+    control: &Control,
+    frame: &impl Carrier,
+    memory: &mut Memory,
+) -> Option<Verdict> {
     let packet = &mut memory.packet;
     let is_settled = memory.settled_rule != 0;
     let mut rule = host.plans().rule(memory.settled_rule);
@@ -149,6 +170,7 @@ fn read_flow_of<const N: usize>(
     packet: &mut Packet,
 ) -> Option<()> {
     datagram.flow(&packet.origin, &mut packet.flow)?;
+    packet.flow.transport_offset = datagram.transport_offset();
     if host.settings().has_patterns() {
         packet.flow.payload_offset = datagram.payload_offset()?;
     }

@@ -66,7 +66,7 @@ impl Replay {
         let policy = self.flags.or_file(self.config.as_deref(), &|_| None)?;
         if policy.allow_replies {
             text::note(
-                "a capture does not hold the host's sockets, so replies are judged like any other packet",
+                "a capture does not tell who opened each connection, so replies are judged like any other packet",
             );
         }
         if !self.suggest && policy.limits().any(|limit| limit.max_delay().is_some()) {

@@ -23,6 +23,7 @@ const HOT_ROUTE: &str = "limiter_hot";
 const SECOND_HALF: &str = "limiter_police";
 const GENERAL_ROUTE: &str = "limiter_policy";
 const TC_PROGRAM: &str = "limiter_tc";
+const TRACKER: &str = "limiter_track";
 
 /// Under the generation that they were loaded for.
 pub fn loaded_dir(dir: &Path, generation: u32) -> PathBuf {
@@ -55,7 +56,8 @@ impl Loaded {
         fs::create_dir_all(pins)?;
         let program = program_pin(pins, hook);
         if hook.is_in_tc() {
-            object::classifier(&mut ebpf, TC_PROGRAM)?.pin(program)?;
+            let name = if plan.settings.only_tracks { TRACKER } else { TC_PROGRAM };
+            object::classifier(&mut ebpf, name)?.pin(program)?;
         } else if plan.settings.has_hot_route {
             load_side_by_side(&mut ebpf)?;
             pin_further_programs(&mut ebpf, &pins.join("routes"))?;

@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod batch;
 pub mod bpffs;
 pub mod clock;
+pub mod connections;
 pub mod cpus;
 pub mod loaded;
 pub mod logs;

@@ -8,6 +8,7 @@ use aya::{
     maps::{Array, Map},
     programs::{Program, SchedClassifier, Xdp},
 };
+use limiter_common::connections::Room;
 use limiter_common::layout::{
     ban_filter,
     bans::MAX_AUTOMATIC_BANS,
@@ -21,7 +22,7 @@ use limiter_common::layout::{
 };
 
 use super::{
-    accounts,
+    accounts, connections,
     cpus::{self, CPUS},
     logs, mapped, sharing,
 };
@@ -101,6 +102,12 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     if plan.settings.follows_fragments {
         let (name, pin) = DATAGRAMS;
         loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, datagrams::ENTRIES);
+    }
+    if plan.settings.tracks_opened {
+        connections::use_pins(&mut loader, dir, Room::Opened)?;
+    }
+    if plan.settings.tracks_accepted {
+        connections::use_pins(&mut loader, dir, Room::Accepted)?;
     }
     if let Some(highest) = plan.highest_customer {
         accounts::use_pins(&mut loader, dir, highest);

@@ -14,7 +14,7 @@ use netlink_packet_core::{
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{
     Socket,
-    protocols::{NETLINK_GENERIC, NETLINK_ROUTE},
+    protocols::{NETLINK_GENERIC, NETLINK_NETFILTER, NETLINK_ROUTE},
 };
 
 /// The kernel puts at most 32 KiB of a dump into one datagram.
@@ -23,6 +23,14 @@ const RECEIVE_BUFFER: usize = 64 * 1024;
 /// Hands over the replies one at a time, as a routing table may hold a million.
 pub fn dump(request: RouteNetlinkMessage, on_reply: impl FnMut(RouteNetlinkMessage)) -> Result<()> {
     exchange(NETLINK_ROUTE, request, NLM_F_DUMP, on_reply)
+}
+
+/// Hands over the encoded attributes of each of netfilter's objects, of every address family.
+pub fn dump_netfilter(message_type: u16, mut on_reply: impl FnMut(&[u8])) -> Result<()> {
+    // Its header is as long as the generic one, and starts with the address family.
+    let command = libc::AF_UNSPEC as u8;
+    let request = GenericMessage { family: message_type, command, attributes: Vec::new() };
+    exchange(NETLINK_NETFILTER, request, NLM_F_DUMP, |reply| on_reply(&reply.attributes))
 }
 
 /// Fails if the object exists.

@@ -39,7 +39,8 @@ impl<L: Clone> Rule<L> {
             && only(self.has_tcp_flags(), &[TCP])
             && only(self.icmp_type.is_some(), &[ICMP, ICMPV6])
             && only(self.payload.is_some(), &[TCP, UDP, ICMP, ICMPV6])
-            && only(self.established.is_some(), &[TCP, UDP])
+            && only(self.established == Some(true), &[TCP, UDP, ICMP, ICMPV6])
+            && only(self.established == Some(false), &[TCP, UDP])
     }
 
     fn names_protocol(&self, number: u8) -> bool {
