@@ -4,6 +4,7 @@ mod bans;
 mod chart;
 mod cluster;
 mod commands;
+mod connections;
 mod cost;
 mod customers;
 mod exactness;
@@ -62,6 +63,8 @@ enum Part {
     Commands,
     /// 100,000 customers, beside one plain limit
     Customers,
+    /// What tracking connections costs, on the way out and on the way in
+    Connections,
 }
 
 #[derive(Parser)]
@@ -92,6 +95,7 @@ fn main() {
             Part::Programs => programs::run(),
             Part::Customers => customers::run(),
             Part::Commands => commands::run(),
+            Part::Connections => connections::run(),
             Part::Bans => bans::run(),
         }
     }
