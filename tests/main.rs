@@ -87,6 +87,7 @@ mod bytecode {
     mod table;
     mod tunnels;
     mod unreadable;
+    mod upkeep;
 }
 
 mod guest;

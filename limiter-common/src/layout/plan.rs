@@ -33,14 +33,17 @@ pub const CONTROL_RULE: u32 = 0;
 pub const DENIED_RULE: u32 = 1;
 pub const BANNED_RULE: u32 = 2;
 
+/// The plan for DHCP and the like, where a deny list or a rule would drop them with all the rest.
+pub const UPKEEP_RULE: u32 = 3;
+
 /// The plan for packets that might have matched a rule that restricts, had they been readable.
-pub const UNREADABLE_RULE: u32 = 3;
+pub const UNREADABLE_RULE: u32 = 4;
 
 /// The plan for packets that match no rule.
-pub const UNMATCHED_RULE: u32 = 4;
+pub const UNMATCHED_RULE: u32 = 5;
 
 /// The plan of the policy's first rule.
-pub const FIRST_RULE: u32 = 5;
+pub const FIRST_RULE: u32 = 6;
 
 /// Where a program runs.
 #[repr(u8)]
@@ -142,6 +145,9 @@ pub struct Settings {
     pub only_tracks: bool,
     /// Replies on forwarded connections are what the policy is there to shape, and are not spared.
     pub shapes_forwarded: bool,
+    /// The deny list or some rule would drop the link's upkeep with all the rest.
+    pub spares_upkeep: bool,
+    pub padding: [u8; 7],
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.
@@ -302,7 +308,9 @@ pub struct RulePlan {
     pub is_hot: bool,
     /// Their number if they are all keyed by the source alone, and otherwise zero.
     pub calm_buckets: u8,
-    pub padding: [u8; 6],
+    /// It drops all that it matches, but for the link's upkeep.
+    pub spares_upkeep: bool,
+    pub padding: [u8; 5],
     pub ban: BanPlan,
     /// Copies of its first buckets' plans, which take no further pointer to reach.
     pub hot: [BucketPlan; HOT_BUCKETS],

@@ -15,6 +15,7 @@ use crate::{layout::key::Address, opaque::opaque};
 pub const MAX_EXTENSION_HEADERS: usize = 8;
 
 pub const ICMP: u8 = IpProto::Icmp as u8;
+pub const IGMP: u8 = 2;
 pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
 pub const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;

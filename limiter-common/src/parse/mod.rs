@@ -10,6 +10,7 @@ pub mod ip;
 pub mod marking;
 mod packet;
 mod source;
+pub mod upkeep;
 
 pub use flow::{MOST_SEGMENTS, count_segments, flow};
 pub use frame::{Frame, Wire, header_in};

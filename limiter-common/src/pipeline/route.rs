@@ -15,9 +15,9 @@ use crate::{
         counters::Reason,
         datagrams::Datagram,
         key::Family,
-        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, Hook, Part, UNREADABLE_RULE},
+        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, Hook, Part, UNREADABLE_RULE, UPKEEP_RULE},
     },
-    parse::{Kind, Origin, Packet},
+    parse::{Kind, Origin, Packet, upkeep::is_upkeep},
     step::{Scalar, apply, step},
 };
 
@@ -44,7 +44,7 @@ pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &mut Pack
             let is_spared = recognise::is_spared(host, packet);
             let route = of_ip(host, frame, packet, is_spared);
             fragments::note(host, packet, route.for_later_fragments());
-            route
+            sparing_upkeep(host, packet, route)
         }
         Kind::Control => Route::Rule(CONTROL_RULE),
         Kind::Malformed if hook.is_entrance() => Route::NoRule(Reason::Malformed),
@@ -89,6 +89,16 @@ fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet, is_spared:
     };
     packet.dry_rules &= choose::above(rule);
     Route::Rule(rule)
+}
+
+#[inline(always)]
+fn sparing_upkeep(host: &impl Host, packet: &Packet, route: Route) -> Route {
+    let Route::Rule(rule) = route else { return route };
+    let settings = host.settings();
+    if settings.spares_upkeep && host.plans().rule(rule).spares_upkeep && is_upkeep(packet) {
+        return Route::Rule(if settings.hook.is_egress() { CONTROL_RULE } else { UPKEEP_RULE });
+    }
+    route
 }
 
 /// The list that the source is on, and the rules that it can match if it is on none.

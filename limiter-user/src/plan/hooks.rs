@@ -78,6 +78,10 @@ impl Tracking {
         }
     }
 
+    pub fn is_off(&self) -> bool {
+        *self == Self::Off
+    }
+
     pub fn rooms(self) -> &'static [Room] {
         &[Room::Opened, Room::Accepted][..self as usize]
     }
@@ -94,7 +98,7 @@ pub struct TcSetup {
     delays_ingress: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     delays_egress: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Tracking::is_off")]
     pub tracking: Tracking,
 }
 

@@ -4,7 +4,7 @@ use limiter_common::layout::{counters::Reason, plan::KeyedBy};
 
 use super::{RuleId, RuleKind, unreadable};
 use crate::policy::{
-    Action, Ban, Capacity, Direction, Limit, Per, Policy, Quota, Rule, Scope, written,
+    Action, Ban, Capacity, Direction, Limit, Per, Policy, Quota, Rule, Scope, Share, written,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,7 @@ pub struct LayeredRule {
     /// By itself, so that it decides no packet.
     pub is_dry: bool,
     pub ban: Option<Ban>,
+    pub spares_upkeep: bool,
 }
 
 impl LayeredRule {
@@ -58,28 +59,20 @@ impl LayeredRule {
 
 /// For each direction in use: limiter's own, then the policy's.
 pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
-    let builtin = |kind, layer| LayeredRule {
+    let builtin = |kind, layers| LayeredRule {
+        spares_upkeep: kind == RuleKind::Denied && policy.denies_any(),
         id: RuleId { direction: Direction::Ingress, kind },
-        layers: vec![layer],
+        layers,
         pass_reason: Reason::Control,
         dry_run: policy.dry_run,
         is_dry: false,
         ban: None,
     };
-    let limit = fixed_limit("1000pps", 1000);
-    let control = Layer {
-        quota: limit.quota(),
-        limit,
-        purpose: Purpose::Limit,
-        overall: None,
-        drop_reason: Reason::ControlLimit,
-        keyed_by: KeyedBy::Source,
-        prefix_lengths: [32, 128, 128],
-    };
+    let blocking = |reason| vec![per_source(policy, Purpose::Block, reason)];
     let mut rules = vec![
-        builtin(RuleKind::Control, control),
-        builtin(RuleKind::Denied, per_source(policy, Purpose::Block, Reason::Denied)),
-        builtin(RuleKind::Banned, per_source(policy, Purpose::Block, Reason::Banned)),
+        builtin(RuleKind::Control, vec![for_the_link(Per::Source, "1000pps", 1000)]),
+        builtin(RuleKind::Denied, blocking(Reason::Denied)),
+        builtin(RuleKind::Banned, blocking(Reason::Banned)),
     ];
     let facing = |way| {
         policy.rules.iter().filter_map(move |rule| Some(layered(policy, &rule.facing(way)?, way)))
@@ -87,14 +80,8 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
     rules.extend(facing(Direction::Ingress));
     if facing(Direction::Egress).next().is_some() {
         // The host's own control traffic needs no budget.
-        rules.push(LayeredRule {
-            id: RuleId { direction: Direction::Egress, kind: RuleKind::Control },
-            layers: Vec::new(),
-            pass_reason: Reason::Control,
-            dry_run: policy.dry_run,
-            is_dry: false,
-            ban: None,
-        });
+        let id = RuleId { direction: Direction::Egress, kind: RuleKind::Control };
+        rules.push(LayeredRule { id, ..builtin(RuleKind::Control, Vec::new()) });
         rules.extend(facing(Direction::Egress));
     }
     let is_enforced = |way: &Direction| way.is_ingress() || facing(*way).any(|rule| !rule.is_dry);
@@ -103,7 +90,26 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         rules.extend(for_the_unreadable(policy, way));
         rules.extend(for_the_unmatched(policy, way));
     }
+    // Last, as a registry from an earlier release lacks it.
+    if rules.iter().any(|rule| rule.spares_upkeep && rule.id.direction.is_ingress()) {
+        let layers = [(Per::Source, "20pps", 50), (Per::All, "200pps", 200)];
+        let layers = layers.map(|(per, rate, capacity)| for_the_link(per, rate, capacity));
+        rules.push(builtin(RuleKind::Upkeep, layers.into()));
+    }
     rules
+}
+
+fn for_the_link(per: Per, rate: &str, capacity: u64) -> Layer {
+    let limit = fixed_limit(per, rate, capacity);
+    Layer {
+        quota: limit.quota(),
+        limit,
+        purpose: Purpose::Limit,
+        overall: None,
+        drop_reason: Reason::ControlLimit,
+        keyed_by: KeyedBy::Source,
+        prefix_lengths: if per == Per::All { [0; 3] } else { [32, 128, 128] },
+    }
 }
 
 fn for_the_unreadable(policy: &Policy, way: Direction) -> Option<LayeredRule> {
@@ -197,12 +203,13 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         dry_run,
         is_dry: rule.dry_run,
         ban,
+        spares_upkeep: rule.spares_upkeep(),
     }
 }
 
 /// A slot for each source. Its clock only tells eviction how long the source has been idle.
 fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
-    let limit = fixed_limit("1/s", 1);
+    let limit = fixed_limit(Per::Source, "1/s", 1);
     Layer {
         quota: limit.quota(),
         limit,
@@ -214,12 +221,13 @@ fn per_source(policy: &Policy, purpose: Purpose, drop_reason: Reason) -> Layer {
     }
 }
 
-/// A token bucket for each source, which no cluster shares.
-fn fixed_limit(rate: &str, capacity: u64) -> Limit {
+/// A token bucket that no cluster shares.
+fn fixed_limit(per: Per, rate: &str, capacity: u64) -> Limit {
     let written = written::Limit {
         capacity: Some(Capacity { amount: capacity, unit: None }),
         scope: Some(Scope::Node),
-        ..written::Limit::new(rate.parse().expect("a valid rate"), Per::Source)
+        share: per.is_shared().then_some(Share::FirstCome),
+        ..written::Limit::new(rate.parse().expect("a valid rate"), per)
     };
     written.resolve(&Rule::default()).expect("a token bucket needs only a rate")
 }

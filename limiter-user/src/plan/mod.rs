@@ -163,12 +163,14 @@ impl Plan {
             follows_fragments: has_flow_rules,
             spares_replies: policy.allow_replies,
             shapes_forwarded,
+            spares_upkeep: plans.rules.iter().any(|rule| rule.spares_upkeep),
             only_tracks: hook == Hook::Tracker,
             datagram_seed: stir(environment.secret[0], (place == Place::TcEgress).into()),
             ..Settings::zeroed()
         };
         settings.reads_flows = settings.follows_fragments
             || settings.has_marks
+            || settings.spares_upkeep
             || settings.has_known_sources
             || policy.rules.iter().any(|rule| rule.dry_run);
         let (lookup_tables, field_tables) = Fields::new(&policy).lay_out(&mut settings);

@@ -23,6 +23,8 @@ pub enum RuleKind {
     Denied,
     /// Drops and counts the sources that are banned.
     Banned,
+    /// Limits DHCP and the like, where they would be dropped with all the rest.
+    Upkeep,
     /// Limits the packets that would escape a rule by being unreadable, such as stray fragments.
     Unreadable,
     /// Holds the packets that match no rule to the limits at the top of the policy.
@@ -54,6 +56,11 @@ impl RuleId {
         self.name().is_none()
     }
 
+    /// Its packets are not listed by source.
+    pub fn is_for_the_link(&self) -> bool {
+        matches!(self.kind, RuleKind::Control | RuleKind::Upkeep)
+    }
+
     pub fn is_control(&self) -> bool {
         self.kind == RuleKind::Control
     }
@@ -64,6 +71,7 @@ impl RuleId {
 const CONTROL: &str = "";
 const DENIED: &str = " denied";
 const BANNED: &str = " banned";
+const UPKEEP: &str = " upkeep";
 const UNREADABLE: &str = " unreadable";
 const UNMATCHED: &str = " unmatched";
 const EGRESS_PREFIX: &str = " egress ";
@@ -75,6 +83,7 @@ impl From<RuleId> for String {
             RuleKind::Control => CONTROL,
             RuleKind::Denied => DENIED,
             RuleKind::Banned => BANNED,
+            RuleKind::Upkeep => UPKEEP,
             RuleKind::Unreadable => UNREADABLE,
             RuleKind::Unmatched => UNMATCHED,
             RuleKind::Named(name) => name,
@@ -93,6 +102,7 @@ impl From<String> for RuleId {
             CONTROL => RuleKind::Control,
             DENIED => RuleKind::Denied,
             BANNED => RuleKind::Banned,
+            UPKEEP => RuleKind::Upkeep,
             UNREADABLE => RuleKind::Unreadable,
             UNMATCHED => RuleKind::Unmatched,
             name => RuleKind::Named(name.into()),
@@ -114,6 +124,7 @@ mod tests {
             (Ingress, RuleKind::Banned, " banned"),
             (Ingress, RuleKind::Named("denied".into()), "denied"),
             (Ingress, RuleKind::Named("egress web".into()), "egress web"),
+            (Ingress, RuleKind::Upkeep, " upkeep"),
             (Ingress, RuleKind::Unmatched, " unmatched"),
             (Egress, RuleKind::Control, " egress "),
             (Egress, RuleKind::Unreadable, " egress  unreadable"),

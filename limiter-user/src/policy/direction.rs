@@ -67,6 +67,10 @@ impl Policy {
         Self { tunnels: self.tunnels.clone(), ..Self::default() }
     }
 
+    pub fn denies_any(&self) -> bool {
+        !self.deny.is_empty() || !self.deny_files.is_empty()
+    }
+
     pub fn without_denials(self) -> Self {
         Self { deny: Vec::new(), deny_files: Vec::new(), ..self }
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Not;
 
+use limiter_common::parse::ip::IGMP;
 use serde::{Deserialize, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
@@ -159,6 +160,16 @@ impl Rule {
     pub fn restricts(&self) -> bool {
         !self.dry_run
             && (self.drops_all() || self.limits.iter().any(|limit| limit.ceiling().is_some()))
+    }
+
+    /// Whether it drops so broadly that it cannot have been meant for DHCP or MLD.
+    pub fn spares_upkeep(&self) -> bool {
+        let names_igmp = self.protocol.iter().flatten().any(|protocol| protocol.0 == [IGMP]);
+        let looks_inside = self.port.is_some()
+            || self.source_port.is_some()
+            || self.icmp_type.is_some()
+            || self.payload.is_some();
+        self.drops_all() && !self.dry_run && !names_igmp && !looks_inside
     }
 
     /// What happens to a packet that matches, in words.

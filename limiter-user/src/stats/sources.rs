@@ -299,7 +299,7 @@ fn gauges(view: View) -> Vec<Gauge> {
             gauges[usize::from(record.limit_id) % LIMIT_PLACES] = Gauge {
                 limit_id: record.limit_id,
                 direction: rule.id.direction,
-                is_listed: position == 0 && !rule.id.is_control(),
+                is_listed: position == 0 && !rule.id.is_for_the_link(),
                 is_limit: !rule.id.is_builtin() && !record.counts_only,
                 is_dry: rule.is_dry,
                 clock: record.clock,

@@ -14,6 +14,7 @@ use crate::{
     parse::{
         self, Flow, Origin,
         bare::{Datagram, IPV4_START, IPV6_START, Link},
+        upkeep::may_be_upkeep,
     },
     pipeline::{
         choose,
@@ -94,13 +95,14 @@ fn triage<'a, const N: usize>(
         }
         candidates &=
             classify::by_protocol(host, &settings.classifier.fields, &flow, Missing::RulesOut);
+        client_port = track::client_port(&flow);
         if recognise::may_be_reply(host, &flow)
+            || (settings.spares_upkeep && may_be_upkeep(origin.ttl, client_port))
             || choose::first(candidates) & settings.classifier.detailed != 0
         {
             core::hint::cold_path();
             return Some(unsettled(host, control, origin));
         }
-        client_port = track::client_port(&flow);
     }
     if settings.has_source_ranges
         || settings.has_customers()
