@@ -24,6 +24,7 @@ mod binary {
     mod hosts;
     mod lockout;
     mod metrics;
+    mod narrow_bans;
     mod package;
     mod policy;
     mod preview;
@@ -75,6 +76,7 @@ mod bytecode {
     mod meter_models;
     mod meters;
     mod model;
+    mod narrow_bans;
     mod new_sources;
     mod offline;
     mod overall;

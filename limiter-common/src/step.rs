@@ -13,7 +13,7 @@ use bytemuck::NoUninit;
 pub(crate) use macro_rules_attribute::apply;
 
 use crate::{
-    layout::{counters::Reason, key::KeyHash},
+    layout::{bans::BanScope, counters::Reason, key::KeyHash},
     parse::marking::Marks,
 };
 
@@ -69,7 +69,7 @@ macro_rules! scalars {
 }
 pub(crate) use scalars;
 
-scalars!((), bool, u32, u64, i64, KeyHash, Marks, Reason);
+scalars!((), bool, u32, u64, i64, BanScope, KeyHash, Marks, Reason);
 
 /// For a value that never packs to all ones.
 impl<T: Scalar> Scalar for Option<T> {

@@ -93,8 +93,7 @@ impl Startup<'_> {
         let mut attached = Attachment::create_with(self.root, self.interface, change, &self.setup)?;
         let editor = &mut attached.editor;
         // A saved ban may have been forced, so it stays even if it cuts off the host.
-        let lockout =
-            lockout::check(editor.attachment.state.policy(), false, editor.restored_bans());
+        let lockout = lockout::check_bans(editor.attachment.state.policy(), editor.restored_bans());
         let lockout =
             lockout.err().and_then(|error| error.downcast::<Problem>().ok()).map(|refusal| {
                 Problem::new(refusal.cause, "if you do not mean that, lift it with `limiter unban`")

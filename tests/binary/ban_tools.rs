@@ -4,7 +4,7 @@ use std::process::Command;
 
 use limiter_tests::{
     daemon::{Daemon, wait_for},
-    frames::{udp, v4},
+    frames::{udp, udp_between, v4},
     server::{Server, assert_says, banned, binary, built, json, limiter, shell},
 };
 
@@ -114,6 +114,20 @@ fn fail2ban_bans_for_ever_an_attacker_who_is_still_connected() {
     fail2ban.log_failed_logins("192.0.2.7");
     wait_for("1", || banned("eth0").to_string());
     assert!(json("explain eth0 192.0.2.7")["ban"]["seconds_left"].is_null());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fail2ban_passes_a_rule_on() {
+    let server = protected_server();
+    let policy = "rule = [{ name = 'web', port = 9 }, { name = 'rest' }]";
+    limiter(&format!("apply eth0 {}", server.file("policy.toml", policy)));
+    let fail2ban = Fail2ban::start(&server, "action = limiter[name=sshd, rule=web]");
+    fail2ban.log_failed_logins("10.0.0.1");
+    wait_until_passing(&server, 1, false);
+    assert_eq!(server.passes(&udp_between(v4(1), 9, 22, 18), 1), 1);
+    fail2ban.client("stop");
+    wait_until_passing(&server, 1, true);
 }
 
 /// Only CrowdSec's local API, which has no account with its makers. Gives the flag for `cscli`.

@@ -43,7 +43,7 @@ fn a_timed_ban_ends_by_itself() {
 #[ignore = "needs root"]
 fn an_automatic_ban_is_listed_outlives_its_rule_and_can_be_lifted() {
     let server = Server::start();
-    let banning = "rule = [{ name = 'strict', ban = { after = 5, within = '1m', for = '10m' }, limit = [{ rate = '3/hour' }] }]";
+    let banning = "rule = [{ name = 'strict', ban = { after = 5, within = '1m', for = '10m', covers = 'all' }, limit = [{ rate = '3/hour' }] }]";
     limiter(&format!("attach eth0 --config {}", server.file("policy.toml", banning)));
     let frame = udp(ip("2001:db8::1"));
     assert_eq!(server.passes(&frame, 20), 3);
@@ -61,7 +61,7 @@ fn the_bans_of_a_trial_end_with_it_unless_it_is_confirmed() {
     let server = Server::start();
     let banning = |rate| {
         format!(
-            "rule = [{{ name = '{rate}', ban = {{ after = 5, within = '1m', for = '1h' }}, limit = [{{ rate = '{rate}' }}] }}]"
+            "rule = [{{ name = '{rate}', ban = {{ after = 5, within = '1m', for = '1h', covers = 'all' }}, limit = [{{ rate = '{rate}' }}] }}]"
         )
     };
     let strict = server.file("strict.toml", &banning("1/hour"));

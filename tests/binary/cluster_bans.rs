@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use limiter_tests::{
     cluster::{Node, Redis, nodes},
     daemon::wait_for,
-    frames::{udp, v4},
+    frames::{udp, udp_between, v4},
     server::{assert_says, fed, json, lines_of},
 };
 
@@ -46,6 +46,25 @@ fn owners_and_reasons_spread_and_no_owner_lifts_anothers_ban() {
     assert_eq!([&first, &second].map(|node| node.server.passes(&udp(v4(1)), 1)), [0, 0]);
     first.limiter("unban eth0 10.0.0.1 --by crowdsec");
     wait_until(&second, 1, "within its limits");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_narrow_ban_stays_narrow_on_other_nodes_and_is_lifted_from_any() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let policy = directory.path().join("policy.toml");
+    std::fs::write(&policy, STRICT.replace("name = 'a',", "name = 'a', port = 9,")).unwrap();
+    let [first, second] = nodes(&format!("--config {}", policy.display()), &redis.url());
+    get_banned(&first, 1..2);
+    first.limiter("ban eth0 10.0.0.2 --rule a");
+    for source in [1, 2] {
+        wait_until(&second, source, "by another node, for the rule a only");
+        let passes = |port| second.server.passes(&udp_between(v4(source), 9, port, 18), 1);
+        assert_eq!([9, 22].map(passes), [0, 1]);
+    }
+    second.limiter("unban eth0 10.0.0.0/24");
+    wait_for("[]", || first.within(|| json("stats eth0")["bans"].to_string()));
 }
 
 /// Stops these nodes' `serve`, and takes from Redis what would linger there for some seconds.

@@ -5,7 +5,7 @@ use limiter_tests::{
 };
 
 fn banning(extra: &str, limit: &str) -> Link {
-    let ban = "ban = { after = 10, within = '10s', for = '1m' }";
+    let ban = "ban = { after = 10, within = '10s', for = '1m', covers = 'all' }";
     Link::with_policy(&format!("rule = [{{ name = 'a', port = 9, {ban}, {extra} limit = [{{ rate = 1000, capacity = 100 }}, {limit}] }}]")).with_real_ticks()
 }
 

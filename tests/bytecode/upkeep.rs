@@ -64,7 +64,7 @@ fn its_limit_is_small_and_arp_does_not_share_it() {
 fn a_rule_that_names_it_and_a_ban_by_hand_still_drop_it() {
     let link = Link::with_policy("rule = [{ name = 'rogue', source_port = 67, action = 'drop' }]");
     assert_eq!(link.reason_for(&dhcp_answer(1)), Reason::DropRule);
-    for policy in [DROP_ALL] {
+    for policy in [DENIAL, DROP_ALL] {
         let link = Link::with_policy(policy);
         link.ban("10.0.0.1", None);
         assert_eq!(link.reason_for(&dhcp_answer(1)), Reason::Banned);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use limiter_user::{
     bans::{
         Ban, Date, Merge, Moment, Source, Uptime,
-        cluster::{Clocks, Ledger, SharedGroup},
+        cluster::{self, Clocks, Ledger},
     },
     cluster::{Batch, Node},
     offline::Engine,
@@ -32,7 +32,7 @@ pub fn batch(input: &[u8]) {
 
 /// A peer's bans are news once, and this node can still outbid each of them.
 pub fn bans(input: &[u8]) {
-    let Ok(theirs) = postcard::from_bytes::<Vec<SharedGroup>>(input) else { return };
+    let Ok(theirs) = cluster::decode(input) else { return };
     let now = Moment { uptime: Uptime(SECOND), date: Date(1), boot: None };
     let clocks = Clocks { theirs: now.uptime, ours: now.uptime };
     let merged = |held: &mut BTreeMap<_, Vec<Ban>>, bans: Vec<Ban>, source| {
@@ -54,7 +54,10 @@ pub fn bans(input: &[u8]) {
         assert_eq!((merged(&mut other, news, Source::Copy).digest, skipped), (ledger.digest, 0));
     };
     copy(&ledger);
-    let outbid = |ban: &Ban| Ban::new(ban.prefix, ban.owner.clone(), Date(2), Uptime::NEVER);
+    let outbid = |ban: &Ban| Ban {
+        covers: ban.covers.clone(),
+        ..Ban::new(ban.prefix, ban.owner.clone(), Date(2), Uptime::NEVER)
+    };
     let ledger = merged(&mut own, news.iter().map(outbid).collect(), Source::Command);
     copy(&ledger);
     assert!(ledger.groups().iter().flat_map(|group| &group.bans).all(|shared| shared.is_ban));

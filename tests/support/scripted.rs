@@ -10,7 +10,7 @@ use limiter_common::layout::counters::Reason;
 pub use limiter_common::pipeline::Verdict::{self, Drop, Pass};
 use limiter_user::{
     attachment::{Change, Program, Root, TimeSource},
-    bans::{Ban, BanOwner, Moment, Source, Uptime},
+    bans::{Ban, BanOwner, Covers, Moment, Source, Uptime},
     cli::policy_from_flags,
     lab::PrivateBpffs,
     policy::{Direction, Policy, PolicyFile},
@@ -203,14 +203,18 @@ impl Link {
             .map(|(rule, _)| rule.name)
     }
 
-    /// Needs a program that looks for manual bans.
     pub fn ban(&self, prefix: &str, duration: Option<Duration>) {
+        self.ban_from(Covers::Everything, prefix, duration);
+    }
+
+    pub fn ban_from(&self, covers: Covers, prefix: &str, duration: Option<Duration>) {
         let state = &self.program.state;
         let now =
             Moment { uptime: Uptime(state.control().scripted_now.get()), ..Moment::default() };
         let (mut bans, end) = (state.bans().unwrap(), now.uptime.after(duration));
         let ban = Ban::new(prefix.parse().unwrap(), BanOwner::Anonymous, now.date, end);
-        let change = bans.prepare(vec![ban], Source::Command, false, now).unwrap();
+        let change =
+            bans.prepare(vec![Ban { covers, ..ban }], Source::Command, false, now).unwrap();
         bans.commit(&change).unwrap();
     }
 

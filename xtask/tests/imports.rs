@@ -21,7 +21,7 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "limiter-common/src/pipeline",
-        "switch sample count customers fragments connections drop_cache bans read choose route share \
+        "switch sample count customers fragments connections drop_cache bans strikes read choose route share \
          meter act memory dry_rules general hot",
     ),
     ("limiter-common/src/connections", "entry table handshakes clients"),
@@ -31,7 +31,7 @@ const ORDERS: &[(&str, &str)] = &[
     ("limiter-common/src/pipeline/meter", "attempt passage locate judge commit queue"),
     ("limiter-common/src/pipeline/meter/queue", "find signal depart"),
     ("limiter-user/src/kernel", "device bpf"),
-    ("limiter-user/src/bans", "time label ban merge kernel disk cluster"),
+    ("limiter-user/src/bans", "time label covers ban merge kernel disk cluster"),
 ];
 
 #[test]

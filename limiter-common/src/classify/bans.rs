@@ -3,7 +3,7 @@
 use crate::{
     layout::{
         ban_filter::{IPV6_LEVELS, Mark, ipv6_level},
-        bans::{AutomaticBan, BanPath, FAMILY_BITS, ManualBan, Offender, ban_path},
+        bans::{AutomaticBan, BanPath, BanScope, FAMILY_BITS, ManualBan, Offender, ban_path},
         control::Control,
         key::{Family, Shape},
         plan::{BanSettings, BanShape, SHAPES},
@@ -62,12 +62,13 @@ pub fn mark_banned(bans: &impl BanLookup, control: &Control, offender: &Offender
     }
 }
 
-/// The prefix length of a ban that covers the source. `now` is called only if there is one.
+/// The prefix length of a ban of this scope that covers the source. `now` is called only if there is one.
 #[inline(always)]
 pub fn ban_length(
     bans: &impl BanLookup,
     settings: &BanSettings,
     origin: &Origin,
+    scope: BanScope,
     now: impl Fn() -> u64,
 ) -> Option<u32> {
     (origin.family != Family::Mac).then_some(())?;
@@ -80,14 +81,14 @@ pub fn ban_length(
         }
         let BanShape { mask, shape } = settings.shapes[index as usize % SHAPES];
         let offender = Offender::new(origin.source.masked(mask), Shape(shape as u8));
-        if has_automatic_ban(bans, settings, &offender, &now) {
+        if has_automatic_ban(bans, settings, offender.within(scope), origin.ttl, &now) {
             return Some(offender.shape().split().1.into());
         }
     }
     // A neighbour is a source by its whole address, and no other packet has to look for such a ban.
     if settings.shape_count != 0 && origin.family == Family::Ipv6 && origin.source.is_link_local() {
         let offender = Offender::new(origin.source, Shape::new(Family::Ipv6, 128));
-        if has_automatic_ban(bans, settings, &offender, &now) {
+        if has_automatic_ban(bans, settings, offender.within(scope), origin.ttl, &now) {
             return Some(128);
         }
     }
@@ -97,7 +98,7 @@ pub fn ban_length(
     // A ban that has ended may lie inside a wider one that has not.
     let mut bits = FAMILY_BITS + 128;
     for _ in 0..=128 {
-        let ban = bans.manual_ban(ban_path(origin.family, origin.source), bits)?;
+        let ban = bans.manual_ban(ban_path(scope, origin.family, origin.source), bits)?;
         if now() < ban.until {
             return Some(ban.bits.wrapping_sub(FAMILY_BITS));
         }
@@ -110,9 +111,13 @@ pub fn ban_length(
 fn has_automatic_ban(
     bans: &impl BanLookup,
     settings: &BanSettings,
-    offender: &Offender,
+    offender: Offender,
+    ttl: u8,
     now: &impl Fn() -> u64,
 ) -> bool {
-    bans.automatic_ban(offender)
-        .is_some_and(|ban| !ban.is_from(settings.failed_trial) && now() < ban.until)
+    bans.automatic_ban(&offender).is_some_and(|ban| {
+        !ban.is_from(settings.failed_trial)
+            && ban.ttl.get().is_none_or(|only| only == ttl)
+            && now() < ban.until
+    })
 }

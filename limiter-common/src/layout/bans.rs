@@ -19,17 +19,37 @@ pub const PLACES: usize = 8;
 /// The end of a ban that has none.
 pub const FOREVER: u64 = u64::MAX;
 
-/// What the trie of manual bans is keyed by: the family, then the address, in network order.
+/// Which of a source's packets a ban drops. All but the first are *narrow*: they spare replies to
+/// this side, and the link's upkeep. Part of the pinned format.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct BanScope(u32);
+
+impl BanScope {
+    pub const EVERYTHING: Self = Self(0);
+    pub const ALL_RULES: Self = Self(1 << 31);
+
+    /// From a digest of its name. The lowest bit is left for a family.
+    pub fn of_rule(digest: u64) -> Self {
+        Self(Self::ALL_RULES.0 | (digest as u32 & !Self::ALL_RULES.0 & !1).max(2))
+    }
+
+    pub fn is_narrow_path(path: BanPath) -> bool {
+        path[0] & Self::ALL_RULES.0 != 0
+    }
+}
+
+/// What the trie of manual bans is keyed by: the scope and family, then the address, in network order.
 pub type BanPath = [u32; 5];
 
 /// Bits of a [`BanPath`] that come before the address.
 pub const FAMILY_BITS: u32 = 32;
 
 #[inline(always)]
-pub fn ban_path(family: Family, address: Address) -> BanPath {
+pub fn ban_path(scope: BanScope, family: Family, address: Address) -> BanPath {
     let Address { high, low } = address;
     let part = |bits: u64| (bits as u32).to_be();
-    [family as u32, part(high >> 32), part(high), part(low >> 32), part(low)]
+    [scope.0 | family as u32, part(high >> 32), part(high), part(low >> 32), part(low)]
 }
 
 /// All that the program reads of a prefix in the trie.
@@ -70,7 +90,8 @@ impl BanEntry {
 pub struct Offender {
     pub address: Address,
     shape: u32,
-    /// Zero for a ban. For strikes, low byte: the rule's row. Above it: the trial, if any.
+    /// For a ban, its scope. For strikes, from the low end: the rule's row, a [`BannedTtl`] in nine
+    /// bits, and the trial, if any.
     against: u32,
 }
 
@@ -81,8 +102,17 @@ impl Offender {
     }
 
     #[inline(always)]
-    pub fn against(self, row: u8, trial: u32) -> Self {
-        Self { against: trial << 8 | u32::from(row), ..self }
+    pub fn within(self, scope: BanScope) -> Self {
+        Self { against: scope.0, ..self }
+    }
+
+    #[inline(always)]
+    pub fn against(self, row: u8, ttl: BannedTtl, trial: u32) -> Self {
+        Self { against: trial << 17 | u32::from(ttl.0) << 8 | u32::from(row), ..self }
+    }
+
+    pub fn scope(&self) -> BanScope {
+        BanScope(self.against)
     }
 
     #[inline(always)]
@@ -91,12 +121,32 @@ impl Offender {
     }
 }
 
+/// One more than the only TTL that a ban is for. Zero is any.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BannedTtl(u16);
+
+impl BannedTtl {
+    pub const ANY: Self = Self(0);
+
+    #[inline(always)]
+    pub fn only(ttl: u8) -> Self {
+        Self(u16::from(ttl) + 1)
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> Option<u8> {
+        self.0.checked_sub(1).map(|ttl| ttl as u8)
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct AutomaticBan {
     pub until: u64,
     /// The row of counters of the rule that imposed it.
-    pub row: u32,
+    pub row: u16,
+    pub ttl: BannedTtl,
     /// The generation of the policy that imposed it, if that was on trial. Otherwise zero.
     pub trial: u32,
 }

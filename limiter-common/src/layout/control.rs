@@ -52,8 +52,10 @@ pub struct Control {
     pub splits_frames: Word,
     /// Not zero only while the trie holds no ban that is in force.
     pub has_no_manual_ban: Word,
+    /// Not zero while the trie may hold a narrow ban, which needs connections to be tracked.
+    pub has_narrow_bans: Word,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 21],
+    reserved: [Word; 20],
 }
 
 // SAFETY: every field is made of words.

@@ -3,6 +3,7 @@
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use super::{
+    bans::BanScope,
     classifier::{Classifier, Ranges},
     counters::Reason,
     customers::{AccountPlan, CustomerTables},
@@ -310,7 +311,9 @@ pub struct RulePlan {
     pub calm_buckets: u8,
     /// It drops all that it matches, but for the link's upkeep.
     pub spares_upkeep: bool,
-    pub padding: [u8; 5],
+    pub padding: [u8; 1],
+    /// That of the bans that are for this rule alone. A rule of limiter's own has `EVERYTHING`.
+    pub scope: BanScope,
     pub ban: BanPlan,
     /// Copies of its first buckets' plans, which take no further pointer to reach.
     pub hot: [BucketPlan; HOT_BUCKETS],
@@ -323,6 +326,8 @@ pub struct BanPlan {
     pub after: u64,
     pub within: u64,
     pub duration: u64,
+    pub scope: BanScope,
+    pub padding: u32,
 }
 
 /// By family, and then for link-local IPv6.

@@ -3,17 +3,17 @@
 use bytemuck::NoUninit;
 
 use super::{
-    bans,
-    drop_cache::{self, NO_SIZE, Variant},
+    drop_cache::{self, ALL_FLOWS, NO_SIZE, Variant},
     meter::attempt::{Attempt, Cause},
     sample,
     share::{self, floors::Headroom, learn::Admission, sender::Sender},
+    strikes,
 };
 use crate::{
     host::{Carrier, Host},
     layout::{
         counters::Reason,
-        plan::{KeyedBy, RulePlan},
+        plan::{BANNED_RULE, KeyedBy, RulePlan},
         sharing::Guard,
     },
     parse::{Origin, Packet, marking::Marks},
@@ -151,9 +151,9 @@ pub(super) fn after_refusal(
 ) -> bool {
     let is_blameless = count_refusal(host, packet, sender, attempt, refusal);
     let Cause { reason, is_early, .. } = refusal.cause;
-    let is_own_fault = reason == Reason::SourceLimit && !is_blameless && !is_early;
-    if host.settings().bans.has_automatic() && is_own_fault {
-        bans::strike(host, &packet.origin, attempt.rule(host), attempt.source().ticket.index());
+    if host.settings().bans.has_automatic() && reason == Reason::SourceLimit && !is_early {
+        let slot = attempt.source().ticket.index();
+        strikes::strike(host, &packet.origin, attempt.rule(host), slot, is_blameless);
     }
     is_blameless
 }
@@ -201,7 +201,11 @@ fn count_refusal(
             // A smaller packet might still fit.
             _ => origin.size,
         },
-        flow_tag: if is_of_a_flow { packet.flow.tag(origin.source) } else { 0 },
+        flow_tag: match u32::from(rule.place) {
+            BANNED_RULE => packet.ban_tag,
+            _ if is_of_a_flow => packet.flow.tag(origin.source),
+            _ => ALL_FLOWS,
+        },
     };
     drop_cache::record(host, origin, &entry);
     if plan.guard == Guard::Source && sender.standing != Standing::Unknown {

@@ -1,99 +1,101 @@
-//! Looks for a source's ban, and bans one that keeps exceeding its own limit.
+//! Looks for a ban that covers a packet.
 
 use bytemuck::NoUninit;
 
-use super::drop_cache;
+use super::drop_cache::{self, ALL_FLOWS};
 use crate::{
     classify,
     host::Host,
     layout::{
-        bans::{AutomaticBan, Offender, Strikes},
-        key::Family,
-        plan::{BANNED_RULE, BanPlan, DENIED_RULE, RulePlan},
+        bans::BanScope,
+        plan::{BANNED_RULE, CONTROL_RULE},
     },
-    parse::Origin,
+    parse::{Origin, Packet, upkeep::is_upkeep},
     step::{apply, scalars, step},
-    table::Table,
 };
 
+/// Stands for the rule of a packet that no narrow ban drops.
+const SPARED: u32 = CONTROL_RULE;
+
+/// How many packets are banned along with one.
 #[repr(u8)]
 #[derive(Clone, Copy, PartialEq, Eq, NoUninit)]
-pub(super) enum Cover {
+pub(super) enum Reach {
     None = 0,
     /// The address is banned, and others that are counted with it may not be.
     Address,
+    /// Those of its source that have its rule and its TTL, and that narrow bans do not spare.
+    Alike,
     Source,
 }
-scalars!(Cover);
+scalars!(Reach);
 
+/// What the drop cache knows packets by that are [`Reach::Alike`].
 #[inline(always)]
-pub(super) fn cover(host: &impl Host, origin: &Origin) -> Cover {
-    let bans = &host.settings().bans;
-    match host.control().is_none_or(|control| classify::may_be_banned(host, bans, control, origin))
-    {
-        true => look_up(host, origin),
-        false => Cover::None,
+pub(super) fn tag(rule: u32, ttl: u8) -> u32 {
+    1 << 16 | rule << 8 | u32::from(ttl)
+}
+
+/// `rule` is the place of the plan that the packet would otherwise go to.
+#[inline(always)]
+pub(super) fn reach(host: &impl Host, packet: &mut Packet, rule: u32) -> Reach {
+    let settings = host.settings();
+    let may_be_banned =
+        |control| classify::may_be_banned(host, &settings.bans, control, &packet.origin);
+    match host.control().is_none_or(may_be_banned) || packet.origin.untranslated().is_some() {
+        true => of_suspect(host, packet, rule),
+        false => Reach::None,
     }
 }
 
 #[apply(step)]
 #[needs(bans.has_any())]
-pub(super) fn look_up(host: &impl Host, origin: &Origin) -> Cover {
-    if drop_cache::holds_as_banned(host, origin) {
-        return Cover::Source;
+fn of_suspect(host: &impl Host, packet: &mut Packet, rule: u32) -> Reach {
+    let is_spared = packet.is_reply || (host.settings().reads_flows && is_upkeep(packet));
+    let rule = if is_spared { SPARED } else { rule };
+    let origin = &packet.origin;
+    let reach = match look_up(host, origin, rule) {
+        // A source behind NAT64 can be banned by either of its addresses.
+        Reach::None => origin.untranslated().map_or(Reach::None, |its| look_up(host, &its, rule)),
+        reach => reach,
+    };
+    packet.ban_tag = if reach == Reach::Alike { tag(rule, origin.ttl) } else { ALL_FLOWS };
+    reach
+}
+
+#[apply(step)]
+#[needs(bans.has_any())]
+fn look_up(host: &impl Host, origin: &Origin, rule: u32) -> Reach {
+    match drop_cache::tag_of_ban(host, origin) {
+        Some(ALL_FLOWS) => return Reach::Source,
+        Some(cached) if cached == tag(rule, origin.ttl) => return Reach::Alike,
+        _ => {}
     }
-    let bans = &host.settings().bans;
+    let whole = within(host, origin, BanScope::EVERYTHING);
+    if whole != Reach::None || rule == SPARED {
+        return whole;
+    }
+    let scope = host.plans().rule(rule).scope;
+    let mut narrow = Reach::None;
+    if scope != BanScope::EVERYTHING {
+        narrow = within(host, origin, scope);
+    }
+    if narrow == Reach::None {
+        narrow = within(host, origin, BanScope::ALL_RULES);
+    }
+    if narrow == Reach::Source { Reach::Alike } else { narrow }
+}
+
+#[apply(step)]
+#[needs(bans.has_any())]
+fn within(host: &impl Host, origin: &Origin, scope: BanScope) -> Reach {
     let now = || host.coarse_now();
-    let Some(length) = classify::ban_length(host, bans, origin, now) else {
-        return Cover::None;
+    let Some(length) = classify::ban_length(host, &host.settings().bans, origin, scope, now) else {
+        return Reach::None;
     };
     let keying = host.plans().rule(BANNED_RULE).keyings.of(origin.family, origin.source);
     match length <= keying.shape().split().1.into() && origin.source.behind_nat64().is_none() {
-        true => Cover::Source,
-        false => Cover::Address,
+        true => Reach::Source,
+        false => Reach::Address,
     }
-}
-
-/// For a packet that its source's own limit has refused. `slot` is that source's.
-#[apply(step)]
-#[needs(bans.has_automatic())]
-pub(super) fn strike(host: &impl Host, origin: &Origin, rule: &RulePlan, slot: u32) -> Option<()> {
-    // A DHCP client has no address to ban.
-    if rule.ban.after == 0 || origin.family == Family::Mac || is_mostly_blameless(host, slot) {
-        return None;
-    }
-    // That rule is always there, and keyed by source.
-    let keying = host.plans().rule(DENIED_RULE).keyings.of(origin.family, origin.source);
-    let offender = Offender::new(keying.prefix_of(origin.source), keying.shape());
-    let now = host.coarse_now();
-    let trial = host.settings().bans.trial;
-    let against_rule = offender.against(rule.row, trial);
-    if host.with_strikes(&against_rule, |strikes| add(strikes, &rule.ban, now))? {
-        let until = now + rule.ban.duration;
-        host.impose(&offender, AutomaticBan { until, row: rule.row.into(), trial });
-        // Afterwards, so that whoever rebuilds the filter either finds the ban or keeps its mark.
-        classify::mark_banned(host, host.control()?, &offender);
-    }
-    Some(())
-}
-
-/// A flood in a source's name that tries every TTL also hits the right one.
-#[inline(always)]
-fn is_mostly_blameless(host: &impl Host, slot: u32) -> bool {
-    2 * Table(host).blameless_drops(slot) > Table(host).drops(slot)
-}
-
-/// Gives whether that was one too many.
-#[inline(always)]
-fn add(strikes: &Strikes, ban: &BanPlan, now: u64) -> bool {
-    if now >= strikes.window_ends.get() {
-        strikes.count.set(0);
-        strikes.window_ends.set(now + ban.within);
-    }
-    strikes.count.add(1);
-    let is_out = strikes.count.get() >= ban.after;
-    if is_out {
-        strikes.window_ends.set(0);
-    }
-    is_out
 }

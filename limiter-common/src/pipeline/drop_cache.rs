@@ -16,7 +16,7 @@ use crate::{
         plan::{BANNED_RULE, RulePlan},
     },
     opaque::opaque,
-    parse::{Flow, Origin, Packet},
+    parse::{Origin, Packet},
     step::{apply, scalars, step},
     table::Table,
 };
@@ -31,6 +31,9 @@ const MOST_PENDING: u64 = 1 << 20;
 /// As the size from which a refusal holds. No frame is this large.
 pub(super) const NO_SIZE: u32 = (1 << 24) - 1;
 
+/// As the tag of the flows that a refusal holds for.
+pub(super) const ALL_FLOWS: u32 = 0;
+
 /// A refusal, and the later packets that it holds for.
 pub(super) struct Entry {
     pub key: KeyHash,
@@ -41,7 +44,7 @@ pub(super) struct Entry {
     /// It counts as a packet that a known source lost to a shared limit.
     pub is_loss_of_known: bool,
     pub from_size: u32,
-    /// Zero for all of the source's flows.
+    /// Of the one flow that it holds for, or of the packets that a narrow ban covers.
     pub flow_tag: u32,
 }
 
@@ -86,14 +89,13 @@ pub(super) fn hash_of(host: &impl Host, rule: &RulePlan, origin: &Origin) -> Key
     rule.keyings.of(origin.family, origin.source).key(origin.source, &host.settings().secret).hash
 }
 
-/// Whether the source was found to be banned as a whole within this tick.
+/// Which of the source's packets were found to be banned within this tick.
 #[inline(always)]
-pub(super) fn holds_as_banned(host: &impl Host, origin: &Origin) -> bool {
-    let (Some(cpu), Some(control)) = (host.cpu(), host.control()) else { return false };
-    let key =
-        Variant::of_banned(control).key(hash_of(host, host.plans().rule(BANNED_RULE), origin));
-    host.settings().has_drop_cache
-        && find(host, cpu, key).is_some_and(|entry| entry.tick() == host.tick())
+pub(super) fn tag_of_ban(host: &impl Host, origin: &Origin) -> Option<u32> {
+    host.settings().has_drop_cache.then_some(())?;
+    let hash = hash_of(host, host.plans().rule(BANNED_RULE), origin);
+    let entry = find(host, host.cpu()?, Variant::of_banned(host.control()?).key(hash))?;
+    (entry.tick() == host.tick()).then(|| entry.flow_tag())
 }
 
 /// The cache's stage in the general route. If it refuses the packet, that has been counted.
@@ -108,12 +110,19 @@ pub(super) fn refuse_again(
     // Where a merged packet did not fit, a single one might, and the other way round.
     (host.settings().has_drop_cache && packet.origin.segments == 1).then_some(())?;
     let key = variant.key(hash_of(host, rule, &packet.origin));
-    let verdict = refuse(host, host.cpu()?, rule, key, &packet.origin, Some(&packet.flow))?;
+    let holds = |tag| {
+        !host.settings().has_flow_keys
+            || tag == ALL_FLOWS
+            || u32::from(rule.place) == BANNED_RULE
+            || tag == packet.flow.tag(packet.origin.source)
+    };
+    let verdict = refuse(host, host.cpu()?, rule, key, &packet.origin, holds)?;
     count::for_customer(host, packet, verdict);
     Some(verdict)
 }
 
-/// If the cache refuses the packet, counts it for its source and its rule.
+/// If the cache refuses the packet, counts it for its source and its rule. `holds` says whether a
+/// refusal with a given tag holds for it.
 #[inline(always)]
 pub(super) fn refuse(
     host: &impl Host,
@@ -121,7 +130,7 @@ pub(super) fn refuse(
     rule: &RulePlan,
     key: KeyHash,
     origin: &Origin,
-    flow: Option<&Flow>,
+    holds: impl FnOnce(u32) -> bool,
 ) -> Option<Verdict> {
     let tick = host.tick();
     if cpu.cached_at_tick.own() != u64::from(tick) {
@@ -132,10 +141,7 @@ pub(super) fn refuse(
     if (refusal >> 32) as u32 != tick || origin.size < refusal as u32 >> 8 {
         return None;
     }
-    if host.settings().has_flow_keys
-        && entry.flow_tag() != 0
-        && entry.flow_tag() != flow?.tag(origin.source)
-    {
+    if !holds(entry.flow_tag()) {
         return None;
     }
     entry.add_pending(1, origin.size);

@@ -18,6 +18,7 @@ mod read;
 pub mod route;
 mod sample;
 mod share;
+mod strikes;
 pub mod switch;
 
 pub use count::Verdict;

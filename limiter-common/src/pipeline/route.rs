@@ -1,8 +1,8 @@
-//! The order of classification: control traffic, the allow list, replies, the deny list, bans, and
-//! then the rules.
+//! The order of classification: control traffic, the allow list, replies, the deny list and the
+//! rules. Bans come last, as a ban may be for one rule.
 
 use super::{
-    bans::{self, Cover},
+    bans::{self, Reach},
     choose::{self, Choice},
     connections::recognise,
     fragments,
@@ -15,7 +15,10 @@ use crate::{
         counters::Reason,
         datagrams::Datagram,
         key::Family,
-        plan::{BANNED_RULE, CONTROL_RULE, DENIED_RULE, Hook, Part, UNREADABLE_RULE, UPKEEP_RULE},
+        plan::{
+            BANNED_RULE, CONTROL_RULE, DENIED_RULE, Hook, Part, UNMATCHED_RULE, UNREADABLE_RULE,
+            UPKEEP_RULE,
+        },
     },
     parse::{Kind, Origin, Packet, upkeep::is_upkeep},
     step::{Scalar, apply, step},
@@ -25,7 +28,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
     Rule(u32),
-    /// It goes to the rule for the banned, as does every address that is counted with it.
+    /// It goes to the rule for the banned, as does every address that is counted with it, at least
+    /// for such a packet.
     WhollyBanned,
     NoRule(Reason),
     /// This is tc, and XDP has dealt with the frame.
@@ -36,44 +40,37 @@ pub enum Route {
 
 #[apply(step)]
 pub(super) fn classify(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Route {
-    let hook = host.settings().hook;
     packet.dry_rules = 0;
     let route = match packet.origin.kind {
         Kind::Ip => {
-            packet.is_reply = recognise::is_reply(host, frame, packet);
-            let is_spared = recognise::is_spared(host, packet);
-            let route = of_ip(host, frame, packet, is_spared);
+            let route = of_ip(host, frame, packet);
             fragments::note(host, packet, route.for_later_fragments());
-            sparing_upkeep(host, packet, route)
+            let route = sparing_upkeep(host, packet, route);
+            unless_banned(host, packet, route)
         }
         Kind::Control => Route::Rule(CONTROL_RULE),
-        Kind::Malformed if hook.is_entrance() => Route::NoRule(Reason::Malformed),
+        Kind::Malformed if host.settings().hook.is_entrance() => Route::NoRule(Reason::Malformed),
         Kind::Malformed | Kind::NotIp | Kind::Labelled => Route::NoRule(Reason::NotIp),
     };
     match route {
-        _ if hook != Hook::TcIngress => route,
+        _ if host.settings().hook != Hook::TcIngress => route,
         Route::Rule(rule) if host.plans().rule(rule).part == Part::Queue => route,
         _ => Route::AlreadyJudged,
     }
 }
 
 #[apply(step)]
-fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet, is_spared: bool) -> Route {
+fn of_ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Route {
+    packet.is_reply = recognise::is_reply(host, frame, packet);
     let (class, candidates) = listing(host, &packet.origin);
     if class == ALLOWED {
         return Route::NoRule(Reason::Allowed);
     }
-    let cover = ban(host, &packet.origin);
-    if cover == Cover::None && is_spared {
+    if recognise::is_spared(host, packet) {
         return Route::NoRule(Reason::Reply);
     }
     if class == DENIED {
         return Route::Rule(DENIED_RULE);
-    }
-    match cover {
-        Cover::Source => return Route::WhollyBanned,
-        Cover::Address => return Route::Rule(BANNED_RULE),
-        Cover::None => {}
     }
     let rule = match packet.rule_of_datagram {
         Datagram::NO_RULE | Datagram::REPLY => {
@@ -128,16 +125,20 @@ fn class_of(host: &impl Host, origin: &Origin) -> u32 {
 }
 
 #[inline(always)]
-fn ban(host: &impl Host, origin: &Origin) -> Cover {
-    if !host.settings().bans.has_any() {
-        return Cover::None;
-    }
-    match bans::cover(host, origin) {
-        Cover::None => {
-            origin.untranslated().map_or(Cover::None, |other| bans::look_up(host, &other))
-        }
-        cover => cover,
-    }
+fn unless_banned(host: &impl Host, packet: &mut Packet, route: Route) -> Route {
+    let rule = match route {
+        _ if !host.settings().bans.has_any() => return route,
+        Route::NoRule(Reason::Allowed) | Route::Rule(DENIED_RULE) => return route,
+        Route::Rule(rule) => rule,
+        _ => UNMATCHED_RULE,
+    };
+    let banned = match bans::reach(host, packet, rule) {
+        Reach::None => return route,
+        Reach::Address => Route::Rule(BANNED_RULE),
+        Reach::Alike | Reach::Source => Route::WhollyBanned,
+    };
+    packet.dry_rules = 0;
+    banned
 }
 
 impl Route {

@@ -3,7 +3,10 @@
 use anyhow::Result;
 
 use super::{Editor, editor::Operation, saving::Part};
-use crate::bans::{Ban, BanChange, Moment, Source, Uptime};
+use crate::{
+    bans::{Ban, BanChange, Moment, Source, Uptime},
+    problem::{Problem, cause_of},
+};
 
 impl Editor {
     /// Changes no ban yet, so that a command can be refused on any interface before it acts on one.
@@ -37,6 +40,25 @@ impl Editor {
             }
             Ok(())
         })
+    }
+
+    /// The first narrow ban loads the policy again, so that replies can be told from the rest. A
+    /// policy on trial has to stay as it is.
+    pub(super) fn track_for_narrow_bans(&mut self) {
+        let state = &self.attachment.state;
+        if state.control().has_narrow_bans.get() == 0
+            || !state.manifest.tc_setup.tracking.is_off()
+            || state.trial_left().is_some()
+            || self.attachment.has_come_undone()
+        {
+            return;
+        }
+        if let Err(error) = self.swap(self.same_policy()) {
+            self.warn(Problem::new(
+                format!("bans for one rule drop its replies too: {}", cause_of(&error)),
+                format!("run `limiter upgrade {}` to try again", self.attachment.interface),
+            ));
+        }
     }
 
     /// From now on this node keeps its unbans, as others may have copies of its bans.

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{Attachment, prerequisites};
 use crate::{
+    bans::Uptime,
     kernel::bpf::{clock, connections::open_tracker},
     kernel::device::{
         Interface, Mode,
@@ -35,6 +36,7 @@ impl Attachment {
         cautions.extend(self.stale_lists());
         cautions.extend(self.state.usage_dir()?.lost_usage());
         cautions.extend(self.cautions_of_host()?);
+        cautions.extend(self.bans_without_a_rule()?);
         Ok(cautions)
     }
 
@@ -59,6 +61,22 @@ impl Attachment {
         }));
         cautions.extend(prerequisites::preemption());
         Ok(cautions)
+    }
+
+    fn bans_without_a_rule(&self) -> Result<impl Iterator<Item = Problem>> {
+        let names = self.state.bans()?.rules_named(Uptime::now())?.into_iter();
+        let policy = self.state.policy();
+        let gone =
+            names.filter(|name| policy.deciding_rules().all(|its| its.name != name.as_str()));
+        Ok(gone.map(|name| {
+            Problem::new(
+                format!(
+                    "the bans for the rule {:?} drop nothing, as no such rule is enforced",
+                    name.as_str()
+                ),
+                "give the rule its name back, or ban those addresses again for another",
+            )
+        }))
     }
 
     fn full_connections(&self) -> Option<Problem> {

@@ -6,7 +6,7 @@ use super::{
     Change, Editor, Program, State, TimeSource, editor::Operation, prerequisites, resize::Transfer,
     tc_setup,
 };
-use crate::{kernel::bpf::clock, plan::TcSetup};
+use crate::{bans::Uptime, kernel::bpf::clock};
 
 impl Editor {
     /// Swaps in another policy, keeping buckets, counters and bans.
@@ -33,36 +33,37 @@ impl Editor {
     }
 
     pub(super) fn swap(&mut self, change: Change) -> Result<()> {
-        let tc_setup = change.tc_setup(&self.attachment.state.manifest);
-        self.swap_in(tc_setup, |state| Program::next(state, change, TimeSource::Kernel))
+        self.swap_in(change, |state, change| Program::next(state, change, TimeSource::Kernel))
     }
 
     /// Fails only if the old policy is still in force.
     pub(super) fn swap_in(
         &mut self,
-        tc_setup: TcSetup,
-        load: impl FnOnce(&State) -> Result<Program>,
+        change: Change,
+        load: impl FnOnce(&State, Change) -> Result<Program>,
     ) -> Result<()> {
-        let swapped = self.prepare(tc_setup, load).and_then(|program| self.commit(program));
+        let swapped = self.prepare(change, load).and_then(|program| self.commit(program));
         self.remove_unused();
         swapped
     }
 
     fn prepare(
         &self,
-        tc_setup: TcSetup,
-        load: impl FnOnce(&State) -> Result<Program>,
+        change: Change,
+        load: impl FnOnce(&State, Change) -> Result<Program>,
     ) -> Result<Program> {
         prerequisites::kernel()?;
         let state = &self.attachment.state;
         // A command that was killed may have left a table or a pool half filled.
         state.sweep()?;
+        let change = Change { has_narrow_bans: state.bans()?.has_narrow(Uptime::now())?, ..change };
+        let tc_setup = change.tc_setup(&state.manifest);
         if !tc_setup.is_empty() {
             // The old policy goes on using its tc setup until the swap.
             let both = tc_setup.union(state.manifest.tc_setup);
             tc_setup::install(&state.dir, &self.attachment.interface, both)?;
         }
-        let program = load(state)?;
+        let program = load(state, change)?;
         // A command that was killed may also have left its own change of rate still to come.
         clock::sleep_until(state.manifest.registry.settled_at());
         Ok(program)

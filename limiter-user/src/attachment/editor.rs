@@ -15,7 +15,7 @@ use super::{
     tc_setup,
     turn::Turn,
 };
-use crate::{kernel::bpf::clock, policy::Prefix, problem::Problem};
+use crate::{bans::Ban, kernel::bpf::clock, problem::Problem};
 
 /// Part of the pinned format.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,7 @@ pub struct Editor {
     interrupted: Option<Operation>,
     /// Whether all the tidying so far has succeeded.
     is_tidy: bool,
-    pub(super) restored: Vec<Prefix>,
+    pub(super) restored: Vec<Ban>,
     pub(super) warnings: Vec<Problem>,
     _turn: Turn,
 }
@@ -114,6 +114,7 @@ impl Editor {
     pub(super) fn conclude(&mut self, operation: Operation) {
         let parts = if operation == Operation::Bans { &[Part::Bans][..] } else { &Part::ALL };
         parts.iter().for_each(|part| self.save_or_warn(*part));
+        self.track_for_narrow_bans();
         if self.is_tidy && !self.attachment.state.is_behind_on_disk() {
             self.attachment.state.control().unfinished.set(0);
         }

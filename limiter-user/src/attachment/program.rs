@@ -79,12 +79,18 @@ pub struct Change {
     pub shortcuts: Shortcuts,
     /// Gives the program an empty table of this size, for [`super::resize`] to fill.
     pub max_sources: Option<u32>,
+    /// Such bans are in force, and need connections to be tracked whatever the policy.
+    pub has_narrow_bans: bool,
 }
 
 impl Change {
     pub(super) fn tc_setup(&self, earlier: &Manifest) -> TcSetup {
         let of = |policy| TcSetup::of(policy, &earlier.environment);
-        of(&self.policy).union(self.trial.map(|_| of(&earlier.policy)).unwrap_or_default())
+        let others = [
+            self.trial.map(|_| of(&earlier.policy)),
+            self.has_narrow_bans.then(TcSetup::for_narrow_bans),
+        ];
+        others.into_iter().flatten().fold(of(&self.policy), TcSetup::union)
     }
 }
 
@@ -103,6 +109,7 @@ impl From<Policy> for Change {
             is_upgrade: false,
             shortcuts: Shortcuts::ALL,
             max_sources: None,
+            has_narrow_bans: false,
         }
     }
 }
@@ -172,9 +179,7 @@ impl Program {
     }
 
     /// Does at once what `fallback` would do after the trial of `state`.
-    pub(super) fn returning(state: &State, fallback: &Manifest) -> Result<Self> {
-        let provenance = Some(fallback.provenance.clone());
-        let change = Change { provenance, ..fallback.policy.clone().into() };
+    pub(super) fn returning(state: &State, fallback: &Manifest, change: Change) -> Result<Self> {
         let (trial, time) = (&state.manifest, TimeSource::Kernel);
         Self::load(&state.dir, state.program_id, trial, change, Some(&fallback.registry), time)
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Editor, State, saving::not_restored};
 use crate::{
     bans::{
-        Ban, BanChange, Date, Moment, Origin, Source,
+        Ban, BanChange, Date, Moment, Source,
         disk::{Record, SavedBans},
     },
     policy::Prefix,
@@ -59,13 +59,12 @@ impl Editor {
             self.attachment.state.bans()?.commit(&change)?;
         }
         self.attachment.state.control().awaits_restore.set(0);
-        self.restored.extend(change.bans.iter().filter(|ban| !ban.is_lifted).map(|ban| ban.prefix));
-        self.restored.dedup();
+        self.restored.extend(change.bans.into_iter().filter(|ban| !ban.is_lifted));
         Ok(())
     }
 
-    /// The prefixes whose bans have come back from the disk.
-    pub fn restored_bans(&self) -> &[Prefix] {
+    /// The bans that have come back from the disk, in the order of their prefixes.
+    pub fn restored_bans(&self) -> &[Ban] {
         &self.restored
     }
 }
@@ -180,7 +179,7 @@ impl State {
     pub(super) fn save_automatic_bans(&self, dir: &StateDir) -> Result<()> {
         let now = Moment::now();
         let mut bans = self.bans()?.of_the_program(now)?;
-        bans.retain(|ban| ban.origin != Origin::Trial);
+        bans.retain(Ban::is_passed_on);
         Ok(dir.write_automatic_bans(&Record::each_of(&bans, now))?)
     }
 }

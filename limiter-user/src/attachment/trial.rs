@@ -3,12 +3,11 @@
 use anyhow::{Result, bail};
 
 use super::{
-    Attachment, Editor, PinRoot, Program, editor::Operation, lifecycle::not_confirmed,
+    Attachment, Change, Editor, PinRoot, Program, editor::Operation, lifecycle::not_confirmed,
     migrate::OnTrial,
 };
 use crate::{
     kernel::bpf::manifest::{Manifest, generation_dir},
-    plan::TcSetup,
     problem::Problem,
 };
 
@@ -39,9 +38,10 @@ impl Editor {
         };
         // The program that waits for the deadline keeps the trial's rates until then.
         let fallback = Manifest::open(&generation_dir(&state.dir, trial.fallback))?;
-        let tc_setup = TcSetup::of(&fallback.policy, &fallback.environment);
+        let provenance = Some(fallback.provenance.clone());
+        let change = Change { provenance, ..fallback.policy.clone().into() };
         let reverted = editor.perform(Operation::Revert, |editor| {
-            editor.swap_in(tc_setup, |state| Program::returning(state, &fallback))
+            editor.swap_in(change, |state, change| Program::returning(state, &fallback, change))
         });
         if reverted.is_err()
             && editor.attachment.state.trial_left().is_some_and(|left| left.is_zero())

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    covers::Covers,
     label::{BanReason, OwnerName},
     time::{Date, Uptime},
 };
@@ -47,6 +48,9 @@ pub enum Origin {
 pub struct Ban {
     pub prefix: Prefix,
     pub owner: BanOwner,
+    pub covers: Covers,
+    /// The only TTL that it is for. Only the program holds such a ban, and it is not passed on.
+    pub ttl: Option<u8>,
     /// For an automatic ban, the name of its rule.
     pub reason: Option<BanReason>,
     /// Orders one owner's bans and unbans of a prefix, on every node.
@@ -59,16 +63,36 @@ pub struct Ban {
 
 impl Ban {
     pub fn new(prefix: Prefix, owner: BanOwner, made: Date, end: Uptime) -> Self {
-        Self { prefix, owner, reason: None, made, end, is_lifted: false, origin: Origin::Local }
+        Self {
+            prefix,
+            owner,
+            covers: Covers::Everything,
+            ttl: None,
+            reason: None,
+            made,
+            end,
+            is_lifted: false,
+            origin: Origin::Local,
+        }
     }
 
     pub fn lifted(&self, on: Date) -> Self {
-        Self { is_lifted: true, ..Self::new(self.prefix, self.owner.clone(), on, self.end) }
+        Self {
+            is_lifted: true,
+            covers: self.covers.clone(),
+            ..Self::new(self.prefix, self.owner.clone(), on, self.end)
+        }
     }
 
     /// What it has in common with those that it can replace.
-    pub fn subject(&self) -> (Prefix, &BanOwner) {
-        (self.prefix, &self.owner)
+    pub fn subject(&self) -> (Prefix, &BanOwner, &Covers) {
+        (self.prefix, &self.owner, &self.covers)
+    }
+
+    /// Whether the disk and the cluster get a copy. They could not end a trial's bans with it, and
+    /// a TTL means nothing on another path.
+    pub fn is_passed_on(&self) -> bool {
+        self.origin != Origin::Trial && self.ttl.is_none()
     }
 
     pub fn holds_at(&self, now: Uptime) -> bool {

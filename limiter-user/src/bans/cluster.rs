@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ban::{Ban, BanOwner, Origin},
+    covers::Covers,
     label::BanReason,
     merge,
     time::{Date, Moment, Uptime},
@@ -18,12 +19,31 @@ use crate::{digest::digest, policy::Prefix};
 /// A date that is further ahead than this could never be outbid.
 const CENTURY: Duration = Duration::from_secs(36_500 * 86_400);
 
-/// Those that have an owner and a reason in common. Part of the format of Redis.
+/// Those that have an owner, a reason and a scope in common. Part of the format of Redis.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SharedGroup {
     pub owner: BanOwner,
     pub reason: Option<BanReason>,
     pub bans: Vec<SharedBan>,
+    #[serde(skip)]
+    pub covers: Covers,
+}
+
+/// Narrow bans go in a second list, which an earlier release does not read.
+pub fn encode(groups: &[SharedGroup]) -> postcard::Result<Vec<u8>> {
+    let (wide, narrow): (Vec<_>, Vec<_>) =
+        groups.iter().partition(|its| its.covers.is_everything());
+    let narrow: Vec<_> = narrow.into_iter().map(|group| (&group.covers, group)).collect();
+    postcard::to_stdvec(&(wide, narrow))
+}
+
+pub fn decode(bytes: &[u8]) -> postcard::Result<Vec<SharedGroup>> {
+    let (mut groups, rest) = postcard::take_from_bytes::<Vec<_>>(bytes)?;
+    if !rest.is_empty() {
+        let narrow: Vec<(Covers, SharedGroup)> = postcard::from_bytes(rest)?;
+        groups.extend(narrow.into_iter().map(|(covers, group)| SharedGroup { covers, ..group }));
+    }
+    Ok(groups)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,17 +77,20 @@ pub struct Ledger {
 impl Ledger {
     /// From all the bans and unbans that have not ended.
     pub fn of(mut bans: Vec<Ban>) -> Self {
-        // Other nodes could not end a trial's bans with it.
-        bans.retain(|ban| ban.origin != Origin::Trial);
+        bans.retain(Ban::is_passed_on);
         bans.sort_by(|a, b| a.subject().cmp(&b.subject()));
         let mut ledger = Self::default();
         for held in bans.chunk_by(|a, b| a.subject() == b.subject()) {
-            let Some(ban) = merge::latest(held, &held[0].owner) else { continue };
+            let Some(ban) = merge::latest(held, &held[0]) else { continue };
             if held.iter().any(|other| other.is_lifted && other.end > ban.end) {
                 ledger.changes_at = Some(ban.end.min(ledger.changes_at.unwrap_or(Uptime::NEVER)));
             }
             let (address, length) = (ban.prefix.first(), ban.prefix.length());
-            ledger.digest ^= digest(&(address, length, &ban.owner, ban.made.0, ban.is_lifted));
+            let terms = (address, length, &ban.owner, ban.made.0, ban.is_lifted);
+            ledger.digest ^= match &ban.covers {
+                Covers::Everything => digest(&terms),
+                narrow => digest(&(terms, narrow)),
+            };
             ledger.latest.push(ban);
         }
         ledger
@@ -76,17 +99,18 @@ impl Ledger {
     pub fn groups(&self) -> Vec<SharedGroup> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for ban in &self.latest {
-            groups.entry((&ban.owner, &ban.reason)).or_default().push(SharedBan {
+            groups.entry((&ban.owner, &ban.reason, &ban.covers)).or_default().push(SharedBan {
                 prefix: ban.prefix,
                 stamp: (ban.made.0, if ban.is_lifted { 2 } else { 0 }),
                 is_ban: !ban.is_lifted,
                 end: ban.end.0,
             });
         }
-        let each = groups.into_iter().map(|((owner, reason), bans)| SharedGroup {
+        let each = groups.into_iter().map(|((owner, reason, covers), bans)| SharedGroup {
             owner: owner.clone(),
             reason: reason.clone(),
             bans,
+            covers: covers.clone(),
         });
         each.collect()
     }
@@ -95,13 +119,15 @@ impl Ledger {
     /// skipped for an impossible date.
     pub fn news(&self, theirs: Vec<SharedGroup>, clocks: Clocks, now: Moment) -> (Vec<Ban>, usize) {
         let (mut news, mut skipped) = (Vec::new(), 0);
-        for SharedGroup { owner, reason, bans } in theirs {
+        for SharedGroup { owner, reason, bans, covers } in theirs {
             for shared in bans {
                 let end = clocks.ours.after(clocks.theirs.until(Uptime(shared.end)));
                 let longest = now.uptime.after((!shared.is_ban).then_some(merge::LONGEST_UNBAN));
                 let ban = Ban {
                     prefix: shared.prefix,
                     owner: owner.clone(),
+                    covers: covers.clone(),
+                    ttl: None,
                     reason: reason.clone(),
                     made: Date(shared.stamp.0),
                     end: end.min(longest),
@@ -128,7 +154,18 @@ impl Ledger {
 fn format_1_never_changes() {
     let ban = SharedBan { prefix: "::/0".parse().unwrap(), stamp: (1, 2), is_ban: true, end: 3 };
     let owner = BanOwner::Named("a".parse().unwrap());
-    let group = SharedGroup { owner, reason: "b".parse().ok(), bans: vec![ban] };
+    let group = SharedGroup {
+        owner,
+        reason: "b".parse().ok(),
+        bans: vec![ban],
+        covers: Covers::Everything,
+    };
     let bytes = b"\x02\x01a\x01\x01b\x01\x04::/0\x01\x02\x01\x03";
     assert_eq!(postcard::to_stdvec(&group).unwrap(), bytes);
+
+    let narrow = SharedGroup { covers: Covers::Rule("c".parse().unwrap()), ..group.clone() };
+    let groups = [group, narrow];
+    let both = [b"\x01", &bytes[..], b"\x01\x02\x01c", bytes].concat();
+    assert_eq!((encode(&groups).unwrap(), decode(&both).unwrap()), (both.clone(), groups.to_vec()));
+    assert_eq!(postcard::from_bytes::<Vec<SharedGroup>>(&both).unwrap(), groups[..1]);
 }

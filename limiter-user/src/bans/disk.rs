@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ban::{Ban, BanOwner, Origin},
+    covers::Covers,
     label::BanReason,
     time::{Date, Moment, Uptime},
 };
@@ -18,7 +19,7 @@ use crate::policy::Prefix;
 /// The most that one damaged line of a rewritten file can lose.
 const BANS_IN_A_RECORD: usize = 1000;
 
-/// Each ban in it replaces what earlier records say of that prefix and owner. Its times are in
+/// Each ban in it replaces what earlier records say of that prefix, owner and scope. Its times are in
 /// milliseconds.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -29,6 +30,9 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Not::not")]
     shared: bool,
     bans: Vec<Group>,
+    /// They stand apart, as an earlier release would have them cover everything.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    narrow_bans: Vec<Group>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -47,6 +51,8 @@ struct Group {
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Terms {
     owner: BanOwner,
+    #[serde(default, skip_serializing_if = "Covers::is_everything")]
+    covers: Covers,
     /// In microseconds, or zero.
     made: u64,
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -107,6 +113,7 @@ impl SavedBan {
         let implied = milliseconds_left.map(|left| Life::starting(now.date, left));
         Terms {
             owner: ban.owner.clone(),
+            covers: ban.covers.clone(),
             made: ban.made.0,
             lifted: ban.is_lifted,
             reason: ban.reason.clone(),
@@ -133,11 +140,14 @@ impl Record {
         for saved in bans {
             groups.entry(saved.terms(now, shared)).or_default().push(saved.ban.prefix);
         }
+        let groups = groups.into_iter().map(|(terms, prefixes)| Group { terms, prefixes });
+        let (bans, narrow_bans) = groups.partition(|group| group.terms.covers.is_everything());
         Self {
             date: now.date.milliseconds(),
             boot: now.boot.map(|id| Boot { id, uptime: now.uptime.0 / 1_000_000 }),
             shared,
-            bans: groups.into_iter().map(|(terms, prefixes)| Group { terms, prefixes }).collect(),
+            bans,
+            narrow_bans,
         }
     }
 
@@ -146,7 +156,7 @@ impl Record {
         let one_boot = self.boot.zip(latest).filter(|(then, latest)| then.id == latest.id);
         let passed = one_boot.map_or(0, |(then, latest)| latest.uptime.saturating_sub(then.uptime));
         let date = Date::from_milliseconds(self.date);
-        self.bans.into_iter().flat_map(move |Group { terms, prefixes }| {
+        self.bans.into_iter().chain(self.narrow_bans).flat_map(move |Group { terms, prefixes }| {
             let life =
                 terms.life.or(terms.milliseconds_left.map(|left| Life::starting(date, left)));
             let left =
@@ -155,6 +165,8 @@ impl Record {
                 ban: Ban {
                     prefix,
                     owner: terms.owner.clone(),
+                    covers: terms.covers.clone(),
+                    ttl: None,
                     reason: terms.reason.clone(),
                     made: Date(terms.made),
                     end: now.after(left),
@@ -323,6 +335,19 @@ mod tests {
         let saved = SavedBans::replay([vec![serde_json::from_str(RECORDS[0]).unwrap()]], now);
         let again = serde_json::to_value(Record::of(&saved.current(), false, now)).unwrap();
         assert_eq!(again, serde_json::from_str::<serde_json::Value>(RECORDS[0]).unwrap());
+    }
+
+    #[test]
+    fn a_narrow_ban_is_kept_apart_from_the_same_owners_wide_one() {
+        let json = concat!(
+            r#"{"date":1800000050000,"bans":["#,
+            r#"{"owner":"anonymous","made":7,"milliseconds_left":null,"prefixes":["::1"]}],"narrow_bans":["#,
+            r#"{"owner":"anonymous","covers":"all","made":7,"milliseconds_left":null,"prefixes":["::1"]},"#,
+            r#"{"owner":"anonymous","covers":{"rule":"web"},"made":7,"milliseconds_left":null,"prefixes":["::1"]}]}"#,
+        );
+        let now = Moment { boot: None, ..at(1, 1000, TODAY) };
+        let saved = SavedBans::replay([vec![serde_json::from_str(json).unwrap()]], now);
+        assert_eq!(serde_json::to_string(&Record::of(&saved.current(), false, now)).unwrap(), json);
     }
 
     #[test]

@@ -11,6 +11,7 @@ pub(super) const REASON_BYTES: usize = 256;
 
 pub type OwnerName = Label<NAME_BYTES>;
 pub type BanReason = Label<REASON_BYTES>;
+pub type RuleName = Label<REASON_BYTES>;
 
 /// One line of up to `N` bytes, which is safe on a terminal.
 #[derive(

@@ -3,10 +3,7 @@
 
 use std::time::Duration;
 
-use super::{
-    ban::{Ban, BanOwner},
-    time::Uptime,
-};
+use super::{ban::Ban, time::Uptime};
 
 /// An unban is kept until after its ban would have ended, and for no longer than this.
 pub const LONGEST_UNBAN: Duration = Duration::from_secs(30 * 86_400);
@@ -34,7 +31,7 @@ impl Merge {
     /// Puts `ban` among those that its prefix has. Gives what has to be saved for that, in order,
     /// which is nothing if it was out of date.
     pub fn put(&self, held: &mut Vec<Ban>, mut ban: Ban) -> Vec<Ban> {
-        if let Some(latest) = latest(held, &ban.owner) {
+        if let Some(latest) = latest(held, &ban) {
             match self.source {
                 Source::Command => ban.made = ban.made.max(latest.made.next()),
                 Source::Copy if ban.supersedes(&latest) => {}
@@ -46,7 +43,7 @@ impl Merge {
 
     fn impose(&self, held: &mut Vec<Ban>, ban: Ban) -> Vec<Ban> {
         let is_replaced = |other: &Ban| {
-            other.owner == ban.owner && !other.is_lifted && !other.is_of_the_program()
+            other.subject() == ban.subject() && !other.is_lifted && !other.is_of_the_program()
         };
         let replaced = held.iter().find(|other| is_replaced(other));
         // Cutting a ban short lifts the rest of it. One rule's ban says nothing of another's.
@@ -61,7 +58,8 @@ impl Merge {
     }
 
     fn lift(&self, held: &mut Vec<Ban>, mut unban: Ban) -> Ban {
-        for replaced in held.extract_if(.., |other| other.owner == unban.owner) {
+        let replaced = held.extract_if(.., |other| other.subject() == unban.subject());
+        for replaced in Vec::from_iter(replaced) {
             let margin = if replaced.is_lifted { Duration::ZERO } else { MARGIN };
             unban.end = unban.end.max(replaced.end.after(Some(margin)));
         }
@@ -73,9 +71,9 @@ impl Merge {
     }
 }
 
-/// The one that stands among an owner's bans and unbans of one prefix.
-pub fn latest(held: &[Ban], owner: &BanOwner) -> Option<Ban> {
-    let own = || held.iter().filter(|ban| ban.owner == *owner);
+/// The one that stands among the bans and unbans that have the subject of `like`.
+pub fn latest(held: &[Ban], like: &Ban) -> Option<Ban> {
+    let own = || held.iter().filter(|ban| ban.subject() == like.subject());
     let unban = own().find(|ban| ban.is_lifted);
     let dated = own().map(|ban| match unban {
         // An unban ends the program's ban at once, so one that is still there came later.

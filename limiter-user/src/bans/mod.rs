@@ -3,6 +3,7 @@
 
 mod ban;
 pub mod cluster;
+mod covers;
 pub mod disk;
 mod kernel;
 mod label;
@@ -10,7 +11,8 @@ mod merge;
 mod time;
 
 pub use ban::{Ban, BanOwner, Origin};
+pub use covers::Covers;
 pub use kernel::{BanChange, Bans, MAX_BANS, MAX_COPIED_BANS, TrieKey};
-pub use label::{BanReason, OwnerName};
+pub use label::{BanReason, OwnerName, RuleName};
 pub use merge::{Merge, Source};
 pub use time::{Date, Moment, Uptime};

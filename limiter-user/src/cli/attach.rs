@@ -93,7 +93,7 @@ impl Attach {
         let Attached { mut editor, fallback, warning } = startup.attach(wanted, with_flags)?;
         warning.iter().for_each(text::warn);
         editor.take_warnings().iter().for_each(text::warn);
-        let restored = editor.restored_bans().len();
+        let restored = editor.restored_bans().chunk_by(|a, b| a.prefix == b.prefix).count();
         let attachment = editor.finish();
         text::report(|| self.print(out, &attachment, fallback, restored))
     }

@@ -41,7 +41,7 @@ impl Explain {
 pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
     let lately = Lately::observe(state, address)?;
     let explanation = Explanation::of(state, address, now())?;
-    let replies = state.policy().allow_replies.then(|| on_replies(&explanation)).flatten();
+    let replies = on_replies(&explanation, state.policy().allow_replies);
     let customer = state.policy().customer_of(address.into());
     if let Some(Customer { name, down, up, .. }) = customer {
         writeln!(out, "{address} belongs to {name}, whose plan is {down} down and {up} up.")?;
@@ -74,13 +74,30 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
                 None => writeln!(out, "It passes again once it is unbanned.")?,
             }
         }
+        Explanation::PartlyBanned(bans, rules) => {
+            for ban in &bans {
+                let (source, origin) = (ban.source, ban.origin());
+                writeln!(
+                    out,
+                    "{address} loses some packets, because {source} is banned {origin}."
+                )?;
+                match ban.time_left() {
+                    Some(left) => writeln!(out, "They pass again in {}.", text::duration(left))?,
+                    None => writeln!(out, "They pass again once it is unbanned.")?,
+                }
+            }
+            if !rules.is_empty() {
+                writeln!(out, "For the rest of its packets:")?;
+                print_rules(out, address, &rules, &lately)?;
+            }
+        }
         Explanation::Rules(rules) => {
             print_rules(out, address, &rules, &lately)?;
             print_standing(out, state, address, &rules)?;
         }
     }
     if let Some(fate) = replies {
-        writeln!(out, "Its replies to this host's own connections {fate}.")?;
+        writeln!(out, "Its replies to this side's own connections {fate}.")?;
     }
     if let Some(Reading { counts, blameless_packets, .. }) = lately.so_far {
         let (passed, dropped) =
@@ -101,13 +118,19 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
     Ok(())
 }
 
-/// What becomes of the address's replies, in a policy that allows replies.
-fn on_replies(explanation: &Explanation) -> Option<&'static str> {
+/// What becomes of the address's replies, if that is not what becomes of its other packets.
+fn on_replies(explanation: &Explanation, are_allowed: bool) -> Option<&'static str> {
     match explanation {
         Explanation::Listed(listing) if listing.side == Side::Allow => None,
-        Explanation::Listed(_) => Some("pass all the same, unless it is banned too"),
-        Explanation::Banned(_) => Some("are dropped too"),
-        Explanation::Rules(_) => Some("pass ahead of every rule"),
+        Explanation::Listed(_) => {
+            are_allowed.then_some("pass all the same, unless it is banned by hand")
+        }
+        Explanation::Banned(ban) if ban.each().any(|its| its.covers.is_everything()) => {
+            are_allowed.then_some("are dropped too")
+        }
+        _ if are_allowed => Some("pass ahead of every rule"),
+        Explanation::Rules(_) => None,
+        Explanation::Banned(_) | Explanation::PartlyBanned(..) => Some("are not banned"),
     }
 }
 

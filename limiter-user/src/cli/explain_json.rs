@@ -9,7 +9,7 @@ use crate::{
     attachment::Attachment,
     kernel::now,
     policy::{Limit, Listing, Per, Rate, Side},
-    stats::{Explanation, Lately, RuleStatus, Verdict},
+    stats::{BanReport, Explanation, Lately, RuleStatus, Verdict},
 };
 
 pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> Result<Value> {
@@ -17,13 +17,16 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
     let explanation = Explanation::of(state, address, now())?;
     let (entry, ban, rules) = match &explanation {
         Explanation::Listed(listing) => (Some(entry_json(listing)), None, &[][..]),
-        Explanation::Banned(ban) => (None, Some(ban), &[][..]),
+        Explanation::Banned(ban) => (None, Some(ban.clone()), &[][..]),
+        Explanation::PartlyBanned(bans, rules) => {
+            (None, Some(BanReport { also: bans[1..].to_vec(), ..bans[0].clone() }), &rules[..])
+        }
         Explanation::Rules(rules) => (None, None, &rules[..]),
     };
     let (verdict, limit) = match (&explanation, Verdict::of(rules, &lately)) {
         (Explanation::Listed(listing), _) if listing.side == Side::Allow => ("allowed", None),
         (Explanation::Listed(_), _) => ("denied", None),
-        (Explanation::Banned(_), _) => ("banned", None),
+        (Explanation::Banned(_) | Explanation::PartlyBanned(..), _) => ("banned", None),
         (_, Verdict::Dropped(_)) => ("dropped_by_rule", None),
         (_, Verdict::OverItsOwn(status, bucket)) => {
             ("over_limit", Some(limit_json(status, bucket.per, &bucket.quota.rate)))

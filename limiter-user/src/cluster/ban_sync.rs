@@ -175,7 +175,7 @@ impl BanSync {
         if bans.iter().any(|ban| !ban.is_lifted) {
             let (lifelines, policy) = (Lifelines::find()?, session.attachment.state.policy());
             session.held_back.extend(bans.extract_if(.., |ban| {
-                let lifeline = lifelines.covered_by(ban.prefix, policy).filter(|_| !ban.is_lifted);
+                let lifeline = (!ban.is_lifted).then(|| lifelines.cut_by(ban, policy)).flatten();
                 let Some((role, address)) = lifeline else { return false };
                 self.journal.once(format!(
                     "ignoring the cluster's ban of {}, which covers the {role} {address}, for as long as it does",

@@ -9,7 +9,10 @@ use super::{
     batch::{Batch, FORMAT, NodeId},
     connection::Connection,
 };
-use crate::{bans::cluster::SharedGroup, problem::Problem};
+use crate::{
+    bans::cluster::{self, SharedGroup},
+    problem::Problem,
+};
 
 /// Every key expires this many milliseconds after it was last written.
 const LIFETIME: i64 = 5000;
@@ -94,15 +97,14 @@ impl Store {
     }
 
     pub fn publish_bans(&mut self, groups: &[SharedGroup]) -> Result<()> {
-        self.connection.run(vec![self.write(BANS, postcard::to_stdvec(groups)?)]).map(drop)
+        self.connection.run(vec![self.write(BANS, cluster::encode(groups)?)]).map(drop)
     }
 
     /// Nothing if it has published none yet. What cannot be read counts as no bans.
     pub fn bans_of(&mut self, peer: NodeId) -> Result<Option<Vec<SharedGroup>>> {
         let reply = self.connection.run(vec![Cmd::get(self.key(BANS, peer))])?.pop();
         Ok(reply.filter(|reply| *reply != Value::Nil).map(|reply| {
-            self.read(BANS, peer, reply, |bytes| Ok(postcard::from_bytes(bytes)?))
-                .unwrap_or_default()
+            self.read(BANS, peer, reply, |bytes| Ok(cluster::decode(bytes)?)).unwrap_or_default()
         }))
     }
 

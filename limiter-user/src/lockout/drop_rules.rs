@@ -1,4 +1,4 @@
-//! Finds out whether a policy's drop rules cut a lifeline, by sending it such packets offline.
+//! Finds out whether a policy's drop rules, or a ban for one rule, cut a lifeline, by sending it such packets offline.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -56,11 +56,11 @@ pub(super) fn check_against(
     earlier: &Policy,
 ) -> Result<()> {
     for way in Direction::WAYS {
-        let Some(new) = Rules::of(policy, way) else { continue };
-        let old = Rules::of(earlier, way);
+        let Some(new) = Rules::of(policy, way, is_dropping) else { continue };
+        let old = Rules::of(earlier, way, is_dropping);
         for lifeline in &lifelines.0 {
-            if let Some(rule) = new.cutting(lifeline)
-                && old.as_ref().is_none_or(|old| old.cutting(lifeline).is_none())
+            if let Some(rule) = new.cutting(lifeline, is_dropping)
+                && old.as_ref().is_none_or(|old| old.cutting(lifeline, is_dropping).is_none())
             {
                 let (role, address) = (lifeline.role.name(), lifeline.remote.ip());
                 let to_or_from = if way.is_ingress() { "from" } else { "to" };
@@ -77,6 +77,13 @@ pub(super) fn check_against(
     Ok(())
 }
 
+/// Whether it would be cut off by a ban for this rule.
+pub(super) fn depends_on(lifeline: &Lifeline, policy: &Policy, name: &str) -> bool {
+    let is_banned = |rule: &Rule| rule.name == name;
+    Rules::of(policy, Direction::Ingress, is_banned)
+        .is_some_and(|rules| rules.cutting(lifeline, is_banned).is_some())
+}
+
 /// The rules of one direction. The data path reads outgoing packets in a mirror, so those rules
 /// can be tried with incoming ones.
 struct Rules {
@@ -84,9 +91,13 @@ struct Rules {
     way: Direction,
 }
 
+/// Says which rules drop a lifeline's packets.
+trait Test: Fn(&Rule) -> bool + Copy {}
+impl<T: Fn(&Rule) -> bool + Copy> Test for T {}
+
 impl Rules {
     /// Nothing, if none of them drops.
-    fn of(policy: &Policy, way: Direction) -> Option<Self> {
+    fn of(policy: &Policy, way: Direction, is_dropping: impl Test) -> Option<Self> {
         if policy.dry_run || !policy.rules.iter().any(is_dropping) {
             return None;
         }
@@ -97,15 +108,16 @@ impl Rules {
 
     /// SSH needs each kind of packet. A gateway forwards whatever becomes of its own, so it counts
     /// as cut off only if none gets through.
-    fn cutting(&self, lifeline: &Lifeline) -> Option<&str> {
-        let mut rules = probes(lifeline, self.way).into_iter().map(|probe| self.dropping(&probe));
+    fn cutting(&self, lifeline: &Lifeline, is_dropping: impl Test) -> Option<&str> {
+        let mut rules =
+            probes(lifeline, self.way).into_iter().map(|probe| self.dropping(&probe, is_dropping));
         match lifeline.role {
             Role::SshClient => rules.find_map(|rule| rule),
             Role::Gateway => rules.reduce(|first, next| next.and(first))?,
         }
     }
 
-    fn dropping(&self, probe: &Probe) -> Option<&str> {
+    fn dropping(&self, probe: &Probe, is_dropping: impl Test) -> Option<&str> {
         let view = self.engine.view();
         let name = view.registry.rules[self.engine.route(0, probe).rule?].id.name()?;
         view.policy.rules.iter().any(|rule| rule.name == name && is_dropping(rule)).then_some(name)

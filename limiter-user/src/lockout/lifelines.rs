@@ -72,7 +72,11 @@ impl Lifelines {
     }
 
     /// The first in `prefix` that the policy does not allow, and what it is.
-    pub fn covered_by(&self, prefix: Prefix, policy: &Policy) -> Option<(&'static str, Prefix)> {
+    pub(super) fn covered_by(
+        &self,
+        prefix: Prefix,
+        policy: &Policy,
+    ) -> Option<(&'static str, Prefix)> {
         let all = self.0.iter().map(|its| (its.role.name(), its.remote.ip().into()));
         let mut covered = all.filter(|(_, address)| prefix.covers(*address));
         covered.find(|(_, address)| policy.listing_of(Side::Allow, *address).is_none())

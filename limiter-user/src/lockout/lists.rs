@@ -15,7 +15,7 @@ use crate::{
 /// Refuses a policy that newly cuts a lifeline, unless the last good copies of its lists cut none.
 /// At boot there is no route and no SSH client yet, so those that a list was held back for count too.
 pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy> {
-    let verdict = check(&policy, true, &[]);
+    let verdict = check(&policy);
     let guarded = saved.map(|dir| dir.guarded(&policy)).unwrap_or_default();
     let Some(dir) = saved.filter(|_| verdict.is_err() || !guarded.is_empty()) else {
         return verdict.map(|()| policy);
@@ -26,7 +26,7 @@ pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy
             *list = copy;
         }
     }
-    if verdict.is_ok() && check(&earlier, true, &[]).is_err() {
+    if verdict.is_ok() && check(&earlier).is_err() {
         return Ok(policy);
     }
     // Whoever was cut off before the restart is no reason to refuse, or a listed bot could keep the
@@ -44,7 +44,7 @@ pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy
     let (mut lifelines, mut bans) = (Lifelines::find()?, Vec::new());
     lifelines.0.retain(|lifeline| !is_cut(lifeline.remote.ip().into(), &last_in_force, &[]));
     let check = |policy: &Policy| {
-        check_against(&lifelines, policy, true, &[])?;
+        check_against(&lifelines, policy, &[])?;
         drop_rules::check_against(&lifelines, policy, &last_in_force)
     };
     if check(&earlier).is_err() {
@@ -74,7 +74,7 @@ fn sparing(
 ) -> Result<Policy> {
     lifelines.0.retain(|lifeline| !is_cut(lifeline.remote.ip().into(), earlier, bans));
     let objection = |policy: &Policy| {
-        let checked = check_against(&lifelines, policy, true, bans);
+        let checked = check_against(&lifelines, policy, bans);
         let error =
             checked.and_then(|()| drop_rules::check_against(&lifelines, policy, earlier)).err();
         error.map(anyhow::Error::downcast::<Problem>).transpose()

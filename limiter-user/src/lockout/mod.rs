@@ -4,41 +4,54 @@ mod drop_rules;
 mod lifelines;
 mod lists;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 pub use lifelines::Lifelines;
 pub use lists::{safe_to_attach, with_safe_lists};
 
 use crate::{
     attachment::State,
-    bans::Uptime,
+    bans::{Ban, Covers, Uptime},
     policy::{Policy, Prefix, Side},
     problem::Problem,
 };
 
-/// Refuses if any of `bans` covers an address that must get through, or if the policy is new and
-/// cuts one off.
-pub fn check(policy: &Policy, is_new: bool, bans: &[Prefix]) -> Result<()> {
-    if is_new {
-        drop_rules::check(policy, &Policy::default())?;
-    }
-    check_addresses(policy, is_new, bans)
+/// Refuses a first policy that cuts off an address that must get through.
+pub fn check(policy: &Policy) -> Result<()> {
+    drop_rules::check(policy, &Policy::default())?;
+    check_addresses(policy, &[])
 }
 
-fn check_addresses(policy: &Policy, with_deny_lists: bool, bans: &[Prefix]) -> Result<()> {
-    if bans.is_empty() && !(with_deny_lists && policy.listings(Side::Deny).next().is_some()) {
+/// Refuses bans that do.
+pub fn check_bans(policy: &Policy, bans: &[Ban]) -> Result<()> {
+    if bans.is_empty() {
         return Ok(());
     }
-    check_against(&Lifelines::find()?, policy, with_deny_lists, bans)
+    let lifelines = Lifelines::find()?;
+    let cut =
+        |ban: &Ban| Some((format!("the ban of {}", ban.prefix), lifelines.cut_by(ban, policy)?));
+    bans.iter().find_map(cut).map_or(Ok(()), |(entry, lifeline)| Err(refusal(&entry, lifeline)))
 }
 
-fn check_against(
-    lifelines: &Lifelines,
-    policy: &Policy,
-    with_deny_lists: bool,
-    bans: &[Prefix],
-) -> Result<()> {
+impl Lifelines {
+    /// The first that the ban cuts off, and what it is.
+    pub fn cut_by(&self, ban: &Ban, policy: &Policy) -> Option<(&'static str, Prefix)> {
+        let Covers::Rule(name) = &ban.covers else { return self.covered_by(ban.prefix, policy) };
+        let covered = self.0.iter().filter(|its| ban.prefix.covers(its.remote.ip().into()));
+        let cut = covered.filter(|its| drop_rules::depends_on(its, policy, name.as_str()));
+        Self(cut.copied().collect()).covered_by(ban.prefix, policy)
+    }
+}
+
+fn check_addresses(policy: &Policy, bans: &[Prefix]) -> Result<()> {
+    if bans.is_empty() && policy.listings(Side::Deny).next().is_none() {
+        return Ok(());
+    }
+    check_against(&Lifelines::find()?, policy, bans)
+}
+
+fn check_against(lifelines: &Lifelines, policy: &Policy, bans: &[Prefix]) -> Result<()> {
     let covered_by = |prefix| lifelines.covered_by(prefix, policy);
-    let denied = policy.listings(Side::Deny).filter(|_| with_deny_lists).find_map(|listing| {
+    let denied = policy.listings(Side::Deny).find_map(|listing| {
         covered_by(listing.prefix).map(|lifeline| (listing.to_string(), lifeline))
     });
     let banned = || {
@@ -46,18 +59,18 @@ fn check_against(
             covered_by(*ban).map(|lifeline| (format!("the ban of {ban}"), lifeline))
         })
     };
-    if let Some((entry, (role, address))) = denied.or_else(banned) {
-        bail!(Problem::new(
-            format!("{entry} covers the {role} {address}"),
-            format!("put {address} on the allow list, or add --force if you mean to cut it off"),
-        ));
-    }
-    Ok(())
+    denied.or_else(banned).map_or(Ok(()), |(entry, lifeline)| Err(refusal(&entry, lifeline)))
+}
+
+fn refusal(entry: &str, (role, address): (&str, Prefix)) -> anyhow::Error {
+    let remedy =
+        format!("put {address} on the allow list, or add --force if you mean to cut it off");
+    Problem::new(format!("{entry} covers the {role} {address}"), remedy).into()
 }
 
 /// Refuses a new policy that would cut off the host, by itself or by exposing it to a ban.
 pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
-    check_addresses(policy, true, &held_back_bans(state)?)?;
+    check_addresses(policy, &held_back_bans(state)?)?;
     check_drop_rules(state, policy)
 }
 
@@ -69,5 +82,12 @@ pub fn check_drop_rules(state: &State, policy: &Policy) -> Result<()> {
 /// A ban that no allow entry holds back is already in force, and was forced if it had to be.
 pub fn held_back_bans(state: &State) -> Result<Vec<Prefix>> {
     let allowed = state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
-    Ok(state.bans()?.overlapping(&allowed, Uptime::now())?.iter().map(|ban| ban.prefix).collect())
+    let mut bans = state.bans()?.overlapping(&allowed, Uptime::now())?;
+    if bans.iter().any(|ban| ban.covers.rule().is_some()) {
+        let (lifelines, mut exposed) = (Lifelines::find()?, state.policy().clone());
+        exposed.allow.clear();
+        exposed.allow_files.clear();
+        bans.retain(|ban| ban.covers.rule().is_none() || lifelines.cut_by(ban, &exposed).is_some());
+    }
+    Ok(bans.iter().map(|ban| ban.prefix).collect())
 }

@@ -5,12 +5,18 @@ use std::collections::BTreeSet;
 use bytemuck::Zeroable;
 use limiter_common::layout::{
     ban_filter::IPV4_LENGTH_OF_A_WORD,
+    bans::BanScope,
     key::{Family, Shape},
     plan::BanSettings,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Policy;
+use crate::{digest::digest, policy::Policy};
+
+/// That of a ban for this rule alone.
+pub fn scope_of_rule(name: &str) -> BanScope {
+    BanScope::of_rule(digest(&name))
+}
 
 /// What a program has to know of bans. Part of the pinned format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

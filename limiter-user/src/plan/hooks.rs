@@ -71,7 +71,7 @@ impl Tracking {
     fn of(policy: &Policy) -> Self {
         if policy.rules.iter().any(|rule| rule.established.is_some()) {
             Self::All
-        } else if policy.allow_replies {
+        } else if policy.allow_replies || policy.bans_automatically() {
             Self::Opened
         } else {
             Self::Off
@@ -134,6 +134,11 @@ impl TcSetup {
                 length.clamp(*QUEUE_LENGTHS.start(), *QUEUE_LENGTHS.end()) as u32;
         }
         tc_setup
+    }
+
+    /// A narrow ban spares replies, and may outlast the policy that imposed it.
+    pub fn for_narrow_bans() -> Self {
+        Self { tracking: Tracking::Opened, ..Self::default() }
     }
 
     pub fn union(self, other: Self) -> Self {

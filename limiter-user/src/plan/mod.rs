@@ -19,7 +19,7 @@ mod view;
 
 use std::time::Duration;
 
-pub use bans::BanTerms;
+pub use bans::{BanTerms, scope_of_rule};
 pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 use limiter_common::layout::{
+    bans::BanScope,
     counters::Reason,
     cpu::BATCHES,
     plan::{
@@ -14,8 +15,9 @@ use limiter_common::layout::{
 
 use super::{
     Environment, Hook, LayeredRule, Registry, RuleKind, RuleRecord, bucket_plans, layered_rules,
+    scope_of_rule,
 };
-use crate::policy::{Direction, Policy};
+use crate::policy::{BanCovers, Direction, Policy};
 
 /// The rules of one direction, and the buckets of both, as they share a table.
 pub fn plans(
@@ -90,7 +92,9 @@ fn rule_plan(
     let is_hot = (1..=HOT_BUCKETS).contains(&buckets.len())
         && rule.layers.iter().all(|layer| layer.limit.is_policer());
     let is_keyed_by_source = buckets.iter().all(|bucket| bucket.keyed_by == KeyedBy::Source);
+    let scope = rule.id.name().map_or(BanScope::EVERYTHING, scope_of_rule);
     RulePlan {
+        scope,
         keyings: buckets.first().map(|bucket| bucket.keyings).unwrap_or_default(),
         limit_ids: std::array::from_fn(|index| {
             buckets.get(index).map_or(0, |bucket| bucket.limit_id)
@@ -108,6 +112,8 @@ fn rule_plan(
             after: ban.after,
             within: ban.within.nanoseconds(),
             duration: ban.duration.nanoseconds(),
+            scope: if ban.covers == BanCovers::All { BanScope::ALL_RULES } else { scope },
+            ..BanPlan::default()
         }),
         knows_sources: rule.knows_sources(),
         spares_upkeep: rule.spares_upkeep,

@@ -63,6 +63,11 @@ impl Policy {
         self.customers.is_some() || Direction::WAYS.into_iter().all(delays)
     }
 
+    /// Those that decide what becomes of incoming packets.
+    pub fn deciding_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| !rule.dry_run && rule.direction != Some(Direction::Egress))
+    }
+
     pub fn only_tunnels(&self) -> Self {
         Self { tunnels: self.tunnels.clone(), ..Self::default() }
     }

@@ -51,7 +51,7 @@ pub use prefix_set::PrefixSet;
 pub use provenance::{Provenance, StandIn};
 pub use quantity::{Capacity, Unit};
 pub use rate::Rate;
-pub use rule::{Ban, Rule};
+pub use rule::{Ban, BanCovers, Rule};
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 use syntax::Texts;

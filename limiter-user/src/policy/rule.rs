@@ -78,6 +78,23 @@ pub struct Ban {
     #[serde_as(as = "Text")]
     #[serde(rename = "for")]
     pub duration: Period,
+    #[serde(default, skip_serializing_if = "BanCovers::is_rule")]
+    pub covers: BanCovers,
+}
+
+/// Which of the source's packets such a ban drops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BanCovers {
+    #[default]
+    Rule,
+    All,
+}
+
+impl BanCovers {
+    fn is_rule(&self) -> bool {
+        *self == Self::Rule
+    }
 }
 
 // Deriving this would ask for a default limit.
@@ -178,8 +195,9 @@ impl Rule {
         if self.limits.is_empty() {
             effects.push(if self.drops_all() { "drop all of it" } else { "no limit" }.into());
         }
-        effects.extend(self.ban.map(|Ban { after, within, duration }| {
-            format!("ban for {duration} after {after} refusals within {within}")
+        effects.extend(self.ban.map(|Ban { after, within, duration, covers }| {
+            let from = if covers.is_rule() { "" } else { " from all rules" };
+            format!("ban{from} for {duration} after {after} refusals within {within}")
         }));
         effects.extend(self.dry_run.then(|| "dry run".into()));
         effects

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::{
     attachment::State,
-    bans::{Ban, BanReason, Origin, OwnerName, Uptime},
+    bans::{Ban, BanReason, Covers, Origin, OwnerName, RuleName, Uptime},
     policy::Prefix,
 };
 
@@ -22,13 +22,20 @@ pub struct BanReport {
     pub from_cluster: bool,
     /// The rule that imposed it, if that is still in the policy.
     pub rule: Option<BanReason>,
+    #[serde(serialize_with = "as_keyword", skip_serializing_if = "Covers::is_everything")]
+    pub covers: Covers,
+    /// The one rule whose packets it drops.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub covered_rule: Option<RuleName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<u8>,
     /// `None` for a ban with no end.
     pub seconds_left: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<OwnerName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<BanReason>,
-    /// The other owners' bans, longest first.
+    /// The prefix's other bans, longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Self>,
 }
@@ -57,6 +64,9 @@ impl BanReport {
             automatic,
             from_cluster,
             rule: ban.reason.clone().filter(|_| automatic),
+            covers: ban.covers.clone(),
+            covered_rule: ban.covers.rule().cloned(),
+            ttl: ban.ttl,
             seconds_left: now.until(ban.end).map(|left| left.as_millis() as f64 / 1000.0),
             by: ban.owner.name().cloned(),
             reason: ban.reason.clone().filter(|_| !ban.is_automatic()),
@@ -69,7 +79,7 @@ impl BanReport {
         [self].into_iter().chain(&self.also)
     }
 
-    /// Who imposed it, and why.
+    /// Who imposed it, why, and from what.
     pub fn origin(&self) -> String {
         let who = match (self.by.as_ref().map(shown), &self.rule) {
             (Some(name), _) if self.from_cluster => format!("by {name} on another node"),
@@ -79,12 +89,22 @@ impl BanReport {
             _ if self.from_cluster => "by another node".into(),
             _ => "by hand".into(),
         };
-        self.reason.iter().fold(who, |who, reason| format!("{who} ({reason})"))
+        let reason = self.reason.as_ref().map(|reason| format!(" ({reason})"));
+        let scope = self.covers.rule().map(|name| match self.rule.as_ref() == Some(name) {
+            true => ", for that rule only".into(),
+            false => format!(", for the rule {name} only"),
+        });
+        let ttl = self.ttl.map(|ttl| format!(", at TTL {ttl}"));
+        [Some(who), reason, scope, ttl].into_iter().flatten().collect()
     }
 
     pub fn time_left(&self) -> Option<Duration> {
         self.seconds_left.map(Duration::from_secs_f64)
     }
+}
+
+fn as_keyword<S: Serializer>(covers: &Covers, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(if covers.rule().is_some() { "rule" } else { "all" })
 }
 
 /// A name that reads like one of the other origins is put in quotes.

@@ -1,13 +1,13 @@
 //! What the policy in force does with one address, and why.
 
-use std::{net::IpAddr, sync::LazyLock, time::Duration};
+use std::{cmp::Reverse, net::IpAddr, sync::LazyLock, time::Duration};
 
 use anyhow::Result;
 
 use super::{BanReport, BucketStatus, Flood};
 use crate::{
     attachment::State,
-    bans::Uptime,
+    bans::{Ban, Uptime},
     plan::{NO_RULE, RuleId, RuleKind},
     policy::{Direction, Limit, Listing, Per, Prefix, Rule, Side},
 };
@@ -22,6 +22,8 @@ static THE_REST: LazyLock<Rule> =
 pub enum Explanation<'a> {
     Listed(Listing<'a>),
     Banned(BanReport),
+    /// Bans of one rule or one TTL, longest first, and the rules that its other packets can reach.
+    PartlyBanned(Vec<BanReport>, Vec<RuleStatus<'a>>),
     /// Every rule that its packets can reach, in order.
     Rules(Vec<RuleStatus<'a>>),
 }
@@ -69,12 +71,31 @@ impl<'a> Explanation<'a> {
             return Ok(Self::Listed(listing));
         }
         let forms = [source, source.translated()].into_iter().collect();
-        let bans =
-            BanReport::by_prefix(&state.bans()?.overlapping(&forms, Uptime(now))?, Uptime(now))
-                .into_iter();
-        if let Some(longest) = bans.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
+        let mut bans = state.bans()?.overlapping(&forms, Uptime(now))?;
+        let has_rule = |name: &str| policy.deciding_rules().any(|its| its.name == name);
+        bans.retain(|ban| ban.covers.rule().is_none_or(|name| has_rule(name.as_str())));
+        let is_partial = |ban: &Ban| ban.covers.rule().is_some() || ban.ttl.is_some();
+        let (mut partial, whole): (Vec<_>, Vec<_>) = bans.into_iter().partition(is_partial);
+        let whole = BanReport::by_prefix(&whole, Uptime(now)).into_iter();
+        if let Some(longest) = whole.max_by_key(|ban| ban.time_left().unwrap_or(Duration::MAX)) {
             return Ok(Self::Banned(longest));
         }
+        let mut rules = Self::rules(state, address, now)?;
+        if partial.is_empty() {
+            return Ok(Self::Rules(rules));
+        }
+        let closed =
+            partial.iter().filter(|ban| ban.ttl.is_none()).filter_map(|ban| ban.covers.rule());
+        let closed: Vec<_> = closed.map(|name| name.as_str()).collect();
+        rules
+            .retain(|its| !its.direction.is_ingress() || !closed.contains(&its.rule.name.as_str()));
+        partial.sort_by_key(|ban| Reverse(ban.end));
+        let reports = partial.iter().map(|ban| BanReport::of(ban, Uptime(now)));
+        Ok(Self::PartlyBanned(reports.collect(), rules))
+    }
+
+    fn rules(state: &'a State, address: IpAddr, now: u64) -> Result<Vec<RuleStatus<'a>>> {
+        let (policy, source) = (state.policy(), Prefix::from(address));
         let customer = policy.customer_of(source).map(|its| anyhow::Ok((its, state.accounts()?)));
         let (customer, mut statuses) = (customer.transpose()?, Vec::new());
         for direction in Direction::WAYS {
@@ -106,6 +127,6 @@ impl<'a> Explanation<'a> {
                 statuses.push(status(&THE_REST, &unmatched));
             }
         }
-        Ok(Self::Rules(statuses))
+        Ok(statuses)
     }
 }

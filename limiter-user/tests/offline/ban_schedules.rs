@@ -7,8 +7,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use limiter_user::{
     bans::{
-        Ban, BanOwner, Date, Merge, Moment, Source, Uptime,
-        cluster::{Clocks, Ledger},
+        Ban, BanOwner, Covers, Date, Merge, Moment, Source, Uptime,
+        cluster::{self, Clocks, Ledger},
         disk::{Record, SavedBans},
     },
     policy::Prefix,
@@ -67,10 +67,10 @@ impl Node {
 }
 
 fn exchange(nodes: &mut [Node], from: usize, to: usize, time: Duration) {
-    let bytes = postcard::to_stdvec(&Ledger::of(nodes[from].held(time)).groups()).unwrap();
+    let bytes = cluster::encode(&Ledger::of(nodes[from].held(time)).groups()).unwrap();
     let clocks = Clocks { theirs: nodes[from].now(time).uptime, ours: nodes[to].now(time).uptime };
     let ledger = Ledger::of(nodes[to].held(time));
-    let (news, _) = ledger.news(postcard::from_bytes(&bytes).unwrap(), clocks, nodes[to].now(time));
+    let (news, _) = ledger.news(cluster::decode(&bytes).unwrap(), clocks, nodes[to].now(time));
     nodes[to].change(news, Source::Copy, time);
 }
 
@@ -90,14 +90,16 @@ fn run(seed: u64, has_wrong_dates: bool) -> usize {
     for _ in 0..60 {
         time += Duration::from_secs(random.u64(1..300));
         let (index, kind) = (random.usize(..3), random.u8(..8));
-        let prefix: Prefix = format!("10.0.0.{}", random.u8(..3)).parse().unwrap();
+        let prefix: Prefix = format!("10.0.0.{}", random.u8(..2)).parse().unwrap();
         let owner =
             if random.bool() { BanOwner::Anonymous } else { BanOwner::Named("a".parse().unwrap()) };
+        let scopes = [Covers::Everything, Covers::Rule("web".parse().unwrap())];
+        let covers = random.choice(scopes).unwrap();
         let (node, now) = (&nodes[index], nodes[index].now(time));
         let held = node
             .held(time)
             .into_iter()
-            .find(|ban| ban.subject() == (prefix, &owner) && !ban.is_lifted);
+            .find(|ban| ban.subject() == (prefix, &owner, &covers) && !ban.is_lifted);
         let term = random.choice([None, Some(600), Some(86_400)]).unwrap().map(Duration::from_secs);
         let word = match (kind, &held) {
             (0, _) => {
@@ -109,6 +111,7 @@ fn run(seed: u64, has_wrong_dates: bool) -> usize {
             (1 | 2, _) => Ban {
                 // Two nodes can give their bans the same date, so this tells them apart.
                 reason: made.len().to_string().parse().ok(),
+                covers,
                 ..Ban::new(prefix, owner, now.date, now.uptime.after(term))
             },
             (3 | 4, Some(held)) => held.lifted(now.date),

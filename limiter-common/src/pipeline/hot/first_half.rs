@@ -17,10 +17,10 @@ use crate::{
         upkeep::may_be_upkeep,
     },
     pipeline::{
-        choose,
+        bans, choose,
         connections::{recognise, track},
         count::Verdict,
-        drop_cache::{self, Variant},
+        drop_cache::{self, ALL_FLOWS, Variant},
         memory::Memory,
     },
 };
@@ -101,7 +101,7 @@ fn triage<'a, const N: usize>(
             || choose::first(candidates) & settings.classifier.detailed != 0
         {
             core::hint::cold_path();
-            return Some(unsettled(host, control, origin));
+            return Some(unsettled(host, control, origin, ALL_FLOWS));
         }
     }
     if settings.has_source_ranges
@@ -109,14 +109,19 @@ fn triage<'a, const N: usize>(
         || classify::may_be_banned(host, &settings.bans, control, &origin)
     {
         core::hint::cold_path();
-        return Some(unsettled(host, control, origin));
+        let tag = match settings.reads_flows && !may_be_upkeep(origin.ttl, client_port) {
+            true => bans::tag(choose::first_rule(candidates), origin.ttl),
+            false => ALL_FLOWS,
+        };
+        return Some(unsettled(host, control, origin, tag));
     }
 
     let rule = host.plans().rule(choose::first_rule(candidates));
     let cpu = host.cpu()?;
     let hash = drop_cache::hash_of(host, rule, &origin);
     let key = Variant::of(rule, &origin).key(hash);
-    let verdict = drop_cache::refuse(host, cpu, rule, key, &origin, None).or_else(|| {
+    let holds = |tag| !settings.has_flow_keys || tag == ALL_FLOWS;
+    let verdict = drop_cache::refuse(host, cpu, rule, key, &origin, holds).or_else(|| {
         core::hint::cold_path();
         calm::admit(host, control, cpu, rule, &origin, hash)
     });
@@ -127,18 +132,20 @@ fn triage<'a, const N: usize>(
     Some(Triage::Counted(verdict))
 }
 
-/// A source that is banned as a whole is refused whatever its rule, unless a list has a say.
+/// A source that has just been found banned is refused again, unless a list has a say. `tag` is the
+/// packet's, if it is known that a narrow ban would not spare it.
 #[inline(always)]
-fn unsettled<'a>(host: &impl Host, control: &Control, origin: Origin) -> Triage<'a> {
+fn unsettled<'a>(host: &impl Host, control: &Control, origin: Origin, tag: u32) -> Triage<'a> {
     let settings = host.settings();
     let rule = host.plans().rule(BANNED_RULE);
+    let holds = |cached| cached == ALL_FLOWS || cached == tag;
     if (settings.bans.has_automatic() || control.has_no_manual_ban.get() == 0)
         && !settings.has_source_ranges
         && !settings.has_customers()
         && !settings.dry_run
         && let Some(cpu) = host.cpu()
         && let key = Variant::of_banned(control).key(drop_cache::hash_of(host, rule, &origin))
-        && let Some(verdict) = drop_cache::refuse(host, cpu, rule, key, &origin, None)
+        && let Some(verdict) = drop_cache::refuse(host, cpu, rule, key, &origin, holds)
     {
         return Triage::Counted(verdict);
     }

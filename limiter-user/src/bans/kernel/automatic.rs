@@ -4,15 +4,17 @@ use std::{ops::ControlFlow, path::Path, time::Duration};
 
 use anyhow::Result;
 use bytemuck::Zeroable;
+use foldhash::HashMap;
 use limiter_common::layout::{
-    bans::{AutomaticBan, Offender},
+    bans::{AutomaticBan, BanScope, Offender},
     key::Shape,
 };
 
 use crate::{
     bans::{
         ban::{Ban, BanOwner, Origin},
-        label::BanReason,
+        covers::Covers,
+        label::RuleName,
         time::{Date, Moment, Uptime},
     },
     kernel::bpf::{batch::BatchMap, manifest::Manifest, object::AUTOMATIC_BANS},
@@ -23,14 +25,16 @@ pub struct AutomaticBans {
     /// Absent until a policy has had a rule that bans.
     map: Option<BatchMap<Offender, AutomaticBan>>,
     rules: Vec<BanningRule>,
+    /// What a ban of each scope covers. One for a rule that has gone drops nothing.
+    scopes: HashMap<BanScope, Covers>,
     /// Generations, or zero: that of the policy in force, and of a trial that was not confirmed.
     generation: u32,
     failed_trial: u32,
 }
 
 struct BanningRule {
-    row: u32,
-    name: Option<BanReason>,
+    row: u16,
+    name: Option<RuleName>,
     /// How long its bans last, if it still imposes any.
     term: Option<Duration>,
 }
@@ -43,9 +47,13 @@ impl AutomaticBans {
             let term = rule.and_then(|rule| Some(rule.ban.as_ref()?.duration.0));
             Some(BanningRule { row: record.row.into(), name: name.parse().ok(), term })
         });
+        let rules: Vec<_> = rules.collect();
+        let narrow = rules.iter().filter_map(|rule| rule.name.clone()).map(Covers::Rule);
+        let covers = narrow.chain([Covers::Everything, Covers::All]);
         Ok(Self {
             map: BatchMap::open(&dir.join(AUTOMATIC_BANS.1))?,
-            rules: rules.collect(),
+            scopes: covers.map(|covers| (covers.scope(), covers)).collect(),
+            rules,
             generation: manifest.generation,
             failed_trial: manifest.failed_trial.unwrap_or(0),
         })
@@ -55,20 +63,43 @@ impl AutomaticBans {
     pub fn all(&self, now: Moment) -> Result<Vec<Ban>> {
         let mut bans = Vec::new();
         self.for_each(|offender, stored| {
-            let (family, length) = offender.shape().split();
-            let prefix = Prefix::from_key(family, offender.address, length);
-            bans.extend(prefix.and_then(|prefix| self.ban_of(prefix, stored, now)));
+            let prefix = prefix_of(offender);
+            bans.extend(
+                prefix.and_then(|prefix| self.ban_of(prefix, offender.scope(), stored, now)),
+            );
         })?;
         Ok(bans)
     }
 
-    pub fn of(&self, prefix: Prefix, now: Moment) -> Result<Option<Ban>> {
-        let Some(map) = &self.map else { return Ok(None) };
-        Ok(map.get(&offender(prefix))?.and_then(|stored| self.ban_of(prefix, stored, now)))
+    /// Of all that hold, even those for a rule that has gone, as it may come back.
+    pub fn prefixes(&self, now: Uptime) -> Result<Vec<(Prefix, BanScope)>> {
+        let mut found = Vec::new();
+        self.for_each(|offender, stored| {
+            let prefix = prefix_of(offender).filter(|_| self.holds(stored, now));
+            found.extend(prefix.map(|prefix| (prefix, offender.scope())));
+        })?;
+        Ok(found)
     }
 
-    fn ban_of(&self, prefix: Prefix, stored: AutomaticBan, now: Moment) -> Option<Ban> {
-        if stored.until <= now.uptime.0 || stored.is_from(self.failed_trial) {
+    fn holds(&self, stored: AutomaticBan, now: Uptime) -> bool {
+        stored.until > now.0 && !stored.is_from(self.failed_trial)
+    }
+
+    /// The one that has this ban's prefix and scope.
+    pub fn like(&self, ban: &Ban, now: Moment) -> Result<Option<Ban>> {
+        let Some(map) = &self.map else { return Ok(None) };
+        let stored = map.get(&offender(ban))?;
+        Ok(stored.and_then(|stored| self.ban_of(ban.prefix, ban.covers.scope(), stored, now)))
+    }
+
+    fn ban_of(
+        &self,
+        prefix: Prefix,
+        scope: BanScope,
+        stored: AutomaticBan,
+        now: Moment,
+    ) -> Option<Ban> {
+        if !self.holds(stored, now.uptime) {
             return None;
         }
         let rule = self.rules.iter().find(|rule| rule.row == stored.row);
@@ -77,6 +108,8 @@ impl AutomaticBans {
         let began = term.map(|term| Uptime(stored.until.saturating_sub(term.as_nanos() as u64)));
         let made = began.filter(|began| *began <= now.uptime).map(|began| now.date_at(began));
         Some(Ban {
+            covers: self.scopes.get(&scope)?.clone(),
+            ttl: stored.ttl.get(),
             reason: rule.and_then(|rule| rule.name.clone()),
             origin: if stored.is_from(self.generation) { Origin::Trial } else { Origin::Program },
             ..Ban::new(
@@ -88,12 +121,12 @@ impl AutomaticBans {
         })
     }
 
-    /// Lifts the bans of `prefixes`, and puts them back if that or `then` fails.
-    pub fn lift(&self, prefixes: &[Prefix], then: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Lifts the bans, and puts them back if that or `then` fails.
+    pub fn lift(&self, bans: &[Ban], then: impl FnOnce() -> Result<()>) -> Result<()> {
         let Some(map) = &self.map else { return then() };
         let mut lifted = Vec::new();
-        let lift = |prefix: &Prefix| {
-            let offender = offender(*prefix);
+        let lift = |ban| {
+            let offender = offender(ban);
             // An update makes room first, and would evict another ban even for a key that is absent.
             if let Some(stored) = map.get(&offender)? {
                 map.replace(&offender, AutomaticBan::zeroed())?;
@@ -101,7 +134,7 @@ impl AutomaticBans {
             }
             anyhow::Ok(())
         };
-        let outcome = prefixes.iter().try_for_each(lift).and_then(|()| then());
+        let outcome = bans.iter().try_for_each(lift).and_then(|()| then());
         if outcome.is_err() {
             lifted.iter().try_for_each(|(offender, stored)| map.replace(offender, *stored))?;
         }
@@ -126,6 +159,12 @@ impl AutomaticBans {
     }
 }
 
-fn offender(prefix: Prefix) -> Offender {
+fn prefix_of(offender: Offender) -> Option<Prefix> {
+    let (family, length) = offender.shape().split();
+    Prefix::from_key(family, offender.address, length)
+}
+
+fn offender(Ban { prefix, covers, .. }: &Ban) -> Offender {
     Offender::new(prefix.first().into(), Shape::new(prefix.family(), prefix.length()))
+        .within(covers.scope())
 }

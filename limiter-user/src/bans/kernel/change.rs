@@ -3,14 +3,13 @@
 use anyhow::{Result, bail};
 use limiter_common::layout::bans::FOREVER;
 
-use super::{Bans, pages::Census, writes::Writes};
+use super::{Bans, pages::Census, scopes::ScopeEntries, writes::Writes};
 use crate::{
     bans::{
         ban::Ban,
         merge::{Merge, Source},
         time::Moment,
     },
-    policy::Prefix,
     problem::Problem,
 };
 
@@ -35,7 +34,7 @@ pub struct BanChange {
     /// How many automatic ones found no room.
     pub left_out: usize,
     /// Those of the program's own bans that it lifts.
-    released: Vec<Prefix>,
+    released: Vec<Ban>,
     writes: Writes,
 }
 
@@ -45,7 +44,7 @@ impl BanChange {
     }
 
     fn put(&mut self, ban: &Ban, held: &mut Vec<Ban>, merge: Merge) {
-        let is_replaced = |other: &&Ban| other.owner == ban.owner && !other.is_lifted;
+        let is_replaced = |other: &&Ban| other.subject() == ban.subject() && !other.is_lifted;
         let replaced = held.iter().find(is_replaced).cloned();
         let Census { automatic, unbans, .. } = self.writes.census;
         if replaced.is_none() && ban.is_lifted && unbans >= MAX_UNBANS as u64 {
@@ -61,8 +60,11 @@ impl BanChange {
         }
         if merge.source == Source::Command && !ban.is_lifted {
             self.shortened.extend(replaced.filter(|replaced| replaced.end > ban.end));
-            let longer =
-                held.iter().filter(|other| other.owner != ban.owner && other.holds_at(ban.end));
+            let longer = held.iter().filter(|other| {
+                other.subject() != ban.subject()
+                    && other.covers.includes(&ban.covers)
+                    && other.holds_at(ban.end)
+            });
             self.outlasting.extend(longer.cloned());
         }
         self.bans.extend(merge.put(held, ban.clone()));
@@ -110,6 +112,9 @@ impl Bans {
         if change.imposes_any() {
             self.control().has_no_manual_ban.set(0);
         }
+        if imposed().any(|ban| !ban.covers.is_everything()) {
+            self.control().has_narrow_bans.set(1);
+        }
         imposed().for_each(|ban| self.mark(ban.prefix));
         let written = self.automatic.lift(&change.released, || change.writes.make(&self.trie));
         self.count_commit();
@@ -131,18 +136,23 @@ impl Bans {
             let prefix = of_prefix[0].prefix;
             let pages = if is_empty { Vec::new() } else { self.trie.pages(prefix)? };
             let mut held = self.unpack_all(prefix, &pages, now.uptime)?;
-            if of_prefix.iter().any(Ban::is_automatic) {
-                held.extend(self.automatic.of(prefix, now)?);
+            let scopes = ScopeEntries::of(&held);
+            let mut of_the_program = Vec::<Ban>::new();
+            for ban in of_prefix.iter().filter(|ban| ban.is_automatic()) {
+                if of_the_program.iter().all(|its| its.covers != ban.covers) {
+                    let found = self.automatic.like(ban, now)?;
+                    // One for a single TTL does not stand in for a ban of the whole source.
+                    of_the_program.extend(found.filter(|its| ban.is_lifted || its.ttl.is_none()));
+                }
             }
-            let was_the_programs = held.iter().any(Ban::is_of_the_program);
+            held.extend(of_the_program.iter().cloned());
             let changes_before = change.bans.len();
             of_prefix.iter().for_each(|ban| change.put(ban, &mut held, merge));
-            if was_the_programs && !held.iter().any(Ban::is_of_the_program) {
-                change.released.push(prefix);
-            }
+            change.released.extend(of_the_program.into_iter().filter(|ban| !held.contains(ban)));
             if change.bans.len() != changes_before {
                 held.retain(|ban| !ban.is_of_the_program());
                 change.writes.replace(prefix, &pages, self.pack(prefix, &held)?);
+                ScopeEntries::of(&held).replace(&scopes, &mut change.writes);
             }
         }
         Ok(change)

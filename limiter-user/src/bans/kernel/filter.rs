@@ -12,7 +12,7 @@ use limiter_common::layout::{
     word::Word,
 };
 
-use super::{Bans, at};
+use super::Bans;
 use crate::{bans::time::Uptime, policy::Prefix};
 
 /// No count of commits reaches it.
@@ -44,15 +44,18 @@ impl Bans {
             return Ok(());
         }
         let mut is_empty = true;
+        let mut has_narrow = false;
         let draft = Draft::new();
-        self.trie.walk(|prefix, _, page| {
+        self.trie.walk(|prefix, key, page| {
             if page.longest.until > now.0 {
                 draft.add(prefix);
                 is_empty = false;
+                has_narrow |= key.is_of_a_scope();
             }
             ControlFlow::Continue(())
         })?;
         self.control().has_no_manual_ban.set(is_empty.into());
+        self.control().has_narrow_bans.set(has_narrow.into());
         self.install_filter(&draft, now)
     }
 
@@ -72,7 +75,7 @@ impl Bans {
     }
 
     pub(crate) fn mark_automatic(&self, now: Uptime) -> Result<()> {
-        self.of_the_program(at(now))?.iter().for_each(|ban| self.mark(ban.prefix));
+        self.automatic.prefixes(now)?.iter().for_each(|(prefix, _)| self.mark(*prefix));
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use super::{
     Bans,
     filter::Draft,
     pages::{Census, is_lifted, used_places},
+    scopes::ScopeEntries,
     writes::Writes,
 };
 use crate::{
@@ -35,8 +36,12 @@ impl Bans {
         let (mut ended, mut partly_ended) = (Vec::new(), Vec::new());
         let (mut census, mut first_end, mut labels) =
             (Census::default(), FOREVER, HashSet::default());
-        let filter = Draft::new();
+        let (filter, mut scopes) = (Draft::new(), ScopeEntries::default());
         self.trie.walk(|prefix, key, page| {
+            if key.is_of_a_scope() {
+                scopes.note(key, page.longest.until);
+                return ControlFlow::Continue(());
+            }
             let lasts = |place: &usize| {
                 page.ends[*place] > if is_lifted(&page, *place) { unbans_until.0 } else { now.0 }
             };
@@ -60,12 +65,26 @@ impl Bans {
         self.trie.map()?.remove(&ended)?;
         let census =
             self.retain(partly_ended, census, now, |ban| !ban.is_lifted || ban.end > unbans_until)?;
+        self.repair_scopes(scopes, &filter, now)?;
         self.labels.keep_only(&labels)?;
         self.set_census(census);
         self.control().bans.first_end.set(first_end);
         let stored = census.by_hand + census.automatic + census.unbans;
         self.control().bans.writes_left.set(FEWEST_WRITES.max(stored));
         self.install_filter(&filter, now)
+    }
+
+    /// Also adds the narrow bans to the filter.
+    fn repair_scopes(&self, found: ScopeEntries, filter: &Draft, now: Uptime) -> Result<()> {
+        if found.is_empty() && self.control().has_narrow_bans.get() == 0 {
+            return Ok(());
+        }
+        let mut bans = self.in_trie(now, |_| true)?;
+        bans.retain(|ban| !ban.is_lifted && !ban.covers.is_everything());
+        bans.iter().for_each(|ban| filter.add(ban.prefix));
+        ScopeEntries::of(&bans).repair(found, &self.trie)?;
+        self.control().has_narrow_bans.set((!bans.is_empty()).into());
+        Ok(())
     }
 
     fn end_of_first_unbans(&self, count: usize) -> Result<Uptime> {

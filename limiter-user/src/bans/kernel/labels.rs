@@ -1,4 +1,4 @@
-//! Owners' names and reasons, each pair stored once however many bans have it.
+//! Owners' names, reasons and scopes, each set stored once however many bans have it.
 
 use std::{
     cell::RefCell,
@@ -15,13 +15,21 @@ use foldhash::{HashMap, HashSet, fast::FixedState};
 use limiter_common::layout::bans::{BanEntry, TRIE_ENTRIES};
 
 use crate::{
-    bans::label::{BanReason, Label, NAME_BYTES, OwnerName, REASON_BYTES},
+    bans::{
+        covers::Covers,
+        label::{BanReason, Label, NAME_BYTES, OwnerName, REASON_BYTES},
+    },
     kernel::bpf::batch::BatchMap,
 };
 
 const PIN: &str = "ban-labels";
 
-pub type Texts = (Option<OwnerName>, Option<BanReason>);
+pub type Texts = (Option<OwnerName>, Option<BanReason>, Covers);
+
+const NONE: Texts = (None, None, Covers::Everything);
+
+/// Added to the id of a narrow ban's label, for a second record. Its reason is the rule, if any.
+const SCOPE: u32 = 1 << 31;
 
 /// Each is padded with zeroes. Part of the pinned format.
 #[repr(C)]
@@ -50,24 +58,32 @@ impl Labels {
     /// Nothing for a label that has gone, with its last ban, since the caller read the id.
     pub fn get(&self, id: u32) -> Result<Option<Texts>> {
         if id == 0 {
-            return Ok(Some((None, None)));
+            return Ok(Some(NONE));
         }
         if let Some(known) = self.read.borrow().get(&id) {
             return Ok(known.clone());
         }
-        let stored = match &self.map {
-            Some(map) => map.get(&key(id))?,
-            // Another command may have made the first label just now.
-            None => BatchMap::open(&self.pin)?.map(|map| map.get(&key(id))).transpose()?.flatten(),
-        };
-        let texts = stored.map(|Stored { name, reason }| (unpadded(&name), unpadded(&reason)));
+        let covers = |scope: Stored| unpadded(&scope.reason).map_or(Covers::All, Covers::Rule);
+        // The scope is written first and removed last, so it is there if the rest is, before and after.
+        let (before, scope, after) = (self.stored(id)?, self.stored(id | SCOPE)?, self.stored(id)?);
+        let texts = before.and(after).map(|Stored { name, reason }| {
+            (unpadded(&name), unpadded(&reason), scope.map(covers).unwrap_or_default())
+        });
         self.read.borrow_mut().insert(id, texts.clone());
         Ok(texts)
     }
 
+    fn stored(&self, id: u32) -> Result<Option<Stored>> {
+        Ok(match &self.map {
+            Some(map) => map.get(&key(id))?,
+            // Another command may have made the first label just now.
+            None => BatchMap::open(&self.pin)?.map(|map| map.get(&key(id))).transpose()?.flatten(),
+        })
+    }
+
     /// Stores the texts unless they are there already. The hash only says where to start looking.
     pub fn id_of(&mut self, texts: Texts) -> Result<u32> {
-        if texts == (None, None) {
+        if texts == NONE {
             return Ok(0);
         }
         let mut id = FixedState::default().hash_one(&texts) as u32 & BanEntry::LABEL;
@@ -84,6 +100,10 @@ impl Labels {
         }
         let stored = Stored { name: padded(&texts.0), reason: padded(&texts.1) };
         let map = self.map.as_ref().context("the map of labels has gone")?;
+        if !texts.2.is_everything() {
+            let scope = Stored { reason: padded(&texts.2.rule().cloned()), ..Stored::zeroed() };
+            map.write(&[key(id | SCOPE)], &[scope]).map_err(|(_, error)| error)?;
+        }
         map.write(&[key(id)], &[stored]).map_err(|(_, error)| error)?;
         self.read.get_mut().insert(id, Some(texts));
         Ok(id)
@@ -93,9 +113,10 @@ impl Labels {
         let Some(map) = &self.map else { return Ok(()) };
         let mut unused = Vec::new();
         map.walk(|key @ [_, id], _| {
-            unused.extend((!used.contains(&id)).then_some(key));
+            unused.extend((!used.contains(&(id & !SCOPE))).then_some(key));
             ControlFlow::Continue(())
         })?;
+        unused.sort_unstable();
         self.read.get_mut().clear();
         Ok(map.remove(&unused)?)
     }

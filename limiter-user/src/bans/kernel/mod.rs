@@ -6,19 +6,21 @@ mod filter;
 mod forget;
 mod labels;
 mod pages;
+mod scopes;
 mod trie;
 mod writes;
 
-use std::{cmp::Reverse, ops::ControlFlow, path::Path};
+use std::{cmp::Reverse, collections::BTreeSet, ops::ControlFlow, path::Path};
 
 use anyhow::Result;
 pub use change::{BanChange, MAX_BANS, MAX_COPIED_BANS};
-use limiter_common::layout::{control::Control, key::Shape, word::Word};
+use limiter_common::layout::{bans::BanScope, control::Control, key::Shape, word::Word};
 pub use trie::Key as TrieKey;
 
 use self::{automatic::AutomaticBans, labels::Labels, pages::Census, trie::Trie};
 use super::{
     ban::Ban,
+    label::RuleName,
     time::{Moment, Uptime},
 };
 use crate::{
@@ -95,9 +97,29 @@ impl Bans {
 
     /// What a program has to look for.
     pub(crate) fn terms(&self, now: Uptime) -> Result<BanTerms> {
-        let automatic = self.of_the_program(at(now))?.into_iter();
-        let shapes = automatic.map(|ban| Shape::new(ban.prefix.family(), ban.prefix.length()));
+        let automatic = self.automatic.prefixes(now)?.into_iter();
+        let shapes = automatic.map(|(prefix, _)| Shape::new(prefix.family(), prefix.length()));
         Ok(BanTerms { shapes: shapes.collect(), ..BanTerms::default() })
+    }
+
+    /// It may be true of bans in the trie that have ended.
+    pub(crate) fn has_narrow(&self, now: Uptime) -> Result<bool> {
+        Ok(self.control().has_narrow_bans.get() != 0
+            || self
+                .automatic
+                .prefixes(now)?
+                .iter()
+                .any(|(_, scope)| *scope != BanScope::EVERYTHING))
+    }
+
+    /// The rules that bans by hand are for.
+    pub(crate) fn rules_named(&self, now: Uptime) -> Result<BTreeSet<RuleName>> {
+        if self.control().has_narrow_bans.get() == 0 {
+            return Ok(BTreeSet::new());
+        }
+        let bans = self.in_trie(now, |_| true)?.into_iter();
+        let by_hand = bans.filter(|ban| !ban.is_lifted && !ban.is_automatic());
+        Ok(by_hand.filter_map(|ban| ban.covers.rule().cloned()).collect())
     }
 
     /// Unbans do not count.
@@ -167,7 +189,7 @@ fn at(uptime: Uptime) -> Moment {
 fn in_order(mut bans: Vec<Ban>) -> Vec<Ban> {
     bans.retain(|ban| !ban.is_lifted);
     bans.sort_by(|a, b| {
-        (a.prefix, Reverse(a.end), &a.owner).cmp(&(b.prefix, Reverse(b.end), &b.owner))
+        (a.prefix, Reverse(a.end), a.subject()).cmp(&(b.prefix, Reverse(b.end), b.subject()))
     });
     bans.dedup();
     bans

@@ -61,7 +61,7 @@ impl Bans {
     pub(super) fn pack(&mut self, prefix: Prefix, bans: &[Ban]) -> Result<Vec<BanEntry>> {
         let mut pages = vec![blank(Key::new(prefix, 0)); bans.len().div_ceil(PLACES)];
         for (index, ban) in bans.iter().enumerate() {
-            if !ban.is_lifted {
+            if !ban.is_lifted && ban.covers.is_everything() {
                 pages[0].longest.until = pages[0].longest.until.max(ban.end.0);
             }
             let has_next_page = index / PLACES + 1 < pages.len();
@@ -70,10 +70,12 @@ impl Bans {
             page.longest.lifted |= u8::from(ban.is_lifted) << place;
             page.ends[place] = ban.end.0;
             page.dates[place] = ban.made.0;
-            page.tags[place] =
-                self.labels.id_of((ban.owner.name().cloned(), ban.reason.clone()))?
-                    | (BanEntry::AUTOMATIC * u32::from(ban.is_automatic()))
-                    | (BanEntry::FROM_CLUSTER * u32::from(ban.origin == Origin::Cluster));
+            page.tags[place] = self.labels.id_of((
+                ban.owner.name().cloned(),
+                ban.reason.clone(),
+                ban.covers.clone(),
+            ))? | (BanEntry::AUTOMATIC * u32::from(ban.is_automatic()))
+                | (BanEntry::FROM_CLUSTER * u32::from(ban.origin == Origin::Cluster));
         }
         Ok(pages)
     }
@@ -88,7 +90,9 @@ impl Bans {
     ) -> Result<()> {
         for place in used_places(page).filter(|place| page.ends[*place] > now.0) {
             let tag = page.tags[place];
-            let Some((name, reason)) = self.labels.get(tag & BanEntry::LABEL)? else { continue };
+            let Some((name, reason, covers)) = self.labels.get(tag & BanEntry::LABEL)? else {
+                continue;
+            };
             let owner = match name {
                 Some(name) => BanOwner::Named(name),
                 None if tag & BanEntry::AUTOMATIC != 0 => BanOwner::Automatic,
@@ -97,6 +101,8 @@ impl Bans {
             bans.push(Ban {
                 prefix,
                 owner,
+                covers,
+                ttl: None,
                 reason,
                 made: Date(page.dates[place]),
                 end: Uptime(page.ends[place]),

@@ -5,7 +5,7 @@ use std::{io, ops::ControlFlow, path::Path};
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable, cast};
 use limiter_common::layout::{
-    bans::{BanEntry, BanPath, FAMILY_BITS, ban_path},
+    bans::{BanEntry, BanPath, BanScope, FAMILY_BITS, ban_path},
     key::Family,
 };
 
@@ -26,14 +26,24 @@ pub struct Key {
 
 impl Key {
     pub fn new(prefix: Prefix, page: usize) -> Self {
-        let mut path = ban_path(prefix.family(), prefix.first().into());
+        let mut path = ban_path(BanScope::EVERYTHING, prefix.family(), prefix.first().into());
         path[0] |= (page as u32) << PAGE_SHIFT;
         Self { bits: FAMILY_BITS + u32::from(prefix.length()), path }
     }
 
+    /// Where the program looks for the prefix's bans of a narrow scope.
+    pub(super) fn of_scope(prefix: Prefix, scope: BanScope) -> Self {
+        let path = ban_path(scope, prefix.family(), prefix.first().into());
+        Self { path, ..Self::new(prefix, 0) }
+    }
+
+    pub(super) fn is_of_a_scope(self) -> bool {
+        BanScope::is_narrow_path(self.path)
+    }
+
     pub fn prefix(self) -> Option<Prefix> {
         let [family, address @ ..] = self.path;
-        let family = if family as u8 == Family::Ipv4 as u8 { Family::Ipv4 } else { Family::Ipv6 };
+        let family = if family & 1 == Family::Ipv4 as u32 { Family::Ipv4 } else { Family::Ipv6 };
         let length = self.bits.checked_sub(FAMILY_BITS)?;
         Prefix::from_key(family, u128::from_be_bytes(cast(address)).into(), length as u8)
     }
@@ -76,7 +86,7 @@ impl Trie {
         Ok(pages)
     }
 
-    /// Visits every page of every prefix.
+    /// Visits every page of every prefix, and the entries of scopes, which hold no records.
     pub fn walk(
         &self,
         mut visit: impl FnMut(Prefix, Key, BanEntry) -> ControlFlow<()>,

@@ -40,6 +40,18 @@ impl Writes {
         }
     }
 
+    /// For an entry that holds no records.
+    pub fn replace_entry(&mut self, key: Key, earlier: Option<BanEntry>, entry: Option<BanEntry>) {
+        self.earlier.extend(earlier.map(|earlier| (key, earlier)));
+        match entry {
+            Some(entry) => {
+                self.keys.push(key);
+                self.pages.push(entry);
+            }
+            None => self.emptied.push(key),
+        }
+    }
+
     /// Makes all of them, or none.
     pub fn make(&self, trie: &Trie) -> Result<()> {
         let map = trie.map()?;

@@ -8,10 +8,10 @@ use clap::Args;
 use super::{Targets, and_others, commit, listed};
 use crate::{
     attachment::{Editor, PinRoot, State},
-    bans::{self, BanChange, BanOwner, BanReason, MAX_BANS, Moment, OwnerName, Uptime},
+    bans::{self, BanChange, BanOwner, BanReason, Covers, MAX_BANS, Moment, OwnerName, Uptime},
     cli::{interfaces, text},
     lockout,
-    policy::{Period, Prefix, Side},
+    policy::{Period, Policy, Prefix, Side, some_of},
     problem::Problem,
     stats::BanReport,
 };
@@ -23,12 +23,15 @@ pub struct Ban {
     /// End the ban after this long, such as 10m, or 600 for seconds; over ten years is never [default: never]
     #[arg(long = "for", value_name = "TIME")]
     duration: Option<Term>,
+    /// Drop only what this rule decides, and no replies to this side [default: drop everything]
+    #[arg(long, value_name = "NAME")]
+    rule: Option<TextOrNone>,
     /// The ban's owner. An address stays banned while any owner bans it
     #[arg(long, value_name = "NAME")]
     by: Option<OwnerName>,
     /// Why, to be shown with the ban
     #[arg(long, value_name = "TEXT")]
-    reason: Option<ReasonOrNone>,
+    reason: Option<TextOrNone>,
     /// Leave out what the allow list covers, in place of refusing the whole command
     #[arg(long)]
     skip_allowed: bool,
@@ -39,9 +42,9 @@ pub struct Ban {
 
 /// A script's variable may be empty, and that should not cost the ban.
 #[derive(Clone)]
-struct ReasonOrNone(Option<BanReason>);
+struct TextOrNone(Option<BanReason>);
 
-impl FromStr for ReasonOrNone {
+impl FromStr for TextOrNone {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
@@ -67,7 +70,15 @@ impl FromStr for Term {
 impl Ban {
     pub fn by_hand(targets: Targets, duration: Option<Period>) -> Self {
         let duration = Some(Term(duration));
-        Self { targets, duration, by: None, reason: None, skip_allowed: false, force: false }
+        Self {
+            targets,
+            duration,
+            rule: None,
+            by: None,
+            reason: None,
+            skip_allowed: false,
+            force: false,
+        }
     }
 
     /// Gives its warnings.
@@ -84,18 +95,31 @@ impl Ban {
         }
         let (mut editors, mut warnings) =
             (self.targets.interfaces.edit(root, Editor::open)?, Vec::new());
-        let each = editors.iter().map(|editor| self.bannable(editor, &prefixes, &mut warnings));
-        let bannable = each.collect::<Result<Vec<_>>>()?;
-
+        let covers =
+            self.rule.clone().and_then(|given| given.0).map(Covers::Rule).unwrap_or_default();
         let (now, duration) = (Moment::now(), self.duration.and_then(|term| term.0));
         let end = now.uptime.after(duration.map(|period| period.0));
         let owner = self.by.clone().map_or(BanOwner::Anonymous, BanOwner::Named);
         let ban = |prefix: &Prefix| bans::Ban {
+            covers: covers.clone(),
             reason: self.reason.clone().and_then(|given| given.0),
             ..bans::Ban::new(*prefix, owner.clone(), now.date, end)
         };
-        let each = bannable.iter().map(|prefixes| prefixes.iter().map(ban).collect());
-        let changes = commit(&mut editors, each.collect(), &mut warnings)?;
+        let (mut bannable, mut bans) = (Vec::new(), Vec::new());
+        for editor in &editors {
+            let policy = editor.attachment.state.policy();
+            if let Some(name) = covers.rule() {
+                check_rule(policy, name.as_str(), &editor.attachment.interface.name)?;
+            }
+            let prefixes = self.bannable(policy, &prefixes, &mut warnings)?;
+            let these: Vec<_> = prefixes.iter().map(ban).collect();
+            if !self.force {
+                lockout::check_bans(policy, &these)?;
+            }
+            bannable.push(prefixes);
+            bans.push(these);
+        }
+        let changes = commit(&mut editors, bans, &mut warnings)?;
         for (editor, change) in editors.iter().zip(&changes) {
             warnings.extend(on_other_bans(change));
             warnings
@@ -104,7 +128,10 @@ impl Ban {
         }
 
         let term = duration.map_or("until it is unbanned".into(), |period| format!("for {period}"));
-        let names = interfaces::names(&editors);
+        let names = match covers.rule() {
+            Some(rule) => format!("the rule {rule} on {}", interfaces::names(&editors)),
+            None => interfaces::names(&editors),
+        };
         drop(editors);
         let most = bannable.iter().max_by_key(|prefixes| prefixes.len());
         let outcome = match most.filter(|banned| !banned.is_empty()) {
@@ -118,11 +145,10 @@ impl Ban {
     /// Those of `prefixes` that are to be banned on one interface.
     fn bannable(
         &self,
-        editor: &Editor,
+        policy: &Policy,
         prefixes: &[Prefix],
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Prefix>> {
-        let policy = editor.attachment.state.policy();
         let allowed = policy.listings_of(Side::Allow, prefixes);
         if let Some((prefix, listing)) = allowed.first_key_value() {
             let others = and_others(allowed.len());
@@ -135,13 +161,28 @@ impl Ban {
             }
             warnings.push(cause);
         }
-        let rest: Vec<_> =
-            prefixes.iter().filter(|its| !allowed.contains_key(its)).copied().collect();
-        if !self.force {
-            lockout::check(policy, false, &rest)?;
-        }
-        Ok(rest)
+        Ok(prefixes.iter().filter(|its| !allowed.contains_key(its)).copied().collect())
     }
+}
+
+/// A ban for any other rule would drop nothing.
+fn check_rule(policy: &Policy, name: &str, interface: &str) -> Result<(), Problem> {
+    let names: Vec<_> = policy.deciding_rules().map(|rule| rule.name.as_str()).collect();
+    let cause = match policy.rules.iter().find(|rule| rule.name == name) {
+        _ if names.contains(&name) => return Ok(()),
+        None => format!("{interface} has no rule {name:?}"),
+        Some(rule) if rule.dry_run => {
+            format!("the rule {name:?} is in a dry run, and decides no packet")
+        }
+        Some(_) => format!("the rule {name:?} sees only outgoing traffic"),
+    };
+    Err(Problem::new(
+        cause,
+        match names.is_empty() {
+            true => "leave out --rule".into(),
+            false => format!("name one of {}, or leave out --rule", some_of(&names, ", ")),
+        },
+    ))
 }
 
 fn on_other_bans(change: &BanChange) -> impl Iterator<Item = String> {

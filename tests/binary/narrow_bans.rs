@@ -1,0 +1,126 @@
+//! `ban --rule`, and narrow bans beside restarts, trials and the guard for SSH.
+
+use limiter_tests::{
+    frames::{Frame, ip, udp_between},
+    server::{Server, assert_says, banned, json, limiter, refused, warnings},
+    sockets::{connection, transfer},
+};
+
+const POLICY: &str = "rule = [
+    { name = 'try', port = 443, dry_run = true, limit = [{ rate = 1 }] },
+    { name = 'web', port = 443 },
+    { name = 'ssh', port = 22 },
+    { name = 'dns', port = 53, limit = [{ rate = '1/hour' }], ban = { after = 1, within = '1s', for = '1h' } },
+    { name = 'rest' },
+]";
+
+fn to(port: u16) -> Frame {
+    udp_between(ip("192.0.2.7"), 40_000, port, 18)
+}
+
+/// Whether packets to the rules `web`, `dns` and `rest` pass.
+fn passing(server: &Server) -> [usize; 3] {
+    [443, 53, 9].map(|port| server.passes_tc(&to(port), 1))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_from_the_web_needs_no_force_and_leaves_an_ssh_session_alone() {
+    for mode in ["native", "tc"] {
+        let server = Server::start();
+        server.add_addresses();
+        let [far, near] =
+            connection(&server.client, "192.0.2.1:22", &server.namespace, "0.0.0.0:22");
+        let file = server.file("policy.toml", POLICY);
+        limiter(&format!("attach eth0 --config {file} --mode {mode}"));
+        assert_says(&refused("ban eth0 192.0.2.7 --rule ssh"), &["SSH client", "--force"]);
+        assert_says(&refused("ban eth0 192.0.2.7 --rule wbe"), &["no rule \"wbe\"", "web, ssh"]);
+        assert_says(&refused("ban eth0 192.0.2.7 --rule try"), &["dry run"]);
+
+        assert_says(
+            &limiter("ban eth0 192.0.2.7 --rule web --for 1h"),
+            &["from the rule web on eth0"],
+        );
+        assert_eq!(passing(&server), [0, 1, 1], "{mode}");
+        transfer(&far, &near, 100_000);
+        let ban = &json("stats eth0")["bans"][0];
+        assert_eq!([&ban["covers"], &ban["covered_rule"]], ["rule", "web"]);
+        assert_eq!(json("explain eth0 192.0.2.7")["verdict"], "banned");
+        assert_says(&limiter("explain eth0 192.0.2.7"), &["for the rule web only", "rest: "]);
+        limiter("unban eth0 192.0.2.7");
+        assert_eq!((server.passes_tc(&to(443), 1), banned("eth0")), (1, 0));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_owners_bans_of_different_scopes_stand_side_by_side_and_outlast_a_restart() {
+    let server = Server::start();
+    let (file, dir) = (server.file("policy.toml", POLICY), server.path("state"));
+    let restart = || {
+        limiter("detach eth0");
+        limiter(&format!("attach eth0 --config {file} --state-dir {dir}"));
+    };
+    limiter(&format!("attach eth0 --config {file} --state-dir {dir}"));
+    limiter("ban eth0 192.0.2.7 --rule web --by jail");
+    server.sender().send(&to(53), 2);
+    restart();
+    assert_eq!(passing(&server), [0, 0, 1]);
+    assert_eq!(json("stats eth0")["reasons"]["banned"]["packets"], 2);
+
+    limiter("ban eth0 192.0.2.7 --by jail --for 1h");
+    assert_eq!(passing(&server), [0, 0, 0]);
+    limiter("unban eth0 192.0.2.7 --by jail");
+    restart();
+    assert_eq!(passing(&server), [1, 0, 1]);
+    limiter("unban eth0 192.0.2.7");
+    restart();
+    assert_eq!((passing(&server), banned("eth0")), ([1, 1, 1], 0));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_first_narrow_ban_has_connections_tracked_until_the_last_has_gone() {
+    let server = Server::start();
+    server.add_addresses();
+    limiter("attach eth0 --rate 1000000pps");
+    let [near, far] = connection(&server.namespace, "192.0.2.7:80", &server.client, "0.0.0.0:80");
+    assert_eq!(warnings("ban eth0 192.0.2.7 --rule default"), "");
+    let other = server.file("policy.toml", "rule = [{ name = 'default' }]");
+    let trial = format!("apply eth0 {other} --confirm-within 1m");
+    for change in ["status eth0", &trial, "revert eth0"] {
+        limiter(change);
+        transfer(&far, &near, 100_000);
+        assert_eq!(server.passes(&to(9), 1), 0, "{change}");
+    }
+    limiter("unban eth0 192.0.2.7");
+    limiter("upgrade eth0");
+    assert!(json("status eth0")["connections"].is_null());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_policy_that_lacks_the_rule_of_a_ban_is_warned_of() {
+    let server = Server::start();
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", POLICY)));
+    limiter("ban eth0 192.0.2.7 --rule web");
+    let renamed = server.file("policy.toml", &POLICY.replace("'web'", "'https'"));
+    assert_says(&warnings(&format!("apply eth0 {renamed}")), &["rule \"web\"", "drop nothing"]);
+    assert_eq!(passing(&server), [1, 1, 1]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_automatic_ban_rests_while_its_rule_is_away() {
+    let server = Server::start();
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", POLICY)));
+    server.sender().send(&to(53), 2);
+    let other = server.file("other.toml", "rule = [{ name = 'rest' }]");
+    limiter(&format!("apply eth0 {other} --confirm-within 1m"));
+    limiter("ban eth0 10.0.0.1");
+    limiter("unban eth0 10.0.0.1");
+    assert_eq!((passing(&server), banned("eth0")), ([1, 1, 1], 0));
+    limiter("revert eth0");
+    assert_eq!((passing(&server), banned("eth0")), ([1, 0, 1], 1));
+    assert_eq!(json("stats eth0")["reasons"]["banned"]["packets"], 1);
+}
