@@ -1,8 +1,10 @@
 //! `ban --rule`, and narrow bans beside restarts, trials and the guard for SSH.
 
 use limiter_tests::{
-    frames::{Frame, ip, udp_between},
-    server::{Server, assert_says, banned, json, limiter, refused, warnings},
+    daemon::wait_for,
+    frames::{Frame, ip, udp_between, udp_of_size},
+    iperf::megabits,
+    server::{Server, assert_says, banned, counted, json, limiter, refused, shell, warnings},
     sockets::{connection, transfer},
 };
 
@@ -123,4 +125,22 @@ fn an_automatic_ban_rests_while_its_rule_is_away() {
     limiter("revert eth0");
     assert_eq!((passing(&server), banned("eth0")), ([1, 0, 1], 1));
     assert_eq!(json("stats eth0")["reasons"]["banned"]["packets"], 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_upload_that_slows_down_is_never_banned_and_one_that_does_not_is() {
+    let server = Server::start();
+    server.add_addresses();
+    shell("ip link set lo up");
+    let policy = "[[rule]]\nname = 'a'\nban = { after = 1000, within = '10s', for = '10m' }
+        limit = [{ rate = '50mbit' }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    for (port, options) in [(5201, "-t 5"), (5202, "-t 5 -C bbr"), (5203, "-t 5 -C bbr -P 8")] {
+        megabits(&server, port, options);
+        assert_eq!(banned("eth0"), 0, "{options}");
+    }
+    assert!(counted("source_limit") > 1000);
+    let frame = udp_of_size(ip("192.0.2.7"), 1500);
+    server.flooded(&frame, || wait_for("1", || banned("eth0").to_string()));
 }

@@ -2,7 +2,7 @@
 
 use limiter_common::layout::counters::Reason::{self, Banned};
 use limiter_tests::{
-    frames::{Frame, fragments, ip, mirror, tcp, udp_between, v4, with_ttl},
+    frames::{Frame, fragments, from, ip, mirror, tcp, udp_between, udp_of_size, v4, with_ttl},
     scripted::{Drop, Link, Pass, policy, secs},
 };
 use limiter_user::{bans::Covers, policy::Direction::Egress};
@@ -107,4 +107,46 @@ fn a_ban_by_hand_follows_its_rule_by_name_and_takes_later_fragments_along() {
     assert_eq!(passing(&link, 6), [0, 0, 3, 3]);
     assert_eq!(passing(&link, 11), [0, 3, 3, 3]);
     assert_eq!(passing(&link, 21), [3; 4]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_bulk_sender_is_banned_only_far_above_its_limit() {
+    let mut segment = Frame::new();
+    from(v4(1)).tcp(40_000, 80, 1, 1000).ack(1).write(&mut segment, &[0; 1210]).unwrap();
+    let (large, small) = (udp_of_size(v4(1), 1250), udp_of_size(v4(1), 500));
+    // Each limit passes 1,000 of the large packets a second.
+    for rate in ["10mbit", "1000pps"] {
+        for (frame, per_second, is_banned) in [
+            (&segment, 2800, false),
+            (&segment, 5000, true),
+            (&large, 1400, false),
+            (&large, 2000, true),
+            (&small, 2800, true),
+        ] {
+            let ban = "{ after = 500, within = '10s', for = '10m' }";
+            let rule =
+                format!("rule = [{{ name = 'a', ban = {ban}, limit = [{{ rate = '{rate}' }}] }}]");
+            let link = Link::with_policy(&rule).with_real_ticks();
+            for step in 0..500 {
+                link.send_at(secs(f64::from(step) / 100.0), frame, per_second / 100);
+            }
+            assert_eq!(link.counted(Banned) > 0, is_banned, "{rate} {} {per_second}", frame.len());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_acks_of_a_download_earn_no_ban_and_stray_ones_do() {
+    for (condition, is_syn, is_banned) in
+        [("", false, false), ("", true, true), ("established = false,", false, true)]
+    {
+        let ban = "ban = { after = 10, within = '10s', for = '10m' }";
+        let rule =
+            format!("rule = [{{ name = 'a', {condition} {ban}, limit = [{{ rate = 100 }}] }}]");
+        let link = Link::with_policy(&rule);
+        link.send_at(secs(0.0), &tcp(v4(1), 443, is_syn, !is_syn), 3000);
+        assert_eq!(link.counted(Banned) > 0, is_banned, "{condition} {is_syn}");
+    }
 }

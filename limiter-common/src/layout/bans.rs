@@ -165,4 +165,6 @@ impl AutomaticBan {
 pub struct Strikes {
     pub window_ends: Word,
     pub count: Word,
+    /// Moves ahead of the time with each loss that a sender which slows down might have had.
+    pub forgiven_until: Word,
 }

@@ -326,8 +326,12 @@ pub struct BanPlan {
     pub after: u64,
     pub within: u64,
     pub duration: u64,
+    /// The nanoseconds in which the rule's limits per source allow a packet, and 1,024 bytes.
+    pub packet_time: u64,
+    pub kibibyte_time: u64,
     pub scope: BanScope,
-    pub padding: u32,
+    /// Not zero if the rule takes no packet of an established connection.
+    pub is_for_strays: u32,
 }
 
 /// By family, and then for link-local IPv6.

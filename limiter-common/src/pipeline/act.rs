@@ -153,7 +153,7 @@ pub(super) fn after_refusal(
     let Cause { reason, is_early, .. } = refusal.cause;
     if host.settings().bans.has_automatic() && reason == Reason::SourceLimit && !is_early {
         let slot = attempt.source().ticket.index();
-        strikes::strike(host, &packet.origin, attempt.rule(host), slot, is_blameless);
+        strikes::strike(host, packet, attempt.rule(host), slot, is_blameless);
     }
     is_blameless
 }

@@ -8,10 +8,27 @@ use crate::{
         key::Family,
         plan::{BanPlan, DENIED_RULE, RulePlan},
     },
-    parse::Origin,
+    parse::{
+        Packet,
+        connection::{ACK, FIN, RST, SYN},
+        ip::TCP,
+    },
     step::{apply, step},
     table::Table,
 };
+
+/// How far ahead a source may be forgiven, in nanoseconds.
+const FORBEARANCE: u64 = 1_000_000_000;
+const NO_EXCUSE: u64 = 2 * FORBEARANCE;
+
+/// A TCP segment above this size has data, whatever its options.
+const LARGEST_BARE_SEGMENT: u32 = 100;
+
+/// The least that QUIC fills a datagram with.
+const SMALLEST_BULK_DATAGRAM: u32 = 1200;
+
+/// However low the limit, TCP may lose this many a second. Each of its flows probes for itself.
+const LEAST_TCP_LOSSES: u64 = 500;
 
 /// For a packet that its source's own limit has refused. `slot` is that source's.
 ///
@@ -20,11 +37,12 @@ use crate::{
 #[needs(bans.has_automatic())]
 pub(super) fn strike(
     host: &impl Host,
-    origin: &Origin,
+    packet: &Packet,
     rule: &RulePlan,
     slot: u32,
     is_impostor: bool,
 ) -> Option<()> {
+    let origin = &packet.origin;
     // A DHCP client has no address to ban.
     if rule.ban.after == 0 || origin.family == Family::Mac {
         return None;
@@ -39,7 +57,9 @@ pub(super) fn strike(
     let now = host.coarse_now();
     let trial = host.settings().bans.trial;
     let against_rule = offender.against(rule.row, ttl, trial);
-    if host.with_strikes(&against_rule, |strikes| add(strikes, &rule.ban, now))? {
+    let excuse = excuse(packet, &rule.ban);
+    let is_out = |strikes: &Strikes| !forgive(strikes, excuse, now) && add(strikes, &rule.ban, now);
+    if host.with_strikes(&against_rule, is_out)? {
         let until = now + rule.ban.duration;
         let ban = AutomaticBan { until, row: rule.row.into(), ttl, trial };
         host.impose(&offender.within(rule.ban.scope), ban);
@@ -53,6 +73,42 @@ pub(super) fn strike(
 #[inline(always)]
 fn is_mostly_blameless(host: &impl Host, slot: u32) -> bool {
     2 * Table(host).blameless_drops(slot) > Table(host).drops(slot)
+}
+
+/// The forbearance that this loss uses up.
+///
+/// A sender finds its rate by losing packets. Against a limit that drops, BBR loses up to half as
+/// much as passes, and many flows lose more. So TCP's data may lose twice the limit, and the full
+/// datagrams of QUIC or a tunnel half of it. The pace of bare ACKs is set by this side's sending.
+#[inline(always)]
+fn excuse(Packet { origin, flow, .. }: &Packet, ban: &BanPlan) -> u64 {
+    let segments = u64::from(origin.segments);
+    let for_bytes = (u64::from(origin.size) * ban.kibibyte_time) >> 10;
+    let time = for_bytes.max(segments * ban.packet_time);
+    if !flow.carries(TCP) {
+        return if origin.size >= SMALLEST_BULK_DATAGRAM { time * 2 } else { NO_EXCUSE };
+    }
+    let flags = flow.tcp_flags.get().unwrap_or(ACK);
+    if ban.is_for_strays != 0 || flags & (SYN | RST | FIN | ACK) != ACK {
+        return NO_EXCUSE;
+    }
+    match origin.size > LARGEST_BARE_SEGMENT {
+        true => (time / 2).min(segments * (FORBEARANCE / LEAST_TCP_LOSSES)),
+        false => 0,
+    }
+}
+
+#[inline(always)]
+fn forgive(strikes: &Strikes, excuse: u64, now: u64) -> bool {
+    if excuse == 0 {
+        return true;
+    }
+    let until = strikes.forgiven_until.get().max(now) + excuse;
+    let is_forgiven = until <= now + FORBEARANCE;
+    if is_forgiven {
+        strikes.forgiven_until.set(until);
+    }
+    is_forgiven
 }
 
 /// Gives whether that was one too many.

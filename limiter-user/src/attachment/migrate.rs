@@ -63,6 +63,7 @@ const WITHOUT_ROOT: u32 = 3;
 const WITHOUT_UNBANS: u32 = 4;
 
 const BANS_WITHOUT_OWNERS: &str = "manual-bans";
+const SHORT_STRIKES: &str = "strikes";
 
 /// A confirmation this close to the end of a trial could come too late.
 const LAST_CALL: Duration = Duration::from_millis(50);
@@ -142,9 +143,9 @@ fn drain_filter(control: &Control) {
     std::thread::sleep(DRAINING);
 }
 
-/// Removes the pins that only format 3 used, once it has been converted.
+/// Removes the pins that only earlier formats used, once they have been converted.
 pub fn remove_leftovers(dir: &Path) -> io::Result<()> {
-    for pin in [BANS_WITHOUT_OWNERS, TABLE.1] {
+    for pin in [BANS_WITHOUT_OWNERS, SHORT_STRIKES, TABLE.1] {
         if_present(fs::remove_file(dir.join(pin)))?;
     }
     Ok(())

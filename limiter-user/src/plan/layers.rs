@@ -43,6 +43,8 @@ pub struct LayeredRule {
     pub is_dry: bool,
     pub ban: Option<Ban>,
     pub spares_upkeep: bool,
+    /// It takes no packet of an established connection.
+    pub is_for_strays: bool,
 }
 
 impl LayeredRule {
@@ -67,6 +69,7 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         dry_run: policy.dry_run,
         is_dry: false,
         ban: None,
+        is_for_strays: false,
     };
     let blocking = |reason| vec![per_source(policy, Purpose::Block, reason)];
     let mut rules = vec![
@@ -204,6 +207,7 @@ fn layered(policy: &Policy, rule: &Rule, way: Direction) -> LayeredRule {
         is_dry: rule.dry_run,
         ban,
         spares_upkeep: rule.spares_upkeep(),
+        is_for_strays: rule.established == Some(false),
     }
 }
 

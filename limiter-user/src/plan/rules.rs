@@ -14,10 +14,10 @@ use limiter_common::layout::{
 };
 
 use super::{
-    Environment, Hook, LayeredRule, Registry, RuleKind, RuleRecord, bucket_plans, layered_rules,
-    scope_of_rule,
+    Environment, Hook, LayeredRule, Purpose, Registry, RuleKind, RuleRecord, bucket_plans,
+    layered_rules, scope_of_rule,
 };
-use crate::policy::{BanCovers, Direction, Policy};
+use crate::policy::{BanCovers, Direction, Per, Policy, Unit};
 
 /// The rules of one direction, and the buckets of both, as they share a table.
 pub fn plans(
@@ -108,13 +108,7 @@ fn rule_plan(
         row: entry.row,
         pass_reason: rule.pass_reason,
         dry_run: rule.dry_run,
-        ban: rule.ban.map_or_else(BanPlan::default, |ban| BanPlan {
-            after: ban.after,
-            within: ban.within.nanoseconds(),
-            duration: ban.duration.nanoseconds(),
-            scope: if ban.covers == BanCovers::All { BanScope::ALL_RULES } else { scope },
-            ..BanPlan::default()
-        }),
+        ban: ban_plan(rule, scope).unwrap_or_default(),
         knows_sources: rule.knows_sources(),
         spares_upkeep: rule.spares_upkeep,
         is_hot,
@@ -122,4 +116,28 @@ fn rule_plan(
         ttl_mask: if rule.knows_sources() { u8::MAX } else { 0 },
         ..RulePlan::zeroed()
     }
+}
+
+fn ban_plan(rule: &LayeredRule, scope: BanScope) -> Option<BanPlan> {
+    /// In seconds. Keeps the data path's products from overflowing.
+    const LONGEST: f64 = 10.0;
+    let ban = rule.ban?;
+    let time = |unit| {
+        let limits = rule.layers.iter().filter(|layer| layer.purpose == Purpose::Limit);
+        let own = limits.map(|layer| &layer.limit).filter(|limit| limit.per == Per::Source);
+        let seconds = own.filter(|limit| limit.rate.unit == unit).map(|limit| {
+            let amount = if unit == Unit::Bytes { 1024 } else { limit.cost() };
+            amount as f64 / limit.rate.per_second()
+        });
+        (seconds.fold(0.0, f64::max).min(LONGEST) * 1e9) as u64
+    };
+    Some(BanPlan {
+        after: ban.after,
+        within: ban.within.nanoseconds(),
+        duration: ban.duration.nanoseconds(),
+        packet_time: time(Unit::Tokens),
+        kibibyte_time: time(Unit::Bytes),
+        scope: if ban.covers == BanCovers::All { BanScope::ALL_RULES } else { scope },
+        is_for_strays: rule.is_for_strays.into(),
+    })
 }

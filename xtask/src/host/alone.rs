@@ -17,6 +17,7 @@ const ALONE: &[&str] = &[
     "through_every_fault",
     "a_storm_of_automatic_bans",
     "one_tcp_flow",
+    "an_upload_that_slows_down",
     "the_demo_holds",
     "a_pipe_gets_one_line",
     "a_flood_of_new_sources_brings",

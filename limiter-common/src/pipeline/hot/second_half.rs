@@ -142,6 +142,9 @@ fn meter(
         Ok(_) => rule.pass_reason,
         Err(Stop::Raced) => return None,
         Err(Stop::Refused(cause)) => {
+            if host.settings().bans.has_automatic() && !has_flow {
+                read_flow(host, frame, packet);
+            }
             act::after_refusal(host, packet, sender, attempt, Refusal { cause, variant });
             cause.reason
         }

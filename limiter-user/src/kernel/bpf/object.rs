@@ -50,7 +50,7 @@ const DATAGRAMS: (&str, &str) = ("DATAGRAMS", "datagrams");
 const BACKLOGS: (&str, &str) = ("BACKLOGS", "backlogs");
 const QUEUED_FLOWS: (&str, &str) = ("QUEUED_FLOWS", "queued-flows");
 const SHARES: (&str, &str) = ("SHARES", "shares");
-const STRIKES: (&str, &str) = ("STRIKES", "strikes");
+const STRIKES: (&str, &str) = ("STRIKES", "ban-strikes");
 
 /// The program that stays on the interface.
 pub const ROOT_PROGRAM: &str = "limiter";
