@@ -144,3 +144,42 @@ fn an_upload_that_slows_down_is_never_banned_and_one_that_does_not_is() {
     let frame = udp_of_size(ip("192.0.2.7"), 1500);
     server.flooded(&frame, || wait_for("1", || banned("eth0").to_string()));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_automatic_ban_ends_with_its_rule() {
+    let server = Server::start();
+    let file = server.file("policy.toml", POLICY);
+    limiter(&format!("attach eth0 --config {file}"));
+    server.sender().send(&to(53), 2);
+    limiter(&format!("apply eth0 {}", server.file("other.toml", "rule = [{ name = 'rest' }]")));
+    limiter(&format!("apply eth0 {file}"));
+    assert_eq!((passing(&server), banned("eth0")), ([1, 1, 1], 0));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_policy_that_brings_a_ban_down_on_ssh_needs_force() {
+    let server = Server::start();
+    server.add_addresses();
+    let _session = connection(&server.client, "192.0.2.1:22", &server.namespace, "0.0.0.0:22");
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", POLICY)));
+    limiter("ban eth0 192.0.2.7 --rule web");
+    assert_says(&refused("set eth0 --rule web --port 22,443"), &["from the rule web", "--force"]);
+    limiter("set eth0 --rule web --port 80,443");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_ban_during_a_trial_says_that_it_spares_no_reply_until_that_ends() {
+    let server = Server::start();
+    server.add_addresses();
+    limiter("attach eth0 --rate 1000pps");
+    limiter(&format!(
+        "apply eth0 {} --confirm-within 1m",
+        server.file("a.toml", "rule = [{ name = 'a' }]")
+    ));
+    assert_says(&warnings("ban eth0 192.0.2.7 --rule a"), &["replies too", "confirm"]);
+    limiter("confirm eth0");
+    assert_says(&shell("ping -c 1 -s 3000 192.0.2.7"), &["1 received"]);
+}

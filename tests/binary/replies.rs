@@ -9,7 +9,7 @@ use limiter_tests::{
     daemon::wait_for,
     frames::{Frame, fragments, ip, tagged, udp_between, with_extension, with_options},
     server::{Server, assert_says, counted, json, limiter, packets, shell},
-    sockets::PATIENCE,
+    sockets::{PATIENCE, connection, transfer, udp_in},
 };
 
 const ATTACH: &str = "attach eth0 --rate 1/hour --capacity 1 --allow-replies";
@@ -172,4 +172,38 @@ fn a_reply_through_nat64_is_recognised() {
     let (_socket, answer) = query("64:ff9b::c633:6407");
     server.sender().send(&answer, 5);
     assert_eq!(counted("reply"), 5);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_ports_tell_who_began_a_udp_flow_that_is_older_than_the_attach() {
+    let server = host();
+    let [serving, downloading] =
+        ["0.0.0.0:5000", "0.0.0.0:50000"].map(|it| udp_in(&server.namespace, it));
+    let [client, sender] = ["0.0.0.0:40000", "0.0.0.0:443"].map(|it| udp_in(&server.client, it));
+    let attach =
+        std::thread::spawn(|| limiter("attach eth0 --rate 1/hour --capacity 30 --allow-replies"));
+    while !attach.is_finished() {
+        sender.send_to(b"data", "192.0.2.1:50000").unwrap();
+        downloading.send_to(b"ack", "192.0.2.7:443").unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    let before = counted("reply");
+    serving.send_to(b"tick", "192.0.2.7:40000").unwrap();
+    for (from, to) in [(&client, "192.0.2.1:5000"), (&sender, "192.0.2.1:50000")] {
+        (0..50).for_each(|_| drop(from.send_to(b"more", to)));
+    }
+    assert_eq!(counted("reply") - before, 50);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_client_from_before_the_attach_is_no_reply_though_its_server_has_stopped_listening() {
+    let server = host();
+    server.on_client("echo 62000 62000 > /proc/sys/net/ipv4/ip_local_port_range");
+    let [far, near] =
+        connection(&server.client, "192.0.2.1:2121", &server.namespace, "0.0.0.0:2121");
+    limiter("attach eth0 --rate 1000000pps --allow-replies");
+    transfer(&far, &near, 100_000);
+    assert_eq!(counted("reply"), 0);
 }

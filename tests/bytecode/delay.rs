@@ -1,10 +1,7 @@
-use std::net::UdpSocket;
-
 use limiter_common::layout::counters::Reason;
 use limiter_tests::{
-    frames::{ip, udp_between, udp_of_size, v4},
+    frames::{ip, mirror, udp_between, udp_of_size, v4},
     scripted::{Drop, Link, Pass, secs},
-    server::Server,
 };
 use limiter_user::policy::Direction;
 
@@ -41,12 +38,9 @@ fn tc_leaves_alone_what_xdp_has_charged() {
 #[test]
 #[ignore = "needs root"]
 fn tc_neither_delays_a_reply_nor_counts_it_again() {
-    let server = Server::start();
-    server.add_addresses();
-    let socket = UdpSocket::bind("0.0.0.0:50000").unwrap();
-    socket.connect("192.0.2.7:53").unwrap();
     let mut link = Link::limited("--rate 100pps --capacity 1 --action delay --allow-replies");
     let frame = udp_between(ip("192.0.2.7"), 53, 50_000, 18);
+    link.passes_tc(Direction::Egress, &mirror(&frame));
     for _ in 0..20 {
         assert_eq!((link.send(&frame), link.passes_tc(Direction::Ingress, &frame)), (Pass, true));
     }

@@ -150,3 +150,16 @@ fn the_acks_of_a_download_earn_no_ban_and_stray_ones_do() {
         assert_eq!(link.counted(Banned) > 0, is_banned, "{condition} {is_syn}");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_no_ban_drops_earns_none_and_cannot_shorten_one() {
+    let mut link = banning_all_udp("all");
+    let [flood, reply, dhcp] = [(53, 9), (53, 50_000), (67, 68)]
+        .map(|(theirs, ours)| udp_between(v4(1), theirs, ours, 18));
+    link.passes_tc(Egress, &mirror(&reply));
+    for frame in [&reply, &dhcp] {
+        link.send_at(secs(0.0), frame, 300);
+    }
+    assert_eq!(link.send_at(secs(1.0), &flood, 1), [Pass]);
+}

@@ -154,12 +154,14 @@ fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
         rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
         let flooded: [Sender; 2] = [(&client, 300.0), (&impostor, 50_000.0)];
         rates(&engine, 3.0, 4.0, &flooded);
-        assert_near(&rates(&engine, 4.0, 24.0, &flooded), &[300.0, 700.0], 0.03);
+        let passed = rates(&engine, 4.0, 24.0, &flooded);
+        assert_near(&passed, &[300.0], 0.03);
+        assert_eq!(passed[1], 0.0, "the flood's TTL is banned");
         let banned = || Totals::read(engine.view().cpus).of(Reason::Banned).packets;
-        assert_eq!(banned(), 0);
+        let before = banned();
         // A client's own excess still counts against it.
         rates(&engine, 24.0, 25.0, &[(&from(v4(2)), 5000.0)]);
-        assert!(banned() > 0);
+        assert!(banned() > before);
     }
 }
 
@@ -228,7 +230,7 @@ fn no_choice_of_ttls_gets_a_known_client_banned() {
         [0.0, 0.0, 0.0, 0.0, 2.0].iter().for_each(|time| _ = burst(&engine, *time, 1..2));
         let impostor = |random: &mut Rng| with_ttl(&udp(v4(1)), random.u8(ttls.clone()));
         rates(&engine, 3.0, 13.0, &[(&client, 5.0), (&impostor, 20_000.0)]);
-        assert_eq!(Totals::read(engine.view().cpus).of(Reason::Banned).packets, 0, "{ttls:?}");
+        assert_eq!(burst(&engine, 15.0, 1..2), 1, "{ttls:?}");
     }
 }
 

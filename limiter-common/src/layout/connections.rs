@@ -35,10 +35,12 @@ pub struct Tracker {
     pub opening_ports: [Word; PORTS / 64],
     /// Until this time, connections from before the tracking began may still be unknown.
     pub warms_up_until: Word,
+    /// Until this later one, UDP clients from before it may not have been heard yet.
+    pub misses_clients_until: Word,
     /// How often a connection has found no room, and when one last did.
     pub overflows: Word,
     pub last_overflow: Word,
-    reserved: [Word; 5],
+    reserved: [Word; 4],
 }
 
 // SAFETY: it is made of words.

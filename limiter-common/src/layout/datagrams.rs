@@ -28,8 +28,8 @@ pub struct Datagram {
     pub port: u16,
     pub protocol: u8,
     pub ttl: u8,
-    /// Bit 0 is set for a source in IPv6, and bit 1 for a destination.
-    pub families: u8,
+    /// Bit 0 is set for a source in IPv6, bit 1 for a destination, and bit 2 for a reply.
+    pub flags: u8,
     /// The plan of its rule, or one of the two below.
     pub rule: u8,
 }

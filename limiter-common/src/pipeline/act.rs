@@ -7,7 +7,7 @@ use super::{
     meter::attempt::{Attempt, Cause},
     sample,
     share::{self, floors::Headroom, learn::Admission, sender::Sender},
-    strikes,
+    strikes::{self, Offence},
 };
 use crate::{
     host::{Carrier, Host},
@@ -151,9 +151,10 @@ pub(super) fn after_refusal(
 ) -> bool {
     let is_blameless = count_refusal(host, packet, sender, attempt, refusal);
     let Cause { reason, is_early, .. } = refusal.cause;
-    if host.settings().bans.has_automatic() && reason == Reason::SourceLimit && !is_early {
+    if host.settings().bans.has_automatic() && reason == Reason::SourceLimit {
         let slot = attempt.source().ticket.index();
-        strikes::strike(host, packet, attempt.rule(host), slot, is_blameless);
+        let offence = Offence { slot, is_impostor: is_blameless, is_early, padding: [0; 2] };
+        strikes::strike(host, packet, attempt.rule(host), offence);
     }
     is_blameless
 }

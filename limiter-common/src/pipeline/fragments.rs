@@ -47,7 +47,9 @@ fn record(host: &impl Host, packet: &Packet, hash: u64, rule: u32) -> Option<()>
         port: number(flow.port) as u16,
         protocol: number(flow.protocol) as u8,
         ttl: origin.ttl,
-        families: origin.family as u8 | (flow.family as u8) << 1,
+        flags: origin.family as u8
+            | (flow.family as u8) << 1
+            | u8::from(packet.is_reply && !is_disputed) << 2,
         rule: if is_disputed { Datagram::NO_RULE } else { rule as u8 },
     };
     entry.write(hash, datagram);
@@ -60,7 +62,7 @@ fn record(host: &impl Host, packet: &Packet, hash: u64, rule: u32) -> Option<()>
 pub(super) fn recall(host: &impl Host, packet: &mut Packet) -> Option<()> {
     let Packet { origin, flow, .. } = packet;
     let first = entry(host, flow.datagram)?.read(flow.datagram, host.coarse_now())?;
-    let family = |bit| if first.families & bit == 0 { Family::Ipv4 } else { Family::Ipv6 };
+    let family = |bit| if first.flags & bit == 0 { Family::Ipv4 } else { Family::Ipv6 };
     origin.source = first.source;
     origin.family = family(1);
     origin.ttl = first.ttl;
@@ -71,6 +73,7 @@ pub(super) fn recall(host: &impl Host, packet: &mut Packet) -> Option<()> {
         flow.source_port = Field::new(Some(first.source_port));
         flow.port = Field::new(Some(first.port));
     }
+    packet.is_reply = first.flags & 4 != 0;
     packet.rule_of_datagram = first.rule;
     Some(())
 }

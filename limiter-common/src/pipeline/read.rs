@@ -13,6 +13,7 @@ use crate::{
 pub(super) fn packet(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
     origin(host, frame, &mut packet.origin);
     packet.tunnel.forget();
+    packet.is_reply = false;
     packet.rule_of_datagram = Datagram::NO_RULE;
     if packet.origin.kind == Kind::Labelled {
         unwrap_labels(host, frame, &mut packet.origin);

@@ -1,5 +1,7 @@
 //! Bans a source that keeps exceeding its own limit.
 
+use bytemuck::NoUninit;
+
 use crate::{
     classify,
     host::Host,
@@ -12,8 +14,9 @@ use crate::{
         Packet,
         connection::{ACK, FIN, RST, SYN},
         ip::TCP,
+        upkeep::is_upkeep,
     },
-    step::{apply, step},
+    step::{apply, scalars, step},
     table::Table,
 };
 
@@ -30,21 +33,36 @@ const SMALLEST_BULK_DATAGRAM: u32 = 1200;
 /// However low the limit, TCP may lose this many a second. Each of its flows probes for itself.
 const LEAST_TCP_LOSSES: u64 = 500;
 
-/// For a packet that its source's own limit has refused. `slot` is that source's.
-///
-/// An impostor has a known source's address and another TTL, so only that TTL is banned.
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit)]
+pub(super) struct Offence {
+    /// The source's.
+    pub slot: u32,
+    /// It has a known source's address and another TTL, so only that TTL is banned.
+    pub is_impostor: bool,
+    /// It was dropped as a signal, from a queue that had room. It is excused whatever its size.
+    pub is_early: bool,
+    pub padding: [u8; 2],
+}
+scalars!(Offence);
+
+/// For a packet that its source's own limit has refused.
 #[apply(step)]
 #[needs(bans.has_automatic())]
 pub(super) fn strike(
     host: &impl Host,
     packet: &Packet,
     rule: &RulePlan,
-    slot: u32,
-    is_impostor: bool,
+    offence: Offence,
 ) -> Option<()> {
+    let Offence { slot, is_impostor, is_early, .. } = offence;
     let origin = &packet.origin;
     // A DHCP client has no address to ban.
     if rule.ban.after == 0 || origin.family == Family::Mac {
+        return None;
+    }
+    // What no ban would drop earns none.
+    if packet.is_reply || is_upkeep(packet) {
         return None;
     }
     if !is_impostor && is_mostly_blameless(host, slot) {
@@ -57,7 +75,7 @@ pub(super) fn strike(
     let now = host.coarse_now();
     let trial = host.settings().bans.trial;
     let against_rule = offender.against(rule.row, ttl, trial);
-    let excuse = excuse(packet, &rule.ban);
+    let excuse = excuse(packet, &rule.ban, is_early);
     let is_out = |strikes: &Strikes| !forgive(strikes, excuse, now) && add(strikes, &rule.ban, now);
     if host.with_strikes(&against_rule, is_out)? {
         let until = now + rule.ban.duration;
@@ -81,12 +99,16 @@ fn is_mostly_blameless(host: &impl Host, slot: u32) -> bool {
 /// much as passes, and many flows lose more. So TCP's data may lose twice the limit, and the full
 /// datagrams of QUIC or a tunnel half of it. The pace of bare ACKs is set by this side's sending.
 #[inline(always)]
-fn excuse(Packet { origin, flow, .. }: &Packet, ban: &BanPlan) -> u64 {
+fn excuse(Packet { origin, flow, .. }: &Packet, ban: &BanPlan, is_early: bool) -> u64 {
     let segments = u64::from(origin.segments);
     let for_bytes = (u64::from(origin.size) * ban.kibibyte_time) >> 10;
     let time = for_bytes.max(segments * ban.packet_time);
     if !flow.carries(TCP) {
-        return if origin.size >= SMALLEST_BULK_DATAGRAM { time * 2 } else { NO_EXCUSE };
+        return if is_early || origin.size >= SMALLEST_BULK_DATAGRAM {
+            time * 2
+        } else {
+            NO_EXCUSE
+        };
     }
     let flags = flow.tcp_flags.get().unwrap_or(ACK);
     if ban.is_for_strays != 0 || flags & (SYN | RST | FIN | ACK) != ACK {

@@ -45,19 +45,13 @@ impl Editor {
     /// The first narrow ban loads the policy again, so that replies can be told from the rest. A
     /// policy on trial has to stay as it is.
     pub(super) fn track_for_narrow_bans(&mut self) {
-        let state = &self.attachment.state;
-        if state.control().has_narrow_bans.get() == 0
-            || !state.manifest.tc_setup.tracking.is_off()
-            || state.trial_left().is_some()
-            || self.attachment.has_come_undone()
-        {
-            return;
+        let Some(warning) = self.attachment.untracked_narrow_bans() else { return };
+        if self.attachment.state.trial_left().is_some() || self.attachment.has_come_undone() {
+            return self.warn(warning);
         }
         if let Err(error) = self.swap(self.same_policy()) {
-            self.warn(Problem::new(
-                format!("bans for one rule drop its replies too: {}", cause_of(&error)),
-                format!("run `limiter upgrade {}` to try again", self.attachment.interface),
-            ));
+            let cause = format!("{}: {}", warning.cause, cause_of(&error));
+            self.warn(Problem { cause, ..warning });
         }
     }
 

@@ -37,6 +37,7 @@ impl Attachment {
         cautions.extend(self.state.usage_dir()?.lost_usage());
         cautions.extend(self.cautions_of_host()?);
         cautions.extend(self.bans_without_a_rule()?);
+        cautions.extend(self.untracked_narrow_bans());
         Ok(cautions)
     }
 
@@ -61,6 +62,19 @@ impl Attachment {
         }));
         cautions.extend(prerequisites::preemption());
         Ok(cautions)
+    }
+
+    pub(super) fn untracked_narrow_bans(&self) -> Option<Problem> {
+        let is_untracked = self.state.manifest.tc_setup.tracking.is_off();
+        (is_untracked && self.state.control().has_narrow_bans.get() != 0).then(|| {
+            Problem::new(
+                "bans for one rule drop its replies too, as connections are not tracked yet",
+                format!(
+                    "confirm or revert any trial, or else run `limiter upgrade {}`",
+                    self.interface
+                ),
+            )
+        })
     }
 
     fn bans_without_a_rule(&self) -> Result<impl Iterator<Item = Problem>> {

@@ -208,8 +208,8 @@ impl Program {
         time: TimeSource,
     ) -> Result<Self> {
         let stored = Bans::open(dir, earlier)?;
-        if earlier.failed_trial.is_some() {
-            stored.forget_failed_trial()?;
+        if before_trial.is_none() {
+            stored.forget_void()?;
         }
         let now = if time == TimeSource::Kernel { Uptime::now() } else { Uptime(0) };
         let mut terms = stored.terms(now)?;

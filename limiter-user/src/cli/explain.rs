@@ -41,7 +41,7 @@ impl Explain {
 pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
     let lately = Lately::observe(state, address)?;
     let explanation = Explanation::of(state, address, now())?;
-    let replies = on_replies(&explanation, state.policy().allow_replies);
+    let replies = on_replies(&explanation, state);
     let customer = state.policy().customer_of(address.into());
     if let Some(Customer { name, down, up, .. }) = customer {
         writeln!(out, "{address} belongs to {name}, whose plan is {down} down and {up} up.")?;
@@ -93,8 +93,16 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
         }
         Explanation::Rules(rules) => {
             print_rules(out, address, &rules, &lately)?;
+            let leaves_some =
+                |last: &RuleStatus| last.rule.dry_run || last.rule.looks_past_the_source();
+            if rules.last().is_some_and(leaves_some) {
+                writeln!(out, "  Its other traffic matches no rule, and passes.")?;
+            }
             print_standing(out, state, address, &rules)?;
         }
+    }
+    for ban in Explanation::idle_bans(state, address, now())? {
+        writeln!(out, "{} is banned {}, which drops nothing here.", ban.source, ban.origin())?;
     }
     if let Some(fate) = replies {
         writeln!(out, "Its replies to this side's own connections {fate}.")?;
@@ -119,7 +127,8 @@ pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> 
 }
 
 /// What becomes of the address's replies, if that is not what becomes of its other packets.
-fn on_replies(explanation: &Explanation, are_allowed: bool) -> Option<&'static str> {
+fn on_replies(explanation: &Explanation, state: &State) -> Option<&'static str> {
+    let are_allowed = state.policy().allow_replies;
     match explanation {
         Explanation::Listed(listing) if listing.side == Side::Allow => None,
         Explanation::Listed(_) => {
@@ -130,6 +139,7 @@ fn on_replies(explanation: &Explanation, are_allowed: bool) -> Option<&'static s
         }
         _ if are_allowed => Some("pass ahead of every rule"),
         Explanation::Rules(_) => None,
+        _ if state.manifest.tc_setup.tracking.is_off() => None,
         Explanation::Banned(_) | Explanation::PartlyBanned(..) => Some("are not banned"),
     }
 }
@@ -190,9 +200,6 @@ fn print_rules(
             wait if wait.is_zero() => writeln!(out, "    {packet} {passes} now")?,
             wait => writeln!(out, "    {packet} {passes} again in {}", text::duration(wait))?,
         }
-    }
-    if rules.last().is_some_and(|last| last.rule.dry_run || last.rule.looks_past_the_source()) {
-        writeln!(out, "  Its other traffic matches no rule, and passes.")?;
     }
     Ok(())
 }

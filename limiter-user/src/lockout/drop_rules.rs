@@ -39,7 +39,7 @@ pub(super) fn check(policy: &Policy, earlier: &Policy) -> Result<()> {
     check_against(&Lifelines::find()?, policy, earlier)
 }
 
-fn differs_only_in_limits(policy: &Policy, earlier: &Policy) -> bool {
+pub(super) fn differs_only_in_limits(policy: &Policy, earlier: &Policy) -> bool {
     let mut policy = policy.clone();
     policy.overall.clone_from(&earlier.overall);
     for (rule, old) in policy.rules.iter_mut().zip(&earlier.rules) {

@@ -74,20 +74,37 @@ pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
     check_drop_rules(state, policy)
 }
 
-/// Refuses a new policy whose rules drop a lifeline that those in force let through.
+/// Refuses a new policy whose rules or their bans drop a lifeline that those in force let through.
 pub fn check_drop_rules(state: &State, policy: &Policy) -> Result<()> {
-    drop_rules::check(policy, state.policy())
+    drop_rules::check(policy, state.policy())?;
+    check_narrow_bans(state, policy)
+}
+
+/// A rule that comes to take a lifeline's packets brings its bans down on them.
+fn check_narrow_bans(state: &State, policy: &Policy) -> Result<()> {
+    let (bans, earlier) = (state.bans()?, state.policy());
+    if drop_rules::differs_only_in_limits(policy, earlier) || !bans.has_narrow(Uptime::now())? {
+        return Ok(());
+    }
+    let lifelines = Lifelines::find()?;
+    let addresses = lifelines.0.iter().map(|its| its.remote.ip().into()).collect();
+    for ban in bans.overlapping(&addresses, Uptime::now())? {
+        if let Some(rule) = ban.covers.rule()
+            && lifelines.cut_by(&ban, earlier).is_none()
+            && let Some(lifeline) = lifelines.cut_by(&ban, policy)
+        {
+            let entry = format!("the ban of {} from the rule {rule}", ban.prefix);
+            return Err(refusal(&entry, lifeline));
+        }
+    }
+    Ok(())
 }
 
 /// A ban that no allow entry holds back is already in force, and was forced if it had to be.
 pub fn held_back_bans(state: &State) -> Result<Vec<Prefix>> {
     let allowed = state.policy().listings(Side::Allow).map(|listing| listing.prefix).collect();
     let mut bans = state.bans()?.overlapping(&allowed, Uptime::now())?;
-    if bans.iter().any(|ban| ban.covers.rule().is_some()) {
-        let (lifelines, mut exposed) = (Lifelines::find()?, state.policy().clone());
-        exposed.allow.clear();
-        exposed.allow_files.clear();
-        bans.retain(|ban| ban.covers.rule().is_none() || lifelines.cut_by(ban, &exposed).is_some());
-    }
+    // Those are judged by what their rules take.
+    bans.retain(|ban| ban.covers.rule().is_none());
     Ok(bans.iter().map(|ban| ban.prefix).collect())
 }

@@ -70,10 +70,7 @@ impl<'a> Explanation<'a> {
         {
             return Ok(Self::Listed(listing));
         }
-        let forms = [source, source.translated()].into_iter().collect();
-        let mut bans = state.bans()?.overlapping(&forms, Uptime(now))?;
-        let has_rule = |name: &str| policy.deciding_rules().any(|its| its.name == name);
-        bans.retain(|ban| ban.covers.rule().is_none_or(|name| has_rule(name.as_str())));
+        let (bans, _) = bans_of(state, source, now)?;
         let is_partial = |ban: &Ban| ban.covers.rule().is_some() || ban.ttl.is_some();
         let (mut partial, whole): (Vec<_>, Vec<_>) = bans.into_iter().partition(is_partial);
         let whole = BanReport::by_prefix(&whole, Uptime(now)).into_iter();
@@ -92,6 +89,12 @@ impl<'a> Explanation<'a> {
         partial.sort_by_key(|ban| Reverse(ban.end));
         let reports = partial.iter().map(|ban| BanReport::of(ban, Uptime(now)));
         Ok(Self::PartlyBanned(reports.collect(), rules))
+    }
+
+    /// Those that are for a rule which the policy does not enforce.
+    pub fn idle_bans(state: &State, address: IpAddr, now: u64) -> Result<Vec<BanReport>> {
+        let (_, idle) = bans_of(state, address.into(), now)?;
+        Ok(idle.iter().map(|ban| BanReport::of(ban, Uptime(now))).collect())
     }
 
     fn rules(state: &'a State, address: IpAddr, now: u64) -> Result<Vec<RuleStatus<'a>>> {
@@ -129,4 +132,12 @@ impl<'a> Explanation<'a> {
         }
         Ok(statuses)
     }
+}
+
+/// Those that drop something, and the others.
+fn bans_of(state: &State, source: Prefix, now: u64) -> Result<(Vec<Ban>, Vec<Ban>)> {
+    let forms = [source, source.translated()].into_iter().collect();
+    let bans = state.bans()?.overlapping(&forms, Uptime(now))?.into_iter();
+    let has_rule = |name: &str| state.policy().deciding_rules().any(|its| its.name == name);
+    Ok(bans.partition(|ban| ban.covers.rule().is_none_or(|name| has_rule(name.as_str()))))
 }

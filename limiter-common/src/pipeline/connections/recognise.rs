@@ -11,7 +11,6 @@ use crate::{
         handshakes, table,
     },
     host::{Carrier, Host},
-    layout::datagrams::Datagram,
     parse::{
         Flow, Packet,
         connection::{ACK, Icmp, RST, SYN, TcpNumbers},
@@ -37,7 +36,8 @@ pub fn may_be_icmp_reply(host: &impl Host, flow: &Flow) -> bool {
     host.settings().tracks_opened && matches!(flow.icmp(), Icmp::PingReply | Icmp::Error)
 }
 
-/// Whether it comes in on a connection that this side opened, or is an error about one.
+/// Whether it comes in on a connection that this side opened, or is an error about one. A later
+/// fragment may know that already, from its first.
 #[inline(always)]
 pub fn is_reply(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> bool {
     host.settings().tracks_opened && !frame.is_outgoing() && look_up_reply(host, packet)
@@ -46,7 +46,7 @@ pub fn is_reply(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> bool
 #[apply(step)]
 #[needs(tracks_opened)]
 fn look_up_reply(host: &impl Host, packet: &Packet) -> bool {
-    packet.rule_of_datagram == Datagram::REPLY
+    packet.is_reply
         || ((may_be_reply(host, &packet.flow) || may_be_icmp_reply(host, &packet.flow))
             && update(host, Room::Opened, hash_of(host, packet), arrival(&packet.flow)))
 }

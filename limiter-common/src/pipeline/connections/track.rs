@@ -11,7 +11,7 @@ use crate::{
     host::{Carrier, Host},
     layout::key::Address,
     parse::{
-        Flow, Kind, Packet,
+        Field, Flow, Kind, Packet,
         connection::{self, ACK, FIN, Icmp, RST, SYN, TcpNumbers},
         ip::{TCP, UDP},
     },
@@ -142,11 +142,17 @@ fn datagram_sent(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Opt
         return None;
     }
     let is_connected = identify::has_connected_socket(frame, packet);
-    if !is_answer(host, packet, is_connected) {
-        // In the warm-up, a client from before it may not have been heard yet.
-        if is_connected || !identify::is_warming_up(host) {
-            open(host, frame, hash(), port);
+    let is_opening = match guess(host, &packet.flow).filter(|_| !is_connected) {
+        Some(Guess::Opening) => true,
+        Some(Guess::Answer) => {
+            note_client(host, packet.origin.source, port + 1);
+            false
         }
+        Some(Guess::Neither) => false,
+        None => !is_answer(host, packet, is_connected),
+    };
+    if is_opening {
+        open(host, frame, hash(), port);
     } else if is_connected
         && host.settings().tracks_accepted
         && !update(host, Room::Accepted, hash(), Event::Datagram)
@@ -154,6 +160,27 @@ fn datagram_sent(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Opt
         add(host, Room::Accepted, hash(), Phase::Brief);
     }
     None
+}
+
+enum Guess {
+    Opening,
+    Answer,
+    Neither,
+}
+
+/// Only the ports tell which end began a flow that is older than the tracking. Nothing, once they
+/// need not.
+#[inline(always)]
+fn guess(host: &impl Host, flow: &Flow) -> Option<Guess> {
+    let until = host.tracker()?.misses_clients_until.own();
+    (until != 0 && host.coarse_now() < until).then_some(())?;
+    let is_a_clients = |port: Field| port.position() > FIRST_EPHEMERAL_PORT;
+    match (is_a_clients(flow.port), is_a_clients(flow.source_port)) {
+        (false, true) => Some(Guess::Answer),
+        _ if !identify::is_warming_up(host) => None,
+        (true, false) => Some(Guess::Opening),
+        _ => Some(Guess::Neither),
+    }
 }
 
 /// An answer renews its client's note, as a server may go on sending long after a request.

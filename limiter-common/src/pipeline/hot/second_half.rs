@@ -43,12 +43,13 @@ pub fn decide(
         // Only the general route reports a drop.
         return None;
     }
+    // Where the first half has settled the rule, it has found the packet to be no reply.
+    memory.packet.is_reply = false;
     let verdict = judge(host, control, frame, memory)?;
     if verdict == Verdict::Pass && host.settings().tracks_opened {
         let packet = &mut memory.packet;
-        // The first half has found it to be no reply, and has not kept its flow.
+        // The first half has not kept its flow.
         if memory.settled_rule != 0 {
-            packet.is_reply = false;
             read_flow(host, frame, packet);
         }
         track::passed(host, frame, packet);

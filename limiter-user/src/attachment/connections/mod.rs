@@ -34,6 +34,9 @@ const WARM_UP: Duration = Duration::from_millis(200);
 /// If the command is killed, the warm-up ends after this long.
 const LONGEST_WARM_UP: Duration = Duration::from_secs(5);
 
+/// A server that goes on sending to a silent client does so at least this often.
+const CLIENTS_HEARD_WITHIN: Duration = Duration::from_secs(60);
+
 /// A connection, with the addresses that it has on the wire.
 #[derive(Clone, Copy)]
 struct Found {
@@ -66,8 +69,9 @@ impl WarmUp {
 
     /// As it takes over.
     pub fn begin(&self) {
-        let until = clock::now() + LONGEST_WARM_UP.as_nanos() as u64;
-        self.connections.state().warms_up_until.set(until);
+        let after = |time: Duration| clock::now() + time.as_nanos() as u64;
+        self.connections.state().warms_up_until.set(after(LONGEST_WARM_UP));
+        self.connections.state().misses_clients_until.set(after(CLIENTS_HEARD_WITHIN));
     }
 
     pub fn finish(self) {

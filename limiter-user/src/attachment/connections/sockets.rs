@@ -18,8 +18,11 @@ use super::Found;
 /// Each network namespace has its own, and it holds for IPv6 too.
 const EPHEMERAL_PORTS: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 
+/// The highest port of a service whose clients bind a low port of their own.
+const NFS: u16 = 2049;
+
 /// A socket does not record which end opened it. This host did if no server waits on its port,
-/// unless only the peer's port is one that the kernel gives to clients.
+/// and that port is one that the kernel gives to clients, or the peer's is a well-known one.
 pub(super) fn each(mut visit: impl FnMut(Found)) -> Result<()> {
     let ephemeral = ephemeral_ports()?;
     for (protocol, name) in [(TCP, "tcp"), (UDP, "udp")] {
@@ -38,7 +41,7 @@ pub(super) fn each(mut visit: impl FnMut(Found)) -> Result<()> {
             let (local, remote) =
                 (canonical(socket.local_address), canonical(socket.remote_address));
             let is_accepted = served.contains(&local.port())
-                || (ephemeral.contains(&remote.port()) && !ephemeral.contains(&local.port()));
+                || !(ephemeral.contains(&local.port()) || remote.port() <= NFS);
             let room = if is_accepted { Room::Accepted } else { Room::Opened };
             if let Some(phase) =
                 phase_of(protocol, socket.state).filter(|_| !remote.ip().is_loopback())

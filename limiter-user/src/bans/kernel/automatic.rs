@@ -47,13 +47,16 @@ impl AutomaticBans {
             let term = rule.and_then(|rule| Some(rule.ban.as_ref()?.duration.0));
             Some(BanningRule { row: record.row.into(), name: name.parse().ok(), term })
         });
-        let rules: Vec<_> = rules.collect();
-        let narrow = rules.iter().filter_map(|rule| rule.name.clone()).map(Covers::Rule);
+        let narrow = manifest
+            .policy
+            .deciding_rules()
+            .filter_map(|rule| rule.name.parse().ok())
+            .map(Covers::Rule);
         let covers = narrow.chain([Covers::Everything, Covers::All]);
         Ok(Self {
             map: BatchMap::open(&dir.join(AUTOMATIC_BANS.1))?,
             scopes: covers.map(|covers| (covers.scope(), covers)).collect(),
-            rules,
+            rules: rules.collect(),
             generation: manifest.generation,
             failed_trial: manifest.failed_trial.unwrap_or(0),
         })
@@ -71,7 +74,7 @@ impl AutomaticBans {
         Ok(bans)
     }
 
-    /// Of all that hold, even those for a rule that has gone, as it may come back.
+    /// Of all that hold, even those for a rule that has gone, as a trial may end.
     pub fn prefixes(&self, now: Uptime) -> Result<Vec<(Prefix, BanScope)>> {
         let mut found = Vec::new();
         self.for_each(|offender, stored| {
@@ -141,13 +144,15 @@ impl AutomaticBans {
         outcome
     }
 
-    /// Removes the bans of a trial that was not confirmed, before a policy that knows nothing of it.
-    pub fn forget_failed_trial(&self) -> Result<()> {
-        let mut failed = Vec::new();
+    /// Removes the bans of a trial that was not confirmed, and those for rules that have gone, before
+    /// another policy can bring them back.
+    pub fn forget_void(&self) -> Result<()> {
+        let mut void = Vec::new();
         self.for_each(|offender, ban| {
-            failed.extend(ban.is_from(self.failed_trial).then_some(offender))
+            let has_no_rule = !self.scopes.contains_key(&offender.scope());
+            void.extend((ban.is_from(self.failed_trial) || has_no_rule).then_some(offender))
         })?;
-        Ok(self.map.iter().try_for_each(|map| map.remove(&failed))?)
+        Ok(self.map.iter().try_for_each(|map| map.remove(&void))?)
     }
 
     fn for_each(&self, mut visit: impl FnMut(Offender, AutomaticBan)) -> Result<()> {

@@ -132,8 +132,8 @@ impl Bans {
         Ok(is_found)
     }
 
-    pub(crate) fn forget_failed_trial(&self) -> Result<()> {
-        self.automatic.forget_failed_trial()
+    pub(crate) fn forget_void(&self) -> Result<()> {
+        self.automatic.forget_void()
     }
 
     /// The unbans, and the bans that the program did not impose itself, in no order.
