@@ -150,3 +150,15 @@ fn in_a_cluster_each_node_has_its_own_plans_and_usage() {
         std::thread::sleep(std::time::Duration::from_millis(300));
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn downloads_are_counted_though_no_rule_is_for_them() {
+    let server = Server::start();
+    server.file("customers.csv", ROWS);
+    let file = server.file("policy.toml", &POLICY.replace("direction = 'both', ", ""));
+    limiter(&format!("attach eth0 --config {file}"));
+    server.sender().send(&udp_of_size(v4(1), 1000), 3);
+    assert_eq!(server.delivers(&mirror(&udp_of_size(v4(1), 1000)), 2), 2);
+    assert_usage_of_ann();
+}

@@ -13,7 +13,7 @@ use super::text;
 use crate::{
     attachment::{Attachment, Part, PinRoot},
     counters::UsageByName,
-    policy::{Customer, Direction, Policy, Rate},
+    policy::{Customer, Policy, Rate},
     problem::Problem,
     stats::{self, Counts},
 };
@@ -53,9 +53,6 @@ impl Usage {
             ));
         }
         attachment.lasting_damage()?.iter().for_each(text::warn);
-        if policy.rules.iter().all(|rule| rule.facing(Direction::Egress).is_none()) {
-            text::note("downloads are counted only while some rule is for outgoing traffic");
-        }
         let reading = attachment.state.read_usage()?;
         attachment.state.usage_dir()?.lost_usage().iter().for_each(text::warn);
         if let Err(error) = &reading.saved {

@@ -81,10 +81,11 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         policy.rules.iter().filter_map(move |rule| Some(layered(policy, &rule.facing(way)?, way)))
     };
     rules.extend(facing(Direction::Ingress));
+    // The host's own control traffic needs no budget.
+    let id = RuleId { direction: Direction::Egress, kind: RuleKind::Control };
+    let mut way_out = Some(LayeredRule { id, ..builtin(RuleKind::Control, Vec::new()) });
     if facing(Direction::Egress).next().is_some() {
-        // The host's own control traffic needs no budget.
-        let id = RuleId { direction: Direction::Egress, kind: RuleKind::Control };
-        rules.push(LayeredRule { id, ..builtin(RuleKind::Control, Vec::new()) });
+        rules.extend(way_out.take());
         rules.extend(facing(Direction::Egress));
     }
     let is_enforced = |way: &Direction| way.is_ingress() || facing(*way).any(|rule| !rule.is_dry);
@@ -93,7 +94,8 @@ pub fn layered_rules(policy: &Policy) -> Vec<LayeredRule> {
         rules.extend(for_the_unreadable(policy, way));
         rules.extend(for_the_unmatched(policy, way));
     }
-    // Last, as a registry from an earlier release lacks it.
+    // These are last, as a registry from an earlier release lacks them. The first counts downloads.
+    rules.extend(way_out.filter(|_| policy.customers.is_some()));
     if rules.iter().any(|rule| rule.spares_upkeep && rule.id.direction.is_ingress()) {
         let layers = [(Per::Source, "20pps", 50), (Per::All, "200pps", 200)];
         let layers = layers.map(|(per, rate, capacity)| for_the_link(per, rate, capacity));
