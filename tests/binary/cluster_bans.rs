@@ -67,6 +67,21 @@ fn a_narrow_ban_stays_narrow_on_other_nodes_and_is_lifted_from_any() {
     wait_for("[]", || first.within(|| json("stats eth0")["bans"].to_string()));
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_local_unban_leaves_what_the_same_owner_has_banned_elsewhere() {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = Redis::start(directory.path(), "");
+    let [first, second] = nodes(LIMIT, &redis.url());
+    first.limiter("ban eth0 10.0.0.1 --by jail");
+    second.limiter("ban eth0 10.0.0.2 --by jail");
+    wait_until(&first, 2, "is banned");
+    wait_until(&second, 1, "is banned");
+    first.limiter("unban eth0 0.0.0.0/0 --by jail --local");
+    wait_until(&second, 1, "within its limits");
+    assert_eq!([&first, &second].map(|node| node.server.passes(&udp(v4(2)), 1)), [0, 0]);
+}
+
 /// Stops these nodes' `serve`, and takes from Redis what would linger there for some seconds.
 fn stop(nodes: &mut [Node], redis: &Redis) {
     nodes.iter_mut().for_each(|node| node.serve = None);

@@ -8,7 +8,7 @@ use clap::Args;
 use super::{Targets, commit, listed};
 use crate::{
     attachment::{Attachment, Editor, Operation, PinRoot},
-    bans::{Ban, Moment, OwnerName, Uptime},
+    bans::{Ban, Moment, Origin, OwnerName, Uptime},
     cli::text,
     policy::{Prefix, PrefixSet, Side},
     problem::Problem,
@@ -22,11 +22,14 @@ pub struct Unban {
     /// Lift only this owner's bans, and succeed if it has none
     #[arg(long, value_name = "NAME")]
     by: Option<OwnerName>,
+    /// Of those, leave the ones that other nodes of a cluster have made
+    #[arg(long, requires = "by")]
+    local: bool,
 }
 
 impl Unban {
     pub fn by_hand(targets: Targets) -> Self {
-        Self { targets, by: None }
+        Self { targets, by: None, local: false }
     }
 
     /// Gives its warnings.
@@ -90,6 +93,7 @@ impl Unban {
     /// An automatic ban is of a whole source, which any address in it identifies.
     fn lifts(&self, ban: &Ban, wanted: &PrefixSet) -> bool {
         (self.by.is_none() || ban.owner.name() == self.by.as_ref())
+            && !(self.local && ban.origin == Origin::Cluster)
             && (ban.is_automatic() || wanted.holding(ban.prefix).is_some())
     }
 }
