@@ -34,10 +34,11 @@ fn a_bond_has_one_limit_over_its_members_and_a_member_points_to_it() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_bond_in_a_mode_without_xdp_falls_back_and_names_the_modes() {
+fn a_bond_in_a_mode_without_xdp_names_the_modes() {
     let _server = Server::start();
     shell("ip link add bond0 type bond mode broadcast");
-    assert_says(&limiter(&format!("attach bond0 {TEN}")), &["Falling back", "active-backup"]);
+    assert_says(&refused(&format!("attach bond0 {TEN} --mode native")), &["active-backup"]);
+    limiter(&format!("attach bond0 {TEN} --mode generic"));
     assert_says(&limiter("status bond0"), &["merged below bond0", "--mode tc"]);
 }
 
@@ -46,7 +47,8 @@ fn a_bond_in_a_mode_without_xdp_falls_back_and_names_the_modes() {
 fn a_vlan_is_limited_by_itself_and_points_to_its_parent() {
     let server = Server::start();
     shell("ip link add link eth0 name eth0.7 type vlan id 7 && ip link set eth0.7 up");
-    assert_says(&warnings(&format!("attach eth0.7 {TEN}")), &["merged below", "attach to eth0,"]);
+    let attach = format!("attach eth0.7 {TEN} --mode generic");
+    assert_says(&warnings(&attach), &["merged below", "attach to eth0,"]);
     for vlan in [7, 8] {
         let tagged = limiter_tests::frames::tagged(&udp(v4(1)), &[0x8100]);
         server.sender().send(&changed(tagged, 14, &[0, vlan]), 100);

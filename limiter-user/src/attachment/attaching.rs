@@ -17,7 +17,7 @@ use super::{
     turn::Turn,
 };
 use crate::{
-    kernel::device::{Interface, Mode},
+    kernel::device::{Interface, Mode, stacking},
     policy::Policy,
     problem::Problem,
     saved::StateDir,
@@ -27,7 +27,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Setup {
     pub max_sources: u32,
-    /// Nothing asks for the fastest that works.
+    /// Nothing asks for the fastest that is exact.
     pub mode: Option<Mode>,
     pub state_dir: Option<StateDir>,
 }
@@ -75,6 +75,7 @@ impl Attachment {
             drop(turn);
             return Ok(Attached { editor: Editor::open(root, name)?, fallback: None, warning });
         }
+        let setup = &Setup { mode: setup.mode.or(exact_mode(&interface)?), ..setup.clone() };
         require_room(root, &interface, setup.mode)?;
         let cleared = clear_remains(root, &turn)?;
 
@@ -102,6 +103,11 @@ impl Attachment {
         }
         Ok(Attached { editor, fallback, warning })
     }
+}
+
+/// The mode to use in place of XDP, if that would not be exact and the kernel has a better one.
+pub(super) fn exact_mode(interface: &Interface) -> Result<Option<Mode>> {
+    Ok((stacking::needs_tc(interface)? && tcx::is_offered(interface.index)).then_some(Mode::Tc))
 }
 
 fn load_and_link(

@@ -133,7 +133,8 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
             )
         }
         Err(_) => {
-            (reset_by_attach(interface, None).ok().flatten(), stacking::cautions(interface, None))
+            let mode = super::attaching::exact_mode(interface).unwrap_or_default();
+            (reset_by_attach(interface, mode).ok().flatten(), stacking::cautions(interface, mode))
         }
     };
     findings.extend(reset.map(finding("reset", "all traffic, for up to some seconds")));

@@ -206,3 +206,21 @@ fn a_pattern_cannot_hide_in_a_later_segment_or_carry_others_past_a_limit() {
     let exempting = "rule = [{ name = 'a', payload = { text = 'a' } }]";
     assert_eq!(counts_of_merged(exempting, &payloads), (4, 0));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn it_is_chosen_unasked_where_xdp_would_take_merged_packets_for_one() {
+    let server = Server::start();
+    shell("ip link add link eth0 name inner type macvlan && ip link set inner up");
+    shell("ip address add 192.0.2.1/24 dev inner; echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore");
+    server.on_client("ip address add 192.0.2.7/24 dev eth0");
+    let attach = "attach inner --rate 1000pps --port 9";
+    assert_says(&limiter(attach), &["in tc mode"]);
+    let socket = server.client.run(|| Ok(UdpSocket::bind("0.0.0.0:0")?)).unwrap();
+    let receiver = UdpSocket::bind("192.0.2.1:9").unwrap();
+    send_in_segments_of(&socket, 100);
+    socket.send_to(&[0; 2000], "192.0.2.1:9").unwrap();
+    receiver.recv(&mut [0]).unwrap();
+    assert_eq!(packets(&json("stats inner")["rules"][0]), (20, 0));
+    assert_eq!(json("status inner")["warnings"], serde_json::json!([]));
+}

@@ -23,6 +23,7 @@ const MODULES: &[&str] = &[
     "dummy",
     "bonding",
     "8021q",
+    "macvlan",
     "bridge",
     "ip_gre",
     "ipip",

@@ -6,32 +6,52 @@ use netlink_packet_route::link::InfoKind;
 use super::{Interface, Mode, driver, quirks::HYPER_V};
 use crate::problem::Problem;
 
-/// Without a mode, for whichever `attach` would choose.
+/// Whether XDP would miss packets here, or take many for one.
+pub fn needs_tc(interface: &Interface) -> Result<bool> {
+    Ok(is_fed_merged_packets(interface, lacks_xdp(interface))
+        || vf_without_xdp(interface)?.is_some())
+}
+
+fn lacks_xdp(device: &Interface) -> bool {
+    driver::xdp_support(device).is_some_and(|support| !support.is_native)
+}
+
+fn is_hyper_v(device: &Interface) -> bool {
+    driver::name(device).as_deref() == Some(HYPER_V)
+}
+
+fn is_fed_merged_packets(interface: &Interface, is_generic: bool) -> bool {
+    use InfoKind::{Bond, GreTap, IpVlan, MacVlan, Team, Vlan, Vxlan};
+    match interface.kind {
+        Some(Vlan | MacVlan | IpVlan | Team | GreTap | Vxlan) => true,
+        Some(Bond) => is_generic,
+        _ => false,
+    }
+}
+
+fn vf_without_xdp(interface: &Interface) -> Result<Option<Interface>> {
+    if !is_hyper_v(interface) {
+        return Ok(None);
+    }
+    let is_its_vf = |other: &Interface| other.controller == Some(interface.index);
+    Ok(Interface::all()?.into_iter().find(|other| is_its_vf(other) && lacks_xdp(other)))
+}
+
+/// Without a mode, for whichever kind of XDP `attach` would choose.
 pub fn cautions(interface: &Interface, mode: Option<Mode>) -> Result<Vec<Problem>> {
     let all = Interface::all()?;
-    let members: Vec<_> =
-        all.iter().filter(|other| other.controller == Some(interface.index)).collect();
     let find = |index| all.iter().find(|other| Some(other.index) == index);
-    let is_generic = match mode {
-        None => driver::xdp_support(interface).is_some_and(|support| !support.is_native),
-        Some(mode) => mode == Mode::Generic,
-    };
+    let is_generic = mode.map_or_else(|| lacks_xdp(interface), |mode| mode == Mode::Generic);
     let mut cautions = Vec::new();
-    match &interface.kind {
-        Some(InfoKind::Bridge) => cautions.push(bridge(interface, &members)),
-        Some(InfoKind::Vlan | InfoKind::MacVlan | InfoKind::IpVlan)
-            if is_generic || mode.is_none() =>
-        {
-            cautions.push(merged_below(interface, find(interface.parent)));
-        }
-        Some(InfoKind::Bond | InfoKind::Team | InfoKind::GreTap | InfoKind::Vxlan)
-            if is_generic =>
-        {
-            cautions.push(merged_below(interface, None));
-        }
-        _ => {}
+    if interface.kind == Some(InfoKind::Bridge) {
+        let ports = all.iter().filter(|other| other.controller == Some(interface.index));
+        cautions.push(bridge(interface, &Vec::from_iter(ports)));
     }
-    let is_hyper_v = |device: &Interface| driver::name(device).as_deref() == Some(HYPER_V);
+    if mode != Some(Mode::Tc) && is_fed_merged_packets(interface, is_generic) {
+        let is_on_a_parent =
+            matches!(interface.kind, Some(InfoKind::Vlan | InfoKind::MacVlan | InfoKind::IpVlan));
+        cautions.push(merged_below(interface, find(interface.parent).filter(|_| is_on_a_parent)));
+    }
     if let Some(above) = find(interface.controller)
         && (matches!(above.kind, Some(InfoKind::Bond | InfoKind::Team)) || is_hyper_v(above))
     {
@@ -40,11 +60,9 @@ pub fn cautions(interface: &Interface, mode: Option<Mode>) -> Result<Vec<Problem
             format!("attach to {above}, so that each source has one limit"),
         ));
     }
-    let lacks_xdp = |vf: &&Interface| driver::xdp_support(vf).is_some_and(|its| !its.is_native);
     if !is_generic
         && mode != Some(Mode::Tc)
-        && is_hyper_v(interface)
-        && let Some(vf) = members.into_iter().find(lacks_xdp)
+        && let Some(vf) = vf_without_xdp(interface)?
     {
         cautions.push(Problem::new(
             format!("{interface} gets most packets through {vf}, which has no native XDP"),
