@@ -7,7 +7,7 @@ use std::{
 
 use limiter_tests::{
     frames::{ip, tcp, udp_between},
-    server::{Server, json, limiter, shell},
+    server::{Server, json, limiter, modes, shell},
     sockets::{PATIENCE, connection, transfer},
 };
 
@@ -67,7 +67,7 @@ fn a_udp_socket_is_established_with_the_peer_that_it_is_connected_to() {
 #[test]
 #[ignore = "needs root"]
 fn a_connection_to_a_redirected_port_is_established_and_is_no_reply() {
-    for mode in ["native", "tc"] {
+    for mode in modes() {
         let server = Server::start();
         server.add_addresses();
         let rules = "table ip nat { chain in { \

@@ -4,7 +4,9 @@ use limiter_tests::{
     daemon::wait_for,
     frames::{Frame, ip, udp_between, udp_of_size},
     iperf::megabits,
-    server::{Server, assert_says, banned, counted, json, limiter, refused, shell, warnings},
+    server::{
+        Server, assert_says, banned, counted, json, limiter, modes, refused, shell, warnings,
+    },
     sockets::{connection, transfer},
 };
 
@@ -28,7 +30,7 @@ fn passing(server: &Server) -> [usize; 3] {
 #[test]
 #[ignore = "needs root"]
 fn a_ban_from_the_web_needs_no_force_and_leaves_an_ssh_session_alone() {
-    for mode in ["native", "tc"] {
+    for mode in modes() {
         let server = Server::start();
         server.add_addresses();
         let [far, near] =

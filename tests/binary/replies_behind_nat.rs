@@ -2,7 +2,7 @@
 
 use limiter_tests::{
     gateway::Gateway,
-    server::{assert_says, counted, json, limiter, packets, shell},
+    server::{assert_says, counted, json, limiter, modes, packets, shell},
     sockets::{ask, connection, datagrams, transfer, udp_in},
 };
 
@@ -16,7 +16,7 @@ fn dropped() -> u64 {
 #[test]
 #[ignore = "needs root"]
 fn a_container_loses_nothing_of_a_download_or_of_a_udp_answer() {
-    for mode in ["native", "generic", "tc"] {
+    for mode in modes() {
         let Gateway { server, container } = Gateway::start();
         limiter(&format!("{ATTACH} --mode {mode}"));
         let [near, far] = connection(&container, "192.0.2.7:80", &server.client, "0.0.0.0:80");

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use aya::util::KernelVersion;
 use limiter_user::lab::Namespace;
 use rustix::{
     mount::{MountFlags, MountPropagationFlags, mount, mount_change},
@@ -283,4 +284,10 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
 /// The packets that eth0 has counted for one reason.
 pub fn counted(reason: &str) -> u64 {
     json("stats eth0")["reasons"][reason]["packets"].as_u64().unwrap()
+}
+
+/// The values of `--mode` that this kernel has. The tests under `with_tcx` show if it lacks one.
+pub fn modes() -> Vec<&'static str> {
+    let has_tcx = KernelVersion::current().unwrap() >= KernelVersion::new(6, 6, 0);
+    ["native", "generic"].into_iter().chain(has_tcx.then_some("tc")).collect()
 }

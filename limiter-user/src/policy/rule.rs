@@ -9,6 +9,7 @@ use serde_with::{serde_as, skip_serializing_none};
 use super::{
     Action, Direction, Invalid, Limit, List, Lists, Per, Period, Prefix,
     condition::{CodePoints, IcmpType, Lengths, Payload, Ports, Protocol, TcpFlags, Ttls},
+    keyword::keywords,
     syntax::{Tables, Text, Texts},
     written,
 };
@@ -82,14 +83,13 @@ pub struct Ban {
     pub covers: BanCovers,
 }
 
-/// Which of the source's packets such a ban drops.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum BanCovers {
+keywords!(BanCovers, "what a ban can cover", {
+    /// The source's packets that go to this rule
     #[default]
-    Rule,
-    All,
-}
+    Rule = "rule",
+    /// All of them
+    All = "all",
+});
 
 impl BanCovers {
     fn is_rule(&self) -> bool {

@@ -24,6 +24,10 @@ pub const EACH_STAGE: &[&str] = &[
     "a_cached_ban_ends_with_its_unban",
     "a_plan_is_charged_only_with",
     "a_light_flow_goes_ahead",
+    "a_container_loses_nothing",
+    "no_automatic_ban_drops_a_reply",
+    "a_client_is_established_only",
+    "upkeep_passes_and",
     "bytecode::stack::",
     "--skip=two_cpus",
 ];
