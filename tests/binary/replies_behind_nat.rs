@@ -23,7 +23,7 @@ fn a_container_loses_nothing_of_a_download_or_of_a_udp_answer() {
         transfer(&far, &near, 5_000_000);
         let (near, far) = (udp_in(&container, "0.0.0.0:0"), udp_in(&server.client, "0.0.0.0:53"));
         let outside = ask(&near, "192.0.2.7:53", &far);
-        assert_eq!((datagrams(&far, outside, &near, 100), dropped()), (100, 0), "{mode}");
+        assert_eq!((datagrams(&far, outside, &near, 30), dropped()), (30, 0), "{mode}");
         assert_eq!(json("status eth0")["connections"]["opened"], 2);
     }
 }

@@ -24,7 +24,7 @@ const ORDERS: &[(&str, &str)] = &[
         "switch sample count customers fragments connections drop_cache bans strikes read choose route share \
          meter act memory dry_rules general hot",
     ),
-    ("limiter-common/src/connections", "entry table handshakes clients"),
+    ("limiter-common/src/connections", "maps entry table handshakes clients"),
     ("limiter-common/src/pipeline/connections", "identify track recognise"),
     ("limiter-common/src/pipeline/hot", "prefetch police calm first_half second_half"),
     ("limiter-common/src/pipeline/share", "sender floors record screen learn"),

@@ -4,7 +4,7 @@
 //! A table of clients could be flushed by a flood. A Bloom filter only fills up, so that it takes
 //! everyone for a client. Each port has its own, and a flood on one leaves the others as they are.
 
-use super::ConnectionMaps;
+use super::maps::ConnectionMaps;
 use crate::{
     layout::{
         connections::{CLIENT_CELLS_OF_A_PORT, ClientCell},

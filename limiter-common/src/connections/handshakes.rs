@@ -2,8 +2,8 @@
 //! accepted only when its peer acknowledges one, which proves the peer's address.
 
 use super::{
-    ConnectionMaps,
     entry::{Entry, Phase},
+    maps::ConnectionMaps,
 };
 use crate::layout::{connections::HANDSHAKES, key::stir, word::Word};
 

@@ -2,8 +2,8 @@
 //! has room for every one.
 
 use super::{
-    ConnectionMaps, Room,
     entry::{Entry, Event, Phase},
+    maps::{ConnectionMaps, Room},
 };
 use crate::layout::{
     connections::{LINES, Line, WAYS},
