@@ -121,7 +121,7 @@ pub struct LimitFlags {
     /// Never limit this address or prefix; may be repeated
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub allow: Vec<Prefix>,
-    /// Never limit or deny what answers a TCP or UDP connection that this host opened
+    /// Never limit or deny what answers a connection of this host, its containers or those behind it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_replies: Option<bool>,
     /// Count what would be dropped, and drop nothing

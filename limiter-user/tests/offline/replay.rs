@@ -165,5 +165,5 @@ fn replaying_with_a_suggestion_bears_it_out() {
 fn replies_are_judged_like_any_other_packet_with_a_note() {
     let outcome = replay(&pcapng(&WORKED_EXAMPLE), &format!("{LIMIT} --allow-replies"));
     assert_eq!(packets(&outcome.json_lines()[0]), [4, 1]);
-    assert!(outcome.errors.contains("tracks no connections"));
+    assert!(outcome.errors.contains("note: a capture does not tell who opened"));
 }
