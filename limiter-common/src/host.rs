@@ -12,7 +12,8 @@ use crate::{
         datagrams::DatagramEntry,
         plan::{Plans, Settings},
         queueing::{Backlog, QueuedFlow, Shares},
-        sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
+        sharing::{FloodLog, KnownLine, Sharing},
+        survey::{HEAD_BYTES, SampleSlot, Survey},
         word::Word,
     },
     parse::{Frame, Origin, marking::Marks},
@@ -39,7 +40,13 @@ pub trait Host:
     fn control(&self) -> Option<&Control>;
     fn busy_slots(&self) -> Option<&BusySlots>;
     fn sharing(&self) -> Option<&Sharing>;
-    fn source_filter(&self, line: u32) -> Option<&SourceFilter>;
+    /// Two bits for each known source of that line, so that most others never have to read it.
+    fn known_filter(&self, line: u32) -> Option<&Word>;
+    /// A word for each entry of that line.
+    fn known_histories(&self, line: u32) -> Option<&KnownLine>;
+    fn recent_sources(&self, index: u32) -> Option<&Word>;
+    fn survey(&self) -> Option<&Survey>;
+    fn sample_slot(&self, index: u32) -> Option<&SampleSlot>;
     fn known_line(&self, line: u32) -> Option<&KnownLine>;
     fn flood_log(&self) -> Option<&FloodLog>;
     fn datagram(&self, index: u32) -> Option<&DatagramEntry>;
@@ -89,6 +96,10 @@ pub trait Carrier: Frame + Sized {
     /// Writes marks into the IP header, in a frame that is going anywhere.
     #[inline(always)]
     fn mark(&self, _origin: &Origin, _marks: Marks) {}
+
+    /// Copies as much of the frame's start as there is.
+    #[inline(always)]
+    fn copy_head(&self, _head: &[Word; HEAD_BYTES / 8]) {}
 
     /// Copies the frame to whoever is capturing.
     #[inline(always)]

@@ -37,4 +37,5 @@ pub mod parse;
 pub mod pipeline;
 pub mod sharing;
 mod step;
+pub mod survey;
 pub mod table;

@@ -19,8 +19,9 @@ use limiter_common::{
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{BANNED_RULE, KeyedBy, Plans, Settings},
         queueing::{BACKLOGS, Backlog, FLOWS, QueuedFlow, Shares},
-        sharing::{FloodLog, KnownLine, LINES, Sharing, SourceFilter},
+        sharing::{FloodLog, KnownLine, Sharing},
         slot::{Group, LIMIT_PLACES, RESERVED_GROUPS, WAYS},
+        survey::{SAMPLES, SampleSlot, Survey},
         word::Word,
     },
     parse::Origin,
@@ -34,7 +35,10 @@ use lru::LruCache;
 
 use crate::{
     counters::{Counts, Cpus},
-    plan::{BanTerms, Environment, Hook, Plan, Registry, SharingView, View, rule_places},
+    plan::{
+        BanTerms, Environment, FloodMemory, Hook, KnownView, Plan, Registry, SharingView,
+        SurveyView, View, rule_places,
+    },
     policy::{Direction, Policy},
 };
 
@@ -48,6 +52,9 @@ const SECRET: HashSecret = [
 ];
 
 const TICK: Duration = Duration::from_millis(4);
+
+/// The speed of the link that memory is sized for.
+const MEGABITS: u64 = 1000;
 
 /// Where a frame belongs. A rule is a position in [`layered_rules`](crate::plan::layered_rules).
 pub struct Routed {
@@ -78,7 +85,11 @@ pub struct Engine {
     control: Box<Control>,
     busy_slots: Box<BusySlots>,
     sharing: Box<Sharing>,
-    source_filter: Box<[SourceFilter]>,
+    known_filter: Box<[Word]>,
+    histories: Box<[KnownLine]>,
+    recent: Box<[Word]>,
+    survey: Box<Survey>,
+    samples: Box<[SampleSlot]>,
     known: Box<[KnownLine]>,
     flood_log: Box<FloodLog>,
     datagrams: Box<[DatagramEntry]>,
@@ -96,7 +107,13 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(policy: Policy, max_sources: u32) -> Self {
-        Self::within(policy, Environment::new(max_sources, true, SECRET, TICK))
+        Self::on_link(policy, max_sources, MEGABITS)
+    }
+
+    pub fn on_link(policy: Policy, max_sources: u32, megabits: u64) -> Self {
+        let flood_memory = FloodMemory::for_link(max_sources, megabits, u64::MAX);
+        let environment = Environment::new(max_sources, true, SECRET, TICK);
+        Self::within(policy, Environment { flood_memory, ..environment })
     }
 
     /// With the same policy and hashes, so that even sources that collide there collide here.
@@ -113,7 +130,8 @@ impl Engine {
         let mut plan = Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline);
         let numbers: Vec<_> = policy.each_customer().map(|its| its.index as u32).collect();
         plan.add_customers(&policy, &numbers, Direction::Ingress);
-        let lines = if plan.settings.has_known_sources { LINES as usize } else { 0 };
+        let lines = plan.settings.known_lines as usize;
+        let recent = if plan.settings.has_known_sources { plan.settings.recent_words } else { 0 };
         let if_queued = |count: u32| if plan.settings.has_backlogs { count as usize } else { 0 };
         let engine = Self {
             accounts: zeroed_slice_box(2 * numbers.len()),
@@ -132,7 +150,11 @@ impl Engine {
             control: zeroed_box(),
             busy_slots: zeroed_box(),
             sharing: zeroed_box(),
-            source_filter: zeroed_slice_box(lines),
+            known_filter: zeroed_slice_box(lines),
+            histories: zeroed_slice_box(lines),
+            recent: zeroed_slice_box(recent as usize),
+            survey: zeroed_box(),
+            samples: zeroed_slice_box(SAMPLES as usize),
             known: zeroed_slice_box(lines),
             flood_log: zeroed_box(),
             datagrams: zeroed_slice_box(datagrams::ENTRIES as usize),
@@ -221,9 +243,10 @@ impl Engine {
             table: TableSlice { groups: &self.table, blameless_drops: &self.blameless_drops },
             sharing: Some(SharingView {
                 state: &self.sharing,
-                known: &self.known,
                 logs: std::slice::from_ref(&self.flood_log),
             }),
+            known: Some(KnownView { lines: &self.known, histories: &self.histories }),
+            survey: Some(SurveyView { state: &self.survey, samples: &self.samples }),
             cpus: &self.cpus,
             busy_slots: std::slice::from_ref(&self.busy_slots),
             logs: LogSlices { pool: self.pool(), sets: &self.log_sets, times: &self.log_times },
@@ -273,8 +296,24 @@ impl Host for Engine {
         Some(&self.sharing)
     }
 
-    fn source_filter(&self, line: u32) -> Option<&SourceFilter> {
-        self.source_filter.get(line as usize)
+    fn known_filter(&self, line: u32) -> Option<&Word> {
+        self.known_filter.get(line as usize)
+    }
+
+    fn known_histories(&self, line: u32) -> Option<&KnownLine> {
+        self.histories.get(line as usize)
+    }
+
+    fn recent_sources(&self, index: u32) -> Option<&Word> {
+        self.recent.get(index as usize)
+    }
+
+    fn survey(&self) -> Option<&Survey> {
+        Some(&self.survey)
+    }
+
+    fn sample_slot(&self, index: u32) -> Option<&SampleSlot> {
+        self.samples.get(index as usize)
     }
 
     fn known_line(&self, line: u32) -> Option<&KnownLine> {

@@ -21,7 +21,7 @@ groups:
 
       # The average also catches a flood that comes in pulses.
       - alert: LimiterSharedLimitFlooded
-        expr: avg_over_time(limiter_flood[1m]) > 0.3
+        expr: avg_over_time(limiter_flood{per!="none"}[2m]) > 0.3
         for: 30s
         labels:
           severity: warning
@@ -29,8 +29,17 @@ groups:
           summary: "A flood drains a shared limit of the rule {{ $labels.rule }} on {{ $labels.interface }}"
           description: "Run `limiter status {{ $labels.interface }}` to see what it is."
 
+      - alert: LimiterFloodPassing
+        expr: limiter_flood_unchecked_packet_rate > 0
+        for: 30s
+        labels:
+          severity: warning
+        annotations:
+          summary: "A flood of {{ $value | humanize }} packets a second passes on {{ $labels.interface }}"
+          description: "Run `limiter status {{ $labels.interface }}`, which names the command that stops it."
+
       - alert: LimiterKnownClientsLosing
-        expr: avg_over_time(limiter_flood_known_passing_ratio[30s]) < 0.9
+        expr: avg_over_time(limiter_flood_known_passing_ratio[2m]) < 0.9
         for: 1m
         labels:
           severity: critical

@@ -180,3 +180,13 @@ fn without_a_rule_s_name_the_total_is_the_one_at_the_top() {
     limiter("set eth0 --total-rate off");
     assert_eq!(json("status eth0")["limits"], serde_json::json!([]));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_total_for_a_policy_of_several_rules_is_over_all_of_them() {
+    let server = Server::start();
+    let rules = "rule = [{ name = 'a', port = 1 }, { name = 'b', limit = [{ rate = 100 }] }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", rules)));
+    limiter("set eth0 --total-rate 10/hour --share first-come");
+    assert_eq!([1, 2].map(|port| server.passes(&udp_between(v4(1), 9, port, 18), 7)), [7, 3]);
+}

@@ -8,7 +8,7 @@ use std::{
 use limiter_tests::{
     daemon::{Daemon, http, wait_for},
     frames::{Frame, changed, udp, udp_between, v4, with_ttl},
-    server::{Server, assert_says, command, json, limiter, shell},
+    server::{Server, assert_says, command, json, limiter, refused, shell, wrong_usage},
     terminal::Terminal,
 };
 
@@ -190,33 +190,109 @@ fn a_flood_is_reported_under_a_first_come_limit_in_a_subnet_and_in_a_dry_run() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_room_for_known_sources_is_shown_only_while_the_policy_uses_it() {
-    const ROOM: &str = "room for 1,000,000 known sources, in 30.0 MiB";
+fn attach_prints_its_memory_for_floods_and_takes_it_only_for_a_shared_limit() {
+    const FILTER: &str = "new clients are told from a flood of up to";
     let _server = Server::start();
-    let attached = limiter(&format!("attach eth0 {LIMITS}"));
-    assert_says(&attached, &[ROOM, "262,144 sources, in 18.0 MiB"]);
-    for arguments in ["set eth0 --rate 5pps", "upgrade eth0", "status eth0"] {
-        assert_says(&limiter(arguments), &[ROOM]);
+    let attached = limiter("attach eth0 --rate 5pps --flood-memory 8MiB");
+    assert!(
+        attached.contains("known sources, in 2.0 MiB") && !attached.contains(FILTER),
+        "{attached}"
+    );
+    for arguments in ["set eth0 --total-rate 200pps", "upgrade eth0", "status eth0"] {
+        assert_says(&limiter(arguments), &[FILTER, "in 6.0 MiB"]);
     }
-    assert!(!limiter("set eth0 --total-rate off").contains(ROOM));
+    assert_says(&wrong_usage("attach eth0 --rate 5pps --flood-memory 1"), &["from 2MiB to 4GiB"]);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn watch_offers_a_rule_that_drops_the_flood_and_spares_the_clients() {
+fn one_key_puts_a_rule_on_trial_that_spares_known_clients_and_another_keeps_it() {
     let server = with_known_clients(LIMITS);
-    let screen = sending(&server, clients_and(forged), || {
+    let like_the_flood = |client| udp_between(v4(client), 123, 2000, 440);
+    sending(&server, clients_and(forged), || {
         let terminal = Terminal::run("watch eth0");
-        terminal.wait_for("TTL 241  r: a rule for it");
-        terminal.press("r");
-        terminal.wait_for("action = \"drop\"")
+        for (key, rules) in [("n", "default"), ("y", "flood")] {
+            terminal.wait_for("TTL 241  r: a rule for it");
+            terminal.press("r");
+            let screen = terminal.wait_for("the rule flood drops 100% of it");
+            assert_says(&screen, &["100% of known clients' traffic passes", "n revert it"]);
+            terminal.press(key);
+            terminal.wait_for("b ban");
+            assert_eq!(json("status eth0")["rules"][0]["name"], rules);
+        }
+        terminal.press("6");
+        assert_says(&terminal.wait_for("USUAL"), &["UDP from port 123", "128-511"]);
     });
-    let pasted = screen.replace("Any key goes back", "") + "\n[[rule]]";
-    let policy = limiter("status eth0 --config").replacen("[[rule]]", &pasted, 1);
-    limiter(&format!("apply eth0 {}", server.file("now.toml", &policy)));
-    assert_eq!(server.passes(&clients_and(forged)(0)[0], 5), 0);
-    assert_eq!(json("stats eth0")["reasons"]["drop_rule"]["packets"], 5);
-    assert_eq!(server.passes(&udp(v4(1)), 1), 1);
+    assert_eq!([1, 9].map(|client| server.passes(&like_the_flood(client), 1)), [1, 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_flood_that_passes_is_named_with_the_one_command_that_stops_it_and_lists_keep_their_files() {
+    let server = with_known_clients("--rate 1000pps");
+    assert_says(&refused("mitigate eth0"), &["has no flood now"]);
+    let list = server.file("deny.txt", "192.0.2.99");
+    let policy =
+        format!("deny_files = ['{list}']\nrule = [{{ name = 'a', limit = [{{ rate = 1000 }}] }}]");
+    limiter(&format!("apply eth0 {}", server.file("policy.toml", &policy)));
+    sending(&server, clients_and(forged), || {
+        let status = status_with("to stop it: limiter mitigate eth0");
+        assert_says(&status, &["a flood of UDP from port 123", "it passes"]);
+        assert_says(&limiter("mitigate eth0 --print"), &["known = false", "source_port = 123"]);
+        assert_says(&limiter("mitigate eth0"), &["limiter confirm eth0"]);
+        assert!(!status_with("the rule flood drops 100% of it").contains("to stop it"));
+    });
+    limiter("confirm eth0");
+    assert_eq!(json("status eth0")["deny_files"][0]["path"], list);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn serve_records_a_flood_for_its_owner_alone_and_the_record_outlasts_the_attachment() {
+    let server = Server::start();
+    let state = server.path("state");
+    limiter(&format!("attach eth0 {LIMITS} --state-dir {state}"));
+    shell("ip link set lo up");
+    let serve = Daemon::start(&mut command("serve"));
+    serve.wait_for("serving metrics");
+    sending(&server, clients_and(|n| forged(n % 40)), || {
+        wait_for("goes on", || limiter("floods eth0"));
+        std::thread::sleep(Duration::from_secs(3));
+    });
+    serve.wait_for("has ended after");
+    wait_for(r#""ended":true"#, || json("floods eth0").to_string());
+    limiter("detach eth0");
+
+    let floods = format!("floods eth0 --state-dir {state}");
+    let record = &json(&floods)["floods"][0];
+    assert!((1500.0..3000.0).contains(&record["peak"]["packets"].as_f64().unwrap()), "{record}");
+    let report = limiter(&format!("{floods} {}", record["id"]));
+    assert_says(&report, &["UDP from port 123, 468 bytes, TTL 241", "10.0.3.", "#####"]);
+    let capture = record["capture"].as_str().unwrap();
+    assert_says(&shell(&format!("tcpdump -nc1 -r - < {capture} 2>&1")), &[".123 > "]);
+    assert_eq!(shell(&format!("find {state}/eth0/floods -perm /077")), "");
+    assert_says(&refused(&format!("{floods} 99")), &["no record of a flood 99"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_stops_the_record_and_nothing_else() {
+    let server = Server::start();
+    let state = server.path("state");
+    shell(&format!(
+        "mkdir {state} && mount -t tmpfs -o size=64k none {state} && ip link set lo up"
+    ));
+    limiter(&format!("attach eth0 {LIMITS} --state-dir {state}"));
+    shell(&format!("cat /dev/zero > {state}/filler || true"));
+    let serve = Daemon::start(&mut command("serve"));
+    sending(&server, clients_and(forged), || {
+        assert_says(&serve.wait_for("floods are not recorded"), &["a flood drains"]);
+        wait_for(r#"limiter_floods{interface="eth0"} 1"#, || http(9743, "GET /metrics"));
+        shell(&format!("rm {state}/filler"));
+        wait_for("goes on", || limiter("floods eth0"));
+    });
+    drop(serve);
+    shell(&format!("umount {state}"));
 }
 
 #[test]

@@ -1,4 +1,9 @@
-use std::{io::Write, net::TcpStream, process::Command, time::Instant};
+use std::{
+    io::Write,
+    net::TcpStream,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use limiter_tests::{
     daemon::{Daemon, http, wait_for},
@@ -103,6 +108,13 @@ fn the_log_names_who_is_limited_or_banned_at_a_bounded_rate() {
 }
 
 #[test]
+#[ignore = "needs promtool"]
+fn the_alerts_fire_when_prometheus_scrapes_once_a_minute() {
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/binary/alerts.yml");
+    assert_says(&shell(&format!("promtool test rules {cases}")), &["SUCCESS"]);
+}
+
+#[test]
 #[ignore = "needs root"]
 fn prometheus_scrapes_it_and_runs_the_shipped_queries() {
     let server = Server::start();
@@ -122,11 +134,17 @@ fn prometheus_scrapes_it_and_runs_the_shipped_queries() {
     let dashboard: serde_json::Value =
         serde_json::from_slice(&std::fs::read(format!("{MONITORING}/grafana.json")).unwrap())
             .unwrap();
+    wait_for("is a known source", || {
+        server.sender().send(&udp(v4(1)), 1);
+        std::thread::sleep(Duration::from_secs(1));
+        limiter("explain eth0 10.0.0.1")
+    });
     server.flooded(&udp(v4(1)), || {
         wait_for("LimiterUnprotected", || http(9090, "GET /api/v1/alerts"));
         wait_for("LimiterSharedLimitFlooded", || http(9090, "GET /api/v1/alerts"));
-        for panel in dashboard["panels"].as_array().unwrap() {
-            let query = panel["targets"][0]["expr"].as_str().unwrap();
+        let panels = dashboard["panels"].as_array().unwrap();
+        for target in panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
+            let query = target["expr"].as_str().unwrap();
             let query = query
                 .replace("$instance", ".*")
                 .replace("$interface", "eth0")

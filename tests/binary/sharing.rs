@@ -86,6 +86,25 @@ fn known_clients_outlast_a_change_of_the_tables_size() {
 
 #[test]
 #[ignore = "needs root"]
+fn known_clients_outlast_a_restart_in_mid_flood() {
+    let server = Server::start();
+    let attach = format!("attach eth0 {LIMITS} --state-dir {}", server.path("state"));
+    limiter(&attach);
+    let mut link = inbound(&server);
+    let workload = Workload { calm: 5000, length: 4000, counted_from: 1500, ..workload() };
+    let outcome = workload.run(&mut |time, frames| {
+        if time == Duration::from_millis(workload.calm + 1000) {
+            for command in ["save eth0", "detach eth0", &attach] {
+                limiter(command);
+            }
+        }
+        link.deliver(frames)
+    });
+    assert!(outcome.known_packets >= 0.99, "{outcome:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn known_clients_get_their_replies_among_those_to_forged_addresses() {
     let server = Server::start();
     limiter(&format!("attach eth0 {LIMITS} --direction egress"));

@@ -1,7 +1,7 @@
 use std::{process::Stdio, time::Instant};
 
 use limiter_tests::{
-    frames::{ip, udp, v4},
+    frames::{ip, udp, udp_between, v4},
     server::{Server, assert_says, command, json, limiter, pins},
     terminal::Terminal,
 };
@@ -79,6 +79,7 @@ fn a_flood_of_new_sources_brings_the_advice_that_stops_it() {
     let server = Server::start();
     limiter("attach eth0 --rate 100pps");
     let mut next_source = 0..;
+    let forged = |n: u32| udp_between(v4(n), 32_768 | n as u16, 53, 18);
     let mut watch_a_flood = || {
         let mut watch = command("watch eth0 --interval 300ms --count 2")
             .stdout(Stdio::piped())
@@ -86,12 +87,11 @@ fn a_flood_of_new_sources_brings_the_advice_that_stops_it() {
             .unwrap();
         let sender = server.sender();
         while watch.try_wait().unwrap().is_none() {
-            sender
-                .send_all(&next_source.by_ref().take(500).map(|n| udp(v4(n))).collect::<Vec<_>>());
+            sender.send_all(&Vec::from_iter(next_source.by_ref().take(500).map(forged)));
         }
         String::from_utf8(watch.wait_with_output().unwrap().stdout).unwrap()
     };
-    assert_says(&watch_a_flood(), &["--subnet-rate", "--total-rate"]);
+    assert_says(&watch_a_flood(), &["look forged", "to stop it: limiter set eth0 --total-rate"]);
     limiter("set eth0 --total-rate 100pps");
     assert!(!watch_a_flood().contains("--total-rate"));
 }

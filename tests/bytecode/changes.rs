@@ -132,11 +132,13 @@ fn cached_drops_follow_their_source_to_a_new_table_whatever_its_ttl() {
     let mut link =
         Link::limited("--rate 1/hour --capacity 10 --total-rate 1000pps").with_real_ticks();
     assert_eq!(link.passes_at(secs(0.0), &udp(v4(1)), 1010), 10);
+    let caches = link.program.state.view().cpus.drop_caches().flatten();
+    let cached: u64 = caches.map(|entry| entry.pending().packets).sum();
     let policy = link.program.state.policy().clone();
     link.apply_at(secs(1.0), Change { max_sources: Some(64), ..policy.into() });
     link.send_at(secs(1.0), &limiter_tests::frames::with_ttl(&udp(v4(1)), 63), 30);
     let dropped = link.counts_of(v4(1)).unwrap().dropped.packets;
-    assert!(dropped > 900, "{dropped}");
+    assert!(cached > 100 && dropped == cached + 20, "{dropped} for {cached}");
 }
 
 #[test]

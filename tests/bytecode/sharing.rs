@@ -38,6 +38,28 @@ fn replay_and_the_kernel_share_a_flood_alike() {
     }
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_total_that_is_added_in_mid_flood_serves_the_earlier_clients() {
+    for added_after in [1000, 60_000] {
+        let mut link = Link::with_table("--rate 1000pps", 1 << 16);
+        let workload = Workload {
+            flood_per_second: 20_000,
+            known_clients: 50,
+            length: added_after + 4000,
+            counted_from: added_after,
+            ..Workload::of(Flood::Botnet)
+        };
+        let outcome = workload.run(&mut |time, frames| {
+            if time.as_millis() == (workload.calm + added_after).into() {
+                link.set_at(time, "--total-rate 1000pps");
+            }
+            one_by_one(|time, frame| link.passes_at(time, frame, 1) == 1)(time, frames)
+        });
+        assert!(outcome.known_packets >= 0.99 && outcome.per_second < 1300.0, "{outcome:?}");
+    }
+}
+
 /// How many of twenty packets from `source` pass, during two seconds of a forged flood.
 fn through_a_flood(link: &Link, start: f64, source: u32) -> usize {
     let step = |step: u32| {

@@ -2,11 +2,11 @@
 
 use limiter_tests::floods::{
     Course::{Pulses, Ramp},
-    Flood::{Botnet, Forged, Impersonation, Reflection, Repeated, Varied},
+    Flood::{BareSyns, Botnet, Forged, Impersonation, QuietBots, Reflection, Repeated, Varied},
     LIMITS, Outcome, Workload,
 };
 
-use super::{engine, run};
+use super::{engine, engine_on_link, run};
 use crate::stress::extent;
 
 #[track_caller]
@@ -48,7 +48,7 @@ fn clients_are_served_through_pulses() {
 
 #[test]
 fn a_third_try_gets_past_addresses_that_are_each_forged_twice() {
-    assert_serves(LIMITS, Workload::of(Repeated(2)), 0.99, 0.8);
+    assert_serves(LIMITS, Workload::of(Repeated(2)), 0.99, 0.95);
 }
 
 #[test]
@@ -76,14 +76,14 @@ fn a_slow_ramp_of_forged_sources_gains_nothing() {
 }
 
 #[test]
-fn bots_that_became_known_leave_every_source_an_equal_share() {
+fn bots_that_speed_up_slowly_take_little_from_clients() {
     let workload = Workload {
         course: Ramp(100_000),
         length: 20_000,
         counted_from: 12_000,
         ..Workload::of(Botnet)
     };
-    assert_serves(LIMITS, workload, 0.35, 0.9);
+    assert_serves(LIMITS, workload, 0.85, 0.95);
 }
 
 #[test]
@@ -96,16 +96,33 @@ fn clients_are_served_if_the_flood_was_there_first() {
 }
 
 #[test]
-fn known_clients_are_served_at_ten_million_packets_a_second() {
+fn clients_are_served_at_the_line_rate_of_ten_gigabits() {
     let length = extent(2700, 5000) as u64;
-    for (flood, flood_per_second, new) in
-        [(Forged, 2_000_000, 0.3), (Forged, 10_000_000, 0.0), (Reflection, 2_000_000, 0.95)]
+    for (flood, flood_per_second) in
+        [(Forged, 2_000_000), (Forged, 10_000_000), (Forged, 14_880_000), (Reflection, 2_000_000)]
     {
-        assert_serves(
-            LIMITS,
-            Workload { flood_per_second, length, ..Workload::of(flood) },
-            0.99,
-            new,
-        );
+        let workload = Workload { flood_per_second, length, ..Workload::of(flood) };
+        let outcome = run(&engine_on_link(LIMITS, 10_000), workload);
+        assert!(outcome.known_packets >= 0.99 && outcome.new_clients >= 0.95, "{outcome:?}");
     }
+}
+
+#[test]
+fn bots_that_were_quiet_until_they_were_known_have_earned_only_that_much() {
+    for calm in [5000, 60_000] {
+        assert_serves(LIMITS, Workload { calm, ..Workload::of(QuietBots) }, 0.99, 0.95);
+    }
+}
+
+#[test]
+fn a_first_syn_with_options_gets_past_a_flood_of_bare_ones() {
+    let workload = Workload { flood_per_second: 50_000, is_tcp: true, ..Workload::of(BareSyns) };
+    assert!(assert_serves(LIMITS, workload, 0.99, 0.95).first_tries >= 0.95);
+}
+
+#[test]
+fn clients_that_move_by_two_hops_as_a_botnet_starts_are_served_within_ten_seconds() {
+    let workload =
+        Workload { added_hops: 2, length: 13_000, counted_from: 10_000, ..Workload::of(Botnet) };
+    assert_serves(LIMITS, workload, 0.95, 0.95);
 }

@@ -1,8 +1,11 @@
 //! Whole floods through the data path in this process, which needs no root. `bytecode::sharing`
 //! shows that the kernel gives the same verdicts.
 
+mod false_alarms;
 mod floods;
 mod known;
+mod learning;
+mod surges;
 
 use std::time::Duration;
 
@@ -13,7 +16,11 @@ use limiter_tests::{
 use limiter_user::{cli::policy_from_flags, offline::Engine, policy::Policy};
 
 fn engine(flags: &str) -> Engine {
-    Engine::new(policy_from_flags(Policy::default(), flags).unwrap(), 1 << 18)
+    engine_on_link(flags, 1000)
+}
+
+fn engine_on_link(flags: &str, megabits: u64) -> Engine {
+    Engine::on_link(policy_from_flags(Policy::default(), flags).unwrap(), 1 << 18, megabits)
 }
 
 fn passes(engine: &Engine, time: Duration, frame: &[u8]) -> bool {

@@ -113,6 +113,11 @@ impl Driver {
         Self(driver, frame)
     }
 
+    /// With this frame, but for its source.
+    pub fn sending(self, frame: Frame) -> Self {
+        Self(self.0, frame)
+    }
+
     /// Gives the kernel's mean time for one packet.
     pub fn send(&self, packets: u32) -> Duration {
         let xdp: &Xdp = self.0.ebpf.program(self.0.name).unwrap().try_into().unwrap();

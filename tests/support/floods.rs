@@ -13,6 +13,8 @@ const TRIES: [u64; 3] = [0, 400, 1200];
 
 const CLIENT_TTL: u8 = 52;
 
+const FIRST_OF_THE_FLOOD: u32 = 1 << 21;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flood {
     /// One packet from each random address, like the clients' in every other way.
@@ -23,6 +25,10 @@ pub enum Flood {
     Varied,
     /// Addresses that send 100 packets a second each.
     Botnet,
+    /// The same, which send one a second before the flood.
+    QuietBots,
+    /// Forged, and without the options that the clients' SYNs have.
+    BareSyns,
     /// 50,000 addresses that answer from port 123, with 468 bytes.
     Reflection,
     /// In the known clients' names, from this TTL or else from a random one.
@@ -51,6 +57,8 @@ pub struct Workload {
     pub length: u64,
     /// What is sent earlier in the flood than this is not counted.
     pub counted_from: u64,
+    /// How much further away the clients are once the flood has begun.
+    pub added_hops: u8,
     pub is_ipv6: bool,
     pub is_tcp: bool,
 }
@@ -60,6 +68,7 @@ pub struct Workload {
 pub struct Outcome {
     pub known_packets: f64,
     pub new_clients: f64,
+    pub first_tries: f64,
     pub per_second: f64,
     /// During the whole flood.
     pub arrived: u64,
@@ -87,6 +96,7 @@ impl Workload {
             calm: 5000,
             length: 5000,
             counted_from: 1000,
+            added_hops: 0,
             is_ipv6: false,
             is_tcp: false,
         }
@@ -95,8 +105,8 @@ impl Workload {
     /// `deliver` sends a millisecond's frames, and says which of them arrived.
     pub fn run(&self, deliver: &mut Deliver) -> Outcome {
         let (mut random, template) = (Rng::with_seed(1), self.template());
-        let mut is_served =
-            vec![false; (self.length * self.new_clients_per_second / 1000) as usize + 1];
+        let new_clients = (self.length * self.new_clients_per_second / 1000) as usize + 1;
+        let (mut is_served, mut tries) = (vec![false; new_clients], vec![0; new_clients]);
         let (mut known, mut counted, mut arrived) = ([0u64; 2], 0, 0);
         let (mut senders, mut frames) = (Vec::new(), Vec::<Frame>::new());
         for now in 0..self.calm + self.length {
@@ -110,18 +120,26 @@ impl Workload {
                 senders.extend(
                     self.flood_senders(elapsed, &mut random).map(|its| (Sender::Flood, its)),
                 );
+            } else if self.flood == Flood::QuietBots {
+                let bots = (now as u32 % 1000..self.bots()).step_by(1000);
+                senders.extend(bots.map(|bot| (Sender::Flood, FIRST_OF_THE_FLOOD + bot)));
             }
             random.shuffle(&mut senders);
             frames.resize(senders.len(), Frame::new());
             for (frame, (sender, source)) in frames.iter_mut().zip(&senders) {
-                self.fill(frame, &template, *source, matches!(sender, Sender::Flood), &mut random);
+                let hops = if elapsed.is_some() { self.added_hops } else { 0 };
+                let client_ttl = (!matches!(sender, Sender::Flood)).then_some(CLIENT_TTL - hops);
+                self.fill(frame, &template, *source, client_ttl, &mut random);
             }
             let is_counted = elapsed.is_some_and(|elapsed| elapsed >= self.counted_from);
             let verdicts = deliver(Duration::from_millis(now), &frames);
             for ((sender, _), has_arrived) in senders.iter().zip(verdicts) {
                 match *sender {
                     Sender::Known if is_counted => known[usize::from(has_arrived)] += 1,
-                    Sender::New(client) => is_served[client] |= has_arrived,
+                    Sender::New(client) => {
+                        is_served[client] |= has_arrived;
+                        tries[client] += 1;
+                    }
                     _ => {}
                 }
                 counted += u64::from(has_arrived && is_counted);
@@ -130,14 +148,24 @@ impl Workload {
         }
         // Those who had time for all their tries.
         let client_at = |elapsed| (elapsed * self.new_clients_per_second / 1000) as usize;
-        let new = &is_served[client_at(self.counted_from)..client_at(self.length - TRIES[2])];
+        let new = client_at(self.counted_from)..client_at(self.length - TRIES[2]);
+        let served_within = |most: usize| {
+            let served = new.clone().filter(|client| is_served[*client] && tries[*client] <= most);
+            served.count() as f64 / new.len() as f64
+        };
         Outcome {
             known_packets: known[1] as f64 / (known[0] + known[1]) as f64,
-            new_clients: new.iter().filter(|is_served| **is_served).count() as f64
-                / new.len() as f64,
+            new_clients: served_within(TRIES.len()),
+            first_tries: served_within(1),
             per_second: counted as f64 * 1000.0 / (self.length - self.counted_from) as f64,
             arrived,
         }
+    }
+
+    pub fn forged_frame(&self) -> Frame {
+        let mut frame = Frame::new();
+        self.fill(&mut frame, &self.template(), 0, None, &mut Rng::with_seed(1));
+        frame
     }
 
     /// The address of a known client, or of any other sender by its number.
@@ -169,7 +197,7 @@ impl Workload {
     }
 
     fn flood_senders(&self, elapsed: u64, random: &mut Rng) -> impl Iterator<Item = u32> {
-        const FIRST: u32 = 1 << 21;
+        const FIRST: u32 = FIRST_OF_THE_FLOOD;
         let most = self.flood_per_second / 1000;
         let count = match self.course {
             Course::Pulses(on, off) if elapsed % (on + off) >= on => 0,
@@ -177,15 +205,19 @@ impl Workload {
             _ => most,
         };
         (0..count).map(move |packet| match self.flood {
-            Flood::Forged | Flood::Varied => random.u32(FIRST..),
+            Flood::Forged | Flood::Varied | Flood::BareSyns => random.u32(FIRST..),
             Flood::Repeated(times) => {
                 let (nth, each) = (packet % times as u64, most / times as u64);
                 FIRST + ((elapsed + 400 * nth) * (each + 1) + packet / times as u64) as u32
             }
-            Flood::Botnet => FIRST + random.u32(..(self.flood_per_second / 100) as u32),
+            Flood::Botnet | Flood::QuietBots => FIRST + random.u32(..self.bots()),
             Flood::Reflection => FIRST + random.u32(..50_000),
             Flood::Impersonation(_) => random.u32(..self.known_clients),
         })
+    }
+
+    fn bots(&self) -> u32 {
+        (self.flood_per_second / 100) as u32
     }
 
     fn template(&self) -> Frame {
@@ -197,19 +229,21 @@ impl Workload {
         }
     }
 
-    /// Lengths and checksums stay as in the template, as nothing here reads them.
+    /// The flood has no `client_ttl`. Checksums stay as in the template, as nothing here reads them.
     fn fill(
         &self,
         frame: &mut Frame,
         template: &[u8],
         source: u32,
-        is_flood: bool,
+        client_ttl: Option<u8>,
         random: &mut Rng,
     ) {
-        let (mut size, mut ttl) = (random.usize(60..=120), CLIENT_TTL);
+        let (mut size, mut ttl) = (random.usize(60..=120), client_ttl.unwrap_or(CLIENT_TTL));
         let (mut source_port, mut port) = (random.u16(32_768..), 53);
         match self.flood {
-            _ if !is_flood => {}
+            // Those of Windows, Linux and macOS.
+            Flood::BareSyns => size = client_ttl.map_or(40, |_| [52, 60, 64][source as usize % 3]),
+            _ if client_ttl.is_some() => {}
             Flood::Varied => {
                 (size, ttl, source_port) = (random.usize(60..1400), random.u8(1..), random.u16(..))
             }
@@ -225,11 +259,13 @@ impl Workload {
         let packet = &mut frame[ETHERNET_LENGTH..];
         let transport = match self.address(source) {
             IpAddr::V4(address) => {
+                packet[2..4].copy_from_slice(&(size as u16).to_be_bytes());
                 packet[8] = ttl;
                 packet[12..16].copy_from_slice(&address.octets());
                 20
             }
             IpAddr::V6(address) => {
+                packet[4..6].copy_from_slice(&(size as u16 - 40).to_be_bytes());
                 packet[7] = ttl;
                 packet[8..24].copy_from_slice(&address.octets());
                 40

@@ -1,8 +1,15 @@
 //! Who is served during a flood of twenty times the total, counted on the wire in real time.
 
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Instant,
+};
+
 use limiter_tests::{
+    baselines::Driver,
     floods::{Course, Flood, LIMITS, Workload},
     paced::Paced,
+    pin_to_cpu,
     server::{ETH, Server, limiter, shell},
     wire::Wire,
 };
@@ -19,13 +26,13 @@ const NFTABLES_RULES: &str = "
     update @meters { ip saddr limit rate over 1000/second burst 1000 packets } drop
     limit rate over 10000/second burst 10000 packets drop";
 
-/// In milliseconds. The slowest client sends once a second, and has to be seen twice.
-const CALM: u64 = 2200;
+/// In milliseconds.
+const CALM: u64 = 5000;
 const LENGTH: u64 = 3500;
 
 const PULSES: Course = Course::Pulses(100, 400);
 
-const FLOODS: [(&str, Flood, Course); 8] = [
+const FLOODS: [(&str, Flood, Course); 9] = [
     ("Forged", Flood::Forged, Course::Steady),
     ("Botnet", Flood::Botnet, Course::Steady),
     ("Reflection", Flood::Reflection, Course::Steady),
@@ -33,6 +40,7 @@ const FLOODS: [(&str, Flood, Course); 8] = [
     ("Botnet, in pulses", Flood::Botnet, PULSES),
     ("Reflection, in pulses", Flood::Reflection, PULSES),
     ("In the clients' names", Flood::Impersonation(Some(45)), Course::Steady),
+    ("Bots that were quiet", Flood::QuietBots, Course::Steady),
     ("Each address twice", Flood::Repeated(2), Course::Steady),
 ];
 
@@ -101,6 +109,46 @@ pub fn run() {
         rows.into_iter(),
     );
     warnings.iter().for_each(|warning| println!("{warning}"));
+    print_cells(
+        &format!("`{LIMITS}`, under all the forged packets that one CPU can run the program on"),
+        &["", "Million packets a second", "Known clients' packets", "New clients served"],
+        [on_own_thread(at_full_speed)].into_iter(),
+    );
+}
+
+/// The flood is made inside the kernel on one CPU, and the clients cross the veth from the other.
+fn at_full_speed() -> Vec<String> {
+    const BATCH: u32 = 100_000;
+    let server = Server::start();
+    Mechanism::Fair.install(&server);
+    let workload = Workload { flood_per_second: 0, length: 8000, ..Workload::of(Flood::Forged) };
+    let driver = Driver::on_eth0(1 << 31).sending(workload.forged_frame());
+    let (sender, receiver) = (server.sender(), Wire::ip_receiver(&server.namespace, ETH));
+    let mut link = Paced::new(vec![receiver], |frames| sender.send_all(frames));
+    let is_over = AtomicBool::new(false);
+    let flood = || {
+        pin_to_cpu(1);
+        let started = Instant::now();
+        let batches = (0..2000).take_while(|_| !is_over.load(Relaxed)).map(|_| driver.send(BATCH));
+        batches.count() as f64 * f64::from(BATCH) / started.elapsed().as_secs_f64()
+    };
+    std::thread::scope(|scope| {
+        let mut flooder = None;
+        let outcome = workload.run(&mut |time, frames| {
+            if time.as_millis() == workload.calm.into() {
+                flooder = Some(scope.spawn(flood));
+            }
+            link.deliver(frames)
+        });
+        is_over.store(true, Relaxed);
+        let millions = format!("{:.1}", flooder.unwrap().join().unwrap() / 1e6);
+        vec![
+            "limiter".into(),
+            millions,
+            percent(outcome.known_packets),
+            percent(outcome.new_clients),
+        ]
+    })
 }
 
 /// The row's three shares, and any reason to doubt them.

@@ -17,11 +17,11 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "limiter-common/src",
-        "opaque layout parse classify meter table sharing connections host kernel step pipeline",
+        "opaque layout parse classify meter table sharing survey connections host kernel step pipeline",
     ),
     (
         "limiter-common/src/pipeline",
-        "switch sample count customers fragments connections drop_cache bans strikes read choose route share \
+        "switch sample share survey count customers fragments connections drop_cache bans strikes read choose route \
          meter act memory dry_rules general hot",
     ),
     ("limiter-common/src/connections", "maps entry table handshakes clients"),

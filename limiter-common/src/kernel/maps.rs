@@ -14,8 +14,9 @@ use crate::{
         plan::{Plans, Settings},
         queueing::{Backlog, QueuedFlow, Shares},
         samples::RING_BYTES,
-        sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
+        sharing::{FloodLog, KnownLine, Sharing},
         slot::Group,
+        survey::{SampleSlot, Survey},
         word::Word,
     },
     opaque::opaque,
@@ -73,7 +74,19 @@ pub static BLAMELESS_DROPS: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPA
 pub static SHARING: Array<Sharing> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static SOURCE_FILTER: Array<SourceFilter> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static KNOWN_FILTER: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static KNOWN_HISTORIES: Array<KnownLine> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static RECENT_SOURCES: Array<Word> = Array::with_max_entries(1, 0);
+
+#[map]
+pub static SURVEY: Array<Survey> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static SURVEY_SAMPLES: Array<SampleSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static KNOWN_SOURCES: Array<KnownLine> = Array::with_max_entries(1, BPF_F_MMAPABLE);

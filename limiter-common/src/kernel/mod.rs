@@ -23,8 +23,9 @@ use crate::{
         log::{LogSet, Pool},
         plan::{Plans, Settings},
         queueing::{Backlog, QueuedFlow, Shares},
-        sharing::{FloodLog, KnownLine, Sharing, SourceFilter},
+        sharing::{FloodLog, KnownLine, Sharing},
         slot::Group,
+        survey::{SampleSlot, Survey},
         word::Word,
     },
     opaque::{bounded, opaque},
@@ -100,8 +101,28 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn source_filter(&self, line: u32) -> Option<&SourceFilter> {
-        maps::SOURCE_FILTER.get(line)
+    fn known_filter(&self, line: u32) -> Option<&Word> {
+        maps::KNOWN_FILTER.get(line)
+    }
+
+    #[inline(always)]
+    fn known_histories(&self, line: u32) -> Option<&KnownLine> {
+        maps::KNOWN_HISTORIES.get(line)
+    }
+
+    #[inline(always)]
+    fn recent_sources(&self, index: u32) -> Option<&Word> {
+        maps::RECENT_SOURCES.get(index)
+    }
+
+    #[inline(always)]
+    fn survey(&self) -> Option<&Survey> {
+        maps::SURVEY.get(0)
+    }
+
+    #[inline(always)]
+    fn sample_slot(&self, index: u32) -> Option<&SampleSlot> {
+        maps::SURVEY_SAMPLES.get(index)
     }
 
     #[inline(always)]

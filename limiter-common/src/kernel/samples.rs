@@ -3,8 +3,12 @@
 use core::ffi::c_void;
 
 use crate::{
-    layout::samples::{SNAP_LENGTH, Sample},
-    opaque::opaque,
+    layout::{
+        samples::{SNAP_LENGTH, Sample},
+        survey::HEAD_BYTES,
+        word::Word,
+    },
+    opaque::{bounded, opaque},
 };
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 
@@ -28,4 +32,13 @@ pub fn send(length: u32, copy: impl FnOnce(*mut c_void, u32) -> i64) -> Option<(
         _ => entry.discard(BPF_RB_NO_WAKEUP.into()),
     }
     Some(())
+}
+
+pub type Head = [Word; HEAD_BYTES / 8];
+
+#[inline(always)]
+pub fn copy_head(length: u32, head: &Head, copy: impl FnOnce(*mut c_void, u32) -> i64) {
+    // From one up, in a way that the verifier can follow.
+    let count = bounded::<HEAD_BYTES>(length.min(HEAD_BYTES as u32).wrapping_sub(1)) + 1;
+    copy(head.as_ptr().cast_mut().cast(), count as u32);
 }

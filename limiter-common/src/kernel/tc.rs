@@ -111,6 +111,14 @@ impl Carrier for Skb {
     }
 
     #[inline(always)]
+    fn copy_head(&self, head: &samples::Head) {
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        samples::copy_head(self.length(), head, |buffer, count| unsafe {
+            bpf_skb_load_bytes(self.0 as *const c_void, 0, buffer, count)
+        });
+    }
+
+    #[inline(always)]
     fn sample(&self) {
         // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
         samples::send(self.length(), |buffer, count| unsafe {

@@ -119,6 +119,13 @@ impl Carrier for XdpFrame {
     }
 
     #[inline(always)]
+    fn copy_head(&self, head: &samples::Head) {
+        // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
+        let copy = |buffer, count| unsafe { bpf_xdp_load_bytes(self.context, 0, buffer, count) };
+        samples::copy_head(self.length(), head, copy);
+    }
+
+    #[inline(always)]
     fn sample(&self) {
         // SAFETY: the context is the kernel's, and the buffer holds `count` bytes.
         let copy = |buffer, count| unsafe { bpf_xdp_load_bytes(self.context, 0, buffer, count) };

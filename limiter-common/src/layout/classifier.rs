@@ -42,6 +42,9 @@ pub struct Classifier {
     /// The rules that ask for a packet that is established, and those that ask for one that is not.
     pub established: RuleSet,
     pub not_established: RuleSet,
+    /// The same for a source that is known.
+    pub known: RuleSet,
+    pub not_known: RuleSet,
     /// By family. A class is the position of a rule set.
     pub destinations: [Ranges; 2],
     pub has_destinations: u32,
@@ -56,6 +59,11 @@ impl Classifier {
     #[inline(always)]
     pub fn with_connections(&self) -> RuleSet {
         self.established | self.not_established
+    }
+
+    #[inline(always)]
+    pub fn with_standing(&self) -> RuleSet {
+        self.known | self.not_known
     }
 }
 

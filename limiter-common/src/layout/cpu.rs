@@ -38,7 +38,14 @@ pub struct Cpu {
     pub next_report: Word,
     /// Which cache lines its recent packets have needed.
     pub forecast: Word,
-    unused: [Word; 15],
+    /// The packets counted since the last sample.
+    pub unsampled: Word,
+    /// High 32 bits: how many of them go unsampled. Low 32: the tick of the last sample.
+    pub sample_due: Word,
+    pub sampled_at: Word,
+    /// The mean number of packets for each sample.
+    pub sample_interval: Word,
+    unused: [Word; 11],
     /// Frames that this CPU may still copy for a capture.
     pub samples_left: Word,
     /// Summed over delayed packets.

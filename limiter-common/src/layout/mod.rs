@@ -21,4 +21,5 @@ pub mod queueing;
 pub mod samples;
 pub mod sharing;
 pub mod slot;
+pub mod survey;
 pub mod word;

@@ -7,7 +7,7 @@ use super::{
     classifier::{Classifier, Ranges},
     counters::Reason,
     customers::{AccountPlan, CustomerTables},
-    key::{Address, Family, HashSecret, Keying, LimitId, Shape},
+    key::{Address, Family, HashSecret, KeyHash, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
     queueing::QueuePlan,
@@ -121,7 +121,7 @@ pub struct Settings {
     pub has_colours: bool,
     /// The row of frames that reach no rule.
     pub no_rule_row: u8,
-    /// Some rule knows its sources.
+    /// Some rule tells known sources from the rest.
     pub has_known_sources: bool,
     /// Rules or replies look at more than the source, which later fragments may lack.
     pub follows_fragments: bool,
@@ -148,7 +148,14 @@ pub struct Settings {
     pub shapes_forwarded: bool,
     /// The deny list or some rule would drop the link's upkeep with all the rest.
     pub spares_upkeep: bool,
-    pub padding: [u8; 7],
+    /// Some rule learns its sources, or asks whether they are known.
+    pub learns: bool,
+    pub padding: [u8; 2],
+    /// The lines of known sources, and the words of recent ones.
+    pub known_lines: u32,
+    pub recent_words: u32,
+    /// The nanoseconds between one busy CPU's samples.
+    pub sample_gap: u32,
     /// The class of a DHCP client: that of 0.0.0.0, were it on no deny list.
     pub dhcp_class: u32,
     /// A tc dispatcher's serial number. That of a filter is zero.
@@ -179,6 +186,17 @@ impl Settings {
     #[inline(always)]
     pub fn tries_dry_rules(&self) -> bool {
         self.classifier.dry != 0 && self.hook != Hook::TcIngress
+    }
+
+    /// The line of known sources that a source is in, if it is in any.
+    #[inline(always)]
+    pub fn line_of(&self, source: KeyHash) -> u32 {
+        source.group(self.known_lines)
+    }
+
+    #[inline(always)]
+    pub fn asks_for_known(&self) -> bool {
+        self.classifier.with_standing() != 0
     }
 
     #[inline(always)]
@@ -311,7 +329,8 @@ pub struct RulePlan {
     pub calm_buckets: u8,
     /// It drops all that it matches, but for the link's upkeep.
     pub spares_upkeep: bool,
-    pub padding: [u8; 1],
+    /// The sources that it passes become known.
+    pub learns: bool,
     /// That of the bans that are for this rule alone. A rule of limiter's own has `EVERYTHING`.
     pub scope: BanScope,
     pub ban: BanPlan,

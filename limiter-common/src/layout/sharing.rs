@@ -4,16 +4,12 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 
 use super::{
     cpu::ROWS,
-    key::KeyHash,
     slot::LIMIT_PLACES,
     word::{Shared, Word},
 };
 
-/// Sources hash to this many lines. Of a million known sources, well under 1% find theirs full.
-pub const LINES: u32 = 3 << 17;
-
-/// The known sources that there is comfortably room for.
-pub const KNOWN_SOURCES: u32 = 1_000_000;
+/// Sources hash to at most this many lines, which have room for a million.
+pub const MOST_LINES: u32 = 3 << 17;
 
 /// How busy a source has lately been, from 0 for one that has sent nothing.
 pub const CLASSES: usize = 8;
@@ -21,15 +17,8 @@ pub const CLASSES: usize = 8;
 /// Signatures in each class.
 pub const SIGNATURES: usize = 1024;
 
-pub const SAMPLES: usize = 64;
-
 /// A shared limit counts as overrun for this long after a plain bucket would last have refused.
 pub const OVERRUN_NANOSECONDS: u64 = 10_000_000_000;
-
-#[inline(always)]
-pub fn line_of(hash: KeyHash) -> u32 {
-    hash.group(LINES)
-}
 
 /// What a bucket keeps back, and for whom.
 #[repr(u32)]
@@ -54,7 +43,11 @@ pub struct FloorPlan {
     pub top_level: u64,
     /// Up to this level, a known source has no floor.
     pub bottom_level: u64,
-    /// The lowest part of the depth, which only known sources reach.
+    /// The lowest part of the depth, which only known sources reach that are near their usual rate.
+    pub usual_depth: u64,
+    /// No usual rate counts for more than this level.
+    pub most_usual: u64,
+    /// That part and the next, which only known sources reach.
     pub known_depth: u64,
     /// What a known source's floor rises by for each 256th of a doubling.
     pub known_step: u64,
@@ -66,18 +59,10 @@ pub struct FloorPlan {
     pub calm_from: i64,
     /// What accrues in a silence after which a source is always looked up.
     pub pause: u64,
+    /// One if the bucket refills too slowly to show such a silence.
+    pub is_slow: u64,
     /// One if the bucket is so deep that a clock which is some ticks behind loses no tokens.
     pub is_deep: u64,
-}
-
-/// The 16 bytes that a forged packet touches.
-#[repr(C)]
-#[derive(Zeroable)]
-pub struct SourceFilter {
-    /// Two bits for each known source of the same line. Most others never have to read that line.
-    pub known: Word,
-    /// The last three sources that were not known, with their counts.
-    pub recent: Word,
 }
 
 #[repr(C)]
@@ -134,8 +119,7 @@ pub struct Sharing {
     pub held_back_in_subnets: [Word; SIGNATURES],
     /// As [`Overrun::last_at`], so that a flood in one subnet or at one guest costs the others nothing.
     pub last_refusal_in_subnets: [Word; SIGNATURES],
-    /// When any rule's total was last overrun.
-    pub last_overrun_at: Word,
+    unused: Word,
 }
 
 /// What one CPU has seen of overruns.
@@ -144,10 +128,8 @@ pub struct Sharing {
 pub struct FloodLog {
     /// By row of counters.
     pub rules: [FloodCounts; ROWS],
-    /// How many samples were ever written. They go round.
-    pub written: Word,
-    padding: [Word; 7],
-    pub samples: [[Word; 3]; SAMPLES],
+    /// An upgrade keeps this map, and so its size.
+    unused: [Word; 200],
 }
 
 /// Packets that met a rule while one of its shared limits was overrun. Those that their own limit
@@ -162,31 +144,7 @@ pub struct FloodCounts {
     pub others_refused: Word,
 }
 
-/// A packet that a shared limit refused, from a source that was not known.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct FloodSample {
-    pub time: u64,
-    pub size: u32,
-    /// Zero where the packet has none, as are the next two.
-    pub source_port: u16,
-    pub port: u16,
-    pub tcp_flags: u8,
-    pub protocol: u8,
-    pub ttl: u8,
-    pub is_ipv6: u8,
-    pub row: u8,
-    /// How busy its source has lately been: 0 for a first packet, 1 and 2 for a second and third,
-    /// up to 7 for about a hundred a second or more.
-    pub class: u8,
-    /// It has a known source's address, and comes from another distance.
-    pub is_impostor: u8,
-    pub padding: u8,
-}
-
 // SAFETY: every field of each of these is made of words.
-unsafe impl Shared for SourceFilter {}
-// SAFETY: as above.
 unsafe impl Shared for KnownLine {}
 // SAFETY: as above.
 unsafe impl Shared for Sharing {}

@@ -26,6 +26,8 @@ pub struct Packet {
     pub rule_of_datagram: u8,
     /// It belongs to a connection that this side opened. Set only while those are tracked.
     pub is_reply: bool,
+    /// It is taken for the survey, so its flow has been read.
+    pub is_sampled: bool,
     /// Of a banned packet: which of its source's packets the drop cache may refuse with it.
     pub ban_tag: u32,
     /// Of a ping, its reply or an error: the hash of the connection, or zero. Set as `is_reply` is.

@@ -6,7 +6,12 @@ use super::{
     drop_cache::{self, ALL_FLOWS, NO_SIZE, Variant},
     meter::attempt::{Attempt, Cause},
     sample,
-    share::{self, floors::Headroom, learn::Admission, sender::Sender},
+    share::{
+        self,
+        floors::Headroom,
+        learn::{Admission, Visit},
+        sender::Sender,
+    },
     strikes::{self, Offence},
 };
 use crate::{
@@ -64,15 +69,15 @@ pub(super) fn count_admission(
     if host.control().is_some_and(|control| attempt.now < control.cluster.until.get()) {
         count_for_cluster(host, origin, attempt);
     }
-    if !share::sender::matters(host, rule) {
-        return;
-    }
-    if sender.is_contested() {
+    if share::sender::matters(host, rule) && sender.is_contested() {
         count_usage(host, origin, sender, attempt);
     }
     let accrued = source.weighing.issued.wrapping_sub(source.ticket.empty_at());
-    if share::learn::is_due(origin, &rule.hot[0], passed, accrued) {
-        let admission = Admission { now: attempt.now, source: source.ticket.index(), headroom };
+    if share::learn::matters(host, rule)
+        && let Some(visit) = Visit::if_due(origin, &rule.hot[0], passed, accrued)
+    {
+        let admission =
+            Admission { now: attempt.now, visit, source: source.ticket.index(), headroom };
         share::learn::learn(host, origin, rule, sender, &admission);
     }
 }

@@ -1,7 +1,7 @@
 //! Chooses a packet's rule. Tables narrow the candidates first, and the dear tests, of the payload
 //! and the connection, are made only for a rule that would otherwise win.
 
-use super::connections::recognise;
+use super::{connections::recognise, share::sender};
 use crate::{
     classify::{
         self, Missing, before,
@@ -14,6 +14,7 @@ use crate::{
     },
     opaque::opaque,
     parse::{Flow, MOST_SEGMENTS, Packet, Piece},
+    sharing::known::Standing,
     step::{apply, scalars, step},
 };
 
@@ -79,12 +80,28 @@ pub(super) fn above(place: u32) -> RuleSet {
 fn narrow(host: &impl Host, frame: &impl Carrier, packet: &Packet, candidates: &mut Candidates) {
     let classifier = &host.settings().classifier;
     match_headers(host, &packet.flow, candidates);
+    if host.settings().asks_for_known() {
+        match_standing(host, packet, candidates);
+    }
     if classifier.with_payload != 0 {
         match_payload(host, frame, packet, candidates);
     }
     if host.settings().asks_for_established() {
         match_connection(host, frame, packet, candidates);
     }
+}
+
+#[apply(step)]
+#[needs(asks_for_known())]
+fn match_standing(host: &impl Host, packet: &Packet, candidates: &mut Candidates) {
+    let classifier = &host.settings().classifier;
+    if (candidates.possible | candidates.doubtful) & classifier.with_standing() == 0 {
+        return;
+    }
+    let is_known = sender::standing(host, &packet.origin) == Standing::Known;
+    let ruled_out = if is_known { classifier.not_known } else { classifier.known };
+    candidates.possible &= !ruled_out;
+    candidates.doubtful &= !ruled_out;
 }
 
 /// The place of its plan.

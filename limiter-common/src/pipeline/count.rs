@@ -2,7 +2,7 @@
 
 use bytemuck::NoUninit;
 
-use super::sample;
+use super::{sample, survey};
 use crate::{
     host::{Carrier, Host},
     layout::{
@@ -32,7 +32,7 @@ pub(super) fn in_rule(
     rule: &RulePlan,
     reason: Reason,
 ) -> Option<Verdict> {
-    in_row(host, frame, packet, (rule.row, rule.dry_run), reason)
+    with_survey(host, frame, packet, (rule.row, rule.dry_run), reason)
 }
 
 #[apply(step)]
@@ -43,7 +43,22 @@ pub(super) fn without_rule(
     reason: Reason,
 ) -> Option<Verdict> {
     let settings = host.settings();
-    in_row(host, frame, packet, (settings.no_rule_row, settings.dry_run), reason)
+    with_survey(host, frame, packet, (settings.no_rule_row, settings.dry_run), reason)
+}
+
+#[inline(always)]
+fn with_survey(
+    host: &impl Host,
+    frame: &impl Carrier,
+    packet: &Packet,
+    (row, dry_run): (u8, bool),
+    reason: Reason,
+) -> Option<Verdict> {
+    let verdict = in_row(host, frame, packet, (row, dry_run), reason);
+    if packet.is_sampled {
+        survey::take(host, frame, packet, row.into(), reason);
+    }
+    verdict
 }
 
 #[inline(always)]
@@ -66,6 +81,7 @@ pub(super) fn in_row(
 
 #[inline(always)]
 pub(super) fn passed(cpu: &Cpu, row: u8, reason: Reason, origin: &Origin) -> Verdict {
+    cpu.unsampled.bump(1);
     let column = bounded::<REASONS>(reason as u32);
     cpu.tallies[usize::from(row)][column].bump(origin.segments.into(), origin.size);
     Verdict::Pass
@@ -74,6 +90,7 @@ pub(super) fn passed(cpu: &Cpu, row: u8, reason: Reason, origin: &Origin) -> Ver
 /// `column` is a [`Reason`] as the drop cache stores it.
 #[inline(always)]
 pub(super) fn dropped(cpu: &Cpu, row: u8, dry_run: bool, column: u8, origin: &Origin) -> Verdict {
+    cpu.unsampled.bump(1);
     let row = &cpu.tallies[usize::from(row)];
     if dry_run {
         core::hint::cold_path();

@@ -109,6 +109,7 @@ pub(super) fn refuse_again(
 ) -> Option<Verdict> {
     // Where a merged packet did not fit, a single one might, and the other way round.
     (host.settings().has_drop_cache && packet.origin.segments == 1).then_some(())?;
+    (!packet.is_sampled).then_some(())?;
     let key = variant.key(hash_of(host, rule, &packet.origin));
     let holds = |tag| {
         !host.settings().has_flow_keys

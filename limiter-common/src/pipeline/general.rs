@@ -72,6 +72,7 @@ fn judge(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<
         }
     };
     if rule.buckets == 0 {
+        share::learn::without_limit(host, &packet.origin, rule);
         return count::in_rule(host, frame, packet, rule, rule.pass_reason).map(Outcome::from);
     }
 

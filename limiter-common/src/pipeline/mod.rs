@@ -19,6 +19,7 @@ pub mod route;
 mod sample;
 mod share;
 mod strikes;
+mod survey;
 pub mod switch;
 
 pub use count::Verdict;

@@ -1,6 +1,6 @@
 //! The parse stage: reads as far into a frame as the policy has a use for, and finds out whose it is.
 
-use super::{connections::identify, customers, fragments};
+use super::{connections::identify, customers, fragments, survey};
 use crate::{
     classify::ranges::{self, ALLOWED},
     host::{Carrier, Host},
@@ -13,6 +13,8 @@ use crate::{
 pub(super) fn packet(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
     origin(host, frame, &mut packet.origin);
     packet.tunnel.forget();
+    packet.is_sampled =
+        !host.settings().only_tracks && host.cpu().is_some_and(|cpu| survey::is_due(host, cpu));
     packet.is_reply = false;
     packet.rule_of_datagram = Datagram::NO_RULE;
     if packet.origin.kind == Kind::Labelled {
@@ -33,7 +35,7 @@ fn ip(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) {
     if packet.origin.has_no_address() && settings.has_ethernet && !frame.is_outgoing() {
         identify_dhcp_client(host, frame, &mut packet.origin);
     }
-    if settings.reads_flows {
+    if settings.reads_flows || packet.is_sampled {
         flow(host, frame, packet);
     }
     if settings.has_tunnels {
@@ -73,7 +75,6 @@ fn origin(host: &impl Host, frame: &impl Carrier, origin: &mut Origin) {
 }
 
 #[apply(step)]
-#[needs(reads_flows)]
 fn flow(host: &impl Host, frame: &impl Carrier, packet: &mut Packet) -> Option<()> {
     parse::flow(frame, host.settings(), packet)
 }

@@ -10,10 +10,20 @@ use crate::layout::sharing::FloorPlan;
 /// Levels are compared in 256ths of a doubling.
 pub const STEP_SHIFT: u32 = LEVEL_BITS - 8;
 
+/// Up to 1.4 times its usual rate a source is as usual, and from there up to four times it is near that.
+const AS_USUAL: u64 = ONE / 2;
+const NEAR_USUAL: u64 = 3 * ONE / 2;
+
 impl FloorPlan {
+    /// Sources near their `usual` level go first: the nearest, and those with the least `youth`, which
+    /// is up to 256. What they leave is shared equally.
     #[inline(always)]
-    pub fn for_known(&self, level: u64) -> u64 {
-        self.steps_to(level) * self.known_step
+    pub fn for_known(&self, level: u64, usual: u64, youth: u64) -> u64 {
+        let excess = level.saturating_sub(usual.min(self.most_usual) + AS_USUAL);
+        match excess < NEAR_USUAL {
+            true => ((excess * 256 / NEAR_USUAL + youth) * self.usual_depth) >> 9,
+            false => self.usual_depth + self.steps_to(level) * self.known_step,
+        }
     }
 
     /// `level` is that of the packet's signature, and `together` that of its whole class. The class

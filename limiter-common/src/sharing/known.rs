@@ -3,16 +3,12 @@
 //! A source is a *candidate* when it is first seen, and becomes known when it is seen again later.
 //! So the first moments of a flood, before the limit has noticed it, make nobody known.
 
-use bytemuck::Zeroable;
+use bytemuck::{NoUninit, Zeroable};
 
 use super::usage::{self, Usage};
 use crate::{
-    layout::{
-        key::KeyHash,
-        sharing::{KnownLine, SourceFilter},
-        word::Word,
-    },
-    opaque::{bounded, opaque},
+    layout::{key::KeyHash, sharing::KnownLine, word::Word},
+    opaque::opaque,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -23,8 +19,12 @@ const KEPT_FOR: u64 = 2 * 3600 * SECOND;
 /// After this much silence at its old distance, a source may be learned at a new one.
 const MOVES_AFTER: u64 = 60 * SECOND;
 
+/// In a flood that takes only this much, if the new distance is within so many hops.
+const REROUTED_AFTER: u64 = 2 * SECOND;
+const MOST_HOPS: u8 = 4;
+
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, Zeroable)]
 pub enum Standing {
     /// Nobody has asked yet.
     Unchecked = 0,
@@ -43,13 +43,23 @@ impl Entry {
     const KNOWN: u64 = 1 << usage::BITS;
 
     #[inline(always)]
-    fn candidate(hash: KeyHash, ttl: u8, now: u64) -> Self {
+    pub fn candidate(hash: KeyHash, ttl: u8, now: u64) -> Self {
         Self(fingerprint(hash) << 47 | u64::from(ttl) << 39 | Usage::none_at(now).0)
     }
 
     #[inline(always)]
     fn is_of(self, hash: KeyHash) -> bool {
         self.0 >> 47 == fingerprint(hash) && self.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn is_for(self, hash: KeyHash, ttl: u8) -> bool {
+        self.is_of(hash) && self.is_at(ttl)
+    }
+
+    #[inline(always)]
+    pub fn made_known(self) -> Self {
+        Self(self.0 | Self::KNOWN)
     }
 
     #[inline(always)]
@@ -97,9 +107,9 @@ fn filter_bits(fingerprint: u64) -> u64 {
 
 /// False for nearly every source that is not known, and for none that is.
 #[inline(always)]
-pub fn may_be_known(filter: &SourceFilter, hash: KeyHash) -> bool {
+pub fn may_be_known(filter: &Word, hash: KeyHash) -> bool {
     let bits = filter_bits(fingerprint(hash));
-    filter.known.get() & bits == bits
+    filter.get() & bits == bits
 }
 
 /// The source's standing, and the place of its entry if it is known.
@@ -118,37 +128,36 @@ pub fn recognise(line: &KnownLine, hash: KeyHash, ttl: u8) -> (Standing, u32) {
     (standing, 0)
 }
 
-/// The entries of an address that are known, at whatever distance.
-pub fn entries_of(line: &KnownLine, hash: KeyHash) -> impl Iterator<Item = Entry> {
-    line.0.iter().map(|word| Entry(word.get())).filter(move |its| its.is_of(hash) && its.is_known())
+/// The entries of an address that are known, at whatever distance, each with its place.
+pub fn places_of(line: &KnownLine, hash: KeyHash) -> impl Iterator<Item = (usize, Entry)> {
+    let entries = line.0.iter().map(|word| Entry(word.get())).enumerate();
+    entries.filter(move |(_, its)| its.is_of(hash) && its.is_known())
 }
 
-/// When two sightings of a source make it known.
-#[derive(Clone, Copy)]
-pub struct Probation {
-    /// The least time between them.
-    pub length: u64,
-    /// The most, which is how long things have been as they are now.
-    pub longest: u64,
-}
-
-/// Notes a source that has just been admitted with tokens to spare. Gives whether the line's known
-/// sources have changed.
+/// Where a source's entry is, or else where a new one may go.
 #[inline(always)]
-pub fn learn(line: &KnownLine, hash: KeyHash, ttl: u8, probation: Probation, now: u64) -> bool {
+pub fn place_for(line: &KnownLine, hash: KeyHash, ttl: u8, now: u64) -> Option<u32> {
+    let mut is_taken = false;
+    for (place, word) in (0..).zip(&line.0) {
+        let entry = Entry(word.get());
+        if entry.is_of(hash) {
+            if entry.is_at(ttl) {
+                return Some(place);
+            }
+            let is_in_use = entry.is_known() && entry.usage().idle_for(now) < MOVES_AFTER;
+            is_taken |= is_in_use && !entry.is_as_far_as(ttl);
+        }
+    }
+    if is_taken { None } else { spare_place(line, now) }
+}
+
+#[inline(always)]
+pub fn spare_place(line: &KnownLine, now: u64) -> Option<u32> {
     // High bits: how little is lost by overwriting it. Low byte: its place.
     let mut spare = 0;
     for (place, word) in (0..).zip(&line.0) {
         let entry = Entry(word.get());
         let idle = entry.usage().idle_for(now);
-        if entry.is_of(hash) {
-            if entry.is_at(ttl) {
-                return meet_again(word, entry, probation, now);
-            }
-            if entry.is_known() && idle < MOVES_AFTER && !entry.is_as_far_as(ttl) {
-                return false;
-            }
-        }
         let rank = match entry.0 {
             0 => 1 << 55,
             _ if entry.is_known() && idle < KEPT_FOR => 0,
@@ -156,35 +165,35 @@ pub fn learn(line: &KnownLine, hash: KeyHash, ttl: u8, probation: Probation, now
         };
         spare = opaque(spare.max(rank << 8 | place));
     }
-    if spare >> 8 == 0 {
-        return false;
-    }
-    let word = &line.0[bounded::<8>(spare as u32)];
-    let was_known = Entry(word.get()).is_known();
-    word.set(Entry::candidate(hash, ttl, now).0);
-    was_known
+    (spare >> 8 != 0).then_some(spare as u32 & 0xff)
 }
 
+/// The place of the source's entry, if it has fallen silent there and this TTL is a few hops from it.
 #[inline(always)]
-fn meet_again(word: &Word, entry: Entry, probation: Probation, now: u64) -> bool {
-    let (idle, seen_now) = (entry.usage().idle_for(now), entry.with_usage(Usage::none_at(now)));
-    if idle < probation.length {
-        return false;
+pub fn rerouted_from(line: &KnownLine, hash: KeyHash, ttl: u8, now: u64) -> Option<u32> {
+    let mut found = None;
+    for (place, word) in (0..).zip(&line.0) {
+        let entry = Entry(word.get());
+        if entry.is_of(hash) && entry.is_known() {
+            let is_near = ttl.abs_diff(entry.ttl()) <= MOST_HOPS;
+            // A second entry means that it has moved already.
+            if found.is_some() || !is_near || entry.usage().idle_for(now) < REROUTED_AFTER {
+                return None;
+            }
+            found = Some(place);
+        }
     }
-    // A known source goes this way too, which mends the filter if a race has cost it its bits.
-    let is_known = entry.is_known() || idle <= probation.longest;
-    word.set(if is_known { seen_now.0 | Entry::KNOWN } else { seen_now.0 });
-    is_known
+    found
 }
 
 /// Brings the filter up to date with its line.
 #[inline(always)]
-pub fn summarise(line: &KnownLine, filter: &SourceFilter) {
+pub fn summarise(line: &KnownLine, filter: &Word) {
     let mut bits = 0;
     for word in &line.0 {
         let entry = word.get();
         bits |= filter_bits(entry >> 47) * opaque(entry >> usage::BITS & 1);
     }
     // Without a look first, which would wait for another cache line.
-    filter.known.set(bits);
+    filter.set(bits);
 }

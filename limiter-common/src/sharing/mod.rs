@@ -5,6 +5,7 @@
 //! written plainly, and an update that another CPU overwrites is simply lost.
 
 pub mod floor;
+pub mod history;
 pub mod known;
 pub mod pace;
 pub mod recent;

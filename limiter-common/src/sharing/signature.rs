@@ -2,7 +2,10 @@
 
 use network_types::ip::IpProto;
 
-use crate::{layout::sharing::SIGNATURES, parse::Packet};
+use crate::{
+    layout::sharing::SIGNATURES,
+    parse::{Packet, connection::SYN},
+};
 
 /// FIN, SYN, RST and ACK.
 const TELLING_FLAGS: u32 = 0x17;
@@ -23,7 +26,12 @@ pub fn of(Packet { origin, flow, .. }: &Packet, row: u8, secret: u64) -> usize {
         Some(_) => 1024,
         None => 1025,
     };
-    let length = if origin.size < 512 { origin.size / 64 } else { (6 + origin.size / 256).min(15) };
+    let length = match origin.size {
+        // Each system has its own options, and tools for flooding have none.
+        _ if flags & SYN != 0 => (flow.length / 4).min(63),
+        ..512 => origin.size / 64,
+        _ => (6 + origin.size / 256).min(15),
+    };
     let traits = u64::from(row) << 48
         | u64::from(port) << 32
         | u64::from(protocol << 24 | flags << 16 | length << 8 | u32::from(origin.ttl / 16) << 1)

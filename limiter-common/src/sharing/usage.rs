@@ -59,6 +59,12 @@ pub fn steady_level(units_per_second: f64) -> u64 {
     level_of((count * ONE as f64) as u64)
 }
 
+/// The level that each packet of a steady sender finds, at so many 64ths of a unit in 2³⁰ ns.
+#[inline(always)]
+pub fn level_at(sixty_fourths: u64) -> u64 {
+    level_of((sixty_fourths * (ONE >> 6)).max(ONE))
+}
+
 /// Two to the power of `level`, with straight lines between the whole powers.
 #[inline(always)]
 fn count_at(level: u64) -> u64 {

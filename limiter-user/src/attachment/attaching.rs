@@ -8,6 +8,7 @@ use super::{
     Attachment, Change, Editor, Part, PinRoot, Program, State, TimeSource,
     detaching::clear_remains,
     editor::Operation,
+    known::flood_memory_for,
     lifecycle::{own_dir, undone_dir},
     link::{self, Linked},
     pins::PinDir,
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     kernel::device::{Interface, Mode, stacking},
+    plan::FloodMemory,
     policy::Policy,
     problem::Problem,
     saved::StateDir,
@@ -30,6 +32,8 @@ pub struct Setup {
     /// Nothing asks for the fastest that is exact.
     pub mode: Option<Mode>,
     pub state_dir: Option<StateDir>,
+    /// In bytes. Nothing has it follow the link's speed.
+    pub flood_memory: Option<u64>,
 }
 
 pub struct Attached {
@@ -48,7 +52,7 @@ impl Attachment {
         max_sources: u32,
         mode: Option<Mode>,
     ) -> Result<Self> {
-        let setup = Setup { max_sources, mode, state_dir: None };
+        let setup = Setup { max_sources, mode, state_dir: None, flood_memory: None };
         Ok(Self::create_with(root, name, policy.clone().into(), &setup)?.editor.finish())
     }
 
@@ -119,6 +123,16 @@ fn load_and_link(
     let has_ethernet = interface.has_ethernet()?;
     let mut blank = blank_manifest(new_environment(setup.max_sources, has_ethernet)?);
     blank.environment.is_tc_mode = setup.mode == Some(Mode::Tc);
+    blank.environment.flood_memory = match setup.flood_memory {
+        Some(bytes) => FloodMemory::of_size(setup.max_sources, bytes),
+        None => flood_memory_for(interface, setup.max_sources),
+    };
+    // The limits come up whatever is wrong with that file, and the next save reports it.
+    let known = setup.state_dir.as_ref().and_then(|dir| dir.read_known().ok().flatten());
+    if let Some(known) = &known {
+        blank.environment.secret = known.secret;
+        blank.environment.flood_memory.known_lines = known.lines;
+    }
     // A device without Ethernet headers has no driver path for XDP to run in.
     let mode = setup.mode.or((!has_ethernet).then_some(Mode::Generic));
     tc_setup::install(dir, interface, change.tc_setup(&blank))?;
@@ -128,6 +142,7 @@ fn load_and_link(
         program.state.set_state_dir(dir)?;
         program.state.control().awaits_restore.set(1);
     }
+    known.iter().try_for_each(|known| program.state.restore_known(known))?;
     let linked =
         program.take_over_with(&mut root, |root| link::create(root, interface, mode, dir))?;
     program.warm_up();

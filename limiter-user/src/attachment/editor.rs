@@ -113,7 +113,12 @@ impl Editor {
 
     pub(super) fn conclude(&mut self, operation: Operation) {
         let parts = if operation == Operation::Bans { &[Part::Bans][..] } else { &Part::ALL };
-        parts.iter().for_each(|part| self.save_or_warn(*part));
+        for &part in parts {
+            // No command changes them, and they take long to read.
+            if part != Part::Known || self.attachment.state.is_unsaved(part) {
+                self.save_or_warn(part);
+            }
+        }
         self.track_for_narrow_bans();
         if self.is_tidy && !self.attachment.state.is_behind_on_disk() {
             self.attachment.state.control().unfinished.set(0);

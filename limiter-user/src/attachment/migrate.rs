@@ -30,8 +30,9 @@ use limiter_common::{
 };
 
 use super::{
-    Change, Editor, PinRoot, Program, Root, TimeSource,
+    Change, Editor, MAX_SOURCES, PinRoot, Program, Root, TimeSource,
     editor::Operation,
+    known::flood_memory_for,
     lifecycle::own_dir,
     pins::{PinDir, if_present, keep_only, link_pin},
     resize::Transfer,
@@ -63,6 +64,7 @@ const WITHOUT_ROOT: u32 = 3;
 const WITHOUT_UNBANS: u32 = 4;
 
 const BANS_WITHOUT_OWNERS: &str = "manual-bans";
+const SOURCE_FILTER: &str = "source-filter";
 const SHORT_STRIKES: &str = "strikes";
 
 /// A confirmation this close to the end of a trial could come too late.
@@ -135,7 +137,12 @@ pub fn program(editor: &mut Editor) -> Result<()> {
         return Ok(());
     }
     drain_filter(state.control());
-    editor.perform(Operation::Change, |editor| editor.swap(editor.same_policy()))
+    let change = with_memory_for(&editor.attachment.interface, editor.same_policy());
+    editor.perform(Operation::Change, |editor| editor.swap(change))
+}
+
+fn with_memory_for(interface: &Interface, change: Change) -> Change {
+    Change { recent_words: Some(flood_memory_for(interface, MAX_SOURCES).recent_words), ..change }
 }
 
 fn drain_filter(control: &Control) {
@@ -145,7 +152,7 @@ fn drain_filter(control: &Control) {
 
 /// Removes the pins that only earlier formats used, once they have been converted.
 pub fn remove_leftovers(dir: &Path) -> io::Result<()> {
-    for pin in [BANS_WITHOUT_OWNERS, SHORT_STRIKES, TABLE.1] {
+    for pin in [BANS_WITHOUT_OWNERS, SHORT_STRIKES, SOURCE_FILTER, TABLE.1] {
         if_present(fs::remove_file(dir.join(pin)))?;
     }
     Ok(())
@@ -205,7 +212,7 @@ impl<'a> Format3<'a> {
     fn load_and_swap(&self, interface: &Interface) -> Result<()> {
         self.clear_earlier_attempt()?;
         let bans = self.bans()?;
-        let change = Change::from(self.manifest.policy.clone());
+        let change = with_memory_for(interface, self.manifest.policy.clone().into());
         tc_setup::install(self.dir, interface, change.tc_setup(&self.manifest))?;
         let mut root = Root::load(self.dir, TimeSource::Kernel)?;
         let mut program =

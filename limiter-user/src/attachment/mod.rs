@@ -10,6 +10,7 @@ mod detaching;
 mod diagnostics;
 mod doctor;
 mod editor;
+mod known;
 mod lifecycle;
 mod link;
 mod migrate;

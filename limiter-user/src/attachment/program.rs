@@ -21,14 +21,14 @@ use crate::{
     digest::digest,
     kernel::bpf::{
         accounts::Roster,
-        clock,
+        clock, known,
         loaded::{Entry, Loaded, loaded_dir},
         logs::PinnedLogs,
         manifest::{Manifest, Shape, Trial, generation_dir},
         mapped::Mapped,
         object, programs,
     },
-    plan::{BanTerms, Environment, Hook, Plan, Registry, TcSetup},
+    plan::{BanTerms, Environment, FloodMemory, Hook, Plan, Registry, TcSetup},
     policy::{Direction, Policy, Provenance},
 };
 
@@ -81,6 +81,8 @@ pub struct Change {
     pub max_sources: Option<u32>,
     /// Such bans are in force, and need connections to be tracked whatever the policy.
     pub has_narrow_bans: bool,
+    /// For an attachment of an earlier release, which has none of its own.
+    pub recent_words: Option<u32>,
 }
 
 impl Change {
@@ -110,6 +112,7 @@ impl From<Policy> for Change {
             shortcuts: Shortcuts::ALL,
             max_sources: None,
             has_narrow_bans: false,
+            recent_words: None,
         }
     }
 }
@@ -218,8 +221,13 @@ impl Program {
             .shapes
             .extend([&change.policy, &earlier.policy].into_iter().flat_map(BanTerms::shapes_of));
         let policies = [Some(&change.policy), change.trial.map(|_| &earlier.policy)];
-        let environment =
+        let mut environment =
             earlier.environment.resized(change.max_sources.unwrap_or(earlier.environment.slots()));
+        let is_of_earlier_release = environment.flood_memory.recent_words == 0;
+        if is_of_earlier_release {
+            let usual = FloodMemory::for_table(environment.slots()).recent_words;
+            environment.flood_memory.recent_words = change.recent_words.unwrap_or(usual);
+        }
         let pools = policies.iter().flatten().map(|policy| environment.pool_for(policy));
         let logs = pools.fold(Pool::default(), |a, b| Pool {
             sets: a.sets.max(b.sets),
@@ -279,6 +287,9 @@ impl Program {
         }
         if !program.is_in_place || !program.state.control().has_whole_ban_filter() {
             program.state.bans()?.rebuild_filter(now)?;
+        }
+        if is_of_earlier_release {
+            known::rebuild_filter(dir)?;
         }
         if logs != earlier.logs {
             let now = time.now(&program.state);

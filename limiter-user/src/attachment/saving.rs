@@ -23,10 +23,12 @@ pub enum Part {
     /// With its lists, and the allow entries that were `set`.
     Policy = 4,
     Usage = 8,
+    Known = 16,
 }
 
 impl Part {
-    pub const ALL: [Self; 4] = [Self::Bans, Self::AutomaticBans, Self::Policy, Self::Usage];
+    pub const ALL: [Self; 5] =
+        [Self::Bans, Self::AutomaticBans, Self::Policy, Self::Usage, Self::Known];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,6 +36,7 @@ impl Part {
             Self::AutomaticBans => "automatic bans",
             Self::Policy => "policy and lists",
             Self::Usage => "figures of usage",
+            Self::Known => "known clients",
         }
     }
 
@@ -190,6 +193,7 @@ impl Editor {
             // Their file may hold bans that no other does yet.
             (Part::AutomaticBans, _) if state.owes_restored_bans() => Ok(()),
             (Part::AutomaticBans, Some(dir)) => state.save_automatic_bans(dir),
+            (Part::Known, Some(dir)) => state.save_known(dir),
             (Part::Policy, Some(dir)) => state.save_policy(dir),
         };
         written.with_context(|| format!("in {:?}", dir.unwrap_or_default().path))

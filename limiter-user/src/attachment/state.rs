@@ -30,6 +30,7 @@ use crate::{
         clock,
         connections::{Connections, room_dir},
         cpus,
+        known::PinnedKnown,
         loaded::loaded_dir,
         logs::{PinnedLogs, pool_dir},
         manifest::{Manifest, RootManifest, Trial, generation_dir, program_dir},
@@ -37,6 +38,7 @@ use crate::{
         object::{BLAMELESS_DROPS, BUSY_SLOTS, CONTROL, table_dir, table_pin},
         programs,
         sharing::PinnedSharing,
+        survey::PinnedSurvey,
     },
     plan::{BanTerms, Environment, Registry, TcSetup, View},
     policy::{Policy, Provenance},
@@ -53,6 +55,8 @@ pub struct State {
     table: Mapped<Group>,
     blameless_drops: Mapped<Word>,
     sharing: Option<PinnedSharing>,
+    known: Option<PinnedKnown>,
+    survey: Option<PinnedSurvey>,
     pub cpus: Cpus,
     control: Mapped<Control>,
     busy_slots: Mapped<BusySlots>,
@@ -88,6 +92,8 @@ impl State {
                 &table_dir(dir, &manifest.environment).join(BLAMELESS_DROPS.1),
             )?,
             sharing: PinnedSharing::open(dir)?,
+            known: PinnedKnown::open(dir)?,
+            survey: PinnedSurvey::open(dir)?,
             manifest,
             cpus: cpus::open(dir)?,
             control: Mapped::open(&dir.join(CONTROL.1))?,
@@ -153,6 +159,8 @@ impl State {
             busy_slots: &self.busy_slots,
             logs: self.logs.slices(),
             sharing: self.sharing.as_ref().map(PinnedSharing::view),
+            known: self.known.as_ref().map(PinnedKnown::view),
+            survey: self.survey.as_ref().map(PinnedSurvey::view),
         }
     }
 

@@ -17,7 +17,10 @@ use crate::{
         reset_by_attach,
     },
     kernel::{Interface, Mode},
+    plan::FloodMemory,
+    policy::Capacity,
     policy::{List, Period},
+    problem::Problem,
     saved::StateDir,
     startup::Startup,
 };
@@ -39,7 +42,10 @@ pub struct Attach {
     /// Sources to track at once, at 72 bytes each
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
     max_sources: u32,
-    /// Keep bans, usage and the last good policy and lists under this directory, and start from those
+    /// Memory for telling clients from a flood, such as 64MiB [default: by the link's speed, up to 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = flood_memory)]
+    flood_memory: Option<u64>,
+    /// Keep bans, usage, known clients and the last good policy and lists under this directory, and start from those
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Where the program runs
@@ -59,6 +65,17 @@ enum ModeChoice {
     Generic,
     /// With no XDP program, so beside someone else's; needs Linux 6.6
     Tc,
+}
+
+fn flood_memory(text: &str) -> Result<u64, Problem> {
+    let sizes = FloodMemory::LEAST_BYTES..=FloodMemory::MOST_BYTES;
+    let bytes = text.parse::<Capacity>().ok().map(|size| size.amount);
+    bytes.filter(|bytes| sizes.contains(bytes)).ok_or_else(|| {
+        Problem::new(
+            format!("{text:?} is not a size that can be used"),
+            "write one from 2MiB to 4GiB",
+        )
+    })
 }
 
 impl Attach {
@@ -81,7 +98,12 @@ impl Attach {
         let startup = Startup {
             root,
             interface: &self.interface,
-            setup: Setup { max_sources: self.max_sources, mode, state_dir },
+            setup: Setup {
+                max_sources: self.max_sources,
+                mode,
+                state_dir,
+                flood_memory: self.flood_memory,
+            },
             file: self.config.as_deref(),
             trial,
             is_forced: self.force,

@@ -8,7 +8,6 @@ use std::{
 use limiter_common::layout::{
     connections::CONNECTIONS,
     log::{LOGS_IN_A_SET, Pool},
-    sharing::{KNOWN_SOURCES, KnownLine, LINES, SourceFilter},
     slot::Slot,
     word::Word,
 };
@@ -173,12 +172,19 @@ pub fn cpus(out: &mut dyn Write, state: &State) -> io::Result<()> {
 
 /// Nothing, for a policy that has no use for known sources.
 pub fn known_sources(out: &mut dyn Write, state: &State) -> io::Result<()> {
-    if !state.view().uses_known_sources() {
-        return Ok(());
+    let memory = state.manifest.environment.flood_memory;
+    let (room, bytes) = (text::count(memory.known_sources()), text::bytes(memory.known_bytes()));
+    field(out, "known", format!("room for {room} known sources, in {bytes}"))?;
+    if state.has_recent_sources() {
+        let (rate, bytes) =
+            (text::rate(memory.outlasted_rate(), "pps"), text::bytes(memory.recent_bytes()));
+        field(
+            out,
+            "floods",
+            format!("new clients are told from a flood of up to {rate}, in {bytes}"),
+        )?;
     }
-    let line = size_of::<KnownLine>() + size_of::<SourceFilter>();
-    let (room, memory) = (KNOWN_SOURCES.into(), text::bytes(u64::from(LINES) * line as u64));
-    field(out, "known", format!("room for {} known sources, in {memory}", text::count(room)))
+    Ok(())
 }
 
 /// Nothing, unless connections are tracked.

@@ -274,9 +274,18 @@ fn print_standing(
 ) -> io::Result<()> {
     let is_fair = |status: &&RuleStatus| status.buckets.iter().any(|bucket| bucket.is_fair);
     let Some(status) = rules.iter().find(is_fair) else { return Ok(()) };
-    let ttls = state.view().known_ttls(address.into(), status.direction);
-    match ttls.iter().map(u8::to_string).collect::<Vec<_>>().join(" and ").as_str() {
-        "" => writeln!(out, "It is not a known source, so in a flood known ones go before it."),
-        ttls => writeln!(out, "It is a known source at TTL {ttls}, so in a flood it goes first."),
-    }
+    let known = state.view().acquaintances(address.into(), status.direction, now());
+    let Some(usual) = known.iter().map(|its| its.usual_packets_per_second).reduce(f64::max) else {
+        return writeln!(out, "It is not a known source, so in a flood known ones go before it.");
+    };
+    let ttls = known.iter().map(|its| its.ttl.to_string()).collect::<Vec<_>>().join(" and ");
+    writeln!(
+        out,
+        "It is a known source at TTL {ttls}, and usually passes {}.",
+        text::rate(usual, "pps")
+    )?;
+    writeln!(
+        out,
+        "In a flood it goes first with about that much, and never with more than its limit."
+    )
 }

@@ -241,9 +241,10 @@ impl LimitFlags {
         policy.check().map_err(|invalid| invalid.problem.usage())
     }
 
-    /// Where the policy has a total at its top, `--total-rate` means that one. Gives the other flags.
+    /// `--total-rate` means the total at the top of the policy, if there is one or if there are
+    /// several rules. Gives the other flags.
     fn edit_overall_total(&self, policy: &mut Draft) -> Result<Self, Problem> {
-        if policy.overall.iter().all(|limit| limit.per != Per::All) {
+        if policy.rules.len() <= 1 && policy.overall.iter().all(|limit| limit.per != Per::All) {
             return Ok(self.clone());
         }
         let mut top = Rule { limits: std::mem::take(&mut policy.overall), ..Rule::default() };
@@ -301,8 +302,7 @@ impl LimitFlags {
     }
 }
 
-const EDIT_THE_FILE: &str =
-    "save the policy with `limiter status IFACE --config`, edit it, and `limiter apply` it";
+const EDIT_THE_FILE: &str = "save the policy with `limiter status IFACE --config --name-files`, edit it, and `limiter apply` it";
 
 fn only_rule(policy: &mut Draft) -> Result<&mut DraftRule, Problem> {
     if policy.rules.is_empty() {

@@ -13,8 +13,9 @@ mod explain;
 mod explain_json;
 mod flags;
 mod flood;
+mod floods;
 mod interfaces;
-mod offer;
+mod mitigate;
 mod policy;
 mod policy_json;
 mod reload;
@@ -101,6 +102,10 @@ enum Command {
     Stats(stats::Stats),
     /// Show what each customer has used
     Usage(usage::Usage),
+    /// List the floods that `serve` has recorded, or report on one
+    Floods(floods::Floods),
+    /// Put a rule on trial that drops the flood under way, and spares known clients
+    Mitigate(mitigate::Mitigate),
     /// Follow rates and offenders live
     #[cfg(feature = "all-commands")]
     Watch(watch::Watch),
@@ -161,6 +166,10 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),
         Command::Usage(command) => command.run(root, out),
+        Command::Floods(command) => command.run(root, out),
+        Command::Mitigate(command) => {
+            command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
+        }
         #[cfg(feature = "all-commands")]
         Command::Watch(command) => command.run(root, out),
         #[cfg(feature = "all-commands")]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{coverage, describe, flood, policy_json, text};
 use crate::{
-    attachment::{Attachment, PinRoot, Protection, State},
+    attachment::{Attachment, PinRoot, Protection},
     kernel::now,
     policy::Policy,
     stats::{
@@ -94,8 +94,8 @@ impl Status {
     }
 }
 
-fn sample(state: &State) -> (Totals, Pressure, Vec<Flood>) {
-    let tracker = FloodTracker::new(state.view(), now());
+fn sample(Attachment { interface, state, .. }: &Attachment) -> (Totals, Pressure, Vec<Flood>) {
+    let tracker = FloodTracker::new(state.view(), &interface.name, now());
     let (started, before) = (Instant::now(), Totals::read(&state.cpus));
     let used = Sources::of(state).slots_used;
     std::thread::sleep(SAMPLE.saturating_sub(started.elapsed()));
@@ -135,7 +135,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
             format!("{}, in {:?}", text::series(parts), state.usage_dir()?.path),
         )?;
     }
-    let (totals, pressure, floods) = sample(state);
+    let (totals, pressure, floods) = sample(attachment);
     for flood in &floods {
         for (index, line) in flood::lines(flood).iter().enumerate() {
             text::field(out, if index == 0 { "flood" } else { "" }, line)?;
@@ -194,7 +194,7 @@ fn as_json(name: &str, protection: &Protection) -> Value {
         }
     };
     let state = &attachment.state;
-    let (_, pressure, floods) = sample(state);
+    let (_, pressure, floods) = sample(attachment);
     let cautions = attachment.cautions().unwrap_or_default();
     let warnings: Vec<_> = cautions.into_iter().map(|caution| caution.cause).collect();
     let attached = json!({

@@ -121,6 +121,8 @@ impl<'a> Fields<'a> {
             with_payload: those(self.rules, |rule| rule.payload.is_some()),
             established: those(self.rules, |rule| rule.established == Some(true)),
             not_established: those(self.rules, |rule| rule.established == Some(false)),
+            known: those(self.rules, |rule| rule.known == Some(true)),
+            not_known: those(self.rules, |rule| rule.known == Some(false)),
             destinations,
             has_destinations: has_destinations.into(),
             fields,

@@ -19,6 +19,12 @@ use crate::policy::{Direction, FULL_PACKET, Per, Policy, Unit};
 /// However hard known sources press, each class of the others can have one part in so many of the rate.
 const GUARANTEED_PART: f64 = 32.0;
 
+/// However much a source is used to, it goes first with at most four parts in so many.
+const LARGEST_USUAL_PART: f64 = 64.0;
+
+/// In packets a second.
+const SLOW_PACKETS: f64 = 16.0;
+
 /// Under a slower limit a class's usage is gone before its next token, so it would never have a floor.
 const LEAST_RATE_WITH_GUARANTEE: f64 = 5.0;
 
@@ -66,7 +72,9 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
         depth,
         top_level,
         bottom_level,
-        known_depth: depth / 8 * known_eighths,
+        usual_depth: depth / 16,
+        most_usual: steady_level(units_per_second / LARGEST_USUAL_PART),
+        known_depth: depth / 16 + depth / 8 * known_eighths,
         known_step: step * known_eighths,
         unknown_step: step * 2,
         guaranteed_level: match units_per_second >= LEAST_RATE_WITH_GUARANTEE {
@@ -75,6 +83,7 @@ pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Dura
         },
         calm_from: i64::MIN,
         pause: rate.scaled_over(record.scale, Duration::from_millis(500)),
+        is_slow: (units_per_second * (unit as f64) < SLOW_PACKETS * packet as f64).into(),
         is_deep: (rate.scaled_over(record.scale, lag) <= depth / 16).into(),
     };
     match limit.is_fair() {

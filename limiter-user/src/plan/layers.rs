@@ -53,6 +53,13 @@ impl LayeredRule {
         self.ban.is_some() || self.layers.iter().any(|layer| layer.limit.is_fair())
     }
 
+    /// Every rule that passes incoming packets does, so that a total can serve them from its start.
+    pub fn learns(&self) -> bool {
+        let is_for_clients = matches!(self.id.kind, RuleKind::Named(_) | RuleKind::Unmatched);
+        let passes_any = !self.is_dry && self.pass_reason != Reason::DropRule;
+        self.knows_sources() || (is_for_clients && passes_any && self.id.direction.is_ingress())
+    }
+
     /// A dry run counts delays and makes none.
     pub fn queues(&self) -> bool {
         !self.dry_run && self.layers.iter().any(|layer| layer.limit.max_delay().is_some())

@@ -4,6 +4,7 @@ mod bans;
 mod buckets;
 mod classifier;
 mod customers;
+mod flood_memory;
 mod floors;
 mod hooks;
 mod layers;
@@ -24,6 +25,7 @@ pub use buckets::bucket_plans;
 use bytemuck::Zeroable;
 pub use classifier::Fields;
 pub use customers::{account_plan, subscription};
+pub use flood_memory::FloodMemory;
 pub use floors::known_keyings;
 pub use hooks::{Hook, QueueKind, TcSetup, Tracking};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
@@ -37,13 +39,16 @@ pub use registry::{BucketRecord, Registry, RuleRecord};
 pub use rule_id::{NO_RULE, RuleId, RuleKind};
 pub use rules::{plans, rule_places};
 use serde::{Deserialize, Serialize};
-pub use view::{SharingView, View};
+pub use view::{KnownView, SharingView, SurveyView, View};
 
 use crate::digest::{digest, digest_of_bytes};
 use crate::policy::{Action, Direction, Limit, Policy, Rule, bytes_per_log};
 
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;
+
+/// The nanoseconds between the samples of one busy CPU, unless there are many.
+const SAMPLE_GAP: u32 = 1_000_000;
 
 /// What a policy runs in and cannot change: the table, the device and the tick.
 /// Part of the pinned format.
@@ -56,6 +61,8 @@ pub struct Environment {
     /// tc does the work of XDP too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tc_mode: bool,
+    #[serde(default, skip_serializing_if = "FloodMemory::is_of_format_4")]
+    pub flood_memory: FloodMemory,
 }
 
 impl Environment {
@@ -68,6 +75,7 @@ impl Environment {
             has_ethernet,
             tick,
             is_tc_mode: false,
+            flood_memory: FloodMemory::for_table(max_sources),
         }
     }
 
@@ -143,6 +151,10 @@ impl Plan {
             bans,
             known_keyings: known_keyings(&policy, hook.direction(), environment),
             has_known_sources: plans.rules.iter().any(|rule| rule.knows_sources),
+            learns: plans.rules.iter().any(|rule| rule.learns),
+            known_lines: environment.flood_memory.known_lines,
+            recent_words: environment.flood_memory.recent_words,
+            sample_gap: SAMPLE_GAP,
             has_backlogs: manages_queues || policy.limits().any(Limit::shares_its_queue),
             has_marks: (manages_queues && hook != Hook::Xdp)
                 || policy

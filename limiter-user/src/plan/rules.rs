@@ -49,8 +49,12 @@ pub fn plans(
     }
     if plans.rule(UNMATCHED_RULE).buckets == 0 {
         let row = plans.rule(CONTROL_RULE).row;
-        plans.rules[UNMATCHED_RULE as usize] =
-            RulePlan { row, pass_reason: Reason::Unlimited, ..RulePlan::zeroed() };
+        plans.rules[UNMATCHED_RULE as usize] = RulePlan {
+            row,
+            pass_reason: Reason::Unlimited,
+            learns: hook.direction().is_ingress(),
+            ..RulePlan::zeroed()
+        };
     }
     place_batches(&mut plans);
     plans.copy_for_the_hot_route();
@@ -111,6 +115,7 @@ fn rule_plan(
         ban: ban_plan(rule, scope).unwrap_or_default(),
         knows_sources: rule.knows_sources(),
         spares_upkeep: rule.spares_upkeep,
+        learns: rule.learns(),
         is_hot,
         calm_buckets: if is_hot && is_keyed_by_source { buckets.len() as u8 } else { 0 },
         ttl_mask: if rule.knows_sources() { u8::MAX } else { 0 },

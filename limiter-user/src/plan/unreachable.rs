@@ -28,7 +28,11 @@ impl Fields<'_> {
         let tables = self.tables.iter().filter_map(|table| table.get(1..));
         let by_number: Vec<BTreeSet<_>> = tables
             .map(|table| table.iter().copied().collect())
-            .chain([self.by_payload(), self.by_socket()])
+            .chain([
+                self.by_payload(),
+                self.by_flag(|its| its.established),
+                self.by_flag(|its| its.known),
+            ])
             .chain([[those(self.rules, |rule| !rule.contradicts_itself())].into()])
             .collect();
         let by_family = [0, 1]
@@ -56,8 +60,8 @@ impl Fields<'_> {
         packets.map(|held| those(self.rules, |rule| allows(rule, held))).collect()
     }
 
-    fn by_socket(&self) -> BTreeSet<RuleSet> {
-        [true, false].map(|is| those(self.rules, |rule| rule.established != Some(!is))).into()
+    fn by_flag(&self, flag: fn(&Rule) -> Option<bool>) -> BTreeSet<RuleSet> {
+        [true, false].map(|is| those(self.rules, |rule| flag(rule) != Some(!is))).into()
     }
 }
 

@@ -55,6 +55,7 @@ pub struct Rule<L = Limit> {
     pub dscp: Option<Vec<CodePoints>>,
     pub fragment: Option<bool>,
     pub established: Option<bool>,
+    pub known: Option<bool>,
     #[serde_as(as = "Option<Tables>")]
     pub payload: Option<Vec<Payload>>,
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -118,6 +119,7 @@ impl<L> Default for Rule<L> {
             dscp: None,
             fragment: None,
             established: None,
+            known: None,
             payload: None,
             dry_run: false,
             action: None,
@@ -148,6 +150,7 @@ impl<L> Rule<L> {
             dscp: self.dscp.clone(),
             fragment: self.fragment,
             established: self.established,
+            known: self.known,
             payload: self.payload.clone(),
             dry_run: self.dry_run,
             action: self.action,
@@ -223,6 +226,13 @@ impl Rule<written::Limit> {
             ));
         }
         self.check_lists()?;
+        if self.known.is_some() && !self.direction.unwrap_or_default().is_ingress() {
+            let problem = Problem::new(
+                "only the sources of incoming packets are known",
+                "remove `known`, or the rule's direction",
+            );
+            return Err(Invalid::at("known", problem));
+        }
         if self.limits.len() > MAX_LIMITS {
             let problem = Problem::new(
                 format!("a rule has at most {MAX_LIMITS} limits"),

@@ -3,6 +3,7 @@
 mod busiest;
 mod copies;
 mod demand;
+mod floods;
 mod frame;
 mod ladder;
 mod merged;
@@ -20,8 +21,10 @@ mod wire;
 use std::io::Read;
 
 use anyhow::Result;
+use floods::Lookout;
+pub use floods::ReplayedFlood;
 pub use frame::CapturedFrame;
-use limiter_common::{parse::Kind, pipeline::Verdict};
+use limiter_common::{host::Host, parse::Kind, pipeline::Verdict};
 pub use merged::USUAL_MTU;
 pub use propose::{LimitProposals, Proposal, Proposals, propose};
 pub use reader::Ending;
@@ -43,6 +46,7 @@ pub struct Replayed {
     #[serde(flatten)]
     pub report: Report,
     pub undecided: Vec<Undecided>,
+    pub floods: Vec<ReplayedFlood>,
     /// Their uploads, the worst first.
     pub customers: Vec<CustomerCounts>,
     #[serde(skip)]
@@ -72,7 +76,9 @@ pub fn replay(
         (Engine::new(policy, max_sources), Counter::start(max_sources as usize));
     let view = engine.view();
     let (mut unreadable, mut undecided) = (0, UndecidedCounts::default());
+    let mut lookout = Lookout::new(view);
     let capture = capture.read(|now, frame| {
+        lookout.advance_to(view, now);
         let judged = engine.judge(now, frame);
         if let Some(rule) = judged.undecided_rule {
             undecided.count(rule);
@@ -102,5 +108,6 @@ pub fn replay(
     customers.sort_by_key(|(_, counts)| counts.severity());
     let named = |(name, counts): (&str, _)| CustomerCounts { name: name.into(), counts };
     let customers = customers.into_iter().take(top).map(named).collect();
-    Ok(Replayed { report, undecided, customers, capture, unreadable, forgot_sources })
+    let floods = lookout.finish(view, engine.now());
+    Ok(Replayed { report, undecided, floods, customers, capture, unreadable, forgot_sources })
 }

@@ -3,6 +3,8 @@
 
 mod bans;
 mod exemptions;
+mod floods;
+mod known;
 mod lists;
 mod policy;
 mod records;
@@ -13,10 +15,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use floods::MOST_FLOOD_BYTES;
+pub use known::{KnownSource, SavedKnown};
 use records::RecordFile;
 pub use usage::SavedUsage;
 
-/// Where usage is kept if no state directory is given.
+/// Where usage and floods are kept if no state directory is given.
 pub const DEFAULT_RECORDS_DIR: &str = "/var/lib/limiter";
 
 /// One interface's own directory.

@@ -101,7 +101,7 @@ impl RecordFile {
         Ok(bytes.len() as u64)
     }
 
-    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+    pub(super) fn write(&self, bytes: &[u8]) -> io::Result<()> {
         create_dir(self.dir())?;
         let new = self.path.with_extension("new");
         let mut file =
@@ -195,7 +195,7 @@ fn stamp_of(file: &Metadata) -> u64 {
     digest(&(file.dev(), file.ino(), file.len()))
 }
 
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)

@@ -7,6 +7,8 @@ use crate::stats::{Flood, Senders};
 /// A flood that keeps changing cannot fill the log.
 const CHANGES_AFTER: Duration = Duration::from_secs(10);
 
+const MET_ANEW_AFTER: Duration = Duration::from_secs(3);
+
 /// A flood that goes on is mentioned again after this long.
 const REPEATS_AFTER: Duration = Duration::from_secs(60);
 
@@ -21,8 +23,7 @@ impl FloodJournal {
     pub fn news<'a>(&mut self, floods: &'a [Flood], now: Instant) -> Vec<&'a Flood> {
         let (earlier, mut news) = (std::mem::take(&mut self.logged), Vec::new());
         for flood in floods {
-            let id = flood.rule_id();
-            match earlier.iter().find(|(logged, _)| logged.drains(&id, flood.per)) {
+            match earlier.iter().find(|(logged, _)| logged.serial == flood.serial) {
                 Some(last) if !is_news(flood, &last.0, now - last.1) => {
                     self.logged.push(last.clone())
                 }
@@ -38,7 +39,9 @@ impl FloodJournal {
 
 fn is_news(flood: &Flood, logged: &Flood, age: Duration) -> bool {
     let has_changed = (flood.senders, flood.marks) != (logged.senders, logged.marks);
+    let is_met_anew = (flood.handling, &flood.rule) != (logged.handling, &logged.rule);
     flood.ended
+        || (is_met_anew && age >= MET_ANEW_AFTER)
         || age >= REPEATS_AFTER
         || (has_changed && (logged.senders == Senders::Unclear || age >= CHANGES_AFTER))
 }

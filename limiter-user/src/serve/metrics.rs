@@ -1,6 +1,6 @@
 //! The Prometheus metrics. Their names and labels are public, and docs/operations.md lists them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use limiter_common::layout::counters::FIRST_DROP;
@@ -13,9 +13,10 @@ use super::{
 };
 use crate::{
     plan::layered_rules,
-    policy::Per,
+    policy::{Direction, Per},
     stats::{
-        ClusterReport, ConnectionReport, Counts, Merged, Report, Tick, Totals, Traffic, reason_text,
+        ClusterReport, ConnectionReport, Counts, Flood, Merged, Rates, Report, Tick, Totals,
+        Traffic, reason_text,
     },
 };
 
@@ -42,7 +43,10 @@ const TOP_BLAMELESS: Metric = (
     "top_source_blameless_packet_rate",
     "Their drops a second that a shared limit made, or that were forged in their name",
 );
-const FLOOD: Metric = ("flood", "1 while a shared limit is overrun");
+const FLOOD: Metric = ("flood", "1 while a flood meets this rule, and drains its limit if any");
+const FLOODS: Metric = ("floods", "Floods under way");
+const UNCHECKED: Metric =
+    ("flood_unchecked_packet_rate", "Packets a second that pass, of floods that nothing holds");
 const FLOOD_PACKETS: Metric = ("flood_packet_rate", "Packets a second that it refuses");
 const FLOOD_BYTES: Metric = ("flood_byte_rate", "Bytes a second that it refuses");
 const FLOOD_INFO: Metric = ("flood_info", "Who sends a flood, and what marks it out");
@@ -205,23 +209,52 @@ impl Page<'_> {
                 if !added.insert((name.clone(), per)) {
                     continue;
                 }
-                let flood = tick.ongoing_floods().find(|flood| flood.drains(&rule.id, per));
-                let refused = flood.map(|flood| flood.refused_per_second).unwrap_or_default();
-                let per = per.to_string();
-                let limit = [("rule", &*name), ("per", &*per)];
-                self.add(FLOOD, &limit, flood.is_some().into())?;
-                self.add(FLOOD_PACKETS, &limit, refused.packets)?;
-                self.add(FLOOD_BYTES, &limit, refused.bits / 8.0)?;
-                let Some(flood) = flood else { continue };
-                let marks = flood.marks.to_string();
-                let traits = [("senders", flood.senders.into()), ("marks", &*marks)];
-                self.add(FLOOD_INFO, &[limit, traits].concat(), 1.0)?;
-                if let Some(share) = flood.known_passing {
-                    self.add(KNOWN_PASSING, &limit, share)?;
-                }
+                let floods = tick.ongoing_floods().filter(|flood| flood.drains(&rule.id, per));
+                self.add_floods_of(
+                    &[("rule", &name), ("per", &per.to_string())],
+                    floods.collect(),
+                )?;
             }
         }
-        Ok(())
+        let mut by_rule = BTreeMap::<_, Vec<_>>::new();
+        for flood in tick.ongoing_floods().filter(|flood| flood.per.is_none()) {
+            by_rule.entry(&flood.rule).or_default().push(flood);
+        }
+        for (rule, floods) in by_rule {
+            let name = match tick.policy().rules.iter().any(|its| its.name == *rule) {
+                true => rule_label::of_rule(rule, Direction::Ingress),
+                false => rule_label::of_no_rule(Direction::Ingress),
+            };
+            self.add_floods_of(&[("rule", &name), ("per", "none")], floods)?;
+        }
+        self.add(FLOODS, &[], tick.ongoing_floods().count() as f64)?;
+        let unchecked = tick.ongoing_floods().filter(|flood| flood.remedy.is_some());
+        self.add(
+            UNCHECKED,
+            &[],
+            unchecked.map(|its| its.passed_per_second.packets).fold(0.0, |a, b| a + b),
+        )
+    }
+
+    /// The largest first.
+    fn add_floods_of(&mut self, limit: &[(&str, &str); 2], floods: Vec<&Flood>) -> Result<()> {
+        let refused =
+            floods.iter().map(|its| its.refused_per_second).fold(Rates::default(), Rates::plus);
+        self.add(FLOOD, limit, (!floods.is_empty()).into())?;
+        self.add(FLOOD_PACKETS, limit, refused.packets)?;
+        self.add(FLOOD_BYTES, limit, refused.bits / 8.0)?;
+        let mut described = HashSet::new();
+        for flood in &floods {
+            let marks = flood.marks.to_string();
+            let traffic = flood.traffic.as_deref().unwrap_or_default();
+            if described.insert(traffic) {
+                let traits =
+                    [("senders", flood.senders.into()), ("marks", &*marks), ("traffic", traffic)];
+                self.add(FLOOD_INFO, &[&limit[..], &traits].concat(), 1.0)?;
+            }
+        }
+        let known_passing = floods.iter().find_map(|flood| flood.known_passing);
+        known_passing.map_or(Ok(()), |share| self.add(KNOWN_PASSING, limit, share))
     }
 
     fn add_counts(

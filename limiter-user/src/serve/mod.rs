@@ -1,4 +1,4 @@
-//! What `limiter serve` does beside the kernel: metrics, and a log of who is limited.
+//! What `limiter serve` does beside the kernel: metrics, a log of who is limited, and records of floods.
 
 mod customer_metrics;
 mod flood_journal;
@@ -6,6 +6,7 @@ mod http;
 mod journal;
 mod metrics;
 mod monitor;
+mod recorder;
 mod rule_label;
 mod units;
 

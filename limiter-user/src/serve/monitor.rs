@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::sync::watch;
 
-use super::{flood_journal::FloodJournal, journal::Journal, units};
+use super::{flood_journal::FloodJournal, journal::Journal, recorder::Recorder, units};
 use crate::{
     attachment::{Attachment, PinRoot, Protection},
     logging::Log,
@@ -35,6 +35,7 @@ struct Followed {
     sampler: Option<Sampler>,
     journal: Journal,
     floods: FloodJournal,
+    recorder: Recorder,
     /// Why it is not protected, as last logged.
     complaint: Option<String>,
     was_attached: bool,
@@ -111,6 +112,9 @@ impl Monitor {
                     .lines(&tick)
                     .iter()
                     .for_each(|line| log(format_args!("{shown}: {line}")));
+                if let Some(trouble) = followed.recorder.note(&tick) {
+                    log(format_args!("{shown}: {trouble}"));
+                }
                 let top = tick.sources.worst(self.top);
                 Arc::new(Snapshot {
                     tick: Tick { sources: Default::default(), customers: Vec::new(), ..tick },

@@ -1,23 +1,38 @@
-//! Whether fair sharing knows an address.
+//! Whether an address is a known source.
 
-use limiter_common::{layout::sharing::line_of, sharing::known::entries_of};
+use limiter_common::sharing::{history::History, known::places_of};
 
 use crate::{
-    plan::{View, known_keyings, layered_rules},
+    plan::{View, known_keyings},
     policy::{Direction, Prefix},
 };
 
-impl View<'_> {
-    pub fn uses_known_sources(&self) -> bool {
-        self.sharing.is_some() && layered_rules(self.policy).iter().any(|rule| rule.knows_sources())
-    }
+/// A source at one distance. One behind NAT can have several.
+pub struct Acquaintance {
+    pub ttl: u8,
+    pub usual_packets_per_second: f64,
+}
 
-    /// The TTLs at which the source is known: none for a stranger, and several behind some NATs.
-    pub fn known_ttls(&self, source: Prefix, way: Direction) -> Vec<u8> {
+impl View<'_> {
+    /// None for a stranger, or for a source that has come with a surge which is still going on.
+    pub fn acquaintances(&self, source: Prefix, way: Direction, now: u64) -> Vec<Acquaintance> {
+        let Some(known) = self.known else { return Vec::new() };
         let keyings = known_keyings(self.policy, way, self.environment);
         let (family, address) = (source.translated().family(), source.translated().first().into());
-        let key = keyings.of(family, address).key(address, &self.environment.secret);
-        let line = self.sharing.and_then(|sharing| sharing.known.get(line_of(key.hash) as usize));
-        line.iter().flat_map(|line| entries_of(line, key.hash)).map(|entry| entry.ttl()).collect()
+        let hash = keyings.of(family, address).key(address, &self.environment.secret).hash;
+        let line = hash.group(known.lines.len() as u32) as usize;
+        let crowd = self.survey.and_then(|survey| survey.state.crowd.since(now));
+        let found = places_of(&known.lines[line], hash).filter_map(|(place, entry)| {
+            let history = History(known.histories.get(line).map_or(0, |its| its.0[place].get()));
+            let usual_packets_per_second = history.usual_packets_per_second();
+            crowd
+                .is_none_or(|since| !history.is_known_only_since(since, now))
+                .then(|| Acquaintance { ttl: entry.ttl(), usual_packets_per_second })
+        });
+        found.collect()
+    }
+
+    pub fn known_ttls(&self, source: Prefix, way: Direction) -> Vec<u8> {
+        self.acquaintances(source, way, crate::kernel::now()).iter().map(|its| its.ttl).collect()
     }
 }

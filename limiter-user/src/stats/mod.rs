@@ -12,6 +12,7 @@ mod pressure;
 mod report;
 mod sampler;
 mod sources;
+pub mod survey;
 mod usage;
 mod verdict;
 
@@ -20,12 +21,15 @@ pub use buckets::BucketStatus;
 pub use cluster::ClusterReport;
 pub use connections::ConnectionReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
-pub use flood::{Flood, FloodTracker, Marks, Rates, Senders};
+pub use flood::{
+    Course, Flood, FloodRecord, FloodTracker, Handling, Marks, OpenRecord, Senders, Tally,
+};
 pub use order::Order;
 pub use pressure::Pressure;
 pub use report::Report;
 pub use sampler::{Sampler, Tick};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
+pub use survey::{PartReport, Rates, Samples};
 pub use usage::{ActiveCustomer, Names};
 pub use verdict::{Lately, Verdict};
 

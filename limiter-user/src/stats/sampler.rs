@@ -8,17 +8,16 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    ActiveCustomer, BanReport, Counts, Flood, FloodTracker, Merged, Pressure, Report, Sources,
-    Totals, Traffic, bans::BanReader, usage::UsageTracker,
+    ActiveCustomer, BanReport, Counts, Flood, FloodTracker, Merged, PartReport, Pressure, Report,
+    Samples, Sources, Totals, Traffic, bans::BanReader, usage::UsageTracker,
 };
 use crate::{
     attachment::{Attachment, Queue},
     kernel::now,
-    policy::{Per, Policy},
+    policy::Policy,
 };
 
-/// New sources a second that count as a flood, if they also send a quarter of what passes.
-const FLOOD_OF_NEWCOMERS: f64 = 1000.0;
+const LEAST_SAMPLED: Duration = Duration::from_secs(1);
 
 pub struct Tick {
     pub time: SystemTime,
@@ -36,6 +35,10 @@ pub struct Tick {
     pub bans: Vec<BanReport>,
     /// Those under way, largest first, and then those that ended during this tick.
     pub floods: Vec<Flood>,
+    /// What comes in, by the sample.
+    pub traffic: Vec<PartReport>,
+    /// The share of known sources' packets that passes, by the sample.
+    pub known_passing: Option<f64>,
     pub pressure: Pressure,
     pub queue: Option<Queue>,
     /// Why the policy is not being enforced, and the remedy on a second line.
@@ -52,26 +55,10 @@ impl Tick {
     }
 
     pub fn advice(&self) -> Option<String> {
-        self.damage.clone().or_else(|| self.advice_on_newcomers())
-    }
-
-    /// What to do about a flood of new sources, which no limit per source can stop.
-    fn advice_on_newcomers(&self) -> Option<String> {
-        let newcomers = self.pressure.newcomers_per_second;
-        let is_flood = newcomers >= FLOOD_OF_NEWCOMERS
-            && newcomers * 4.0 >= self.packet_rate(self.recent.counts.passed);
-        if !is_flood
-            || !self.floods.is_empty()
-            || self.policy().limits().any(|limit| limit.per == Per::All)
-        {
-            return None;
-        }
-        let interface = &self.attachment.interface;
-        let remedy = match self.policy().rules.len() {
-            ..=1 => format!("limiter set {interface} --subnet-rate RATE, or --total-rate RATE"),
-            _ => r#"add a limit with per = "subnet" or per = "all" to the busiest rule"#.into(),
-        };
-        Some(format!("A flood of new sources, perhaps spoofed, is passing. To stop it:\n{remedy}"))
+        self.damage.clone().or_else(|| {
+            let remedy = self.ongoing_floods().find_map(|flood| flood.remedy.as_ref())?;
+            Some(format!("A flood is passing. To stop it:\n{remedy}"))
+        })
     }
 
     pub fn packet_rate(&self, traffic: Traffic) -> f64 {
@@ -113,7 +100,7 @@ impl Sampler {
             totals: Totals::read(&attachment.state.cpus),
             sources: Sources::of(&attachment.state),
             spare: Sources::default(),
-            floods: FloodTracker::new(attachment.state.view(), now()),
+            floods: FloodTracker::new(attachment.state.view(), &attachment.interface.name, now()),
             bans: BanReader::default(),
             mapped: attachment,
         }
@@ -135,6 +122,8 @@ impl Sampler {
         let before = std::mem::replace(&mut self.totals, totals.clone());
         self.read_at = read_at;
         let floods = self.floods.update(state.view(), now());
+        let samples =
+            Samples::read(state.view(), elapsed.max(LEAST_SAMPLED).as_nanos() as u64, now());
         std::mem::swap(&mut self.sources, &mut self.spare);
         self.sources.refresh(self.mapped.state.view());
         let (registry, none) = (&state.manifest.registry, Merged::default());
@@ -156,6 +145,8 @@ impl Sampler {
             customers: self.usage.update(state)?,
             bans: self.bans.read(state)?,
             floods,
+            traffic: PartReport::all(state.view(), &samples),
+            known_passing: samples.known_passing(),
             queue: attachment.queue()?,
             damage: attachment
                 .lasting_damage()?

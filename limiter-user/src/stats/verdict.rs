@@ -36,7 +36,8 @@ impl Lately {
             || customer.map(|its| anyhow::Ok(Usage::of_each(state)?[its.index].1)).transpose();
         let earlier_usage = usage()?;
         let read = || (Instant::now(), Sources::of(state).merged().of_address(address.into()));
-        let (tracker, (started, before)) = (FloodTracker::new(state.view(), now()), read());
+        let (tracker, (started, before)) =
+            (FloodTracker::new(state.view(), "IFACE", now()), read());
         std::thread::sleep(SAMPLE);
         let (floods, (ended, so_far)) = (tracker.conclude(state.view()), read());
         let sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));

@@ -310,3 +310,16 @@ fn sources_are_told_apart_as_the_data_path_does() {
     assert_eq!(listed.collect::<Value>(), json!(["198.51.100.7", "fe80::1", "fe80::2"]));
     assert_eq!(crate::captures::report(&capture, "--suggest")["sources"], 3);
 }
+
+#[test]
+fn a_flood_in_a_capture_is_named_with_its_time() {
+    use crate::captures::{WIDE, at, pcap, report, udp, udp_between};
+    let queries = (0..100).map(|n| at(n * 100_000, &udp("10.0.0.7", 53, 40)));
+    let mut seen: Vec<_> = queries.collect();
+    assert_eq!(report(&pcap(&seen), WIDE)["floods"], serde_json::json!([]));
+    let answer = udp_between(["10.9.9.9", "192.0.2.1"], [123, 5000], 440);
+    seen.extend((0..6000).map(|n| at(10_000_000 + n * 500, &answer)));
+    let floods = &report(&pcap(&seen), WIDE)["floods"];
+    assert_eq!(floods[0]["traffic"], "UDP from port 123", "{floods}");
+    assert!(floods[0]["noticed_after"].as_f64() <= Some(12.0) && floods[1].is_null(), "{floods}");
+}

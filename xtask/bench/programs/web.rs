@@ -14,7 +14,7 @@ use crate::{on_own_thread, print_cells};
 const EXAMPLE: &str = include_str!("../../../examples/web.toml");
 const EXAMPLE_TOTAL: &str = r#"rate = "200000/s""#;
 
-const FLOOD_PER_SECOND: usize = 90_000;
+const FLOOD_PER_SECOND: usize = 75_000;
 const KNOWN_CLIENTS: u32 = 30;
 
 /// Of the known clients together, and as many again from one new client each.
@@ -24,12 +24,12 @@ const GAP: Duration = Duration::from_millis(33);
 pub fn run() {
     assert!(EXAMPLE.contains(EXAMPLE_TOTAL), "the example's total has changed");
     let low =
-        |share| EXAMPLE.replace(EXAMPLE_TOTAL, &format!("rate = '20000/s'\nshare = '{share}'"));
+        |share| EXAMPLE.replace(EXAMPLE_TOTAL, &format!("rate = '15000/s'\nshare = '{share}'"));
     let subjects = [
         ("No limiter", None),
         ("web.toml", Some(EXAMPLE.into())),
-        ("With a total of 20000/s, first-come", Some(low("first-come"))),
-        ("With a total of 20000/s, fair", Some(low("fair"))),
+        ("With a total of 15000/s, first-come", Some(low("first-come"))),
+        ("With a total of 15000/s, fair", Some(low("fair"))),
     ];
     let mut warnings = Vec::new();
     let rows = subjects.into_iter().map(|(name, policy)| {

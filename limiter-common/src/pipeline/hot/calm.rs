@@ -66,8 +66,7 @@ fn charge<const N: usize>(
 ) -> Option<()> {
     let key = rule.keyings.of(origin.family, origin.source).key_with_hash(origin.source, hash);
     let source = Table(host).find_at_home(&key)?;
-    let knows_sources = sender::matters(host, rule);
-    if knows_sources && source.dropped().packets.own() != 0 {
+    if sender::matters(host, rule) && source.dropped().packets.own() != 0 {
         return None;
     }
     let mut buckets = [source; N];
@@ -103,12 +102,13 @@ fn charge<const N: usize>(
     source.passed().add(1, origin.size.into());
 
     let accrued = weighings[0].issued.wrapping_sub(source.ticket.empty_at());
-    if knows_sources
-        && learn::is_due(origin, &rule.hot[0], source.passed().packets.own(), accrued)
+    if learn::matters(host, rule)
+        && let Some(visit) =
+            learn::Visit::if_due(origin, &rule.hot[0], source.passed().packets.own(), accrued)
         && !headroom.is_busy
     {
         core::hint::cold_path();
-        learn::in_calm(host, sender::hash_of(host, origin), origin.ttl.into(), now);
+        learn::in_calm(host, sender::hash_of(host, origin), visit, now);
     }
     Some(())
 }

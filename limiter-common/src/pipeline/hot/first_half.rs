@@ -22,6 +22,7 @@ use crate::{
         count::Verdict,
         drop_cache::{self, ALL_FLOWS, Variant},
         memory::Memory,
+        survey,
     },
 };
 
@@ -38,6 +39,7 @@ pub fn decide<'a>(
     frame: &impl Carrier,
     memory: impl FnOnce() -> Option<&'a mut Memory>,
 ) -> Option<Next> {
+    (!survey::is_due(host, host.cpu()?)).then_some(())?;
     let link = Link::of(frame)?;
     // Each family gets a copy of the code, in which the shape of its key is a constant.
     if link.is_ipv4() {

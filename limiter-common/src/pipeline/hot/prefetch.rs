@@ -5,7 +5,7 @@
 
 use crate::{
     host::Host,
-    layout::{cpu::Cpu, plan::RulePlan, sharing::line_of, word::Word},
+    layout::{cpu::Cpu, plan::RulePlan, word::Word},
     opaque::opaque,
     parse::Packet,
     pipeline::{meter::locate, share::sender},
@@ -59,12 +59,15 @@ pub(super) fn of_sender(host: &impl Host, packet: &Packet, rule: &RulePlan, line
     if !sender::matters(host, rule) {
         return;
     }
-    let line = line_of(sender::hash_of(host, &packet.origin));
+    let source = sender::hash_of(host, &packet.origin);
+    let line = host.settings().line_of(source);
     if lines.has(Lines::FILTER) {
-        host.source_filter(line).map(|filter| filter.known.own());
+        sender::recent_word(host, source).map(Word::own);
+        host.known_filter(line).map(Word::own);
     }
     if lines.has(Lines::KNOWN) {
         host.known_line(line).map(|line| line.0[0].own());
+        host.known_histories(line).map(|line| line.0[0].own());
     }
 }
 

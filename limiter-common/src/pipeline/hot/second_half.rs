@@ -26,7 +26,7 @@ use crate::{
         memory::Memory,
         meter::attempt::Stop,
         route::{self, Route},
-        share::screen,
+        share::{learn, screen},
     },
     sharing::known::Standing,
 };
@@ -43,8 +43,10 @@ pub fn decide(
         // Only the general route reports a drop.
         return None;
     }
-    // Where the first half has settled the rule, it has found the packet to be no reply.
+    // Where the first half has settled the rule, it has found the packet to be no reply. And it
+    // has sent any packet that is to be sampled the other way.
     memory.packet.is_reply = false;
+    memory.packet.is_sampled = false;
     let verdict = judge(host, control, frame, memory)?;
     if verdict == Verdict::Pass && host.settings().tracks_opened {
         let packet = &mut memory.packet;
@@ -83,7 +85,10 @@ fn judge(
         rule = match route {
             Route::Rule(rule) => host.plans().rule(rule),
             Route::WhollyBanned => host.plans().rule(BANNED_RULE),
-            Route::NoRule(reason) => return count::without_rule(host, frame, packet, reason),
+            Route::NoRule(reason) => {
+                let row = (host.settings().no_rule_row, host.settings().dry_run);
+                return count::in_row(host, frame, packet, row, reason);
+            }
             Route::AlreadyJudged | Route::Undecided(_) => return None,
         };
         variant = Variant::of_any(control, rule, &packet.origin, route == Route::WhollyBanned);
@@ -93,7 +98,11 @@ fn judge(
     }
     let reason = match rule.is_hot {
         true => meter(host, frame, memory, rule, variant, has_flow)?,
-        false => (rule.buckets == 0).then_some(rule.pass_reason)?,
+        false => {
+            (rule.buckets == 0).then_some(())?;
+            learn::without_limit(host, &memory.packet.origin, rule);
+            rule.pass_reason
+        }
     };
     count::in_row(host, frame, &memory.packet, (rule.row, rule.dry_run), reason)
 }
@@ -137,7 +146,7 @@ fn meter(
 
     let reason = match police::police(host, packet, rule, sender, attempt) {
         Ok(Policed { is_newcomer: true }) if !sender.is_contested() => {
-            needed = Lines::SLOTS.and(Lines::KNOWN);
+            needed = Lines::SLOTS;
             rule.pass_reason
         }
         Ok(_) => rule.pass_reason,

@@ -10,7 +10,7 @@ use crate::{
         plan::{BucketPlan, RulePlan},
         sharing::{Guard, is_overrun},
     },
-    sharing::{known::Standing, usage::Usage},
+    sharing::{history::History, known::Standing, usage::Usage},
     step::{apply, scalars, step},
     table::Table,
 };
@@ -45,13 +45,21 @@ pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, bucket: Seen) ->
         Guard::Subnet if sender.is_subnet_overrun && !is_known => {
             in_subnet(host, plan, sender, bucket.key)
         }
-        Guard::Total if sender.is_total_overrun && is_known => plan.floors.for_known(sender.level),
+        Guard::Total if sender.is_total_overrun && is_known => for_known(host, plan, sender),
         Guard::Total if sender.is_total_overrun => {
             plan.floors.for_unknown(sender.level, sender.together)
         }
         _ => 0,
     };
     floor as i64
+}
+
+#[apply(step)]
+#[needs(has_known_sources)]
+fn for_known(_host: &impl Host, plan: &BucketPlan, sender: &Sender) -> u64 {
+    let history = History(sender.history);
+    let usual = history.usual_level(plan.bucket.cost_per_byte != 0);
+    plan.floors.for_known(sender.level, usual, history.youth(sender.now))
 }
 
 /// Only from a refusal until the bucket has refilled, as a client may well have a second path.

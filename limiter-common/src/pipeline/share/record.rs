@@ -6,13 +6,14 @@ use crate::{
     layout::{
         key::LimitId,
         plan::{BucketPlan, RulePlan},
-        sharing::{CLASSES, FloodSample, Guard, Overrun, SAMPLES, SIGNATURES, Sharing, line_of},
+        sharing::{CLASSES, Guard, Overrun, SIGNATURES, Sharing},
         slot::LIMIT_PLACES,
         word::Word,
     },
     opaque::bounded,
-    parse::{Field, Origin, Packet},
+    parse::{Origin, Packet},
     sharing::{
+        history::{History, LONG_SILENCE},
         known::{Entry, Standing},
         usage::{BYTES_IN_A_UNIT, Usage},
     },
@@ -20,9 +21,6 @@ use crate::{
 };
 
 const SECOND: u64 = 1_000_000_000;
-
-/// One refusal in so many is kept, to say what the flood looks like.
-const SAMPLE_EVERY: u64 = 16;
 
 /// For a packet that has passed a contested rule.
 #[apply(step)]
@@ -42,8 +40,14 @@ pub fn admission(
     let overruns = overruns(host, rule)?;
     let weight = weight(host.plans().bucket(overruns.total.limit_id.get() as LimitId), origin);
     if is_known {
-        let word = &host.known_line(line_of(sender.hash))?.0[bounded::<8>(sender.place)];
+        let (line, place) = (host.settings().line_of(sender.hash), bounded::<8>(sender.place));
+        let word = &host.known_line(line)?.0[place];
         let entry = Entry(word.get());
+        let idle = entry.usage().idle_for(sender.now);
+        if idle >= LONG_SILENCE {
+            host.known_histories(line)?.0[place]
+                .set(History(sender.history).after(idle, sender.now).0);
+        }
         word.set(entry.with_usage(entry.usage().plus(weight, sender.now)).0);
     } else {
         let class = bounded::<CLASSES>(sender.class);
@@ -107,7 +111,7 @@ pub fn refusal(
     let is_out = is_out_of_tokens(held_back, plan, reading.balance, needs);
     // The packet that starts an overrun has not been screened.
     if sender.is_contested() {
-        count_refusal(host, packet, rule, sender);
+        count_refusal(host, rule, sender);
     }
     if !is_out {
         return false;
@@ -165,7 +169,7 @@ pub fn note_overrun(host: &impl Host, overrun: &Overrun, plan: &BucketPlan, now:
 
 #[apply(step)]
 #[needs(has_known_sources)]
-fn renew_overrun(host: &impl Host, overrun: &Overrun, plan: &BucketPlan, now: u64) {
+fn renew_overrun(_host: &impl Host, overrun: &Overrun, plan: &BucketPlan, now: u64) {
     let last = overrun.last_at.get();
     if !overrun.is_on(now) {
         overrun.began_at.set(now);
@@ -173,60 +177,14 @@ fn renew_overrun(host: &impl Host, overrun: &Overrun, plan: &BucketPlan, now: u6
     if last == 0 || now > last + SECOND {
         overrun.steady_since.set(now);
     }
-    if plan.guard == Guard::Total
-        && let Some(sharing) = host.sharing()
-    {
-        sharing.last_overrun_at.set(now);
-    }
     overrun.limit_id.set(plan.limit_id.into());
     overrun.last_at.set(now.max(1));
 }
 
 #[inline(always)]
-pub fn count_refusal(host: &impl Host, packet: &Packet, rule: &RulePlan, sender: &Sender) {
+pub fn count_refusal(host: &impl Host, rule: &RulePlan, sender: &Sender) {
     let Some(log) = host.flood_log() else { return };
     let counts = &log.rules[usize::from(rule.row)];
-    if sender.standing == Standing::Known {
-        return counts.known_refused.bump(1);
-    }
-    let refused = counts.others_refused.own();
-    counts.others_refused.set(refused + 1);
-    if refused.is_multiple_of(SAMPLE_EVERY) {
-        core::hint::cold_path();
-        sample_refusal(host, packet, rule, sender);
-    }
-}
-
-#[apply(step)]
-#[needs(has_known_sources)]
-fn sample_refusal(
-    host: &impl Host,
-    packet: &Packet,
-    rule: &RulePlan,
-    sender: &Sender,
-) -> Option<()> {
-    let Packet { origin, flow, .. } = packet;
-    let number = |field: Field| field.get().unwrap_or(0);
-    let sample = FloodSample {
-        time: sender.now,
-        size: flow.length,
-        source_port: number(flow.source_port) as u16,
-        port: number(flow.port) as u16,
-        tcp_flags: number(flow.tcp_flags) as u8,
-        protocol: number(flow.protocol) as u8,
-        ttl: origin.ttl,
-        is_ipv6: origin.is_ipv6().into(),
-        row: rule.row,
-        class: sender.class as u8,
-        is_impostor: (sender.standing == Standing::Impostor).into(),
-        padding: 0,
-    };
-    let log = host.flood_log()?;
-    let written = log.written.get();
-    log.written.set(written + 1);
-    let words: [u64; 3] = bytemuck::cast(sample);
-    for (word, bits) in log.samples[written as usize % SAMPLES].iter().zip(words) {
-        word.set(bits);
-    }
-    Some(())
+    let is_known = sender.standing == Standing::Known;
+    if is_known { &counts.known_refused } else { &counts.others_refused }.bump(1);
 }

@@ -72,6 +72,6 @@ pub fn refusal(
     if record::is_out_of_tokens(held_back, plan, weighing.balance, weighing.needs) {
         record::note_overrun(host, overrun, plan, sender.now);
     }
-    record::count_refusal(host, packet, rule, sender);
+    record::count_refusal(host, rule, sender);
     Some(plan.drop_reason)
 }

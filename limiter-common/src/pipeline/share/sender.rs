@@ -7,17 +7,21 @@ use crate::{
     layout::{
         key::{KeyHash, LimitId},
         plan::{Hook, RulePlan},
-        sharing::{CLASSES, Overruns, SIGNATURES, line_of},
+        sharing::{CLASSES, KnownLine, Overruns, SIGNATURES},
+        word::Word,
     },
     opaque::bounded,
     parse::{Origin, Packet},
     sharing::{
+        history::History,
         known::{self, Entry, Standing},
         recent, signature,
         usage::Usage,
     },
-    step::{apply, step},
+    step::{apply, scalars, step},
 };
+
+scalars!(Standing);
 
 const GUARANTEE_BEGINS_AFTER: u64 = 500_000_000;
 
@@ -37,6 +41,8 @@ pub struct Sender {
     /// If it is not known: how busy it has been, and what its packets look like.
     pub class: u32,
     pub signature: u32,
+    /// If it is known, in an overrun.
+    pub history: u64,
     /// Its word of recent sources, with this packet counted.
     recent: u64,
     /// Of its own usage or its signature's, and of its whole class.
@@ -84,18 +90,30 @@ impl Sender {
     #[inline(always)]
     pub fn identify(&mut self, host: &impl Host, packet: &Packet, rule: &RulePlan) -> Option<()> {
         self.recognise(host, &packet.origin)?;
-        if self.standing == Standing::Known {
-            let entry = &host.known_line(line_of(self.hash))?.0[bounded::<8>(self.place)];
-            self.level = Entry(entry.get()).usage().level(self.now);
-            return Some(());
+        let line = host.settings().line_of(self.hash);
+        if self.standing == Standing::Impostor {
+            follow_route(host, self.hash, packet.origin.ttl.into(), self.now);
         }
-        let recent = host.source_filter(line_of(self.hash))?.recent.get();
+        if self.standing == Standing::Known {
+            let place = bounded::<8>(self.place);
+            self.history = host.known_histories(line)?.0[place].get();
+            self.level = Entry(host.known_line(line)?.0[place].get()).usage().level(self.now);
+            if !is_of_the_crowd(host, History(self.history), self.now) {
+                return Some(());
+            }
+            self.standing = Standing::Unknown;
+        }
+        let recent = recent_word(host, self.hash)?.get();
         let is_counted = host.settings().hook == Hook::TcIngress;
         (self.recent, self.class) = recent::count(recent, self.hash, is_counted, self.now);
         if !self.is_total_overrun {
             return Some(());
         }
-        self.signature = signature::of(packet, rule.row, host.settings().secret[4]) as u32;
+        // The drop cache refuses all that the busiest sources send, so that has one signature.
+        self.signature = match self.class as usize == CLASSES - 1 {
+            true => rule.row.into(),
+            false => signature::of(packet, rule.row, host.settings().secret[4]) as u32,
+        };
         let sharing = host.sharing()?;
         let overruns = &sharing.rules[usize::from(rule.row)];
         let class = bounded::<CLASSES>(self.class);
@@ -114,9 +132,9 @@ impl Sender {
     #[inline(always)]
     pub fn count_packet(&self, host: &impl Host) {
         if self.standing != Standing::Known
-            && let Some(filter) = host.source_filter(line_of(self.hash))
+            && let Some(word) = recent_word(host, self.hash)
         {
-            filter.recent.set(self.recent);
+            word.set(self.recent);
         }
     }
 
@@ -124,12 +142,60 @@ impl Sender {
     fn recognise(&mut self, host: &impl Host, origin: &Origin) -> Option<()> {
         self.hash = hash_of(host, origin);
         self.standing = Standing::Unknown;
-        if known::may_be_known(host.source_filter(line_of(self.hash))?, self.hash) {
-            let line = host.known_line(line_of(self.hash))?;
-            (self.standing, self.place) = known::recognise(line, self.hash, origin.ttl);
-        }
+        (self.standing, self.place) = look_up(host, self.hash, origin.ttl)?;
         Some(())
     }
+}
+
+#[inline(always)]
+fn look_up(host: &impl Host, source: KeyHash, ttl: u8) -> Option<(Standing, u32)> {
+    let line = host.settings().line_of(source);
+    match known::may_be_known(host.known_filter(line)?, source) {
+        true => Some(known::recognise(host.known_line(line)?, source, ttl)),
+        false => Some((Standing::Unknown, 0)),
+    }
+}
+
+/// For a stage that has no [`Sender`].
+#[apply(step)]
+pub fn standing(host: &impl Host, origin: &Origin) -> Standing {
+    let source = hash_of(host, origin);
+    let (standing, place) = look_up(host, source, origin.ttl).unwrap_or((Standing::Unknown, 0));
+    let is_in_crowd = |histories: &KnownLine| {
+        is_of_the_crowd(host, History(histories.0[bounded::<8>(place)].get()), host.coarse_now())
+    };
+    let histories = || host.known_histories(host.settings().line_of(source));
+    match standing {
+        Standing::Known if histories().is_some_and(is_in_crowd) => Standing::Unknown,
+        standing => standing,
+    }
+}
+
+/// Whether it has become known during a surge that is still going on.
+#[inline(always)]
+pub fn is_of_the_crowd(host: &impl Host, history: History, now: u64) -> bool {
+    let since = host.survey().and_then(|survey| survey.crowd.since(now));
+    since.is_some_and(|since| history.is_known_only_since(since, now))
+}
+
+/// Makes a client known at a second distance, for its next packet. The first stays, as this packet
+/// may be forged.
+#[apply(step)]
+#[needs(has_known_sources)]
+fn follow_route(host: &impl Host, source: KeyHash, ttl: u32, now: u64) -> Option<()> {
+    let index = host.settings().line_of(source);
+    let line = host.known_line(index)?;
+    let from = bounded::<8>(known::rerouted_from(line, source, ttl as u8, now)?);
+    let to = bounded::<8>(known::spare_place(line, now)?);
+    let histories = host.known_histories(index)?;
+    histories.0[to].set(histories.0[from].get());
+    line.0[to].set(Entry::candidate(source, ttl as u8, now).made_known().0);
+    Some(())
+}
+
+#[inline(always)]
+pub fn recent_word(host: &impl Host, source: KeyHash) -> Option<&Word> {
+    host.recent_sources(source.group(host.settings().recent_words))
 }
 
 /// For a sender that may not have been identified.

@@ -45,9 +45,8 @@ pub struct Bans {
 
 impl Bans {
     pub(crate) fn open(dir: &Path, manifest: &Manifest) -> Result<Self> {
-        let filter = dir.join(BAN_FILTER.1);
         Ok(Self {
-            filter: filter.try_exists()?.then(|| Mapped::open(&filter)).transpose()?,
+            filter: Mapped::if_pinned(&dir.join(BAN_FILTER.1))?,
             trie: Trie::open(dir)?,
             labels: Labels::open(dir)?,
             automatic: AutomaticBans::open(dir, manifest)?,

@@ -17,13 +17,13 @@ use serde::Serialize;
 use self::flaws::{Flaws, extent, print_undecided, warn_of_flaws};
 use super::{
     flags::{LimitFlags, POLICY_FLAGS, source_count},
-    stats, text,
+    flood, stats, text,
 };
 use crate::{
     attachment::DEFAULT_SOURCES,
     policy::{Direction, Policy},
     problem::Problem,
-    replay::{self, Capture, Summary},
+    replay::{self, Capture, ReplayedFlood, Summary},
 };
 
 #[derive(Args)]
@@ -105,6 +105,10 @@ impl Replay {
         }
         writeln!(out, "Replayed {}.", extent(&replayed.capture))?;
         print_undecided(out, &replayed.undecided)?;
+        for ReplayedFlood { noticed_after, flood } in replayed.floods.iter().take(self.top) {
+            let (traffic, peak) = (flood::traffic(flood), flood::size(flood.size()));
+            writeln!(out, "At {noticed_after:.0} s, a flood of {traffic}: up to {peak}.")?;
+        }
         writeln!(out)?;
         stats::print(out, &replayed.report, None)?;
         let customers = replayed.customers.into_iter().map(|its| (its.name, its.counts));

@@ -9,7 +9,6 @@ use crossterm::event::KeyCode;
 
 use super::query::Query;
 use crate::{
-    cli::offer,
     policy::{Period, Prefix},
     stats::{ActiveCustomer, BanReport, Flood, Names, Reading, Tick},
 };
@@ -33,9 +32,11 @@ pub enum Tab {
     Reasons,
     Bans,
     Customers,
+    Traffic,
 }
 
-const TABS: [Tab; 5] = [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans, Tab::Customers];
+const TABS: [Tab; 6] =
+    [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans, Tab::Customers, Tab::Traffic];
 
 #[derive(Default)]
 pub enum Mode {
@@ -46,8 +47,6 @@ pub enum Mode {
     Banning(Prefix, String),
     /// A command's output, and the lines of it that are scrolled away.
     Reading(String, u16),
-    /// A rule to copy. It has the screen to itself, and holds still.
-    Offering(String),
 }
 
 /// What a key asks of the world outside the dashboard.
@@ -56,6 +55,9 @@ pub enum Errand {
     Explain(Prefix),
     Ban(Prefix, Option<Period>),
     Unban(Prefix),
+    Mitigate(Box<Flood>),
+    Confirm,
+    Revert,
 }
 
 /// Passed and dropped, each in packets and in bits a second.
@@ -102,10 +104,23 @@ impl Dashboard {
         self.relist();
     }
 
-    pub fn tabs(&self) -> &'static [Tab] {
+    pub fn tabs(&self) -> Vec<Tab> {
         let has_customers =
             self.tick.as_ref().is_some_and(|tick| tick.policy().customers.is_some());
-        &TABS[..TABS.len() - usize::from(!has_customers)]
+        TABS.into_iter().filter(|tab| has_customers || *tab != Tab::Customers).collect()
+    }
+
+    fn position(&self) -> usize {
+        self.tabs().iter().position(|tab| *tab == self.tab).unwrap_or(0)
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        self.tick.as_ref().is_some_and(|tick| tick.attachment.state.trial_left().is_some())
+    }
+
+    /// The flood that `r` is for.
+    pub fn offered(&self) -> Option<&Flood> {
+        Flood::to_mitigate(&self.tick.as_ref()?.floods).filter(|_| !self.is_on_trial())
     }
 
     pub fn press(&mut self, key: KeyCode) -> Option<Errand> {
@@ -119,9 +134,9 @@ impl Dashboard {
                 self.mode = Mode::Browsing;
                 return self.command(key);
             }
-            (Mode::Reading(..) | Mode::Offering(_), _)
-            | (_, KeyCode::Esc)
-            | (Mode::Searching, KeyCode::Enter) => self.mode = Mode::Browsing,
+            (Mode::Reading(..), _) | (_, KeyCode::Esc) | (Mode::Searching, KeyCode::Enter) => {
+                self.mode = Mode::Browsing
+            }
             (Mode::Searching, _) => {
                 edit(&mut self.query.search, key);
                 self.relist();
@@ -158,13 +173,17 @@ impl Dashboard {
         (!is_withheld).then_some(self.cursor)
     }
 
+    /// With nothing to say, it goes back to the lists.
     pub fn show(&mut self, text: String) {
-        self.mode = Mode::Reading(text, 0);
+        self.mode = if text.is_empty() { Mode::Browsing } else { Mode::Reading(text, 0) };
     }
 
     /// What to type, and the keys that work now.
     pub fn hint(&self) -> String {
         match &self.mode {
+            Mode::Browsing if self.is_on_trial() => {
+                "y keep the policy on trial  n revert it  Tab view  Enter explain  q quit".into()
+            }
             Mode::Browsing => {
                 "Tab view  s sort  / find  p pps/bits  Enter explain  b ban  u unban  q quit".into()
             }
@@ -173,7 +192,6 @@ impl Dashboard {
                 format!("Ban {source} for (1h, forever) [{USUAL_BAN}]: {typed}_")
             }
             Mode::Reading(..) => "Up and Down scroll  Any other key goes back".into(),
-            Mode::Offering(_) => "Any key goes back".into(),
         }
     }
 
@@ -184,19 +202,22 @@ impl Dashboard {
             KeyCode::Enter | KeyCode::Char('e') => return self.target().map(Errand::Explain),
             KeyCode::Char('u') => return self.target().map(Errand::Unban),
             KeyCode::Char('b') => self.mode = Mode::Banning(self.target()?, String::new()),
-            KeyCode::Char('r') => self.mode = Mode::Offering(self.offer()?),
+            KeyCode::Char('r') => return Some(Errand::Mitigate(self.offered()?.clone().into())),
+            KeyCode::Char('y') if self.is_on_trial() => return Some(Errand::Confirm),
+            KeyCode::Char('n') if self.is_on_trial() => return Some(Errand::Revert),
             KeyCode::Char('/') => self.mode = Mode::Searching,
-            KeyCode::Tab | KeyCode::Right => self.turn_to(self.tab as usize + 1),
+            KeyCode::Tab | KeyCode::Right => self.turn_to(self.position() + 1),
             KeyCode::BackTab | KeyCode::Left => {
-                self.turn_to(self.tab as usize + self.tabs().len() - 1)
+                self.turn_to(self.position() + self.tabs().len() - 1)
             }
+            KeyCode::Char('6') => self.turn_to(self.tabs().len() - 1),
             KeyCode::Char(digit @ '1'..='5') => self.turn_to(digit as usize - '1' as usize),
             KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
             KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
             KeyCode::PageDown => self.move_by(PAGE),
             KeyCode::PageUp => self.move_by(-PAGE),
             KeyCode::End => self.move_by(isize::MAX),
-            KeyCode::Home => self.turn_to(self.tab as usize),
+            KeyCode::Home => self.turn_to(self.position()),
             KeyCode::Esc => self.requery(|query| query.search.clear()),
             KeyCode::Char('s') => self.requery(|query| query.order = query.order.next()),
             KeyCode::Char('p') => self.requery(|query| query.in_bits = !query.in_bits),
@@ -205,19 +226,15 @@ impl Dashboard {
         None
     }
 
-    fn offer(&self) -> Option<String> {
-        let tick = self.tick.as_ref()?;
-        offer::text(tick.ongoing_floods().next()?, tick.policy(), &tick.attachment.interface)
-    }
-
     fn requery(&mut self, change: impl FnOnce(&mut Query)) {
         change(&mut self.query);
-        self.turn_to(self.tab as usize);
+        self.turn_to(self.position());
         self.relist();
     }
 
     fn turn_to(&mut self, position: usize) {
-        (self.tab, self.cursor, self.follows) = (TABS[position % self.tabs().len()], 0, false);
+        let tabs = self.tabs();
+        (self.tab, self.cursor, self.follows) = (tabs[position % tabs.len()], 0, false);
     }
 
     fn move_by(&mut self, rows: isize) {
@@ -252,6 +269,7 @@ impl Dashboard {
             }
             Tab::Bans => self.bans.len(),
             Tab::Customers => self.customers.len(),
+            Tab::Traffic => tick.traffic.len(),
         })
     }
 
@@ -260,7 +278,7 @@ impl Dashboard {
             Tab::Sources => self.sources.get(row)?.source(),
             Tab::Bans => self.bans.get(row).map(|ban| ban.source),
             Tab::Customers => self.customers.get(row)?.prefixes.first().copied(),
-            Tab::Rules | Tab::Reasons => None,
+            Tab::Rules | Tab::Reasons | Tab::Traffic => None,
         }
     }
 

@@ -71,7 +71,7 @@ fn as_text(tick: &Tick) -> String {
     for flood in &tick.floods {
         line += &format!("; {}", flood::sentence(flood));
     }
-    if let Some(advice) = tick.advice() {
+    if let Some(advice) = &tick.damage {
         line += &format!(". {}", advice.replace('\n', " "));
     }
     line
@@ -107,6 +107,7 @@ fn as_json(tick: &Tick) -> Value {
         "delayed": { "per_second": rate(tick.recent.delayed.traffic), "mean_seconds": tick.recent.delayed.mean_seconds },
         "queue": tick.queue,
         "cluster": ClusterReport::of(&tick.attachment.state),
+        "traffic": tick.traffic.iter().take(SOURCES_IN_JSON).collect::<Vec<_>>(),
         "floods": tick.floods,
         "advice": tick.advice(),
         "table": tick.pressure,

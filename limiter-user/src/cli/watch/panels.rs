@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cli::{describe, text},
-    stats::{Reading, Senders, SourceCounts, Tick, Traffic, reason_text},
+    stats::{Rates, Reading, Senders, SourceCounts, Tick, Traffic, reason_text},
 };
 
 pub fn rate(per_second: f64, in_bits: bool) -> String {
@@ -53,6 +53,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             list(columns.map(|(name, order)| format!("{}{name}", mark(order))), &[12, 12, 8], rows)
         }
         Tab::Customers => customers(tick, dashboard),
+        Tab::Traffic => traffic(tick, in_bits),
         Tab::Rules => {
             let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
                 let (passed, dropped) = (now.counts.passed, now.counts.dropped);
@@ -89,6 +90,19 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             ])
         }
     }
+}
+
+fn traffic(tick: &Tick, in_bits: bool) -> Table<'static> {
+    /// A flood on many ports has thousands.
+    const MOST_PARTS: usize = 200;
+    let figure = |rates: Rates| rate(if in_bits { rates.bits } else { rates.packets }, in_bits);
+    let rows = tick.traffic.iter().take(MOST_PARTS).map(|part| {
+        let (name, sizes) = (part.traffic.clone(), part.sizes.clone());
+        let cells =
+            [name, sizes, figure(part.passed), figure(part.dropped), rate(part.usual, false)];
+        row(cells, part.dropped.packets > 0.0)
+    });
+    list(["INCOMING", "BYTES", "PASSED", "DROPPED", "USUAL"], &[9, 12, 12, 11], rows)
 }
 
 /// Always in bits, as plans are.

@@ -11,10 +11,11 @@ use super::{
     view,
 };
 use crate::{
-    attachment::{Attachment, PinRoot},
+    attachment::{Attachment, Editor, PinRoot},
     cli::{
         ban::{Ban, Targets, Unban},
         explain,
+        mitigate::Mitigate,
         screen::{Input, Screen},
     },
 };
@@ -61,6 +62,12 @@ fn perform(errand: Errand, root: &PinRoot, interface: String) -> Result<String> 
             )?;
             Vec::new()
         }
+        // The screen shows what these three have done.
+        Errand::Mitigate(flood) => {
+            Mitigate::on_trial(interface).against(&flood, root, &mut std::io::sink())?
+        }
+        Errand::Confirm => warnings_of(Editor::confirm(root, &interface)?),
+        Errand::Revert => warnings_of(Editor::revert(root, &interface)?),
         Errand::Ban(prefix, duration) => {
             Ban::by_hand(Targets::one(interface, prefix), duration).run(root, &mut said)?
         }
@@ -70,4 +77,8 @@ fn perform(errand: Errand, root: &PinRoot, interface: String) -> Result<String> 
     };
     warnings.iter().try_for_each(|warning| writeln!(said, "warning: {warning}"))?;
     Ok(String::from_utf8(said)?)
+}
+
+fn warnings_of(mut editor: Editor) -> Vec<String> {
+    editor.take_warnings().iter().map(ToString::to_string).collect()
 }

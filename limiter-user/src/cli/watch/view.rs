@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     attachment::Queue,
-    cli::{describe, flood, offer, text},
+    cli::{describe, flood, text},
     stats::{ClusterReport, Tick},
 };
 
@@ -31,12 +31,6 @@ pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
     let Some(tick) = &dashboard.tick else {
         return frame.render_widget("Measuring...", frame.area());
     };
-    if let Mode::Offering(rule) = &dashboard.mode {
-        // With no border, which would be copied too.
-        let [body, footer] = Layout::vertical([Fill(1), Length(1)]).areas(frame.area());
-        frame.render_widget(Paragraph::new(rule.as_str()).wrap(Wrap { trim: false }), body);
-        return frame.render_widget(dashboard.hint().dim(), footer);
-    }
     let notes = notes(tick, dashboard);
     // The graphs give way to a flood's lines before the list does.
     let spare = frame.area().height.saturating_sub(notes.height() as u16 + KEPT_FOR_THE_LIST);
@@ -128,41 +122,55 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
         ClusterReport::of(&tick.attachment.state)
             .map(|report| format!("cluster: {}", describe::cluster(report))),
     );
-    let trial = describe::trial(&tick.attachment);
-    for warning in trial.iter().chain(&tick.advice()) {
+    for warning in trial_lines(tick).iter().chain(&tick.damage) {
         notes.extend(warning.lines().map(|line| line.to_owned().yellow()));
     }
     notes.extend(dashboard.messages.iter().map(|message| message.clone().dim()));
     notes
 }
 
-/// The largest flood in full and a line for the others, or else the one that ended last.
+/// What is on trial, and what that costs clients.
+fn trial_lines(tick: &Tick) -> Vec<String> {
+    let Some(trial) = describe::trial(&tick.attachment) else { return Vec::new() };
+    let offered = tick.policy().rules.first().filter(|rule| rule.known == Some(false));
+    let offered = offered.map(|rule| format!("the rule {}: {}", rule.name, rule.conditions()));
+    let known =
+        tick.known_passing.map_or("no known client is sending".into(), flood::known_passing);
+    [Some(trial), offered, Some(known)].into_iter().flatten().collect()
+}
+
+/// One flood in full and a line for each of a few others, or else the one that ended last.
 fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
-    let mut floods = tick.ongoing_floods();
-    let Some(largest) = floods.next() else {
+    const OTHERS_NAMED: usize = 2;
+    let offered = dashboard.offered();
+    let Some(first) = offered.or(tick.ongoing_floods().next()) else {
         let lines = dashboard.ended.iter().flat_map(|(ended, _)| flood::lines(ended));
         return lines.map(|line| line.green().into()).collect();
     };
-    let styled = flood::lines(largest).into_iter().enumerate().map(|(index, line)| match index {
+    let styled = flood::lines(first).into_iter().enumerate().map(|(index, line)| match index {
         0 => line.red().bold().into(),
-        _ if line.starts_with(flood::MARKS) && offer::has_rule(largest) => {
+        _ if line.starts_with(flood::MARKS) && offered.is_some() => {
             Line::from_iter([format!("  {line}").into(), "  r: a rule for it".dim()])
         }
         _ => format!("  {line}").into(),
     });
-    let others = Some(floods.count() as u64).filter(|count| *count > 0).map(|count| {
-        let (more, interface) = (text::count_of(count, "more limit"), &tick.attachment.interface);
-        format!("and {more} overrun: see `limiter status {interface}`").red().into()
-    });
-    styled.chain(others).collect()
+    let mut lines: Vec<Line> = styled.collect();
+    let mut others = tick.ongoing_floods().filter(|flood| flood.serial != first.serial);
+    lines.extend(others.by_ref().take(OTHERS_NAMED).map(|its| flood::headline(its).red().into()));
+    lines.extend(Some(others.count() as u64).filter(|count| *count > 0).map(|count| {
+        let (more, interface) = (text::count_of(count, "more flood"), &tick.attachment.interface);
+        format!("and {more}: see `limiter status {interface}`").red().into()
+    }));
+    lines
 }
 
 fn tab_line(tick: &Tick, dashboard: &Dashboard) -> Line<'static> {
     let count = |number: usize| text::count(number as u64);
-    let tabs = dashboard.tabs().iter().map(|&tab| {
+    let tabs = dashboard.tabs().into_iter().map(|tab| {
         let name = match tab {
             Tab::Sources => format!("Sources ({})", count(tick.sources.0.len())),
             Tab::Customers => format!("Customers ({})", count(tick.customers.len())),
+            Tab::Traffic => "Traffic".into(),
             Tab::Rules => "Rules".into(),
             Tab::Reasons => "Reasons".into(),
             Tab::Bans => format!("Bans ({})", count(tick.bans.len())),

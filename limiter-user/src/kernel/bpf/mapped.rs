@@ -22,6 +22,10 @@ impl<T: Shared> Mapped<T> {
         let memory = with_pin(pin, |map| Ok(options::<T>(map)?.map_raw(&map.fd().as_fd())?))?;
         Ok(Self { memory, entry: PhantomData })
     }
+
+    pub fn if_pinned(pin: &Path) -> Result<Option<Self>> {
+        pin.try_exists()?.then(|| Self::open(pin)).transpose()
+    }
 }
 
 impl Mapped<Word> {

@@ -24,7 +24,7 @@ use limiter_common::layout::{
 use super::{
     accounts, connections,
     cpus::{self, CPUS},
-    logs, mapped, sharing,
+    known, logs, mapped, sharing, survey,
 };
 use crate::plan::{Environment, Plan};
 
@@ -76,7 +76,11 @@ pub fn table_pin(dir: &Path, environment: &Environment) -> PathBuf {
 pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> {
     let cpus = cpus::places()?;
     let drop_cache_mask = cpus::open_or_make(dir)?.drop_cache_mask();
-    let (settings, mut loader) = (Settings { drop_cache_mask, ..plan.settings }, EbpfLoader::new());
+    let sample_gap = plan.settings.sample_gap * survey::gap_factor(cpus);
+    let settings = Settings { drop_cache_mask, sample_gap, ..plan.settings };
+    let mut loader = EbpfLoader::new();
+    known::use_pins(&mut loader, dir, settings.known_lines);
+    survey::use_pins(&mut loader, dir);
     std::fs::create_dir_all(table_dir(dir, environment))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, environment));
     loader.map_pin_path(BLAMELESS_DROPS.0, table_dir(dir, environment).join(BLAMELESS_DROPS.1));
@@ -97,7 +101,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, ban_filter::WORDS);
     }
     if plan.settings.has_known_sources {
-        sharing::use_pins(&mut loader, dir, cpus);
+        sharing::use_pins(&mut loader, dir, &settings, cpus);
     }
     if plan.settings.follows_fragments {
         let (name, pin) = DATAGRAMS;
@@ -136,7 +140,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         .map_max_entries("LOOKUP_TABLES", plan.lookup_tables.len().try_into()?)
         .load(OBJECT)
         .context(
-            "the kernel refused to make limiter's maps (is there memory for --max-sources?)",
+            "the kernel refused to make limiter's maps (is there memory for --max-sources and --flood-memory?)",
         )?;
     let Some(Map::Array(tables)) = ebpf.map("LOOKUP_TABLES") else {
         bail!("the object has no lookup tables")

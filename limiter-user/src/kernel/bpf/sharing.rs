@@ -1,48 +1,45 @@
-//! The pinned maps of fair sharing. The first policy that needs them makes them, and they then stay,
-//! so that known sources outlast every change.
+//! The pinned maps of fair sharing. The first policy that needs them makes them, and they then stay.
 
 use std::path::Path;
 
 use anyhow::Result;
 use aya::EbpfLoader;
-use limiter_common::layout::sharing::{FloodLog, KnownLine, LINES, Sharing};
+use limiter_common::layout::{
+    plan::Settings,
+    sharing::{FloodLog, Sharing},
+};
 
 use super::mapped::Mapped;
 use crate::plan::SharingView;
 
 const STATE: (&str, &str) = ("SHARING", "sharing");
-const FILTER: (&str, &str) = ("SOURCE_FILTER", "source-filter");
-const KNOWN: (&str, &str) = ("KNOWN_SOURCES", "known-sources");
+const RECENT: (&str, &str) = ("RECENT_SOURCES", "recent-sources");
 const LOGS: (&str, &str) = ("FLOOD_LOGS", "flood-logs");
 
-pub fn use_pins(loader: &mut EbpfLoader, dir: &Path, cpus: u32) {
-    for ((name, pin), entries) in [(STATE, 1), (FILTER, LINES), (KNOWN, LINES), (LOGS, cpus)] {
+pub fn use_pins(loader: &mut EbpfLoader, dir: &Path, settings: &Settings, cpus: u32) {
+    for ((name, pin), entries) in [(STATE, 1), (RECENT, settings.recent_words), (LOGS, cpus)] {
         loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, entries);
     }
 }
 
+pub fn has_recent_sources(dir: &Path) -> bool {
+    dir.join(RECENT.1).exists()
+}
+
 pub struct PinnedSharing {
     state: Mapped<Sharing>,
-    known: Mapped<KnownLine>,
     logs: Mapped<FloodLog>,
 }
 
 impl PinnedSharing {
     pub fn open(dir: &Path) -> Result<Option<Self>> {
-        // A command that was killed may have made only some of them.
-        for (_, pin) in [STATE, KNOWN, LOGS] {
-            if !dir.join(pin).try_exists()? {
-                return Ok(None);
-            }
-        }
-        Ok(Some(Self {
-            state: Mapped::open(&dir.join(STATE.1))?,
-            known: Mapped::open(&dir.join(KNOWN.1))?,
-            logs: Mapped::open(&dir.join(LOGS.1))?,
-        }))
+        // A command that was killed may have made only one of them.
+        let both =
+            Mapped::if_pinned(&dir.join(STATE.1))?.zip(Mapped::if_pinned(&dir.join(LOGS.1))?);
+        Ok(both.map(|(state, logs)| Self { state, logs }))
     }
 
     pub fn view(&self) -> SharingView<'_> {
-        SharingView { state: &self.state[0], known: &self.known, logs: &self.logs }
+        SharingView { state: &self.state[0], logs: &self.logs }
     }
 }

@@ -21,6 +21,7 @@ const NETDEV_XDP_ACT_BASIC: u64 = 1 << 0;
 const NETDEV_XDP_ACT_RX_SG: u64 = 1 << 5;
 
 // From linux/ethtool.h and linux/ethtool_netlink.h.
+const ETHTOOL_GSET: u32 = 1;
 const ETHTOOL_GDRVINFO: u32 = 3;
 const ETHTOOL_MSG_FEATURES_GET: u8 = 11;
 const ETHTOOL_A_FEATURES_HEADER: u16 = 1;
@@ -42,8 +43,24 @@ pub struct XdpSupport {
 /// As `ethtool -i` shows it. Netlink has no request for this.
 pub fn name(interface: &Interface) -> Option<String> {
     // A `struct ethtool_drvinfo`: the command, and then the driver's name in 32 bytes.
-    let mut info = [0u32; 49];
-    info[0] = ETHTOOL_GDRVINFO;
+    let info = ask::<49>(interface, ETHTOOL_GDRVINFO)?;
+    let name = CStr::from_bytes_until_nul(bytemuck::cast_slice(&info[1..9])).ok()?;
+    Some(name.to_string_lossy().into())
+}
+
+/// Nothing for a device that is down or does not say.
+pub fn megabits(interface: &Interface) -> Option<u64> {
+    // A `struct ethtool_cmd`, which has the speed in two halves.
+    let settings = ask::<11>(interface, ETHTOOL_GSET)?;
+    let halves: &[u16] = bytemuck::cast_slice(&settings);
+    let speed = u32::from(halves[14]) << 16 | u32::from(halves[6]);
+    (speed != 0 && speed != u32::MAX).then_some(speed.into())
+}
+
+/// `N` words have to hold the command's answer.
+fn ask<const N: usize>(interface: &Interface, command: u32) -> Option<[u32; N]> {
+    let mut info = [0u32; N];
+    info[0] = command;
     let socket = UnixDatagram::unbound().ok()?;
     // SAFETY: zeroes are a valid `ifreq`, and the kernel writes no more than `info` holds.
     let result = unsafe {
@@ -53,8 +70,7 @@ pub fn name(interface: &Interface) -> Option<String> {
         request.ifr_ifru.ifru_data = info.as_mut_ptr().cast();
         libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request)
     };
-    let name = CStr::from_bytes_until_nul(bytemuck::cast_slice(&info[1..9])).ok()?;
-    (result == 0).then(|| name.to_string_lossy().into())
+    (result == 0).then_some(info)
 }
 
 /// Nothing before Linux 6.3, where drivers do not say.

@@ -82,6 +82,7 @@ impl<L: Clone> Rule<L> {
             || self.ttl.is_some()
             || self.dscp.is_some()
             || self.fragment.is_some()
+            || self.known.is_some()
             || self.looks_past_the_ip_header()
     }
 
@@ -153,6 +154,7 @@ impl<L: Clone> Rule<L> {
             listed("payload ", &self.payload),
             either(self.fragment, "fragments", "not fragments"),
             either(self.established, "established", "not established"),
+            either(self.known, "from known clients", "not from known clients"),
         ];
         let conditions: Vec<_> = conditions.into_iter().flatten().collect();
         let conditions =

@@ -1,15 +1,7 @@
-//! What the data path has counted and sampled under one rule, and who that points to.
+//! What the data path has counted under one rule.
 
-use limiter_common::{
-    layout::{
-        counters::Reason,
-        sharing::{FloodCounts, FloodSample, SAMPLES},
-        word::Word,
-    },
-    sharing::recent::BUSY,
-};
+use limiter_common::layout::{counters::Reason, sharing::FloodCounts, word::Word};
 
-use super::{Senders, marks::LEAST_SAMPLES};
 use crate::{counters::Traffic, plan::View, policy::Per};
 
 #[derive(Clone, Copy, Default)]
@@ -90,37 +82,7 @@ impl Evidence {
         (sent > 0).then(|| self.known_passed as f64 / sent as f64)
     }
 
-    pub fn senders(&self, samples: &[FloodSample]) -> Senders {
-        let half = self.refusals() / 2;
-        let cached = self.refusals() - self.known_refused - self.others_refused;
-        // The drop cache refuses only busy sources, so their samples stand for its refusals too.
-        let are_most = |is_counted: fn(&&FloodSample) -> bool| {
-            let part_of = |refusals: u64, least_class: u32| {
-                let among = samples.iter().filter(|its| u32::from(its.class) >= least_class);
-                let counted = among.clone().filter(is_counted).count() as u64;
-                (refusals * counted).checked_div(among.count() as u64).unwrap_or(0)
-            };
-            part_of(self.others_refused, 0) + part_of(cached, BUSY) > half
-        };
-        if self.known_refused > half {
-            Senders::Known
-        } else if samples.len() < LEAST_SAMPLES {
-            Senders::Unclear
-        } else if are_most(|sample| sample.is_impostor != 0) {
-            Senders::Impostors
-        } else if are_most(|sample| sample.class == 0) {
-            Senders::Forged
-        } else {
-            Senders::Repeating
-        }
+    pub fn is_mostly_of_known(&self) -> bool {
+        self.known_refused > self.refusals() / 2
     }
-}
-
-/// One may be torn, as its CPU never waits for a reader. The others outvote it.
-pub fn samples(view: View, row: u8, since: u64) -> Vec<FloodSample> {
-    let logs = view.sharing.iter().flat_map(|sharing| sharing.logs);
-    logs.flat_map(|log| &log.samples[..SAMPLES.min(log.written.get() as usize)])
-        .map(|words| bytemuck::cast::<_, FloodSample>(words.each_ref().map(|word| word.get())))
-        .filter(|sample| sample.row == row && sample.time >= since)
-        .collect()
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use limiter_common::{
-    layout::sharing::FloodSample,
+    layout::survey::Sample,
     parse::ip::{TCP, has_ports},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Fewer samples than this can agree by chance.
 pub const LEAST_SAMPLES: usize = 4;
@@ -14,7 +14,7 @@ pub const LEAST_SAMPLES: usize = 4;
 const TCP_FLAGS: [&str; 6] = ["FIN", "SYN", "RST", "PSH", "ACK", "URG"];
 
 /// Each is set if three samples in four agree on it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Marks {
     pub protocol: Option<u8>,
     pub tcp_flags: Option<u8>,
@@ -26,7 +26,7 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub fn of(samples: &[FloodSample]) -> Self {
+    pub fn of(samples: &[Sample]) -> Self {
         let protocol = usual(samples, |sample| sample.protocol).filter(|protocol| *protocol != 0);
         // Where other protocols have ports, ICMP has its type and its checksum.
         let is_port = |port: &u16| *port != 0 && protocol.is_some_and(has_ports);
@@ -41,7 +41,7 @@ impl Marks {
     }
 }
 
-fn usual<T: Copy + Ord>(samples: &[FloodSample], field: fn(&FloodSample) -> T) -> Option<T> {
+fn usual<T: Copy + Ord>(samples: &[Sample], field: fn(&Sample) -> T) -> Option<T> {
     let mut values: Vec<_> = samples.iter().map(field).collect();
     values.sort_unstable();
     // A value that most samples have is also their median.
@@ -93,14 +93,14 @@ mod tests {
 
     use super::*;
 
-    fn marks(count: u16, sample: impl Fn(u16) -> FloodSample) -> String {
+    fn marks(count: u16, sample: impl Fn(u16) -> Sample) -> String {
         Marks::of(&(0..count).map(sample).collect::<Vec<_>>()).to_string()
     }
 
     #[test]
     fn only_what_most_samples_share_is_a_mark() {
-        let syn = FloodSample { protocol: TCP, tcp_flags: 2, port: 443, ..FloodSample::zeroed() };
-        let varied = |n: u16| FloodSample {
+        let syn = Sample { protocol: TCP, tcp_flags: 2, port: 443, ..Sample::zeroed() };
+        let varied = |n: u16| Sample {
             source_port: 1000 + n,
             size: if n < 2 { 1500 } else { 60 },
             ttl: 50 + n as u8 % 2,

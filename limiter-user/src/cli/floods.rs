@@ -1,0 +1,194 @@
+//! `floods`.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use serde_json::json;
+
+use super::{flood, text};
+use crate::{
+    attachment::{Attachment, PinRoot},
+    problem::Problem,
+    saved::{DEFAULT_RECORDS_DIR, StateDir},
+    stats::{Course, FloodRecord, Rates, Senders, Tally},
+};
+
+const PLOT_COLUMNS: usize = 60;
+const PLOT_ROWS: usize = 8;
+
+#[derive(Args)]
+pub struct Floods {
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    /// Print a report of this one, to send to a provider
+    id: Option<u64>,
+    /// Where the records are [default: the attachment's, or else /var/lib/limiter]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Floods {
+    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
+        let (dir, name) = (self.dir(root)?, self.interface.escape_debug());
+        let records = self.read(&dir).with_context(|| {
+            Problem::new(format!("cannot read the floods in {:?}", dir.path), "run this with sudo")
+        })?;
+        match (&records[..], self.id) {
+            ([], Some(id)) => bail!(Problem::new(
+                format!("{name} has no record of a flood {id}"),
+                format!("`limiter floods {name}` lists those that are kept"),
+            )),
+            _ if self.json => {
+                text::json(out, &json!({ "interface": self.interface, "floods": records }))
+            }
+            ([], None) => Ok(writeln!(
+                out,
+                "No flood is on record for {name}. `limiter serve` records them."
+            )?),
+            ([record], Some(_)) => report(out, &self.interface, record),
+            _ => list(out, &records),
+        }
+    }
+
+    fn dir(&self, root: &PinRoot) -> Result<StateDir> {
+        if self.interface.contains('/') || self.interface.starts_with('.') {
+            let cause = format!("{:?} is not the name of an interface", self.interface);
+            bail!(Problem::new(cause, "name one such as eth0").usage());
+        }
+        if self.state_dir.is_none()
+            && let Ok(attachment) = Attachment::open(root, &self.interface)
+        {
+            return attachment.state.usage_dir();
+        }
+        let parent = self.state_dir.clone().unwrap_or(DEFAULT_RECORDS_DIR.into());
+        Ok(StateDir::new(&parent, &self.interface)?)
+    }
+
+    /// The oldest first.
+    fn read(&self, dir: &StateDir) -> Result<Vec<FloodRecord>> {
+        let mut records = Vec::new();
+        for id in dir.flood_ids()?.into_iter().filter(|id| self.id.is_none_or(|its| its == *id)) {
+            match dir.read_flood::<FloodRecord>(id)? {
+                Some(record) => records.push(record),
+                None => text::warn(format_args!("the record of flood {id} is damaged")),
+            }
+        }
+        for record in &mut records {
+            record.end_if_abandoned();
+            record.capture = record.capture.take().filter(|path| path.exists());
+        }
+        Ok(records)
+    }
+}
+
+fn list(out: &mut dyn Write, records: &[FloodRecord]) -> Result<()> {
+    let rows = records.iter().map(|record| {
+        let passed = record.passed.packets / record.passed.plus(record.refused).packets.max(1.0);
+        [
+            record.id.to_string(),
+            date(record.began_at),
+            if record.ended_at.is_some() { lasted(record) } else { "goes on".into() },
+            text::rate(record.peak.packets, "pps"),
+            format!("{:.0}%", passed * 100.0),
+            flood::traffic(&record.flood).into(),
+        ]
+    });
+    Ok(text::table(out, ["ID", "BEGAN (UTC)", "LASTED", "PEAK", "PASSED", ""], rows)?)
+}
+
+fn report(out: &mut dyn Write, interface: &str, record: &FloodRecord) -> Result<()> {
+    let flood = &record.flood;
+    writeln!(
+        out,
+        "Flood {} on {}: {}\n",
+        record.id,
+        interface.escape_debug(),
+        flood::traffic(flood)
+    )?;
+    text::field(out, "began", format!("{} UTC", date(record.began_at)))?;
+    let end = record.ended_at.map(|end| format!("{} UTC, after {}", date(end), lasted(record)));
+    text::field(out, "ended", end.unwrap_or("not yet".into()))?;
+    text::field(out, "peak", flood::size(record.peak))?;
+    let marks = Some(flood.marks.to_string()).filter(|marks| !marks.is_empty());
+    text::field(out, "packets", marks.unwrap_or("of no one kind".into()))?;
+    print_addresses(out, "to", &record.top_destinations, record.samples)?;
+    text::field(out, "senders", flood::senders(flood).unwrap_or("too few were sampled to tell"))?;
+    // To name a forged address would be to accuse its owner.
+    if !matches!(flood.senders, Senders::Forged | Senders::Impostors) {
+        print_addresses(out, "from", &record.top_sources, record.samples)?;
+    }
+    text::field(out, "passed", amount(record.passed))?;
+    text::field(out, "dropped", amount(record.refused))?;
+    text::field(out, "at peak", flood::handling(flood))?;
+    let clients = record.least_known_passing.map(|share| {
+        format!("known clients lost {:.0}% in the worst second", ((1.0 - share) * 100.0).ceil())
+    });
+    text::field(out, "clients", clients.unwrap_or("no known client was sending".into()))?;
+    if let Some(path) = &record.capture {
+        text::field(out, "capture", format!("{path:?}"))?;
+    }
+    writeln!(out)?;
+    plot(out, &record.course)
+}
+
+fn print_addresses(out: &mut dyn Write, name: &str, tallies: &[Tally], samples: u64) -> Result<()> {
+    for (index, tally) in tallies.iter().enumerate() {
+        let share = tally.samples as f64 * 100.0 / samples.max(1) as f64;
+        text::field(
+            out,
+            if index == 0 { name } else { "" },
+            format!("{} ({share:.1}%)", tally.address),
+        )?;
+    }
+    Ok(())
+}
+
+/// In plain ASCII, which survives any ticket system.
+fn plot(out: &mut dyn Write, course: &Course) -> Result<()> {
+    let count = course.points.len();
+    let sum = |point: &[f64; 2]| point[0] + point[1];
+    let highest = course.points.iter().map(sum).fold(1.0, f64::max);
+    let column = |at: usize| {
+        let (first, last) = (at * count / PLOT_COLUMNS, ((at + 1) * count).div_ceil(PLOT_COLUMNS));
+        let most = course.points[first..last].iter().max_by(|a, b| sum(a).total_cmp(&sum(b)));
+        let rows = |rate: f64| rate / highest * PLOT_ROWS as f64;
+        most.map_or([0.0; 2], |point| [rows(point[0]).round(), rows(sum(point)).ceil()])
+    };
+    for row in (0..PLOT_ROWS).rev() {
+        let mark = |[passed, all]: [f64; 2]| match row as f64 {
+            height if height < passed => 'o',
+            height if height < all => '#',
+            _ => ' ',
+        };
+        let label = if row == PLOT_ROWS - 1 { text::rate(highest, "pps") } else { String::new() };
+        let marks: String = (0..PLOT_COLUMNS).map(column).map(mark).collect();
+        writeln!(out, "{label:>11} |{}", marks.trim_end())?;
+    }
+    let end = text::duration(Duration::from_secs(course.step_seconds.saturating_mul(count as u64)));
+    writeln!(out, "{:>11} +{}", 0, "-".repeat(PLOT_COLUMNS))?;
+    Ok(writeln!(out, "{:13}{:<40}{:>20}", "", "o passed, # dropped", end.to_string())?)
+}
+
+fn date(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', "")
+}
+
+fn lasted(record: &FloodRecord) -> String {
+    text::duration(record.duration().max(Duration::from_secs(1))).to_string()
+}
+
+fn amount(sum: Rates) -> String {
+    format!(
+        "about {} packets, {}",
+        text::short(sum.packets.round()),
+        text::bytes((sum.bits / 8.0) as u64)
+    )
+}

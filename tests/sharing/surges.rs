@@ -1,0 +1,122 @@
+//! Which traffic is named as a flood, and how soon.
+
+use fastrand::Rng;
+use limiter_tests::{
+    frames::{ETHERNET_LENGTH, Frame, changed, tcp, udp_between, v4},
+    scripted::{policy, secs},
+};
+use limiter_user::{
+    offline::Engine,
+    stats::{Flood, FloodTracker, Handling},
+};
+
+use super::passes;
+
+const DNS: &str = include_str!("../../examples/dns.toml");
+const PLAIN: &str = "rule = [{ name = 'plain', limit = [{ rate = 1000 }] }]";
+
+type Maker = fn(&mut Rng) -> Frame;
+
+fn query(random: &mut Rng) -> Frame {
+    udp_between(v4(random.u32(..200) << 8), random.u16(1024..), 53, 40)
+}
+
+fn forged_query(random: &mut Rng) -> Frame {
+    udp_between(v4(random.u32(1 << 16..1 << 24)), random.u16(32_768..), 53, 40)
+}
+
+fn reflected(random: &mut Rng) -> Frame {
+    udp_between(v4((1 << 20) + random.u32(..3000)), 389, random.u16(1024..), 1372)
+}
+
+fn forged_syn(random: &mut Rng) -> Frame {
+    let syn = tcp(v4(random.u32(1 << 16..1 << 24)), 53, true, false);
+    changed(syn, ETHERNET_LENGTH + 20, &random.u16(1024..).to_be_bytes())
+}
+
+fn to_any_port(random: &mut Rng) -> Frame {
+    udp_between(v4(random.u32(1 << 16..1 << 24)), random.u16(40_000..), random.u16(..32_768), 600)
+}
+
+struct Server {
+    engine: Engine,
+    tracker: FloodTracker,
+    random: Rng,
+    second: u32,
+}
+
+impl Server {
+    /// After ten seconds of queries.
+    fn under(toml: &str) -> Self {
+        let engine = Engine::new(policy(toml), 1 << 18);
+        let tracker = FloodTracker::new(engine.view(), "eth0", 0);
+        let mut server = Self { engine, tracker, random: Rng::with_seed(4), second: 0 };
+        assert!(server.after(10, &[]).is_empty());
+        server
+    }
+
+    /// What is reported once each of these has come at its rate, beside the queries, for so long.
+    fn after(&mut self, seconds: u32, floods: &[(Maker, u32)]) -> Vec<Flood> {
+        let mut reported = Vec::new();
+        for _ in 0..seconds {
+            for step in 0..1000 {
+                let time = secs(f64::from(self.second) + f64::from(step) / 1000.0);
+                for (make, rate) in floods.iter().chain(&[(query as Maker, 1000)]) {
+                    (0..rate / 1000)
+                        .for_each(|_| _ = passes(&self.engine, time, &make(&mut self.random)));
+                }
+            }
+            self.second += 1;
+            let now = secs(self.second.into()).as_nanos() as u64;
+            reported = self.tracker.update(self.engine.view(), now);
+        }
+        reported
+    }
+}
+
+#[test]
+fn a_flood_that_passes_is_named_within_a_second_with_the_command_that_stops_it() {
+    let total = "limiter set eth0 --total-rate";
+    for (make, traffic, remedy) in [
+        (reflected as Maker, "UDP from port 389", "limiter mitigate eth0"),
+        (forged_syn, "TCP SYN to port 53", total),
+        (forged_query, "UDP to port 53", total),
+        (to_any_port, "UDP to many ports", total),
+    ] {
+        let floods = Server::under(PLAIN).after(1, &[(make, 24_000)]);
+        let [flood] = &floods[..] else { panic!("{floods:?}") };
+        assert_eq!((flood.traffic.as_deref(), flood.handling), (Some(traffic), Handling::Nothing));
+        assert!(flood.remedy.as_ref().is_some_and(|its| its.starts_with(remedy)), "{flood:?}");
+        assert!((20_000.0..29_000.0).contains(&flood.size().packets), "{flood:?}");
+    }
+}
+
+#[test]
+fn two_floods_at_once_are_two_and_the_dns_example_holds_each_with_a_total() {
+    let floods = Server::under(DNS).after(4, &[(reflected, 24_000), (forged_syn, 20_000)]);
+    let mut seen: Vec<_> =
+        floods.iter().map(|its| (its.traffic.as_deref(), its.handling)).collect();
+    seen.sort_by_key(|(traffic, _)| *traffic);
+    let held = |traffic| (Some(traffic), Handling::SharedLimit);
+    assert_eq!(seen, [held("TCP SYN to port 53"), held("UDP from port 389")]);
+    assert!(floods.iter().all(|flood| flood.known_passing == Some(1.0)), "{floods:?}");
+}
+
+#[test]
+fn a_flood_that_a_drop_rule_eats_is_reported_for_as_long_as_it_lasts() {
+    let mut server =
+        Server::under("rule = [{ name = 'ldap', source_port = 389, action = 'drop' }]");
+    let flood = &server.after(120, &[(reflected, 5000)])[0];
+    assert_eq!((&*flood.rule, flood.handling, flood.ended), ("ldap", Handling::DropRule, false));
+    assert!(flood.remedy.is_none() && flood.seconds > Some(119.0), "{flood:?}");
+    assert!(server.after(2, &[])[0].ended);
+    assert!(server.after(1, &[]).is_empty());
+}
+
+#[test]
+fn a_flood_that_passes_for_minutes_does_not_become_usual() {
+    let mut server = Server::under(PLAIN);
+    assert_eq!(server.after(300, &[(forged_query, 12_000)]).len(), 1);
+    assert!(server.after(10, &[]).is_empty());
+    assert_eq!(server.after(1, &[(forged_query, 12_000)]).len(), 1);
+}
