@@ -265,7 +265,6 @@ fn print_verdict(
     Ok(())
 }
 
-/// Nothing, unless a limit that it meets is shared fairly.
 fn print_standing(
     out: &mut dyn Write,
     state: &State,
@@ -273,10 +272,13 @@ fn print_standing(
     rules: &[RuleStatus],
 ) -> io::Result<()> {
     let is_fair = |status: &&RuleStatus| status.buckets.iter().any(|bucket| bucket.is_fair);
-    let Some(status) = rules.iter().find(is_fair) else { return Ok(()) };
+    let Some(status) = rules.iter().find(is_fair).or(rules.first()) else { return Ok(()) };
     let known = state.view().acquaintances(address.into(), status.direction, now());
     let Some(usual) = known.iter().map(|its| its.usual_packets_per_second).reduce(f64::max) else {
-        return writeln!(out, "It is not a known source, so in a flood known ones go before it.");
+        return writeln!(
+            out,
+            "It is not a known source, so under a total known ones go before it."
+        );
     };
     let ttls = known.iter().map(|its| its.ttl.to_string()).collect::<Vec<_>>().join(" and ");
     writeln!(
@@ -286,6 +288,6 @@ fn print_standing(
     )?;
     writeln!(
         out,
-        "In a flood it goes first with about that much, and never with more than its limit."
+        "Under a total it goes first with about that much, and never with more than its limit."
     )
 }
