@@ -7,7 +7,7 @@ use limiter_tests::{
 };
 use limiter_user::{
     offline::Engine,
-    stats::{Flood, FloodTracker, Handling},
+    stats::{Flood, FloodTracker, Handling, Senders},
 };
 
 use super::passes;
@@ -46,11 +46,15 @@ struct Server {
 }
 
 impl Server {
-    /// After ten seconds of queries.
-    fn under(toml: &str) -> Self {
+    fn new(toml: &str) -> Self {
         let engine = Engine::new(policy(toml), 1 << 18);
         let tracker = FloodTracker::new(engine.view(), "eth0", 0);
-        let mut server = Self { engine, tracker, random: Rng::with_seed(4), second: 0 };
+        Self { engine, tracker, random: Rng::with_seed(4), second: 0 }
+    }
+
+    /// After ten seconds of queries.
+    fn under(toml: &str) -> Self {
+        let mut server = Self::new(toml);
         assert!(server.after(10, &[]).is_empty());
         server
     }
@@ -76,12 +80,12 @@ impl Server {
 
 #[test]
 fn a_flood_that_passes_is_named_within_a_second_with_the_command_that_stops_it() {
-    let total = "limiter set eth0 --total-rate";
+    let (rule, total) = ("limiter mitigate eth0", "limiter set eth0 --total-rate");
     for (make, traffic, remedy) in [
-        (reflected as Maker, "UDP from port 389", "limiter mitigate eth0"),
-        (forged_syn, "TCP SYN to port 53", total),
+        (reflected as Maker, "UDP from port 389", rule),
+        (forged_syn, "TCP SYN to port 53", rule),
         (forged_query, "UDP to port 53", total),
-        (to_any_port, "UDP to many ports", total),
+        (to_any_port, "UDP to many ports", rule),
     ] {
         let floods = Server::under(PLAIN).after(1, &[(make, 24_000)]);
         let [flood] = &floods[..] else { panic!("{floods:?}") };
@@ -119,4 +123,29 @@ fn a_flood_that_passes_for_minutes_does_not_become_usual() {
     assert_eq!(server.after(300, &[(forged_query, 12_000)]).len(), 1);
     assert!(server.after(10, &[]).is_empty());
     assert_eq!(server.after(1, &[(forged_query, 12_000)]).len(), 1);
+}
+
+#[test]
+fn the_sources_of_a_flood_that_passes_are_strangers_in_its_second_wave() {
+    let mut server = Server::under(PLAIN);
+    assert_eq!(server.after(5, &[(reflected, 12_000)])[0].senders, Senders::Repeating);
+    server.after(15, &[]);
+    assert_eq!(server.after(3, &[(reflected, 12_000)])[0].senders, Senders::Repeating);
+}
+
+#[test]
+fn reflectors_that_were_there_from_the_start_do_not_become_clients() {
+    let flood = &Server::new(PLAIN).after(12, &[(reflected, 6000)])[0];
+    assert_eq!(
+        (flood.senders, flood.remedy.as_deref()),
+        (Senders::Repeating, Some("limiter mitigate eth0"))
+    );
+}
+
+#[test]
+fn neither_a_total_that_is_there_nor_the_end_of_a_dry_run_is_offered_in_vain() {
+    for toml in [DNS.into(), format!("dry_run = true\n{PLAIN}")] {
+        let flood = &Server::under(&toml).after(2, &[(forged_syn, 2000)])[0];
+        assert_eq!(flood.remedy.as_deref(), Some("limiter mitigate eth0"));
+    }
 }

@@ -27,7 +27,7 @@ pub struct Survey {
     pub parts: [PartRates; PARTS],
 }
 
-/// The sources that come with a surge. While it lasts, they do not count as known.
+/// The sources that come with a surge. They count as known only once they have passed without one.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Crowd {
@@ -35,7 +35,9 @@ pub struct Crowd {
     pub until: Word,
     /// The most packets that it had in one of its first periods.
     pub size: Word,
-    unused: [Word; 5],
+    /// When the first of the surges began that have overlapped this one.
+    pub first_since: Word,
+    unused: [Word; 4],
 }
 
 /// Rates are in packets for each period, which is 2³⁰ ns.

@@ -129,8 +129,7 @@ fn count(host: &impl Host, sample: &Sample) -> Option<()> {
 fn count_in(host: &impl Host, sample: &Sample, place: u32, makes_a_crowd: bool) -> Option<()> {
     let survey = host.survey()?;
     let rates = &survey.parts[bounded::<PARTS>(place)];
-    let has_passed = !sample.is(Sample::DROPPED);
-    if rates.count(survey, sample.weight.into(), has_passed, sample.time) && makes_a_crowd {
+    if rates.count(survey, sample) && makes_a_crowd {
         survey.crowd.note(rates.offered.get(), sample.time);
     }
     Some(())

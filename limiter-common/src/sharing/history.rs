@@ -10,7 +10,8 @@ const QUARTER_BITS: u32 = 28;
 
 const SINCE_MASK: u64 = (1 << 20) - 1;
 const MOST_QUARTERS: u64 = (1 << 14) - 1;
-const MOST_PACKETS: u64 = (1 << 22) - 1;
+const MOST_PACKETS: u64 = (1 << 21) - 1;
+const OF_A_SURGE: u64 = 1 << 29;
 
 /// An age is held at this, about 20 hours, so that the clock never laps it.
 const GREATEST_AGE: u64 = 1 << 18;
@@ -21,8 +22,9 @@ pub const LONG_SILENCE: u64 = 8_000_000_000;
 /// Sizes are kept in units of this many bytes.
 const SIZE_UNIT: u64 = 8;
 
-/// From the top: when it became known (20 bits), for how long it has been counted (14), its packets
-/// in that time (22), and their size (8). Zero is a source that an earlier release has learned.
+/// From the top: when it became known (20 bits), for how long it has been counted (14), whether it
+/// came with a surge (1), its packets in that time (21), and their size (8).
+/// Zero is a source that an earlier release has learned.
 #[derive(Clone, Copy)]
 pub struct History(pub u64);
 
@@ -47,6 +49,17 @@ impl History {
     #[inline(always)]
     pub fn is_known_only_since(self, time: u64, now: u64) -> bool {
         self.age(now) >> QUARTER_BITS < (now >> QUARTER_BITS).wrapping_sub(time >> QUARTER_BITS)
+    }
+
+    #[inline(always)]
+    pub fn of_a_surge(self) -> Self {
+        Self(self.0 | OF_A_SURGE)
+    }
+
+    /// Whether it has only ever passed during a surge.
+    #[inline(always)]
+    pub fn is_of_a_surge(self) -> bool {
+        self.0 & OF_A_SURGE != 0
     }
 
     /// From 256 for a source that has just become known to 0 for one that has been for hours.
@@ -89,7 +102,7 @@ impl History {
         let shift = u32::from(quarters > MOST_QUARTERS || packets > MOST_PACKETS);
         let counts =
             (quarters >> shift).min(MOST_QUARTERS) << 22 | (packets >> shift).min(MOST_PACKETS);
-        Self(self.0 >> 44 << 44 | counts << 8 | size)
+        Self(self.0 >> 44 << 44 | self.0 & OF_A_SURGE | counts << 8 | size)
     }
 
     #[inline(always)]

@@ -77,6 +77,7 @@ impl Part {
     }
 
     /// Whether it comes from a kind of server that floods are bounced off.
+    #[inline(always)]
     pub fn may_be_reflected(self) -> bool {
         self.kind == Kind::Udp && self.is_source_port && reflects(self.port)
     }

@@ -1,6 +1,10 @@
 //! Follows one part's usual rate, and notices a *surge* far above it.
 
-use crate::layout::survey::{Crowd, PartRates, Survey};
+use super::part::Part;
+use crate::{
+    layout::survey::{Crowd, PartRates, Sample, Survey},
+    sharing::history::History,
+};
 
 /// Rates are counted in periods of about a second.
 pub const PERIOD_BITS: u32 = 30;
@@ -15,6 +19,8 @@ pub const STILL_ABOVE: u64 = 3;
 
 /// What has passed for about an hour is the new usual.
 const LONGEST_SURGE: u64 = 3600 * PERIOD;
+
+const AMPLIFIED_BYTES: u32 = 400;
 
 const LONGEST_BURST: u64 = 30 * PERIOD;
 
@@ -34,7 +40,12 @@ impl Survey {
     /// Until a whole period has been counted, nothing is known of what is usual.
     #[inline(always)]
     pub fn is_new_in(&self, period: u64) -> bool {
-        period < (self.began_at.get() >> PERIOD_BITS) + 2
+        period <= self.first_whole_period()
+    }
+
+    #[inline(always)]
+    fn first_whole_period(&self) -> u64 {
+        (self.began_at.get() >> PERIOD_BITS) + 1
     }
 }
 
@@ -46,7 +57,9 @@ impl PartRates {
 
     /// Gives whether the part is surging.
     #[inline(always)]
-    pub fn count(&self, survey: &Survey, packets: u64, has_passed: bool, now: u64) -> bool {
+    pub fn count(&self, survey: &Survey, sample: &Sample) -> bool {
+        let (packets, now) = (u64::from(sample.weight), sample.time);
+        let has_passed = !sample.is(Sample::DROPPED);
         let period = now >> PERIOD_BITS;
         if period > self.period.get() {
             self.close(survey, now);
@@ -55,7 +68,12 @@ impl PartRates {
         self.offered.set(offered);
         self.passed.set(self.passed.get() + if has_passed { packets } else { 0 });
         let is_far_above = offered >= (FAR_ABOVE * self.usual()).max(LEAST_SURGE);
-        if is_far_above && self.surge_since.get() == 0 && !survey.is_new_in(period) {
+        // Amplified answers are no usual traffic, even if they were there from the start.
+        let is_amplified = || sample.size >= AMPLIFIED_BYTES && Part::of(sample).may_be_reflected();
+        if is_far_above
+            && self.surge_since.get() == 0
+            && (!survey.is_new_in(period) || is_amplified())
+        {
             self.surge_since.set(now.saturating_sub(LEAD).max(1));
             self.peak.set(0);
         }
@@ -66,11 +84,12 @@ impl PartRates {
     fn close(&self, survey: &Survey, now: u64) {
         let (period, passed, usual) = (self.period.get(), self.passed.get(), self.usual.get());
         let idle = (now >> PERIOD_BITS).wrapping_sub(period + 1);
-        let mut next = if survey.is_new_in(period) {
-            self.is_unproven.set(passed);
-            usual.max(passed << FRACTION_BITS)
-        } else if self.surge_since.get() != 0 {
+        let mut next = if self.surge_since.get() != 0 {
             self.after_surging(idle, now)
+        } else if survey.is_new_in(period) {
+            self.is_unproven.set(passed);
+            // A flood may have had only part of this period, and be noticed in the next.
+            if period + 1 == survey.first_whole_period() { usual } else { passed << FRACTION_BITS }
         } else if passed << FRACTION_BITS > usual {
             usual + (((passed << FRACTION_BITS) - usual) >> RISE_BITS)
         } else {
@@ -117,6 +136,9 @@ impl Crowd {
         let size = self.size.get();
         let is_settled = now > self.since.get() + SETTLES_AFTER;
         // A far larger surge makes clients of those who came with the first.
+        if now >= self.until.get() {
+            self.first_since.set(now.saturating_sub(LEAD));
+        }
         if now >= self.until.get() || (is_settled && offered >= FAR_ABOVE * size) {
             self.since.set(now.saturating_sub(LEAD));
             self.size.set(offered);
@@ -126,6 +148,17 @@ impl Crowd {
         // Seldom written, as every known source reads it.
         if now + PERIOD > self.until.get() {
             self.until.set(now + 2 * PERIOD);
+        }
+    }
+
+    /// Whether a source that would be known has come with this surge, or with an earlier one.
+    #[inline(always)]
+    pub fn includes(&self, history: History, now: u64) -> bool {
+        match self.since(now) {
+            Some(since) if history.is_known_only_since(self.first_since.get(), now) => {
+                history.is_known_only_since(since, now)
+            }
+            _ => history.is_of_a_surge(),
         }
     }
 

@@ -129,6 +129,9 @@ fn load_and_link(
     };
     // The limits come up whatever is wrong with that file, and the next save reports it.
     let known = setup.state_dir.as_ref().and_then(|dir| dir.read_known().ok().flatten());
+    // They are hashes, which fit no table of another size.
+    let lines = blank.environment.flood_memory.known_lines;
+    let known = known.filter(|known| setup.flood_memory.is_none() || known.lines == lines);
     if let Some(known) = &known {
         blank.environment.secret = known.secret;
         blank.environment.flood_memory.known_lines = known.lines;

@@ -131,7 +131,8 @@ impl PinDir {
         };
         let saved = state.save_last_bans(&dir);
         let mut warnings = saved.unwrap_or_else(|error| vec![Part::Bans.lost(&dir, &error)]);
-        warnings.extend(state.save_known(&dir).err().map(|error| Part::Known.lost(&dir, &error)));
+        warnings
+            .extend(state.save_known(&dir, true).err().map(|error| Part::Known.lost(&dir, &error)));
         if state.is_unsaved(Part::Policy) || state.control().unfinished.get() != 0 {
             warnings
                 .extend(state.save_policy(&dir).err().map(|error| Part::Policy.lost(&dir, &error)));

@@ -32,17 +32,17 @@ impl State {
         sharing::has_recent_sources(&self.dir)
     }
 
-    /// Those that have come with a surge which is still going on are left out.
-    pub(super) fn save_known(&self, dir: &StateDir) -> Result<()> {
+    /// Those that have come with a surge are left out. Unless it `is_last`, a large file may rest.
+    pub(super) fn save_known(&self, dir: &StateDir, is_last: bool) -> Result<()> {
         let (view, now) = (self.view(), clock::now());
         let Some(known) = view.known else { return Ok(()) };
-        let crowd = view.survey.and_then(|survey| survey.state.crowd.since(now));
+        let crowd = view.survey.map(|survey| &survey.state.crowd);
         let entries = known.lines.iter().flat_map(|line| &line.0);
         let sources = (0..).zip(entries).filter_map(|(slot, word): (u32, _)| {
             let entry = Some(Entry(word.get())).filter(|entry| entry.is_known())?;
             let line = known.histories.get(slot as usize / 8);
             let history = History(line.map_or(0, |line| line.0[slot as usize % 8].get()));
-            crowd.is_none_or(|since| !history.is_known_only_since(since, now)).then_some(())?;
+            crowd.is_none_or(|crowd| !crowd.includes(history, now)).then_some(())?;
             Some(KnownSource {
                 slot,
                 entry: entry.with_usage(Usage(0)).0,
@@ -53,7 +53,7 @@ impl State {
         });
         let environment = view.environment;
         let (secret, lines) = (environment.secret, environment.flood_memory.known_lines);
-        Ok(dir.write_known(&SavedKnown { secret, lines, sources: sources.collect() })?)
+        Ok(dir.write_known(&SavedKnown { secret, lines, sources: sources.collect() }, is_last)?)
     }
 
     /// Before any packet, in an attachment that has been given their secret and their lines.

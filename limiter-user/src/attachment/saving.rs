@@ -193,7 +193,7 @@ impl Editor {
             // Their file may hold bans that no other does yet.
             (Part::AutomaticBans, _) if state.owes_restored_bans() => Ok(()),
             (Part::AutomaticBans, Some(dir)) => state.save_automatic_bans(dir),
-            (Part::Known, Some(dir)) => state.save_known(dir),
+            (Part::Known, Some(dir)) => state.save_known(dir, false),
             (Part::Policy, Some(dir)) => state.save_policy(dir),
         };
         written.with_context(|| format!("in {:?}", dir.unwrap_or_default().path))

@@ -51,7 +51,8 @@ impl Floods {
             }
             ([], None) => Ok(writeln!(
                 out,
-                "No flood is on record for {name}. `limiter serve` records them."
+                "No flood is on record in {:?}.\n`limiter serve` records them, and --state-dir names another directory.",
+                dir.path
             )?),
             ([record], Some(_)) => report(out, &self.interface, record),
             _ => list(out, &records),
@@ -89,9 +90,18 @@ impl Floods {
     }
 }
 
+/// What passed, and what was dropped.
+fn fates(record: &FloodRecord) -> [Rates; 2] {
+    match record.flood.dry_run {
+        true => [record.passed.plus(record.refused), Rates::default()],
+        false => [record.passed, record.refused],
+    }
+}
+
 fn list(out: &mut dyn Write, records: &[FloodRecord]) -> Result<()> {
     let rows = records.iter().map(|record| {
-        let passed = record.passed.packets / record.passed.plus(record.refused).packets.max(1.0);
+        let [passed, dropped] = fates(record);
+        let passed = passed.packets / passed.plus(dropped).packets.max(1.0);
         [
             record.id.to_string(),
             date(record.began_at),
@@ -125,8 +135,13 @@ fn report(out: &mut dyn Write, interface: &str, record: &FloodRecord) -> Result<
     if !matches!(flood.senders, Senders::Forged | Senders::Impostors) {
         print_addresses(out, "from", &record.top_sources, record.samples)?;
     }
-    text::field(out, "passed", amount(record.passed))?;
-    text::field(out, "dropped", amount(record.refused))?;
+    let [passed, dropped] = fates(record);
+    text::field(out, "passed", amount(passed))?;
+    text::field(
+        out,
+        "dropped",
+        if flood.dry_run { "nothing, in a dry run".into() } else { amount(dropped) },
+    )?;
     text::field(out, "at peak", flood::handling(flood))?;
     let clients = record.least_known_passing.map(|share| {
         format!("known clients lost {:.0}% in the worst second", ((1.0 - share) * 100.0).ceil())
@@ -160,7 +175,10 @@ fn plot(out: &mut dyn Write, course: &Course) -> Result<()> {
         let (first, last) = (at * count / PLOT_COLUMNS, ((at + 1) * count).div_ceil(PLOT_COLUMNS));
         let most = course.points[first..last].iter().max_by(|a, b| sum(a).total_cmp(&sum(b)));
         let rows = |rate: f64| rate / highest * PLOT_ROWS as f64;
-        most.map_or([0.0; 2], |point| [rows(point[0]).round(), rows(sum(point)).ceil()])
+        most.map_or([0.0; 2], |point| {
+            let height = rows(sum(point)).ceil();
+            [height - rows(point[1]).ceil(), height]
+        })
     };
     for row in (0..PLOT_ROWS).rev() {
         let mark = |[passed, all]: [f64; 2]| match row as f64 {

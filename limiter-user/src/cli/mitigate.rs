@@ -86,8 +86,13 @@ impl Mitigate {
         text::report(|| {
             writeln!(
                 out,
-                "The rule {} now drops the flood of {}:",
+                "The rule {} {} the flood of {}:",
                 rule.name,
+                if state.policy().dry_run {
+                    "would, but for the dry run, drop"
+                } else {
+                    "now drops"
+                },
                 flood::traffic(flood)
             )?;
             writeln!(out, "  {}", rule.conditions())?;

@@ -61,11 +61,11 @@ impl StateDir {
         Ok(all.filter(|all| (1..=MOST_LINES).contains(&all.lines)))
     }
 
-    pub fn write_known(&self, known: &SavedKnown) -> io::Result<()> {
+    pub fn write_known(&self, known: &SavedKnown, is_last: bool) -> io::Result<()> {
         let file = self.known_file();
         let age = file.path.metadata().and_then(|its| its.modified()).map(|time| time.elapsed());
         let is_resting = known.sources.len() > MANY && matches!(age, Ok(Ok(age)) if age < REST);
-        if is_resting || (known.sources.is_empty() && age.is_err()) {
+        if (is_resting && !is_last) || (known.sources.is_empty() && age.is_err()) {
             return Ok(());
         }
         let records = known.sources.chunks(SOURCES_IN_A_RECORD);

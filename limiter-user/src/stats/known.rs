@@ -14,19 +14,19 @@ pub struct Acquaintance {
 }
 
 impl View<'_> {
-    /// None for a stranger, or for a source that has come with a surge which is still going on.
+    /// None for a stranger, or for a source that has come with a surge.
     pub fn acquaintances(&self, source: Prefix, way: Direction, now: u64) -> Vec<Acquaintance> {
         let Some(known) = self.known else { return Vec::new() };
         let keyings = known_keyings(self.policy, way, self.environment);
         let (family, address) = (source.translated().family(), source.translated().first().into());
         let hash = keyings.of(family, address).key(address, &self.environment.secret).hash;
         let line = hash.group(known.lines.len() as u32) as usize;
-        let crowd = self.survey.and_then(|survey| survey.state.crowd.since(now));
+        let crowd = self.survey.map(|survey| &survey.state.crowd);
         let found = places_of(&known.lines[line], hash).filter_map(|(place, entry)| {
             let history = History(known.histories.get(line).map_or(0, |its| its.0[place].get()));
             let usual_packets_per_second = history.usual_packets_per_second();
             crowd
-                .is_none_or(|since| !history.is_known_only_since(since, now))
+                .is_none_or(|crowd| !crowd.includes(history, now))
                 .then(|| Acquaintance { ttl: entry.ttl(), usual_packets_per_second })
         });
         found.collect()

@@ -66,6 +66,15 @@ impl Samples {
         groups
     }
 
+    /// Or a few more, if there are few.
+    pub fn latest_quarter(&self) -> Self {
+        const FEWEST: usize = 32;
+        let mut all = self.all.clone();
+        all.sort_unstable_by_key(|sample| std::cmp::Reverse(sample.time));
+        all.truncate((all.len() / 4).max(FEWEST));
+        Self { all, seconds: self.seconds / 4.0 }
+    }
+
     pub fn packets(&self) -> u64 {
         self.all.iter().map(|sample| u64::from(sample.weight)).sum()
     }

@@ -147,6 +147,11 @@ fn meet(host: &impl Host, line: u32, place: u32, visit: Visit, now: u64) -> Opti
     // What a client sends during a surge is not its usual rate, and a bot's would be the flood's.
     let is_surge = host.survey()?.crowd.since(now).is_some();
     let is_counted = !is_surge || !entry.is_known() || is_of_the_crowd(host, history, now);
+    if is_counted && is_surge {
+        history = history.of_a_surge();
+    } else if is_counted && history.is_of_a_surge() {
+        history = History::new(now);
+    }
     if is_counted {
         history = history.plus(visit.packets.into(), visit.size.into());
     }

@@ -171,11 +171,9 @@ pub fn standing(host: &impl Host, origin: &Origin) -> Standing {
     }
 }
 
-/// Whether it has become known during a surge that is still going on.
 #[inline(always)]
 pub fn is_of_the_crowd(host: &impl Host, history: History, now: u64) -> bool {
-    let since = host.survey().and_then(|survey| survey.crowd.since(now));
-    since.is_some_and(|since| history.is_known_only_since(since, now))
+    host.survey().is_some_and(|survey| survey.crowd.includes(history, now))
 }
 
 /// Makes a client known at a second distance, for its next packet. The first stays, as this packet

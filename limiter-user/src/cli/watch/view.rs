@@ -1,5 +1,7 @@
 //! The screen of `watch`.
 
+use std::time::Duration;
+
 use ratatui::{
     Frame,
     layout::{
@@ -131,7 +133,11 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
 
 /// What is on trial, and what that costs clients.
 fn trial_lines(tick: &Tick) -> Vec<String> {
-    let Some(trial) = describe::trial(&tick.attachment) else { return Vec::new() };
+    let Some(left) = tick.attachment.state.trial_left() else { return Vec::new() };
+    let trial = format!(
+        "on trial: it comes undone in {}, unless it is confirmed",
+        text::duration(Duration::from_secs(left.as_secs()))
+    );
     let offered = tick.policy().rules.first().filter(|rule| rule.known == Some(false));
     let offered = offered.map(|rule| format!("the rule {}: {}", rule.name, rule.conditions()));
     let known =

@@ -92,7 +92,7 @@ impl Flood {
         let its = Stream::from(Part::of(sample));
         let fits = match self.stream {
             Some(stream) => its == stream || (stream.port.is_none() && its.kind == stream.kind),
-            None => sample.is(Sample::DROPPED),
+            None => response::limit_of(sample) == self.per,
         };
         // What known clients send is theirs, and no provider's business.
         fits && sample.is(Sample::OUTGOING) != self.direction.is_ingress()
@@ -124,7 +124,7 @@ impl Senders {
         let senders = if samples.all.len() < marks::LEAST_SAMPLES {
             Self::Unclear
         } else if 2 * strangers.packets() < samples.packets() {
-            return (Self::Known, Marks::default());
+            return (Self::Known, Marks::of(&samples.all));
         } else if strangers.share(|sample| sample.is(Sample::IMPOSTOR)) > 0.5 {
             Self::Impostors
         } else if strangers.repeats() < surge::FORGED {

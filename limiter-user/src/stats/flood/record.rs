@@ -22,7 +22,7 @@ const ADDRESSES_NAMED: usize = 10;
 const MOST_COUNTED: usize = 20_000;
 
 /// A record that has not been renewed for so long was left by a `serve` that stopped.
-const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+const ABANDONED_AFTER: Duration = Duration::from_secs(15);
 
 /// Part of the format of the records of floods.
 #[serde_as]

@@ -62,7 +62,10 @@ impl Flood {
     /// Before any shared limit is known to be drained by it.
     pub(super) fn of_surge(view: View, surge: &Surge, all: &Samples) -> Self {
         let samples = &surge.samples;
-        let by_fate = samples.by(|sample| (Handling::of(sample) as u8, sample.row)).into_values();
+        // The policy may have changed a moment ago.
+        let (size, latest) = (samples.rates(), samples.latest_quarter());
+        let passing = latest.share(|sample| !sample.is(Sample::DROPPED));
+        let by_fate = latest.by(|sample| (Handling::of(sample) as u8, sample.row)).into_values();
         let typical =
             by_fate.max_by_key(Samples::packets).map_or(samples.all[0], |most| most.all[0]);
         let rule = view.registry.rules.iter().find(|rule| rule.row == typical.row);
@@ -74,8 +77,8 @@ impl Flood {
             traffic: Some(surge.stream.to_string()),
             usual_packets_per_second: Some(surge.usual),
             taken_for_usual: surge.taken_for_usual,
-            passed_per_second: samples.passed().rates(),
-            refused_per_second: samples.dropped().rates(),
+            passed_per_second: size.times(passing),
+            refused_per_second: size.times(1.0 - passing),
             handling: Handling::of(&typical),
             senders,
             marks,
@@ -104,17 +107,21 @@ impl Flood {
         let usual = self.usual_packets_per_second?;
         let least = (STILL_ABOVE as f64 * usual).max(LEAST_SURGE as f64 / 2.0);
         let is_held = self.per.is_some() || self.passed_per_second.packets < least;
-        if view.policy.dry_run {
-            return Some(format!("limiter set {interface} --no-dry-run"));
-        }
         if is_held || (self.handling != Handling::Nothing && self.senders == Senders::Known) {
-            return None;
+            return view.policy.dry_run.then(|| format!("limiter set {interface} --no-dry-run"));
         }
+        let total = self
+            .fitting_total(view)
+            .filter(|total| (*total as f64) < self.passed_per_second.packets);
+        let has_total = view.policy.limits().any(|limit| limit.per == Per::All);
+        let is_unused = self.known_passing.is_some() && usual + self.taken_for_usual < 1.0;
+        let is_unlike_clients = self.marks.source_port.is_some() || is_unused;
         // A rule for what new clients send too would shut them out, where a total lets them retry.
-        if self.can_be_mitigated() && self.marks.source_port.is_some() {
+        // But a total that is there has been chosen, and a rule comes on trial.
+        if self.can_be_mitigated() && (is_unlike_clients || has_total || total.is_none()) {
             return Some(format!("limiter mitigate {interface}"));
         }
-        Some(format!("limiter set {interface} --total-rate {}pps", self.fitting_total(view)?))
+        Some(format!("limiter set {interface} --total-rate {}pps", total?))
     }
 
     /// A round number, well above all that is usual.

@@ -26,7 +26,6 @@ const MOST_TCP_PEERS: usize = 64;
 const MOST_OTHER_PEERS: usize = 8;
 
 const BULK_BITS: f64 = 8.0 * 1000.0;
-const AMPLIFIED_BITS: f64 = 8.0 * 400.0;
 
 /// Below this many [repeats](Samples::repeats), most sources send one packet. No real crowd is
 /// below the second.
@@ -66,7 +65,7 @@ pub fn surges(view: View, samples: &Samples, now: u64) -> Vec<Surge> {
     let (mut rest, mut explained) = (Samples { all: Vec::new(), ..unasked }, Vec::new());
     for (part, samples) in unasked.by(Part::of) {
         let rates = &survey.parts[part.place(view.environment.secret[4])];
-        if judge.is_surge(&samples, rates, true, part.may_be_reflected()) {
+        if judge.is_surge(&samples, rates, true) {
             explained.push(part.place_of_whole());
             add(part.into(), samples, rates);
         } else {
@@ -76,7 +75,7 @@ pub fn surges(view: View, samples: &Samples, now: u64) -> Vec<Surge> {
     // A flood on many ports is small on each.
     for (place, samples) in rest.by(|sample| Part::of(sample).place_of_whole()) {
         let rates = &survey.parts[place];
-        if judge.is_surge(&samples, rates, !explained.contains(&place), false) {
+        if judge.is_surge(&samples, rates, !explained.contains(&place)) {
             let kind = Part::of(&samples.all[0]).kind;
             add(Stream { kind, port: None, is_source_port: false }, samples, rates);
         }
@@ -95,13 +94,7 @@ impl Judge {
     }
 
     /// `are_all` says that the rates are of no other samples.
-    fn is_surge(
-        &self,
-        samples: &Samples,
-        rates: &PartRates,
-        are_all: bool,
-        may_be_reflected: bool,
-    ) -> bool {
+    fn is_surge(&self, samples: &Samples, rates: &PartRates, are_all: bool) -> bool {
         let (rate, usual) = (samples.rates(), per_second(rates.usual()));
         let least = LEAST_SURGE as f64;
         if samples.all.len() < LEAST_SAMPLES || rate.packets < least / 2.0 {
@@ -112,7 +105,6 @@ impl Judge {
         }
         let looks_like_one = || {
             samples.passed().packets() * FAR_ABOVE <= samples.packets()
-                || (may_be_reflected && rate.bits >= AMPLIFIED_BITS * rate.packets)
                 || (samples.all.len() >= 20 * LEAST_SAMPLES && samples.repeats() < PLAINLY_FORGED)
         };
         let is_far_above = !self.is_new && rate.packets >= FAR_ABOVE as f64 * usual;
