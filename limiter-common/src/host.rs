@@ -11,7 +11,7 @@ use crate::{
         customers::Account,
         datagrams::DatagramEntry,
         plan::{Plans, Settings},
-        queueing::{Backlog, QueuedFlow, Shares},
+        queueing::Backlog,
         sharing::{FloodLog, KnownLine, Sharing},
         survey::{HEAD_BYTES, SampleSlot, Survey},
         word::Word,
@@ -53,9 +53,6 @@ pub trait Host:
     /// Nothing for account zero.
     fn account(&self, account: u32) -> Option<&Account>;
     fn backlog(&self, index: u32) -> Option<&Backlog>;
-    fn queued_flow(&self, index: u32) -> Option<&QueuedFlow>;
-    /// By limit id, modulo their number.
-    fn shares(&self, place: u32) -> Option<&Shares>;
 
     /// Tells whoever is listening of a drop.
     #[inline(always)]

@@ -51,7 +51,7 @@ pub fn limiter_egress(context: TcContext) -> i32 {
 #[inline(always)]
 fn to_tc_program(context: &TcContext, is_egress: bool) -> i32 {
     let acting = maps::control().map(|control| control.dispatchers[usize::from(is_egress)].get());
-    if acting != Some(maps::settings().dispatcher.into()) || queue::is_back(context) {
+    if acting != Some(maps::settings().dispatcher.into()) || queue::is_back(context, is_egress) {
         return TC_ACT_UNSPEC;
     }
     for _ in 0..TRIES {

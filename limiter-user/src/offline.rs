@@ -18,9 +18,9 @@ use limiter_common::{
         key::{HashSecret, Key, LimitId},
         log::{LOGS_IN_A_SET, LogSet, Pool},
         plan::{BANNED_RULE, KeyedBy, Plans, Settings},
-        queueing::{BACKLOGS, Backlog, FLOWS, QueuedFlow, Shares},
+        queueing::{BACKLOGS, Backlog},
         sharing::{FloodLog, KnownLine, Sharing},
-        slot::{Group, LIMIT_PLACES, RESERVED_GROUPS, WAYS},
+        slot::{Group, RESERVED_GROUPS, WAYS},
         survey::{SAMPLES, SampleSlot, Survey},
         word::Word,
     },
@@ -95,8 +95,6 @@ pub struct Engine {
     datagrams: Box<[DatagramEntry]>,
     accounts: Box<[Account]>,
     backlogs: Box<[Backlog]>,
-    queued_flows: Box<[QueuedFlow]>,
-    shares: Box<[Shares]>,
     memory: RefCell<Box<Memory>>,
     log_sets: Box<[LogSet]>,
     log_times: Box<[Word]>,
@@ -128,7 +126,7 @@ impl Engine {
             BanTerms { shapes: BanTerms::shapes_of(&policy).collect(), ..BanTerms::default() };
         let room = NonZero::new(MAX_AUTOMATIC_BANS as usize).expect("there is room for bans");
         let mut plan = Plan::new(&policy, &registry, &environment, &bans, pool, Hook::Offline);
-        let numbers: Vec<_> = policy.each_customer().map(|its| its.index as u32).collect();
+        let numbers: Vec<_> = (0..).zip(policy.account_names()).map(|(number, _)| number).collect();
         plan.add_customers(&policy, &numbers, Direction::Ingress);
         let lines = plan.settings.known_lines as usize;
         let recent = if plan.settings.has_known_sources { plan.settings.recent_words } else { 0 };
@@ -136,8 +134,6 @@ impl Engine {
         let engine = Self {
             accounts: zeroed_slice_box(2 * numbers.len()),
             backlogs: zeroed_slice_box(if_queued(BACKLOGS)),
-            queued_flows: zeroed_slice_box(if_queued(FLOWS)),
-            shares: zeroed_slice_box(LIMIT_PLACES),
             plan,
             table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
             blameless_drops: zeroed_slice_box(
@@ -219,8 +215,7 @@ impl Engine {
     pub fn key(&self, limit_id: LimitId) -> Option<Key> {
         let plan = self.plans().bucket(limit_id);
         let packet = &self.memory.borrow().packet;
-        let is_account = plan.keyed_by == KeyedBy::Customer && packet.customer.account != 0;
-        (!is_account).then(|| key_of(self, plan, packet))
+        (plan.keyed_by != KeyedBy::Customer).then(|| key_of(self, plan, packet))
     }
 
     /// What has come in from each customer.
@@ -330,14 +325,6 @@ impl Host for Engine {
 
     fn backlog(&self, index: u32) -> Option<&Backlog> {
         self.backlogs.get(index as usize)
-    }
-
-    fn queued_flow(&self, index: u32) -> Option<&QueuedFlow> {
-        self.queued_flows.get(index as usize)
-    }
-
-    fn shares(&self, place: u32) -> Option<&Shares> {
-        self.shares.get(place as usize)
     }
 
     fn datagram(&self, index: u32) -> Option<&DatagramEntry> {

@@ -55,13 +55,14 @@ fn all_of_a_customers_addresses_share_one_bucket_each_way() {
 
 #[test]
 #[ignore = "needs root"]
-fn an_address_in_no_row_gets_the_limits_own_rate() {
+fn addresses_in_no_row_share_the_limits_own_rate() {
     let link = Link::new(plans(ROWS), 4096, true);
     assert_eq!(
         ["10.0.0.3", "10.0.2.0", "2001:db8:2::1"].map(|its| burst(&link, 0.0, its)),
-        [20; 3]
+        [20, 0, 0]
     );
-    assert_eq!((link.counted(Reason::SourceLimit), sent(&link, "Ann")), (3 * 280, (0, 0)));
+    assert_eq!((link.counted(Reason::CustomerLimit), sent(&link, "Ann")), (880, (0, 0)));
+    assert_eq!(link.program.state.usage().unwrap().of("(unlisted)").up.passed.packets, 20);
 }
 
 #[test]

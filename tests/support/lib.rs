@@ -17,6 +17,7 @@ pub mod scripted;
 pub mod server;
 pub mod sockets;
 pub mod strace;
+pub mod streams;
 pub mod terminal;
 pub mod wire;
 

@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{Ipv4Addr, Shutdown, SocketAddrV4, TcpListener, TcpStream},
+    net::{Ipv4Addr, Shutdown, SocketAddrV4, TcpListener, TcpStream, UdpSocket},
     os::fd::AsRawFd,
     sync::{
         Arc,
@@ -14,7 +14,10 @@ use std::{
 use limiter_user::lab::Namespace;
 use rustix::net::{self, AddressFamily, SocketType, sockopt};
 
-use crate::server::{Server, quiet_namespace, shell};
+use crate::{
+    server::{Server, quiet_namespace, shell},
+    streams::Stream,
+};
 
 /// The round trip with no queue, in milliseconds.
 pub const PATH: f64 = 20.0;
@@ -74,6 +77,45 @@ impl Router {
         };
         let pairs = self.server.client.run(|| (0..flows).map(|_| pair()).collect()).unwrap();
         Transfer { pairs, received: Arc::default() }
+    }
+
+    /// The sending and the receiving end of UDP between a host and the far server.
+    pub fn datagram_ends(&self, number: u8, way: Way) -> [UdpSocket; 2] {
+        let near = self.server.client.run(|| Ok(UdpSocket::bind((host(number), 0))?)).unwrap();
+        let far = self.far.run(|| Ok(UdpSocket::bind((*FAR.ip(), 0))?)).unwrap();
+        if way == Way::Up { [near, far] } else { [far, near] }
+    }
+
+    pub fn stream(&self, number: u8, way: Way, size: usize, megabits: f64) -> Stream {
+        let [sender, receiver] = self.datagram_ends(number, way);
+        Stream::start(sender, receiver, size, megabits)
+    }
+
+    /// One flow from the router itself.
+    pub fn own_upload(&self) -> Transfer {
+        let near = TcpStream::connect(FAR).unwrap();
+        sockopt::set_tcp_congestion(&near, "cubic").unwrap();
+        Transfer {
+            pairs: vec![[near, self.listener.accept().unwrap().0]],
+            received: Arc::default(),
+        }
+    }
+
+    /// As on a real wire, where no packet is merged.
+    pub fn send_single_packets(&self) {
+        self.server.on_client("ip link set eth0 gso_max_segs 1");
+        self.far.run(|| Ok(shell("ip link set wan gso_max_segs 1"))).unwrap();
+        shell("ip link set wan gso_max_segs 1");
+    }
+
+    /// With a long queue each way. `framing` is as netem takes it after a rate.
+    pub fn add_modem(&self, [down, up]: [f64; 2], framing: &str) {
+        shell(&format!(
+            "tc qdisc replace dev wan root netem delay {PATH}ms rate {up}mbit {framing} limit 200"
+        ));
+        let down =
+            format!("tc qdisc replace dev wan root netem rate {down}mbit {framing} limit 500");
+        self.far.run(|| Ok(shell(&down))).unwrap();
     }
 
     /// Has both ends ask for ECN.

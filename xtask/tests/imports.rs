@@ -29,7 +29,7 @@ const ORDERS: &[(&str, &str)] = &[
     ("limiter-common/src/pipeline/hot", "prefetch police calm first_half second_half"),
     ("limiter-common/src/pipeline/share", "sender floors record screen learn"),
     ("limiter-common/src/pipeline/meter", "attempt passage locate judge commit queue"),
-    ("limiter-common/src/pipeline/meter/queue", "find signal depart"),
+    ("limiter-common/src/pipeline/meter/queue", "descend path signal depart"),
     ("limiter-user/src/kernel", "device bpf"),
     ("limiter-user/src/bans", "time label covers ban merge kernel disk cluster"),
 ];

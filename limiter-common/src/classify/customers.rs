@@ -5,7 +5,7 @@
 
 use super::LookupTables;
 use crate::layout::{
-    customers::{MAX_PROBES, PrefixTable, Subscription},
+    customers::{CustomerTables, MAX_PROBES, Node, PrefixTable, Subscription},
     key::Address,
 };
 
@@ -35,4 +35,25 @@ pub fn probe(
         place = place.wrapping_add(stride);
     }
     None
+}
+
+/// The node that has so many `above` it, on the way from the top to this account's customer.
+#[inline(always)]
+pub fn node_above(
+    tables: &impl LookupTables,
+    places: &CustomerTables,
+    account: u32,
+    above: u32,
+) -> Option<Node> {
+    let customer = account.checked_sub(1)? / 2;
+    let parent = tables.entry(places.parents.wrapping_add(customer / 4))? >> (16 * (customer % 4));
+    let start_of = |number: u16| places.nodes.wrapping_add(u32::from(number) * Node::ENTRIES);
+    let path = tables.entry(start_of(parent as u16).wrapping_add(2 + above / 4 % 2))?;
+    let number = Some((path >> (16 * (above % 4))) as u16).filter(|number| *number != 0)?;
+    let start = start_of(number);
+    Some(Node {
+        number: number.into(),
+        pace: tables.entry(start)?,
+        tag: tables.entry(start.wrapping_add(1))?,
+    })
 }

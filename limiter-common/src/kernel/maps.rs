@@ -12,7 +12,7 @@ use crate::{
         datagrams::DatagramEntry,
         log::LogSet,
         plan::{Plans, Settings},
-        queueing::{Backlog, QueuedFlow, Shares},
+        queueing::Backlog,
         samples::RING_BYTES,
         sharing::{FloodLog, KnownLine, Sharing},
         slot::Group,
@@ -101,12 +101,6 @@ pub static DATAGRAMS: Array<DatagramEntry> = Array::with_max_entries(1, BPF_F_MM
 
 #[map]
 pub static BACKLOGS: Array<Backlog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
-
-#[map]
-pub static QUEUED_FLOWS: Array<QueuedFlow> = Array::with_max_entries(1, BPF_F_MMAPABLE);
-
-#[map]
-pub static SHARES: Array<Shares> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static FIRST_ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);

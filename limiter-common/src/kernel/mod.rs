@@ -22,7 +22,7 @@ use crate::{
         datagrams::DatagramEntry,
         log::{LogSet, Pool},
         plan::{Plans, Settings},
-        queueing::{Backlog, QueuedFlow, Shares},
+        queueing::Backlog,
         sharing::{FloodLog, KnownLine, Sharing},
         slot::Group,
         survey::{SampleSlot, Survey},
@@ -155,16 +155,6 @@ impl Host for Kernel {
     #[inline(always)]
     fn backlog(&self, index: u32) -> Option<&Backlog> {
         maps::BACKLOGS.get(index)
-    }
-
-    #[inline(always)]
-    fn queued_flow(&self, index: u32) -> Option<&QueuedFlow> {
-        maps::QUEUED_FLOWS.get(index)
-    }
-
-    #[inline(always)]
-    fn shares(&self, place: u32) -> Option<&Shares> {
-        maps::SHARES.get(place)
     }
 
     #[inline(always)]

@@ -54,8 +54,10 @@ pub struct Control {
     pub has_no_manual_ban: Word,
     /// Not zero while the trie may hold a narrow ban, which needs connections to be tracked.
     pub has_narrow_bans: Word,
+    /// As `incoming_queue`.
+    pub outgoing_queue: Word,
     /// An upgrade keeps this map, so a new field takes its room from here.
-    reserved: [Word; 20],
+    reserved: [Word; 19],
 }
 
 // SAFETY: every field is made of words.

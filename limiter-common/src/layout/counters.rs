@@ -47,6 +47,8 @@ pub enum Reason {
     FlowLimit = 27,
     DestinationLimit = 28,
     CustomerLimit = 29,
+    /// Over the rate of a node above its customer.
+    NodeLimit = 30,
     /// As [`Self::WouldPass`].
     WouldDrop = 31,
 }
@@ -69,7 +71,10 @@ impl Reason {
 
     #[inline(always)]
     pub fn is_of_a_shared_limit(self) -> bool {
-        matches!(self, Self::SubnetLimit | Self::DestinationLimit | Self::TotalLimit)
+        matches!(
+            self,
+            Self::SubnetLimit | Self::DestinationLimit | Self::TotalLimit | Self::NodeLimit
+        )
     }
 }
 

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{
     counters::Tally,
     key::{Address, stir},
+    queueing::NODE_PLACES,
     word::{Shared, Word},
 };
 
@@ -30,7 +31,10 @@ pub struct Account {
     pub dropped: Tally,
     /// The bucket that rules in a dry run charge.
     dry_empty_at: Word,
-    reserved: [Word; 2],
+    /// The sum over its packets.
+    pub waited_microseconds: Word,
+    /// What last made one wait or dropped it: a node's number, above a byte for the reason.
+    pub held_by: Word,
 }
 
 impl Account {
@@ -49,7 +53,7 @@ unsafe impl Shared for Account {}
 pub struct Subscription {
     /// That of the plan, in this direction.
     pub pace: u64,
-    /// Zero for an address that is no customer's.
+    /// Zero for a frame that is not IP.
     pub account: u32,
     /// For a plan such as 50GB/month, its period in seconds. Otherwise zero.
     pub period: u32,
@@ -59,7 +63,15 @@ impl Subscription {
     /// An account's clock allows no longer one.
     pub const LONGEST_PERIOD: u32 = 180 * 86_400;
 
+    /// The pace of a customer whose plan is a rate of zero.
+    pub const SUSPENDED: u64 = 1 << 39;
+
     const PERIOD_SHIFT: u32 = 40;
+
+    #[inline(always)]
+    pub fn is_suspended(&self) -> bool {
+        self.pace == Self::SUSPENDED
+    }
 
     /// The pace and the period, as a lookup table holds them.
     pub fn terms(&self) -> u64 {
@@ -90,18 +102,46 @@ pub fn position_of(account: u32) -> Result<u32, u32> {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct CustomerTables {
     pub families: [PrefixTable; 2],
-    /// The pace of an address that is no customer's, and the slowest of all.
-    pub default_pace: u64,
-    pub slowest_pace: u64,
-    /// The fastest plan over the slowest.
-    pub spread: u64,
+    /// The terms and the account that all addresses share which are in no row.
+    pub unlisted_terms: u64,
+    pub unlisted_account: u32,
+    /// Where the lookup tables have each account's node, and where they have the nodes. Zero with no network.
+    pub parents: u32,
+    pub nodes: u32,
+    pub padding: u32,
 }
 
-/// Where one family's prefixes stand in the lookup tables. They are hashed, and no two overlap.
+impl CustomerTables {
+    #[inline(always)]
+    pub fn has_network(&self) -> bool {
+        self.nodes != 0
+    }
+}
+
+/// One node of a network, in one direction.
+pub struct Node {
+    /// One more than its position in its file.
+    pub number: u32,
+    pub pace: u64,
+    /// The hash of its name, whose low bits are its place.
+    pub tag: u64,
+}
+
+impl Node {
+    /// Its pace, its tag, and the numbers of the nodes from the top down to it, in 16 bits each.
+    pub const ENTRIES: u32 = 4;
+
+    #[inline(always)]
+    pub fn place(&self) -> u32 {
+        self.tag as u32 % NODE_PLACES
+    }
+}
+
+/// Where one family's prefixes stand in the lookup tables. They are hashed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct PrefixTable {
-    /// Each prefix length in use has the two halves of its mask there, the commonest first.
+    /// Each prefix length in use has the two halves of its mask there, in the order to try them in.
     pub masks: u32,
     pub mask_count: u32,
     /// Each place has a label and the plan's terms, and in IPv6 the two halves of the address after them.

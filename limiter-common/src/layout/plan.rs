@@ -10,7 +10,7 @@ use super::{
     key::{Address, Family, HashSecret, KeyHash, Keying, LimitId, Shape},
     log::Pool,
     meter::{Actions, Bucket, Clock, Line, Role, Window},
-    queueing::QueuePlan,
+    queueing::{Framing, QueuePlan},
     sharing::{FloorPlan, Guard},
     slot::LIMIT_PLACES,
 };
@@ -150,7 +150,10 @@ pub struct Settings {
     pub spares_upkeep: bool,
     /// Some rule learns its sources, or asks whether they are known.
     pub learns: bool,
-    pub padding: [u8; 2],
+    /// Some limit that delays counts bytes.
+    pub manages_queues: bool,
+    pub padding: u8,
+    pub framing: Framing,
     /// The lines of known sources, and the words of recent ones.
     pub known_lines: u32,
     pub recent_words: u32,
@@ -169,7 +172,7 @@ pub struct Settings {
 impl Settings {
     #[inline(always)]
     pub fn has_customers(&self) -> bool {
-        self.customers.slowest_pace != 0
+        self.customers.unlisted_account != 0
     }
 
     #[inline(always)]
@@ -437,6 +440,5 @@ pub enum KeyedBy {
     Source = 0,
     Destination,
     Flow,
-    /// The source, if it is no customer's.
     Customer,
 }

@@ -1,7 +1,10 @@
 //! A customer's bucket. Its tokens are time, so every plan shares one clock, and a byte costs more
 //! of it the slower the plan is.
 
-use super::bucket::{MAX_DEBT, Weighing, accrued};
+use super::{
+    backlog::headroom,
+    bucket::{MAX_DEBT, Weighing, accrued},
+};
 use crate::layout::{
     customers::{AccountPlan, Subscription},
     meter::ActionKind,
@@ -45,7 +48,11 @@ impl BucketPlan {
         let cost = cost(size, customer.pace);
         let capacity = self.account.capacity(customer);
         let is_loose = self.bucket.always_enough == 1;
-        let needs = if is_loose { 1 } else { cost.min(capacity) as i64 };
+        let needs = match customer.is_suspended() {
+            true => i64::MAX / 2,
+            false if is_loose => 1,
+            false => cost.min(capacity) as i64,
+        };
         Weighing { issued, balance: accrued(empty_at, issued, capacity), cost, needs }
     }
 
@@ -53,7 +60,11 @@ impl BucketPlan {
     #[inline(always)]
     pub fn overdraft_of_account(&self, customer: &Subscription) -> u64 {
         match self.actions.red.kind {
-            ActionKind::Delay => self.queue.max_delay << TICK_BITS,
+            ActionKind::Delay => {
+                (self.queue.max_delay
+                    + headroom(self.queue.max_delay) * u64::from(self.queue.is_managed))
+                    << TICK_BITS
+            }
             _ => self.account.capacity(customer).min(MAX_DEBT / 2),
         }
     }

@@ -7,6 +7,7 @@ use crate::{
         classifier::RuleSet,
         customers::Subscription,
         key::{Address, Family},
+        queueing::Framing,
     },
     opaque::bounded,
 };
@@ -105,6 +106,12 @@ impl Origin {
     #[inline(always)]
     pub fn is_ipv6(&self) -> bool {
         self.version != Version::Ipv4
+    }
+
+    /// What a limit in bytes charges for it.
+    #[inline(always)]
+    pub fn size_on(&self, link: &Framing) -> u32 {
+        link.size_of(self.size, self.segments)
     }
 
     /// The same, with its IP header at this offset.

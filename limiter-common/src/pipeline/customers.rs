@@ -17,7 +17,8 @@ use crate::{
 #[needs(has_customers())]
 pub(super) fn look_up(host: &impl Host, origin: &Origin, customer: &mut Subscription) {
     let tables = &host.settings().customers;
-    *customer = Subscription { pace: tables.default_pace, account: 0, period: 0 };
+    let account = if origin.kind == Kind::Ip { tables.unlisted_account } else { 0 };
+    *customer = Subscription::with_terms(account, tables.unlisted_terms);
     let masks = match origin.family {
         Family::Ipv4 if origin.kind == Kind::Ip => tables.families[0].mask_count,
         Family::Ipv6 if origin.kind == Kind::Ip => tables.families[1].mask_count,
@@ -49,15 +50,17 @@ fn probe_one_length(
     Some(())
 }
 
+/// Whether its address is in a row of the customers file.
 #[inline(always)]
-pub(super) fn is_customer(host: &impl Host, packet: &Packet) -> bool {
-    host.settings().has_customers() && packet.customer.account != 0
+pub(super) fn is_listed(host: &impl Host, packet: &Packet) -> bool {
+    host.settings().has_customers()
+        && packet.customer.account != host.settings().customers.unlisted_account
 }
 
 /// Whether this limit's bucket for the packet is an account, and not in the table.
 #[inline(always)]
-pub(super) fn has_account(host: &impl Host, packet: &Packet, plan: &BucketPlan) -> bool {
-    is_customer(host, packet) && plan.keyed_by == KeyedBy::Customer
+pub(super) fn has_account(host: &impl Host, plan: &BucketPlan) -> bool {
+    host.settings().has_customers() && plan.keyed_by == KeyedBy::Customer
 }
 
 /// Stands for all of the customer's addresses.

@@ -1,86 +1,104 @@
-//! Steers the shares of a total that delays.
+//! Shares one level of the tree among its children.
 //!
-//! Every sender is held to one pace, which is slowed while the total is in debt and quickened while
-//! it has tokens. Senders that want less are never held, so what they leave goes to the others.
+//! Busy children drain at one pace, in proportion to their weights. Any order of service that keeps a
+//! link just full has the same mean wait as a plain queue. So the pace is slowed while the children's
+//! backlogs are shorter than their parent's, and quickened while they are longer. Neither depends on
+//! the paces of other levels, or on how soon a sender reacts.
 
-use crate::layout::queueing::QueuePlan;
+use crate::meter::backlog::{FULL_PACKET, time_of};
 
-/// What a sender that has paused may catch up on, unless two packets take longer.
-const CREDIT_NANOSECONDS: u64 = 10_000_000;
+/// The weight of children that are all equal. A weight is a pace, so less is more.
+pub const EQUAL: u64 = 1 << 24;
 
-/// Newcomers wait together, and have at least one part in so many of the rate.
-const NEWCOMERS_PART: u64 = 8;
+/// A full packet then takes 12 s.
+pub const SLOWEST_PACE: u64 = 1 << 39;
 
-/// The pace changes by one part in so many for each period of debt: 1% for a millisecond that is new,
-/// and a sixteenth of that for one that remains. That is stable up to round trips of about 20 periods.
-const NEW_DEBT_WEIGHT: i64 = 16;
-const GAIN: u64 = 200;
+/// After so many nanoseconds with no packet near its limit, a level starts afresh.
+pub const FORGOTTEN_AFTER: u64 = 256_000_000;
 
-/// The step, as a part of the pace, where the debt does not tell how far off it is.
-const BLIND_STEP: u64 = 16;
+/// In nanoseconds: a lead of this much slows the pace by about a half.
+const RESPONSE: u64 = 16_000_000;
 
-/// Without packets for so many periods, the last pace says nothing of today's senders.
-const IDLE_PERIODS: u64 = 32;
+const ONE: u64 = 1 << 32;
 
-/// Keeps a pace within 52 bits.
-const MOST_SPREAD: u64 = 1 << 13;
-
-/// What has happened since the last adjustment. Times are in nanoseconds.
-pub struct Period {
-    pub elapsed: u64,
-    /// The total's backlog, or minus the time that its tokens are worth.
-    pub debt: i64,
-    pub earlier_debt: i64,
-    /// How long ago a packet last waited for its share.
-    pub since_held: u64,
+#[derive(Clone, Copy)]
+pub struct Steering {
+    /// The weight of a child that would get all of its parent's rate, as a logarithm.
+    pub divisor: u64,
+    /// The mean by which the parent's backlog has lately been longer than its children's.
+    pub lead: i64,
 }
 
-impl QueuePlan {
-    /// The next pace of the slowest plan's share, where zero holds nobody. The fastest plan is `spread`
-    /// times as fast.
+/// One packet, as a parent and its child saw it. Times are in nanoseconds.
+pub struct Observation {
+    pub lead: i64,
+    /// The time of the parent's that it stands for.
+    pub span: u64,
+    pub weight: u64,
+    pub pace_of_parent: u64,
+    pub pace_of_child: u64,
+    pub is_child_held: bool,
+}
+
+impl Steering {
     #[inline(always)]
-    pub fn steer(&self, pace: u64, period: &Period, spread: u64) -> u64 {
-        // A little debt keeps the link full, and is no longer than the senders' own backlogs.
-        let excess = period.debt - (self.period * 3 / 8).min(self.max_delay / 4) as i64;
-        if pace == 0 || period.elapsed > IDLE_PERIODS * self.period {
-            return if excess > 0 { self.pace } else { 0 };
-        }
-        let next = if period.debt <= -(self.slack as i64) {
-            pace - pace / BLIND_STEP
-        } else if excess > 0 && period.since_held > 3 * self.period {
-            // Until the fastest plan's share is less than the total, the pace may be far too quick.
-            pace + if pace < self.pace * spread && spread > 1 {
-                pace / 4
-            } else {
-                pace / BLIND_STEP
-            }
+    pub fn for_one_child(weight: u64) -> Self {
+        let scaled = weight.min(SLOWEST_PACE) << 17;
+        let exponent = u64::from((scaled | 1 << 16).ilog2()) - 16;
+        Self { divisor: exponent * ONE + ((scaled >> exponent & 0xffff) << 16), lead: 0 }
+    }
+
+    /// The pace of a child's share.
+    #[inline(always)]
+    pub fn share(self, pace_of_parent: u64, weight: u64) -> u64 {
+        ((pace_of_parent * self.parts(weight).clamp(1 << 8, 1 << 24)) >> 8).min(SLOWEST_PACE)
+    }
+
+    /// How many times as fast as the child its parent is, in 256ths.
+    #[inline(always)]
+    fn parts(self, weight: u64) -> u64 {
+        let divisor = (1 << 16 | self.divisor >> 16 & 0xffff) << (self.divisor >> 32 & 63) >> 8;
+        (weight.min(SLOWEST_PACE) << 17).checked_div(divisor).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub fn after(self, seen: &Observation) -> Self {
+        // A child's backlog shows a new pace only with its next packet, and no one packet may sway it much.
+        let slowest = (2 * seen.pace_of_child).max(24 * seen.pace_of_parent);
+        let response = RESPONSE.max(time_of(FULL_PACKET, slowest));
+        let lead = seen.lead.clamp(-4 * response as i64, 4 * response as i64);
+        let part =
+            ((2 * seen.span.min(response / 4)) << 24).checked_div(response).unwrap_or(0) as i64;
+        let change = ((lead - self.lead) * part + (1 << 23)) >> 24;
+        let error = change + ((lead * part + (1 << 26)) >> 27);
+        let step =
+            (error.unsigned_abs().min(response / 2) << 28).checked_div(response).unwrap_or(0) << 4;
+        let parts = self.parts(seen.weight);
+        let divisor = if parts < 1 << 8 && seen.is_child_held {
+            Self::for_one_child(seen.weight).divisor
+        } else if error > 0 && parts < 1 << 24 {
+            self.divisor.saturating_sub(step)
+        } else if error < 0 && parts > 1 << 8 {
+            self.divisor + step
         } else {
-            let error = NEW_DEBT_WEIGHT * (period.debt - period.earlier_debt) + excess;
-            let part = (error.unsigned_abs() << 12).checked_div(GAIN * self.period).unwrap_or(0);
-            let step = (pace * part.min(1 << 10)) >> 12;
-            if error > 0 { pace + step } else { pace - step }
+            self.divisor
         };
-        if next < self.pace / 2 { 0 } else { next.min(self.slowest_pace * spread.min(MOST_SPREAD)) }
-    }
-
-    #[inline(always)]
-    pub fn pace_of_newcomers(&self, pace: u64) -> u64 {
-        pace.min(NEWCOMERS_PART * self.pace)
+        Self { divisor, lead: self.lead + change }
     }
 }
 
-/// `full` is the time that a full packet takes at the sender's pace.
-#[inline(always)]
-pub fn credit(full: u64) -> u64 {
-    CREDIT_NANOSECONDS.max(2 * full)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The pace of a share that is in proportion to its plan, given that of the slowest plan's share.
-#[inline(always)]
-pub fn weighted(pace: u64, plan: u64, slowest_plan: u64) -> u64 {
-    // The pace of a plan has up to 36 bits, so neither product overflows.
-    match pace >> 39 {
-        0 => ((pace >> 4) * (plan << 27).checked_div(slowest_plan).unwrap_or(0)) >> 23,
-        _ => ((pace << 10).checked_div(slowest_plan).unwrap_or(0) * plan) >> 10,
+    #[test]
+    fn one_child_gets_all_and_a_lighter_one_its_part() {
+        for weight in [1300, EQUAL, 5_243_001, 1 << 36] {
+            let steering = Steering::for_one_child(weight);
+            assert_eq!(
+                [weight / 2, weight, 3 * weight].map(|its| steering.share(1000, its)),
+                [1000, 1000, 3000]
+            );
+        }
     }
 }

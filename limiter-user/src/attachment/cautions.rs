@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Attachment, prerequisites};
+use super::{Attachment, prerequisites, tc_setup};
 use crate::{
     bans::Uptime,
     kernel::bpf::{clock, connections::open_tracker},
@@ -14,7 +14,7 @@ use crate::{
         stacking,
     },
     plan::Tracking,
-    policy::{StandIn, some_of},
+    policy::{Direction, StandIn, some_of},
     problem::Problem,
 };
 
@@ -54,6 +54,9 @@ impl Attachment {
                 ),
             )
         }));
+        if self.state.manifest.tc_setup.delays(Direction::Ingress) {
+            cautions.extend(tc_setup::bridged_nat(interface)?);
+        }
         cautions.extend(self.is_order_unknown().then(|| {
             Problem::new(
                 "it was not checked whether other tcx programs run first, and hide packets",

@@ -64,6 +64,7 @@ const WITHOUT_ROOT: u32 = 3;
 const WITHOUT_UNBANS: u32 = 4;
 
 const BANS_WITHOUT_OWNERS: &str = "manual-bans";
+const FLAT_SHARES: [&str; 3] = ["backlogs", "queued-flows", "shares"];
 const SOURCE_FILTER: &str = "source-filter";
 const SHORT_STRIKES: &str = "strikes";
 
@@ -152,7 +153,9 @@ fn drain_filter(control: &Control) {
 
 /// Removes the pins that only earlier formats used, once they have been converted.
 pub fn remove_leftovers(dir: &Path) -> io::Result<()> {
-    for pin in [BANS_WITHOUT_OWNERS, SHORT_STRIKES, SOURCE_FILTER, TABLE.1] {
+    for pin in
+        [BANS_WITHOUT_OWNERS, SHORT_STRIKES, SOURCE_FILTER, TABLE.1].into_iter().chain(FLAT_SHARES)
+    {
         if_present(fs::remove_file(dir.join(pin)))?;
     }
     Ok(())

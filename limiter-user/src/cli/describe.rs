@@ -71,6 +71,13 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
         let count = text::count_of(list.customers().count() as u64, "customer");
         field(out, "plans", format!("{count} from {list}"))?;
     }
+    if let Some((network, path)) = policy.nodes().zip(policy.network.as_ref()) {
+        let count = text::count_of(network.nodes.len() as u64, "node");
+        field(out, "network", format!("{count} from {}", path.to_string_lossy().escape_debug()))?;
+    }
+    if let Some(framing) = policy.framing_in_words() {
+        field(out, "framing", framing)?;
+    }
     if !policy.tunnels.is_empty() {
         field(out, "tunnels", format!("looked into, from {}", some_of(&policy.tunnels, ", ")))?;
     }

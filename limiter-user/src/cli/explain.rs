@@ -12,15 +12,20 @@ use super::{describe, explain_json, flood, text};
 use crate::{
     attachment::{Attachment, PinRoot, State},
     kernel::now,
-    policy::{Customer, Limit, Per, Side, Unit},
-    stats::{Explanation, FULL_PACKET, Lately, Reading, RuleStatus, Usage, Verdict},
+    policy::{Customer, Limit, Per, Policy, Prefix, Side, Unit},
+    problem::Problem,
+    stats::{
+        Explanation, FULL_PACKET, Lately, Level, Reading, RuleStatus, Service, Usage, Verdict,
+    },
 };
 
 #[derive(Args)]
 pub struct Explain {
     #[arg(value_name = "IFACE")]
     interface: String,
-    address: IpAddr,
+    /// An address, or a customer's name
+    #[arg(value_name = "ADDRESS|NAME")]
+    subject: String,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -28,8 +33,8 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let (attachment, address) =
-            (Attachment::open(root, &self.interface)?, self.address.to_canonical());
+        let attachment = Attachment::open(root, &self.interface)?;
+        let address = address_of(&self.subject, attachment.state.policy())?;
         attachment.lasting_damage()?.iter().for_each(text::warn);
         match self.json {
             true => text::json(out, &explain_json::of(&attachment, address)?),
@@ -38,15 +43,75 @@ impl Explain {
     }
 }
 
+/// For a customer, the first address that is its own.
+fn address_of(subject: &str, policy: &Policy) -> Result<IpAddr, Problem> {
+    if let Ok(address) = subject.parse::<IpAddr>() {
+        return Ok(address.to_canonical());
+    }
+    if policy.customers.is_none() {
+        let cause = format!("{subject:?} is not an IP address");
+        return Err(
+            Problem::new(cause, "give one such as 192.0.2.7, with no prefix length").usage()
+        );
+    }
+    let customer = policy.customer_named(subject)?;
+    let is_own = |address: &IpAddr| {
+        policy.customer_of((*address).into()).is_some_and(|its| its.index == customer.index)
+    };
+    let mut addresses = customer.prefixes().flat_map(Prefix::first_addresses);
+    addresses.find(is_own).ok_or_else(|| {
+        Problem::new(
+            format!("the first addresses of {subject:?} are in other rows"),
+            "give one of its addresses instead",
+        )
+    })
+}
+
+fn print_service(
+    out: &mut dyn Write,
+    policy: &Policy,
+    customer: Customer,
+    service: &Service,
+) -> io::Result<()> {
+    if let Some(network) = policy.nodes().filter(|_| customer.parent.is_some()) {
+        let above = network.upwards_from(customer.parent.map(|(position, _)| position));
+        let names: Vec<_> = above.map(|position| network.node(position).name.as_str()).collect();
+        text::field(out, "under", names.join(", under "))?;
+    }
+    for (name, way) in [("down", &service.down), ("up", &service.up)] {
+        let holder = match &way.held_by {
+            None => "nothing holds it".into(),
+            Some(Level::Suspension) => "suspended, by a rate of 0".into(),
+            Some(Level::Plan { rate }) => format!("held by its own plan of {rate}"),
+            Some(Level::Node { name, rate }) => format!("held by {name}, which is full at {rate}"),
+            Some(Level::Limit { per: Per::All, rate }) => {
+                format!("held by the total, which is full at {rate}")
+            }
+            Some(Level::Limit { per, rate }) => format!("held by the limit of {rate} per {per}"),
+        };
+        let (rate, wait) = (text::rate(way.bits_per_second, "bit/s"), way.wait_seconds * 1e3);
+        text::field(
+            out,
+            name,
+            format!("{rate} now, waits {wait:.1} ms, loses {:.1}%", way.loss * 100.0),
+        )?;
+        text::field(out, "", holder)?;
+    }
+    Ok(())
+}
+
 pub fn print(out: &mut dyn Write, state: &State, address: IpAddr) -> Result<()> {
     let lately = Lately::observe(state, address)?;
     let explanation = Explanation::of(state, address, now())?;
     let replies = on_replies(&explanation, state);
     let customer = state.policy().customer_of(address.into());
-    if let Some(Customer { name, down, up, .. }) = customer {
+    if let Some((customer @ Customer { name, down, up, .. }, service)) =
+        customer.zip(lately.service.as_ref())
+    {
         writeln!(out, "{address} belongs to {name}, whose plan is {down} down and {up} up.")?;
+        print_service(out, state.policy(), customer, service)?;
     } else if let Some(list) = &state.policy().customers {
-        writeln!(out, "{address} is in no row of {list}.")?;
+        writeln!(out, "{address} is in no row of {list}. All such addresses share one plan.")?;
     }
     match explanation {
         Explanation::Listed(listing) if listing.side == Side::Allow => {

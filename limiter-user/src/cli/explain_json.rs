@@ -44,7 +44,9 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
         _ => ("within_limits", None),
     };
     let fair = rules.iter().find(|status| status.buckets.iter().any(|bucket| bucket.is_fair));
-    let known_ttls = fair.map(|status| state.view().known_ttls(address.into(), status.direction));
+    let known_ttls = fair
+        .or(rules.first())
+        .map(|status| state.view().known_ttls(address.into(), status.direction));
     let counts = lately.so_far.map(|reading| reading.counts).unwrap_or_default();
     let customer = state.policy().customer_of(address.into()).zip(lately.usage);
     Ok(json!({
@@ -53,6 +55,7 @@ pub fn of(Attachment { interface, state, .. }: &Attachment, address: IpAddr) -> 
         "dry_run": state.policy().dry_run,
         "verdict": verdict,
         "customer": customer.map(|(customer, usage)| super::usage::as_json(&customer, usage)),
+        "service": lately.service,
         "entry": entry,
         "ban": ban,
         "limit": limit,

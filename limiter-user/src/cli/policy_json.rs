@@ -55,6 +55,9 @@ fn policy_json(policy: &Policy) -> Value {
         "customers": policy.customers.as_ref().map(|list| {
             json!({ "path": list.path, "count": list.customers().count() })
         }),
+        "network": policy.network.as_ref().map(|path| {
+            json!({ "path": path, "count": policy.nodes().map_or(0, |network| network.nodes.len()) })
+        }),
         "limits": policy.overall.iter().map(limit_json).collect::<Vec<_>>(),
         "rules": rules.collect::<Vec<_>>(),
     })

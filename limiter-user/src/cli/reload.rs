@@ -35,6 +35,8 @@ impl Reload {
                 _ => format!("Reloaded the lists of {}:", editor.attachment.interface),
             });
             lines.extend(pairs().map(|(was, now)| format!("  {}", outcome(was, now))));
+            lines.extend(pairs().filter_map(outcome_for_nodes));
+            policy.lists().flat_map(|list| &list.warnings).for_each(text::warn);
             if !pairs().all(is_same) {
                 attach::apply(&mut editor, policy.into())?;
             }
@@ -72,21 +74,36 @@ impl Reload {
 }
 
 fn is_same((was, now): (&List, &List)) -> bool {
-    (was.entries(), &was.rows, &was.stale) == (now.entries(), &now.rows, &now.stale)
+    (was.entries(), &was.rows, &was.network, &was.stale)
+        == (now.entries(), &now.rows, &now.network, &now.stale)
 }
 
 fn outcome_for_customers(was: &List, now: &List) -> String {
     let CustomerChanges { added, changed, removed } =
         CustomerChanges::between(Some(was), Some(now));
-    let change = match [added, changed, removed].map(|names| text::count(names.len() as u64)) {
-        _ if now.stale.is_some() => "kept as it was".into(),
-        counts if counts == ["0"; 3] => "unchanged".into(),
-        [added, changed, removed] => format!("{added} added, {changed} changed, {removed} removed"),
-    };
+    let change = summary(now, [added, changed, removed]);
     format!(
         "{now}: {change}; {} in force",
         text::count_of(now.customers().count() as u64, "customer")
     )
+}
+
+fn outcome_for_nodes((was, now): (&List, &List)) -> Option<String> {
+    let path = now.network_path.as_ref()?.to_string_lossy().escape_debug().to_string();
+    let change = summary(now, now.network.changes_from(&was.network).map(|(_, names)| names));
+    Some(format!(
+        "  {path}: {change}; {} in force",
+        text::count_of(now.network.nodes.len() as u64, "node")
+    ))
+}
+
+/// Of the names that were added, changed and removed.
+fn summary(list: &List, names: [Vec<&str>; 3]) -> String {
+    match names.map(|names| text::count(names.len() as u64)) {
+        _ if list.stale.is_some() => "kept as it was".into(),
+        counts if counts == ["0"; 3] => "unchanged".into(),
+        [added, changed, removed] => format!("{added} added, {changed} changed, {removed} removed"),
+    }
 }
 
 fn outcome(was: &List, now: &List) -> String {

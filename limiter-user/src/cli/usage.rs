@@ -13,7 +13,7 @@ use super::text;
 use crate::{
     attachment::{Attachment, Part, PinRoot},
     counters::UsageByName,
-    policy::{Customer, Policy, Rate},
+    policy::{Customer, Policy, Rate, UNLISTED},
     problem::Problem,
     stats::{self, Counts},
 };
@@ -22,6 +22,8 @@ use crate::{
 pub struct Usage {
     #[arg(value_name = "IFACE")]
     interface: String,
+    /// Only this customer
+    name: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -33,7 +35,7 @@ pub struct Usage {
     all: bool,
 }
 
-/// One that has left has only its name.
+/// One that has left has only its name, and so have the unlisted.
 struct Row<'a> {
     name: &'a str,
     customer: Option<Customer<'a>>,
@@ -58,16 +60,23 @@ impl Usage {
         if let Err(error) = &reading.saved {
             text::warn(Part::Usage.not_saved(error));
         }
-        let (rows, mut out) = (self.rows(policy, &reading.usage), BufWriter::new(out));
+        let (mut rows, mut out) = (self.rows(policy, &reading.usage)?, BufWriter::new(out));
+        let unlisted = Row { name: UNLISTED, customer: None, usage: reading.usage.of(UNLISTED) };
         if self.json {
             // Row by row, as a quarter of a million would take a gigabyte as one value.
             let each = rows.iter().map(Row::as_json);
-            write!(out, "{{\"interface\":{},\"customers\":[", json!(interface.name))?;
+            let (interface, unlisted) = (json!(interface.name), json!(unlisted.usage));
+            write!(out, "{{\"interface\":{interface},\"unlisted\":{unlisted},\"customers\":[")?;
             for (index, row) in each.enumerate() {
                 write!(out, "{}{row}", if index == 0 { "" } else { "," })?;
             }
             writeln!(out, "]}}")?;
-        } else if self.csv {
+            return Ok(out.flush()?);
+        }
+        if self.name.is_none() && unlisted.usage != stats::Usage::default() {
+            rows.push(unlisted);
+        }
+        if self.csv {
             out.write_all(&as_csv(&rows)?)?;
         } else {
             print_table(&mut out, &rows)?;
@@ -75,17 +84,29 @@ impl Usage {
         Ok(out.flush()?)
     }
 
-    fn rows<'a>(&self, policy: &'a Policy, usage: &'a UsageByName) -> Vec<Row<'a>> {
+    fn rows<'a>(
+        &self,
+        policy: &'a Policy,
+        usage: &'a UsageByName,
+    ) -> Result<Vec<Row<'a>>, Problem> {
         let row = |name, customer| Row { name, customer, usage: usage.of(name) };
+        if let Some(name) = &self.name {
+            let departed = usage.0.get_key_value(name).map(|(name, _)| row(name, None));
+            let present = policy.customer_named(name).map(|its| row(its.name, Some(its)));
+            return Ok(vec![present.or_else(|problem| departed.ok_or(problem))?]);
+        }
         let mut rows: Vec<_> =
             policy.each_customer().map(|customer| row(customer.name, Some(customer))).collect();
         if self.all {
             let present: HashSet<_> = rows.iter().map(|row| row.name).collect();
-            let departed =
-                usage.0.keys().map(String::as_str).filter(|name| !present.contains(name));
+            let departed = usage
+                .0
+                .keys()
+                .map(String::as_str)
+                .filter(|name| !present.contains(name) && *name != UNLISTED);
             rows.extend(departed.map(|name| row(name, None)));
         }
-        rows
+        Ok(rows)
     }
 }
 
@@ -104,6 +125,7 @@ pub fn as_json(customer: &Customer, usage: stats::Usage) -> Value {
     let way = |rate: &Rate, Counts { passed, dropped }| json!({ "rate": rate.to_string(), "passed": passed, "dropped": dropped });
     json!({
         "name": customer.name,
+        "parent": customer.parent.map(|(_, name)| name),
         "addresses": customer.prefixes().collect::<Vec<_>>(),
         "down": way(customer.down, usage.down),
         "up": way(customer.up, usage.up),
@@ -114,7 +136,11 @@ fn print_table(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
     let rows = rows.iter().map(|Row { name, customer, usage }| {
         let (down, up) = (usage.down.passed, usage.up.passed);
         [
-            if customer.is_some() { name.to_string() } else { format!("{name} (left)") },
+            if customer.is_some() || *name == UNLISTED {
+                name.to_string()
+            } else {
+                format!("{name} (left)")
+            },
             text::bytes(down.bytes),
             text::count(down.packets),
             text::bytes(up.bytes),

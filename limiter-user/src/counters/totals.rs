@@ -27,6 +27,7 @@ const NAMES: &[(Reason, &str, &str)] = &[
     (Reason::SentAhead, "sent_ahead", "light, and sent ahead of a queue"),
     (Reason::SourceLimit, "source_limit", "over the source's limit"),
     (Reason::CustomerLimit, "customer_limit", "over the customer's plan"),
+    (Reason::NodeLimit, "node_limit", "over the rate of a node of the network"),
     (Reason::FlowLimit, "flow_limit", "over the flow's limit"),
     (Reason::DestinationLimit, "destination_limit", "over the destination's limit"),
     (Reason::SubnetLimit, "subnet_limit", "over the subnet's limit"),

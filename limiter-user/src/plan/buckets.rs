@@ -9,7 +9,7 @@ use limiter_common::{
         meter::{self, ActionKind, Actions, Bucket, Colour, Line, Role, Window},
         plan::{BucketPlan, Keyings},
     },
-    meter::{bucket::MAX_DEBT, rank::FULL},
+    meter::{backlog::headroom, bucket::MAX_DEBT, rank::FULL},
 };
 
 use super::{
@@ -63,7 +63,11 @@ fn bucket_plan(
     // Sixteen significant bits of the capacity are enough to rank buckets for eviction.
     let fullness_shift = capacity.ilog2().saturating_sub(15);
     let [green, yellow, red] = limit.actions();
+    let queue = queue::plan(rule, layer);
     let overdraft = match limit.max_delay() {
+        Some(most) if queue.leaves_the_wait_to_flows() => {
+            rate.scaled_over(record.scale, most + Duration::from_nanos(headroom(queue.max_delay)))
+        }
         Some(most) => rate.scaled_over(record.scale, most),
         None if red == Action::Ecn => capacity,
         None => 0,
@@ -106,7 +110,7 @@ fn bucket_plan(
         total_hash: keyings.of(Family::Ipv4, nobody).key(nobody, &environment.secret).hash.0,
         busy_mask: busy_mask(layer),
         floors: floors::plan(layer, record, longest_cached),
-        queue: queue::plan(rule, layer),
+        queue,
         account: customers::account_plan(limit),
         guard: floors::guard(rule, layer),
         keyed_by: layer.keyed_by,

@@ -5,14 +5,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use limiter_common::layout::{
     customers::{AccountPlan, CustomerTables, MAX_PROBES, PrefixTable, Subscription, account_of},
     key::{Address, Family},
-    queueing::PACE_BITS,
 };
 
 use super::{Plan, queue::pace_of};
 use crate::policy::{Direction, Limit, Policy, Prefix, Rate};
-
-/// That of 8 kbit/s, the slowest plan.
-const SLOWEST_PACE: u64 = 1_000_000 << PACE_BITS;
 
 pub fn account_plan(limit: &Limit) -> AccountPlan {
     let (depth, least_bytes) = limit.capacity_of_plans();
@@ -24,9 +20,12 @@ pub fn account_plan(limit: &Limit) -> AccountPlan {
 }
 
 pub fn subscription(account: u32, plan: &Rate) -> Subscription {
+    if plan.is_zero() {
+        return Subscription { pace: Subscription::SUSPENDED, account, period: 0 };
+    }
     let period = plan.long_period().map_or(0, |period| period.as_secs());
     let period = period.min(Subscription::LONGEST_PERIOD.into()) as u32;
-    Subscription { pace: pace_of(plan), account, period }
+    Subscription { pace: pace_of(plan).min(Subscription::SUSPENDED - 1), account, period }
 }
 
 struct Holding {
@@ -35,7 +34,7 @@ struct Holding {
 }
 
 impl Plan {
-    /// `numbers` has each customer's own, in the order of their file.
+    /// `numbers` has each customer's own, in the order of their file, and then that of the unlisted.
     pub fn add_customers(&mut self, policy: &Policy, numbers: &[u32], way: Direction) {
         let each = policy.each_customer().zip(numbers).flat_map(|(customer, number)| {
             let terms = subscription(account_of(*number, !way.is_ingress()), customer.rate(way));
@@ -43,25 +42,24 @@ impl Plan {
         });
         let (ipv4, ipv6): (Vec<_>, Vec<_>) =
             each.partition(|its| its.prefix.family() == Family::Ipv4);
-        let Some(slowest) = ipv4.iter().chain(&ipv6).map(|holding| holding.customer.pace).max()
-        else {
-            return;
+        let paces = ipv4.iter().chain(&ipv6).map(|holding| holding.customer.pace);
+        let Some((slowest, unlisted)) = paces.max().zip(numbers.last()) else { return };
+        let account = account_of(*unlisted, !way.is_ingress());
+        // With no limit per customer, a plan is only a weight.
+        let unlisted = match policy.limit_per_customer(way) {
+            Some(limit) => subscription(account, &limit.rate),
+            None => {
+                Subscription { pace: slowest.min(Subscription::SUSPENDED - 1), account, period: 0 }
+            }
         };
-        let given = policy.limit_per_customer(way).map(|limit| pace_of(&limit.rate));
-        let default_pace = given.unwrap_or(slowest).min(SLOWEST_PACE);
-        let fastest = ipv4
-            .iter()
-            .chain(&ipv6)
-            .map(|holding| holding.customer.pace)
-            .fold(default_pace, u64::min);
-        let slowest_pace = slowest.max(default_pace);
         let families = [(ipv4, PrefixTable::IPV4_ENTRIES), (ipv6, PrefixTable::IPV6_ENTRIES)];
         self.settings.customers = CustomerTables {
             families: families.map(|(holdings, stride)| self.append(&holdings, stride as usize)),
-            default_pace,
-            slowest_pace,
-            spread: (slowest_pace / fastest.max(1)).min(1 << 24),
+            unlisted_terms: unlisted.terms(),
+            unlisted_account: account,
+            ..CustomerTables::default()
         };
+        self.add_network(policy, numbers, way);
         self.highest_customer = numbers.iter().copied().max();
     }
 
@@ -69,7 +67,13 @@ impl Plan {
         let (entries, mut counts) = (&mut self.lookup_tables, BTreeMap::<u8, usize>::new());
         holdings.iter().for_each(|its| *counts.entry(its.prefix.length()).or_default() += 1);
         let mut lengths = Vec::from_iter(counts);
-        lengths.sort_by_key(|(_, count)| Reverse(*count));
+        let mut prefixes = Vec::from_iter(holdings.iter().map(|its| its.prefix));
+        prefixes.sort_unstable();
+        // The longest has to win. Where no two overlap, the commonest ends the search soonest.
+        match prefixes.windows(2).any(|pair| pair[0].contains(pair[1])) {
+            true => lengths.reverse(),
+            false => lengths.sort_by_key(|(_, count)| Reverse(*count)),
+        }
         let masks = entries.len() as u32;
         entries.extend(lengths.iter().flat_map(|(length, _)| halves(Address::mask(*length))));
         // So that no place lies across two cache lines.

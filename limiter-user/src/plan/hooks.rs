@@ -102,15 +102,6 @@ pub struct TcSetup {
     pub tracking: Tracking,
 }
 
-/// The device in which one direction's packets wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueKind {
-    /// For incoming packets, which then arrive again and meet the host's filters and firewall.
-    Veth,
-    /// For outgoing ones, which have met the firewall, and keep their priority and their route.
-    Ifb,
-}
-
 impl TcSetup {
     pub fn of(policy: &Policy, environment: &Environment) -> Self {
         let (mut tc_setup, mut backlog) =
@@ -156,11 +147,8 @@ impl TcSetup {
         if way.is_ingress() { self.ingress } else { self.egress || self.tracking != Tracking::Off }
     }
 
-    pub fn queue(self, way: Direction) -> Option<QueueKind> {
-        match way.is_ingress() {
-            true => self.delays_ingress.then_some(QueueKind::Veth),
-            false => self.delays_egress.then_some(QueueKind::Ifb),
-        }
+    pub fn delays(self, way: Direction) -> bool {
+        if way.is_ingress() { self.delays_ingress } else { self.delays_egress }
     }
 
     pub fn is_empty(self) -> bool {

@@ -8,6 +8,7 @@ mod flood_memory;
 mod floors;
 mod hooks;
 mod layers;
+mod network;
 mod queue;
 mod ranges;
 mod registry;
@@ -27,7 +28,7 @@ pub use classifier::Fields;
 pub use customers::{account_plan, subscription};
 pub use flood_memory::FloodMemory;
 pub use floors::known_keyings;
-pub use hooks::{Hook, QueueKind, TcSetup, Tracking};
+pub use hooks::{Hook, TcSetup, Tracking};
 pub use layers::{Layer, LayeredRule, Purpose, layered_rules};
 use limiter_common::layout::{
     key::{HashSecret, stir},
@@ -121,6 +122,7 @@ impl Plan {
             _ => plans(policy, registry, environment, hook),
         };
         let shapes_forwarded = policy.allow_replies && policy.shapes_a_network();
+        let framing = policy.framing();
         let bans = bans.settings();
         let all_bans = BanSettings { has_manual: true, ..bans };
         // Only the first program that a packet meets has to look for reasons to block it.
@@ -156,6 +158,8 @@ impl Plan {
             recent_words: environment.flood_memory.recent_words,
             sample_gap: SAMPLE_GAP,
             has_backlogs: manages_queues || policy.limits().any(Limit::shares_its_queue),
+            manages_queues,
+            framing,
             has_marks: (manages_queues && hook != Hook::Xdp)
                 || policy
                     .limits()
@@ -167,7 +171,9 @@ impl Plan {
             hook: place,
             no_rule_row: plans.rule(CONTROL_RULE).row,
             most_buckets: plans.rules.iter().map(|rule| rule.buckets).max().unwrap_or(0),
-            has_hot_route: place == Place::Xdp && environment.has_ethernet,
+            has_hot_route: place == Place::Xdp
+                && environment.has_ethernet
+                && framing.is_counted == 0,
             has_drop_cache: place.is_entrance() && hook != Hook::Offline,
             has_flow_rules,
             has_tunnels,

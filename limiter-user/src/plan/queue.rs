@@ -1,37 +1,27 @@
 //! The constants of a limit that delays.
 
-use std::time::Duration;
-
-use limiter_common::{
-    layout::queueing::{PACE_BITS, QueuePlan},
-    meter::backlog::time_of,
-};
+use limiter_common::layout::queueing::{PACE_BITS, QueuePlan, Tier};
 
 use super::{Layer, LayeredRule};
-use crate::policy::{FULL_PACKET, Rate, Unit};
+use crate::policy::Rate;
 
-/// Shares are adjusted this often, unless one packet takes longer.
-const PERIOD: Duration = Duration::from_millis(8);
-
-/// A share is never less than one full packet in this time.
-const LONGEST_TURN: Duration = Duration::from_secs(10);
+/// A minute for each packet. It keeps the data path's products from overflowing.
+const SLOWEST: u64 = 60_000_000_000 << PACE_BITS;
 
 pub fn plan(rule: &LayeredRule, Layer { limit, quota, .. }: &Layer) -> QueuePlan {
     let Some(max_delay) = limit.max_delay() else { return QueuePlan::default() };
-    let full_packet = if quota.rate.unit == Unit::Bytes { FULL_PACKET } else { 1 };
-    let slowest_pace = ((LONGEST_TURN.as_nanos() as u64) << PACE_BITS) / full_packet;
-    let pace = pace_of(&quota.rate).saturating_mul(limit.cost()).min(slowest_pace);
-    let period = (PERIOD.as_nanos() as u64).max(time_of(full_packet, pace));
-    let depth = quota.capacity as f64 / quota.rate.per_second() * 1e9;
+    let is_managed = limit.manages_its_queue() && !rule.is_dry;
     QueuePlan {
         max_delay: max_delay.as_nanos() as u64,
-        pace,
-        slowest_pace,
-        full_packet,
-        period,
-        slack: ((depth * 0.75) as u64).min(period * 5 / 4),
-        is_fair: limit.shares_its_queue().into(),
-        is_managed: (limit.manages_its_queue() && !rule.is_dry).into(),
+        pace: pace_of(&quota.rate).saturating_mul(limit.cost()).min(SLOWEST),
+        tier: if limit.shares_its_queue() {
+            Tier::Shared
+        } else if is_managed && limit.per.is_own() {
+            Tier::Own
+        } else {
+            Tier::Outside
+        },
+        is_managed: is_managed.into(),
     }
 }
 

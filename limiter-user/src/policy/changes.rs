@@ -1,6 +1,6 @@
 //! What differs between two policies, in words.
 
-use super::{CustomerChanges, Policy, Prefix, Rule, Side, some_of};
+use super::{CustomerChanges, Network, Policy, Prefix, Rule, Side, some_of};
 
 impl Policy {
     /// One line for each difference, marked `+`, `-` or `~`.
@@ -26,6 +26,14 @@ impl Policy {
         for (mark, names) in [('+', added), ('~', changed), ('-', removed)] {
             if !names.is_empty() {
                 lines.push(format!("{mark} customers: {}", some_of(&names, ", ")));
+            }
+        }
+        let none = Network::default();
+        for (mark, names) in
+            self.nodes().unwrap_or(&none).changes_from(old.nodes().unwrap_or(&none))
+        {
+            if !names.is_empty() {
+                lines.push(format!("{mark} nodes: {}", some_of(&names, ", ")));
             }
         }
         for (mark, these, those) in
@@ -65,7 +73,7 @@ impl Policy {
         lines
     }
 
-    fn settings(&self) -> [(&str, String); 8] {
+    fn settings(&self) -> [(&str, String); 9] {
         let peers = self.tunnels.iter().map(Prefix::to_string);
         [
             ("ipv4_prefix", self.ipv4_prefix.to_string()),
@@ -74,6 +82,7 @@ impl Policy {
             ("ipv6_subnet", self.ipv6_subnet.to_string()),
             ("dry_run", self.dry_run.to_string()),
             ("allow_replies", self.allow_replies.to_string()),
+            ("framing", self.framing_in_words().unwrap_or("none".into())),
             ("tunnels", format!("[{}]", peers.collect::<Vec<_>>().join(", "))),
             (
                 "window_sources",

@@ -96,7 +96,7 @@ fn check_share(limit: &Limit) -> Result<(), Invalid> {
         ),
         Some(Share::Fair) if !limit.can_be_fair() => refuse(
             "share",
-            "only a token bucket that drops can be shared fairly, or a total that delays".into(),
+            "only a token bucket that drops or delays can be shared fairly".into(),
             "leave it out, or use the meter token-bucket and the action drop",
         ),
         _ => Ok(()),

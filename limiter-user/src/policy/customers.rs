@@ -3,9 +3,17 @@
 use std::{collections::HashMap, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_with::{DeserializeAs, DisplayFromStr, SerializeAs, serde_as};
+use serde_with::{DeserializeAs, SerializeAs, serde_as};
 
-use super::{Direction, Entry, Limit, List, Per, Policy, Prefix, Rate};
+use super::{Direction, Entry, Limit, List, Per, Policy, Prefix, Rate, some_of};
+use crate::problem::Problem;
+
+/// The name in whose usage all addresses are counted that are in no row.
+pub const UNLISTED: &str = "(unlisted)";
+
+serde_with::serde_conv!(Plan, Rate, Rate::to_string, |text: String| {
+    if text == Rate::zero().to_string() { Ok(Rate::zero()) } else { text.parse::<Rate>() }
+});
 
 /// The rows of a customers file. Its addresses are the entries of its [`List`], and each names its
 /// row by the line. Part of the pinned format.
@@ -13,7 +21,7 @@ use super::{Direction, Entry, Limit, List, Per, Policy, Prefix, Rate};
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Customers {
     /// Each spelling once.
-    #[serde_as(as = "Vec<DisplayFromStr>")]
+    #[serde_as(as = "Vec<Plan>")]
     pub rates: Vec<Rate>,
     /// In the order of the file.
     pub(super) rows: Vec<Row>,
@@ -36,6 +44,8 @@ pub struct Customer<'a> {
     pub up: &'a Rate,
     pub down: &'a Rate,
     pub entries: &'a [Entry],
+    /// The position of its node, and that node's name.
+    pub parent: Option<(u16, &'a str)>,
 }
 
 impl<'a> Customer<'a> {
@@ -48,9 +58,14 @@ impl<'a> Customer<'a> {
         self.entries.iter().filter_map(Entry::prefix)
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.down.is_zero()
+    }
+
     fn has_the_terms_of(&self, other: &Self) -> bool {
         let speed = |rate: &Rate| rate.as_fraction();
         [self.up, self.down].map(speed) == [other.up, other.down].map(speed)
+            && self.parent.map(|(_, name)| name) == other.parent.map(|(_, name)| name)
             && self.prefixes().eq(other.prefixes())
     }
 }
@@ -63,7 +78,9 @@ impl List {
         rows.enumerate().map(move |(index, (row, rates))| {
             let [up, down] = row.rates.map(|position| &rates[position as usize]);
             let entries = entries.next().unwrap_or_default();
-            Customer { name: &row.name, index, line: row.line, up, down, entries }
+            let parent = self.network.parents.get(index).copied().flatten();
+            let parent = parent.map(|position| (position, &*self.network.node(position).name));
+            Customer { name: &row.name, index, line: row.line, up, down, entries, parent }
         })
     }
 }
@@ -99,6 +116,30 @@ impl Policy {
         self.customers.iter().flat_map(List::customers)
     }
 
+    /// Those of the customers, and then [`UNLISTED`].
+    pub fn account_names(&self) -> impl Iterator<Item = &str> {
+        self.each_customer()
+            .map(|customer| customer.name)
+            .chain(self.customers.as_ref().map(|_| UNLISTED))
+    }
+
+    /// In any letter case, if only one fits.
+    pub fn customer_named(&self, name: &str) -> Result<Customer<'_>, Problem> {
+        let lower = name.trim().to_lowercase();
+        let like: Vec<_> =
+            self.each_customer().filter(|its| its.name.to_lowercase().contains(&lower)).collect();
+        let mut alike = like.iter().filter(|its| its.name.to_lowercase() == lower);
+        let only = alike.next().filter(|_| alike.next().is_none());
+        like.iter().find(|its| its.name == name).or(only).copied().ok_or_else(|| {
+            let names: Vec<_> = like.iter().map(|its| format!("{:?}", its.name)).collect();
+            let remedy = match names.is_empty() {
+                true => "give a name from the customers file, in quotes if it has spaces".into(),
+                false => format!("give one whole, such as {}", some_of(&names, ", ")),
+            };
+            Problem::new(format!("no customer is named {name:?}"), remedy)
+        })
+    }
+
     /// The first that holds customers to their plans in one direction.
     pub fn limit_per_customer(&self, way: Direction) -> Option<&Limit> {
         let mut rules = self.rules.iter().filter(|rule| rule.facing(way).is_some()).peekable();
@@ -107,10 +148,13 @@ impl Policy {
         rules.flat_map(|rule| &rule.limits).chain(overall).find(|limit| limit.per == Per::Customer)
     }
 
-    /// The customer that holds all of `addresses`.
+    /// The customer with the longest prefix that holds all of `addresses`.
     pub fn customer_of(&self, addresses: Prefix) -> Option<Customer<'_>> {
         let addresses = addresses.translated();
-        self.each_customer().find(|its| its.prefixes().any(|own| own.contains(addresses)))
+        let longest = |its: &Customer| {
+            its.prefixes().filter(|own| own.contains(addresses)).map(Prefix::length).max()
+        };
+        self.each_customer().filter(|its| longest(its).is_some()).max_by_key(longest)
     }
 }
 

@@ -5,7 +5,7 @@ use limiter_common::layout::{
     plan::MAX_BUCKETS,
 };
 
-use super::{Invalid, Limit, Per, Policy, Rule, bytes_per_log, written};
+use super::{FULL_PACKET, Invalid, Limit, Per, Policy, Rule, bytes_per_log, written};
 use crate::problem::Problem;
 
 /// The most memory that the logs of sliding windows may take.
@@ -21,6 +21,7 @@ impl Draft {
     /// The policy in effect, or the first thing that is wrong with it.
     pub fn check(self) -> Result<Policy, Invalid> {
         self.check_prefix_lengths()?;
+        self.check_framing()?;
         let overall = self.check_overall()?;
         let rules = self.rules.iter().enumerate().map(|(index, rule)| {
             let checked = self.check_place_of(index).and_then(|()| rule.check());
@@ -28,9 +29,10 @@ impl Draft {
             checked.map_err(|invalid| invalid.within("rule", index))
         });
         let rules = rules.collect::<Result<_, _>>()?;
-        let policy = self.with_limits(overall, rules);
+        let policy = self.with_limits(overall, rules).completed();
         check_window_sources(&policy)?;
         check_limits_per_customer(&policy)?;
+        check_network(&policy)?;
         Ok(policy)
     }
 
@@ -43,7 +45,7 @@ impl Draft {
         let rules = rules.collect::<Result<_, Invalid>>()?;
         let overall = self.overall.iter().map(|limit| limit.resolve(&Rule::default()));
         let overall = overall.collect::<Result<_, _>>()?;
-        Ok(self.with_limits(overall, rules))
+        Ok(self.with_limits(overall, rules).completed())
     }
 
     fn check_overall(&self) -> Result<Vec<Limit>, Invalid> {
@@ -145,6 +147,18 @@ fn check_limits_per_customer(policy: &Policy) -> Result<(), Invalid> {
     })
 }
 
+fn check_network(policy: &Policy) -> Result<(), Invalid> {
+    let mut plans = policy.limits().filter(|limit| limit.per == Per::Customer);
+    if policy.network.is_some() && !plans.any(|limit| limit.max_delay().is_some()) {
+        let problem = Problem::new(
+            "a network is shared among customers by delaying them, and no limit per customer delays",
+            "name their file with `customers`, and give a limit per = \"customer\" and action = \"delay\"",
+        );
+        return Err(Invalid::at("network", problem));
+    }
+    Ok(())
+}
+
 fn check_window_sources(policy: &Policy) -> Result<(), Invalid> {
     let most = MAX_WINDOW_BYTES / bytes_per_log(policy.longest_window().unwrap_or(0));
     if policy.window_sources.is_some_and(|sources| !(1..=most).contains(&sources.into())) {
@@ -161,6 +175,20 @@ fn check_window_sources(policy: &Policy) -> Result<(), Invalid> {
 }
 
 impl Policy {
+    /// With what its parts take from the settings at its top.
+    fn completed(mut self) -> Self {
+        if let Some(customers) = &mut self.customers {
+            customers.network_path = self.network.clone();
+        }
+        let frame = self.framing().size_of(FULL_PACKET as u32, 1).into();
+        if self.framing().is_counted != 0 {
+            let limits =
+                self.rules.iter_mut().flat_map(|rule| &mut rule.limits).chain(&mut self.overall);
+            limits.for_each(|limit| limit.fit_to_a_modem(frame));
+        }
+        self
+    }
+
     /// The policy as it was written, without what was derived from that.
     pub fn into_draft(self) -> Draft {
         let rules = self.rules.iter().map(|rule| {

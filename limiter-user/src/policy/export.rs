@@ -49,6 +49,7 @@ impl Policy {
             deny_files,
             tunnels: self.tunnels.clone(),
             customers: self.customers.clone(),
+            network: self.network.clone(),
             overall: self.overall.clone(),
             rules: self.rules.clone(),
             ..*self

@@ -50,14 +50,19 @@ impl PolicyFile {
 
     fn parse_or(path: &Path, text: String, last_good: LastGood) -> Result<Self, Problem> {
         let source = Source { path: path.to_owned(), text };
-        let mut policy =
-            source.deserialize()?.check().map_err(|invalid| source.explain(invalid))?;
+        let beside = |name: &Path| path.parent().unwrap_or(path).join(name);
+        let absolute = |path: &Path| {
+            let absolute = std::path::absolute(path).unwrap_or(path.to_owned());
+            PathBuf::from(absolute.to_string_lossy().into_owned())
+        };
+        let mut draft = source.deserialize()?;
+        draft.network = draft.network.map(|name| absolute(&beside(&name)));
+        let mut policy = draft.check().map_err(|invalid| source.explain(invalid))?;
         source.check_order(policy.overall.len())?;
         let mut room = MAX_ENTRIES;
         for (rule, key, list) in policy.lists_mut() {
-            let list_path = path.parent().unwrap_or(path).join(&list.path);
-            let absolute = std::path::absolute(&list_path).unwrap_or(list_path.clone());
-            list.path = absolute.to_string_lossy().into_owned().into();
+            let list_path = beside(&list.path);
+            list.path = absolute(&list_path);
             let read =
                 text_of_file(&list_path).map(|text| list.parse(&list_path, &text, &mut room));
             let (problem, is_in_the_list) = match read {

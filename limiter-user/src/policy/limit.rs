@@ -151,12 +151,11 @@ impl Limit {
         if let Meter::TokenBucket { scope, .. } = self.meter { scope } else { Scope::Node }
     }
 
-    /// A token bucket that several sources draw on can be shared fairly if it drops, and a total
-    /// also if it delays.
+    /// A token bucket that several sources draw on can be shared fairly if it drops or delays.
     pub fn can_be_fair(&self) -> bool {
         self.per.is_shared()
             && matches!(self.meter, Meter::TokenBucket { .. })
-            && (self.only_drops() || (self.per == Per::All && self.max_delay().is_some()))
+            && (self.only_drops() || self.max_delay().is_some())
     }
 
     /// Nothing, for a limit that each source has to itself.
@@ -187,7 +186,7 @@ impl Limit {
         self.share() == Some(Share::Fair) && self.max_delay().is_some()
     }
 
-    /// Whether light flows go first, and a standing queue is kept short. A rate in packets counts
+    /// Whether each flow has a backlog of its own, which is kept short. A rate in packets counts
     /// requests and not a link, so its queue is left as it is.
     pub fn manages_its_queue(&self) -> bool {
         self.max_delay().is_some() && self.rate.unit == Unit::Bytes
@@ -198,6 +197,16 @@ impl Limit {
         match self.written.capacity {
             Some(given) => (Duration::ZERO, given.amount),
             None => (byte_depth(self.max_delay().is_some()), MIN_DEFAULT_BYTES),
+        }
+    }
+
+    /// A burst would wait in the modem, ahead of everyone, so a derived one is kept to 10 ms or one `frame`.
+    pub(super) fn fit_to_a_modem(&mut self, frame: u64) {
+        let is_derived = self.written.capacity.is_none() && self.rate.long_period().is_none();
+        if let (true, Meter::TokenBucket { capacity, .. }) =
+            (is_derived && self.manages_its_queue(), &mut self.meter)
+        {
+            *capacity = self.rate.over(byte_depth(true)).max(frame);
         }
     }
 
@@ -219,7 +228,9 @@ impl fmt::Display for Limit {
         let derived = if self.written.capacity.is_none() { " (derived)" } else { "" };
         let capacity = format!("capacity {}{bytes}{derived}", self.capacity());
         match self.per {
-            Per::Customer => write!(f, "each customer's plan, or else {} per source, ", self.rate)?,
+            Per::Customer => {
+                write!(f, "each customer's plan, and {} for all others together, ", self.rate)?
+            }
             _ => write!(f, "{} {sharers}, ", self.rate)?,
         }
         match &self.meter {

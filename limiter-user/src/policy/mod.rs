@@ -10,10 +10,12 @@ mod download;
 mod draft;
 mod export;
 mod file;
+mod framing;
 mod keyword;
 mod limit;
 mod list;
 mod meter;
+mod network;
 pub mod or_any;
 mod period;
 mod prefix;
@@ -28,15 +30,16 @@ pub mod stored;
 mod syntax;
 pub mod written;
 
-use std::fmt::Display;
+use std::{fmt::Display, path::PathBuf};
 
 pub use action::Action;
 pub use condition::{End, Payload, Ports, Protocol, TcpFlags};
 use customers::CustomersFile;
-pub use customers::{Customer, CustomerChanges, Customers};
+pub use customers::{Customer, CustomerChanges, Customers, UNLISTED};
 pub use direction::Direction;
 pub use draft::Draft;
 pub use file::{LastGood, PolicyFile, read_text};
+use framing::Cells;
 pub use limit::{Limit, Per, Scope, Share};
 use limiter_common::layout::{
     key::{Address, Family},
@@ -45,6 +48,7 @@ use limiter_common::layout::{
 use list::Lists;
 pub use list::{Entry, Filter, Guarded, List, Listing, MAX_ENTRIES, Side, Stale, read_prefixes};
 pub use meter::{Conformance, Meter, MeterKind, Quota};
+pub use network::{Network, Node};
 pub use period::Period;
 pub use prefix::Prefix;
 pub use prefix_set::PrefixSet;
@@ -105,6 +109,16 @@ pub struct Policy<L = Limit> {
     #[serde_as(as = "Option<CustomersFile>")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub customers: Option<List>,
+    /// The file of the nodes that they are under. It is read with theirs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<PathBuf>,
+    /// What the link adds to each IP packet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overhead: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mpu: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cells: Option<Cells>,
     /// These hold over all rules together, and over what matches none.
     #[serde(rename = "limit", skip_serializing_if = "Vec::is_empty")]
     pub overall: Vec<L>,
@@ -129,6 +143,10 @@ impl<L> Default for Policy<L> {
             deny_files: Vec::new(),
             tunnels: Vec::new(),
             customers: None,
+            network: None,
+            overhead: None,
+            mpu: None,
+            cells: None,
             overall: Vec::new(),
             rules: Vec::new(),
         }
@@ -171,6 +189,10 @@ impl<L> Policy<L> {
             deny_files: self.deny_files,
             tunnels: self.tunnels,
             customers: self.customers,
+            network: self.network,
+            overhead: self.overhead,
+            mpu: self.mpu,
+            cells: self.cells,
             overall,
             rules,
         }

@@ -56,6 +56,11 @@ impl Prefix {
         self.0.addr()
     }
 
+    /// Up to 256 of them.
+    pub fn first_addresses(self) -> impl Iterator<Item = IpAddr> {
+        self.0.hosts().take(256)
+    }
+
     pub fn length(self) -> u8 {
         self.0.prefix_len()
     }

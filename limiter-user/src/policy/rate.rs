@@ -27,6 +27,22 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// That of a suspended customer. No limit can have it.
+    pub(super) fn zero() -> Self {
+        Self {
+            unit: Unit::Bytes,
+            per_nanosecond: 0.into(),
+            count: 0,
+            period: SECOND,
+            is_whole: true,
+            text: "0bit".into(),
+        }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.count == 0
+    }
+
     /// The rate as a whole amount in every so many nanoseconds.
     pub fn as_fraction(&self) -> (u64, u64) {
         (*self.per_nanosecond.numer() as u64, *self.per_nanosecond.denom() as u64)

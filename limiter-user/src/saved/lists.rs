@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::{StateDir, records::RecordFile};
-use crate::policy::{Customers, Entry, Guarded, List, Policy, Prefix};
+use crate::policy::{Customers, Entry, Guarded, List, Network, Policy, Prefix};
 
 const NAME_PREFIX: &str = "list-";
 
@@ -22,19 +22,22 @@ enum Record {
     Entries(Vec<(Prefix, u32)>),
     /// The rest of a customers file.
     Customers(Arc<Customers>),
+    /// The nodes that they are under.
+    Network(Arc<Network>),
 }
 
 impl StateDir {
     /// `list` with the entries that it last had in force, if its copy is whole.
     pub fn last_good(&self, list: &List) -> Option<List> {
         let (contents, mut entries) = (self.copy_of(list).read().ok()?, Vec::new());
-        let mut rows = None;
+        let (mut rows, mut network) = (None, Arc::default());
         for record in contents.records {
             match record {
                 Record::Entries(more) => {
                     entries.extend(more.into_iter().map(|(prefix, line)| Entry::new(prefix, line)))
                 }
                 Record::Customers(saved) => rows = Some(saved),
+                Record::Network(saved) => network = saved,
                 Record::Of { .. } => {}
             }
         }
@@ -42,6 +45,7 @@ impl StateDir {
         (is_whole && !entries.is_empty()).then(|| {
             let mut copy = list.clone();
             copy.rows = rows;
+            copy.network = network;
             copy.set_entries(entries);
             copy
         })
@@ -75,6 +79,10 @@ impl StateDir {
         if let Some(rows) = &list.rows {
             digest ^= SipHasher13::new().hash(&postcard::to_stdvec(rows)?);
         }
+        let network = list.network_path.as_ref().map(|_| list.network.clone());
+        if let Some(network) = &network {
+            digest ^= SipHasher13::new().hash(&postcard::to_stdvec(network)?);
+        }
         let file = self.copy_of(list);
         let saved = file.first::<Record>()?;
         let guarded = match (&list.stale, &saved) {
@@ -93,6 +101,7 @@ impl StateDir {
             Record::Entries(entries.iter().filter_map(with_line).collect())
         }));
         records.extend(list.rows.clone().map(Record::Customers));
+        records.extend(network.map(Record::Network));
         file.replace(&records)?;
         Ok(())
     }
@@ -102,6 +111,7 @@ impl StateDir {
         let mut identity =
             serde_json::json!([list.path.to_string_lossy(), list.filter]).to_string();
         identity.extend(list.rows.as_ref().map(|_| "customers"));
+        identity.extend(list.network_path.as_ref().map(|path| path.to_string_lossy()));
         let name = format!("{NAME_PREFIX}{:016x}", SipHasher13::new().hash(identity.as_bytes()));
         self.file(&name, "list")
     }

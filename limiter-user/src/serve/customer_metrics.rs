@@ -26,9 +26,9 @@ pub fn append(text: &mut String, snapshots: &Snapshots) -> Result<()> {
         let name = format!("limiter_customer_{unit}_total");
         writeln!(text, "# HELP {name} {help} seen, by customer\n# TYPE {name} counter")?;
         for (interface, policy, by_name) in &usages {
-            for customer in policy.each_customer() {
-                let usage = by_name.of(customer.name);
-                let customer = escaped(customer.name);
+            for customer in policy.account_names() {
+                let usage = by_name.of(customer);
+                let customer = escaped(customer);
                 for (way, Counts { passed, dropped }) in [("down", usage.down), ("up", usage.up)] {
                     for (verdict, traffic) in [("dropped", dropped), ("passed", passed)] {
                         let count = if unit == "bytes" { traffic.bytes } else { traffic.packets };

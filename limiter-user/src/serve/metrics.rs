@@ -15,8 +15,8 @@ use crate::{
     plan::layered_rules,
     policy::{Direction, Per},
     stats::{
-        ClusterReport, ConnectionReport, Counts, Flood, Merged, Rates, Report, Tick, Totals,
-        Traffic, reason_text,
+        ClusterReport, ConnectionReport, Counts, Flood, Merged, NodeLoad, Rates, Report, Tick,
+        Totals, Traffic, reason_text,
     },
 };
 
@@ -73,6 +73,9 @@ const UNSAVED: Metric =
 const CONNECTIONS: Metric = ("connections", "Tracked connections, by the side that opened them");
 const CONNECTION_OVERFLOWS: Metric =
     ("connection_overflows_total", "Times that a connection found no room in the table");
+const NODE_BYTES: Metric =
+    ("node_bytes_total", "Bytes of the customers below a node of the network");
+const NODE_RATE: Metric = ("node_limit_byte_rate", "The bytes a second that a node has room for");
 const SLOTS: Metric = ("table_slots", "Slots in the table of sources");
 const USED_SLOTS: Metric = ("table_used_slots", "Slots that have a resident");
 const NEWCOMERS: Metric = ("new_sources_total", "Sources seen that had no slot");
@@ -88,6 +91,7 @@ pub fn render(snapshots: &Snapshots, with_customers: bool) -> Result<String> {
             page.add_counters(snapshot)?;
             page.add_gauges(snapshot)?;
             page.add_floods(&snapshot.tick)?;
+            page.add_nodes(&snapshot.tick)?;
         }
     }
     let mut text = TextEncoder::new().encode_to_string(&page.registry.gather())?;
@@ -234,6 +238,31 @@ impl Page<'_> {
             &[],
             unchecked.map(|its| its.passed_per_second.packets).fold(0.0, |a, b| a + b),
         )
+    }
+
+    fn add_nodes(&mut self, tick: &Tick) -> Result<()> {
+        for NodeLoad { node, total, .. } in &tick.nodes {
+            let parent =
+                node.parent.map_or("", |parent| &tick.nodes[usize::from(parent)].node.name);
+            for (way, counts, rate) in
+                [("down", total.down, &node.down), ("up", total.up, &node.up)]
+            {
+                let labels = [("node", &*node.name), ("direction", way)];
+                self.add(
+                    NODE_RATE,
+                    &[&labels[..], &[("parent", parent)]].concat(),
+                    rate.per_second(),
+                )?;
+                for (verdict, traffic) in [("passed", counts.passed), ("dropped", counts.dropped)] {
+                    self.add(
+                        NODE_BYTES,
+                        &[&labels[..], &[("verdict", verdict)]].concat(),
+                        traffic.bytes as f64,
+                    )?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The largest first.

@@ -99,18 +99,22 @@ impl<'a> Explanation<'a> {
 
     fn rules(state: &'a State, address: IpAddr, now: u64) -> Result<Vec<RuleStatus<'a>>> {
         let (policy, source) = (state.policy(), Prefix::from(address));
-        let customer = policy.customer_of(source).map(|its| anyhow::Ok((its, state.accounts()?)));
-        let (customer, mut statuses) = (customer.transpose()?, Vec::new());
+        let customer = policy.customer_of(source);
+        let accounts = policy.customers.as_ref().map(|_| state.accounts()).transpose()?;
+        // That of the unlisted comes after the customers'.
+        let position = customer.map_or_else(|| policy.each_customer().count(), |its| its.index);
+        let mut statuses = Vec::new();
         for direction in Direction::WAYS {
             let status = |rule: &'a Rule, id: &RuleId| {
                 let mut buckets = state.view().buckets(id, address, FULL_PACKET, now);
                 let limits: Vec<_> = rule.limits.iter().chain(policy.limits_over(rule)).collect();
-                if let Some((customer, (accounts, numbers))) = &customer
-                    && let Some(account) = accounts.of(numbers[customer.index], direction)
+                if let Some((accounts, numbers)) = &accounts
+                    && let Some(account) =
+                        numbers.get(position).and_then(|number| accounts.of(*number, direction))
                     && let Some(limit) = limits.iter().find(|its| its.per == Per::Customer)
                     && let Some(bucket) = buckets.iter_mut().find(|its| its.per == Per::Customer)
                 {
-                    let rate = customer.rate(direction);
+                    let rate = customer.map_or(&limit.rate, |its| its.rate(direction));
                     let stored = account.bucket(rule.dry_run);
                     *bucket = BucketStatus::of_account(stored, limit, rate, FULL_PACKET, now);
                 }

@@ -7,10 +7,12 @@ mod connections;
 mod explanation;
 mod flood;
 mod known;
+mod nodes;
 mod order;
 mod pressure;
 mod report;
 mod sampler;
+mod service;
 mod sources;
 pub mod survey;
 mod usage;
@@ -24,10 +26,12 @@ pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{
     Course, Flood, FloodRecord, FloodTracker, Handling, Marks, OpenRecord, Senders, Tally,
 };
+pub use nodes::NodeLoad;
 pub use order::Order;
 pub use pressure::Pressure;
 pub use report::Report;
 pub use sampler::{Sampler, Tick};
+pub use service::{Level, Service, Way};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
 pub use survey::{PartReport, Rates, Samples};
 pub use usage::{ActiveCustomer, Names};

@@ -9,7 +9,10 @@ use anyhow::Result;
 
 use super::{
     ActiveCustomer, BanReport, Counts, Flood, FloodTracker, Merged, PartReport, Pressure, Report,
-    Samples, Sources, Totals, Traffic, bans::BanReader, usage::UsageTracker,
+    Samples, Sources, Totals, Traffic,
+    bans::BanReader,
+    nodes::{NodeLoad, NodeTracker},
+    usage::UsageTracker,
 };
 use crate::{
     attachment::{Attachment, Queue},
@@ -32,6 +35,7 @@ pub struct Tick {
     /// What rules in a dry run would have done to them.
     pub dry_run_sources: Merged,
     pub customers: Vec<ActiveCustomer>,
+    pub nodes: Vec<NodeLoad>,
     pub bans: Vec<BanReport>,
     /// Those under way, largest first, and then those that ended during this tick.
     pub floods: Vec<Flood>,
@@ -87,6 +91,7 @@ pub struct Sampler {
     floods: FloodTracker,
     bans: BanReader,
     usage: UsageTracker,
+    nodes: NodeTracker,
 }
 
 impl Sampler {
@@ -96,6 +101,7 @@ impl Sampler {
         let _ = usage.update(&attachment.state);
         Self {
             usage,
+            nodes: NodeTracker::default(),
             read_at: Instant::now(),
             totals: Totals::read(&attachment.state.cpus),
             sources: Sources::of(&attachment.state),
@@ -128,6 +134,7 @@ impl Sampler {
         self.sources.refresh(self.mapped.state.view());
         let (registry, none) = (&state.manifest.registry, Merged::default());
         let sources = self.sources.since(&self.spare);
+        let customers = self.usage.update(state)?;
         Ok(Tick {
             time: SystemTime::now(),
             elapsed,
@@ -142,7 +149,8 @@ impl Sampler {
             total: Report::cumulative(totals, &none, registry, 0),
             dry_run_sources: sources.in_dry_rules(),
             sources: sources.merged(),
-            customers: self.usage.update(state)?,
+            nodes: self.nodes.update(state.policy(), &customers),
+            customers,
             bans: self.bans.read(state)?,
             floods,
             traffic: PartReport::all(state.view(), &samples),

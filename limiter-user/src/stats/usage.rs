@@ -39,6 +39,8 @@ pub struct ActiveCustomer {
     pub prefixes: Vec<Prefix>,
     pub down_plan: Rate,
     pub up_plan: Rate,
+    /// The position of its node.
+    pub parent: Option<u16>,
     pub recent: Usage,
 }
 
@@ -55,9 +57,9 @@ impl Names {
     }
 
     pub fn of(&self, source: Prefix) -> Option<&str> {
-        // No two overlap, so only the nearest below can hold it.
-        let (prefix, name) = self.0.range(..=source).next_back()?;
-        prefix.contains(source).then_some(name)
+        let mut around =
+            (0..=source.length()).rev().filter_map(|length| Prefix::new(source.address(), length));
+        around.find_map(|prefix| self.0.get(&prefix)).map(String::as_str)
     }
 }
 
@@ -77,6 +79,7 @@ impl UsageTracker {
                     prefixes: customer.prefixes().collect(),
                     down_plan: customer.down.clone(),
                     up_plan: customer.up.clone(),
+                    parent: customer.parent.map(|(position, _)| position),
                     recent,
                 });
             }

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::Result;
 
-use super::{BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic, Usage};
+use super::{
+    BucketStatus, Flood, FloodTracker, Reading, RuleStatus, Sources, Traffic, Usage,
+    service::{Observation, Service},
+};
 use crate::{
     attachment::State,
     kernel::now,
@@ -16,6 +19,9 @@ use crate::{
 };
 
 const SAMPLE: Duration = Duration::from_millis(100);
+
+/// Long enough for some drops of a flow that heeds them.
+const SAMPLE_OF_A_CUSTOMER: Duration = Duration::from_secs(1);
 
 /// A flooder's bucket holds a few tokens at many instants, so one look would not give it away.
 pub struct Lately {
@@ -26,25 +32,26 @@ pub struct Lately {
     pub floods: Vec<Flood>,
     /// Its customer's so far, if it has one.
     pub usage: Option<Usage>,
-    has_customer_lost: bool,
+    pub service: Option<Service>,
 }
 
 impl Lately {
     pub fn observe(state: &State, address: IpAddr) -> Result<Self> {
         let customer = state.policy().customer_of(address.into());
-        let usage =
-            || customer.map(|its| anyhow::Ok(Usage::of_each(state)?[its.index].1)).transpose();
-        let earlier_usage = usage()?;
+        let observation = customer.map(|its| Observation::begin(state, its)).transpose()?;
         let read = || (Instant::now(), Sources::of(state).merged().of_address(address.into()));
         let (tracker, (started, before)) =
             (FloodTracker::new(state.view(), "IFACE", now()), read());
-        std::thread::sleep(SAMPLE);
+        std::thread::sleep(if customer.is_some() { SAMPLE_OF_A_CUSTOMER } else { SAMPLE });
         let (floods, (ended, so_far)) = (tracker.conclude(state.view()), read());
         let sent = so_far.map(|after| before.map_or(after, |before| after.since(&before)));
-        let usage = usage()?;
-        let drops = |usage: Option<Usage>| usage.map(|its| its.both_ways().dropped);
-        let has_customer_lost = drops(usage) != drops(earlier_usage);
-        Ok(Self { so_far, sent, elapsed: ended - started, floods, usage, has_customer_lost })
+        let service = observation.map(Observation::end).transpose()?;
+        let usage = customer.map(|its| anyhow::Ok(state.usage()?.of(its.name))).transpose()?;
+        Ok(Self { so_far, sent, elapsed: ended - started, floods, usage, service })
+    }
+
+    fn has_customer_lost(&self) -> bool {
+        self.service.as_ref().is_some_and(|its| its.down.loss + its.up.loss > 0.0)
     }
 
     fn has_lost(&self, drops: fn(&Reading) -> Traffic) -> bool {
@@ -99,7 +106,7 @@ impl<'a> Verdict<'a> {
         if let Some((status, bucket)) = own.min_by(|a, b| a.1.fullness().total_cmp(&b.1.fullness()))
             && (lately.has_lost(Reading::own_drops)
                 || !bucket.wait.is_zero()
-                || (lately.has_customer_lost && bucket.fullness() < 0.5))
+                || (lately.has_customer_lost() && bucket.fullness() < 0.5))
         {
             return Self::OverItsOwn(status, bucket);
         }

@@ -3,6 +3,9 @@
 mod link_over_tcp;
 mod neighbours;
 mod over_tcp;
+mod peers;
+mod tree_over_tcp;
+mod with_smp;
 
 use std::time::{Duration, Instant};
 
@@ -71,7 +74,7 @@ fn detach_restores_a_multi_queue_device_and_changes_keep_the_count() {
     shell("ip link set eth0 up && ip link set far up && tc qdisc add dev eth0 root handle 7: mq");
     let before = network();
     limiter("attach eth0 --rate 100pps --action delay --direction both");
-    assert_says(&network(), &["qdisc mq 7:", "qdisc fq 1: dev limiter"]);
+    assert_says(&network(), &["qdisc mq 7:", "qdisc fq ", "dev limiter"]);
     let sender = Wire::sender(&server.namespace, "far");
     for (round, action) in (1..).zip(["drop", "delay", "delay --max-delay 1s"]) {
         limiter(&format!("set eth0 --action {action}"));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use limiter_tests::{
-    frames::{ETHERNET_LENGTH, changed, udp, v4},
+    frames::{ETHERNET_LENGTH, changed, in_pppoe, tagged, udp, v4},
     server::{
         ETH, Server, assert_says, json, limiter, network, packets, pins, refused, shell, tun,
     },
@@ -153,9 +153,70 @@ fn what_comes_through_ipsec_still_meets_its_policy() {
     assert_eq!(std::iter::from_fn(|| receiver.recv(&mut [0; 8]).ok()).count(), 5);
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_packet_that_has_waited_to_leave_meets_the_next_firewall_and_later_filters() {
+    let server = Server::start();
+    limiter(&format!("attach eth0 {SHAPED} --direction egress"));
+    let wall = "type filter hook ingress device eth0 priority 0; ip saddr 10.0.0.1 drop;";
+    server.on_client(&format!("nft 'table netdev wall {{ chain in {{ {wall} }}; }}'"));
+    assert_eq!(outgoing_burst(&server), 0);
+    server.on_client("nft delete table netdev wall");
+
+    shell(
+        "ip link add copy up type veth peer name copied && ip link set copied up && tc qdisc replace dev eth0 clsact && \
+         tc filter add dev eth0 egress prio 9 matchall action mirred egress mirror dev copy",
+    );
+    let copies = Wire::ip_receiver(&server.namespace, "copied");
+    assert_eq!((outgoing_burst(&server), copies.drain().len()), (12, 12));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_waits_to_leave_the_loopback_device_arrives_and_meets_its_firewall() {
+    let _server = Server::start();
+    shell(
+        "ip link set lo up && nft 'table netdev wall { chain in { type filter hook ingress device lo priority 0; counter; }; }'",
+    );
+    limiter(&format!("attach lo {SHAPED} --direction egress"));
+    let socket = UdpSocket::bind("127.0.0.1:9").unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    let started = Instant::now();
+    (0..8).for_each(|_| _ = socket.send_to(b"x", "127.0.0.1:9").unwrap());
+    (0..8).for_each(|_| _ = socket.recv(&mut [0]).unwrap());
+    assert!(started.elapsed() >= Duration::from_millis(500));
+    assert_says(&shell("nft list chain netdev wall in"), &["packets 8 "]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_subscriber_behind_pppoe_or_two_tags_is_delayed_both_ways() {
+    let server = Server::start();
+    limiter(&format!("attach eth0 {SHAPED} --direction both"));
+    for frame in [in_pppoe(&udp(v4(1)), &[0, 0x21]), tagged(&udp(v4(2)), &[0x88a8, 0x8100])] {
+        let sender = Wire::sender(&server.namespace, ETH);
+        assert_eq!(burst(|| sender.offer(&frame), Wire::receiver(&server.client, ETH)), 12);
+        // A packet socket sees each before its wait, and again after it.
+        let receiver = server.receiver();
+        server.sender().send(&frame, 12);
+        let early = receiver.drain().len();
+        sleep(WAIT);
+        assert!(early < 24 && early + receiver.drain().len() == 24, "{early}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_bridge_under_netfilter_is_refused_with_the_names_of_its_ports() {
+    let _server = Server::start();
+    shell("ip link add br0 up type bridge && ip link set eth0 master br0");
+    assert_says(&refused(&format!("attach br0 {SHAPED}")), &["break NAT", "its ports (eth0)"]);
+    limiter(&format!("attach eth0 {SHAPED}"));
+}
+
 mod with_tcx {
     use aya::programs::TcAttachType::{Egress, Ingress};
-    use limiter_tests::{baselines::Baseline, server::warnings};
+    use limiter_tests::baselines::Baseline;
 
     use super::*;
 
@@ -172,13 +233,11 @@ mod with_tcx {
 
     #[test]
     #[ignore = "needs root"]
-    fn an_outgoing_packet_that_it_accepts_is_held_to_the_rate_with_a_warning() {
+    fn an_outgoing_packet_that_it_accepts_has_waited() {
         let server = Server::start();
-        let _neighbour = Baseline::accepting(Egress);
-        let warning = warnings(&format!("attach eth0 {SHAPED} --direction egress"));
-        assert_says(&warning, &["accept_all", "not delayed"]);
-        assert_says(&limiter("status eth0"), &["accept_all", "drop or ecn"]);
-        assert_eq!(server.delivers(&udp(v4(1)), 20), 12);
+        let neighbour = Baseline::accepting(Egress);
+        limiter(&format!("attach eth0 {SHAPED} --direction egress"));
+        assert_eq!((outgoing_burst(&server), neighbour.seen()), (12, 12));
     }
 }
 

@@ -14,11 +14,14 @@ use super::{initramfs, kernel::Kernel, root::Root};
 use crate::{arch::Arch, setup};
 
 /// Counts two nanoseconds for each instruction, so that a busy machine does not starve the guest.
-pub const COUNTED_CLOCK: &str = "shift=1";
+pub const COUNTED_CLOCK: &str = "-icount shift=1";
 
 /// Also skips idle time, so that no stall of this machine shows in a rate. The first reading of a
 /// file can then seem to take seconds, which other tests could not bear.
-pub const TCP_CLOCK: &str = "shift=1,sleep=off";
+pub const TCP_CLOCK: &str = "-icount shift=1,sleep=off";
+
+/// Instructions cannot be counted on two CPUs that run at once.
+pub const TWO_CPUS: &str = "-smp 2";
 
 /// Retpolines and the clearing of each allocation are slow to emulate. A steady tick keeps each
 /// skip of idle time short. The tunnel modules would put devices in every new namespace, and udev would
@@ -91,7 +94,7 @@ impl Machine {
             .arg(format!("qemu-system-{}", self.kernel.arch().machine()))
             .args(board.split(' ').chain(CARDS.split(' ')))
             .args("-accel tcg -m 2048 -no-reboot -nodefaults -display none".split(' '))
-            .args(["-serial", "file:console", "-icount", clock])
+            .args(["-serial", "file:console"].into_iter().chain(clock.split(' ')))
             .args(["-append", &format!("console={console} {KERNEL_ARGUMENTS}")])
             .args(root.qemu_arguments())
             .args([Path::new("-kernel"), &self.image(shell)?, Path::new("-initrd"), &initramfs])

@@ -25,6 +25,7 @@ const MODULES: &[&str] = &[
     "8021q",
     "macvlan",
     "bridge",
+    "br_netfilter",
     "ip_gre",
     "ipip",
     "sch_fq",

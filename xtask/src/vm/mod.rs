@@ -15,7 +15,7 @@ use xshell::Shell;
 
 pub use self::kernel::Kernel;
 use self::{
-    guest::{COUNTED_CLOCK, Guest, Machine, TCP_CLOCK, all_pass},
+    guest::{COUNTED_CLOCK, Guest, Machine, TCP_CLOCK, TWO_CPUS, all_pass},
     root::Root,
 };
 use crate::{arch::Arch, selection, setup, suite, workspace};
@@ -74,6 +74,8 @@ fn start_with_flags(
     selection::skip_unsupported(&mut tests, kernel.version());
     let (over_tcp, others): (Vec<_>, Vec<_>) =
         tests.into_iter().partition(|test| test.contains("over_tcp::"));
+    let (with_smp, others): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|test| test.contains("with_smp::"));
     let (binary, root) = match kernel.arch() {
         arch if arch.is_native() => (binary.to_owned(), Root::Host),
         arch => build_foreign(shell, arch)?,
@@ -81,7 +83,12 @@ fn start_with_flags(
 
     let extent = shell.var_os("LIMITER_STRESS").map_or("", |_| "LIMITER_STRESS=1");
     let [first, second] = halves(others);
-    for (names, clock) in [(first, COUNTED_CLOCK), (second, COUNTED_CLOCK), (over_tcp, TCP_CLOCK)] {
+    for (names, clock) in [
+        (first, COUNTED_CLOCK),
+        (second, COUNTED_CLOCK),
+        (over_tcp, TCP_CLOCK),
+        (with_smp, TWO_CPUS),
+    ] {
         if !names.is_empty() {
             // Tests wait only so long for iperf3 to start, so its files are read beforehand.
             let job = format!(

@@ -93,7 +93,7 @@ fn find<const AT: usize>(
         charge.ticket = Table(host).total(plan.limit_id)?.ticket;
         return Some(());
     }
-    if customers::has_account(host, packet, plan) {
+    if customers::has_account(host, plan) {
         charge.is_dry = plan.is_dry;
         charge.ticket = locate::account(host, packet, plan)?;
         return Some(());

@@ -92,23 +92,6 @@ pub struct Charge {
     pub has_log: bool,
     /// In a customer's account, it is the bucket for dry runs.
     pub is_dry: bool,
-    /// The packet has to wait for this bucket's tokens.
-    pub waits: bool,
-    pub place: Place,
-}
-
-/// The backlog that a packet meets at one bucket.
-#[repr(C)]
-#[derive(Zeroable)]
-pub struct Place {
-    /// Whose it is.
-    pub tag: u64,
-    pub pace: u64,
-    /// In nanoseconds.
-    pub length: u64,
-    pub index: u32,
-    /// The place that a sender without one gets if it is admitted. Otherwise zero.
-    pub vacancy: u32,
 }
 
 impl Attempt {

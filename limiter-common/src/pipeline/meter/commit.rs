@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     host::Host,
-    layout::{meter::ActionKind, word::Atomic},
+    layout::{meter::ActionKind, plan::BucketPlan, word::Atomic},
     meter::account,
     opaque::opaque,
     parse::{MOST_SEGMENTS, Packet},
@@ -82,13 +82,18 @@ fn insist(
         Insisted::Short => return None,
         // That is as if the charge had come first.
         Insisted::Evicted => host.cpu()?.evicted_in_debt.bump(1),
-        Insisted::Paid { balance } if plan.actions.red.kind == ActionKind::Delay => {
+        Insisted::Paid { balance } if waits_for_its_debt(plan) => {
             let short = (plan.bucket.needs(charge.cost) - balance).max(0) as u64;
             passage.delay_by_at_least(plan.time_to_accrue.read(short));
         }
         Insisted::Paid { .. } => {}
     }
     Some(())
+}
+
+#[inline(always)]
+fn waits_for_its_debt(plan: &BucketPlan) -> bool {
+    plan.actions.red.kind == ActionKind::Delay && !plan.queue.leaves_the_wait_to_flows()
 }
 
 /// As a bucket in the table is charged. An account is never evicted.
@@ -104,12 +109,17 @@ fn insist_on_account(
     let bucket = host.account(packet.customer.account)?.bucket(charge.is_dry);
     let plan = attempt.plan(host, position);
     let before = bucket.fetch_add(charge.cost, AcqRel);
-    let weighing = plan.weigh_account(before, host.now(), packet.origin.size, &packet.customer);
+    let weighing = plan.weigh_account(
+        before,
+        host.now(),
+        packet.origin.size_on(&host.settings().framing),
+        &packet.customer,
+    );
     if charge.cost != 0 && weighing.balance < charge.least {
         bucket.add(charge.cost.wrapping_neg());
         return None;
     }
-    if plan.actions.red.kind == ActionKind::Delay {
+    if waits_for_its_debt(plan) {
         passage
             .delay_by_at_least(account::time_of((weighing.needs - weighing.balance).max(0) as u64));
     }

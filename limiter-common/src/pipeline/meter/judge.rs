@@ -32,14 +32,14 @@ fn weigh(host: &impl Host, packet: &Packet, attempt: &mut Attempt, position: u32
     let now = attempt.now;
     let charge = attempt.charge_mut(position);
     let empty_at = charge.ticket.empty_at();
+    let size = packet.origin.size_on(&host.settings().framing);
     charge.weighing = match host.settings().has_customers() && charge.is_account() {
-        true => plan.weigh_account(empty_at, now, packet.origin.size, &packet.customer),
-        false => plan.weigh(empty_at, now, packet.origin.size, packet.origin.segments),
+        true => plan.weigh_account(empty_at, now, size, &packet.customer),
+        false => plan.weigh(empty_at, now, size, packet.origin.segments),
     };
     charge.weighing = charge.weighing.with_floor(charge.floor, &plan.bucket);
     charge.next = empty_at;
     charge.cost = 0;
-    charge.waits = false;
 }
 
 /// The balance that fair sharing has this sender leave in the bucket.
@@ -154,6 +154,9 @@ fn act_by_colour(
         true => plan.overdraft as i64,
         false => 0,
     };
+    if is_account && packet.customer.is_suspended() {
+        return Fate::Dropped;
+    }
     if action.kind == ActionKind::Drop || (borrows && spare + overdraft < needs) {
         return if is_red { Fate::Hopeless } else { Fate::Dropped };
     }
@@ -164,8 +167,7 @@ fn act_by_colour(
     if borrows || !is_red {
         charge.take(cost, needs - overdraft + (balance - spare));
     }
-    if action.kind == ActionKind::Delay {
-        charge.waits = true;
+    if action.kind == ActionKind::Delay && !plan.queue.leaves_the_wait_to_flows() {
         let short = (needs - balance).max(0) as u64;
         let wait =
             if is_account { account::time_of(short) } else { plan.time_to_accrue.read(short) };

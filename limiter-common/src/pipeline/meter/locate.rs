@@ -45,7 +45,7 @@ pub(in crate::pipeline) fn find(
     let charge = attempt.charge_mut(position);
     charge.key = key_of(host, plan, packet);
     charge.has_log = false;
-    charge.ticket = if customers::has_account(host, packet, plan) {
+    charge.ticket = if customers::has_account(host, plan) {
         charge.key.hash = customers::hash(host, &packet.customer);
         charge.is_dry = plan.is_dry;
         account(host, packet, plan)?

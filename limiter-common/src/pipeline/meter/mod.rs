@@ -80,9 +80,9 @@ fn try_once(
         if has_floors {
             judge::note_floor(host, sender, attempt, position, &mut passage.headroom);
         }
-        if host.settings().has_backlogs {
-            queue::consider(host, packet, attempt, position, passage)?;
-        }
+    }
+    if host.settings().has_backlogs {
+        queue::consider(host, packet, attempt, passage)?;
     }
     if attempt.rule(host).part == Part::Check {
         return Ok(());

@@ -6,8 +6,10 @@ use crate::{
     layout::{
         counters::Reason,
         meter::{Action, ActionKind},
-        plan::RulePlan,
+        plan::{MAX_BUCKETS, RulePlan},
+        queueing::MOST_DEPTH,
     },
+    opaque::{bounded, opaque},
     parse::marking::Marks,
     pipeline::share::floors::Headroom,
 };
@@ -28,21 +30,118 @@ pub struct Passage {
     pub queueing: Queueing,
 }
 
-/// What all of its backlogs together make of it.
+/// One for each bucket, each node, the sender and the flow.
+const MOST_LEVELS: u32 = MAX_BUCKETS as u32 + MOST_DEPTH + 2;
+const LEVEL_PLACES: usize = (MOST_LEVELS as usize + 1).next_power_of_two();
+
+/// Its way down the tree of shares. Times are in nanoseconds.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Queueing {
-    /// The longest of them.
-    pub longest: u64,
-    /// The hash of its flow, and what that flow has lately sent, as a time.
-    pub flow: u64,
-    pub flow_owes: u64,
-    /// The most that it costs, and may owe, under any of them.
-    pub light_cost: u64,
-    pub light_allowance: u64,
-    pub is_light: bool,
-    /// Whether the rest is set.
-    pub meets_backlog: bool,
+    pub now: u64,
+    /// What its time at any level is reckoned from.
+    pub amount: u64,
+    /// The shortest of its limits'.
+    pub max_delay: u64,
+    /// The longest backlog of any level, and whose limit that is for.
+    pub longest: i64,
+    pub longest_for: Holder,
+    /// That of the last level. Place zero stands for none.
+    pub depth: u32,
+    /// A sender's level has been reached.
+    pub has_sender: bool,
+    /// Some limit counts bytes.
+    pub is_managed: bool,
+    /// Of the limit in bytes that it waits longest for outside the tree.
+    pub outside: Level,
+    pub levels: [Level; LEVEL_PLACES],
+}
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Level {
+    pub tag: u64,
+    pub weight: u64,
+    /// Under its own limit, and under its share of the level above. A backlog is negative while there
+    /// is credit, and a pace is zero where nothing is near to holding it.
+    pub own: Hold,
+    pub share: Hold,
+    /// Near or not. Set only if the level above is being shared.
+    pub pace_of_share: u64,
+    pub holder: Holder,
+    /// Of its [`Backlog`](crate::layout::queueing::Backlog), which may still be another's.
+    pub index: u32,
+    pub is_found: bool,
+    pub kind: Kind,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Hold {
+    pub backlog: i64,
+    pub pace: u64,
+}
+
+/// The limit that sets a level's pace.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Holder {
+    /// Of the bucket. For a node, that of the customer's plan.
+    pub position: u32,
+    /// One more than the node's position in its file, or zero.
+    pub node: u32,
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq, Zeroable)]
+pub enum Kind {
+    /// A total or a customer, of which a flood cannot make up new ones.
+    Named = 0,
+    Node,
+    /// A subnet, a destination or a source.
+    Address,
+    Flow,
+}
+
+impl Hold {
+    pub const NONE: Self = Self { backlog: i64::MIN / 8, pace: 0 };
+}
+
+impl Level {
+    /// By whichever of the two is tighter.
+    #[inline(always)]
+    pub fn hold(&self) -> Hold {
+        Hold {
+            backlog: self.own.backlog.max(self.share.backlog),
+            pace: self.own.pace.max(self.share.pace),
+        }
+    }
+
+    /// A flood would bring a fresh share with each packet. So an address or a flow gets a backlog only
+    /// once it has had a packet admitted.
+    #[inline(always)]
+    pub fn is_newcomer(&self) -> bool {
+        !self.is_found && matches!(self.kind, Kind::Address | Kind::Flow)
+    }
+}
+
+impl Queueing {
+    /// Those of its levels, from the top. The verifier needs a bound that is a constant too.
+    #[inline(always)]
+    pub fn depths(&self) -> impl Iterator<Item = u32> + use<> {
+        let last = u64::from(self.depth);
+        (1..MOST_LEVELS + 1).take_while(move |depth| opaque((*depth).into()) <= last)
+    }
+
+    #[inline(always)]
+    pub fn level(&self, depth: u32) -> &Level {
+        &self.levels[bounded::<LEVEL_PLACES>(depth)]
+    }
+
+    #[inline(always)]
+    pub fn level_mut(&mut self, depth: u32) -> &mut Level {
+        &mut self.levels[bounded::<LEVEL_PLACES>(depth)]
+    }
 }
 
 impl Passage {
@@ -54,8 +153,6 @@ impl Passage {
         self.headroom = Headroom::default();
         self.wait = 0;
         self.departure = 0;
-        self.queueing.is_light = true;
-        self.queueing.meets_backlog = false;
     }
 
     #[inline(always)]

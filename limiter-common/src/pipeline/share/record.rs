@@ -107,7 +107,8 @@ pub fn refusal(
     let plan = host.plans().bucket(reading.limit_id);
     let Some(sharing) = host.sharing() else { return false };
     let Some(held_back) = held_back(sharing, plan, reading) else { return true };
-    let needs = plan.bucket.needs(plan.bucket.cost(packet.origin.size));
+    let needs =
+        plan.bucket.needs(plan.bucket.cost(packet.origin.size_on(&host.settings().framing)));
     let is_out = is_out_of_tokens(held_back, plan, reading.balance, needs);
     // The packet that starts an overrun has not been screened.
     if sender.is_contested() {

@@ -63,7 +63,7 @@ pub fn refusal(
     }
     let empty_at = Table(host).total(limit_id)?.ticket.empty_at();
     let now = if plan.floors.is_deep != 0 { sender.now } else { host.now() };
-    let weighing = plan.weigh(empty_at, now, packet.origin.size, 1);
+    let weighing = plan.weigh(empty_at, now, packet.origin.size_on(&host.settings().framing), 1);
     let floor = plan.floors.for_unknown(sender.level, sender.together) as i64;
     if weighing.with_floor(floor, &plan.bucket).fits() {
         return None;

@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 
-use super::{acting_serial, filters, has_selector, queues, tcx};
+use super::{QueueKind, acting_serial, filters, has_selector, queues, tcx};
 use crate::{
     attachment::Attachment,
     kernel::{bpf::programs, device::tc::Filter},
-    plan::QueueKind,
     policy::Direction,
     problem::Problem,
 };
@@ -38,7 +37,7 @@ impl Attachment {
     pub(in crate::attachment) fn ahead_of_selector(&self) -> Result<Option<String>> {
         let (way, device) = (Direction::Egress, self.interface.index);
         let own = tcx::acting_program(&self.state.dir, way)?;
-        if own.is_none() || self.state.manifest.tc_setup.queue(way) != Some(QueueKind::Ifb) {
+        if own.is_none() || self.queue_kind(way) != Some(QueueKind::Ifb) {
             return Ok(None);
         }
         let programs = tcx::programs(device, way).unwrap_or_default();
@@ -56,8 +55,7 @@ impl Attachment {
 
     fn is_whole(&self, way: Direction) -> Result<bool> {
         let (dir, device) = (&self.state.dir, self.interface.index);
-        let (has_tcx, queue) =
-            (acting_serial(dir, way)? != 0, self.state.manifest.tc_setup.queue(way));
+        let (has_tcx, queue) = (acting_serial(dir, way)? != 0, self.queue_kind(way));
         let present = filters::present(device, way)?;
         let has_dispatcher = match has_tcx {
             true => tcx::acting_program(dir, way)?.is_some(),

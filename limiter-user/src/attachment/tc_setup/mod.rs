@@ -14,7 +14,8 @@ use anyhow::Result;
 use aya::{Ebpf, programs::SchedClassifier};
 use bytemuck::Zeroable;
 use limiter_common::layout::{control::Control, plan::Settings};
-pub use queues::{Queue, probe as probe_queues};
+use queues::QueueKind;
+pub use queues::{Queue, bridged_nat, probe as probe_queues};
 
 use super::pins::if_present;
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
         },
         device::{Interface, tc::Filter},
     },
-    plan::{QueueKind, TcSetup},
+    plan::TcSetup,
     policy::Direction,
 };
 
@@ -46,8 +47,8 @@ pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()>
     for way in Direction::WAYS.into_iter().filter(|way| wanted.has(*way)) {
         note(dir, HAS_TC_SETUP, interface.index)?;
         let has_tcx = tcx::is_offered(interface.index);
-        let kind = wanted.queue(way);
-        let queue = kind.map(|kind| queues::make(dir, interface, kind, wanted.queue_length));
+        let kind = QueueKind::of(wanted, interface, way);
+        let queue = kind.map(|kind| queues::make(dir, interface, way, kind, wanted.queue_length));
         let queue = queue.transpose()?;
         // A dispatcher that is a filter is renewed first, so that it can hand over to tcx.
         let is_filter = !has_tcx
@@ -55,12 +56,15 @@ pub fn install(dir: &Path, interface: &Interface, wanted: TcSetup) -> Result<()>
         let mut needed = Vec::new();
         needed.extend(is_filter.then_some(Filter::Dispatcher));
         needed.extend(has_selector(has_tcx, kind).then_some(Filter::Selector));
-        filters::put_first(dir, interface, way, &needed, queue)?;
+        let is_selected = kind.is_some_and(|kind| kind.needs_a_selector(has_tcx, way));
+        filters::put_first(dir, interface, way, &needed, queue.filter(|_| is_selected))?;
         if has_tcx {
             tcx::put_first(dir, interface, way)?;
         }
-        if let Some(queue) = queue.filter(|_| !has_selector(has_tcx, kind)) {
-            control(dir)?[0].incoming_queue.set(queue.into());
+        if let Some(queue) = queue.filter(|_| !is_selected) {
+            let control = &control(dir)?[0];
+            if way.is_ingress() { &control.incoming_queue } else { &control.outgoing_queue }
+                .set(queue.into());
         }
     }
     Ok(())
@@ -79,18 +83,24 @@ pub fn prune(dir: &Path, kept: TcSetup) -> Result<()> {
         // This alone stops the tc programs, and is the quickest step.
         if_present(fs::remove_file(dir.join(TC_PROGRAMS.1)))?;
     }
-    for (way, kind) in Direction::WAYS.into_iter().zip([QueueKind::Veth, QueueKind::Ifb]) {
+    let interface = Interface::with_index(device)?;
+    let kinds = Direction::WAYS.map(|way| QueueKind::of(kept, interface.as_ref()?, way));
+    for (way, kind) in Direction::WAYS.into_iter().zip(kinds) {
         let has_tcx = acting_serial(dir, way)? != 0;
         if !kept.has(way) || has_tcx {
             filters::remove(device, way, &[Filter::Dispatcher])?;
         }
-        if !kept.has(way) || !has_selector(has_tcx, kept.queue(way)) {
+        if !kept.has(way) || !has_selector(has_tcx, kind) {
             filters::remove(device, way, &[Filter::Selector])?;
         }
-        match kept.queue(way) {
-            Some(_) => queues::resize(device, kind, kept.queue_length)?,
-            None => queues::drain_and_remove(device, kind)?,
+    }
+    for kind in QueueKind::ALL {
+        match kinds.contains(&Some(kind)) {
+            true => queues::resize(device, kind, kept.queue_length)?,
+            false => queues::drain_and_remove(device, kind)?,
         }
+    }
+    for way in Direction::WAYS {
         tcx::prune(dir, way, kept.has(way))?;
     }
     filters::remove_unused_qdisc(dir, device)?;
@@ -100,8 +110,7 @@ pub fn prune(dir: &Path, kept: TcSetup) -> Result<()> {
     Ok(())
 }
 
-/// Only a filter's `mirred` action can send a packet to an IFB device and get it back. Without tcx
-/// there is always a selector, as one that came later would run ahead of the dispatcher.
+/// Without tcx there is always a selector, as one that came later would run ahead of the dispatcher.
 fn has_selector(has_tcx: bool, queue: Option<QueueKind>) -> bool {
     !has_tcx || queue == Some(QueueKind::Ifb)
 }

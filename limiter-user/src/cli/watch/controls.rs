@@ -33,10 +33,11 @@ pub enum Tab {
     Bans,
     Customers,
     Traffic,
+    Network,
 }
 
-const TABS: [Tab; 6] =
-    [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans, Tab::Customers, Tab::Traffic];
+const TABS: [Tab; 7] =
+    [Tab::Sources, Tab::Rules, Tab::Reasons, Tab::Bans, Tab::Customers, Tab::Traffic, Tab::Network];
 
 #[derive(Default)]
 pub enum Mode {
@@ -107,7 +108,13 @@ impl Dashboard {
     pub fn tabs(&self) -> Vec<Tab> {
         let has_customers =
             self.tick.as_ref().is_some_and(|tick| tick.policy().customers.is_some());
-        TABS.into_iter().filter(|tab| has_customers || *tab != Tab::Customers).collect()
+        let has_nodes = self.tick.as_ref().is_some_and(|tick| !tick.nodes.is_empty());
+        let is_shown = |tab: &Tab| match tab {
+            Tab::Customers => has_customers,
+            Tab::Network => has_nodes,
+            _ => true,
+        };
+        TABS.into_iter().filter(is_shown).collect()
     }
 
     fn position(&self) -> usize {
@@ -210,8 +217,10 @@ impl Dashboard {
             KeyCode::BackTab | KeyCode::Left => {
                 self.turn_to(self.position() + self.tabs().len() - 1)
             }
-            KeyCode::Char('6') => self.turn_to(self.tabs().len() - 1),
-            KeyCode::Char(digit @ '1'..='5') => self.turn_to(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='7') => {
+                let wanted = TABS[digit as usize - '1' as usize];
+                self.turn_to(self.tabs().iter().position(|tab| *tab == wanted)?)
+            }
             KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
             KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
             KeyCode::PageDown => self.move_by(PAGE),
@@ -270,6 +279,7 @@ impl Dashboard {
             Tab::Bans => self.bans.len(),
             Tab::Customers => self.customers.len(),
             Tab::Traffic => tick.traffic.len(),
+            Tab::Network => tick.nodes.len(),
         })
     }
 
@@ -278,7 +288,7 @@ impl Dashboard {
             Tab::Sources => self.sources.get(row)?.source(),
             Tab::Bans => self.bans.get(row).map(|ban| ban.source),
             Tab::Customers => self.customers.get(row)?.prefixes.first().copied(),
-            Tab::Rules | Tab::Reasons | Tab::Traffic => None,
+            Tab::Rules | Tab::Reasons | Tab::Traffic | Tab::Network => None,
         }
     }
 

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     cli::{describe, text},
-    stats::{Rates, Reading, Senders, SourceCounts, Tick, Traffic, reason_text},
+    policy::Rate,
+    stats::{NodeLoad, Rates, Reading, Senders, SourceCounts, Tick, Traffic, Usage, reason_text},
 };
 
 pub fn rate(per_second: f64, in_bits: bool) -> String {
@@ -53,6 +54,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
             list(columns.map(|(name, order)| format!("{}{name}", mark(order))), &[12, 12, 8], rows)
         }
         Tab::Customers => customers(tick, dashboard),
+        Tab::Network => nodes(tick),
         Tab::Traffic => traffic(tick, in_bits),
         Tab::Rules => {
             let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
@@ -105,21 +107,34 @@ fn traffic(tick: &Tick, in_bits: bool) -> Table<'static> {
     list(["INCOMING", "BYTES", "PASSED", "DROPPED", "USUAL"], &[9, 12, 12, 11], rows)
 }
 
-/// Always in bits, as plans are.
 fn customers(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
-    let rows = dashboard.customers.iter().map(|customer| {
-        let [down, up] =
-            [(customer.recent.down, &customer.down_plan), (customer.recent.up, &customer.up_plan)]
-                .map(|(counts, plan)| {
-                    let bits = tick.bit_rate(counts.passed);
-                    [rate(bits, true), format!("{:.0}%", bits / 8.0 / plan.per_second() * 100.0)]
-                });
-        let ([down, of_down], [up, of_up]) = (down, up);
-        let dropped = customer.recent.both_ways().dropped;
-        let lost = rate(tick.packet_rate(dropped), false);
-        row([customer.name.clone(), down, of_down, up, of_up, lost], dropped.packets > 0)
-    });
+    let rows = dashboard
+        .customers
+        .iter()
+        .map(|its| load(tick, its.name.clone(), its.recent, [&its.down_plan, &its.up_plan]));
     list(["CUSTOMER", "DOWN", "OF PLAN", "UP", "OF PLAN", "DROPPED"], &[12, 7, 12, 7, 10], rows)
+}
+
+fn nodes(tick: &Tick) -> Table<'static> {
+    let rows = tick.nodes.iter().map(|NodeLoad { node, depth, recent, .. }| {
+        load(tick, format!("{}{}", "  ".repeat(*depth), node.name), *recent, [&node.down, &node.up])
+    });
+    list(["NODE", "DOWN", "FULL", "UP", "FULL", "DROPPED"], &[12, 5, 12, 5, 10], rows)
+}
+
+/// Always in bits, as plans are.
+fn load(tick: &Tick, name: String, usage: Usage, [most_down, most_up]: [&Rate; 2]) -> Row<'static> {
+    let [[down, of_down], [up, of_up]] =
+        [(usage.down, most_down), (usage.up, most_up)].map(|(counts, most)| {
+            let bits = tick.bit_rate(counts.passed);
+            let share = format!("{:.0}%", bits / 8.0 / most.per_second() * 100.0);
+            [rate(bits, true), if most.is_zero() { "-".into() } else { share }]
+        });
+    let dropped = usage.both_ways().dropped;
+    row(
+        [name, down, of_down, up, of_up, rate(tick.packet_rate(dropped), false)],
+        dropped.packets > 0,
+    )
 }
 
 /// The source, and then its customer if it has one.

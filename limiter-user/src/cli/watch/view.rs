@@ -177,6 +177,7 @@ fn tab_line(tick: &Tick, dashboard: &Dashboard) -> Line<'static> {
             Tab::Sources => format!("Sources ({})", count(tick.sources.0.len())),
             Tab::Customers => format!("Customers ({})", count(tick.customers.len())),
             Tab::Traffic => "Traffic".into(),
+            Tab::Network => "Network".into(),
             Tab::Rules => "Rules".into(),
             Tab::Reasons => "Reasons".into(),
             Tab::Bans => format!("Bans ({})", count(tick.bans.len())),

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::mapped::{Mapped, bytes_if_pinned, repin_bytes};
 use crate::{
     counters::{Counts, Usage, UsageByName},
-    policy::{Direction, Policy},
+    policy::{Direction, Policy, UNLISTED},
 };
 
 const FIRST: (&str, &str) = ("FIRST_ACCOUNTS", "first-accounts");
@@ -111,11 +111,14 @@ impl Roster {
         postcard::from_bytes(&bytes).map(Self).context("cannot read the names of customers")
     }
 
-    /// The number of each of the policy's customers.
+    /// The number of each of the policy's customers, and then that of the unlisted if they have one yet.
     pub fn numbers(&self, policy: &Policy) -> Result<Vec<u32>> {
         let numbers: HashMap<_, _> = self.0.iter().map(String::as_str).zip(0..).collect();
         let each = policy.each_customer().map(|customer| numbers.get(customer.name).copied());
-        each.collect::<Option<_>>().context("the customers have changed meanwhile")
+        let unlisted = numbers.get(UNLISTED).filter(|_| policy.customers.is_some());
+        each.chain(unlisted.copied().map(Some))
+            .collect::<Option<_>>()
+            .context("the customers have changed meanwhile")
     }
 
     /// Gives a number to each customer that has none. Only when they run out does one that is in
@@ -126,7 +129,8 @@ impl Roster {
         }
         let mut roster = Self::open(dir)?;
         let known: HashSet<_> = roster.0.iter().map(String::as_str).collect();
-        let names = || policy.each_customer().map(|customer| customer.name);
+        // The policy in force may be an earlier release's, and is loaded again after a trial.
+        let names = || policy.account_names().chain(policy.customers.is_none().then_some(UNLISTED));
         let mut new: Vec<_> = names().filter(|name| !known.contains(name)).collect();
         if new.is_empty() {
             return Ok(roster);
@@ -135,8 +139,7 @@ impl Roster {
         let mut without_room = new.split_off(room.min(new.len())).into_iter().peekable();
         roster.0.extend(new.into_iter().map(String::from));
         if without_room.peek().is_some() {
-            let kept: HashSet<_> =
-                names().chain(in_force.each_customer().map(|its| its.name)).collect();
+            let kept: HashSet<_> = names().chain(in_force.account_names()).collect();
             let departed =
                 (0..).zip(&mut roster.0).filter(|(_, name)| !kept.contains(name.as_str()));
             let accounts = Accounts::open(dir)?;

@@ -121,6 +121,9 @@ impl Manifest {
             if let Some(rows) = &list.rows {
                 pin_bytes(&generation.join(CUSTOMERS), &postcard::to_stdvec(&**rows)?)?;
             }
+            if list.network_path.is_some() {
+                pin_bytes(&generation.join(NETWORK), &postcard::to_stdvec(&*list.network)?)?;
+            }
             if let Some(stale) = &list.stale {
                 pin_bytes(&stale_pin(generation, index), &serde_json::to_vec(stale)?)?;
             }
@@ -137,6 +140,10 @@ impl Manifest {
                 *rows =
                     Arc::new(postcard::from_bytes(&pinned_bytes(&generation.join(CUSTOMERS))?)?);
             }
+            if list.network_path.is_some() {
+                list.network =
+                    Arc::new(postcard::from_bytes(&pinned_bytes(&generation.join(NETWORK))?)?);
+            }
             if stale_pin(generation, index).try_exists()? {
                 list.stale = serde_json::from_slice(&pinned_bytes(&stale_pin(generation, index))?)?;
             }
@@ -146,6 +153,7 @@ impl Manifest {
 }
 
 const CUSTOMERS: &str = "customers";
+const NETWORK: &str = "network";
 
 fn list_pin(generation: &Path, index: usize) -> PathBuf {
     generation.join(format!("list-{index}"))

@@ -18,7 +18,7 @@ use limiter_common::layout::{
     log::LOGS_IN_A_SET,
     plan::Settings,
     queueing,
-    slot::{LIMIT_PLACES, RESERVED_GROUPS, WAYS},
+    slot::{RESERVED_GROUPS, WAYS},
 };
 
 use super::{
@@ -47,9 +47,7 @@ pub const BUSY_SLOTS: (&str, &str) = ("BUSY_SLOTS", "sightings");
 pub const XDP_PROGRAMS: (&str, &str) = ("XDP_PROGRAMS", "policies");
 pub const TC_PROGRAMS: (&str, &str) = ("TC_PROGRAMS", "hooks");
 const DATAGRAMS: (&str, &str) = ("DATAGRAMS", "datagrams");
-const BACKLOGS: (&str, &str) = ("BACKLOGS", "backlogs");
-const QUEUED_FLOWS: (&str, &str) = ("QUEUED_FLOWS", "queued-flows");
-const SHARES: (&str, &str) = ("SHARES", "shares");
+const BACKLOGS: (&str, &str) = ("BACKLOGS", "share-backlogs");
 const STRIKES: (&str, &str) = ("STRIKES", "ban-strikes");
 
 /// The program that stays on the interface.
@@ -117,10 +115,8 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         accounts::use_pins(&mut loader, dir, highest);
     }
     if plan.settings.has_backlogs {
-        let sizes = [queueing::BACKLOGS, queueing::FLOWS, LIMIT_PLACES as u32];
-        for ((name, pin), entries) in [BACKLOGS, QUEUED_FLOWS, SHARES].into_iter().zip(sizes) {
-            loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, entries);
-        }
+        let (name, pin) = BACKLOGS;
+        loader.map_pin_path(name, dir.join(pin)).map_max_entries(name, queueing::BACKLOGS);
     }
     let pool = plan.settings.logs;
     if pool.sets != 0 {

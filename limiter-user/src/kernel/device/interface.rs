@@ -48,6 +48,9 @@ pub struct Interface {
     pub(super) kind: Option<InfoKind>,
     /// The packets that it says it has received.
     pub received: u64,
+    /// Those that it could not send.
+    pub unsent: u64,
+    pub transmit_queues: u32,
     alternative_names: Vec<String>,
     link_type: LinkLayerType,
 }
@@ -88,22 +91,26 @@ impl Interface {
         ))
     }
 
-    pub(crate) fn add_ifb(name: &str) -> Result<()> {
+    pub(crate) fn add_ifb(name: &str, queues: u32) -> Result<()> {
         let mut ifb = LinkMessage::default();
         ifb.attributes = vec![
             LinkAttribute::IfName(name.into()),
+            LinkAttribute::NumTxQueues(queues),
             LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Ifb)]),
         ];
         netlink::create(RouteNetlinkMessage::NewLink(ifb))
     }
 
     /// Makes a pair that takes frames of any size.
-    pub(crate) fn add_veth(name: &str, peer: &str) -> Result<()> {
+    pub(crate) fn add_veth(name: &str, peer: &str, queues: u32) -> Result<()> {
         let [mut veth, peer] = [name, peer].map(|name| {
             let mut end = LinkMessage::default();
             (end.header.flags, end.header.change_mask) = (LinkFlags::Noarp, LinkFlags::Noarp);
-            end.attributes =
-                vec![LinkAttribute::IfName(name.into()), LinkAttribute::Mtu(u16::MAX.into())];
+            end.attributes = vec![
+                LinkAttribute::IfName(name.into()),
+                LinkAttribute::Mtu(u16::MAX.into()),
+                LinkAttribute::NumTxQueues(queues),
+            ];
             end
         });
         veth.attributes.push(LinkAttribute::LinkInfo(vec![
@@ -127,7 +134,7 @@ impl Interface {
     }
 
     pub(super) fn carrier(&self) -> Result<Option<Self>> {
-        Ok(Self::all()?.into_iter().find(|other| Some(other.index) == self.parent))
+        self.parent.map_or(Ok(None), Self::with_index)
     }
 
     /// The ports of a bridge, the members of a bond, or the VF of a Hyper-V device.
@@ -137,6 +144,19 @@ impl Interface {
 
     pub fn is_loopback(&self) -> bool {
         self.link_type == LinkLayerType::Loopback
+    }
+
+    /// Whether it needs the route or the tunnel's metadata that an outgoing packet comes with.
+    pub fn needs_routes(&self) -> bool {
+        self.is_loopback()
+            || matches!(
+                self.kind,
+                Some(InfoKind::Vxlan | InfoKind::Geneve | InfoKind::GreTap | InfoKind::GreTap6)
+            )
+    }
+
+    pub fn with_index(index: u32) -> Result<Option<Self>> {
+        Ok(Self::all()?.into_iter().find(|its| its.index == index))
     }
 
     /// Whether XDP sees frames start with an Ethernet header, or else with the IP header.
@@ -186,6 +206,8 @@ impl From<LinkMessage> for Interface {
             parent: None,
             kind: None,
             received: 0,
+            unsent: 0,
+            transmit_queues: 1,
             alternative_names: Vec::new(),
             link_type: message.header.link_layer_type,
         };
@@ -198,7 +220,11 @@ impl From<LinkMessage> for Interface {
                 LinkAttribute::Xdp(details) => interface.xdp = details.iter().find_map(program),
                 LinkAttribute::Controller(index) => interface.controller = Some(index),
                 LinkAttribute::Link(index) if is_parent_here => interface.parent = Some(index),
-                LinkAttribute::Stats64(stats) => interface.received = stats.rx_packets,
+                LinkAttribute::Stats64(stats) => {
+                    interface.received = stats.rx_packets;
+                    interface.unsent = stats.tx_dropped;
+                }
+                LinkAttribute::NumTxQueues(count) => interface.transmit_queues = count,
                 LinkAttribute::LinkInfo(details) => {
                     interface.kind = details.into_iter().find_map(|detail| {
                         if let LinkInfo::Kind(kind) = detail { Some(kind) } else { None }

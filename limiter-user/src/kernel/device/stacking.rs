@@ -82,11 +82,29 @@ pub fn xdp_above(interface: &Interface) -> Result<Option<Interface>> {
     Ok(Interface::all()?.into_iter().find(|other| other.xdp.is_some() && is_above(other)))
 }
 
-fn bridge(interface: &Interface, ports: &[&Interface]) -> Problem {
+/// Their names, if it is a bridge whose traffic meets the IP firewall at its ports.
+pub fn ports_under_netfilter(interface: &Interface) -> Result<Option<String>> {
+    let is_on = |family| {
+        let setting =
+            std::fs::read_to_string(format!("/proc/sys/net/bridge/bridge-nf-call-{family}"));
+        setting.is_ok_and(|setting| setting.trim() != "0")
+    };
+    if interface.kind != Some(InfoKind::Bridge) || !["iptables", "ip6tables"].into_iter().any(is_on)
+    {
+        return Ok(None);
+    }
+    Ok(Some(names_of(&Vec::from_iter(&interface.members()?))))
+}
+
+fn names_of(ports: &[&Interface]) -> String {
     const SHOWN: usize = 12;
     let mut names: Vec<_> = ports.iter().take(SHOWN).map(ToString::to_string).collect();
     names.extend((ports.len() > SHOWN).then(|| "...".into()));
-    let names = if names.is_empty() { "none yet".into() } else { names.join(", ") };
+    if names.is_empty() { "none yet".into() } else { names.join(", ") }
+}
+
+fn bridge(interface: &Interface, ports: &[&Interface]) -> Problem {
+    let names = names_of(ports);
     Problem::new(
         format!(
             "{interface} is a bridge, so what passes between its ports ({names}) is not limited"

@@ -14,7 +14,7 @@ use netlink_packet_route::{
     },
 };
 
-use super::netlink;
+use super::{Interface, netlink};
 use crate::policy::Direction;
 
 /// Ahead of everybody else's, as a filter that accepts a packet hides it from later ones.
@@ -38,17 +38,17 @@ pub fn filter_qdisc(device: u32) -> Result<Option<String>> {
     qdisc_kind(device, TcHandle::CLSACT)
 }
 
-pub fn root_qdisc(device: u32) -> Result<Option<String>> {
+fn root_qdisc(device: u32) -> Result<Option<String>> {
     qdisc_kind(device, TcHandle::ROOT)
 }
 
 fn qdisc_kind(device: u32, parent: TcHandle) -> Result<Option<String>> {
-    let attributes = qdisc(device, parent)?.into_iter().flat_map(|qdisc| qdisc.attributes);
-    Ok(attributes
-        .filter_map(
-            |attribute| if let TcAttribute::Kind(kind) = attribute { Some(kind) } else { None },
-        )
-        .next())
+    Ok(qdisc(device, parent)?.and_then(kind_of))
+}
+
+fn kind_of(qdisc: TcMessage) -> Option<String> {
+    let kind = |attribute| if let TcAttribute::Kind(kind) = attribute { Some(kind) } else { None };
+    qdisc.attributes.into_iter().find_map(kind)
 }
 
 pub fn add_clsact(device: u32) -> Result<()> {
@@ -59,8 +59,35 @@ pub fn remove_clsact(device: u32) -> Result<()> {
     netlink::change(RouteNetlinkMessage::DelQueueDiscipline(clsact(device)))
 }
 
-/// Makes `fq` the root qdisc, or resizes it. It only keeps each packet until its time.
-pub fn set_fq(device: u32, length: u32) -> Result<()> {
+/// Gives each transmit queue an `fq`, or resizes them. They only keep each packet until its time.
+pub fn set_fqs(device: &Interface, length: u32) -> Result<()> {
+    const ROOT: u16 = 1;
+    let handle = |major: u16| u32::from(major) << 16;
+    let root = root_qdisc(device.index)?;
+    // An earlier release has one `fq` at the root, with packets in it.
+    if device.transmit_queues == 1 || root.as_deref() == Some("fq") {
+        return set_fq(message(device.index, TcHandle::ROOT, handle(ROOT), "fq"), length);
+    }
+    if root.as_deref() != Some("mq") {
+        let mq = message(device.index, TcHandle::ROOT, handle(ROOT), "mq");
+        netlink::create_or_change(RouteNetlinkMessage::NewQueueDiscipline(mq))?;
+    }
+    (1..=device.transmit_queues as u16).try_for_each(|minor| {
+        set_fq(
+            message(device.index, TcHandle { major: ROOT, minor }, handle(ROOT + minor), "fq"),
+            length,
+        )
+    })
+}
+
+/// Whether every packet that the device sends goes through one.
+pub fn has_fqs(device: &Interface) -> Result<bool> {
+    let mut kinds = qdiscs(device.index)?.into_iter().map(kind_of).peekable();
+    let is_own = |kind: Option<String>| matches!(kind.as_deref(), Some("fq" | "mq" | "clsact"));
+    Ok(kinds.peek().is_some() && kinds.all(is_own) && root_qdisc(device.index)?.is_some())
+}
+
+fn set_fq(mut fq: TcMessage, length: u32) -> Result<()> {
     let options = [
         (TCA_FQ_PLIMIT, length),
         (TCA_FQ_FLOW_PLIMIT, length),
@@ -69,7 +96,6 @@ pub fn set_fq(device: u32, length: u32) -> Result<()> {
     ];
     let options = options
         .map(|(kind, value)| TcOption::Other(DefaultNla::new(kind, value.to_ne_bytes().into())));
-    let mut fq = message(device, TcHandle::ROOT, 1 << 16, "fq");
     fq.attributes.push(TcAttribute::Options(options.into()));
     netlink::create_or_change(RouteNetlinkMessage::NewQueueDiscipline(fq))
 }
@@ -133,12 +159,16 @@ pub fn errno(error: &anyhow::Error) -> Option<i32> {
 }
 
 fn qdisc(device: u32, parent: TcHandle) -> Result<Option<TcMessage>> {
-    let mut found = None;
+    Ok(qdiscs(device)?.into_iter().find(|qdisc| qdisc.header.parent == parent))
+}
+
+fn qdiscs(device: u32) -> Result<Vec<TcMessage>> {
+    let mut found = Vec::new();
     netlink::dump(RouteNetlinkMessage::GetQueueDiscipline(TcMessage::default()), |reply| {
         if let RouteNetlinkMessage::NewQueueDiscipline(qdisc) = reply
-            && (qdisc.header.index as u32, qdisc.header.parent) == (device, parent)
+            && qdisc.header.index as u32 == device
         {
-            found.get_or_insert(qdisc);
+            found.push(qdisc);
         }
     })?;
     Ok(found)

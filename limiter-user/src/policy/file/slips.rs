@@ -5,6 +5,7 @@ use crate::problem::Problem;
 
 impl PolicyFile {
     pub fn slips(&self) -> Vec<Problem> {
-        self.policy.slips().into_iter().map(|slip| self.source.explain(slip)).collect()
+        let own = self.policy.slips().into_iter().map(|slip| self.source.explain(slip));
+        own.chain(self.policy.lists().flat_map(|list| list.warnings.iter().cloned())).collect()
     }
 }

@@ -39,7 +39,7 @@ pub(super) use syntax::Lists;
 pub(super) use unpack::text_of_file;
 
 use super::{
-    Customers, Policy, Prefix,
+    Customers, Network, Policy, Prefix,
     file::{printable, shown},
 };
 use crate::problem::Problem;
@@ -88,6 +88,11 @@ pub struct List {
     pub stale: Option<Stale>,
     /// Only a customers file has them.
     pub rows: Option<Arc<Customers>>,
+    /// The same for these two.
+    pub network_path: Option<PathBuf>,
+    pub network: Arc<Network>,
+    /// What its file gave cause for, when it was read.
+    pub warnings: Vec<Problem>,
     /// In memory or pinned, so that opening an interface does not copy a million of them.
     entries: Option<Arc<dyn AsRef<[Entry]> + Send + Sync>>,
 }
@@ -116,7 +121,16 @@ impl fmt::Display for List {
 impl List {
     /// Not read yet.
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, filter: Filter::default(), stale: None, rows: None, entries: None }
+        Self {
+            path,
+            filter: Filter::default(),
+            stale: None,
+            rows: None,
+            network_path: None,
+            network: Arc::default(),
+            warnings: Vec::new(),
+            entries: None,
+        }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -154,9 +168,12 @@ impl List {
     ) -> Result<(), Problem> {
         let (rows, entries) = match self.rows {
             None => (None, layout::entries(&shown(path), text, &self.filter, *room)?),
-            Some(_) => customers::read(text, *room)
-                .map(|(rows, entries)| (Some(Arc::new(rows)), entries))
-                .map_err(|fault| fault.in_file(&shown(path), text))?,
+            Some(_) => {
+                let nodes = self.network_path.as_deref().map(customers::read_nodes).transpose()?;
+                let (rest, entries) = customers::read(text, nodes, *room)
+                    .map_err(|fault| fault.in_file(&shown(path), text))?;
+                (Some(rest), entries)
+            }
         };
         if entries.is_empty() {
             return Err(Problem::new(
@@ -169,7 +186,13 @@ impl List {
         }
         *room -= entries.len();
         self.set_entries(entries);
-        (self.rows, self.stale) = (rows, None);
+        self.stale = None;
+        if let Some(customers::Read { customers, network, warnings }) = rows {
+            self.rows = Some(Arc::new(customers));
+            self.network = Arc::new(network);
+            self.warnings =
+                warnings.into_iter().map(|fault| fault.in_file(&shown(path), text)).collect();
+        }
         Ok(())
     }
 }

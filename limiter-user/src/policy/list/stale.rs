@@ -61,6 +61,7 @@ impl Policy {
         self.deny_files.retain(|list| !is_unread(list));
         self.rules.retain(|rule| !needs_unread(rule));
         if self.customers.take_if(|list| is_unread(list)).is_some() {
+            self.network = None;
             self.overall.retain(|limit| limit.per != Per::Customer);
             for rule in self.rules.iter_mut().filter(|rule| !rule.limits.is_empty()) {
                 rule.limits.retain(|limit| limit.per != Per::Customer);

@@ -1,21 +1,19 @@
-//! After a packet has been charged: adds it to its backlogs, and settles when it leaves.
+//! After a packet has been charged: adds it to the backlog of each level, steers their shares, and
+//! settles when it leaves.
 
-use super::{
-    find::{has_backlog, take_over},
-    signal::queued_flow,
-};
+use super::{descend::steering, signal::blame};
 use crate::{
     host::Host,
-    layout::{counters::Reason, word::Word},
-    meter::backlog::{light_cost, time_of},
-    parse::{Origin, Packet},
-    pipeline::meter::{attempt::Attempt, passage::Passage},
-    sharing::pace::credit,
+    layout::{counters::Reason, queueing::Backlog, word::Word},
+    meter::backlog::time_of,
+    parse::Packet,
+    pipeline::meter::{
+        attempt::Attempt,
+        passage::{Kind, Passage, Queueing},
+    },
+    sharing::pace::Observation,
     step::{apply, step},
 };
-
-/// Times that were worked out from one bucket at two moments differ by their rounding.
-const ROUNDING_NANOSECONDS: u64 = 1000;
 
 #[apply(step)]
 #[needs(has_backlogs)]
@@ -24,71 +22,105 @@ pub(in crate::pipeline::meter) fn join_all(
     packet: &Packet,
     attempt: &Attempt,
     passage: &mut Passage,
-) {
-    let goes_ahead = passage.queueing.meets_backlog && passage.queueing.is_light;
-    for position in attempt.positions(host) {
-        join(host, &packet.origin, attempt, position, goes_ahead);
+) -> Option<()> {
+    let queueing = &passage.queueing;
+    (queueing.depth != 0).then_some(())?;
+    for depth in queueing.depths() {
+        join(host, queueing, depth);
     }
-    if passage.queueing.meets_backlog {
-        schedule(host, passage, attempt.now);
+    if queueing.is_managed {
+        keep_order(host, passage);
     }
+    let is_passing = passage.reason == Reason::Delayed || passage.queueing.longest > 0;
+    if passage.wait == 0 {
+        passage.reason = if is_passing { Reason::SentAhead } else { passage.reason };
+        return Some(());
+    }
+    passage.reason = passage.reason.max(Reason::Delayed);
+    (host.settings().has_customers() && passage.queueing.is_managed).then_some(())?;
+    blame(host, packet, attempt, &passage.queueing.longest_for);
+    let waited = passage.wait / 1000 * u64::from(packet.origin.segments);
+    host.account(packet.customer.account)?.waited_microseconds.add(waited);
+    Some(())
 }
 
 #[apply(step)]
 #[needs(has_backlogs)]
-fn join(
-    host: &impl Host,
-    origin: &Origin,
-    attempt: &Attempt,
-    position: u32,
-    goes_ahead: bool,
-) -> Option<()> {
-    let plan = attempt.plan(host, position);
-    let charge = attempt.charge(position);
-    has_backlog(plan, charge).then_some(())?;
-    let plan = &plan.queue;
-    let place = &charge.place;
-    let now = attempt.now;
-    let backlog = host.backlog(place.index)?;
-    if goes_ahead {
-        extend(&backlog.light_until, now, light_cost(origin.size, plan.effective_pace(place.pace)));
+fn join(host: &impl Host, queueing: &Queueing, depth: u32) -> Option<()> {
+    let (parent, level) = (queueing.level(depth.wrapping_sub(1)), queueing.level(depth));
+    let is_shared = parent.hold().pace != 0;
+    // Most flows never wait, and would only push out those that do.
+    let is_needed = is_shared || level.kind != Kind::Flow || queueing.outside.own.backlog > 0;
+    let stored = host.backlog(level.index).filter(|_| is_needed)?;
+    if !level.is_found {
+        take_over(stored, level.tag);
     }
-    let is_in_packets = plan.full_packet == 1;
-    let amount = if is_in_packets { origin.segments } else { origin.size };
-    let time = time_of(amount.into(), place.pace);
-    if plan.is_fair == 0 {
-        backlog.ends_at.set(now + place.length + time);
-        return Some(());
+    let now = queueing.now;
+    if level.kind == Kind::Node {
+        let start = now.wrapping_add_signed(level.own.backlog);
+        extend(&stored.own_ends_at, start, time_of(queueing.amount, level.weight));
     }
-    let earliest = now.saturating_sub(credit(time_of(plan.full_packet, place.pace)));
-    extend(&backlog.ends_at, earliest, time);
-    if place.vacancy != 0 {
-        // Its next packet must not overtake this one.
-        take_over(host, place.vacancy, place.tag, now + place.length)?;
+    is_shared.then_some(())?;
+    let start = now.wrapping_add_signed(level.share.backlog);
+    let time = time_of(queueing.amount, level.pace_of_share);
+    extend(&stored.ends_at, start, time);
+    if level.is_newcomer() {
+        extend(&host.backlog(parent.index)?.newcomers_end_at, start, time);
     }
+    steer(host, queueing, depth)
+}
+
+#[apply(step)]
+#[needs(has_backlogs)]
+fn steer(host: &impl Host, queueing: &Queueing, depth: u32) -> Option<()> {
+    let (parent, child) = (queueing.level(depth.wrapping_sub(1)), queueing.level(depth));
+    let (stored, now) = (host.backlog(parent.index)?, queueing.now);
+    let whole = parent.hold();
+    let mut span = time_of(queueing.amount, whole.pace);
+    if whole.backlog < 0 {
+        // Time in which it has sent nothing counts too.
+        span = span.max(now.saturating_sub(stored.steered_at.get()));
+    }
+    let next = steering(stored, parent, child.weight, now).after(&Observation {
+        lead: whole.backlog - child.share.backlog.max(whole.backlog.min(0)),
+        span,
+        weight: child.weight,
+        pace_of_parent: whole.pace,
+        pace_of_child: child.pace_of_share,
+        is_child_held: child.share.backlog > 0,
+    });
+    stored.divisor.set(next.divisor);
+    stored.lead.set(next.lead as u64);
+    stored.steered_at.set(now | 1);
     Some(())
 }
 
 /// By an addition while it is busy, or a sender on many CPUs would lose charges.
 #[inline(always)]
-fn extend(until: &Word, earliest: u64, time: u64) {
-    if until.get() < earliest { until.set(earliest + time) } else { until.add(time) }
+fn extend(until: &Word, start: u64, time: u64) {
+    match (until.get().wrapping_sub(start) as i64) < 0 {
+        true => until.set(start.wrapping_add(time)),
+        false => until.add(time),
+    }
 }
 
 #[inline(always)]
-fn schedule(host: &impl Host, passage: &mut Passage, now: u64) -> Option<()> {
-    let queueing = &passage.queueing;
-    let flow = queued_flow(host, queueing.flow)?;
-    let own_backlog = flow.leaves_at.get().saturating_sub(now);
-    // A flow that is last in the queue itself has nobody to pass.
-    if queueing.is_light && own_backlog + ROUNDING_NANOSECONDS < queueing.longest {
-        passage.wait = passage.wait.min(own_backlog + u64::from(own_backlog != 0));
-        if passage.wait == 0 && passage.reason == Reason::Delayed {
-            passage.reason = Reason::SentAhead;
-        }
-    }
-    flow.leaves_at.set(now + passage.wait.max(own_backlog));
-    let owes = (queueing.flow_owes + queueing.light_cost).min(2 * queueing.light_allowance);
-    flow.busy_until.set(now + owes);
+fn take_over(backlog: &Backlog, tag: u64) {
+    backlog.tag.set(tag);
+    backlog.ends_at.set(0);
+    backlog.own_ends_at.set(0);
+    backlog.long_since.set(0);
+    backlog.steered_at.set(0);
+    backlog.newcomers_end_at.set(0);
+}
+
+/// No packet overtakes its own flow.
+#[inline(always)]
+fn keep_order(host: &impl Host, passage: &mut Passage) -> Option<()> {
+    let (flow, now) = (passage.queueing.level(passage.queueing.depth), passage.queueing.now);
+    let stored = host.backlog(flow.index).filter(|stored| stored.tag.get() == flow.tag)?;
+    let earlier = stored.own_ends_at.get().saturating_sub(now);
+    passage.wait = passage.wait.max(earlier + u64::from(earlier != 0));
+    stored.own_ends_at.set(now + passage.wait);
     Some(())
 }

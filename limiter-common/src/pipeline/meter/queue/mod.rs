@@ -1,41 +1,32 @@
-//! What a limit that delays does beyond its bucket: it shares a total fairly, keeps a standing queue
-//! short, and lets light flows go first. docs/shaping.md shows how the three fit together.
+//! The tree of shares: totals, then subnets, nodes, senders and flows.
 //!
+//! Each level has a backlog, and is shared among the next by [one pace](crate::sharing::pace). A packet
+//! waits only for its own flow's backlog, and a drop or a mark falls only on a flow that has one.
 //! The buckets keep the bounds, so nothing here has to be exact between CPUs.
 
 pub(super) mod depart;
-mod find;
+mod descend;
+mod path;
 mod signal;
 
 use super::{
     attempt::{Attempt, Stop},
     passage::Passage,
 };
-use crate::{
-    host::Host,
-    parse::Packet,
-    step::{apply, step},
-};
+use crate::{host::Host, parse::Packet};
 
-/// After a bucket has been judged.
-#[apply(step)]
-#[needs(has_backlogs)]
+/// After every bucket has been judged. It adds the packet to no backlog.
+#[inline(always)]
 pub(super) fn consider(
     host: &impl Host,
     packet: &Packet,
-    attempt: &mut Attempt,
-    position: u32,
+    attempt: &Attempt,
     passage: &mut Passage,
 ) -> Result<(), Stop> {
-    let plan = attempt.plan(host, position);
-    let now = attempt.now;
-    let charge = attempt.charge_mut(position);
-    if plan.queue.is_fair != 0 {
-        find::steer(host, plan, charge.weighing.balance, now);
-    }
-    if !find::has_backlog(plan, charge) || find::backlog(host, packet, plan, charge, now).is_none()
-    {
+    path::follow(host, packet, attempt, &mut passage.queueing);
+    if passage.queueing.depth == 0 {
         return Ok(());
     }
-    signal::judge(host, packet, attempt, position, passage)
+    descend::descend(host, &mut passage.queueing);
+    signal::judge(host, packet, attempt, passage)
 }

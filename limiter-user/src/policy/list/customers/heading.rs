@@ -8,9 +8,18 @@ use super::super::{
     table::{MAX_TOP, MOST_TITLES, declared_delimiter},
 };
 
-const NAME: [&[&str]; 2] = [&["name"], &["customer", "customername", "subscriber"]];
-const DOWN: &[&str] = &["down", "download", "downstream"];
-const UP: &[&str] = &["up", "upload", "upstream"];
+const NAME: [&[&str]; 3] = [
+    &["name"],
+    &["customer", "customername", "subscriber", "circuitname"],
+    &["node", "nodename", "circuitid"],
+];
+const DOWN: &[&str] = &["down", "download", "downstream", "downloadmax"];
+const UP: &[&str] = &["up", "upload", "upstream", "uploadmax"];
+const PARENT: &[&str] = &["parent", "parentnode"];
+
+/// Words in the heading of a column that somebody may expect to have an effect.
+const MINIMUM: &[&str] = &["min", "minimum", "guaranteed", "cir"];
+const OTHER_TERMS: &[&str] = &["quota", "cap", "burst", "ceil", "priority", "weight"];
 
 /// These may as well be a street, or the network that a customer is in.
 const VAGUE: [&[&str]; 2] = [&["address"], &["subnet", "network"]];
@@ -28,6 +37,22 @@ pub struct Heading {
     pub doubtful: Vec<(usize, String)>,
     pub down: RateColumn,
     pub up: RateColumn,
+    pub parent: Option<usize>,
+    /// LibreQoS's, by which several rows are one customer.
+    pub circuit: Option<usize>,
+    pub warnings: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Of {
+    Customers,
+    Nodes,
+}
+
+impl Of {
+    fn usual_columns(self) -> [&'static str; 4] {
+        ["name", if self == Self::Nodes { "parent" } else { "addresses" }, "down", "up"]
+    }
 }
 
 pub struct RateColumn {
@@ -37,36 +62,61 @@ pub struct RateColumn {
 }
 
 impl Heading {
-    pub fn find(text: &str) -> Result<Self, Fault> {
+    pub fn find(text: &str, of: Of) -> Result<Self, Fault> {
         let top = &text[..text.floor_char_boundary(MAX_TOP)];
         let delimiters = declared_delimiter(top).map_or(b",;\t".to_vec(), |one| vec![one]);
-        let found = delimiters.into_iter().filter_map(|delimiter| Self::split_by(top, delimiter));
+        let mut nearest = None;
+        let found = delimiters
+            .into_iter()
+            .filter_map(|delimiter| Self::split_by(top, delimiter, of, &mut nearest));
         found.max_by_key(|heading| heading.line).ok_or_else(|| {
+            let (line, cause) = nearest
+                .map_or((1, "no heading names the four columns".into()), |(line, lacking)| {
+                    (line, format!("the heading has no column {lacking:?}"))
+                });
             Fault::new(
-                1,
-                "no heading names the four columns",
-                "start the file with the line name,addresses,down,up",
+                line,
+                cause,
+                format!("start the file with the line {}", of.usual_columns().join(",")),
             )
         })
     }
 
-    fn split_by(text: &str, delimiter: u8) -> Option<Self> {
+    /// `nearest` gets the line of a heading that lacks only one column, and that column.
+    fn split_by(
+        text: &str,
+        delimiter: u8,
+        of: Of,
+        nearest: &mut Option<(u32, &'static str)>,
+    ) -> Option<Self> {
         let mut records = Records::new(text, delimiter);
         let first_row = usize::from(declared_delimiter(text).is_some());
         for row in 0..=MOST_TITLES {
             let (line, cells) = records.next().ok()??;
-            if let Some(heading) = Self::named(&cells, delimiter, line) {
+            if let Some(heading) = Self::named(&cells, delimiter, line, of) {
                 return Some(heading);
             }
-            if row == first_row && cells.len() == 4 && resembles_an_address(cells[1]) {
-                let usual = Self::named(&["name", "addresses", "down", "up"], delimiter, line - 1);
+            let completes = |column: &&str| {
+                Self::named(&[&cells[..], &[*column]].concat(), delimiter, line, of).is_some()
+            };
+            *nearest = nearest.or(of
+                .usual_columns()
+                .into_iter()
+                .find(completes)
+                .map(|column| (line, column)));
+            if row == first_row
+                && cells.len() == 4
+                && resembles_an_address(cells[1])
+                && of == Of::Customers
+            {
+                let usual = Self::named(&of.usual_columns(), delimiter, line - 1, of);
                 return usual.map(|heading| Self { is_implied: true, ..heading });
             }
         }
         None
     }
 
-    fn named(cells: &[&str], delimiter: u8, line: u32) -> Option<Self> {
+    fn named(cells: &[&str], delimiter: u8, line: u32, of: Of) -> Option<Self> {
         let labels: Vec<_> = cells.iter().map(|cell| label_and_unit(cell)).collect();
         let all = |is_wanted: &dyn Fn(&str) -> bool| {
             (0..labels.len()).filter(|at| is_wanted(labels[*at].0)).collect::<Vec<_>>()
@@ -83,7 +133,12 @@ impl Heading {
             (names_addresses(label) || is_named(label, &["ipv4address", "ipv6address"]))
                 && !VAGUE.iter().any(|names| is_named(label, names))
         });
-        let addresses = [certain].into_iter().chain(vague).find(|columns| !columns.is_empty())?;
+        let addresses = match of {
+            Of::Customers => {
+                [certain].into_iter().chain(vague).find(|columns| !columns.is_empty())?
+            }
+            Of::Nodes => first(PARENT).map(|_| Vec::new())?,
+        };
         let doubtful = all(&sounds_like_addresses).into_iter().filter(|at| !addresses.contains(at));
         Some(Self {
             delimiter,
@@ -95,8 +150,28 @@ impl Heading {
             addresses,
             down: rate(DOWN)?,
             up: rate(UP)?,
+            parent: first(PARENT),
+            circuit: first(&["circuitid"]),
+            warnings: unused_terms(cells, line),
         })
     }
+}
+
+fn unused_terms(cells: &[&str], line: u32) -> Vec<Fault> {
+    let kinds =
+        [(MINIMUM, "minimum rates are not used"), (OTHER_TERMS, "a plan is only a rate each way")];
+    let faults = kinds.into_iter().filter_map(|(words, fact)| {
+        let has_one = |cell: &&&str| {
+            cell.split(|letter: char| !letter.is_alphabetic()).any(|word| is_named(word, words))
+        };
+        let columns: Vec<_> =
+            cells.iter().filter(has_one).map(|cell| format!("{cell:?}")).collect();
+        let cause = format!("{fact}, so {} can have no effect", columns.join(" and "));
+        (!columns.is_empty()).then(|| {
+            Fault::new(line, cause, "nothing needs doing; without such columns, this is not said")
+        })
+    });
+    faults.collect()
 }
 
 /// Splits `Down (Mbit/s)` or `Down Mbps`.

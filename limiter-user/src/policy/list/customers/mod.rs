@@ -1,11 +1,17 @@
 //! Reads a customers file: a CSV table of name, addresses, down and up.
 
+mod cells;
 mod heading;
+mod nodes;
 
 use foldhash::HashMap;
 use limiter_common::layout::customers::MAX_CUSTOMERS;
 
-use self::heading::{Heading, RateColumn};
+pub use self::nodes::read_nodes;
+use self::{
+    cells::{checked_name, checked_rate, is_zero, spelled_rate},
+    heading::{Heading, Of, RateColumn},
+};
 use super::{
     Entry, Filter,
     records::Records,
@@ -14,25 +20,41 @@ use super::{
 };
 use crate::{
     policy::{
-        Prefix, Rate, Unit,
+        Network, Node, Prefix, Rate, UNLISTED,
         customers::{Customers, Row},
     },
     problem::Problem,
 };
 
-const LONGEST_NAME: usize = 200;
+/// Of those that are about a row.
+const MOST_WARNINGS: usize = 5;
 
-/// In bytes a second. Below it, a few packets' debt would not fit in a bucket.
-const SLOWEST_PLAN: f64 = 1000.0;
+/// All of a file but its addresses.
+pub struct Read {
+    pub customers: Customers,
+    pub network: Network,
+    pub warnings: Vec<Fault>,
+}
 
-/// The rows, and at most `room` entries.
-pub fn read(text: &str, room: usize) -> Result<(Customers, Vec<Entry>), Fault> {
-    let (heading, no_filter) = (Heading::find(text)?, Filter::default());
-    refuse_doubtful_comments(text, &heading)?;
+/// With at most `room` entries. `nodes` are those of the policy's network, if it names one.
+pub fn read(
+    text: &str,
+    nodes: Option<Vec<Node>>,
+    room: usize,
+) -> Result<(Read, Vec<Entry>), Fault> {
+    let (heading, no_filter) = (Heading::find(text, Of::Customers)?, Filter::default());
+    // LibreQoS takes such rows for comments, and its example has some.
+    if heading.circuit.is_none() {
+        refuse_doubtful_comments(text, &heading)?;
+    }
     let mut reader = Reader {
         customers: Customers::default(),
         addresses: Rows::new(&no_filter, room),
         spellings: HashMap::default(),
+        nodes: nodes.as_ref().map(|nodes| nodes.iter().map(|node| &*node.name).zip(0..).collect()),
+        parents: Vec::new(),
+        circuits: HashMap::default(),
+        warnings: Vec::new(),
     };
     let mut records = Records::new(text, heading.delimiter).keeping_quotes();
     while let Some((line, cells)) = records.next()? {
@@ -40,9 +62,13 @@ pub fn read(text: &str, room: usize) -> Result<(Customers, Vec<Entry>), Fault> {
             reader.add(&heading, line, &cells)?;
         }
     }
-    refuse_repeated_names(&reader.customers)?;
-    let entries = without_overlaps(reader.addresses.entries, &reader.customers)?;
-    Ok((reader.customers, entries))
+    reader.tell_circuits_apart();
+    let Reader { customers, addresses, parents, warnings, .. } = reader;
+    refuse_repeated_names(&customers)?;
+    let entries = without_overlaps(addresses.entries, &customers)?;
+    let network = nodes.map(|nodes| Network { nodes, parents }).unwrap_or_default();
+    let warnings = heading.warnings.into_iter().chain(warnings).collect();
+    Ok((Read { customers, network, warnings }, entries))
 }
 
 struct Reader<'a> {
@@ -50,79 +76,160 @@ struct Reader<'a> {
     addresses: Rows<'a>,
     /// The position of each rate among the customers' own.
     spellings: HashMap<String, u32>,
+    nodes: Option<HashMap<&'a str, u16>>,
+    parents: Vec<Option<u16>>,
+    /// The position of each one's row, by its id.
+    circuits: HashMap<String, usize>,
+    warnings: Vec<Fault>,
 }
 
 impl Reader<'_> {
     fn add(&mut self, heading: &Heading, line: u32, cells: &[&str]) -> Result<(), Fault> {
+        refuse_stray_cells(heading, line, cells)?;
+        let cell = |position: usize| cells.get(position).copied().unwrap_or_default();
+        let here = |problem| Fault { line, problem };
+        let circuit = heading.circuit.map(cell).filter(|id| !id.is_empty());
+        let name = Some(cell(heading.name)).filter(|name| !name.is_empty()).or(circuit);
+        let name = checked_name(name.unwrap_or_default()).map_err(here)?;
+        let addresses = heading.addresses.iter().map(|column| cell(*column));
+        let earlier =
+            circuit.and_then(|id| self.circuits.get(id)).map(|row| self.customers.rows[*row].line);
+        let has_any = self.add_addresses(addresses, line, earlier.unwrap_or(line))?;
+        if earlier.is_some() {
+            return Ok(());
+        }
+        if !has_any {
+            let fault = Fault::new(
+                line,
+                format!("{name:?} has no address"),
+                "give it one, or remove its row",
+            );
+            // A billing system lists circuits that are not connected yet.
+            return if circuit.is_some() {
+                self.warn(fault);
+                Ok(())
+            } else {
+                Err(fault)
+            };
+        }
         if self.customers.rows.len() == MAX_CUSTOMERS {
             let cause = format!("there are more than {MAX_CUSTOMERS} customers");
             return Err(Fault::new(line, cause, "divide them among several interfaces"));
         }
-        if cells.iter().skip(heading.width).any(|cell| !cell.is_empty()) {
-            return Err(Fault::new(
-                line,
-                format!("this row has more than {} columns", heading.width),
-                "put spaces between addresses, and quote a cell that holds the delimiter",
-            ));
-        }
-        let cell = |position: usize| cells.get(position).copied().unwrap_or_default();
-        let name = checked_name(cell(heading.name)).map_err(|problem| Fault { line, problem })?;
-        if let Some((_, label)) = heading.doubtful.iter().find(|(at, _)| has_an_address(cell(*at)))
-        {
-            return Err(Fault::new(
-                line,
-                format!(
-                    "the column {label:?} has an address, which may or may not be the customer's"
-                ),
-                "head that column \"addresses\" to use it, or \"notes\" to leave it out",
-            ));
-        }
-        let before = self.addresses.entries.len();
-        for column in &heading.addresses {
-            self.addresses.add(line, true, |add| read_addresses(cell(*column), add))?;
-        }
-        if self.addresses.entries.len() == before {
-            let remedy = "give it one, or remove its row";
-            return Err(Fault::new(line, format!("{name:?} has no address"), remedy));
-        }
-        let mut rate = |column: &RateColumn, what| {
-            refuse_doubtful_point(cell(column.position), heading)
-                .and_then(|()| self.rate(cell(column.position), column, what))
-                .map_err(|problem| Fault { line, problem })
+        let spelled = |column: &RateColumn| {
+            spelled_rate(cell(column.position), column, heading).map_err(here)
         };
-        let (down, up) = (rate(&heading.down, "down")?, rate(&heading.up, "up")?);
+        let (down, up) = (spelled(&heading.down)?, spelled(&heading.up)?);
+        let is_suspended = is_zero(&down) || is_zero(&up);
+        let mut rate = |text: String, what| {
+            self.rate(if is_suspended { "0".into() } else { text }, what).map_err(here)
+        };
+        let (down, up) = (rate(down, "down")?, rate(up, "up")?);
+        let parent = self.parent(heading.parent.map_or("", cell), line)?;
+        self.parents.push(parent);
+        self.circuits.extend(circuit.map(|id| (id.into(), self.customers.rows.len())));
         self.customers.rows.push(Row { name, line, rates: [up, down] });
         Ok(())
     }
 
-    fn rate(&mut self, cell: &str, column: &RateColumn, what: &str) -> Result<u32, Problem> {
-        let is_bare = cell.ends_with(|last: char| last.is_ascii_digit());
-        let text = if is_bare { format!("{cell} {}", column.unit) } else { cell.into() };
+    /// To the customer of the line `owner`. Gives whether there were any.
+    fn add_addresses<'c>(
+        &mut self,
+        cells: impl Iterator<Item = &'c str>,
+        line: u32,
+        owner: u32,
+    ) -> Result<bool, Fault> {
+        let before = self.addresses.entries.len();
+        for cell in cells {
+            let added = self.addresses.add(owner, true, |add| read_addresses(cell, add));
+            added.map_err(|fault| Fault { line, ..fault })?;
+            if let Some(problem) = words(cell).find_map(host_in_a_prefix) {
+                self.warn(Fault { line, problem });
+            }
+        }
+        Ok(self.addresses.entries.len() != before)
+    }
+
+    fn rate(&mut self, text: String, what: &str) -> Result<u32, Problem> {
         if let Some(position) = self.spellings.get(&text) {
             return Ok(*position);
         }
         let position = self.customers.rates.len() as u32;
-        self.customers.rates.push(checked_rate(text.trim(), what)?);
+        self.customers.rates.push(if is_zero(&text) {
+            Rate::zero()
+        } else {
+            checked_rate(&text, what)?
+        });
         self.spellings.insert(text, position);
         Ok(position)
     }
+
+    fn parent(&mut self, cell: &str, line: u32) -> Result<Option<u16>, Fault> {
+        const UNUSED: &str = "parents are not used, as the policy names no network";
+        if cell.is_empty() {
+            return Ok(None);
+        }
+        let Some(nodes) = &self.nodes else {
+            if self.warnings.iter().all(|fault| fault.problem.cause != UNUSED) {
+                self.warnings.push(Fault::new(
+                    line,
+                    UNUSED,
+                    "name its file, as in network = \"network.csv\"",
+                ));
+            }
+            return Ok(None);
+        };
+        nodes::position_of(nodes, cell).map(Some).map_err(|problem| Fault { line, problem })
+    }
+
+    fn warn(&mut self, fault: Fault) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.push(fault);
+        }
+    }
+
+    /// A later circuit with the name of an earlier one gets its id too.
+    fn tell_circuits_apart(&mut self) {
+        let mut circuits = Vec::from_iter(self.circuits.drain());
+        circuits.sort_unstable_by_key(|(_, row)| *row);
+        let mut names = foldhash::HashSet::default();
+        for (id, row) in circuits {
+            let name = &mut self.customers.rows[row].name;
+            if !names.insert(name.clone()) {
+                *name = format!("{name} ({})", id.escape_debug());
+            }
+        }
+    }
 }
 
-fn checked_name(cell: &str) -> Result<String, Problem> {
-    let name = cell.split_whitespace().collect::<Vec<_>>().join(" ");
-    // Those that reorder text could disguise the figures beside a name.
-    let is_unsafe = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if name.contains('\u{fffd}') {
-        return Err(Problem::new("this name is not in UTF-8", "save the file as \"CSV UTF-8\""));
+fn refuse_stray_cells(heading: &Heading, line: u32, cells: &[&str]) -> Result<(), Fault> {
+    if cells.iter().skip(heading.width).any(|cell| !cell.is_empty()) {
+        return Err(Fault::new(
+            line,
+            format!("this row has more than {} columns", heading.width),
+            "put spaces between addresses, and quote a cell that holds the delimiter",
+        ));
     }
-    if name.is_empty() || name.chars().count() > LONGEST_NAME || name.contains(is_unsafe) {
-        let remedy =
-            format!("give each customer a name of 1 to {LONGEST_NAME} printable characters");
-        return Err(Problem::new("this row has no usable name", remedy));
-    }
-    Ok(name)
+    let is_doubtful =
+        |(at, _): &&(usize, String)| cells.get(*at).is_some_and(|cell| has_an_address(cell));
+    heading.doubtful.iter().find(is_doubtful).map_or(Ok(()), |(_, label)| {
+        Err(Fault::new(
+            line,
+            format!("the column {label:?} has an address, which may or may not be the customer's"),
+            "head that column \"addresses\" to use it, or \"notes\" to leave it out",
+        ))
+    })
+}
+
+/// As an interface's address is written, with the length of the network that it is in.
+fn host_in_a_prefix(word: &str) -> Option<Problem> {
+    let (address, prefix) = (Prefix::parse(word.split_once('/')?.0)?, Prefix::parse(word)?);
+    (address.first() != prefix.first()).then(|| {
+        Problem::new(
+            format!("{word} is taken as all of {prefix}"),
+            format!("write {address} for that one address, or else {prefix}"),
+        )
+    })
 }
 
 fn words(cell: &str) -> impl Iterator<Item = &str> {
@@ -146,43 +253,6 @@ fn read_addresses(cell: &str, add: spelling::Add) -> Result<(), Problem> {
     })
 }
 
-/// Spreadsheets that put no commas between cells may write fifty thousand as `50.000`.
-fn refuse_doubtful_point(cell: &str, heading: &Heading) -> Result<(), Problem> {
-    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
-    match cell.split_once('.') {
-        Some((whole, rest)) if heading.delimiter != b',' && whole != "0" && digits(rest) == 3 => {
-            let cause = format!("the point in {cell:?} could mark thousands or decimals");
-            Err(Problem::new(
-                cause,
-                "write the rate as a whole number, with nothing between thousands",
-            ))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn checked_rate(text: &str, what: &str) -> Result<Rate, Problem> {
-    let remedy =
-        format!("write one such as 50mbit or 2.5gbit, or head the column \"{what} (Mbit/s)\"");
-    if text.is_empty() {
-        return Err(Problem::new(format!("this row has no rate for {what}"), remedy));
-    }
-    if text.contains(',') {
-        let cause = format!("the comma in {text:?} could mark thousands or decimals");
-        return Err(Problem::new(cause, "write decimals with a point, and thousands with nothing"));
-    }
-    match text.parse::<Rate>()? {
-        rate if rate.unit != Unit::Bytes => {
-            Err(Problem::new(format!("the rate {text:?} is not in bits or bytes"), remedy))
-        }
-        rate if rate.per_second() < SLOWEST_PLAN => Err(Problem::new(
-            format!("the rate {text:?} is too low for a plan"),
-            "write 8kbit or more, or cut the customer off with `deny`",
-        )),
-        rate => Ok(rate),
-    }
-}
-
 /// A spreadsheet does not quote a name such as `#1042`, whose row would be passed over.
 fn refuse_doubtful_comments(text: &str, heading: &Heading) -> Result<(), Fault> {
     let semicolon = if heading.delimiter == b';' { "; " } else { ";" };
@@ -202,6 +272,13 @@ fn refuse_doubtful_comments(text: &str, heading: &Heading) -> Result<(), Fault> 
 }
 
 fn refuse_repeated_names(customers: &Customers) -> Result<(), Fault> {
+    if let Some(row) = customers.rows.iter().find(|row| row.name == UNLISTED) {
+        return Err(Fault::new(
+            row.line,
+            "this name is kept for the addresses that are in no row",
+            "choose another",
+        ));
+    }
     let mut lines = HashMap::default();
     customers.rows.iter().try_for_each(|Row { name, line, .. }| match lines.insert(name, line) {
         None => Ok(()),
@@ -213,18 +290,19 @@ fn refuse_repeated_names(customers: &Customers) -> Result<(), Fault> {
     })
 }
 
-/// Leaves out a prefix that lies inside another of its own row, and sorts them by row.
+/// Leaves out a prefix that lies just inside another of its own row, and sorts them by row.
 fn without_overlaps(entries: Vec<Entry>, customers: &Customers) -> Result<Vec<Entry>, Fault> {
     let mut prefixes: Vec<_> =
         entries.iter().filter_map(|entry| Some((entry.prefix()?, entry.line))).collect();
     // A prefix comes just before those inside it.
     prefixes.sort_unstable();
     let mut kept: Vec<(Prefix, u32)> = Vec::with_capacity(prefixes.len());
+    let mut around: Vec<(Prefix, u32)> = Vec::new();
     for (prefix, line) in prefixes {
-        match kept.last().filter(|(outer, _)| outer.contains(prefix)) {
-            None => kept.push((prefix, line)),
+        while around.pop_if(|(outer, _)| !outer.contains(prefix)).is_some() {}
+        match around.last() {
             Some((_, its_line)) if *its_line == line => {}
-            Some((_, its_line)) => {
+            Some((outer, its_line)) if *outer == prefix => {
                 let lines = [line.min(*its_line), line.max(*its_line)];
                 let row = |line| customers.rows.iter().find(|row| row.line == line);
                 let [one, other] = lines.map(|line| row(line).map_or("", |row| &row.name));
@@ -237,7 +315,9 @@ fn without_overlaps(entries: Vec<Entry>, customers: &Customers) -> Result<Vec<En
                     "give each address to one customer",
                 ));
             }
+            _ => kept.push((prefix, line)),
         }
+        around.push((prefix, line));
     }
     kept.sort_by_key(|(_, line)| *line);
     Ok(kept.into_iter().map(|(prefix, line)| Entry::new(prefix, line)).collect())

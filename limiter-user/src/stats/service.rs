@@ -1,0 +1,115 @@
+//! What a customer gets at the moment, and which level of the tree holds it to that.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use limiter_common::layout::counters::Reason;
+use serde::Serialize;
+
+use crate::{
+    attachment::State,
+    counters::Counts,
+    policy::{Customer, Direction, Per, Policy},
+};
+
+#[derive(Serialize)]
+pub struct Service {
+    pub down: Way,
+    pub up: Way,
+}
+
+#[derive(Serialize)]
+pub struct Way {
+    pub bits_per_second: f64,
+    /// The mean, over all packets that passed.
+    pub wait_seconds: f64,
+    /// Of its packets, from 0 to 1.
+    pub loss: f64,
+    /// Nothing, unless some packet waited or was dropped by a limit.
+    pub held_by: Option<Level>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "level", rename_all = "snake_case")]
+pub enum Level {
+    Suspension,
+    Plan { rate: String },
+    Node { name: String, rate: String },
+    Limit { per: Per, rate: String },
+}
+
+/// One direction of an account.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    counts: Counts,
+    waited: Duration,
+    held_by: u64,
+}
+
+/// A look at a customer's accounts, to compare with a later one.
+pub struct Observation<'a> {
+    state: &'a State,
+    customer: Customer<'a>,
+    readings: [Reading; 2],
+    at: Instant,
+}
+
+impl<'a> Observation<'a> {
+    pub fn begin(state: &'a State, customer: Customer<'a>) -> Result<Self> {
+        let (accounts, numbers) = state.accounts()?;
+        let readings = Direction::WAYS.map(|way| {
+            let reading = accounts.of(numbers[customer.index], way).map(|account| Reading {
+                counts: account.into(),
+                waited: Duration::from_micros(account.waited_microseconds.get()),
+                held_by: account.held_by.get(),
+            });
+            reading.unwrap_or_default()
+        });
+        Ok(Self { state, customer, readings, at: Instant::now() })
+    }
+
+    pub fn end(self) -> Result<Service> {
+        let later = Self::begin(self.state, self.customer)?;
+        let [up, down] = [0, 1].map(|index| {
+            let (before, after) = (self.readings[index], later.readings[index]);
+            let Counts { passed, dropped } = after.counts.since(before.counts);
+            let waited = after.waited.saturating_sub(before.waited);
+            let is_held = dropped.packets != 0 || !waited.is_zero() || self.customer.is_suspended();
+            let level =
+                || level(self.state.policy(), self.customer, Direction::WAYS[index], after.held_by);
+            Way {
+                bits_per_second: passed.bytes as f64 * 8.0 / (later.at - self.at).as_secs_f64(),
+                wait_seconds: waited.as_secs_f64() / passed.packets.max(1) as f64,
+                loss: dropped.packets as f64 / (passed.packets + dropped.packets).max(1) as f64,
+                held_by: is_held.then(level).flatten(),
+            }
+        });
+        Ok(Service { down, up })
+    }
+}
+
+/// From the word that the data path leaves in the account. A plan that only drops leaves none.
+fn level(policy: &Policy, customer: Customer, way: Direction, word: u64) -> Option<Level> {
+    if customer.is_suspended() {
+        return Some(Level::Suspension);
+    }
+    let reasons = [
+        (Reason::TotalLimit, Per::All),
+        (Reason::SubnetLimit, Per::Subnet),
+        (Reason::DestinationLimit, Per::Destination),
+        (Reason::SourceLimit, Per::Source),
+        (Reason::FlowLimit, Per::Flow),
+    ];
+    if let Some(position) = (word as usize >> 8).checked_sub(1) {
+        let node = policy.nodes()?.nodes.get(position)?;
+        return Some(Level::Node { name: node.name.clone(), rate: node.rate(way).to_string() });
+    }
+    let Some((_, per)) = reasons.into_iter().find(|(reason, _)| *reason as u8 == word as u8) else {
+        return policy
+            .limit_per_customer(way)
+            .map(|_| Level::Plan { rate: customer.rate(way).to_string() });
+    };
+    let policy = policy.facing(way);
+    let limit = policy.limits().find(|limit| limit.per == per && limit.max_delay().is_some())?;
+    Some(Level::Limit { per, rate: limit.rate.to_string() })
+}
