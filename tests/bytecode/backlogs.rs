@@ -196,7 +196,7 @@ fn a_flow_with_ecn_is_marked_and_dropped_only_if_it_ignores_that() {
     let at_the_rate: Vec<_> = (1..=1000).map(|time| send(time * MILLISECOND).unwrap()).collect();
     assert!((30..200).contains(&at_the_rate.iter().filter(|is_marked| **is_marked).count()));
     let passed = (2001..=4000).filter_map(|time| send(time * MILLISECOND / 2)).count();
-    assert!((1000..=1010).contains(&passed), "{passed}");
+    assert!((1000..=1040).contains(&passed), "{passed}");
 }
 
 #[test]

@@ -68,6 +68,7 @@ pub struct Backlog {
     /// How it is shared: a [`Steering`](crate::sharing::pace::Steering), and when that was set.
     pub divisor: Word,
     pub lead: Word,
+    /// In a flow, which nothing shares, when it last had a backlog.
     pub steered_at: Word,
     /// As `ends_at`, for all below it that have no backlog of their own yet.
     pub newcomers_end_at: Word,

@@ -35,7 +35,7 @@ pub fn is_near(backlog: i64, pace: u64) -> bool {
 /// The debt beyond the longest delay that is kept for flows with no backlog.
 #[inline(always)]
 pub fn headroom(max_delay: u64) -> u64 {
-    max_delay / 4
+    max_delay / 2
 }
 
 /// A burst that fills the longest delay has time to drain, even under half a load.
@@ -54,7 +54,7 @@ impl Signalling {
     /// On a slow link, a flow needs room for a few packets however long they take.
     #[inline(always)]
     pub fn new(max_delay: u64, pace_of_sender: u64, pace_of_flow: u64) -> Self {
-        let least = time_of(FULL_PACKET, (2 * pace_of_sender).max(pace_of_flow));
+        let least = time_of(FULL_PACKET, (2 * pace_of_sender).max(pace_of_flow / 2));
         Self {
             target: TARGET.min(max_delay / 4).max(least),
             ramp: RAMP.min(max_delay / 2).max(2 * least) + 1,

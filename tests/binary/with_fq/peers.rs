@@ -38,12 +38,16 @@ impl Peer {
         Self(way)
     }
 
-    /// With CAKE at each leaf. What is spare is lent in proportion to the classes' rates.
+    /// With CAKE at each leaf. Ids count from one. Each class is guaranteed its share, and may borrow up to its rate.
     pub fn htb(way: Way, classes: &[Class]) -> Self {
         let (device, end) = (Self::device(way), if way == Way::Up { "src" } else { "dst" });
         shell(&format!("tc qdisc add dev {device} root handle 1: stab overhead -14 htb"));
+        let mut rates = vec![f64::INFINITY];
         for Class { id, parent, megabits, host: number } in classes {
-            let rate = if *parent == 0 { *megabits } else { megabits / 50.0 };
+            let siblings =
+                classes.iter().filter(|its| its.parent == *parent).map(|its| its.megabits);
+            let rate = megabits.min(rates[usize::from(*parent)] * megabits / siblings.sum::<f64>());
+            rates.push(rate);
             let quantum = (megabits * 150.0).clamp(1514.0, 60_000.0);
             shell(&format!(
                 "tc class add dev {device} parent 1:{parent} classid 1:{id} htb rate {rate}mbit ceil {megabits}mbit quantum {quantum}"

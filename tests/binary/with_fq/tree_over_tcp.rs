@@ -224,7 +224,7 @@ fn the_examples_keep_a_call_quick_whether_a_host_or_the_router_uploads() {
 #[ignore = "needs root"]
 fn small_packets_pass_nearly_as_fast_as_under_htb_with_cake() {
     const PACKETS: u32 = 10_000;
-    const BATCH: u32 = 50;
+    const BATCH: u32 = 25;
     let router = router(1);
     // In thousands a second. The sender, the router and the receiver share one CPU.
     let most = |way| {

@@ -44,7 +44,7 @@ pub struct Queueing {
     /// The shortest of its limits'.
     pub max_delay: u64,
     /// The longest backlog of any level, and whose limit that is for.
-    pub longest: i64,
+    pub longest: Hold,
     pub longest_for: Holder,
     /// That of the last level. Place zero stands for none.
     pub depth: u32,
@@ -66,7 +66,7 @@ pub struct Level {
     /// is credit, and a pace is zero where nothing is near to holding it.
     pub own: Hold,
     pub share: Hold,
-    /// Near or not. Set only if the level above is being shared.
+    /// Near or not. Zero unless the level above is being shared.
     pub pace_of_share: u64,
     pub holder: Holder,
     /// Of its [`Backlog`](crate::layout::queueing::Backlog), which may still be another's.

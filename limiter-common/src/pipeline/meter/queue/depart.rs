@@ -31,7 +31,7 @@ pub(in crate::pipeline::meter) fn join_all(
     if queueing.is_managed {
         keep_order(host, passage);
     }
-    let is_passing = passage.reason == Reason::Delayed || passage.queueing.longest > 0;
+    let is_passing = passage.reason == Reason::Delayed || passage.queueing.longest.backlog > 0;
     if passage.wait == 0 {
         passage.reason = if is_passing { Reason::SentAhead } else { passage.reason };
         return Some(());
@@ -64,6 +64,9 @@ fn join(host: &impl Host, queueing: &Queueing, depth: u32) -> Option<()> {
     let start = now.wrapping_add_signed(level.share.backlog);
     let time = time_of(queueing.amount, level.pace_of_share);
     extend(&stored.ends_at, start, time);
+    if level.kind == Kind::Flow && level.share.backlog > 0 {
+        stored.steered_at.set(now);
+    }
     if level.is_newcomer() {
         extend(&host.backlog(parent.index)?.newcomers_end_at, start, time);
     }

@@ -30,6 +30,7 @@ fn read_level(host: &impl Host, queueing: &mut Queueing, depth: u32) -> Option<(
     let (is_shared, holder_above) = (parent.hold().pace != 0, parent.holder);
     let level = queueing.level_mut(depth);
     level.share = Hold::NONE;
+    level.pace_of_share = 0;
     level.is_found = false;
     match level.kind {
         Kind::Node => read_node(host.backlog(level.index)?, level, now),
@@ -44,9 +45,9 @@ fn read_level(host: &impl Host, queueing: &mut Queueing, depth: u32) -> Option<(
     if level.share.pace >= level.own.pace {
         level.holder = holder_above;
     }
-    let (backlog, holder) = (level.hold().backlog, level.holder);
-    if backlog > queueing.longest {
-        queueing.longest = backlog;
+    let (hold, holder) = (level.hold(), level.holder);
+    if hold.backlog > queueing.longest.backlog {
+        queueing.longest = hold;
         queueing.longest_for = holder;
     }
     Some(())
@@ -73,7 +74,7 @@ fn look_up(host: &impl Host, level: &mut Level) -> Option<()> {
         return Some(());
     }
     level.is_found = second.tag.get() == level.tag;
-    // A flow is the cheaper to forget.
+    // One that is busy, or is being shared, is the dearer to forget.
     let used_at =
         |backlog: &Backlog| backlog.ends_at.get().max(backlog.steered_at.get() + FORGOTTEN_AFTER);
     level.index ^= u32::from(level.is_found || used_at(second) < used_at(first));

@@ -40,7 +40,7 @@ pub(super) fn follow(
         false => FULL_PACKET * u64::from(packet.origin.segments),
     };
     queueing.max_delay = u64::MAX;
-    queueing.longest = 0;
+    queueing.longest = Hold { backlog: 0, pace: 0 };
     queueing.depth = 0;
     queueing.has_sender = false;
     queueing.is_managed = false;

@@ -6,8 +6,9 @@ use crate::{
         counters::Reason,
         key::stir,
         plan::{Hook, Part},
+        queueing::Backlog,
     },
-    meter::backlog::{CERTAIN, Signalling, grace, headroom, time_of},
+    meter::backlog::{CERTAIN, FULL_PACKET, Signalling, grace, headroom, time_of},
     parse::Packet,
     pipeline::meter::{
         attempt::{Attempt, Cause, Stop},
@@ -30,18 +31,19 @@ pub(super) fn judge(
     if is_too_long(queueing, backlog) {
         return Err(refuse(host, packet, attempt, &queueing.longest_for, false));
     }
-    passage.wait = passage.wait.max(backlog);
     if !queueing.is_managed {
+        passage.wait = passage.wait.max(backlog);
         return Ok(());
     }
+    passage.wait = passage.wait.max(in_turn(host, queueing, backlog));
     let is_outside = queueing.outside.own.backlog > backlog as i64;
     queueing.longest_for = if is_outside { queueing.outside.holder } else { holder };
     let chance = chance_of_signal(host, queueing, attempt.rule(host).part != Part::Check);
     if stir(stir(queueing.level(queueing.depth).tag, queueing.now), 0) % CERTAIN >= chance {
         return Ok(());
     }
-    // A sender that ignores marks drives the chance up to certainty, and is then dropped too.
-    if packet.flow.is_ecn_capable && chance < CERTAIN {
+    // A flow that ignores marks lengthens only its own backlog, up to the longest delay.
+    if packet.flow.is_ecn_capable {
         passage.marks = passage.marks.with_congestion();
         return Ok(());
     }
@@ -52,15 +54,33 @@ pub(super) fn judge(
     }
 }
 
+/// Flows that keep their own time would meet in the modem, which on a slow link delays everyone. So
+/// one that has lately had a backlog leaves in its sender's order, as far as that is within a few packets.
+#[apply(step)]
+#[needs(has_backlogs)]
+fn in_turn(host: &impl Host, queueing: &Queueing, backlog: u64) -> u64 {
+    let (top, last) = (queueing.level(1).hold(), queueing.level(queueing.depth));
+    let is_recent = |stored: &Backlog| {
+        queueing.now < stored.steered_at.get() + time_of(3 * FULL_PACKET, last.pace_of_share)
+    };
+    if backlog == 0 && !(last.is_found && host.backlog(last.index).is_some_and(is_recent)) {
+        return 0;
+    }
+    let leeway = time_of(3 * FULL_PACKET, top.pace);
+    let turn = queueing.level(queueing.depth.wrapping_sub(1)).hold().backlog.max(0) as u64;
+    turn.min(backlog + leeway).max(backlog.saturating_sub(leeway)).min(queueing.max_delay)
+}
+
 /// A flow with no backlog may go beyond the longest delay at other levels, if it leaves as much
-/// room as it takes.
+/// room as it takes. The last of that room is for senders with no backlog.
 #[inline(always)]
 fn is_too_long(queueing: &Queueing, backlog: u64) -> bool {
-    let Some(excess) = (queueing.longest as u64).checked_sub(queueing.max_delay + 1) else {
+    let Some(excess) = (queueing.longest.backlog as u64).checked_sub(queueing.max_delay + 1) else {
         return false;
     };
-    let pace = queueing.level(queueing.depth.wrapping_sub(1)).hold().pace;
-    backlog != 0 || excess + time_of(queueing.amount, pace) > headroom(queueing.max_delay)
+    let sender = queueing.level(queueing.depth.wrapping_sub(1)).hold();
+    let room = headroom(queueing.max_delay) >> u32::from(sender.backlog > 0);
+    backlog != 0 || excess + time_of(queueing.amount, queueing.longest.pace) > room
 }
 
 /// For the last level, which is a flow.
