@@ -11,10 +11,12 @@ const HEADERS: usize = 28;
 /// A stream ends by itself after this long.
 const LONGEST: Duration = Duration::from_secs(60);
 
+/// When a packet was sent, and how long it took if it has arrived.
+type Journey = (Instant, Option<Duration>);
+
 /// It ends when it is dropped.
 pub struct Stream {
-    /// For each packet: when it was sent, and how long it took if it has arrived.
-    packets: Arc<Mutex<Vec<(Instant, Option<Duration>)>>>,
+    packets: Arc<Mutex<Vec<Journey>>>,
     size: usize,
 }
 

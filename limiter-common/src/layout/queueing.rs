@@ -1,4 +1,4 @@
-//! What limits that delay remember of their backlogs. Times are on the monotonic clock.
+//! What limits that delay remember of their backlogs. Times are in nanoseconds.
 
 use bytemuck::{NoUninit, Pod, Zeroable};
 

@@ -196,7 +196,8 @@ fn a_call_crosses_a_slow_modem_about_as_fast_as_under_cake() {
     for ((rates, calls), (rates_of_cake, calls_of_cake)) in outcomes {
         assert!(rates.iter().sum::<f64>() >= 0.95 * rates_of_cake.iter().sum::<f64>());
         for (call, under_cake) in calls.iter().zip(calls_of_cake) {
-            assert!(call.loss_percent < 0.5 && call.milliseconds <= under_cake.milliseconds + 10.0);
+            // The time that one full packet takes in ATM cells at 1 Mbit/s.
+            assert!(call.loss_percent < 0.5 && call.milliseconds <= under_cake.milliseconds + 14.0);
         }
     }
 }
@@ -238,10 +239,16 @@ fn small_packets_pass_nearly_as_fast_as_under_htb_with_cake() {
         f64::from(PACKETS) / started.elapsed().as_secs_f64() / 1e3
     };
     shell("tc qdisc del dev wan root");
-    let policy = "rule = [{ name = 'a', direction = 'both', action = 'delay', limit = [{ rate = '500mbit' }, { per = 'all', rate = '1gbit' }] }]";
-    let attached = Attached::to("eth0", &router, policy);
-    let ours = [Way::Down, Way::Up].map(most);
-    drop(attached);
+    let free = [Way::Down, Way::Up].map(most);
+    // Under a limit in packets, even those that do not wait go through the queue.
+    let [ours, queued] = [["500mbit", "1gbit"], ["5Mpps", "10Mpps"]].map(|[own, total]| {
+        let policy = format!(
+            "[[rule]]\nname = 'a'\ndirection = 'both'\naction = 'delay'\n\
+             limit = [{{ rate = '{own}' }}, {{ per = 'all', rate = '{total}' }}]"
+        );
+        let _attached = Attached::to("eth0", &router, &policy);
+        [Way::Down, Way::Up].map(most)
+    });
     let theirs =
         [Way::Down, Way::Up].map(|way| {
             let classes = [(1, 1000.0, None), (2, 500.0, Some(0))]
@@ -250,5 +257,6 @@ fn small_packets_pass_nearly_as_fast_as_under_htb_with_cake() {
             most(way)
         });
     println!("\nkpps, down and up: {ours:.1?}, and under HTB {theirs:.1?}");
-    assert!(ours.iter().zip(theirs).all(|(ours, theirs)| *ours >= 0.5 * theirs));
+    println!("all through the queue: {queued:.1?}, and with no shaper {free:.1?}");
+    assert!(ours.iter().zip(theirs).all(|(ours, theirs)| *ours >= 0.65 * theirs));
 }

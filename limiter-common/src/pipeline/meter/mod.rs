@@ -91,7 +91,7 @@ fn try_once(
     if host.settings().has_backlogs {
         queue::depart::join_all(host, packet, attempt, passage);
     }
-    if attempt.rule(host).part == Part::Queue {
+    if attempt.rule(host).part == Part::Queue && !passage.skips_the_queue {
         passage.departure = attempt.now + passage.wait;
     }
     if passage.wait != 0

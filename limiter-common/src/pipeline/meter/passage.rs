@@ -25,6 +25,8 @@ pub struct Passage {
     pub headroom: Headroom,
     /// The longest that any of its buckets delays it.
     pub wait: u64,
+    /// It does not wait, and neither does anything of its flow.
+    pub skips_the_queue: bool,
     /// When it may leave, if it is to be queued.
     pub departure: u64,
     pub queueing: Queueing,
@@ -152,6 +154,7 @@ impl Passage {
         self.marks = Marks::default();
         self.headroom = Headroom::default();
         self.wait = 0;
+        self.skips_the_queue = false;
         self.departure = 0;
     }
 

@@ -15,6 +15,9 @@ use crate::{
     step::{apply, step},
 };
 
+/// How many nanoseconds after its time a busy CPU may still hold a packet in the queue.
+const LATEST_DEPARTURE: u64 = 100_000_000;
+
 #[apply(step)]
 #[needs(has_backlogs)]
 pub(in crate::pipeline::meter) fn join_all(
@@ -26,7 +29,7 @@ pub(in crate::pipeline::meter) fn join_all(
     let queueing = &passage.queueing;
     (queueing.depth != 0).then_some(())?;
     for depth in queueing.depths() {
-        join(host, queueing, depth);
+        join(host, queueing, depth, passage.wait != 0);
     }
     if queueing.is_managed {
         keep_order(host, passage);
@@ -46,11 +49,11 @@ pub(in crate::pipeline::meter) fn join_all(
 
 #[apply(step)]
 #[needs(has_backlogs)]
-fn join(host: &impl Host, queueing: &Queueing, depth: u32) -> Option<()> {
+fn join(host: &impl Host, queueing: &Queueing, depth: u32, waits: bool) -> Option<()> {
     let (parent, level) = (queueing.level(depth.wrapping_sub(1)), queueing.level(depth));
     let is_shared = parent.hold().pace != 0;
     // Most flows never wait, and would only push out those that do.
-    let is_needed = is_shared || level.kind != Kind::Flow || queueing.outside.own.backlog > 0;
+    let is_needed = is_shared || level.kind != Kind::Flow || waits;
     let stored = host.backlog(level.index).filter(|_| is_needed)?;
     if !level.is_found {
         take_over(stored, level.tag);
@@ -121,9 +124,14 @@ fn take_over(backlog: &Backlog, tag: u64) {
 #[inline(always)]
 fn keep_order(host: &impl Host, passage: &mut Passage) -> Option<()> {
     let (flow, now) = (passage.queueing.level(passage.queueing.depth), passage.queueing.now);
-    let stored = host.backlog(flow.index).filter(|stored| stored.tag.get() == flow.tag)?;
-    let earlier = stored.own_ends_at.get().saturating_sub(now);
+    let stored = host.backlog(flow.index).filter(|stored| stored.tag.get() == flow.tag);
+    let last_departure = stored.map_or(0, |stored| stored.own_ends_at.get());
+    if passage.wait == 0 && last_departure + LATEST_DEPARTURE < now {
+        passage.skips_the_queue = true;
+        return None;
+    }
+    let earlier = last_departure.saturating_sub(now);
     passage.wait = passage.wait.max(earlier + u64::from(earlier != 0));
-    stored.own_ends_at.set(now + passage.wait);
+    stored?.own_ends_at.set(now + passage.wait);
     Some(())
 }

@@ -25,6 +25,9 @@ use crate::{
     step::{apply, step},
 };
 
+/// Added to the clock, so that an unused backlog, which is zero, lies far back even at the start of a replay.
+const EPOCH: u64 = 1 << 50;
+
 #[apply(step)]
 #[needs(has_backlogs)]
 pub(super) fn follow(
@@ -34,7 +37,7 @@ pub(super) fn follow(
     queueing: &mut Queueing,
 ) {
     let settings = host.settings();
-    queueing.now = attempt.now;
+    queueing.now = attempt.now + EPOCH;
     queueing.amount = match settings.manages_queues {
         true => packet.origin.size_on(&settings.framing).into(),
         false => FULL_PACKET * u64::from(packet.origin.segments),
@@ -80,7 +83,8 @@ fn through_bucket(
     queueing.is_managed |= plan.queue.is_managed != 0;
     if plan.queue.tier == Tier::Own && !queueing.has_sender {
         if host.settings().has_customers() && plan.keyed_by == KeyedBy::Customer {
-            for above in 0..MOST_DEPTH {
+            let depth = if host.settings().customers.has_network() { MOST_DEPTH } else { 0 };
+            for above in 0..depth {
                 if through_node(host, packet, position, above, queueing).is_none() {
                     break;
                 }
