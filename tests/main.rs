@@ -25,6 +25,7 @@ mod binary {
     mod lockout;
     mod metrics;
     mod narrow_bans;
+    mod network;
     mod package;
     mod policy;
     mod preview;
@@ -77,6 +78,7 @@ mod bytecode {
     mod meters;
     mod model;
     mod narrow_bans;
+    mod network;
     mod new_sources;
     mod offline;
     mod overall;

@@ -83,7 +83,7 @@ fn a_bad_file_leaves_the_plans_in_force_even_after_a_reboot() {
     );
     limiter("detach eth0");
     limiter(&attach);
-    server.file("customers.csv", &format!("{ROWS}Cid,10.0.0.0/30,1mbit,1mbit"));
+    server.file("customers.csv", &format!("{ROWS}Cid,10.0.0.1,1mbit,1mbit"));
     assert_says(
         &refused("reload eth0"),
         &["last good copy", "10.0.0.1 belongs to", "\"Cid\" on line 4"],
@@ -115,7 +115,7 @@ fn explain_and_watch_name_the_customer() {
     );
     assert_eq!([&object["customer"]["name"], &object["limit"]["per"]], ["Bob", "customer"]);
     assert_eq!(tick["customers"][0]["name"], "Bob");
-    assert_says(&limiter("explain eth0 10.0.0.9"), &["is in no row of", "1mbit for 10.0.0.9"]);
+    assert_says(&limiter("explain eth0 10.0.0.9"), &["is in no row of", "share one plan"]);
 }
 
 #[test]

@@ -330,7 +330,7 @@ mod with_fq {
         });
         assert!(json("stats eth0")["dropped"]["packets"].as_u64().unwrap() > 100);
         sending(&server, in_each_step(16), || {
-            assert_says(&status_with("a flood drains"), &["senders over their share lose"]);
+            assert_says(&status_with("the total limit of"), &["senders over their share lose"]);
         });
     }
 }

@@ -27,6 +27,7 @@ fn every_example_loads_and_its_policy_applies_again_unchanged() {
 
 fn assert_loads_and_applies_again(server: &Server, policy: &str, flags: &str) {
     server.file("customers.csv", include_str!("../../examples/customers.csv"));
+    server.file("network.csv", include_str!("../../examples/network.csv"));
     limiter(&format!("attach eth0 --config {} {flags}", server.file("example.toml", policy)));
     assert_eq!(server.passes_tc(&udp(v4(1)), 1), 1);
     let saved = server.file("saved.toml", &limiter("status eth0 --config"));

@@ -23,7 +23,7 @@ fn packet(source: u32, port: u16, size: usize) -> Frame {
 
 /// Has source `n` send `rates[n]` full packets a second for three seconds, and gives what each got
 /// through in the last one. `each_millisecond` runs meanwhile.
-fn shares<const N: usize>(
+pub(super) fn shares<const N: usize>(
     link: &mut Link,
     rates: [u32; N],
     mut each_millisecond: impl FnMut(&mut Link, u32),
@@ -46,7 +46,7 @@ fn shares<const N: usize>(
 }
 
 #[track_caller]
-fn assert_near<const N: usize>(got: [u32; N], wanted: [u32; N]) {
+pub(super) fn assert_near<const N: usize>(got: [u32; N], wanted: [u32; N]) {
     assert!(got.iter().zip(wanted).all(|(got, its)| got.abs_diff(its) <= its / 20), "{got:?}");
 }
 
@@ -68,6 +68,13 @@ fn busy_sources_share_what_a_modest_one_leaves() {
 #[ignore = "needs root"]
 fn a_total_in_packets_is_shared_too() {
     let mut link = Link::with_policy(&TOTAL.replace("'12mbit'", "'1000pps', capacity = 10"));
+    assert_near(shares(&mut link, [3000, 600, 100], |_, _| ()), [450, 450, 100]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_subnet_that_delays_is_shared_too() {
+    let mut link = Link::with_policy(&TOTAL.replace("'all'", "'subnet'"));
     assert_near(shares(&mut link, [3000, 600, 100], |_, _| ()), [450, 450, 100]);
 }
 

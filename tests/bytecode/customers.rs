@@ -193,3 +193,38 @@ fn every_fragment_of_a_tunnel_s_packet_counts_for_the_customer_inside() {
     let usage = Usage::of_each(&link.program.state).unwrap()[0].1;
     assert_eq!(usage.up.passed.packets, 2000);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_longest_prefix_says_whose_an_address_is() {
+    let link = Link::new(plans(&format!("{ROWS}\nCid,10.0.1.7,1mbit,200kB/s")), 4096, true);
+    assert_eq!(["10.0.1.7", "10.0.1.8"].map(|its| burst(&link, 0.0, its)), [50, 100]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_suspended_customer_passes_nothing_either_way() {
+    for action in ["drop", "delay"] {
+        let rule = RULE.replace("limit =", &format!("action = '{action}', limit ="));
+        let policy = policy_with_customers("Ann,10.0.0.1,0,1mbit", &rule);
+        let (mut link, frame) = (Link::new(policy, 4096, true), udp_of_size(v4(1), 1000));
+        assert_eq!((burst(&link, 0.0, "10.0.0.1"), burst(&link, 60.0, "10.0.0.1")), (0, 0));
+        assert!(!link.passes_tc(Direction::Egress, &mirror(&frame)));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn framing_counts_in_a_plan_and_not_in_usage() {
+    // Of Ann's 100,000 bytes, a packet takes 1,250, or 22 cells of 53.
+    for (framing, passed) in
+        [("overhead = 250", 80), ("overhead = 10\ncells = 'atm'", 85), ("cells = 'ptm'", 98)]
+    {
+        let link =
+            Link::new(policy_with_customers(ROWS, &format!("{framing}\n{RULE}")), 4096, true);
+        burst(&link, 0.0, "10.0.0.1");
+        assert_eq!(sent(&link, "Ann").0, passed, "{framing}");
+    }
+    let link = Link::with_policy("mpu = 100\nlimit = [{ rate = '1kB/s', capacity = '2000B' }]");
+    assert_eq!(link.passes_at(secs(0.0), &udp_of_size(v4(1), 50), 50), 20);
+}

@@ -39,6 +39,15 @@ pub fn policy_with_customers(rows: &str, toml: &str) -> Policy {
     policy(&format!("customers = {:?}\n{toml}", file.path()))
 }
 
+/// The same under these nodes. Each row of customers ends in its parent.
+pub fn policy_with_network(nodes: &str, rows: &str, toml: &str) -> Policy {
+    let directory = tempfile::tempdir().unwrap();
+    let [network, customers] = ["network", "customers"].map(|name| directory.path().join(name));
+    std::fs::write(&network, format!("name,parent,down,up\n{nodes}")).unwrap();
+    std::fs::write(&customers, format!("name,addresses,down,up,parent\n{rows}")).unwrap();
+    policy(&format!("customers = {customers:?}\nnetwork = {network:?}\n{toml}"))
+}
+
 pub struct Link {
     pub root: Root,
     pub program: Program,

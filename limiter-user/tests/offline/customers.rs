@@ -72,10 +72,6 @@ fn a_name_is_kept_as_it_was_written() {
 #[test]
 fn a_doubtful_row_is_refused_with_its_line_and_cause() {
     for (row, cause) in [
-        (
-            "Bob,10.0.0.0/24,1mbit,1mbit",
-            r#"10.0.0.1 belongs to "Ann" on line 2 and to "Bob" on line 3"#,
-        ),
         ("Bob,10.0.0.1,1mbit,1mbit", r#""Ann" on line 2 and to "Bob" on line 3"#),
         ("Ann,10.0.0.2,1mbit,1mbit", "is on line 2 too"),
         ("Bob,,1mbit,1mbit", "has no address"),
@@ -117,6 +113,20 @@ fn no_address_row_or_digit_is_lost_in_silence() {
         let error = read(csv).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_rate_of_zero_suspends_a_customer_both_ways() {
+    for rates in ["0,0", "0,1mbit", "1mbit,0.0 Mbit/s"] {
+        assert_eq!(read(&format!("{HEADING}Ann,10.0.0.1,{rates}")).unwrap(), ["Ann: 10.0.0.1 0/0"]);
+    }
+}
+
+#[test]
+fn a_missing_column_is_named() {
+    assert!(
+        read("name,addresses,down\nAnn,10.0.0.1,1mbit").unwrap_err().contains("no column \"up\"")
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod customers;
 mod lists;
+mod network;
 mod replay;
 mod replay_copies;
 mod replay_gzip;
