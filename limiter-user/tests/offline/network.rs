@@ -99,8 +99,8 @@ fn replay_shares_a_full_node_between_its_customers() {
     let customers = format!("{ANN}Bob,10.0.0.2,1mbit,1mbit,North\n");
     let network = format!("{HEADING}North,,1gbit,800kbit\n");
     // For four seconds, Ann sends 3 Mbit/s and Bob 1.
-    let source = |time: u64| if time % 4 == 0 { "10.0.0.2" } else { "10.0.0.1" };
-    let frames = (0..4000).map(|time| at(time, &udp(source(time), 53, 472)));
+    let source = |time: u64| if time.is_multiple_of(4) { "10.0.0.2" } else { "10.0.0.1" };
+    let frames = (0..4000).map(|time| at(time * 1000, &udp(source(time), 53, 472)));
     let capture = pcap(&Vec::from_iter(frames));
     let outcome = run("replay - --json --config", &customers, &network, &capture);
     let replayed = outcome.json_lines().remove(0);
