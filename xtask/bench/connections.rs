@@ -61,7 +61,7 @@ fn outgoing() {
     print_cells(title, &["", "allow_replies", "established too"], cells);
 }
 
-fn nanoseconds(program: &SchedClassifier, frame: &Frame, repeat: u32) -> f64 {
+pub fn nanoseconds(program: &SchedClassifier, frame: &Frame, repeat: u32) -> f64 {
     let options = TestRunOptions { data_in: Some(frame), repeat, ..Default::default() };
     program.test_run(options).unwrap().duration.as_nanos() as f64
 }

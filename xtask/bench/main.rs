@@ -15,6 +15,7 @@ mod policy;
 mod previous;
 mod programs;
 mod rig;
+mod shaping;
 mod subject;
 mod unbanned;
 mod veth;
@@ -65,6 +66,8 @@ enum Part {
     Customers,
     /// What tracking connections costs, on the way out and on the way in
     Connections,
+    /// What a delayed packet costs, by the depth of its tree
+    Shaping,
 }
 
 #[derive(Parser)]
@@ -96,6 +99,7 @@ fn main() {
             Part::Customers => customers::run(),
             Part::Commands => commands::run(),
             Part::Connections => connections::run(),
+            Part::Shaping => shaping::run(),
             Part::Bans => bans::run(),
         }
     }

@@ -96,18 +96,18 @@ fn a_row_or_a_column_that_may_surprise_gets_a_warning() {
 
 #[test]
 fn replay_shares_a_full_node_between_its_customers() {
-    let customers = format!("{ANN}Bob,10.0.0.2,1mbit,1mbit,North\n");
-    let network = format!("{HEADING}North,,1gbit,800kbit\n");
-    // For four seconds, Ann sends 3 Mbit/s and Bob 1.
+    let customers = format!("{ANN}Bob,10.0.0.2,1mbit,1mbit,North\n").replace("1mbit", "5mbit");
+    let network = format!("{HEADING}North,,1gbit,4mbit\n");
+    // For two seconds, Ann sends 15 Mbit/s and Bob 5.
     let source = |time: u64| if time.is_multiple_of(4) { "10.0.0.2" } else { "10.0.0.1" };
-    let frames = (0..4000).map(|time| at(time * 1000, &udp(source(time), 53, 472)));
+    let frames = (0..10_000).map(|time| at(time * 200, &udp(source(time), 53, 472)));
     let capture = pcap(&Vec::from_iter(frames));
     let outcome = run("replay - --json --config", &customers, &network, &capture);
     let replayed = outcome.json_lines().remove(0);
     let bytes = |customer: &Value| customer["passed"]["bytes"].as_u64().unwrap();
     let passed = Vec::from_iter(replayed["customers"].as_array().unwrap().iter().map(bytes));
     assert!(
-        passed.len() == 2 && passed.iter().all(|bytes| bytes.abs_diff(200_000) < 20_000),
+        passed.len() == 2 && passed.iter().all(|bytes| bytes.abs_diff(500_000) < 50_000),
         "{passed:?}"
     );
     assert!(replayed["reasons"]["node_limit"]["packets"].as_u64() > Some(2000));

@@ -223,6 +223,24 @@ fn the_examples_keep_a_call_quick_whether_a_host_or_the_router_uploads() {
 
 #[test]
 #[ignore = "needs root"]
+fn the_providers_example_holds_uploads_to_their_plans() {
+    let router = router(3);
+    let customers = include_str!("../../../examples/customers.csv")
+        .replace("100.64.0.11", &host(0).to_string())
+        .replace("100.64.0.12", &host(1).to_string());
+    router.server.file("customers.csv", &customers);
+    router.server.file("network.csv", include_str!("../../../examples/network.csv"));
+    let _attached = Attached::to("eth0", &router, include_str!("../../../examples/provider.toml"));
+    let uploads = [0, 1, 2].map(|host| router.connect(host, 2, Way::Up, "cubic"));
+    let (rates, _) = measure(uploads.into(), &[], 2);
+    // The third host is in no row. Ethernet's framing takes 2.5% of each plan.
+    for (rate, plan) in rates.iter().zip([20.0, 10.0, 1.0]) {
+        assert!((0.9..=1.02).contains(&(rate / plan)), "{rates:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn small_packets_pass_nearly_as_fast_as_under_htb_with_cake() {
     const PACKETS: u32 = 10_000;
     const BATCH: u32 = 25;
