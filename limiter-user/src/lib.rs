@@ -22,6 +22,8 @@ mod digest;
 pub mod kernel;
 #[doc(hidden)]
 pub mod lab;
+#[doc(hidden)]
+pub mod lists;
 mod lockout;
 mod logging;
 #[doc(hidden)]
@@ -31,6 +33,7 @@ pub mod plan;
 #[doc(hidden)]
 pub mod policy;
 mod problem;
+mod quote;
 #[cfg(feature = "all-commands")]
 #[doc(hidden)]
 pub mod replay;

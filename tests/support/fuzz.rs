@@ -13,8 +13,9 @@ use limiter_common::{
     },
 };
 use limiter_user::{
+    lists::read_prefixes,
     offline::Engine,
-    policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side, read_prefixes},
+    policy::{Capacity, Policy, PolicyFile, Prefix, Rate, Side},
 };
 use tempfile::NamedTempFile;
 

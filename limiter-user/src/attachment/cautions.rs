@@ -7,15 +7,18 @@ use anyhow::Result;
 use super::{Attachment, prerequisites, tc_setup};
 use crate::{
     bans::Uptime,
-    kernel::bpf::{clock, connections::open_tracker},
-    kernel::device::{
-        Interface, Mode,
-        quirks::{self, Resets},
-        stacking,
+    kernel::{
+        bpf::{clock, connections::open_tracker},
+        device::{
+            Interface, Mode,
+            quirks::{self, Resets},
+            stacking,
+        },
     },
     plan::Tracking,
-    policy::{Direction, StandIn, some_of},
+    policy::{Direction, StandIn},
     problem::Problem,
+    quote::some_of,
 };
 
 /// How long a table that was full is warned of.

@@ -17,7 +17,8 @@ use crate::{
     attachment::{Attachment, Queue, State},
     kernel::bpf::connections::bytes_of,
     plan::View,
-    policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log, some_of},
+    policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log},
+    quote::some_of,
     stats::{BanReport, ClusterReport, ConnectionReport, Report},
 };
 

@@ -8,8 +8,9 @@ use clap::Args;
 use super::{attach, interfaces::Interfaces, text};
 use crate::{
     attachment::{Attachment, Editor, PinRoot},
+    lists::MAX_ENTRIES,
     lockout,
-    policy::{CustomerChanges, List, MAX_ENTRIES, Policy, Prefix},
+    policy::{CustomerChanges, List, Policy, Prefix},
 };
 
 #[derive(Args)]

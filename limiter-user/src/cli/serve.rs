@@ -17,7 +17,7 @@ use super::{
 use crate::{
     attachment::{PinRoot, require_loading},
     cluster::{BanSync, ClusterName, Member, Server},
-    policy::read_text,
+    lists::read_text,
     problem::Problem,
     serve::{Monitor, export},
 };

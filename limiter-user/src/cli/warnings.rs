@@ -2,8 +2,9 @@
 
 use crate::{
     plan::Fields,
-    policy::{Direction, Policy, PolicyFile, some_of},
+    policy::{Direction, Policy, PolicyFile},
     problem::Problem,
+    quote::some_of,
 };
 
 /// Each starts with its file and line.

@@ -24,7 +24,8 @@ use crate::{
     digest::digest,
     kernel::now,
     logging::Log,
-    policy::{Policy, Side, some_of, stored},
+    policy::{Policy, Side, stored},
+    quote::some_of,
 };
 
 const RETRY: Duration = Duration::from_millis(250);

@@ -42,8 +42,10 @@ pub use rules::{plans, rule_places};
 use serde::{Deserialize, Serialize};
 pub use view::{KnownView, SharingView, SurveyView, View};
 
-use crate::digest::{digest, digest_of_bytes};
-use crate::policy::{Action, Direction, Limit, Policy, Rule, bytes_per_log};
+use crate::{
+    digest::{digest, digest_of_bytes},
+    policy::{Action, Direction, Limit, Policy, Rule, bytes_per_log},
+};
 
 /// What the logs of sliding windows take at most, unless the policy asks for more.
 const DEFAULT_WINDOW_BYTES: u64 = 64 << 20;

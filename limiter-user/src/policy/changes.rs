@@ -1,6 +1,7 @@
 //! What differs between two policies, in words.
 
-use super::{CustomerChanges, Network, Policy, Prefix, Rule, Side, some_of};
+use super::{CustomerChanges, Network, Policy, Prefix, Rule, Side};
+use crate::quote::some_of;
 
 impl Policy {
     /// One line for each difference, marked `+`, `-` or `~`.

@@ -2,23 +2,17 @@
 
 mod slips;
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use toml::de::{DeValue, Deserializer};
 
-use super::{
-    Draft, Invalid, List, Policy, VERSION,
-    list::{MAX_ENTRIES, text_of_file},
+use super::{Draft, Invalid, List, Policy, VERSION};
+use crate::{
+    lists::{MAX_ENTRIES, read_text, text_of_file},
+    problem::Problem,
+    quote::{excerpt, printable, shown},
 };
-use crate::problem::Problem;
-
-/// Room for what `status --config` prints of the largest lists.
-pub(super) const MAX_FILE_SIZE: u64 = 256 << 20;
 
 pub type LastGood<'a> = &'a dyn Fn(&List) -> Option<List>;
 
@@ -181,47 +175,4 @@ impl Source {
     fn position(&self, offset: usize) -> String {
         format!("{}:{}", shown(&self.path), self.line_at(offset))
     }
-}
-
-pub fn read_text(path: &Path) -> Result<String, Problem> {
-    Ok(decode(&read_bytes(&shown(path), open(path)?)?))
-}
-
-pub(super) fn open(path: &Path) -> Result<File, Problem> {
-    File::open(path).map_err(|error| cannot_read(&shown(path), &error))
-}
-
-pub(super) fn read_bytes(name: &str, input: impl Read) -> Result<Vec<u8>, Problem> {
-    let mut bytes = Vec::new();
-    input
-        .take(MAX_FILE_SIZE + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| cannot_read(name, &error))?;
-    if bytes.len() as u64 > MAX_FILE_SIZE {
-        let cause = format!("{name} is larger than {} MiB", MAX_FILE_SIZE >> 20);
-        return Err(Problem::new(cause, "check that it is the right file"));
-    }
-    Ok(bytes)
-}
-
-/// Honours a byte-order mark. Bytes that are not UTF-8, as in a comment in Latin-1, become U+FFFD.
-pub(super) fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
-}
-
-fn cannot_read(name: &str, error: &std::io::Error) -> Problem {
-    Problem::new(format!("cannot read {name}: {error}"), "check the path and its permissions")
-}
-
-pub(super) fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy())
-}
-
-/// The start of a line of someone's file, safe for a terminal.
-pub(super) fn excerpt(line: &str) -> String {
-    printable(&line.trim().chars().take(100).collect::<String>())
-}
-
-pub(super) fn printable(text: &str) -> String {
-    text.replace('\t', " ").replace(char::is_control, "\u{fffd}")
 }

@@ -18,7 +18,6 @@ mod meter;
 mod network;
 pub mod or_any;
 mod period;
-mod prefix;
 mod prefix_set;
 mod provenance;
 mod quantity;
@@ -30,7 +29,7 @@ pub mod stored;
 mod syntax;
 pub mod written;
 
-use std::{fmt::Display, path::PathBuf};
+use std::path::PathBuf;
 
 pub use action::Action;
 pub use condition::{End, Payload, Ports, Protocol, TcpFlags};
@@ -38,7 +37,7 @@ use customers::CustomersFile;
 pub use customers::{Customer, CustomerChanges, Customers, UNLISTED};
 pub use direction::Direction;
 pub use draft::Draft;
-pub use file::{LastGood, PolicyFile, read_text};
+pub use file::{LastGood, PolicyFile};
 use framing::Cells;
 pub use limit::{Limit, Per, Scope, Share};
 use limiter_common::layout::{
@@ -46,11 +45,10 @@ use limiter_common::layout::{
     log::Log,
 };
 use list::Lists;
-pub use list::{Entry, Filter, Guarded, List, Listing, MAX_ENTRIES, Side, Stale, read_prefixes};
+pub use list::{Guarded, List, Listing, Side, Stale};
 pub use meter::{Conformance, Meter, MeterKind, Quota};
 pub use network::{Network, Node};
 pub use period::Period;
-pub use prefix::Prefix;
 pub use prefix_set::PrefixSet;
 pub use provenance::{Provenance, StandIn};
 pub use quantity::{Capacity, Unit};
@@ -60,6 +58,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 use syntax::Texts;
 
+pub use crate::lists::Prefix;
 use crate::problem::Problem;
 
 /// The name of the one rule that the flags of `attach` stand for.
@@ -264,15 +263,4 @@ impl Policy {
 
 pub fn bytes_per_log(length: u32) -> u64 {
     (size_of::<Log>() + length as usize * size_of::<u64>()) as u64
-}
-
-/// The first few of `items`, and how many more there are.
-pub fn some_of(items: &[impl Display], separator: &str) -> String {
-    const SHOWN: usize = 5;
-    let shown =
-        items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(separator);
-    match items.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown}{separator}{more} more"),
-    }
 }

@@ -6,8 +6,9 @@ use std::io;
 use super::{StateDir, records::RecordFile};
 use crate::{
     bans::Moment,
-    policy::{Policy, Prefix, PrefixSet, Side, some_of},
+    policy::{Policy, Prefix, PrefixSet, Side},
     problem::Problem,
+    quote::some_of,
 };
 
 impl StateDir {

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::{StateDir, records::RecordFile};
-use crate::policy::{Customers, Entry, Guarded, List, Network, Policy, Prefix};
+use crate::{
+    lists::Entry,
+    policy::{Customers, Guarded, List, Network, Policy, Prefix},
+};
 
 const NAME_PREFIX: &str = "list-";
 

@@ -4,7 +4,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{StateDir, records::RecordFile};
-use crate::policy::{MAX_ENTRIES, Policy, Provenance, Stale, stored};
+use crate::{
+    lists::MAX_ENTRIES,
+    policy::{Policy, Provenance, Stale, stored},
+};
 
 #[derive(Serialize, Deserialize)]
 struct Record {

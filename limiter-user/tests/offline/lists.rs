@@ -3,7 +3,10 @@
 use std::io::{Read, Write};
 
 use flate2::{Compression, write::GzEncoder};
-use limiter_user::policy::{PolicyFile, Prefix, read_prefixes, stored};
+use limiter_user::{
+    lists::read_prefixes,
+    policy::{PolicyFile, Prefix, stored},
+};
 use serde_json::json;
 
 use crate::check::{check, run};

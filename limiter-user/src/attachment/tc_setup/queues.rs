@@ -12,10 +12,12 @@ use serde::Serialize;
 use super::Dispatchers;
 use crate::{
     attachment::Attachment,
-    kernel::bpf::cpus,
-    kernel::device::{
-        Interface, stacking,
-        tc::{self, Filter},
+    kernel::{
+        bpf::cpus,
+        device::{
+            Interface, stacking,
+            tc::{self, Filter},
+        },
     },
     plan::TcSetup,
     policy::Direction,

@@ -11,8 +11,9 @@ use crate::{
     bans::{self, BanChange, BanOwner, BanReason, Covers, MAX_BANS, Moment, OwnerName, Uptime},
     cli::{interfaces, text},
     lockout,
-    policy::{Period, Policy, Prefix, Side, some_of},
+    policy::{Period, Policy, Prefix, Side},
     problem::Problem,
+    quote::some_of,
     stats::BanReport,
 };
 

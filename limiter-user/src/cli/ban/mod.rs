@@ -17,8 +17,10 @@ use super::{
 use crate::{
     attachment::Editor,
     bans::{self, BanChange, Source},
-    policy::{Prefix, read_prefixes, some_of},
+    lists::read_prefixes,
+    policy::Prefix,
     problem::Problem,
+    quote::some_of,
 };
 
 #[derive(Args)]

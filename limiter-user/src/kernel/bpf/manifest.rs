@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::mapped::{Frozen, pin_bytes, pinned_bytes, repin_bytes};
 use crate::{
+    lists::Entry,
     plan::{BanTerms, Environment, Registry, TcSetup},
-    policy::{Entry, Policy, Provenance, stored},
+    policy::{Policy, Provenance, stored},
 };
 
 /// The version of everything that is pinned. docs/architecture.md lists what that covers.

@@ -8,17 +8,19 @@ use aya::{
     maps::{Array, Map},
     programs::{Program, SchedClassifier, Xdp},
 };
-use limiter_common::connections::Room;
-use limiter_common::layout::{
-    ban_filter,
-    bans::MAX_AUTOMATIC_BANS,
-    busy_slots::MOST_RINGS,
-    classifier::FIELD_ENTRIES,
-    datagrams,
-    log::LOGS_IN_A_SET,
-    plan::Settings,
-    queueing,
-    slot::{RESERVED_GROUPS, WAYS},
+use limiter_common::{
+    connections::Room,
+    layout::{
+        ban_filter,
+        bans::MAX_AUTOMATIC_BANS,
+        busy_slots::MOST_RINGS,
+        classifier::FIELD_ENTRIES,
+        datagrams,
+        log::LOGS_IN_A_SET,
+        plan::Settings,
+        queueing,
+        slot::{RESERVED_GROUPS, WAYS},
+    },
 };
 
 use super::{

@@ -1,6 +1,9 @@
 //! The addresses that a rule names at one end of a packet, in the policy and in files.
 
-use crate::policy::{List, Prefix, Rule, some_of};
+use crate::{
+    policy::{List, Prefix, Rule},
+    quote::some_of,
+};
 
 #[derive(Clone, Copy)]
 pub struct End<'a> {

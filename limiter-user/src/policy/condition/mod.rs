@@ -20,8 +20,8 @@ pub use protocol::Protocol;
 pub use span::{CodePoints, Lengths, Ports, Ttls};
 pub use tcp_flags::TcpFlags;
 
-use super::{Direction, Invalid, Prefix, Rule, some_of};
-use crate::problem::Problem;
+use super::{Direction, Invalid, Prefix, Rule};
+use crate::{problem::Problem, quote::some_of};
 
 const IP_HEADER: usize = 20;
 const UDP_HEADER: usize = 8;

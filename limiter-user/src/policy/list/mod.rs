@@ -1,51 +1,23 @@
 //! Allow and deny lists, and the files that they come from.
 
-mod customers;
-mod delegation;
-mod filter;
-mod geolocation;
-mod holes;
-mod ipset;
-mod json;
-mod json_object;
-mod layout;
-mod lines;
-mod names;
-mod nft;
-mod nft_json;
-mod p2p;
-mod plain;
-mod records;
-mod rows;
-mod spelling;
 mod stale;
 mod syntax;
-mod table;
-mod tor;
-mod unpack;
 
 use std::{
     fmt,
-    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use bytemuck::{Pod, Zeroable};
-pub use filter::Filter;
-use limiter_common::layout::key::{Address, Shape};
 pub use stale::{Guarded, Stale};
 pub(super) use syntax::Lists;
-pub(super) use unpack::text_of_file;
 
-use super::{
-    Customers, Network, Policy, Prefix,
-    file::{printable, shown},
+use super::{Customers, Network, Policy, Prefix, customers};
+use crate::{
+    lists::{self, Entry, Filter, text_of_file},
+    problem::Problem,
+    quote::shown,
 };
-use crate::problem::Problem;
-
-/// In all of a policy's files together.
-pub const MAX_ENTRIES: usize = 4_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -56,27 +28,6 @@ pub enum Side {
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(if *self == Self::Allow { "allow" } else { "deny" })
-    }
-}
-
-/// One prefix of a file. Part of the pinned format.
-#[repr(C)]
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-pub struct Entry {
-    address: Address,
-    shape: u32,
-    pub line: u32,
-}
-
-impl Entry {
-    pub fn new(prefix: Prefix, line: u32) -> Self {
-        let shape = Shape::new(prefix.family(), prefix.length()).0.into();
-        Self { address: prefix.first().into(), shape, line }
-    }
-
-    pub fn prefix(&self) -> Option<Prefix> {
-        let (family, length) = Shape(self.shape as u8).split();
-        Prefix::from_key(family, self.address, length)
     }
 }
 
@@ -167,7 +118,7 @@ impl List {
         room: &mut usize,
     ) -> Result<(), Problem> {
         let (rows, entries) = match self.rows {
-            None => (None, layout::entries(&shown(path), text, &self.filter, *room)?),
+            None => (None, lists::entries(&shown(path), text, &self.filter, *room)?),
             Some(_) => {
                 let nodes = self.network_path.as_deref().map(customers::read_nodes).transpose()?;
                 let (rest, entries) = customers::read(text, nodes, *room)
@@ -195,14 +146,6 @@ impl List {
         }
         Ok(())
     }
-}
-
-/// Reads a list in any layout, which may be empty. Errors call it `name`.
-pub fn read_prefixes(name: &str, input: impl Read) -> Result<Vec<Prefix>, Problem> {
-    let name = printable(name);
-    let text = unpack::text_of(&name, input)?;
-    let entries = layout::entries(&name, &text, &Filter::default(), MAX_ENTRIES)?;
-    Ok(entries.iter().filter_map(Entry::prefix).collect())
 }
 
 /// A prefix on a list, and where it was written.

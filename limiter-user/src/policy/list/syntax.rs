@@ -1,6 +1,6 @@
 //! How a policy names a list: `"drop.txt"`, or `{ file = "all.csv", where = { country = "ZZ" } }`.
 
-use std::{fmt, path::PathBuf};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -9,16 +9,21 @@ use serde::{
         value::{MapAccessDeserializer, SeqAccessDeserializer},
     },
 };
-use serde_with::{DeserializeAs, SerializeAs};
+use serde_with::{DeserializeAs, Same, SerializeAs};
 
-use super::{Filter, List};
+use super::List;
+use crate::{lists::Filter, policy::syntax::Texts};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
     file: PathBuf,
-    #[serde(default, rename = "where")]
+    #[serde(default, rename = "where", deserialize_with = "filter")]
     filter: Filter,
+}
+
+fn filter<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Filter, D::Error> {
+    BTreeMap::<Same, Texts>::deserialize_as(deserializer).map(|fields| Filter { fields })
 }
 
 /// Without a `where` it is a bare path, in the stored form and its digest too.

@@ -4,7 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::{IpSubnets, Ipv4Subnets, Ipv6Subnets, ipv4_mask_to_prefix};
 
-use crate::{policy::Prefix, problem::Problem};
+use super::prefix::Prefix;
+use crate::problem::Problem;
 
 const SPELLINGS: &str = "write one entry a line, such as 192.0.2.7, 192.0.2.0/24 or 192.0.2.0-192.0.2.9, and start comments with #";
 

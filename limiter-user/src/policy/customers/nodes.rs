@@ -7,13 +7,14 @@ use limiter_common::layout::queueing::MOST_DEPTH;
 use serde::Deserialize;
 
 use super::{
-    super::{records::Records, rows::Fault, text_of_file},
     cells::{checked_name, checked_rate, spelled_rate},
     heading::{Heading, Of, RateColumn},
 };
 use crate::{
-    policy::{Node, file::shown, network::MAX_NODES},
+    lists::{records::Records, rows::Fault, text_of_file},
+    policy::{Node, network::MAX_NODES},
     problem::Problem,
+    quote::shown,
 };
 
 struct Written {

@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::spelling::Add;
-use crate::policy::Prefix;
+use super::{prefix::Prefix, spelling::Add};
 
 pub struct Holes {
     sorted: Vec<Prefix>,

@@ -1,12 +1,21 @@
 //! Customers and their plans.
 
+mod cells;
+mod file;
+mod heading;
+mod nodes;
+
 use std::{collections::HashMap, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{DeserializeAs, SerializeAs, serde_as};
 
-use super::{Direction, Entry, Limit, List, Per, Policy, Prefix, Rate, some_of};
-use crate::problem::Problem;
+pub(super) use self::{
+    file::{Read, read},
+    nodes::read_nodes,
+};
+use super::{Direction, Limit, List, Per, Policy, Prefix, Rate};
+use crate::{lists::Entry, problem::Problem, quote::some_of};
 
 /// The name in whose usage all addresses are counted that are in no row.
 pub const UNLISTED: &str = "(unlisted)";

@@ -4,10 +4,11 @@ use serde_json::{Map, Value};
 
 use super::{
     names::{ADDRESS, RANGE_START, is_named},
+    prefix::Prefix,
     rows::{Fault, Rows},
     spelling::{Add, entry, looks_like_an_address, range, unreadable},
 };
-use crate::{policy::Prefix, problem::Problem};
+use crate::problem::Problem;
 
 /// Splitting a line takes many times its size, and a few kilobytes of gzip can hold a huge one.
 const MAX_LINE: usize = 1 << 20;

@@ -1,24 +1,20 @@
 //! Reads a customers file: a CSV table of name, addresses, down and up.
 
-mod cells;
-mod heading;
-mod nodes;
-
 use foldhash::HashMap;
 use limiter_common::layout::customers::MAX_CUSTOMERS;
 
-pub use self::nodes::read_nodes;
-use self::{
+use super::{
     cells::{checked_name, checked_rate, is_zero, spelled_rate},
     heading::{Heading, Of, RateColumn},
-};
-use super::{
-    Entry, Filter,
-    records::Records,
-    rows::{Fault, Rows},
-    spelling::{self, looks_like_an_address},
+    nodes,
 };
 use crate::{
+    lists::{
+        Entry, Filter,
+        records::Records,
+        rows::{Fault, Rows},
+        spelling::{self, looks_like_an_address},
+    },
     policy::{
         Network, Node, Prefix, Rate, UNLISTED,
         customers::{Customers, Row},

@@ -1,6 +1,6 @@
 //! Which column of a customers file is which.
 
-use super::super::{
+use crate::lists::{
     names::{is_named, names_addresses, plain},
     records::Records,
     rows::Fault,

@@ -5,13 +5,13 @@ use std::{
     fmt,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_with::{OneOrMany, Same, formats::PreferOne, serde_as};
 
 use super::names::is_same_name;
 use crate::{
-    policy::{file::excerpt, some_of, syntax::Texts},
     problem::Problem,
+    quote::{excerpt, some_of},
 };
 
 /// How many of a file's fields, or of a field's values, an error names.
@@ -19,13 +19,10 @@ const MOST_NAMED: usize = 20;
 
 /// Each field must have one of its values. Without fields it picks every row.
 #[serde_as]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Filter {
-    #[serde_as(
-        deserialize_as = "BTreeMap<_, Texts>",
-        serialize_as = "BTreeMap<_, OneOrMany<Same, PreferOne>>"
-    )]
+    #[serde_as(serialize_as = "BTreeMap<_, OneOrMany<Same, PreferOne>>")]
     pub fields: BTreeMap<String, Vec<String>>,
 }
 

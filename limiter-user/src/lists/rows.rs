@@ -1,11 +1,11 @@
 //! Where the reader of each layout puts what it finds.
 
 use super::{
-    Entry, MAX_ENTRIES,
+    entry::{Entry, MAX_ENTRIES},
     filter::{Filter, Picker},
     spelling::Add,
 };
-use crate::{policy::file::excerpt, problem::Problem};
+use crate::{problem::Problem, quote::excerpt};
 
 /// A problem, and the line that it is on.
 pub struct Fault {

@@ -3,13 +3,13 @@
 use limiter_common::layout::key::Family;
 
 use super::{
-    Entry,
+    entry::Entry,
     names::plain,
     rows::Fault,
     spelling::{address, resembles_an_address},
     table::Table,
 };
-use crate::policy::file::excerpt;
+use crate::quote::excerpt;
 
 /// A column with one of these in its name says where a row is.
 const COUNTRIES: [&str; 3] = ["country", "alpha2code", "geonameid"];

@@ -1,7 +1,8 @@
 //! Tells a list's layout from its contents, and hands it to that layout's reader.
 
 use super::{
-    Entry, delegation,
+    delegation,
+    entry::Entry,
     filter::{Filter, no_fields},
     geolocation, ipset, json, lines, nft, p2p, plain,
     rows::{Fault, Rows},

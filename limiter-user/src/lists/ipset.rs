@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use super::{
     holes::Holes,
     lines,
+    prefix::Prefix,
     rows::{Fault, Rows},
     spelling::{Add, not_only_addresses, word},
 };
-use crate::{policy::Prefix, problem::Problem};
+use crate::problem::Problem;
 
 #[derive(Clone, Copy)]
 enum Holds {

@@ -1,13 +1,13 @@
 //! From a file or a stream to the text of a list.
 
-use std::{io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path};
 
 use flate2::read::MultiGzDecoder;
 
-use crate::{
-    policy::file::{MAX_FILE_SIZE, decode, open, read_bytes, shown},
-    problem::Problem,
-};
+use crate::{problem::Problem, quote::shown};
+
+/// Room for what `status --config` prints of the largest lists.
+const MAX_FILE_SIZE: u64 = 256 << 20;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 /// Zip, which is also what a spreadsheet's own format is, then xz, Zstandard and 7-Zip.
@@ -47,4 +47,34 @@ fn gunzip(name: &str, packed: &[u8]) -> Result<Vec<u8>, Problem> {
         return Err(Problem::new(cause, "check that it is the right file"));
     }
     Ok(bytes)
+}
+
+pub fn read_text(path: &Path) -> Result<String, Problem> {
+    Ok(decode(&read_bytes(&shown(path), open(path)?)?))
+}
+
+fn open(path: &Path) -> Result<File, Problem> {
+    File::open(path).map_err(|error| cannot_read(&shown(path), &error))
+}
+
+fn read_bytes(name: &str, input: impl Read) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    input
+        .take(MAX_FILE_SIZE + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| cannot_read(name, &error))?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        let cause = format!("{name} is larger than {} MiB", MAX_FILE_SIZE >> 20);
+        return Err(Problem::new(cause, "check that it is the right file"));
+    }
+    Ok(bytes)
+}
+
+/// Honours a byte-order mark. Bytes that are not UTF-8, as in a comment in Latin-1, become U+FFFD.
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+fn cannot_read(name: &str, error: &std::io::Error) -> Problem {
+    Problem::new(format!("cannot read {name}: {error}"), "check the path and its permissions")
 }

@@ -4,10 +4,11 @@ use std::net::Ipv4Addr;
 
 use super::{
     lines,
+    prefix::Prefix,
     rows::{Fault, Rows},
     spelling::{Add, between},
 };
-use crate::{policy::Prefix, problem::Problem};
+use crate::problem::Problem;
 
 /// The last is only in the extended files.
 const FIELDS: [&str; 8] = ["registry", "country", "type", "start", "value", "date", "status", "id"];
