@@ -66,7 +66,7 @@ impl Startup<'_> {
         let last_good = dir.last_good_policy();
         let (policy, provenance) = last_good
             .with_context(|| format!("its file in {:?} is damaged or unreadable", dir.path))?;
-        let unread = policy.lists().filter(|list| list.entries().is_empty());
+        let unread = policy.lists().filter(|list| !list.is_read());
         let stand_in = StandIn::new(file, problem, unread.map(|list| list.in_words()).collect());
         let mut policy = with_flags(policy.without_unread_lists())?;
         let warnings = dir.restore_exemptions(&mut policy);
@@ -78,6 +78,7 @@ impl Startup<'_> {
         let provenance = self.file.map(|path| Provenance::of_file(path, &policy));
         let warnings = saved.map(|dir| dir.restore_exemptions(&mut policy)).unwrap_or_default();
         if !self.is_forced {
+            policy.hold_back_shrunk_lists(|list| saved?.last_good(list));
             policy = lockout::safe_to_attach(policy, saved)?;
         }
         self.attach_with(policy, provenance.unwrap_or_default(), warnings)

@@ -5,7 +5,10 @@ use std::fs;
 use limiter_tests::{
     daemon::{Daemon, http, wait_for},
     frames::{udp, v4},
-    server::{Server, assert_says, command, json, limiter, packets, refused, shell, warnings},
+    server::{
+        Server, assert_says, command, errors_at_exit, json, limiter, packets, refused, shell,
+        warnings,
+    },
 };
 
 const POLICY: &str = "deny_files = ['a.txt', 'b.txt']
@@ -156,4 +159,56 @@ fn an_exported_policy_that_names_its_files_goes_on_following_them() {
     server.file("a.txt", "10.0.0.4\n");
     limiter("reload eth0");
     assert_eq!(passing(&server, [1, 2, 3, 4]), [1, 0, 1, 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_allow_list_or_a_customers_file_that_has_lost_most_of_its_rows_needs_force() {
+    let server = Server::start();
+    let write = |rows: u32| {
+        let each = |row: fn(u32) -> String| String::from_iter((1..=rows).map(row));
+        server.file("allow.txt", &each(|host| format!("10.0.0.{host}\n")));
+        server.file("plans.csv", &each(|host| format!("c{host},10.0.1.{host},1mbit,1mbit\n")));
+    };
+    let policy = "allow_files = 'allow.txt'\ndeny = '10.0.0.0/24'\ncustomers = 'plans.csv'
+                  rule = [{ name = 'a', limit = [{ per = 'customer', rate = '1mbit' }] }]";
+    let (policy, state) = (server.file("policy.toml", policy), server.path("state"));
+    let attach = format!("attach eth0 --config {policy} --state-dir {state}");
+    write(100);
+    limiter(&attach);
+    write(2);
+    assert_says(
+        &errors_at_exit(1, "reload eth0"),
+        &["from 100 entries to 2", "100 customers to 2", "--force"],
+    );
+    limiter("detach eth0");
+    assert_says(&warnings(&attach), &["from 100 entries to 2"]);
+    assert_eq!(passing(&server, [2, 100]), [1, 1]);
+    limiter("reload eth0 --force");
+    assert_eq!(passing(&server, [2, 100]), [1, 0]);
+    assert_eq!(json("status eth0 --json")["customers"]["count"], 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_feed_of_only_comments_is_taken_with_force_and_then_stays_good() {
+    let server = Server::start();
+    let attach = format!("{} --state-dir {}", with_lists(&server), server.path("state"));
+    let rule = "rule = [{ name = 'listed', from_files = 'a.txt', action = 'drop' }]";
+    let policy = server.file("policy.toml", &format!("deny_files = ['a.txt', 'b.txt']\n{rule}"));
+    limiter(&attach);
+    server.file("a.txt", "");
+    assert_says(&errors_at_exit(1, "reload eth0 --force"), &["empty"]);
+    server.file("a.txt", "; nobody is listed today\n");
+    assert_says(&errors_at_exit(1, "reload eth0"), &["empty", "--force"]);
+    assert_eq!(passing(&server, [1, 2, 3]), [0, 0, 1]);
+    assert_says(&limiter("reload eth0 --force"), &["a.txt: 0 added, 1 removed"]);
+
+    limiter("reload eth0");
+    limiter(&format!("apply eth0 {}", server.file("saved.toml", &limiter("status eth0 --config"))));
+    limiter(&format!("apply eth0 {policy}"));
+    limiter("detach eth0");
+    limiter(&attach);
+    assert_eq!(json("status eth0 --json")["stale_lists"], serde_json::json!([]));
+    assert_eq!(passing(&server, [1, 2, 3]), [1, 0, 1]);
 }

@@ -219,7 +219,7 @@ pub fn warnings_of_attach(arguments: &str) -> String {
     all.split_inclusive('\n').filter(|line| !line.contains("private mount namespace")).collect()
 }
 
-fn errors_at_exit(status: i32, arguments: &str) -> String {
+pub fn errors_at_exit(status: i32, arguments: &str) -> String {
     let output = command(arguments).output().unwrap();
     let errors = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(status), "`{arguments}`: {errors}");

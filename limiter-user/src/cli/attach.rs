@@ -18,7 +18,7 @@ use crate::{
     },
     kernel::{Interface, Mode},
     plan::FloodMemory,
-    policy::{Capacity, List, Period},
+    policy::{Capacity, Leniency, List, Period},
     problem::Problem,
     saved::StateDir,
     startup::Startup,
@@ -89,7 +89,10 @@ impl Attach {
             ModeChoice::Tc => Some(Mode::Tc),
         };
         let last_good = |list: &List| state_dir.as_ref()?.last_good(list);
-        let wanted = self.flags.or_file(self.config.as_deref(), &last_good);
+        let may_be_empty =
+            |list: &List| self.force || last_good(list).is_some_and(|copy| copy.is_empty());
+        let leniency = Leniency { last_good: &last_good, may_be_empty: &may_be_empty };
+        let wanted = self.flags.or_file(self.config.as_deref(), leniency);
         if let Ok(Some(interface @ Interface { xdp: None, .. })) = Interface::find(&self.interface)
         {
             reset_by_attach(&interface, mode).ok().flatten().iter().for_each(text::warn);

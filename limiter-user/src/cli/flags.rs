@@ -9,7 +9,7 @@ use super::{conditions::ConditionFlags, text, warnings};
 use crate::{
     attachment::MAX_SOURCES,
     policy::{
-        Action, Capacity, Conformance, DEFAULT_RULE, Direction, Draft, LastGood, MeterKind, Per,
+        Action, Capacity, Conformance, DEFAULT_RULE, Direction, Draft, Leniency, MeterKind, Per,
         Period, Policy, Prefix, Rate, Rule, Scope, Share, written,
     },
     problem::Problem,
@@ -164,7 +164,7 @@ pub fn cost(text: &str) -> Result<u64, Problem> {
 
 impl LimitFlags {
     /// The policy of `config`, or else the one that these flags stand for. Gives its warnings.
-    pub fn or_file(&self, config: Option<&Path>, last_good: LastGood) -> Result<Policy> {
+    pub fn or_file(&self, config: Option<&Path>, leniency: Leniency) -> Result<Policy> {
         // These are about the moment and the operator, so they make sense on top of a file.
         let Self { allow_replies, dry_run, .. } = *self;
         if config.is_some()
@@ -179,7 +179,7 @@ impl LimitFlags {
                 .usage()
             );
         }
-        let base = config.map(|path| super::policy::read_or(path, last_good));
+        let base = config.map(|path| super::policy::read(path, leniency));
         let base = base.transpose()?.unwrap_or_default();
         if *self == Self::default() {
             return Ok(base);

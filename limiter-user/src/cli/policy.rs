@@ -18,18 +18,13 @@ use super::{
 use crate::{
     attachment::{Attachment, Change, Editor, PinRoot},
     lockout,
-    policy::{LastGood, MeterKind, Period, Policy, PolicyFile, Provenance},
+    policy::{Leniency, List, MeterKind, Period, Policy, PolicyFile, Provenance},
     problem::Problem,
 };
 
 /// Reads a policy file, and gives its warnings.
-pub fn read(path: &Path) -> Result<Policy> {
-    read_or(path, &|_| None)
-}
-
-/// The same, where `last_good` may stand in for a list that cannot be used.
-pub fn read_or(path: &Path, last_good: LastGood) -> Result<Policy> {
-    let file = PolicyFile::read_or(path, last_good)?;
+pub fn read(path: &Path, leniency: Leniency) -> Result<Policy> {
+    let file = PolicyFile::read_or(path, leniency)?;
     warnings::of_file(&file).iter().for_each(text::warn);
     Ok(file.policy)
 }
@@ -50,7 +45,7 @@ impl Check {
             // The exit status has to tell the truth even if nobody reads the output.
             return read.map_err(Into::into).and(printed);
         }
-        let policy = read(&self.file)?;
+        let policy = read(&self.file, Leniency::NONE)?;
         writeln!(out, "The policy is valid.")?;
         describe::policy(out, &policy)?;
         let meters: BTreeSet<_> = policy
@@ -104,7 +99,14 @@ pub struct Apply {
 impl Apply {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let trial = trial_length(self.confirm_within)?;
-        let policy = read(&self.file)?;
+        let is_empty_now = |list: &List| {
+            let attachment = Attachment::open(root, &self.interface);
+            attachment.is_ok_and(|attachment| {
+                attachment.state.policy().list_like(list).is_some_and(List::is_empty)
+            })
+        };
+        let may_be_empty = |list: &List| self.force || is_empty_now(list);
+        let policy = read(&self.file, Leniency { may_be_empty: &may_be_empty, ..Leniency::NONE })?;
         if self.preview {
             return self.print_preview(out, &Attachment::open(root, &self.interface)?, &policy);
         }

@@ -17,7 +17,7 @@ use crate::{
 pub struct Reload {
     #[command(flatten)]
     interfaces: Interfaces,
-    /// Take a list even if it now cuts off the default gateway or an SSH client
+    /// Take a list even if it has shrunk or emptied, or cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
 }
@@ -62,7 +62,7 @@ impl Reload {
             MAX_ENTRIES.saturating_sub(earlier.lists().map(|its| its.entries().len()).sum());
         for (.., list) in policy.lists_mut() {
             room += list.entries().len();
-            if let Err(problem) = list.read(&mut room) {
+            if let Err(problem) = list.read(&mut room, self.force || list.is_empty()) {
                 room -= list.entries().len();
                 list.mark_stale(problem);
             }
@@ -70,6 +70,7 @@ impl Reload {
         if self.force {
             return Ok(policy);
         }
+        policy.hold_back_shrunk_lists(|list| earlier.list_like(list).cloned());
         lockout::with_safe_lists(earlier, policy, &lockout::held_back_bans(&attachment.state)?)
     }
 }

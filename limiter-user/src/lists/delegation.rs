@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::{
+    geolocation::covers_the_world,
     lines,
     prefix::Prefix,
     rows::{Fault, Rows},
@@ -42,7 +43,7 @@ pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
     let (mut header, mut missing) = (1, 0_u32);
     for (text, line) in lines::content(text) {
         if rows.picker.picks_all() {
-            return Err(Fault::covers_the_world(line, "delegation", "country"));
+            return Err(Fault { line, problem: covers_the_world("delegation", "country") });
         }
         match Line::parse(text).ok_or_else(|| Fault { line, problem: damaged() })? {
             // Several registries' files may have been joined, and each must be whole.

@@ -1,111 +1,91 @@
-//! Tells a table of where addresses are from a blocklist that has a country column.
-
-use limiter_common::layout::key::Family;
+//! The layouts of the published geolocation tables.
 
 use super::{
-    entry::Entry,
     names::plain,
     rows::Fault,
     spelling::{address, resembles_an_address},
-    table::Table,
 };
-use crate::quote::excerpt;
+use crate::{problem::Problem, quote::excerpt};
 
-/// A column with one of these in its name says where a row is.
-const COUNTRIES: [&str; 3] = ["country", "alpha2code", "geonameid"];
-/// Databases and geofeeds have these, and a list that someone keeps does not.
-const HALLMARKS: [&str; 4] = ["geonameid", "alpha2code", "continent", "postal"];
-/// The other columns of DB-IP, GeoLite2 and IPinfo.
-const DETAILS: [&str; 15] = [
-    "region",
-    "state",
-    "city",
-    "zip",
-    "latitude",
-    "longitude",
-    "timezone",
-    "accuracyradius",
-    "isanonymousproxy",
-    "issatelliteprovider",
-    "isanycast",
-    "joinkey",
-    "asn",
-    "asname",
-    "asdomain",
+const DB_IP: &[&str] = &["start", "end", "country"];
+const DB_IP_CITY: &[&str] =
+    &["start", "end", "continent", "country", "region", "city", "latitude", "longitude"];
+const IP2LOCATION: &[&str] = &["start", "end", "country", "country_name", "region", "city"];
+/// RFC 8805. Each provider publishes its own, so one does not cover the world.
+const GEOFEED: &[&str] = &["prefix", "country", "region", "city", "postal_code"];
+
+/// How the headings of the tables that cover the world begin, and the column that says where a row is.
+const WORLDWIDE: [(&[&str], usize); 7] = [
+    // DB-IP's cities, and IP2Location or IPinfo.
+    (&["start", "end", "continent", "country"], 3),
+    (&["start", "end", "country", "countryname"], 2),
+    (&["ipfrom", "ipto", "countrycode"], 2),
+    (&["startip", "endip", "country", "countryname"], 2),
+    (&["startip", "endip", "joinkey", "city", "region", "country"], 5),
+    (&["network", "country", "countrycode", "continent"], 2),
+    // GeoLite2's blocks.
+    (&["network", "geonameid"], 1),
 ];
 
-/// The columns of DB-IP's files and of RFC 8805's geofeeds, which have no heading.
+/// The columns of a table that has no heading, from its first row.
 pub fn implied_names(cells: &[&str]) -> Option<&'static [&'static str]> {
     let is_range = |first, last| address(first).and(address(last)).is_some();
+    let is_number = |cell: &str| cell.parse::<u128>().is_ok();
     Some(match *cells {
-        [first, last, country] if is_range(first, last) && is_code(country) => {
-            &["start", "end", "country"]
-        }
+        [first, last, country] if is_range(first, last) && is_code(country) => DB_IP,
         [first, last, _, country, _, _, _, _] if is_range(first, last) && is_code(country) => {
-            &["start", "end", "continent", "country", "region", "city", "latitude", "longitude"]
+            DB_IP_CITY
         }
-        [prefix, country] if resembles_an_address(prefix) && is_code(country) => {
-            &["prefix", "country"]
-        }
-        [prefix, country, region, ..]
-            if cells.len() <= 5 && resembles_an_address(prefix) && is_place(country, region) =>
+        [first, last, country, _, ..]
+            if is_number(first) && is_number(last) && (is_code(country) || country == "-") =>
         {
-            &["prefix", "country", "region", "city", "postal_code"]
+            IP2LOCATION
+        }
+        [prefix, country, ..]
+            if cells.len() <= GEOFEED.len()
+                && resembles_an_address(prefix)
+                && (is_code(country) || country.is_empty()) =>
+        {
+            GEOFEED
         }
         _ => return None,
     })
 }
 
-/// `entries` are those that were read from `text`.
-pub fn refuse(text: &str, entries: &[Entry]) -> Result<(), Fault> {
-    let Some(table) = Table::find(text) else { return Ok(()) };
-    let Some(column) = country_column(&table, entries) else { return Ok(()) };
-    let (mut first, mut has_several, mut keeps_its_shape) = (None, false, true);
-    // A row that cannot be read is for the list's own reader to report.
-    let _ = table.each_row(text, |line, cells| {
-        if let Some(country) = cells.get(column).filter(|country| !country.is_empty()) {
-            has_several |= first.get_or_insert_with(|| (line, country.to_string())).1 != *country;
+/// Nothing, unless the layout is known to cover the world.
+pub fn country_column(names: &[&str]) -> Option<usize> {
+    let names: Vec<_> = names.iter().map(|name| plain(name)).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    if names == DB_IP || names == ["startip", "endip", "country"] {
+        return Some(2);
+    }
+    WORLDWIDE.into_iter().find(|(start, _)| names.starts_with(start)).map(|(_, column)| column)
+}
+
+/// Lets through what somebody has already cut down to one country.
+#[derive(Default)]
+pub struct OneCountry(Option<String>);
+
+impl OneCountry {
+    pub fn check(&mut self, line: u32, field: &str, country: Option<&str>) -> Result<(), Fault> {
+        let Some(country) = country.filter(|country| !country.is_empty()) else { return Ok(()) };
+        match self.0.get_or_insert_with(|| country.into()) == country {
+            true => Ok(()),
+            false => Err(Fault { line, problem: covers_the_world("geolocation", &excerpt(field)) }),
         }
-        keeps_its_shape &= table.heading_line.is_some() || implied_names(cells).is_some();
-        Ok(())
-    });
-    match first.filter(|_| has_several && keeps_its_shape) {
-        Some((line, _)) => {
-            Err(Fault::covers_the_world(line, "geolocation", &excerpt(&table.names[column])))
-        }
-        None => Ok(()),
     }
 }
 
-/// Only of a table that says nothing but where its networks are, in the way that databases do.
-fn country_column(table: &Table, entries: &[Entry]) -> Option<usize> {
-    let names: Vec<_> = table.names.iter().map(|name| plain(name)).collect();
-    let has = |name: &String, parts: &[&str]| parts.iter().any(|part| name.contains(part));
-    let addresses = table.address_column..=table.address_column + usize::from(table.has_ranges);
-    let is_only_places = names.iter().enumerate().all(|(column, name)| {
-        let is_of_a_place = has(name, &COUNTRIES) || has(name, &HALLMARKS) || has(name, &DETAILS);
-        is_of_a_place || name.is_empty() || addresses.contains(&column)
-    });
-    let prefixes = || entries.iter().filter_map(Entry::prefix);
-    let has_networks = || prefixes().any(|prefix| prefix != prefix.address().into());
-    let ipv4_addresses = || {
-        let ipv4 = prefixes().filter(|prefix| prefix.family() == Family::Ipv4);
-        ipv4.map(|prefix| 1_u64 << (32 - prefix.length())).sum::<u64>()
-    };
-    let has_hallmark = table.has_ranges || names.iter().any(|name| has(name, &HALLMARKS));
-    if !is_only_places || !(has_hallmark && has_networks() || ipv4_addresses() >= 1 << 31) {
-        return None;
-    }
-    names.iter().position(|name| has(name, &COUNTRIES))
+/// `kind` is of the file, and `field` says where a row is.
+pub fn covers_the_world(kind: &str, field: &str) -> Problem {
+    Problem::new(
+        format!("this is a {kind} file, and all of it would cover the world"),
+        format!(
+            "pick rows in the policy, as in {{ file = \"...\", where = {{ {field} = \"...\" }} }}"
+        ),
+    )
 }
 
 fn is_code(cell: &str) -> bool {
     cell.len() == 2 && cell.bytes().all(|byte| byte.is_ascii_alphabetic())
-}
-
-/// A geofeed's region is such as `US-CA`. Either may be left empty.
-fn is_place(country: &str, region: &str) -> bool {
-    let is_within = |(start, _): (&str, &str)| start.eq_ignore_ascii_case(country);
-    (is_code(country) || country.is_empty())
-        && (region.is_empty() || region.split_once('-').is_some_and(is_within))
 }

@@ -11,6 +11,9 @@ use super::{
 };
 use crate::problem::Problem;
 
+/// Of a line. No command of ipset has as many.
+const MOST_WORDS: usize = 64;
+
 #[derive(Clone, Copy)]
 enum Holds {
     /// With `netmask`, each address stands for a network of that length.
@@ -106,5 +109,5 @@ fn networks(
 /// Without a quoted comment, and without the flag that scripts for `ipset restore` add.
 fn words(line: &str) -> Vec<&str> {
     let unquoted = line.split('"').step_by(2).flat_map(str::split_whitespace);
-    unquoted.filter(|word| !matches!(*word, "-exist" | "-!")).collect()
+    unquoted.filter(|word| !matches!(*word, "-exist" | "-!")).take(MOST_WORDS).collect()
 }

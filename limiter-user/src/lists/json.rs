@@ -1,11 +1,12 @@
 //! JSON documents and JSON lines: finds the addresses, however they are nested.
 
+use serde::Deserialize;
 use serde_json::{Deserializer, value::RawValue};
 
 use super::{
     filter::Matches,
     json_object::{Object, items, string},
-    lines::{self, LineFinder},
+    lines::LineFinder,
     names::names_addresses,
     nft_json,
     rows::{Fault, Rows},
@@ -15,26 +16,26 @@ use super::{
 /// Each level is parsed anew, so this keeps the time linear.
 const MAX_DEPTH: usize = 16;
 
-/// A title such as `[draft]` is no array.
-pub fn starts(line: &str) -> bool {
-    let is_array = |rest: &str| !rest.trim_start().starts_with(char::is_alphabetic);
-    line.starts_with('{') || line.strip_prefix('[').is_some_and(is_array)
+/// Neither a title such as `[draft]` nor `[2001:db8::1]:443` is an array.
+pub fn starts(text: &str) -> bool {
+    let is_array = |rest: &str| {
+        let inside = rest.split([']', '\n']).next().unwrap_or_default();
+        !inside.trim_start().starts_with(char::is_alphabetic) && !resembles_an_address(inside)
+    };
+    text.starts_with('{') || text.strip_prefix('[').is_some_and(is_array)
 }
 
-pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
+/// Reads the value that `text` starts with, and gives its length.
+pub fn read_value(text: &str, lines: &mut LineFinder, rows: &mut Rows) -> Result<usize, Fault> {
+    let line = lines.line_of(text);
+    let value = <&RawValue>::deserialize(&mut Deserializer::from_str(text));
+    let value = value.map_err(|error| broken(line, &error))?.get();
     let top = Place { matches: rows.picker.matches([("", ""); 0]), depth: 0 };
-    let mut walk = Walk { lines: LineFinder::new(text), rows };
-    let mut rest = lines::from_content(text);
-    while let Some(value) = Deserializer::from_str(rest).into_iter::<&RawValue>().next() {
-        let line = walk.lines.line_of(rest);
-        let value = value.map_err(|error| broken(line, &error))?.get();
-        if walk.value(value, &top, Role::Row)? != Found::List {
-            let remedy = "check that the download worked, and that it is a list of addresses";
-            return Err(Fault::new(line, "this JSON holds no address", remedy));
-        }
-        rest = lines::from_content(&rest[value.len()..]);
+    if (Walk { lines, rows }).value(value, &top, Role::Row)? != Found::List {
+        let remedy = "check that the download worked, and that it is a list of addresses";
+        return Err(Fault::new(line, "this JSON holds no address", remedy));
     }
-    Ok(())
+    Ok(value.len())
 }
 
 fn broken(start: u32, error: &serde_json::Error) -> Fault {
@@ -73,7 +74,7 @@ enum Found {
 }
 
 struct Walk<'a, 'r, 'f> {
-    lines: LineFinder<'a>,
+    lines: &'r mut LineFinder<'a>,
     rows: &'r mut Rows<'f>,
 }
 
@@ -85,10 +86,10 @@ impl Walk<'_, '_, '_> {
             return Err(Fault::new(line, cause, "check that it is the right file"));
         }
         if value.starts_with('[') {
-            return self.array(&items(value).map_err(|error| broken(line, &error))?, place, role);
+            return self.array(value, place, role);
         }
         if value.starts_with('{') {
-            let object = Object::parse(value).map_err(|error| broken(line, &error))?;
+            let object = Object::parse(value).map_err(|problem| Fault { line, problem })?;
             return self.object(&object, line, place, role);
         }
         match string(value).filter(|text| role == Role::Row || resembles_an_address(text)) {
@@ -97,14 +98,15 @@ impl Walk<'_, '_, '_> {
         }
     }
 
-    fn array(&mut self, items: &[&RawValue], place: &Place, role: Role) -> Result<Found, Fault> {
+    fn array(&mut self, array: &str, place: &Place, role: Role) -> Result<Found, Fault> {
         let place = Place { matches: place.matches.clone(), depth: place.depth + 1 };
         let role = if role == Role::Row { role } else { Role::Item };
-        let (mut is_list, mut stray) = (items.is_empty() && role == Role::Row, None);
-        for item in items {
-            match self.value(item.get(), &place, role)? {
+        let mut is_list = items(array).next().is_none() && role == Role::Row;
+        let mut stray = None;
+        for item in items(array) {
+            match self.value(item, &place, role)? {
                 Found::List => is_list = true,
-                Found::Stray => stray = stray.or(Some(item.get())),
+                Found::Stray => stray = stray.or(Some(item)),
                 Found::Nothing => {}
             }
         }
@@ -125,10 +127,13 @@ impl Walk<'_, '_, '_> {
         role: Role,
     ) -> Result<Found, Fault> {
         if let Some((_, items)) = object.containers().find(|(key, _)| *key == "nftables") {
-            return nft_json::read(items, &mut self.lines, self.rows).map(|()| Found::List);
+            return nft_json::read(items, self.lines, self.rows).map(|()| Found::List);
         }
         let at_line = |problem| Fault { line, problem };
         let matches = self.rows.picker.matches(object.fields()).within(&outer.matches);
+        if let Some(text) = object.plainly_named_entry().filter(|_| outer.depth == 0) {
+            return self.add(&text, line, &matches).map(|()| Found::List);
+        }
         let mut own = object.named_entries().map_err(at_line)?;
         let mut is_list = false;
         for (key, value) in object.containers() {

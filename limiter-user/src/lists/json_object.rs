@@ -4,11 +4,11 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
 use serde_json::{Deserializer, value::RawValue};
-use serde_with::{As, Map, Same};
 
 use super::{
-    names::{RANGE_END, RANGE_START, is_named, names_addresses},
+    names::{ADDRESS, RANGE_END, RANGE_START, is_named, names_addresses},
     spelling::resembles_an_address,
 };
 use crate::problem::Problem;
@@ -16,14 +16,25 @@ use crate::problem::Problem;
 const LENGTH_NAMES: &[&str] =
     &["prefix", "prefixlen", "prefixlength", "cidr", "len", "mask", "masklen", "netmask"];
 
+/// Each takes many times its size in the file.
+const MOST_MEMBERS: usize = 1 << 20;
+
 type Text<'a> = Cow<'a, str>;
 
 /// Not a map, which would lose one of two members with the same key.
-pub struct Object<'a>(Vec<(String, &'a RawValue)>);
+pub struct Object<'a>(Vec<(Text<'a>, &'a str)>);
 
 impl<'a> Object<'a> {
-    pub fn parse(text: &'a str) -> serde_json::Result<Self> {
-        As::<Map<Same, Same>>::deserialize(&mut Deserializer::from_str(text)).map(Self)
+    /// `text` is valid JSON.
+    pub fn parse(text: &'a str) -> Result<Self, Problem> {
+        let mut parts = items(text);
+        let pairs = std::iter::from_fn(|| Some((string(parts.next()?)?, parts.next()?)));
+        let members: Vec<_> = pairs.take(MOST_MEMBERS + 1).collect();
+        if members.len() > MOST_MEMBERS {
+            let cause = format!("this object has more than {MOST_MEMBERS} keys");
+            return Err(Problem::new(cause, "check that it is the right file"));
+        }
+        Ok(Self(members))
     }
 
     pub fn containers(&self) -> impl Iterator<Item = (&str, &'a str)> {
@@ -33,8 +44,8 @@ impl<'a> Object<'a> {
     /// What `where` can pick by. An array gives each of its values.
     pub fn fields(&self) -> impl Iterator<Item = (&str, Text<'a>)> {
         self.members().flat_map(|(key, value)| {
-            let many = value.starts_with('[').then(|| items(value).unwrap_or_default());
-            let values = many.into_iter().flatten().map(RawValue::get).chain([value]);
+            let many = value.starts_with('[').then(|| items(value));
+            let values = many.into_iter().flatten().chain([value]);
             let scalars = values.filter(|value| !is_container(value));
             scalars.map(move |value| (key, string(value).unwrap_or(value.into())))
         })
@@ -43,6 +54,15 @@ impl<'a> Object<'a> {
     /// The last line of Spamhaus's lists.
     pub fn is_metadata(&self) -> bool {
         self.strings().any(|(key, value)| key == "type" && value == "metadata")
+    }
+
+    /// In a line such as `{"ip": "192.0.2.7", "bgp_prefixes": [...]}`, the rest is notes.
+    pub fn plainly_named_entry(&self) -> Option<Text<'a>> {
+        let mut named = self.members().filter(|(key, _)| is_named(key, ADDRESS));
+        let (_, only) = named.next().filter(|_| named.next().is_none())?;
+        let has_length =
+            self.members().any(|(key, value)| value != only && is_named(key, LENGTH_NAMES));
+        string(only).filter(|text| resembles_an_address(text) && !has_length)
     }
 
     /// Under keys such as `cidr`, or as a range from `start` to `end`.
@@ -96,7 +116,7 @@ impl<'a> Object<'a> {
     }
 
     fn members(&self) -> impl Iterator<Item = (&str, &'a str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.get()))
+        self.0.iter().map(|(key, value)| (&**key, *value))
     }
 
     fn strings(&self) -> impl Iterator<Item = (&str, Text<'a>)> {
@@ -105,8 +125,16 @@ impl<'a> Object<'a> {
     }
 }
 
-pub fn items(array: &str) -> serde_json::Result<Vec<&RawValue>> {
-    serde_json::from_str(array)
+/// The items of a valid array, or the keys and values of a valid object, one at a time.
+pub fn items(container: &str) -> impl Iterator<Item = &str> {
+    let mut rest = &container[1..];
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches([',', ':', ' ', '\t', '\n']);
+        rest.starts_with(|first| !matches!(first, ']' | '}')).then_some(())?;
+        let item = <&RawValue>::deserialize(&mut Deserializer::from_str(rest)).ok()?.get();
+        rest = &rest[item.len()..];
+        Some(item)
+    })
 }
 
 /// The text of a value that is a string.

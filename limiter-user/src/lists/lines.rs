@@ -1,5 +1,14 @@
 //! The lines of a list, and their numbers.
 
+use super::rows::Fault;
+
+/// Splitting a line takes many times its size, and a few kilobytes of gzip can hold a huge one.
+pub const MAX_LINE: usize = 1 << 20;
+
+pub fn too_long(line: u32) -> Fault {
+    Fault::new(line, "this line is longer than 1 MiB", "check that it is the right file")
+}
+
 /// Joining files leaves their byte-order marks in the middle.
 fn is_padding(letter: char) -> bool {
     letter.is_whitespace() || letter == '\u{feff}'

@@ -1,6 +1,6 @@
 //! What headings and JSON objects call the address, in lower case and without punctuation.
 
-/// These decide what a plain list means, so a new name belongs in [`ADDRESS_ENDINGS`].
+/// These go before the others, so a new name belongs in [`ADDRESS_ENDINGS`].
 pub const ADDRESS: &[&str] = &[
     "cidr",
     "prefix",
@@ -19,7 +19,8 @@ pub const ADDRESS: &[&str] = &[
     "srcip",
     "dstip",
 ];
-pub const RANGE_START: &[&str] = &["start", "startip", "ipstart", "first", "firstip", "from"];
+pub const RANGE_START: &[&str] =
+    &["start", "startip", "ipstart", "first", "firstip", "from", "ipfrom"];
 pub const RANGE_END: &[&str] = &["end", "endip", "ipend", "last", "lastip", "to"];
 
 const ADDRESS_ENDINGS: &[&str] = &[
@@ -28,6 +29,8 @@ const ADDRESS_ENDINGS: &[&str] = &[
     "cidrblock",
     "prefixes",
     "ipaddresses",
+    "ipv4address",
+    "ipv6address",
     "ipv4addresses",
     "ipv6addresses",
     "iprange",

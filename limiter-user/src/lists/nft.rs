@@ -10,6 +10,9 @@ use crate::problem::Problem;
 const ELEMENT_OPTIONS: [&str; 7] =
     ["timeout", "expires", "comment", "counter", "limit", "quota", "last"];
 
+/// Of a statement. Only a rule has more, and rules are passed over.
+const MOST_WORDS: usize = 64;
+
 pub fn starts(line: &str) -> bool {
     matches!(
         tokens(line).take(3).collect::<Vec<_>>()[..],
@@ -90,7 +93,7 @@ impl<'a, T: Iterator<Item = &'a str>> Script<'a, '_, '_, T> {
             if ends.contains(&token) {
                 return Some((words, token));
             }
-            words.extend((token != "\n").then_some(token));
+            words.extend((token != "\n" && words.len() < MOST_WORDS).then_some(token));
         }
         (!words.is_empty()).then_some((words, ""))
     }

@@ -3,12 +3,17 @@
 use super::{
     lines,
     rows::{Fault, Rows},
-    spelling::{address, range},
+    spelling::{address, range, resembles_an_address},
 };
 use crate::problem::Problem;
 
-pub fn starts(line: &str) -> bool {
-    ends(line).is_some_and(|(first, last)| address(first).and(address(last)).is_some())
+/// A label may be an address, and the note of a plain entry may end in a range. So several lines decide.
+pub fn starts(text: &str) -> bool {
+    let has_a_range = |line: &&str| {
+        ends(line).is_some_and(|(first, last)| address(first).and(address(last)).is_some())
+    };
+    let top = lines::content(text).map(|(line, _)| line).take(20);
+    top.take_while(has_a_range).any(|line| !resembles_an_address(line))
 }
 
 pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {

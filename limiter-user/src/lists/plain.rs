@@ -1,94 +1,55 @@
-//! A plain list: one entry a line, perhaps under a heading or as a JSON object.
-
-use serde_json::{Map, Value};
+//! A plain list: one entry a line, with any notes. JSON may stand in place of a line.
 
 use super::{
-    names::{ADDRESS, RANGE_START, is_named},
-    prefix::Prefix,
+    filter::no_fields,
+    json,
+    lines::{self, LineFinder, MAX_LINE},
     rows::{Fault, Rows},
-    spelling::{Add, entry, looks_like_an_address, range, unreadable},
+    spelling::{self, Add},
 };
 use crate::problem::Problem;
 
-/// Splitting a line takes many times its size, and a few kilobytes of gzip can hold a huge one.
-const MAX_LINE: usize = 1 << 20;
+const DELIMITERS: [char; 3] = [',', ';', '\t'];
 
 pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
-    let mut reader = LineReader::default();
-    let mut lines = text.lines().zip(1..);
-    lines.try_for_each(|(text, line)| rows.add(line, true, |add| reader.read(text, add)))
-}
-
-#[derive(Default)]
-struct LineReader {
-    has_seen_content: bool,
-    heading: Option<Heading>,
-}
-
-#[derive(Clone, Copy)]
-struct Heading {
-    column: usize,
-    starts_a_range: bool,
-}
-
-impl LineReader {
-    fn read(&mut self, line: &str, add: Add) -> Result<(), Problem> {
-        // Joining files leaves their byte-order marks in the middle.
-        let line = line.trim_start_matches('\u{feff}').trim();
-        let content = if line.starts_with('{') { line } else { without_comment(line) };
-        if content.is_empty() {
-            return Ok(());
-        }
-        if content.len() > MAX_LINE {
-            return Err(Problem::new("this line is longer than 1 MiB", "write one entry a line"));
-        }
-        if content.starts_with('{') {
-            return json(content, add);
-        }
-        if let Some(prefix) = Prefix::parse(content) {
-            self.has_seen_content = true;
-            add(prefix);
-            return Ok(());
-        }
-        let columns = columns(content);
-        if columns.iter().all(|column| column.is_empty()) {
-            return Ok(());
-        }
-        if !std::mem::replace(&mut self.has_seen_content, true)
-            && let Some(heading) = Heading::of(&columns)
-        {
-            self.heading = Some(heading);
-            return Ok(());
-        }
-        match self.heading {
-            // The heading says what the other columns are not.
-            Some(Heading { column, starts_a_range: false }) => {
-                entry(&words(columns.get(column..=column).unwrap_or_default()), add)
-            }
-            Some(Heading { column, starts_a_range: true }) => match columns.get(column..) {
-                Some([first, last, ..]) => range(first, last, add),
-                _ => Err(unreadable()),
-            },
-            None => entry(&words(&columns), add),
-        }
+    let mut lines = LineFinder::new(text);
+    let mut rest = lines::from_content(text);
+    while !rest.is_empty() {
+        let length = match json::starts(rest) {
+            true => json::read_value(rest, &mut lines, rows)?,
+            false => read_line(rest, lines.line_of(rest), rows)?,
+        };
+        rest = lines::from_content(&rest[length..]);
     }
+    Ok(())
 }
 
-impl Heading {
-    fn of(columns: &[&str]) -> Option<Self> {
-        if columns.iter().any(|column| column.split(' ').any(looks_like_an_address)) {
-            return None;
-        }
-        let find = |names| columns.iter().position(|column| is_named(column, names));
-        let is_range = |column: &usize| columns.len() > column + 1;
-        match find(RANGE_START).filter(is_range) {
-            Some(column) => Some(Self { column, starts_a_range: true }),
-            None => find(ADDRESS).map(|column| Self { column, starts_a_range: false }),
-        }
+/// Reads the first line of `text`, and gives its length.
+fn read_line(text: &str, line: u32, rows: &mut Rows) -> Result<usize, Fault> {
+    let whole = text.split('\n').next().unwrap_or_default();
+    let content = without_comment(whole);
+    if content.len() > MAX_LINE {
+        return Err(lines::too_long(line));
     }
+    if !rows.picker.picks_all() {
+        return Err(Fault { line, problem: no_fields() });
+    }
+    if opens_a_quote(whole) {
+        let remedy = "close it, or give the columns a heading such as ip,note";
+        return Err(Fault::new(line, "a quote in this row is not closed", remedy));
+    }
+    if words(content).next().is_some() {
+        rows.add(line, true, |add| read_entry(content, add))?;
+    }
+    Ok(whole.len())
 }
 
-fn without_comment(line: &str) -> &str {
+/// An address, a prefix or a range, and any notes after it.
+pub fn read_entry(text: &str, add: Add) -> Result<(), Problem> {
+    spelling::entry(&words(text).collect::<Vec<_>>(), add)
+}
+
+pub fn without_comment(line: &str) -> &str {
     // A semicolon straight after text separates columns, as spreadsheets write them.
     let semicolon = line
         .match_indices(';')
@@ -98,38 +59,24 @@ fn without_comment(line: &str) -> &str {
     line[..start.unwrap_or(line.len())].trim_end()
 }
 
-fn columns(content: &str) -> Vec<&str> {
-    content.split([',', ';', '\t']).map(|column| column.trim().trim_matches('"')).collect()
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let parts = text.split(|letter: char| letter.is_whitespace() || DELIMITERS.contains(&letter));
+    parts.map(|word| word.trim_matches('"')).filter(|word| !word.is_empty())
 }
 
-fn words<'a>(columns: &[&'a str]) -> Vec<&'a str> {
-    columns.iter().flat_map(|column| column.split_whitespace()).collect()
-}
-
-fn json(line: &str, add: Add) -> Result<(), Problem> {
-    let object: Map<String, Value> = serde_json::from_str(line).map_err(|_| {
-        Problem::new("this is not a whole JSON object", "put each object on one line")
-    })?;
-    let mut addresses = object.iter().filter(|(key, _)| is_named(key, ADDRESS));
-    match (addresses.next(), addresses.next()) {
-        (Some((_, Value::String(text))), None) => entry(&words(&[text]), add),
-        (None, _) if object.get("type").is_some_and(|kind| kind == "metadata") => Ok(()),
-        _ => Err(Problem::new(
-            "this object does not hold exactly one address",
-            "give it one key such as \"cidr\" or \"ip\"",
-        )),
-    }
+/// The note would go on below, where an address in it would be taken for an entry.
+fn opens_a_quote(line: &str) -> bool {
+    line.matches('"').count() % 2 == 1
+        && without_comment(line).split(DELIMITERS).any(|cell| cell.starts_with('"'))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::{lists::read_prefixes, problem::Problem};
 
     fn read(text: &str) -> Result<String, Problem> {
-        let (mut reader, mut found) = (LineReader::default(), Vec::new());
-        text.lines()
-            .try_for_each(|line| reader.read(line, &mut |prefix| found.push(prefix.to_string())))?;
-        Ok(found.join(" "))
+        let found = read_prefixes("list", text.as_bytes())?;
+        Ok(found.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
     }
 
     #[test]

@@ -28,28 +28,18 @@ impl Fault {
     pub fn cut_short(line: u32, sign: &str) -> Self {
         Self::new(line, format!("the file is cut short: {sign}"), "download it again")
     }
-
-    /// `what` is a delegation or geolocation file, and `field` says where a row is.
-    pub fn covers_the_world(line: u32, what: &str, field: &str) -> Self {
-        Self::new(
-            line,
-            format!("this is a {what} file, and all of it would cover the world"),
-            format!(
-                "pick rows in the policy, as in {{ file = \"...\", where = {{ {field} = \"...\" }} }}"
-            ),
-        )
-    }
 }
 
 pub struct Rows<'a> {
     pub picker: Picker<'a>,
     pub entries: Vec<Entry>,
+    pub warnings: Vec<Fault>,
     room: usize,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(filter: &'a Filter, room: usize) -> Self {
-        Self { picker: Picker::new(filter), entries: Vec::new(), room }
+        Self { picker: Picker::new(filter), entries: Vec::new(), warnings: Vec::new(), room }
     }
 
     /// A row that is not picked is read all the same, as damage there casts doubt on the rest.

@@ -51,7 +51,8 @@ fn lone_prefix(word: &str, next: Option<&str>) -> Result<Prefix, Problem> {
     if let Some((network, suffix)) = word.split_once('/') {
         let length = suffix.parse().ok().or_else(|| mask_length(address(suffix)?));
         let prefix = || Prefix::new(address(network)?, length?);
-        return Prefix::parse(word).or_else(prefix).ok_or_else(unreadable);
+        let prefix = Prefix::parse(word).or_else(prefix).ok_or_else(unreadable)?;
+        return refuse_cut_length(network, prefix);
     }
     let address = address(word)
         .or_else(|| Some(word.parse::<SocketAddr>().ok()?.ip()))
@@ -65,6 +66,21 @@ fn lone_prefix(word: &str, next: Option<&str>) -> Result<Prefix, Problem> {
         )),
         _ => Ok(alone),
     }
+}
+
+/// A download that stops inside `45.9.148.0/24` leaves `/2`, which is a quarter of IPv4.
+fn refuse_cut_length(network: &str, prefix: Prefix) -> Result<Prefix, Problem> {
+    let longest = if prefix.address().is_ipv4() { 32 } else { 128 };
+    let may_lack_a_digit = (1..=longest / 10).contains(&prefix.length());
+    if may_lack_a_digit
+        && address(network).is_some_and(|start| start.to_canonical() != prefix.address())
+    {
+        return Err(Problem::new(
+            format!("this seems to be cut short, and would cover all of {prefix}"),
+            format!("download it again, or write {prefix} if you mean that"),
+        ));
+    }
+    Ok(prefix)
 }
 
 /// Two addresses side by side: a network and its mask, or a block's ends followed by its length.

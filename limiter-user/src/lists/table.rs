@@ -1,119 +1,116 @@
 //! CSV as spreadsheets save it: any of three delimiters, and titles above the heading.
+//!
+//! Lists, customers and the network all come through here. Each says what its own heading looks like.
 
 use super::{
-    geolocation, lines,
-    names::{ADDRESS, RANGE_START, is_named, names_addresses},
-    records::Records,
-    rows::{Fault, Rows},
-    spelling::{Add, phrase, range, resembles_an_address, unreadable},
+    lines,
+    records::{Records, is_comment},
+    rows::Fault,
 };
-use crate::problem::Problem;
 
-/// How many rows may stand above the first address.
-pub const MOST_TITLES: usize = 20;
+/// How many rows may stand above the first one of data.
+const MOST_TITLES: usize = 20;
 /// How many bytes they may take, so that trying each delimiter stays cheap.
-pub const MAX_TOP: usize = 64 << 10;
+const MAX_TOP: usize = 64 << 10;
 
-pub struct Table {
-    delimiter: u8,
-    pub names: Vec<String>,
-    /// Nothing, if the names are those that the shape of the first row implies.
+pub struct Table<'a> {
+    text: &'a str,
+    pub delimiter: u8,
+    /// Nothing, if the shape of the first row implies the columns.
     pub heading_line: Option<u32>,
-    pub address_column: usize,
-    /// The next column then holds the range's end.
-    pub has_ranges: bool,
+    /// The cells of the heading, or else of the first row.
+    pub width: usize,
 }
 
-impl Table {
-    pub fn find(text: &str) -> Option<Self> {
-        let comments = text.len() - lines::from_content(text).len();
-        let text = &text[..text.floor_char_boundary(comments + MAX_TOP)];
+/// What a row near the top is. `C` is what the caller makes of the columns.
+pub enum TopRow<C> {
+    Title,
+    Heading(C),
+    /// A title can look like this heading, so a later one replaces it.
+    LikelyHeading(C),
+    /// With the columns that it implies, should nothing stand above it.
+    Data(Option<C>),
+}
+
+impl<'a> Table<'a> {
+    /// Tries each delimiter. `classify` gets each row's line and cells.
+    pub fn find<C>(
+        text: &'a str,
+        mut classify: impl FnMut(u32, &[&str]) -> TopRow<C>,
+    ) -> Option<(Self, C)> {
         let delimiters = declared_delimiter(text).map_or(b"\t;,".to_vec(), |one| vec![one]);
-        let tables = delimiters.into_iter().filter_map(|delimiter| Self::split_by(text, delimiter));
-        tables.max_by_key(|table| (table.heading_line, table.names.len()))
+        let found = delimiters.into_iter().filter_map(|one| Self::split(text, one, &mut classify));
+        found.max_by_key(|(table, _)| (table.heading_line, table.width))
     }
 
-    /// A title can look like a heading, so the last one above the addresses counts.
-    fn split_by(text: &str, delimiter: u8) -> Option<Self> {
-        let (mut records, mut table) = (Records::new(text, delimiter), None);
+    fn split<C>(
+        text: &'a str,
+        delimiter: u8,
+        classify: &mut impl FnMut(u32, &[&str]) -> TopRow<C>,
+    ) -> Option<(Self, C)> {
+        let comments = text.len() - lines::from_content(text).len();
+        let top = &text[..text.floor_char_boundary(comments + MAX_TOP)];
+        let first_row = usize::from(declared_delimiter(text).is_some());
+        let mut records = Records::new(top, delimiter);
+        let mut likely = None;
         for row in 0..=MOST_TITLES {
             let Ok(Some((line, cells))) = records.next() else { break };
-            let mut words = cells.iter().flat_map(|cell| cell.split([' ', '\t', ';', ',']));
-            if words.any(resembles_an_address) {
-                let is_first = row == usize::from(declared_delimiter(text).is_some());
-                let implied = geolocation::implied_names(&cells).filter(|_| is_first);
-                return table.or_else(|| Self::named(implied?, delimiter, None));
+            let cells: Vec<_> = cells.iter().map(|cell| cell.trim_matches('"')).collect();
+            let table = |heading_line| Self { text, delimiter, heading_line, width: cells.len() };
+            match classify(line, &cells) {
+                TopRow::Title => {}
+                TopRow::Heading(columns) => return Some((table(Some(line)), columns)),
+                TopRow::LikelyHeading(columns) => likely = Some((table(Some(line)), columns)),
+                TopRow::Data(Some(columns)) if row == first_row => {
+                    return Some((table(None), columns));
+                }
+                TopRow::Data(_) => break,
             }
-            table = Self::named(&cells, delimiter, Some(line)).or(table);
         }
-        table
+        likely
     }
 
-    fn named(names: &[&str], delimiter: u8, heading_line: Option<u32>) -> Option<Self> {
-        let find = |wanted| names.iter().position(|name| is_named(name, wanted));
-        let start = find(RANGE_START).filter(|column| column + 1 < names.len());
-        let address_column =
-            start.or(find(ADDRESS)).or(names.iter().position(|name| names_addresses(name)))?;
-        let names = names.iter().map(|name| (*name).into()).collect();
-        Some(Self { delimiter, names, heading_line, address_column, has_ranges: start.is_some() })
-    }
-
+    /// Visits the line and the cells of each row of data.
     pub fn each_row(
         &self,
-        text: &str,
         mut visit: impl FnMut(u32, &[&str]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let mut records = Records::new(text, self.delimiter);
-        let above = self.heading_line.unwrap_or(declared_delimiter(text).is_some().into());
-        while let Some((line, mut cells)) = records.next()? {
-            if let Some(last) = cells.last_mut() {
-                *last = last.split_once(" #").map_or(*last, |(value, _comment)| value.trim_end());
-            }
-            if line > above {
+        let mut records = Records::new(self.text, self.delimiter);
+        let last_above = self.last_line_above();
+        while let Some((line, cells)) = records.next()? {
+            if line > last_above {
                 visit(line, &cells)?;
             }
         }
         Ok(())
     }
 
-    fn entry(&self, cells: &[&str], add: Add) -> Result<(), Problem> {
-        match (self.has_ranges, cells.get(self.address_column..).unwrap_or_default()) {
-            (true, [first, last, ..]) => range(first, last, add),
-            (false, [cell, ..]) => phrase(cell, add),
-            _ => Err(unreadable()),
+    pub fn has_extra_cells(&self, cells: &[&str]) -> bool {
+        cells.iter().skip(self.width).any(|cell| !cell.is_empty())
+    }
+
+    /// A spreadsheet does not quote a name such as `#1042`, whose row would be passed over.
+    pub fn refuse_commented_rows(&self, is_data: impl Fn(&str) -> bool) -> Result<(), Fault> {
+        let is_a_row = |text: &str| text.split(char::from(self.delimiter)).skip(1).any(&is_data);
+        let mut lines = (1..).zip(self.text.lines()).skip(self.last_line_above() as usize);
+        match lines.find(|(_, text)| is_comment(text, self.delimiter) && is_a_row(text)) {
+            None => Ok(()),
+            Some((line, _)) => Err(Fault::new(
+                line,
+                "this could be a comment, or a row whose name starts like one",
+                "remove the row, or put the name in quotes",
+            )),
         }
+    }
+
+    fn last_line_above(&self) -> u32 {
+        let declaration = || declared_delimiter(self.text).and(lines::content(self.text).next());
+        self.heading_line.or_else(|| Some(declaration()?.1)).unwrap_or(0)
     }
 }
 
-pub fn is_one(text: &str) -> bool {
-    declared_delimiter(text).is_some() || Table::find(text).is_some()
-}
-
-pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
-    let table = Table::find(text).ok_or_else(|| {
-        Fault::new(1, "no heading names the column of addresses", "call it network, cidr or ip")
-    })?;
-    let last_asked = table.names.iter().rposition(|name| rows.picker.asks_for(name));
-    table.each_row(text, |line, cells| {
-        // A cell too few or too many puts another value under the name that `where` asks for.
-        let has_extra = cells.iter().skip(table.names.len()).any(|cell| !cell.is_empty());
-        let lacks = |column| column >= cells.len() && table.heading_line.is_some();
-        if last_asked.is_some_and(|column| has_extra || lacks(column)) {
-            let cause = format!("this row does not have {} columns", table.names.len());
-            return Err(Fault::new(
-                line,
-                cause,
-                "complete it, and quote a cell that holds the delimiter",
-            ));
-        }
-        let fields = table.names.iter().map(String::as_str).zip(cells);
-        let matches = rows.picker.matches(fields.filter(|(name, _)| !name.is_empty()));
-        rows.add(line, matches.is_picked(), |add| table.entry(cells, add))
-    })
-}
-
 /// Excel's first line, `sep=;`.
-pub fn declared_delimiter(text: &str) -> Option<u8> {
+pub(super) fn declared_delimiter(text: &str) -> Option<u8> {
     let first = lines::from_content(text).trim_start_matches('"').as_bytes();
     let (key, rest) = first.split_at_checked(4)?;
     rest.first().copied().filter(|byte| {

@@ -13,24 +13,37 @@ const GZIP: &[u8] = b"\x1f\x8b";
 /// Zip, which is also what a spreadsheet's own format is, then xz, Zstandard and 7-Zip.
 const ARCHIVES: [&[u8]; 4] = [b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"];
 
-pub fn text_of_file(path: &Path) -> Result<String, Problem> {
-    text_of(&shown(path), open(path)?)
+pub fn bytes_of_file(path: &Path) -> Result<Vec<u8>, Problem> {
+    unpack(&shown(path), open(path)?)
 }
 
-/// Every line of the result ends in a line feed alone.
-pub fn text_of(name: &str, input: impl Read) -> Result<String, Problem> {
+pub fn unpack(name: &str, input: impl Read) -> Result<Vec<u8>, Problem> {
     let mut bytes = read_bytes(name, input)?;
     if bytes.starts_with(GZIP) {
         bytes = gunzip(name, &bytes)?;
     }
-    if ARCHIVES.iter().any(|magic| bytes.starts_with(magic)) {
+    let is_tar = bytes
+        .get(257..)
+        .is_some_and(|header| header.starts_with(b"ustar") && bytes[..257].contains(&0));
+    if is_tar || ARCHIVES.iter().any(|magic| bytes.starts_with(magic)) {
         return Err(Problem::new(
             format!("{name} is an archive or a workbook, and only gzip is unpacked"),
             "unpack it, or save it as CSV",
         ));
     }
-    let text = decode(&bytes);
+    Ok(bytes)
+}
+
+/// Every line of the result ends in a line feed alone.
+pub fn decode(name: &str, bytes: Vec<u8>) -> Result<String, Problem> {
+    let text = to_text(&bytes);
     drop(bytes);
+    if text.bytes().take(4096).any(|byte| byte == 0) {
+        return Err(Problem::new(
+            format!("{name} is neither text nor a whole MaxMind database"),
+            "download it again, or save it as UTF-8",
+        ));
+    }
     // A lone carriage return ends a line too, or a comment would swallow the rest of the file.
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
@@ -50,7 +63,7 @@ fn gunzip(name: &str, packed: &[u8]) -> Result<Vec<u8>, Problem> {
 }
 
 pub fn read_text(path: &Path) -> Result<String, Problem> {
-    Ok(decode(&read_bytes(&shown(path), open(path)?)?))
+    Ok(to_text(&read_bytes(&shown(path), open(path)?)?))
 }
 
 fn open(path: &Path) -> Result<File, Problem> {
@@ -71,7 +84,7 @@ fn read_bytes(name: &str, input: impl Read) -> Result<Vec<u8>, Problem> {
 }
 
 /// Honours a byte-order mark. Bytes that are not UTF-8, as in a comment in Latin-1, become U+FFFD.
-fn decode(bytes: &[u8]) -> String {
+fn to_text(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 

@@ -9,12 +9,23 @@ use toml::de::{DeValue, Deserializer};
 
 use super::{Draft, Invalid, List, Policy, VERSION};
 use crate::{
-    lists::{MAX_ENTRIES, read_text, text_of_file},
+    lists::{MAX_ENTRIES, bytes_of_file, read_text},
     problem::Problem,
     quote::{excerpt, printable, shown},
 };
 
-pub type LastGood<'a> = &'a dyn Fn(&List) -> Option<List>;
+/// What may make up for a list's file.
+#[derive(Clone, Copy)]
+pub struct Leniency<'a> {
+    /// The entries to use if the file cannot be.
+    pub last_good: &'a dyn Fn(&List) -> Option<List>,
+    /// Whether a file of only comments is taken.
+    pub may_be_empty: &'a dyn Fn(&List) -> bool,
+}
+
+impl Leniency<'_> {
+    pub const NONE: Self = Self { last_good: &|_| None, may_be_empty: &|_| false };
+}
 
 pub struct PolicyFile {
     pub policy: Policy,
@@ -32,17 +43,16 @@ impl PolicyFile {
         Self::parse(path, read_text(path)?)
     }
 
-    /// The same, where `last_good` may have entries for a list whose file cannot be used.
-    pub fn read_or(path: &Path, last_good: LastGood) -> Result<Self, Problem> {
-        Self::parse_or(path, read_text(path)?, last_good)
+    pub fn read_or(path: &Path, leniency: Leniency) -> Result<Self, Problem> {
+        Self::parse_or(path, read_text(path)?, leniency)
     }
 
     /// Lists are looked for beside `path`.
     pub fn parse(path: &Path, text: String) -> Result<Self, Problem> {
-        Self::parse_or(path, text, &|_| None)
+        Self::parse_or(path, text, Leniency::NONE)
     }
 
-    fn parse_or(path: &Path, text: String, last_good: LastGood) -> Result<Self, Problem> {
+    fn parse_or(path: &Path, text: String, leniency: Leniency) -> Result<Self, Problem> {
         let source = Source { path: path.to_owned(), text };
         let beside = |name: &Path| path.parent().unwrap_or(path).join(name);
         let absolute = |path: &Path| {
@@ -57,14 +67,15 @@ impl PolicyFile {
         for (rule, key, list) in policy.lists_mut() {
             let list_path = beside(&list.path);
             list.path = absolute(&list_path);
-            let read =
-                text_of_file(&list_path).map(|text| list.parse(&list_path, &text, &mut room));
+            let read = bytes_of_file(&list_path)
+                .map(|bytes| list.parse(&list_path, bytes, &mut room, leniency.may_be_empty));
             let (problem, is_in_the_list) = match read {
                 Ok(Ok(())) => continue,
                 Ok(Err(problem)) => (problem, true),
                 Err(problem) => (problem, false),
             };
-            let Some(copy) = last_good(list).filter(|copy| copy.entries().len() <= room) else {
+            let Some(copy) = (leniency.last_good)(list).filter(|copy| copy.entries().len() <= room)
+            else {
                 let tables = rule.map(|index| ("rule", index)).into_iter().collect();
                 return Err(match is_in_the_list {
                     true => problem,

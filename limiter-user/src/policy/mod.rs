@@ -37,7 +37,7 @@ use customers::CustomersFile;
 pub use customers::{Customer, CustomerChanges, Customers, UNLISTED};
 pub use direction::Direction;
 pub use draft::Draft;
-pub use file::{LastGood, PolicyFile};
+pub use file::{Leniency, PolicyFile};
 use framing::Cells;
 pub use limit::{Limit, Per, Scope, Share};
 use limiter_common::layout::{

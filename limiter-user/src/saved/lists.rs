@@ -34,6 +34,7 @@ impl StateDir {
     pub fn last_good(&self, list: &List) -> Option<List> {
         let (contents, mut entries) = (self.copy_of(list).read().ok()?, Vec::new());
         let (mut rows, mut network) = (None, Arc::default());
+        let is_there = !contents.records.is_empty();
         for record in contents.records {
             match record {
                 Record::Entries(more) => {
@@ -45,7 +46,7 @@ impl StateDir {
             }
         }
         let is_whole = contents.damage.is_none() && rows.is_some() == list.rows.is_some();
-        (is_whole && !entries.is_empty()).then(|| {
+        (is_there && is_whole).then(|| {
             let mut copy = list.clone();
             copy.rows = rows;
             copy.network = network;

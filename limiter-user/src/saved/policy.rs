@@ -31,7 +31,7 @@ impl StateDir {
                     *list = copy;
                     list.stale = stale;
                 }
-                None => _ = list.read(&mut room),
+                None => _ = list.read(&mut room, false),
             }
         }
         Some((policy, provenance))

@@ -82,6 +82,7 @@ fn a_doubtful_row_is_refused_with_its_line_and_cause() {
         ("Bob,10.0.0.2,\"2,5mbit\",1mbit", "thousands or decimals"),
         ("Bob,10.0.0.2,10mbps,1mbit", "means bytes to tc"),
         ("Bob,10.0.0.2,1kbit,1mbit", "too low for a plan"),
+        ("Bob,10.0.0.2,0.Smbit,0", "0.Smbit"),
         (",10.0.0.2,1mbit,1mbit", "no usable name"),
         ("B\u{1b}[2J,10.0.0.2,1mbit,1mbit", "no usable name"),
         ("Zo\u{fffd},10.0.0.2,1mbit,1mbit", "not in UTF-8"),
@@ -120,6 +121,13 @@ fn a_rate_of_zero_suspends_a_customer_both_ways() {
     for rates in ["0,0", "0,1mbit", "1mbit,0.0 Mbit/s"] {
         assert_eq!(read(&format!("{HEADING}Ann,10.0.0.1,{rates}")).unwrap(), ["Ann: 10.0.0.1 0/0"]);
     }
+}
+
+#[test]
+fn circuits_of_one_name_are_told_apart_whatever_their_order() {
+    let rows = ["1,Smith,10.0.0.1,1mbit,1mbit\n", "2,Smith,10.0.0.2,1mbit,1mbit\n"];
+    let read = read(&format!("Circuit ID,Circuit Name,IPv4,down,up\n{}{}", rows[1], rows[0]));
+    assert_eq!(read.unwrap(), ["Smith (2): 10.0.0.2 1/1", "Smith (1): 10.0.0.1 1/1"]);
 }
 
 #[test]

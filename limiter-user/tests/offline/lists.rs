@@ -7,6 +7,7 @@ use limiter_user::{
     lists::read_prefixes,
     policy::{PolicyFile, Prefix, stored},
 };
+use maxminddb_writer::paths::IpAddrWithMask;
 use serde_json::json;
 
 use crate::check::{check, run};
@@ -192,8 +193,9 @@ fn a_geolocation_file_needs_a_where() {
         (XA, ranges),
         (XA, &format!("start_ip,end_ip,country\n{ranges}")),
         (XA, "198.51.100.0,198.51.100.127,EU,XA,a,b,1,2\n192.0.2.0,192.0.2.9,XA,XB,a,b,1,2"),
-        (XA, "# geofeed\n$A,XA,XA-N,Town,\n$C,XB,,,\n"),
-        (XA, "network,country\n$A,XA\n0.0.0.0/1,XB"),
+        (XA, "3325256704,3325256831,XA,Here\n3221225984,3221226239,XB,There"),
+        (XA, "0,281470681743359,-,-\n281474007000064,281474007000191,XA,Here"),
+        ("country_code = 'XA'", "network,country,country_code,continent\n$A,Here,XA,\n$C,,XB,"),
         ("geoname_id = 7", "network,geoname_id,is_anonymous_proxy\n$A,7,0\n$C,8,0"),
     ] {
         assert_gives(filter, filled(list), "$A");
@@ -202,12 +204,14 @@ fn a_geolocation_file_needs_a_where() {
 }
 
 #[test]
-fn a_blocklist_with_a_country_column_needs_none() {
+fn a_blocklist_a_geofeed_or_one_country_s_rows_need_none() {
+    assert_gives(XA, filled("# geofeed\n$A,XA,XA-N,Town,\n$C,XB,,,\n"), "$A");
     for list in [
         "network,country\n$A,XA\n$B,XB",
         "$A,XA\n$B,XB",
         "$A,XA,scanner,,\n$B,XB,spam,,",
-        "$A,XA,,,\n$B,XA,,,",
+        "# geofeed\n$A,XA,XA-N,Town,\n$B,XB,,,\n",
+        "198.51.100.0,198.51.100.127,XA\n203.0.113.0,203.0.113.255,XA",
         "add date,network,country,continent,reason\n1,$A,XA,EU,spam\n2,$B,XB,AS,spam",
         "Start\tEnd\tAttacks\tCountry\n198.51.100.0\t198.51.100.127\t9\tXA\n203.0.113.0\t203.0.113.255\t8\tXB",
     ] {
@@ -225,6 +229,48 @@ fn csv_is_read_as_spreadsheets_save_it() {
         assert_gives(XA, filled(list), BOTH);
     }
     assert_gives("", sample("spreadsheet.csv"), "$A $C $B");
+}
+
+#[test]
+fn only_the_columns_of_addresses_are_read() {
+    assert_gives("", "note,ip\n\"scanner, 198.51.100.1\",192.0.2.7", "192.0.2.7");
+    assert_gives("", filled("IPv4,note,IPv6\n$A,,::1\n,a,::2\n$B"), "$A ::1 ::2 $B");
+    let (_, said) = check(policy(""), filled("ip,network\n192.0.2.7,$C"));
+    assert!(
+        said.contains("1 prefix ") && said.contains("\"network\" is taken for a note"),
+        "{said}"
+    );
+}
+
+#[test]
+fn feeds_that_were_joined_give_all_of_their_entries() {
+    let json = r#"{"ip":"192.0.2.7","bgp_prefixes":["$C"]}"#;
+    let list = format!("[::1]:443\n{json}\n\u{feff}$A ; note:10.0.0.1-10.0.0.2\n224.0.0.0/3");
+    assert_gives("", filled(&list), "::1 192.0.2.7 $A 224.0.0.0/3");
+}
+
+#[test]
+fn a_maxmind_database_gives_the_networks_that_are_picked() {
+    let mut database = maxminddb_writer::Database::default();
+    database.metadata.binary_format_major_version = 2;
+    for (network, code, city) in [
+        ("198.51.100.0/26", "XA", "North"),
+        ("198.51.100.64/26", "XA", "South"),
+        ("192.0.2.0/24", "XB", "East"),
+        ("203.0.113.0/24", "XA", "West"),
+    ] {
+        let record =
+            json!({ "country": { "iso_code": code }, "city": { "names": { "en": city } } });
+        let record = database.insert_value(record).unwrap();
+        database.insert_node(network.parse::<IpAddrWithMask>().unwrap(), record);
+    }
+    let bytes = database.write_to(Vec::new()).unwrap();
+    assert_gives(XA, gzip(&bytes), BOTH);
+    assert_gives("city = 'east'", &bytes, "$C");
+    assert_refused("", &bytes, "where = { country");
+    assert_refused("country = 'XC'", &bytes, "\"XA\", \"XB\"");
+    assert_refused(XA, &bytes[..bytes.len() / 2], "nor a whole MaxMind database");
+    assert_refused(XA, &bytes[200..], "damaged");
 }
 
 #[test]
@@ -248,6 +294,12 @@ fn nothing_doubtful_is_skipped_or_guessed() {
         ("", "<!DOCTYPE html>\n<p>$A</p>", "list.txt:1: this is a web page"),
         (XA, "<html>\nip,country\n$A,XA", "web page"),
         ("", &",".repeat(2 << 20), "longer than 1 MiB"),
+        ("", &format!("ip,note\n$A,\n{}", ",".repeat(2 << 20)), "list.txt:3: this line is longer"),
+        ("", "$A\n45.9.148.0/2", "list.txt:2: this seems to be cut short"),
+        ("", "ip,note\n2001:db8::/4", "cut short"),
+        ("", "$A,\"seen with\n192.0.2.7\nand others\"", "list.txt:1: a quote"),
+        ("", "a,b,ip\nx, \"y, 192.0.2.1\",192.0.2.7", "does not have 3 columns"),
+        ("", "\0\0\x01\x1b", "neither text nor"),
         ("", "PK\x03\x04", "archive"),
         ("", "[\n\"$A\",\n", "cut short"),
         ("", "[\n\"$A\",\n\"example.com\"]", "list.txt:3: this is not an address"),
@@ -299,11 +351,11 @@ fn a_stream_may_be_in_any_layout_or_empty() {
 fn a_list_that_fails_to_read_again_changes_nothing() {
     let (mut file, _dir) = loaded(XA, sample("delegated.txt"));
     let (list, mut room) = (&mut file.policy.deny_files[0], 1);
-    assert!(list.read(&mut room).unwrap_err().cause.contains("more than 4000000"));
+    assert!(list.read(&mut room, false).unwrap_err().cause.contains("more than 4000000"));
     assert_eq!((joined(list.prefixes()), room), (BOTH.into(), 1));
 
     std::fs::write(&list.path, "ip,country\n::1,XA\n::2,XB").unwrap();
-    list.read(&mut room).unwrap();
+    list.read(&mut room, false).unwrap();
     assert_eq!((joined(list.prefixes()), room), ("::1".into(), 0));
 }
 

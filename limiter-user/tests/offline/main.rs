@@ -14,6 +14,7 @@ mod replay_merged;
 mod replay_policy;
 mod simulate;
 mod slips;
+mod tables;
 mod usage;
 
 use std::{

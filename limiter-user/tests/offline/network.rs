@@ -50,10 +50,15 @@ fn a_broken_tree_is_refused_with_its_line() {
         ),
         ("North,,1gbit,1gbit\nNorth,,1gbit,1gbit", "network:3: two nodes are named"),
         ("North,,1gbit,100", "network:2: the rate \"100\" is not in bits"),
+        ("North,,1,200mbit,1gbit", "network:2: this row has more than 4 columns"),
+        ("North,,1gbit,1gbit\n#7,North,1mbit,1mbit", "network:3: this could be a comment"),
+        ("North,,0,1gbit", "8kbit or more"),
         ("South,,1gbit,1gbit", "customers:2: the network has no node named \"North\""),
     ] {
         check(ANN, &format!("{HEADING}{rows}\n")).assert_refused(1, error);
     }
+    let node = r#""North": {"downloadBandwidthMbps": 9, "uploadBandwidthMbps": 9}"#;
+    check(ANN, &format!("{{{node}, {node}}}")).assert_refused(1, "two nodes are named");
 }
 
 #[test]
@@ -87,6 +92,7 @@ Circuit ID,Circuit Name,Device ID,Device Name,Parent Node,MAC,IPv4,IPv6,Download
 fn a_row_or_a_column_that_may_surprise_gets_a_warning() {
     for (customers, warning) in [
         (ANN.replace("10.0.0.1", "100.64.0.77/24"), "is taken as all of 100.64.0.0/24"),
+        (ANN.replace("parent", "sector"), "no customer is under any node"),
         (ANN.replace("parent", "parent,quota"), "\"quota\" can have no effect"),
         (ANN.replace("parent", "parent,min down"), "minimum rates are not used"),
     ] {

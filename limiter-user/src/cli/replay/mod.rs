@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     attachment::DEFAULT_SOURCES,
-    policy::{Direction, Policy},
+    policy::{Direction, Leniency, Policy},
     problem::Problem,
     replay::{self, Capture, ReplayedFlood, Summary},
 };
@@ -63,7 +63,7 @@ struct Output<T> {
 
 impl Replay {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let policy = self.flags.or_file(self.config.as_deref(), &|_| None)?;
+        let policy = self.flags.or_file(self.config.as_deref(), Leniency::NONE)?;
         if policy.allow_replies {
             text::note(
                 "a capture does not tell who opened each connection, so replies are judged like any other packet",

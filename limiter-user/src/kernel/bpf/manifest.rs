@@ -118,7 +118,10 @@ impl Manifest {
 
     pub fn pin_lists(&self, generation: &Path) -> Result<()> {
         for (index, list) in self.policy.lists().enumerate() {
-            Frozen::pin(&list_pin(generation, index), list.entries())?;
+            match list.entries() {
+                [] => pin_bytes(&empty_list_pin(generation, index), &[])?,
+                entries => Frozen::pin(&list_pin(generation, index), entries)?,
+            }
             if let Some(rows) = &list.rows {
                 pin_bytes(&generation.join(CUSTOMERS), &postcard::to_stdvec(&**rows)?)?;
             }
@@ -135,8 +138,12 @@ impl Manifest {
     pub fn open(generation: &Path) -> Result<Self> {
         let mut manifest: Self = read(generation)?;
         for (index, (.., list)) in manifest.policy.lists_mut().enumerate() {
-            // SAFETY: a list is written before it is pinned, and never again.
-            list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
+            if empty_list_pin(generation, index).exists() {
+                list.set_entries([]);
+            } else {
+                // SAFETY: a list is written before it is pinned, and never again.
+                list.set_entries(unsafe { Frozen::<Entry>::open(&list_pin(generation, index)) }?);
+            }
             if let Some(rows) = &mut list.rows {
                 *rows =
                     Arc::new(postcard::from_bytes(&pinned_bytes(&generation.join(CUSTOMERS))?)?);
@@ -155,6 +162,11 @@ impl Manifest {
 
 const CUSTOMERS: &str = "customers";
 const NETWORK: &str = "network";
+
+/// A BPF array cannot be empty.
+fn empty_list_pin(generation: &Path, index: usize) -> PathBuf {
+    generation.join(format!("empty-list-{index}"))
+}
 
 fn list_pin(generation: &Path, index: usize) -> PathBuf {
     generation.join(format!("list-{index}"))

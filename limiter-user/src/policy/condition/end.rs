@@ -45,8 +45,12 @@ impl<L> Rule<L> {
     where
         L: Clone,
     {
-        let [from, to] =
+        let [from, to]: [Option<Vec<_>>; 2] =
             [self.sources(), self.destinations()].map(|end| Some(end?.prefixes().collect()));
+        // A policy cannot say `from = []`.
+        if from.iter().chain(&to).any(Vec::is_empty) {
+            return self.clone();
+        }
         Self { from, to, from_files: None, to_files: None, ..self.clone() }
     }
 }

@@ -1,7 +1,8 @@
 //! Names and rates, as a row of customers or of nodes has them.
 
-use super::heading::{Heading, RateColumn};
+use super::heading::RateColumn;
 use crate::{
+    lists::table::Table,
     policy::{Rate, Unit},
     problem::Problem,
 };
@@ -12,14 +13,28 @@ const LONGEST_NAME: usize = 200;
 const SLOWEST_PLAN: f64 = 1000.0;
 
 /// With the heading's unit, if it has none.
-pub fn spelled_rate(cell: &str, column: &RateColumn, heading: &Heading) -> Result<String, Problem> {
-    refuse_doubtful_point(cell, heading)?;
+pub fn spelled_rate(cell: &str, column: &RateColumn, table: &Table) -> Result<String, Problem> {
+    refuse_doubtful_point(cell, table)?;
     let is_bare = cell.ends_with(|last: char| last.is_ascii_digit());
     Ok(if is_bare { format!("{cell} {}", column.unit).trim().into() } else { cell.into() })
 }
 
 pub fn is_zero(rate: &str) -> bool {
-    rate.starts_with('0') && !rate.contains(|digit| matches!(digit, '1'..='9'))
+    let unit = rate.trim_start_matches(['0', '.']);
+    // With a digit in its place, what is left must be a rate.
+    rate.starts_with('0')
+        && !unit.starts_with(|first: char| first.is_ascii_digit())
+        && format!("1{unit}").parse::<Rate>().is_ok()
+}
+
+pub fn refuse_extra_cells(table: &Table, cells: &[&str]) -> Result<(), Problem> {
+    match table.has_extra_cells(cells) {
+        false => Ok(()),
+        true => Err(Problem::new(
+            format!("this row has more than {} columns", table.width),
+            "put spaces between addresses, and quote a cell that holds the delimiter",
+        )),
+    }
 }
 
 pub fn checked_name(cell: &str) -> Result<String, Problem> {
@@ -39,10 +54,10 @@ pub fn checked_name(cell: &str) -> Result<String, Problem> {
 }
 
 /// Spreadsheets that put no commas between cells may write fifty thousand as `50.000`.
-fn refuse_doubtful_point(cell: &str, heading: &Heading) -> Result<(), Problem> {
+fn refuse_doubtful_point(cell: &str, table: &Table) -> Result<(), Problem> {
     let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
     match cell.split_once('.') {
-        Some((whole, rest)) if heading.delimiter != b',' && whole != "0" && digits(rest) == 3 => {
+        Some((whole, rest)) if table.delimiter != b',' && whole != "0" && digits(rest) == 3 => {
             let cause = format!("the point in {cell:?} could mark thousands or decimals");
             Err(Problem::new(
                 cause,
@@ -63,14 +78,20 @@ pub fn checked_rate(text: &str, what: &str) -> Result<Rate, Problem> {
         let cause = format!("the comma in {text:?} could mark thousands or decimals");
         return Err(Problem::new(cause, "write decimals with a point, and thousands with nothing"));
     }
+    let too_low = || {
+        Problem::new(
+            format!("the rate {text:?} is too low for a plan"),
+            "write 8kbit or more; only a customer can have 0, which suspends it",
+        )
+    };
+    if is_zero(text) {
+        return Err(too_low());
+    }
     match text.parse::<Rate>()? {
         rate if rate.unit != Unit::Bytes => {
             Err(Problem::new(format!("the rate {text:?} is not in bits or bytes"), remedy))
         }
-        rate if rate.per_second() < SLOWEST_PLAN => Err(Problem::new(
-            format!("the rate {text:?} is too low for a plan"),
-            "write 8kbit or more, or 0 to suspend a customer",
-        )),
+        rate if rate.per_second() < SLOWEST_PLAN => Err(too_low()),
         rate => Ok(rate),
     }
 }

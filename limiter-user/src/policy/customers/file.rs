@@ -1,48 +1,64 @@
 //! Reads a customers file: a CSV table of name, addresses, down and up.
 
+use std::path::Path;
+
 use foldhash::HashMap;
 use limiter_common::layout::customers::MAX_CUSTOMERS;
 
 use super::{
-    cells::{checked_name, checked_rate, is_zero, spelled_rate},
+    Customers, Row, UNLISTED,
+    cells::{checked_name, checked_rate, is_zero, refuse_extra_cells, spelled_rate},
     heading::{Heading, Of, RateColumn},
-    nodes,
+    nodes::{self, read_nodes},
 };
 use crate::{
     lists::{
-        Entry, Filter,
-        records::Records,
+        self, Entry, Filter, Prefix,
         rows::{Fault, Rows},
         spelling::{self, looks_like_an_address},
+        table::Table,
     },
-    policy::{
-        Network, Node, Prefix, Rate, UNLISTED,
-        customers::{Customers, Row},
-    },
+    policy::{Network, Node, Rate},
     problem::Problem,
 };
 
 /// Of those that are about a row.
 const MOST_WARNINGS: usize = 5;
 
-/// All of a file but its addresses.
-pub struct Read {
+pub struct Contents {
     pub customers: Customers,
+    pub entries: Vec<Entry>,
     pub network: Network,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<Problem>,
 }
 
-/// With at most `room` entries. `nodes` are those of the policy's network, if it names one.
+/// With at most `room` entries. Errors call the file `name`.
 pub fn read(
+    name: &str,
+    bytes: Vec<u8>,
+    network: Option<&Path>,
+    room: usize,
+) -> Result<Contents, Problem> {
+    let text = lists::decode(name, bytes)?;
+    let (nodes, of_nodes) = network.map(read_nodes).transpose()?.unzip();
+    let in_file = |fault: Fault| fault.in_file(name, &text);
+    let (mut contents, warnings) = read_table(&text, nodes, room).map_err(in_file)?;
+    contents.warnings.extend(warnings.into_iter().map(in_file));
+    contents.warnings.extend(of_nodes.into_iter().flatten());
+    Ok(contents)
+}
+
+fn read_table(
     text: &str,
     nodes: Option<Vec<Node>>,
     room: usize,
-) -> Result<(Read, Vec<Entry>), Fault> {
-    let (heading, no_filter) = (Heading::find(text, Of::Customers)?, Filter::default());
+) -> Result<(Contents, Vec<Fault>), Fault> {
+    let (table, heading) = Heading::find(text, Of::Customers)?;
     // LibreQoS takes such rows for comments, and its example has some.
     if heading.circuit.is_none() {
-        refuse_doubtful_comments(text, &heading)?;
+        table.refuse_commented_rows(has_an_address)?;
     }
+    let no_filter = Filter::default();
     let mut reader = Reader {
         customers: Customers::default(),
         addresses: Rows::new(&no_filter, room),
@@ -52,19 +68,19 @@ pub fn read(
         circuits: HashMap::default(),
         warnings: Vec::new(),
     };
-    let mut records = Records::new(text, heading.delimiter).keeping_quotes();
-    while let Some((line, cells)) = records.next()? {
-        if line > heading.line {
-            reader.add(&heading, line, &cells)?;
-        }
+    if nodes.is_some() && heading.parent.is_none() {
+        let cause =
+            "there is no column \"parent\", so no customer is under any node of the network";
+        reader.warn(Fault::new(table.heading_line.unwrap_or(1), cause, "add that column"));
     }
+    table.each_row(|line, cells| reader.add(&table, &heading, line, cells))?;
     reader.tell_circuits_apart();
     let Reader { customers, addresses, parents, warnings, .. } = reader;
     refuse_repeated_names(&customers)?;
     let entries = without_overlaps(addresses.entries, &customers)?;
     let network = nodes.map(|nodes| Network { nodes, parents }).unwrap_or_default();
-    let warnings = heading.warnings.into_iter().chain(warnings).collect();
-    Ok((Read { customers, network, warnings }, entries))
+    let contents = Contents { customers, entries, network, warnings: Vec::new() };
+    Ok((contents, heading.warnings.into_iter().chain(warnings).collect()))
 }
 
 struct Reader<'a> {
@@ -80,52 +96,79 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn add(&mut self, heading: &Heading, line: u32, cells: &[&str]) -> Result<(), Fault> {
-        refuse_stray_cells(heading, line, cells)?;
+    fn add(
+        &mut self,
+        table: &Table,
+        heading: &Heading,
+        line: u32,
+        cells: &[&str],
+    ) -> Result<(), Fault> {
         let cell = |position: usize| cells.get(position).copied().unwrap_or_default();
         let here = |problem| Fault { line, problem };
+        refuse_extra_cells(table, cells).map_err(here)?;
+        refuse_stray_addresses(heading, cells).map_err(here)?;
         let circuit = heading.circuit.map(cell).filter(|id| !id.is_empty());
         let name = Some(cell(heading.name)).filter(|name| !name.is_empty()).or(circuit);
         let name = checked_name(name.unwrap_or_default()).map_err(here)?;
+        let spelled =
+            |column: &RateColumn| spelled_rate(cell(column.position), column, table).map_err(here);
+        let plan = [spelled(&heading.up)?, spelled(&heading.down)?];
         let addresses = heading.addresses.iter().map(|column| cell(*column));
-        let earlier =
-            circuit.and_then(|id| self.circuits.get(id)).map(|row| self.customers.rows[*row].line);
-        let has_any = self.add_addresses(addresses, line, earlier.unwrap_or(line))?;
-        if earlier.is_some() {
-            return Ok(());
+        if let Some(position) = circuit.and_then(|id| self.circuits.get(id)).copied() {
+            self.compare_with_circuit(position, line, cell(heading.name), plan);
+            return self
+                .add_addresses(addresses, line, self.customers.rows[position].line)
+                .map(drop);
         }
-        if !has_any {
+        if !self.add_addresses(addresses, line, line)? {
             let fault = Fault::new(
                 line,
                 format!("{name:?} has no address"),
                 "give it one, or remove its row",
             );
+            if circuit.is_none() {
+                return Err(fault);
+            }
             // A billing system lists circuits that are not connected yet.
-            return if circuit.is_some() {
-                self.warn(fault);
-                Ok(())
-            } else {
-                Err(fault)
-            };
+            self.warn(fault);
+            return Ok(());
         }
         if self.customers.rows.len() == MAX_CUSTOMERS {
             let cause = format!("there are more than {MAX_CUSTOMERS} customers");
             return Err(Fault::new(line, cause, "divide them among several interfaces"));
         }
-        let spelled = |column: &RateColumn| {
-            spelled_rate(cell(column.position), column, heading).map_err(here)
-        };
-        let (down, up) = (spelled(&heading.down)?, spelled(&heading.up)?);
-        let is_suspended = is_zero(&down) || is_zero(&up);
-        let mut rate = |text: String, what| {
-            self.rate(if is_suspended { "0".into() } else { text }, what).map_err(here)
-        };
-        let (down, up) = (rate(down, "down")?, rate(up, "up")?);
+        let rates = self.rates(plan).map_err(here)?;
         let parent = self.parent(heading.parent.map_or("", cell), line)?;
         self.parents.push(parent);
         self.circuits.extend(circuit.map(|id| (id.into(), self.customers.rows.len())));
-        self.customers.rows.push(Row { name, line, rates: [up, down] });
+        self.customers.rows.push(Row { name, line, rates });
         Ok(())
+    }
+
+    /// A circuit's first row gives its terms, as in LibreQoS. A later one may leave them out.
+    fn compare_with_circuit(&mut self, position: usize, line: u32, name: &str, plan: [String; 2]) {
+        let rates = self.rates(plan).ok();
+        let first = &self.customers.rows[position];
+        let has_other_name = checked_name(name).is_ok_and(|name| name != first.name);
+        if has_other_name || rates.is_some_and(|rates| rates != first.rates) {
+            let cause = format!(
+                "this row has the circuit ID of {:?} on line {}, whose name and plan it gets",
+                first.name, first.line
+            );
+            self.warn(Fault::new(
+                line,
+                cause,
+                "give it an ID of its own, or the same name and rates",
+            ));
+        }
+    }
+
+    /// Up, and then down.
+    fn rates(&mut self, [up, down]: [String; 2]) -> Result<[u32; 2], Problem> {
+        let is_suspended = is_zero(&down) || is_zero(&up);
+        let down = self.rate(down, "down")?;
+        let up = self.rate(up, "up")?;
+        Ok(if is_suspended { [self.rate("0".into(), "")?; 2] } else { [up, down] })
     }
 
     /// To the customer of the line `owner`. Gives whether there were any.
@@ -184,33 +227,26 @@ impl Reader<'_> {
         }
     }
 
-    /// A later circuit with the name of an earlier one gets its id too.
+    /// Circuits of one name each get their id too, so that no order of the rows swaps their usage.
     fn tell_circuits_apart(&mut self) {
-        let mut circuits = Vec::from_iter(self.circuits.drain());
-        circuits.sort_unstable_by_key(|(_, row)| *row);
-        let mut names = foldhash::HashSet::default();
-        for (id, row) in circuits {
+        let mut bearers: HashMap<String, u32> = HashMap::default();
+        for row in self.circuits.values() {
+            *bearers.entry(self.customers.rows[*row].name.clone()).or_default() += 1;
+        }
+        for (id, row) in self.circuits.drain() {
             let name = &mut self.customers.rows[row].name;
-            if !names.insert(name.clone()) {
+            if bearers[name] > 1 {
                 *name = format!("{name} ({})", id.escape_debug());
             }
         }
     }
 }
 
-fn refuse_stray_cells(heading: &Heading, line: u32, cells: &[&str]) -> Result<(), Fault> {
-    if cells.iter().skip(heading.width).any(|cell| !cell.is_empty()) {
-        return Err(Fault::new(
-            line,
-            format!("this row has more than {} columns", heading.width),
-            "put spaces between addresses, and quote a cell that holds the delimiter",
-        ));
-    }
+fn refuse_stray_addresses(heading: &Heading, cells: &[&str]) -> Result<(), Problem> {
     let is_doubtful =
         |(at, _): &&(usize, String)| cells.get(*at).is_some_and(|cell| has_an_address(cell));
     heading.doubtful.iter().find(is_doubtful).map_or(Ok(()), |(_, label)| {
-        Err(Fault::new(
-            line,
+        Err(Problem::new(
             format!("the column {label:?} has an address, which may or may not be the customer's"),
             "head that column \"addresses\" to use it, or \"notes\" to leave it out",
         ))
@@ -247,24 +283,6 @@ fn read_addresses(cell: &str, add: spelling::Add) -> Result<(), Problem> {
             )
         })
     })
-}
-
-/// A spreadsheet does not quote a name such as `#1042`, whose row would be passed over.
-fn refuse_doubtful_comments(text: &str, heading: &Heading) -> Result<(), Fault> {
-    let semicolon = if heading.delimiter == b';' { "; " } else { ";" };
-    let is_comment =
-        |line: &str| ["#", "//", semicolon].iter().any(|start| line.starts_with(start));
-    let is_row = |line: &str| line.split(char::from(heading.delimiter)).skip(1).any(has_an_address);
-    let above = if heading.is_implied { 0 } else { heading.line as usize };
-    let mut lines = (1..).zip(text.lines().map(str::trim_start)).skip(above);
-    match lines.find(|(_, line)| is_comment(line) && is_row(line)) {
-        None => Ok(()),
-        Some((line, _)) => Err(Fault::new(
-            line,
-            "this could be a comment, or a customer whose name starts like one",
-            "remove the row, or put the name in quotes",
-        )),
-    }
 }
 
 fn refuse_repeated_names(customers: &Customers) -> Result<(), Fault> {

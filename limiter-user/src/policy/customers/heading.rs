@@ -2,10 +2,9 @@
 
 use crate::lists::{
     names::{is_named, names_addresses, plain},
-    records::Records,
     rows::Fault,
     spelling::resembles_an_address,
-    table::{MAX_TOP, MOST_TITLES, declared_delimiter},
+    table::{Table, TopRow},
 };
 
 const NAME: [&[&str]; 3] = [
@@ -25,12 +24,6 @@ const OTHER_TERMS: &[&str] = &["quota", "cap", "burst", "ceil", "priority", "wei
 const VAGUE: [&[&str]; 2] = [&["address"], &["subnet", "network"]];
 
 pub struct Heading {
-    pub delimiter: u8,
-    /// The rows of customers start below this line.
-    pub line: u32,
-    /// The file has none, and its columns are in the usual order.
-    pub is_implied: bool,
-    pub width: usize,
     pub name: usize,
     pub addresses: Vec<usize>,
     /// Other columns that sound like addresses, with their labels.
@@ -62,61 +55,34 @@ pub struct RateColumn {
 }
 
 impl Heading {
-    pub fn find(text: &str, of: Of) -> Result<Self, Fault> {
-        let top = &text[..text.floor_char_boundary(MAX_TOP)];
-        let delimiters = declared_delimiter(top).map_or(b",;\t".to_vec(), |one| vec![one]);
+    pub fn find(text: &str, of: Of) -> Result<(Table<'_>, Self), Fault> {
+        let usual = of.usual_columns();
+        // The line of a heading that lacks only one column, and that column.
         let mut nearest = None;
-        let found = delimiters
-            .into_iter()
-            .filter_map(|delimiter| Self::split_by(top, delimiter, of, &mut nearest));
-        found.max_by_key(|heading| heading.line).ok_or_else(|| {
-            let (line, cause) = nearest
-                .map_or((1, "no heading names the four columns".into()), |(line, lacking)| {
-                    (line, format!("the heading has no column {lacking:?}"))
-                });
-            Fault::new(
-                line,
-                cause,
-                format!("start the file with the line {}", of.usual_columns().join(",")),
-            )
+        let found = Table::find(text, |line, cells| {
+            if let Some(heading) = Self::named(cells, line, of) {
+                return TopRow::Heading(heading);
+            }
+            let completes =
+                |column: &&str| Self::named(&[cells, &[*column]].concat(), line, of).is_some();
+            nearest = nearest.or(usual.into_iter().find(completes).map(|column| (line, column)));
+            match cells {
+                [_, address, _, _] if of == Of::Customers && resembles_an_address(address) => {
+                    TopRow::Data(Self::named(&usual, line, of))
+                }
+                _ => TopRow::Title,
+            }
+        });
+        found.ok_or_else(|| {
+            let (line, cause) = match nearest {
+                Some((line, lacking)) => (line, format!("the heading has no column {lacking:?}")),
+                None => (1, format!("no heading has the columns {}", usual.join(", "))),
+            };
+            Fault::new(line, cause, format!("start the file with the line {}", usual.join(",")))
         })
     }
 
-    /// `nearest` gets the line of a heading that lacks only one column, and that column.
-    fn split_by(
-        text: &str,
-        delimiter: u8,
-        of: Of,
-        nearest: &mut Option<(u32, &'static str)>,
-    ) -> Option<Self> {
-        let mut records = Records::new(text, delimiter);
-        let first_row = usize::from(declared_delimiter(text).is_some());
-        for row in 0..=MOST_TITLES {
-            let (line, cells) = records.next().ok()??;
-            if let Some(heading) = Self::named(&cells, delimiter, line, of) {
-                return Some(heading);
-            }
-            let completes = |column: &&str| {
-                Self::named(&[&cells[..], &[*column]].concat(), delimiter, line, of).is_some()
-            };
-            *nearest = nearest.or(of
-                .usual_columns()
-                .into_iter()
-                .find(completes)
-                .map(|column| (line, column)));
-            if row == first_row
-                && cells.len() == 4
-                && resembles_an_address(cells[1])
-                && of == Of::Customers
-            {
-                let usual = Self::named(&of.usual_columns(), delimiter, line - 1, of);
-                return usual.map(|heading| Self { is_implied: true, ..heading });
-            }
-        }
-        None
-    }
-
-    fn named(cells: &[&str], delimiter: u8, line: u32, of: Of) -> Option<Self> {
+    fn named(cells: &[&str], line: u32, of: Of) -> Option<Self> {
         let labels: Vec<_> = cells.iter().map(|cell| label_and_unit(cell)).collect();
         let all = |is_wanted: &dyn Fn(&str) -> bool| {
             (0..labels.len()).filter(|at| is_wanted(labels[*at].0)).collect::<Vec<_>>()
@@ -130,8 +96,7 @@ impl Heading {
         };
         let vague = VAGUE.map(|names| all(&|label| is_named(label, names)));
         let certain = all(&|label| {
-            (names_addresses(label) || is_named(label, &["ipv4address", "ipv6address"]))
-                && !VAGUE.iter().any(|names| is_named(label, names))
+            names_addresses(label) && !VAGUE.iter().any(|names| is_named(label, names))
         });
         let addresses = match of {
             Of::Customers => {
@@ -141,10 +106,6 @@ impl Heading {
         };
         let doubtful = all(&sounds_like_addresses).into_iter().filter(|at| !addresses.contains(at));
         Some(Self {
-            delimiter,
-            line,
-            is_implied: false,
-            width: cells.len(),
             name: NAME.into_iter().find_map(first)?,
             doubtful: doubtful.map(|at| (at, cells[at].into())).collect(),
             addresses,

@@ -10,10 +10,7 @@ use std::{collections::HashMap, sync::Arc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{DeserializeAs, SerializeAs, serde_as};
 
-pub(super) use self::{
-    file::{Read, read},
-    nodes::read_nodes,
-};
+pub(super) use self::file::read;
 use super::{Direction, Limit, List, Per, Policy, Prefix, Rate};
 use crate::{lists::Entry, problem::Problem, quote::some_of};
 

@@ -1,18 +1,19 @@
 //! Reads a network: a CSV table of name, parent, down and up, or LibreQoS's network.json.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use foldhash::HashMap;
 use limiter_common::layout::queueing::MOST_DEPTH;
 use serde::Deserialize;
+use serde_with::{Map, serde_as};
 
 use super::{
-    cells::{checked_name, checked_rate, spelled_rate},
+    cells::{checked_name, checked_rate, refuse_extra_cells, spelled_rate},
     heading::{Heading, Of, RateColumn},
 };
 use crate::{
-    lists::{records::Records, rows::Fault, text_of_file},
-    policy::{Node, network::MAX_NODES},
+    lists::{self, rows::Fault},
+    policy::{Node, Rate, network::MAX_NODES},
     problem::Problem,
     quote::shown,
 };
@@ -29,15 +30,26 @@ struct Branch {
     download_bandwidth_mbps: f64,
     upload_bandwidth_mbps: f64,
     #[serde(default)]
-    children: BTreeMap<String, Self>,
+    children: Branches,
 }
 
-/// Each is followed by all that are below it.
-pub fn read_nodes(path: &Path) -> Result<Vec<Node>, Problem> {
-    let text = text_of_file(path)?;
-    let written =
-        if text.trim_start().starts_with('{') { from_json(&text) } else { from_table(&text) };
-    written.and_then(as_a_tree).map_err(|fault| fault.in_file(&shown(path), &text))
+/// Not a map, which would lose one of two nodes with the same name.
+#[serde_as]
+#[derive(Default, Deserialize)]
+struct Branches(#[serde_as(as = "Map<_, _>")] Vec<(String, Branch)>);
+
+/// Each node is followed by all that are below it. Also gives the file's warnings.
+pub fn read_nodes(path: &Path) -> Result<(Vec<Node>, Vec<Problem>), Problem> {
+    let name = shown(path);
+    let text = lists::decode(&name, lists::bytes_of_file(path)?)?;
+    let in_file = |fault: Fault| fault.in_file(&name, &text);
+    let mut warnings = Vec::new();
+    let written = match text.trim_start().starts_with('{') {
+        true => from_json(&text),
+        false => from_table(&text, &mut warnings),
+    };
+    let nodes = written.and_then(as_a_tree).map_err(in_file)?;
+    Ok((nodes, warnings.into_iter().map(in_file).collect()))
 }
 
 pub fn position_of(nodes: &HashMap<&str, u16>, cell: &str) -> Result<u16, Problem> {
@@ -52,41 +64,40 @@ pub fn position_of(nodes: &HashMap<&str, u16>, cell: &str) -> Result<u16, Proble
     })
 }
 
-fn from_table(text: &str) -> Result<Vec<Written>, Fault> {
-    let heading = Heading::find(text, Of::Nodes)?;
-    let mut records = Records::new(text, heading.delimiter).keeping_quotes();
+fn from_table(text: &str, warnings: &mut Vec<Fault>) -> Result<Vec<Written>, Fault> {
+    let (table, heading) = Heading::find(text, Of::Nodes)?;
+    table.refuse_commented_rows(|cell| cell.trim().parse::<Rate>().is_ok())?;
     let mut written = Vec::new();
-    while let Some((line, cells)) = records.next()? {
+    table.each_row(|line, cells| {
+        let here = |problem| Fault { line, problem };
+        refuse_extra_cells(&table, cells).map_err(here)?;
         let cell = |position: usize| cells.get(position).copied().unwrap_or_default();
-        let rate = |column: &RateColumn| {
-            spelled_rate(cell(column.position), column, &heading)
-                .map_err(|problem| Fault { line, problem })
-        };
-        if line > heading.line {
-            let rates = [rate(&heading.down)?, rate(&heading.up)?];
-            add(&mut written, line, [cell(heading.name), heading.parent.map_or("", cell)], rates)?;
-        }
-    }
+        let rate =
+            |column: &RateColumn| spelled_rate(cell(column.position), column, &table).map_err(here);
+        let rates = [rate(&heading.down)?, rate(&heading.up)?];
+        add(&mut written, line, [cell(heading.name), heading.parent.map_or("", cell)], rates)
+    })?;
+    warnings.extend(heading.warnings);
     Ok(written)
 }
 
 fn from_json(text: &str) -> Result<Vec<Written>, Fault> {
-    let tops: BTreeMap<String, Branch> = serde_json::from_str(text).map_err(|error| {
+    let Branches(tops) = serde_json::from_str(text).map_err(|error| {
         let remedy = "give each node downloadBandwidthMbps, uploadBandwidthMbps and any children";
         Fault::new(error.line() as u32, error.to_string(), remedy)
     })?;
     // JSON keeps no lines. So a node's is the last that has its name in quotes.
     let quoted = text.lines().zip(1..).flat_map(|(line, number)| {
-        line.split('"').skip(1).step_by(2).map(move |its| (its, number))
+        line.split('"').skip(1).step_by(2).map(move |name| (name, number))
     });
     let lines: HashMap<_, _> = quoted.collect();
     let mut left: Vec<_> = tops.iter().rev().map(|top| (top, "")).collect();
     let mut written = Vec::new();
     while let Some(((name, branch), parent)) = left.pop() {
         let rates = [branch.download_bandwidth_mbps, branch.upload_bandwidth_mbps]
-            .map(|its| format!("{its}mbit"));
+            .map(|megabits| format!("{megabits}mbit"));
         add(&mut written, lines.get(name.as_str()).copied().unwrap_or(1), [name, parent], rates)?;
-        left.extend(branch.children.iter().rev().map(|child| (child, name.as_str())));
+        left.extend(branch.children.0.iter().rev().map(|child| (child, name.as_str())));
     }
     Ok(written)
 }

@@ -14,7 +14,7 @@ pub(super) use syntax::Lists;
 
 use super::{Customers, Network, Policy, Prefix, customers};
 use crate::{
-    lists::{self, Entry, Filter, text_of_file},
+    lists::{self, Entry, Filter, bytes_of_file},
     problem::Problem,
     quote::shown,
 };
@@ -104,46 +104,53 @@ impl List {
         }
     }
 
-    /// Replaces its entries with the file's, and takes their number from `room`. A failure changes nothing.
-    pub fn read(&mut self, room: &mut usize) -> Result<(), Problem> {
-        let path = self.path.clone();
-        self.parse(&path, &text_of_file(&path)?, room)
+    pub fn is_read(&self) -> bool {
+        self.entries.is_some()
     }
 
-    /// The same, from the text of the file at `path`.
+    /// Whether it was taken with no entries.
+    pub fn is_empty(&self) -> bool {
+        self.is_read() && self.entries().is_empty()
+    }
+
+    /// Replaces its entries with the file's, and takes their number from `room`. A failure changes nothing.
+    pub fn read(&mut self, room: &mut usize, may_be_empty: bool) -> Result<(), Problem> {
+        let path = self.path.clone();
+        self.parse(&path, bytes_of_file(&path)?, room, &|_| may_be_empty)
+    }
+
+    /// The same, from the contents of the file at `path`.
     pub(super) fn parse(
         &mut self,
         path: &Path,
-        text: &str,
+        bytes: Vec<u8>,
         room: &mut usize,
+        may_be_empty: &dyn Fn(&Self) -> bool,
     ) -> Result<(), Problem> {
-        let (rows, entries) = match self.rows {
-            None => (None, lists::entries(&shown(path), text, &self.filter, *room)?),
-            Some(_) => {
-                let nodes = self.network_path.as_deref().map(customers::read_nodes).transpose()?;
-                let (rest, entries) = customers::read(text, nodes, *room)
-                    .map_err(|fault| fault.in_file(&shown(path), text))?;
-                (Some(rest), entries)
+        let name = shown(path);
+        let empty = |remedy| Problem::new(format!("{name}:1: the list is empty"), remedy);
+        if self.rows.is_some() {
+            let file = customers::read(&name, bytes, self.network_path.as_deref(), *room)?;
+            if file.entries.is_empty() {
+                return Err(empty("give each customer a row, or take the file out of the policy"));
             }
-        };
-        if entries.is_empty() {
-            return Err(Problem::new(
-                format!("{}:1: the list is empty", shown(path)),
-                match rows {
-                    None => "download it again, or take it out of the policy",
-                    Some(_) => "give each customer a row, or take the file out of the policy",
-                },
-            ));
+            self.rows = Some(Arc::new(file.customers));
+            self.network = Arc::new(file.network);
+            self.warnings = file.warnings;
+            self.set_entries(file.entries);
+        } else {
+            let contents = lists::read(&name, bytes, &self.filter, *room)?;
+            if contents.is_blank {
+                return Err(empty("download it again, or take it out of the policy"));
+            }
+            if contents.entries.is_empty() && !may_be_empty(self) {
+                return Err(empty("download it again, or add --force if it has no entries now"));
+            }
+            self.warnings = contents.warnings;
+            self.set_entries(contents.entries);
         }
-        *room -= entries.len();
-        self.set_entries(entries);
+        *room -= self.entries().len();
         self.stale = None;
-        if let Some(customers::Read { customers, network, warnings }) = rows {
-            self.rows = Some(Arc::new(customers));
-            self.network = Arc::new(network);
-            self.warnings =
-                warnings.into_iter().map(|fault| fault.in_file(&shown(path), text)).collect();
-        }
         Ok(())
     }
 }
@@ -159,7 +166,12 @@ pub struct Listing<'a> {
 impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "the {} entry {}", self.side, self.prefix)?;
-        self.origin.map_or(Ok(()), |(list, line)| write!(f, " ({list}:{line})"))
+        match self.origin {
+            None => Ok(()),
+            // A database has no lines.
+            Some((list, 0)) => write!(f, " ({list})"),
+            Some((list, line)) => write!(f, " ({list}:{line})"),
+        }
     }
 }
 

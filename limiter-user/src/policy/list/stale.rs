@@ -35,6 +35,22 @@ impl List {
         self.hold_back(problem, guarded.unwrap_or_default());
     }
 
+    /// A download that stopped between two rows leaves a good file, but most of those whom it spared are gone.
+    fn shrinkage_from(&self, earlier: &Self) -> Option<Problem> {
+        const FEWEST_TO_TELL: usize = 10;
+        let size = |list: &Self| match list.rows {
+            Some(_) => (list.customers().count(), "customers"),
+            None => (list.entries().len(), "entries"),
+        };
+        let ((was, noun), (now, _)) = (size(earlier), size(self));
+        (was >= FEWEST_TO_TELL && 2 * now < was).then(|| {
+            Problem::new(
+                format!("{self} has shrunk from {was} {noun} to {now}, as if it were cut short"),
+                "fetch it again, or add --force if that is right",
+            )
+        })
+    }
+
     pub fn hold_back(&mut self, Problem { cause, remedy, .. }: Problem, guarded: Vec<Guarded>) {
         // Below its first line, a cause only quotes the file.
         let cause = cause.lines().next().unwrap_or_default().into();
@@ -44,11 +60,11 @@ impl List {
 }
 
 impl Policy {
-    /// As much of it as is safe to enforce without the lists that have no entries. A list that
+    /// As much of it as is safe to enforce without the lists that could not be read. A list that
     /// spares addresses may be all that keeps the host within reach, so with one of those missing,
     /// nothing is denied outright.
     pub fn without_unread_lists(mut self) -> Self {
-        let is_unread = |list: &List| list.entries().is_empty();
+        let is_unread = |list: &List| !list.is_read();
         let needs_unread = |rule: &Rule| {
             [&rule.from_files, &rule.to_files].into_iter().flatten().flatten().any(is_unread)
         };
@@ -73,6 +89,22 @@ impl Policy {
             }
         }
         self
+    }
+
+    /// Keeps the `earlier` entries of each allow list or customers file that has lost most of them.
+    pub fn hold_back_shrunk_lists(&mut self, earlier: impl Fn(&List) -> Option<List>) {
+        for list in self.allow_files.iter_mut().chain(&mut self.customers) {
+            let Some(mut kept) = earlier(list) else { continue };
+            if let Some(problem) = list.shrinkage_from(&kept) {
+                kept.mark_stale(problem);
+                *list = kept;
+            }
+        }
+    }
+
+    /// Its own list of the same file and `where`.
+    pub fn list_like(&self, other: &List) -> Option<&List> {
+        self.lists().find(|list| list.path == other.path && list.filter == other.filter)
     }
 
     pub fn stale_lists(&self) -> impl Iterator<Item = (&List, &Stale)> {
