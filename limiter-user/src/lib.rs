@@ -18,6 +18,7 @@ pub mod cli;
 pub mod cluster;
 mod counters;
 mod digest;
+mod figures;
 #[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]

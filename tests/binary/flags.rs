@@ -105,7 +105,7 @@ fn set_says_so_if_a_dry_run_goes_on() {
 
 #[test]
 #[ignore = "needs root"]
-fn set_warns_of_the_slips_that_it_brings_and_not_of_older_ones() {
+fn set_warns_of_the_mistakes_that_it_brings_and_not_of_older_ones() {
     let server = Server::start();
     assert_says(&warnings("attach eth0 --rate 100M"), &["100mbit"]);
     assert_eq!(warnings("set eth0 --dry-run"), "");

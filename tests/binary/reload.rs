@@ -186,7 +186,7 @@ fn an_allow_list_or_a_customers_file_that_has_lost_most_of_its_rows_needs_force(
     assert_eq!(passing(&server, [2, 100]), [1, 1]);
     limiter("reload eth0 --force");
     assert_eq!(passing(&server, [2, 100]), [1, 0]);
-    assert_eq!(json("status eth0 --json")["customers"]["count"], 2);
+    assert_eq!(json("status eth0")["customers"]["count"], 2);
 }
 
 #[test]
@@ -209,6 +209,6 @@ fn a_feed_of_only_comments_is_taken_with_force_and_then_stays_good() {
     limiter(&format!("apply eth0 {policy}"));
     limiter("detach eth0");
     limiter(&attach);
-    assert_eq!(json("status eth0 --json")["stale_lists"], serde_json::json!([]));
+    assert_eq!(json("status eth0")["stale_lists"], serde_json::json!([]));
     assert_eq!(passing(&server, [1, 2, 3]), [1, 0, 1]);
 }

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 const ORDERS: &[(&str, &str)] = &[
     (
         "limiter-user/src",
-        "problem quote logging digest lists policy counters plan offline kernel bans saved attachment \
+        "problem quote figures logging digest lists policy counters plan offline kernel bans saved attachment \
          lockout startup lab stats replay simulate cluster serve cli",
     ),
     (

@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args, ValueEnum};
 
 use super::{
     coverage, describe,
-    flags::{LimitFlags, POLICY_FLAGS, source_count},
+    flags::{POLICY_FLAGS, policy_of, source_count},
     text,
     trial::{time_left, trial_length},
 };
@@ -18,7 +18,7 @@ use crate::{
     },
     kernel::{Interface, Mode},
     plan::FloodMemory,
-    policy::{Capacity, Leniency, List, Period},
+    policy::{Capacity, Leniency, List, Period, edit::LimitFlags},
     problem::Problem,
     saved::StateDir,
     startup::Startup,
@@ -92,7 +92,7 @@ impl Attach {
         let may_be_empty =
             |list: &List| self.force || last_good(list).is_some_and(|copy| copy.is_empty());
         let leniency = Leniency { last_good: &last_good, may_be_empty: &may_be_empty };
-        let wanted = self.flags.or_file(self.config.as_deref(), leniency);
+        let wanted = policy_of(&self.flags, self.config.as_deref(), leniency);
         if let Ok(Some(interface @ Interface { xdp: None, .. })) = Interface::find(&self.interface)
         {
             reset_by_attach(&interface, mode).ok().flatten().iter().for_each(text::warn);

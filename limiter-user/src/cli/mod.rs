@@ -4,7 +4,6 @@ mod attach;
 mod ban;
 #[cfg(feature = "all-commands")]
 mod capture;
-mod conditions;
 mod coverage;
 mod demo;
 mod describe;
@@ -36,7 +35,6 @@ mod status;
 mod text;
 mod trial;
 mod usage;
-mod warnings;
 #[cfg(feature = "all-commands")]
 mod watch;
 

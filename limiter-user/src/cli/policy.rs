@@ -1,33 +1,24 @@
 //! `check` and `apply`.
 
-use std::{
-    collections::BTreeSet,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, io::Write, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
-    attach, describe, policy_json, text,
+    attach, describe,
+    flags::read_policy,
+    policy_json, text,
     trial::{time_left, trial_length},
-    warnings,
 };
 use crate::{
     attachment::{Attachment, Change, Editor, PinRoot},
     lockout,
+    plan::warnings,
     policy::{Leniency, List, MeterKind, Period, Policy, PolicyFile, Provenance},
     problem::Problem,
 };
-
-/// Reads a policy file, and gives its warnings.
-pub fn read(path: &Path, leniency: Leniency) -> Result<Policy> {
-    let file = PolicyFile::read_or(path, leniency)?;
-    warnings::of_file(&file).iter().for_each(text::warn);
-    Ok(file.policy)
-}
 
 #[derive(Args)]
 pub struct Check {
@@ -45,7 +36,7 @@ impl Check {
             // The exit status has to tell the truth even if nobody reads the output.
             return read.map_err(Into::into).and(printed);
         }
-        let policy = read(&self.file, Leniency::NONE)?;
+        let policy = read_policy(&self.file, Leniency::NONE)?;
         writeln!(out, "The policy is valid.")?;
         describe::policy(out, &policy)?;
         let meters: BTreeSet<_> = policy
@@ -106,7 +97,8 @@ impl Apply {
             })
         };
         let may_be_empty = |list: &List| self.force || is_empty_now(list);
-        let policy = read(&self.file, Leniency { may_be_empty: &may_be_empty, ..Leniency::NONE })?;
+        let policy =
+            read_policy(&self.file, Leniency { may_be_empty: &may_be_empty, ..Leniency::NONE })?;
         if self.preview {
             return self.print_preview(out, &Attachment::open(root, &self.interface)?, &policy);
         }

@@ -5,11 +5,12 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{attach::apply, coverage, describe, flags::LimitFlags, text, warnings};
+use super::{attach::apply, coverage, describe, text};
 use crate::{
     attachment::{Change, Editor, Operation, PinRoot},
     lockout,
-    policy::{Policy, Prefix},
+    plan::warnings,
+    policy::{Policy, Prefix, edit::LimitFlags},
     problem::Problem,
 };
 

@@ -18,6 +18,7 @@ pub mod sync;
 mod unreachable;
 mod unreadable;
 mod view;
+pub mod warnings;
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! Reads a policy file, and points at the line and key of whatever is wrong with it.
 
-mod slips;
+mod lints;
 
 use std::path::{Path, PathBuf};
 
@@ -133,7 +133,7 @@ impl Source {
         })
     }
 
-    /// Below a rule, `[[limit]]` is likelier to be a slip for `[[rule.limit]]` than not.
+    /// Below a rule, `[[limit]]` is likelier to be a mistake for `[[rule.limit]]` than not.
     fn check_order(&self, overall_limits: usize) -> Result<(), Problem> {
         let Some(last) = overall_limits.checked_sub(1) else { return Ok(()) };
         let first_rule = self.offset_of(&[("rule", 0)], "name");

@@ -198,12 +198,12 @@ limit = [{ rate = '100M' }]"#;
     assert_eq!(second["match"], json!({ "protocol": ["udp"], "port": ["53", "60-70"] }));
     assert_eq!(first["limits"][0]["capacity"], 250_000);
 
-    let [unreachable, slip] = &checked["warnings"].as_array().unwrap()[..] else {
+    let [unreachable, lint] = &checked["warnings"].as_array().unwrap()[..] else {
         panic!("{checked}")
     };
     assert!(unreachable["cause"].as_str().unwrap().starts_with("p.toml:8: the rule"), "{checked}");
-    assert!(slip["cause"].as_str().unwrap().starts_with("p.toml:11: "), "{checked}");
-    assert!(slip["remedy"].as_str().unwrap().contains("100mbit"), "{checked}");
+    assert!(lint["cause"].as_str().unwrap().starts_with("p.toml:11: "), "{checked}");
+    assert!(lint["remedy"].as_str().unwrap().contains("100mbit"), "{checked}");
 }
 
 #[test]

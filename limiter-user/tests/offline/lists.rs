@@ -384,7 +384,7 @@ fn check_shows_a_list_s_where() {
 }
 
 #[test]
-fn a_slip_in_a_list_s_table_is_named() {
+fn a_mistake_in_a_list_s_table_is_named() {
     for key in ["deny_files", "[[rule]]\nname = 'a'\nfrom_files"] {
         let (is_valid, said) = check(format!("{key} = [{{ file = 'list.txt', were = 1 }}]"), "::1");
         assert!(!is_valid && said.contains("unknown key `were`"), "{said}");

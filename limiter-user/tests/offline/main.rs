@@ -5,6 +5,7 @@ mod captures;
 mod check;
 mod cluster;
 mod customers;
+mod lints;
 mod lists;
 mod network;
 mod replay;
@@ -13,7 +14,6 @@ mod replay_gzip;
 mod replay_merged;
 mod replay_policy;
 mod simulate;
-mod slips;
 mod tables;
 mod usage;
 

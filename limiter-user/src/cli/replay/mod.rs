@@ -16,12 +16,12 @@ use serde::Serialize;
 
 use self::flaws::{Flaws, extent, print_undecided, warn_of_flaws};
 use super::{
-    flags::{LimitFlags, POLICY_FLAGS, source_count},
+    flags::{POLICY_FLAGS, policy_of, source_count},
     flood, stats, text,
 };
 use crate::{
     attachment::DEFAULT_SOURCES,
-    policy::{Direction, Leniency, Policy},
+    policy::{Direction, Leniency, Policy, edit::LimitFlags},
     problem::Problem,
     replay::{self, Capture, ReplayedFlood, Summary},
 };
@@ -63,7 +63,7 @@ struct Output<T> {
 
 impl Replay {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let policy = self.flags.or_file(self.config.as_deref(), Leniency::NONE)?;
+        let policy = policy_of(&self.flags, self.config.as_deref(), Leniency::NONE)?;
         if policy.allow_replies {
             text::note(
                 "a capture does not tell who opened each connection, so replies are judged like any other packet",

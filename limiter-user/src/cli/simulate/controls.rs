@@ -10,11 +10,11 @@ use crossterm::event::KeyCode;
 
 use super::view;
 use crate::{
-    cli::{
-        flags::{self, MeterFlags},
-        screen::{Input, Screen},
+    cli::screen::{Input, Screen},
+    policy::{
+        Policy,
+        edit::{self, MeterFlags},
     },
-    policy::Policy,
     problem::Problem,
     simulate::{Memory, Run},
 };
@@ -146,7 +146,7 @@ impl Session {
             _ if text.is_empty() => return Ok(()),
             Field::Capacity => flags.capacity = Some(text.parse()?),
             Field::Rate => flags.rate = Some(text.parse()?),
-            Field::Cost => flags.cost = Some(flags::cost(text)?),
+            Field::Cost => flags.cost = Some(edit::cost(text)?),
         }
         *self = Self { running: self.running, ..Self::new(flags, self.size)? };
         Ok(())

@@ -15,9 +15,9 @@ use clap::Args;
 use limiter_common::layout::counters::Reason;
 
 use self::{controls::Session, script::Request};
-use super::{flags::MeterFlags, signals::until_stopped, text};
+use super::{signals::until_stopped, text};
 use crate::{
-    policy::{Action, Limit},
+    policy::{Action, Limit, edit::MeterFlags},
     problem::Problem,
     simulate::Event,
     stats::FULL_PACKET,

@@ -10,7 +10,7 @@ fn warnings(flags: &str) -> String {
 }
 
 #[test]
-fn a_slip_in_the_flags_gets_one_warning_that_offers_what_was_meant() {
+fn a_mistake_in_the_flags_gets_one_warning_that_offers_what_was_meant() {
     for (flags, phrase) in [
         ("--rate 100M", "100mbit"),
         ("--rate 100m/s", "100mbit"),
@@ -65,7 +65,7 @@ fn what_may_well_be_meant_gets_no_warning() {
 }
 
 #[test]
-fn a_slip_in_a_file_is_given_its_line() {
+fn a_mistake_in_a_file_is_given_its_line() {
     let rule = "[[rule]]\nname = 'a'\n[[rule.limit]]\n";
     for (policy, start) in [
         (format!("{rule}rate = '100M'"), "p.toml:4: rule.limit.rate: "),

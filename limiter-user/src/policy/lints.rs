@@ -20,13 +20,13 @@ const OPENING_BURST: u64 = 10 * FULL_PACKET;
 const PORTS_OF_SERVICES: [u8; 8] = [21, 22, 23, 25, 53, 80, 110, 123];
 
 impl Policy {
-    pub fn slips(&self) -> Vec<Invalid> {
+    pub fn lints(&self) -> Vec<Invalid> {
         let in_rules = self.rules.iter().enumerate().flat_map(|(index, rule)| {
-            let slips = [port_as_protocol(rule), flows_alone(rule, &self.overall)]
+            let lints = [port_as_protocol(rule), flows_alone(rule, &self.overall)]
                 .into_iter()
                 .flatten()
                 .chain(in_limits(&rule.limits));
-            slips.map(move |slip| slip.within("rule", index))
+            lints.map(move |lint| lint.within("rule", index))
         });
         let allowing = self.listings(Side::Allow).filter_map(allows_everyone);
         allowing
@@ -91,14 +91,14 @@ fn in_limits(limits: &[Limit]) -> impl Iterator<Item = Invalid> {
         let written = &limit.written;
         let peak_rate = written.peak_rate.as_ref();
         let small = |rate, given| small_burst(rate, given?, limit.max_delay().is_some());
-        let slips = [
+        let lints = [
             ("rate", missing_unit(&limit.rate).or_else(|| swapped(limit, limits))),
             ("peak_rate", peak_rate.and_then(missing_unit)),
             ("capacity", small(&limit.rate, written.capacity)),
             ("excess_capacity", small(&limit.rate, written.excess_capacity)),
             ("peak_capacity", peak_rate.and_then(|rate| small(rate, written.peak_capacity))),
         ];
-        slips.into_iter().filter_map(move |(key, problem)| {
+        lints.into_iter().filter_map(move |(key, problem)| {
             Some(Invalid::at(key, problem?).within("limit", index))
         })
     })

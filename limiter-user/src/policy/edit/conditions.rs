@@ -2,12 +2,9 @@
 
 use clap::Args;
 
+use super::or_any::{OrAny, PortsOrAny, ProtocolOrAny};
 use crate::{
-    policy::{
-        Rule,
-        or_any::{OrAny, PortsOrAny, ProtocolOrAny},
-        written,
-    },
+    policy::{Rule, written},
     problem::Problem,
 };
 

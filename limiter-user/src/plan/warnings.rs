@@ -1,7 +1,7 @@
 //! What is legal in a policy, and gets a warning.
 
+use super::classifier::Fields;
 use crate::{
-    plan::Fields,
     policy::{Direction, Policy, PolicyFile},
     problem::Problem,
     quote::some_of,
@@ -12,7 +12,7 @@ pub fn of_file(file: &PolicyFile) -> Vec<Problem> {
     let placed = unreachable(&file.policy).map(|(name, problem)| {
         Problem::new(format!("{}: {}", file.position_of_rule(&name), problem.cause), problem.remedy)
     });
-    placed.chain(file.slips()).collect()
+    placed.chain(file.lints()).collect()
 }
 
 /// Those that `old` did not have. Warnings that came with every change would go unread.
@@ -49,8 +49,8 @@ pub fn of_dry_run_left(policy: &Policy, rule: Option<&str>) -> Option<Problem> {
 }
 
 fn of_policy(policy: &Policy) -> Vec<Problem> {
-    let slips = policy.slips().into_iter().map(|slip| slip.problem);
-    unreachable(policy).map(|(_, problem)| problem).chain(slips).collect()
+    let lints = policy.lints().into_iter().map(|lint| lint.problem);
+    unreachable(policy).map(|(_, problem)| problem).chain(lints).collect()
 }
 
 /// The rules that can never match, by name.

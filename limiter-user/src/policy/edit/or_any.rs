@@ -2,8 +2,10 @@
 
 use std::str::FromStr;
 
-use super::{Ports, Protocol};
-use crate::problem::Problem;
+use crate::{
+    policy::{Ports, Protocol},
+    problem::Problem,
+};
 
 pub type ProtocolOrAny = OrAny<Protocol>;
 pub type PortsOrAny = OrAny<Ports>;
