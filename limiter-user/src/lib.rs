@@ -29,6 +29,7 @@ mod lockout;
 mod logging;
 #[doc(hidden)]
 pub mod offline;
+mod operations;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
@@ -44,6 +45,5 @@ pub mod saved;
 mod serve;
 #[cfg(feature = "all-commands")]
 mod simulate;
-mod startup;
 #[doc(hidden)]
 pub mod stats;

@@ -13,15 +13,14 @@ use super::{
 };
 use crate::{
     attachment::{
-        Attached, Attachment, Change, DEFAULT_SOURCES, Detached, Editor, PinRoot, Setup,
-        reset_by_attach,
+        Attached, Attachment, DEFAULT_SOURCES, Detached, Editor, PinRoot, Setup, reset_by_attach,
     },
     kernel::{Interface, Mode},
+    operations::attach::Startup,
     plan::FloodMemory,
     policy::{Capacity, Leniency, List, Period, edit::LimitFlags},
     problem::Problem,
     saved::StateDir,
-    startup::Startup,
 };
 
 #[derive(Args)]
@@ -140,12 +139,7 @@ impl Attach {
         writeln!(out, "Attached to {interface} in {mode} mode.")?;
         describe::policy(out, state.policy())?;
         coverage::print_the_rest(out, state.policy())?;
-        text::field(out, "table", describe::table_size(state.slots()))?;
-        describe::cpus(out, state)?;
-        describe::known_sources(out, state)?;
-        describe::connections(out, state)?;
-        describe::logs(out, state.manifest.logs)?;
-        describe::queue(out, state)?;
+        describe::print_memory(out, state)?;
         if let Some(dir) = state.state_dir()? {
             let count = text::count(restored as u64);
             text::field(out, "bans", format!("{count} restored; kept in {:?}", dir.path))?;
@@ -165,21 +159,6 @@ impl Attach {
         }
         Ok(())
     }
-}
-
-/// Makes a change, and warns of what it means on this host.
-pub fn apply(editor: &mut Editor, change: Change) -> Result<()> {
-    let mut known: Vec<_> =
-        editor.attachment.lasting_cautions()?.into_iter().map(|its| its.cause).collect();
-    editor.apply(change)?;
-    editor.take_warnings().iter().for_each(text::warn);
-    // Only `reload` makes a list stale, and for it that is an error.
-    known.extend(editor.attachment.stale_lists().into_iter().map(|its| its.cause));
-    text::report(|| {
-        let cautions = editor.attachment.lasting_cautions()?;
-        cautions.iter().filter(|caution| !known.contains(&caution.cause)).for_each(text::warn);
-        Ok(())
-    })
 }
 
 #[derive(Args)]
@@ -203,10 +182,7 @@ impl Upgrade {
                 out,
                 "{interface} now runs limiter {version}, with its buckets, bans and counters."
             )?;
-            text::field(out, "table", describe::table_size(state.slots()))?;
-            describe::known_sources(out, state)?;
-            describe::connections(out, state)?;
-            Ok(describe::logs(out, state.manifest.logs)?)
+            Ok(describe::print_memory(out, state)?)
         })
     }
 }

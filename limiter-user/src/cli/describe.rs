@@ -6,20 +6,15 @@ use std::{
 };
 
 use limiter_common::layout::{
-    connections::CONNECTIONS,
-    log::{LOGS_IN_A_SET, Pool},
-    slot::Slot,
-    word::Word,
+    connections::CONNECTIONS, log::LOGS_IN_A_SET, slot::Slot, word::Word,
 };
 
 use super::text::{self, field};
 use crate::{
     attachment::{Attachment, Queue, State},
-    kernel::bpf::connections::bytes_of,
-    plan::View,
     policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log},
     quote::some_of,
-    stats::{BanReport, ClusterReport, ConnectionReport, Report},
+    stats::{BanReport, ClusterReport, Memory, Report},
 };
 
 pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
@@ -162,76 +157,49 @@ pub fn cluster(report: ClusterReport) -> String {
     }
 }
 
-pub fn table_size(slots: u32) -> String {
+/// A name and a line for each table.
+pub fn memory(memory: &Memory) -> Vec<(&'static str, String)> {
+    let room = |count: u64, what: &str, bytes: u64| {
+        format!("room for {} {what}, in {}", text::count(count), text::bytes(bytes))
+    };
+    let Memory { slots, cpus, bytes_of_cpus, floods, logs, .. } = *memory;
     // Beside each slot is its count of blameless drops.
-    let memory = text::bytes(u64::from(slots) * (size_of::<Slot>() + size_of::<Word>()) as u64);
-    format!("room for {} sources, in {memory}", text::count(slots.into()))
-}
-
-/// The counters and caches, which every CPU that could ever be plugged in has.
-pub fn cpus(out: &mut dyn Write, state: &State) -> io::Result<()> {
-    let View { cpus, busy_slots, sharing, .. } = state.view();
-    let (count, logs) = (cpus.iter().len(), sharing.map_or(0, |its| size_of_val(its.logs)));
-    let memory = (count * cpus.bytes_each() + size_of_val(busy_slots) + logs) as u64;
-    let (each, count) =
-        (text::bytes(memory / count as u64), text::count_of(count as u64, "possible CPU"));
-    field(out, "CPUs", format!("{each} each for {count}, so {}", text::bytes(memory)))
-}
-
-/// Nothing, for a policy that has no use for known sources.
-pub fn known_sources(out: &mut dyn Write, state: &State) -> io::Result<()> {
-    let memory = state.manifest.environment.flood_memory;
-    let (room, bytes) = (text::count(memory.known_sources()), text::bytes(memory.known_bytes()));
-    field(out, "known", format!("room for {room} known sources, in {bytes}"))?;
-    if state.has_recent_sources() {
-        let (rate, bytes) =
-            (text::rate(memory.outlasted_rate(), "pps"), text::bytes(memory.recent_bytes()));
-        field(
-            out,
+    let bytes_of_a_slot = (size_of::<Slot>() + size_of::<Word>()) as u64;
+    let (each, all) = (text::bytes(bytes_of_cpus / cpus), text::bytes(bytes_of_cpus));
+    let mut lines = vec![
+        ("table", room(slots.into(), "sources", u64::from(slots) * bytes_of_a_slot)),
+        ("CPUs", format!("{each} each for {}, so {all}", text::count_of(cpus, "possible CPU"))),
+        ("known", room(floods.known_sources(), "known sources", floods.known_bytes())),
+    ];
+    if memory.has_recent_sources {
+        let rate = text::rate(floods.outlasted_rate(), "pps");
+        let bytes = text::bytes(floods.recent_bytes());
+        lines.push((
             "floods",
             format!("new clients are told from a flood of up to {rate}, in {bytes}"),
-        )?;
+        ));
     }
-    Ok(())
+    if memory.bytes_of_connections > 0 {
+        lines.push((
+            "tracked",
+            room(CONNECTIONS.into(), "connections", memory.bytes_of_connections),
+        ));
+    }
+    if logs.sets > 0 {
+        let count = u64::from(logs.sets) * LOGS_IN_A_SET as u64;
+        let bytes = text::bytes(count * bytes_per_log(logs.length));
+        lines.push((
+            "windows",
+            format!("room for the logs of {} sources, in {bytes}", text::count(count)),
+        ));
+    }
+    if memory.queue_length > 0 {
+        let length = text::count(memory.queue_length.into());
+        lines.push(("queue", format!("up to {length} packets from all sources")));
+    }
+    lines
 }
 
-/// Nothing, unless connections are tracked.
-pub fn connections(out: &mut dyn Write, state: &State) -> io::Result<()> {
-    let Ok(Some(report)) = ConnectionReport::of(state) else { return Ok(()) };
-    let memory = state.manifest.tc_setup.tracking.rooms().iter().copied().map(bytes_of).sum();
-    let (room, memory) = (text::count(CONNECTIONS.into()), text::bytes(memory));
-    let opened = text::count(report.opened);
-    let line = match report.accepted.map(text::count) {
-        None => format!("room for {room} connections, in {memory}; {opened} in use"),
-        Some(accepted) => format!(
-            "room for {room} connections each way, in {memory}; {opened} out and {accepted} in"
-        ),
-    };
-    field(out, "tracked", line)
-}
-
-/// Nothing, for a policy without sliding windows.
-pub fn logs(out: &mut dyn Write, pool: Pool) -> io::Result<()> {
-    let logs = u64::from(pool.sets) * LOGS_IN_A_SET as u64;
-    if logs == 0 {
-        return Ok(());
-    }
-    let memory = text::bytes(logs * bytes_per_log(pool.length));
-    field(
-        out,
-        "windows",
-        format!("room for the logs of {} sources, in {memory}", text::count(logs)),
-    )
-}
-
-/// Nothing, for a policy that delays no packet.
-pub fn queue(out: &mut dyn Write, state: &State) -> io::Result<()> {
-    match state.manifest.tc_setup.queue_length {
-        0 => Ok(()),
-        length => field(
-            out,
-            "queue",
-            format!("up to {} packets from all sources", text::count(length.into())),
-        ),
-    }
+pub fn print_memory(out: &mut dyn Write, state: &State) -> io::Result<()> {
+    memory(&Memory::of(state)).iter().try_for_each(|(name, line)| field(out, name, line))
 }

@@ -13,7 +13,6 @@ mod explain_json;
 mod flags;
 mod flood;
 mod floods;
-mod interfaces;
 mod mitigate;
 mod policy;
 mod policy_json;
@@ -153,21 +152,15 @@ fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         Command::Reload(command) => command.run(root, out),
         Command::Confirm(command) => command.run(root, out),
         Command::Revert(command) => command.run(root, out),
-        Command::Ban(command) => {
-            command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
-        }
-        Command::Unban(command) => {
-            command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
-        }
+        Command::Ban(command) => command.run(root, out),
+        Command::Unban(command) => command.run(root, out),
         Command::Save(command) => command.run(root, out),
         Command::Explain(command) => command.run(root, out),
         Command::Status(command) => command.run(root, out),
         Command::Stats(command) => command.run(root, out),
         Command::Usage(command) => command.run(root, out),
         Command::Floods(command) => command.run(root, out),
-        Command::Mitigate(command) => {
-            command.run(root, out).map(|warnings| warnings.iter().for_each(text::warn))
-        }
+        Command::Mitigate(command) => command.run(root, out),
         #[cfg(feature = "all-commands")]
         Command::Watch(command) => command.run(root, out),
         #[cfg(feature = "all-commands")]

@@ -1,22 +1,26 @@
 //! `check` and `apply`.
 
-use std::{collections::BTreeSet, io::Write, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
-    attach, describe,
+    describe,
     flags::read_policy,
     policy_json, text,
     trial::{time_left, trial_length},
 };
 use crate::{
-    attachment::{Attachment, Change, Editor, PinRoot},
-    lockout,
+    attachment::{Attachment, PinRoot},
+    operations::change::{self, Changed},
     plan::warnings,
-    policy::{Leniency, List, MeterKind, Period, Policy, PolicyFile, Provenance},
+    policy::{Leniency, MeterKind, Period, Policy, PolicyFile},
     problem::Problem,
 };
 
@@ -89,38 +93,32 @@ pub struct Apply {
 
 impl Apply {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let trial = trial_length(self.confirm_within)?;
-        let is_empty_now = |list: &List| {
-            let attachment = Attachment::open(root, &self.interface);
-            attachment.is_ok_and(|attachment| {
-                attachment.state.policy().list_like(list).is_some_and(List::is_empty)
-            })
+        let apply = change::Apply {
+            root,
+            interface: &self.interface,
+            file: &self.file,
+            trial: trial_length(self.confirm_within)?,
+            is_forced: self.force,
         };
-        let may_be_empty = |list: &List| self.force || is_empty_now(list);
-        let policy =
-            read_policy(&self.file, Leniency { may_be_empty: &may_be_empty, ..Leniency::NONE })?;
+        let file = apply.read()?;
+        warnings::of_file(&file).iter().for_each(text::warn);
         if self.preview {
-            return self.print_preview(out, &Attachment::open(root, &self.interface)?, &policy);
+            let attachment = Attachment::open(root, &self.interface)?;
+            let printed = print_preview(out, &attachment, &file.policy);
+            // The exit status has to tell the truth even if nobody reads the output.
+            apply.check(&attachment, &file.policy)?;
+            return Ok(printed?);
         }
-        let mut editor = Editor::open(root, &self.interface)?;
-        self.check_lockout(&editor.attachment, &policy)?;
-        let changes = policy.changes_from(editor.attachment.state.policy());
-        let provenance = Some(Provenance::of_file(&self.file, &policy));
-        attach::apply(&mut editor, Change { provenance, trial, ..policy.into() })?;
-        let attachment = editor.finish();
-        text::report(|| self.print(out, &attachment, &changes))
+        let changed = apply.run(file.policy)?;
+        changed.warnings.iter().for_each(text::warn);
+        text::report(|| self.print(out, &changed))
     }
 
-    fn print(
-        &self,
-        out: &mut dyn Write,
-        attachment: &Attachment,
-        changes: &[String],
-    ) -> Result<()> {
-        let Attachment { interface, state, .. } = attachment;
-        match changes.is_empty() {
-            true => writeln!(out, "Applied to {interface}. Nothing has changed.")?,
-            false => writeln!(out, "Applied to {interface}:\n  {}", changes.join("\n  "))?,
+    fn print(&self, out: &mut dyn Write, changed: &Changed) -> Result<()> {
+        let Attachment { interface, state, .. } = &changed.attachment;
+        match &changed.differences()[..] {
+            [] => writeln!(out, "Applied to {interface}. Nothing has changed.")?,
+            lines => writeln!(out, "Applied to {interface}:\n  {}", lines.join("\n  "))?,
         }
         if let Some(period) = self.confirm_within.map(|asked| time_left(state, asked)) {
             writeln!(
@@ -131,28 +129,16 @@ impl Apply {
         }
         Ok(())
     }
+}
 
-    fn check_lockout(&self, attachment: &Attachment, policy: &Policy) -> Result<()> {
-        if self.force { Ok(()) } else { lockout::check_change(&attachment.state, policy) }
-    }
-
-    fn print_preview(
-        &self,
-        out: &mut dyn Write,
-        attachment: &Attachment,
-        policy: &Policy,
-    ) -> Result<()> {
-        let interface = &attachment.interface;
-        let printed = match &policy.changes_from(attachment.state.policy())[..] {
-            [] => writeln!(out, "This would change nothing on {interface}."),
-            changes => writeln!(
-                out,
-                "This would change {interface}:\n  {}\nNothing was applied.",
-                changes.join("\n  ")
-            ),
-        };
-        self.check_lockout(attachment, policy)?;
-        attachment.refuse_during_trial()?;
-        Ok(printed?)
+fn print_preview(out: &mut dyn Write, attachment: &Attachment, policy: &Policy) -> io::Result<()> {
+    let interface = &attachment.interface;
+    match &policy.changes_from(attachment.state.policy())[..] {
+        [] => writeln!(out, "This would change nothing on {interface}."),
+        lines => writeln!(
+            out,
+            "This would change {interface}:\n  {}\nNothing was applied.",
+            lines.join("\n  ")
+        ),
     }
 }

@@ -5,18 +5,18 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{attach, interfaces::Interfaces, text};
+use super::text;
 use crate::{
-    attachment::{Attachment, Editor, PinRoot},
-    lists::MAX_ENTRIES,
-    lockout,
-    policy::{CustomerChanges, List, Policy, Prefix},
+    attachment::PinRoot,
+    operations::reload::{Reloaded, reload},
+    policy::{CustomerChanges, List},
 };
 
 #[derive(Args)]
 pub struct Reload {
-    #[command(flatten)]
-    interfaces: Interfaces,
+    /// One interface, or several with commas between them
+    #[arg(value_name = "IFACE")]
+    interfaces: String,
     /// Take a list even if it has shrunk or emptied, or cuts off the default gateway or an SSH client
     #[arg(long)]
     force: bool,
@@ -24,60 +24,27 @@ pub struct Reload {
 
 impl Reload {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let editors = self.interfaces.edit(root, Editor::open)?;
-        let each = editors.iter().map(|editor| self.reloaded(&editor.attachment));
-        let policies = each.collect::<Result<Vec<_>>>()?;
-        let (mut lines, mut stale) = (Vec::new(), Vec::new());
-        for (mut editor, policy) in editors.into_iter().zip(policies) {
-            let earlier = editor.attachment.state.policy().clone();
-            let pairs = || earlier.lists().zip(policy.lists());
-            lines.push(match pairs().count() {
-                0 => format!("The policy of {} names no list.", editor.attachment.interface),
-                _ => format!("Reloaded the lists of {}:", editor.attachment.interface),
-            });
-            lines.extend(pairs().map(|(was, now)| format!("  {}", outcome(was, now))));
-            lines.extend(pairs().filter_map(outcome_for_nodes));
-            policy.lists().flat_map(|list| &list.warnings).for_each(text::warn);
-            if !pairs().all(is_same) {
-                attach::apply(&mut editor, policy.into())?;
-            }
-            editor.take_warnings().iter().for_each(text::warn);
-            stale.extend(editor.attachment.stale_lists());
-            // A list that was left out is not in the policy, so only `apply` can bring it back.
-            let is_whole = editor.attachment.state.provenance().is_whole();
-            stale.extend(editor.attachment.stand_in().filter(|_| !is_whole));
-        }
-        text::report(|| Ok(writeln!(out, "{}", lines.join("\n"))?))?;
-        let Some(last) = stale.pop() else { return Ok(()) };
-        stale.iter().for_each(text::warn);
+        let each = reload(root, &self.interfaces, self.force)?;
+        each.iter().flat_map(|reloaded| &reloaded.warnings).for_each(text::warn);
+        text::report(|| each.iter().try_for_each(|reloaded| print(out, reloaded)))?;
+        let mut failures: Vec<_> =
+            each.into_iter().flat_map(|reloaded| reloaded.failures).collect();
+        let Some(last) = failures.pop() else { return Ok(()) };
+        failures.iter().for_each(text::warn);
         bail!(last)
-    }
-
-    fn reloaded(&self, attachment: &Attachment) -> Result<Policy> {
-        attachment.refuse_during_trial()?;
-        let earlier = attachment.state.policy();
-        let mut policy = earlier.clone();
-        // A list that has not been read yet may have to keep the room that it has.
-        let mut room =
-            MAX_ENTRIES.saturating_sub(earlier.lists().map(|its| its.entries().len()).sum());
-        for (.., list) in policy.lists_mut() {
-            room += list.entries().len();
-            if let Err(problem) = list.read(&mut room, self.force || list.is_empty()) {
-                room -= list.entries().len();
-                list.mark_stale(problem);
-            }
-        }
-        if self.force {
-            return Ok(policy);
-        }
-        policy.hold_back_shrunk_lists(|list| earlier.list_like(list).cloned());
-        lockout::with_safe_lists(earlier, policy, &lockout::held_back_bans(&attachment.state)?)
     }
 }
 
-fn is_same((was, now): (&List, &List)) -> bool {
-    (was.entries(), &was.rows, &was.network, &was.stale)
-        == (now.entries(), &now.rows, &now.network, &now.stale)
+fn print(out: &mut dyn Write, Reloaded { interface, lists, .. }: &Reloaded) -> Result<()> {
+    if lists.is_empty() {
+        return Ok(writeln!(out, "The policy of {interface} names no list.")?);
+    }
+    writeln!(out, "Reloaded the lists of {interface}:")?;
+    for (was, now) in lists {
+        writeln!(out, "  {}", outcome(was, now))?;
+        outcome_for_nodes((was, now)).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    }
+    Ok(())
 }
 
 fn outcome_for_customers(was: &List, now: &List) -> String {
@@ -112,17 +79,7 @@ fn outcome(was: &List, now: &List) -> String {
     if now.rows.is_some() {
         return outcome_for_customers(was, now);
     }
-    let sorted = |list: &List| {
-        let mut prefixes: Vec<_> = list.prefixes().collect();
-        prefixes.sort_unstable();
-        prefixes.dedup();
-        prefixes
-    };
-    let lacking = |held: &[Prefix], wanted: &[Prefix]| {
-        wanted.iter().filter(|prefix| held.binary_search(prefix).is_err()).count() as u64
-    };
-    let (old, new) = (sorted(was), sorted(now));
-    let change = match (lacking(&old, &new), lacking(&new, &old)) {
+    let change = match now.added_and_removed_since(was) {
         _ if now.stale.is_some() => "kept as it was".into(),
         (0, 0) => "unchanged".into(),
         (added, gone) => format!("{} added, {} removed", text::count(added), text::count(gone)),

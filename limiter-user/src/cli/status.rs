@@ -156,13 +156,7 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
             format!("the rule {name} would have dropped {dropped} of {seen}"),
         )?;
     }
-    let used = text::count(pressure.used.into());
-    text::field(out, "table", format!("{}; {used} in use", describe::table_size(pressure.slots)))?;
-    describe::cpus(out, state)?;
-    describe::known_sources(out, state)?;
-    describe::connections(out, state)?;
-    describe::logs(out, state.manifest.logs)?;
-    describe::queue(out, state)?;
+    describe::print_memory(out, state)?;
     text::field(
         out,
         "evicted",

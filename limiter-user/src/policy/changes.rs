@@ -1,6 +1,6 @@
 //! What differs between two policies, in words.
 
-use super::{CustomerChanges, Network, Policy, Prefix, Rule, Side};
+use super::{CustomerChanges, List, Network, Policy, Prefix, Rule, Side};
 use crate::quote::some_of;
 
 impl Policy {
@@ -13,7 +13,8 @@ impl Policy {
             }
         }
         for side in [Side::Allow, Side::Deny] {
-            let (was, now) = (old.sorted(side), self.sorted(side));
+            let [was, now] = [old, self]
+                .map(|policy| sorted(policy.listings(side).map(|listing| listing.prefix)));
             for (mark, prefixes) in
                 [('+', missing_from(&was, &now)), ('-', missing_from(&now, &was))]
             {
@@ -92,13 +93,6 @@ impl Policy {
         ]
     }
 
-    fn sorted(&self, side: Side) -> Vec<Prefix> {
-        let mut prefixes: Vec<_> = self.listings(side).map(|listing| listing.prefix).collect();
-        prefixes.sort_unstable();
-        prefixes.dedup();
-        prefixes
-    }
-
     fn rule(&self, name: &str) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.name == name)
     }
@@ -111,6 +105,21 @@ impl Policy {
             .filter(|name| other.rule(name).is_some())
             .collect()
     }
+}
+
+impl List {
+    /// How many prefixes.
+    pub fn added_and_removed_since(&self, old: &Self) -> (u64, u64) {
+        let (was, now) = (sorted(old.prefixes()), sorted(self.prefixes()));
+        (missing_from(&was, &now).len() as u64, missing_from(&now, &was).len() as u64)
+    }
+}
+
+fn sorted(prefixes: impl Iterator<Item = Prefix>) -> Vec<Prefix> {
+    let mut prefixes: Vec<_> = prefixes.collect();
+    prefixes.sort_unstable();
+    prefixes.dedup();
+    prefixes
 }
 
 /// Those of `wanted` that `held` lacks. Both are sorted.

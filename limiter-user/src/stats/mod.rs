@@ -7,6 +7,7 @@ mod connections;
 mod explanation;
 mod flood;
 mod known;
+mod memory;
 mod nodes;
 mod order;
 mod pressure;
@@ -26,6 +27,7 @@ pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{
     Course, Flood, FloodRecord, FloodTracker, Handling, Marks, OpenRecord, Senders, Tally,
 };
+pub use memory::Memory;
 pub use nodes::NodeLoad;
 pub use order::Order;
 pub use pressure::Pressure;

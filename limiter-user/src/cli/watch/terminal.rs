@@ -13,10 +13,12 @@ use super::{
 use crate::{
     attachment::{Attachment, Editor, PinRoot},
     cli::{
-        ban::{Ban, Targets, Unban},
-        explain,
-        mitigate::Mitigate,
+        ban, explain,
         screen::{Input, Screen},
+    },
+    operations::{
+        bans::{Impose, Lift},
+        mitigate::{USUAL_TRIAL, mitigate},
     },
 };
 
@@ -64,15 +66,22 @@ fn perform(errand: Errand, root: &PinRoot, interface: String) -> Result<String> 
         }
         // The screen shows what these three have done.
         Errand::Mitigate(flood) => {
-            Mitigate::on_trial(interface).against(&flood, root, &mut std::io::sink())?
+            let changed = mitigate(root, &interface, &flood, Some(USUAL_TRIAL), false)?;
+            changed.warnings.iter().map(ToString::to_string).collect()
         }
         Errand::Confirm => warnings_of(Editor::confirm(root, &interface)?),
         Errand::Revert => warnings_of(Editor::revert(root, &interface)?),
         Errand::Ban(prefix, duration) => {
-            Ban::by_hand(Targets::one(interface, prefix), duration).run(root, &mut said)?
+            let impose = Impose { duration: duration.map(|period| period.0), ..Impose::default() };
+            let banned = impose.run(root, &interface, &[prefix])?;
+            writeln!(said, "{}", ban::banned_in_words(&impose, &banned))?;
+            banned.warnings
         }
         Errand::Unban(prefix) => {
-            Unban::by_hand(Targets::one(interface, prefix)).run(root, &mut said)?
+            let lift = Lift::default();
+            let lifted = lift.run(root, &interface, &[prefix])?;
+            writeln!(said, "{}", ban::lifted_in_words(&lift, &lifted))?;
+            lifted.warnings
         }
     };
     warnings.iter().try_for_each(|warning| writeln!(said, "warning: {warning}"))?;

@@ -1,42 +1,34 @@
-//! `unban`.
-
-use std::io::Write;
+//! Lifts bans.
 
 use anyhow::{Result, bail};
-use clap::Args;
 
-use super::{Targets, commit, listed};
+use super::commit;
 use crate::{
     attachment::{Attachment, Editor, Operation, PinRoot},
     bans::{Ban, Moment, Origin, OwnerName, Uptime},
-    cli::text,
+    operations::interfaces,
     policy::{Prefix, PrefixSet, Side},
     problem::Problem,
     stats::BanReport,
 };
 
-#[derive(Args)]
-pub struct Unban {
-    #[command(flatten)]
-    targets: Targets,
-    /// Lift only this owner's bans, and succeed if it has none
-    #[arg(long, value_name = "NAME")]
-    by: Option<OwnerName>,
-    /// Of those, leave the ones that other nodes of a cluster have made
-    #[arg(long, requires = "by")]
-    local: bool,
+#[derive(Default)]
+pub struct Lift {
+    /// Only this owner's.
+    pub by: Option<OwnerName>,
+    /// None that another node of a cluster has made.
+    pub local: bool,
 }
 
-impl Unban {
-    pub fn by_hand(targets: Targets) -> Self {
-        Self { targets, by: None, local: false }
-    }
+pub struct Lifted {
+    pub prefixes: Vec<Prefix>,
+    pub warnings: Vec<String>,
+}
 
-    /// Gives its warnings.
-    pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<Vec<String>> {
-        let prefixes = self.targets.read()?;
+impl Lift {
+    pub fn run(&self, root: &PinRoot, names: &str, prefixes: &[Prefix]) -> Result<Lifted> {
         let wanted: PrefixSet = prefixes.iter().copied().collect();
-        let mut editors = self.targets.interfaces.edit(root, Editor::open_even_if_undone)?;
+        let mut editors = interfaces::edit(root, names, Editor::open_even_if_undone)?;
         let now = Moment::now();
         let (mut lifted, mut staying) = (Vec::new(), Vec::new());
         for editor in &editors {
@@ -56,7 +48,7 @@ impl Unban {
         }
         let obstacles = |prefixes: &[Prefix]| -> Vec<_> {
             let each = editors.iter().zip(&staying);
-            each.filter_map(|(its, bans)| obstacle(&its.attachment, bans, prefixes)).collect()
+            each.filter_map(|(editor, bans)| obstacle(&editor.attachment, bans, prefixes)).collect()
         };
         let mut freed: Vec<_> = lifted.iter().flatten().map(|ban| ban.prefix).collect();
         let reach: PrefixSet = freed.iter().copied().collect();
@@ -67,7 +59,7 @@ impl Unban {
             let obstacle = obstacles(&[*prefix]).pop();
             bail!(obstacle.unwrap_or_else(|| not_banned(&editors[0].attachment, *prefix)));
         }
-        let mut warnings: Vec<_> = obstacles(&prefixes).iter().map(Problem::to_string).collect();
+        let mut warnings: Vec<_> = obstacles(prefixes).iter().map(Problem::to_string).collect();
 
         let unbans = |bans: Vec<Ban>| {
             let mut unbans: Vec<_> =
@@ -77,17 +69,9 @@ impl Unban {
             unbans
         };
         commit(&mut editors, lifted.into_iter().map(unbans).collect(), &mut warnings)?;
-        drop(editors);
         freed.sort_unstable();
         freed.dedup();
-        let outcome = match &self.by {
-            Some(name) if freed.is_empty() => format!("{name} has no such ban."),
-            Some(name) => format!("Lifted {name}'s ban of {}.", listed(&freed)),
-            None if freed.is_empty() => "No such ban is left.".into(),
-            None => format!("Unbanned {}.", listed(&freed)),
-        };
-        text::report(|| Ok(writeln!(out, "{outcome}")?))?;
-        Ok(warnings)
+        Ok(Lifted { prefixes: freed, warnings })
     }
 
     /// An automatic ban is of a whole source, which any address in it identifies.
@@ -110,7 +94,7 @@ fn not_banned(attachment: &Attachment, prefix: Prefix) -> Problem {
 fn obstacle(attachment: &Attachment, staying: &[Ban], prefixes: &[Prefix]) -> Option<Problem> {
     let banned: PrefixSet = staying.iter().map(|ban| ban.prefix).collect();
     if let Some((prefix, wider)) =
-        prefixes.iter().find_map(|its| Some((its, banned.holding(*its)?)))
+        prefixes.iter().find_map(|prefix| Some((prefix, banned.holding(*prefix)?)))
     {
         let origin =
             BanReport::of(staying.iter().find(|ban| ban.prefix == wider)?, Uptime::now()).origin();
