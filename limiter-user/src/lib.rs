@@ -39,6 +39,7 @@ mod quote;
 #[cfg(feature = "all-commands")]
 #[doc(hidden)]
 pub mod replay;
+mod reports;
 #[doc(hidden)]
 pub mod saved;
 #[cfg(feature = "all-commands")]

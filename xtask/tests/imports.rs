@@ -13,7 +13,7 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "limiter-user/src",
         "problem quote figures logging digest lists policy counters plan offline kernel bans saved attachment \
-         lockout lab stats operations replay simulate cluster serve cli",
+         lockout lab stats reports operations replay simulate cluster serve cli",
     ),
     (
         "limiter-common/src",

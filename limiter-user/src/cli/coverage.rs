@@ -8,9 +8,13 @@ use crate::{
     policy::{Policy, Rule},
 };
 
+pub fn leaves_a_rest(policy: &Policy) -> bool {
+    !policy.rules.is_empty() && !policy.rules.iter().any(Rule::takes_everything)
+}
+
 /// Nothing, if some rule takes whatever the others leave.
 pub fn print_the_rest(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
-    if policy.rules.is_empty() || policy.rules.iter().any(Rule::takes_everything) {
+    if !leaves_a_rest(policy) {
         return Ok(());
     }
     let fate =

@@ -12,7 +12,7 @@ use limiter_common::layout::{
 use super::text::{self, field};
 use crate::{
     attachment::{Attachment, Queue, State},
-    policy::{DEFAULT_RULE, Per, Policy, Rule, Side, bytes_per_log},
+    policy::{DEFAULT_RULE, Limit, Per, Policy, Rule, Side, bytes_per_log},
     quote::some_of,
     stats::{BanReport, ClusterReport, Memory, Report},
 };
@@ -93,6 +93,30 @@ pub fn summary(policy: &Policy) -> String {
         [rule] => rule.effects().join("; "),
         rules => format!("{} rules", rules.len()),
     }
+}
+
+/// Its size on one line, with the rates if it has only one rule.
+pub fn outline(policy: &Policy) -> String {
+    let rate = |limit: &Limit| match limit.per {
+        Per::All => format!("{} in total", limit.rate),
+        Per::Customer => "each customer's plan".into(),
+        per => format!("{} per {per}", limit.rate),
+    };
+    let mut parts = match &policy.rules[..] {
+        [rule] if !rule.limits.is_empty() => rule.limits.iter().map(rate).collect(),
+        rules => vec![text::count_of(rules.len() as u64, "rule")],
+    };
+    parts.extend(policy.overall.iter().map(rate));
+    if let [rule] = &policy.rules[..]
+        && !rule.limits.is_empty()
+        && !rule.takes_everything()
+    {
+        parts.push("for some traffic".into());
+    }
+    let denied = policy.deny.len()
+        + policy.deny_files.iter().map(|list| list.entries().len()).sum::<usize>();
+    parts.extend((denied > 0).then(|| format!("{} denied", text::count(denied as u64))));
+    parts.join(", ")
 }
 
 fn is_from_flags(rule: &Rule) -> bool {

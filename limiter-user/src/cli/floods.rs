@@ -6,15 +6,17 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
-use serde_json::json;
 
-use super::{flood, text};
+use super::{
+    flood,
+    text::{self, Report},
+};
 use crate::{
-    attachment::{Attachment, PinRoot},
+    attachment::PinRoot,
     problem::Problem,
-    saved::{DEFAULT_RECORDS_DIR, StateDir},
+    reports::FloodsReport,
     stats::{Course, FloodRecord, Rates, Senders, Tally},
 };
 
@@ -37,56 +39,34 @@ pub struct Floods {
 
 impl Floods {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
-        let (dir, name) = (self.dir(root)?, self.interface.escape_debug());
-        let records = self.read(&dir).with_context(|| {
-            Problem::new(format!("cannot read the floods in {:?}", dir.path), "run this with sudo")
-        })?;
-        match (&records[..], self.id) {
-            ([], Some(id)) => bail!(Problem::new(
+        let found = FloodsReport::of(root, &self.interface, self.state_dir.as_deref(), self.id)?;
+        for id in &found.damaged {
+            text::warn(format_args!("the record of flood {id} is damaged"));
+        }
+        if let Some(id) = self.id.filter(|_| found.floods.is_empty()) {
+            let name = self.interface.escape_debug();
+            bail!(Problem::new(
                 format!("{name} has no record of a flood {id}"),
                 format!("`limiter floods {name}` lists those that are kept"),
-            )),
-            _ if self.json => {
-                text::json(out, &json!({ "interface": self.interface, "floods": records }))
-            }
-            ([], None) => Ok(writeln!(
-                out,
-                "No flood is on record in {:?}.\n`limiter serve` records them, and --state-dir names another directory.",
-                dir.path
-            )?),
-            ([record], Some(_)) => report(out, &self.interface, record),
-            _ => list(out, &records),
+            ));
         }
+        found.show(out, self.json)
     }
+}
 
-    fn dir(&self, root: &PinRoot) -> Result<StateDir> {
-        if self.interface.contains('/') || self.interface.starts_with('.') {
-            let cause = format!("{:?} is not the name of an interface", self.interface);
-            bail!(Problem::new(cause, "name one such as eth0").usage());
-        }
-        if self.state_dir.is_none()
-            && let Ok(attachment) = Attachment::open(root, &self.interface)
-        {
-            return attachment.state.usage_dir();
-        }
-        let parent = self.state_dir.clone().unwrap_or(DEFAULT_RECORDS_DIR.into());
-        Ok(StateDir::new(&parent, &self.interface)?)
-    }
-
-    /// The oldest first.
-    fn read(&self, dir: &StateDir) -> Result<Vec<FloodRecord>> {
-        let mut records = Vec::new();
-        for id in dir.flood_ids()?.into_iter().filter(|id| self.id.is_none_or(|its| its == *id)) {
-            match dir.read_flood::<FloodRecord>(id)? {
-                Some(record) => records.push(record),
-                None => text::warn(format_args!("the record of flood {id} is damaged")),
+impl Report for FloodsReport<'_> {
+    fn print(&self, out: &mut dyn Write) -> Result<()> {
+        match (&self.floods[..], self.id) {
+            ([], _) => {
+                writeln!(out, "No flood is on record in {:?}.", self.dir)?;
+                Ok(writeln!(
+                    out,
+                    "`limiter serve` records them, and --state-dir names another directory."
+                )?)
             }
+            ([record], Some(_)) => report(out, self.interface, record),
+            (records, _) => list(out, records),
         }
-        for record in &mut records {
-            record.end_if_abandoned();
-            record.capture = record.capture.take().filter(|path| path.exists());
-        }
-        Ok(records)
     }
 }
 

@@ -9,13 +9,11 @@ mod demo;
 mod describe;
 mod doctor;
 mod explain;
-mod explain_json;
 mod flags;
 mod flood;
 mod floods;
 mod mitigate;
 mod policy;
-mod policy_json;
 mod reload;
 #[cfg(feature = "all-commands")]
 mod replay;

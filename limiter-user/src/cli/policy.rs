@@ -8,20 +8,18 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Value, json};
 
 use super::{
     describe,
-    flags::read_policy,
-    policy_json, text,
+    text::{self, Report},
     trial::{time_left, trial_length},
 };
 use crate::{
     attachment::{Attachment, PinRoot},
     operations::change::{self, Changed},
     plan::warnings,
-    policy::{Leniency, MeterKind, Period, Policy, PolicyFile},
-    problem::Problem,
+    policy::{MeterKind, Period, Policy, PolicyFile},
+    reports::CheckReport,
 };
 
 #[derive(Args)]
@@ -34,44 +32,25 @@ pub struct Check {
 
 impl Check {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        if self.json {
-            let read = PolicyFile::read(&self.file);
-            let printed = text::json(out, &check_json(&read));
-            // The exit status has to tell the truth even if nobody reads the output.
-            return read.map_err(Into::into).and(printed);
-        }
-        let policy = read_policy(&self.file, Leniency::NONE)?;
-        writeln!(out, "The policy is valid.")?;
-        describe::policy(out, &policy)?;
-        let meters: BTreeSet<_> = policy
-            .limits()
-            .map(|limit| limit.meter.kind())
-            .filter(|meter| *meter != MeterKind::TokenBucket)
-            .collect();
-        for meter in meters {
-            text::field(
-                out,
-                "note",
-                format!("in a cluster, the meter {meter} stays local to each node"),
-            )?;
-        }
-        Ok(())
+        let read = PolicyFile::read(&self.file);
+        let printed = CheckReport::of(&read).show(out, self.json);
+        // The exit status has to tell the truth even if nobody reads the output.
+        read.map_err(Into::into).and(printed)
     }
 }
 
-fn check_json(read: &Result<PolicyFile, Problem>) -> Value {
-    // Below its first line, a cause only quotes the file.
-    let told = |problem: &Problem| json!({ "cause": problem.cause.lines().next(), "remedy": problem.remedy });
-    match read {
-        Ok(file) => {
-            let warnings: Vec<_> = warnings::of_file(file).iter().map(told).collect();
-            policy_json::between(
-                json!({ "valid": true }),
-                &file.policy,
-                json!({ "warnings": warnings }),
-            )
+impl Report for CheckReport<'_> {
+    fn print(&self, out: &mut dyn Write) -> Result<()> {
+        let Some(policy) = self.policy.as_ref().map(|report| report.0) else { return Ok(()) };
+        self.warnings.iter().flatten().for_each(|warning| text::warn(&warning.0));
+        writeln!(out, "The policy is valid.")?;
+        describe::policy(out, policy)?;
+        let meters: BTreeSet<_> = policy.limits().map(|limit| limit.meter.kind()).collect();
+        for meter in meters.into_iter().filter(|meter| *meter != MeterKind::TokenBucket) {
+            let note = format!("in a cluster, the meter {meter} stays local to each node");
+            text::field(out, "note", note)?;
         }
-        Err(problem) => json!({ "valid": false, "error": told(problem) }),
+        Ok(())
     }
 }
 

@@ -7,10 +7,11 @@ use clap::Args;
 
 use super::{coverage, describe, text};
 use crate::{
-    attachment::PinRoot,
-    operations::change,
+    attachment::{Attachment, PinRoot},
+    operations::change::{self, Changed},
     policy::{Prefix, edit::LimitFlags},
     problem::Problem,
+    stats::Memory,
 };
 
 #[derive(Args)]
@@ -52,12 +53,26 @@ impl Set {
         };
         let changed = set.run(root, &self.interface)?;
         changed.warnings.iter().for_each(text::warn);
-        text::report(|| {
-            let attachment = &changed.attachment;
-            writeln!(out, "Changed {}, keeping its buckets and counters.", attachment.interface)?;
-            describe::policy(out, attachment.state.policy())?;
-            coverage::print_the_rest(out, attachment.state.policy())?;
-            Ok(describe::print_memory(out, &attachment.state)?)
-        })
+        text::report(|| print(out, &changed))
     }
+}
+
+fn print(out: &mut dyn Write, changed: &Changed) -> Result<()> {
+    let Attachment { interface, state, .. } = &changed.attachment;
+    let differences = changed.differences();
+    if differences.is_empty() {
+        return Ok(writeln!(out, "Nothing has changed on {interface}.")?);
+    }
+    writeln!(out, "Changed {interface}, keeping its buckets and counters:")?;
+    differences.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+    if !coverage::leaves_a_rest(&changed.earlier_policy) {
+        coverage::print_the_rest(out, state.policy())?;
+    }
+    let earlier = describe::memory(&changed.earlier_memory);
+    for (name, line) in
+        describe::memory(&Memory::of(state)).iter().filter(|now| !earlier.contains(now))
+    {
+        text::field(out, name, line)?;
+    }
+    Ok(())
 }

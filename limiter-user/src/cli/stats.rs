@@ -5,13 +5,15 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::Args;
 use limiter_common::layout::counters::FIRST_DROP;
-use serde::Serialize;
 
-use super::{describe, text};
+use super::{
+    describe,
+    text::{self, Report as _},
+};
 use crate::{
     attachment::{Attachment, PinRoot, Queue},
-    bans::Uptime,
     policy::DEFAULT_RULE,
+    reports::CountersReport,
     stats::{BanReport, Counts, Order, Report, SourceCounts, Traffic, reason_text},
 };
 
@@ -30,38 +32,25 @@ pub struct Stats {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Output<'a> {
-    interface: &'a str,
-    dry_run: bool,
-    #[serde(flatten)]
-    report: Report,
-    bans: Vec<BanReport>,
-    queue: Option<Queue>,
-}
-
 impl Stats {
     pub fn run(self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let attachment = Attachment::open(root, &self.interface)?;
         attachment.lasting_damage()?.iter().for_each(text::warn);
-        let (queue, Attachment { interface, state, .. }) = (attachment.queue()?, attachment);
-        let (report, dry_run) =
-            (Report::sorted(&state, self.top, self.sort), state.policy().dry_run);
-        let bans = BanReport::all(&state, Uptime::now())?;
-        if self.json {
-            return text::json(
-                out,
-                &Output { interface: &interface.name, dry_run, report, bans, queue },
-            );
-        }
-        if dry_run {
+        CountersReport::of(&attachment, self.top, self.sort)?.show(out, self.json)
+    }
+}
+
+impl text::Report for CountersReport<'_> {
+    fn print(&self, out: &mut dyn Write) -> Result<()> {
+        let interface = self.interface.escape_debug();
+        if self.dry_run {
             writeln!(out, "{interface} is in a dry run: what counts as dropped is let through.\n")?;
         }
-        print(out, &report, queue)?;
-        if state.policy().customers.is_some() {
+        print(out, &self.traffic, self.queue)?;
+        if self.has_customers {
             writeln!(out, "\nCustomers are counted by name: limiter usage {interface}")?;
         }
-        Ok(print_bans(out, &bans, self.top)?)
+        Ok(print_bans(out, &self.bans, self.top)?)
     }
 }
 

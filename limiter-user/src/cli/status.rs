@@ -1,33 +1,31 @@
 //! `status`.
 
-use std::{
-    io::{BufWriter, Write},
-    time::{Duration, Instant},
-};
+use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{coverage, describe, flood, policy_json, text};
+use super::{coverage, describe, flood, text};
 use crate::{
     attachment::{Attachment, PinRoot, Protection},
-    kernel::now,
     policy::Policy,
-    stats::{
-        ClusterReport, ConnectionReport, Flood, FloodTracker, Merged, Pressure, Report, Sources,
-        Totals,
-    },
+    reports::{Running, StatusReport},
+    stats::Flood,
 };
 
-/// How long newcomers are counted, to say how long the table remembers one.
-const SAMPLE: Duration = Duration::from_millis(100);
+/// As many as leave the rest on one screen.
+const FLOODS_IN_FULL: usize = 2;
+const FLOODS_NAMED: usize = 4;
 
 #[derive(Args)]
 pub struct Status {
     /// [default: every interface that limiter is attached to]
     #[arg(value_name = "IFACE")]
     interface: Option<String>,
+    /// Also show the policy, the table and the memory
+    #[arg(short, long, conflicts_with_all = ["json", "config"])]
+    verbose: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -45,12 +43,11 @@ impl Status {
         let protection = Attachment::verified_protection(root, name)?;
         // The exit status has to tell the truth even if nobody reads the output.
         let printed = match &protection {
-            _ if self.json => text::json(out, &as_json(name, &protection)),
             Protection::Protected(attachment) if self.config => {
                 self.print_config(out, attachment.state.policy())
             }
-            Protection::Protected(attachment) => print(out, attachment),
-            Protection::Unprotected(_) => Ok(()),
+            Protection::Unprotected(_) if !self.json => Ok(()),
+            _ => self.show(out, &StatusReport::of(name, &protection)),
         };
         match protection {
             Protection::Protected(_) => printed,
@@ -73,80 +70,84 @@ impl Status {
 
     fn list(&self, root: &PinRoot, out: &mut dyn Write) -> Result<()> {
         let names = Attachment::names(root)?;
-        let mut objects = Vec::new();
-        for name in &names {
-            match Attachment::verified_protection(root, name)? {
-                protection if self.json => objects.push(as_json(name, &protection)),
-                Protection::Protected(attachment) => print(out, &attachment)?,
-                Protection::Unprotected(_) => writeln!(
-                    out,
-                    "{0} is not protected: `limiter status {0}` says why.",
-                    name.escape_debug()
-                )?,
-            }
-        }
+        let each = names.iter().map(|name| Attachment::verified_protection(root, name));
+        let protections = each.collect::<Result<Vec<_>>>()?;
+        let each = names.iter().zip(&protections);
+        let reports: Vec<_> =
+            each.map(|(name, protection)| StatusReport::of(name, protection)).collect();
         if self.json {
-            text::json(out, &json!({ "interfaces": objects }))?;
-        } else if names.is_empty() {
+            return text::json(out, &json!({ "interfaces": reports }));
+        }
+        if reports.is_empty() {
             writeln!(out, "limiter is not attached to any interface.")?;
         }
-        Ok(())
+        reports.iter().try_for_each(|report| self.show(out, report))
+    }
+
+    fn show(&self, out: &mut dyn Write, report: &StatusReport) -> Result<()> {
+        if self.json {
+            return text::json(out, report);
+        }
+        let name = report.interface.escape_debug();
+        let Some(running) = &report.running else {
+            return Ok(writeln!(
+                out,
+                "{name} is not protected: `limiter status {name}` says why."
+            )?);
+        };
+        print_health(out, running)?;
+        print_floods(out, &running.floods, self.verbose)?;
+        print_traffic(out, running)?;
+        print_policy(out, running, self.verbose)?;
+        if self.verbose {
+            return print_tables(out, running);
+        }
+        Ok(writeln!(out, "For the whole policy and the memory: limiter status {name} --verbose")?)
     }
 }
 
-fn sample(Attachment { interface, state, .. }: &Attachment) -> (Totals, Pressure, Vec<Flood>) {
-    let tracker = FloodTracker::new(state.view(), &interface.name, now());
-    let (started, before) = (Instant::now(), Totals::read(&state.cpus));
-    let used = Sources::of(state).slots_used;
-    std::thread::sleep(SAMPLE.saturating_sub(started.elapsed()));
-    let totals = Totals::read(&state.cpus);
-    let pressure = Pressure::new(state.slots(), used, &before, &totals, started.elapsed());
-    (totals, pressure, tracker.conclude(state.view()))
-}
-
-fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
-    let Attachment { interface, mode, state } = attachment;
+fn print_health(out: &mut dyn Write, running: &Running) -> Result<()> {
+    let Attachment { interface, mode, state } = running.attachment;
     let age = text::duration(state.manifest.attached_at.elapsed().unwrap_or_default());
     let condition = if state.policy().dry_run { "in a dry run" } else { "protected" };
     writeln!(out, "{interface} is {condition}, in {mode} mode, since {age} ago.")?;
-    describe::policy(out, state.policy())?;
-    coverage::print_the_rest(out, state.policy())?;
-    if let Some(file) = &state.provenance().file {
-        let edited = match state.provenance().is_edited(state.policy()) {
-            true => ", changed since by `limiter set`, which `apply` or a restart undoes",
-            false => "",
-        };
-        text::field(out, "file", format!("{:?}{edited}", file.path))?;
+    for warning in &running.warnings {
+        text::field(out, "warning", &warning.cause)?;
+        text::field(out, "", &warning.remedy)?;
     }
-    for caution in attachment.cautions()? {
-        text::field(out, "warning", caution.cause)?;
-        text::field(out, "", caution.remedy)?;
-    }
-    if let Some(trial) = describe::trial(attachment) {
+    if let Some(trial) = describe::trial(running.attachment) {
         text::field(out, "on trial", trial)?;
     }
-    if let Some(report) = ClusterReport::of(state) {
+    if let Some(report) = running.cluster {
         text::field(out, "cluster", describe::cluster(report))?;
     }
-    if let parts @ [_, ..] = &state.saved_parts()?[..] {
-        text::field(
-            out,
-            "saved",
-            format!("{}, in {:?}", text::series(parts), state.usage_dir()?.path),
-        )?;
+    Ok(())
+}
+
+fn print_floods(out: &mut dyn Write, floods: &[Flood], is_verbose: bool) -> Result<()> {
+    let in_full = if is_verbose { floods.len() } else { FLOODS_IN_FULL };
+    if floods.is_empty() {
+        text::field(out, "flood", "none")?;
     }
-    let (totals, pressure, floods) = sample(attachment);
-    for flood in &floods {
+    for flood in floods.iter().take(in_full) {
         for (index, line) in flood::lines(flood).iter().enumerate() {
             text::field(out, if index == 0 { "flood" } else { "" }, line)?;
         }
     }
-    let counts = totals.counts();
-    let (passed, dropped) =
-        (text::count(counts.passed.packets), text::count(counts.dropped.packets));
+    for flood in floods.iter().take(FLOODS_NAMED).skip(in_full) {
+        text::field(out, "", flood::headline(flood))?;
+    }
+    if let more @ 1.. = floods.len().saturating_sub(in_full.max(FLOODS_NAMED)) {
+        text::field(out, "", format!("and {more} more"))?;
+    }
+    Ok(())
+}
+
+fn print_traffic(out: &mut dyn Write, Running { traffic, table, .. }: &Running) -> Result<()> {
+    let [passed, dropped] =
+        [traffic.counts.passed, traffic.counts.dropped].map(|sum| text::count(sum.packets));
     text::field(out, "packets", format!("{passed} passed, {dropped} dropped"))?;
-    let report = Report::cumulative(totals, &Merged::default(), &state.manifest.registry, 0);
-    for rule in report.rules.iter().filter(|rule| rule.dry_run) {
+    for rule in traffic.rules.iter().filter(|rule| rule.dry_run) {
         let name = rule.direction.label(&rule.name);
         let dropped = text::count(rule.counts.dropped.packets);
         let seen = text::count_of(rule.counts.packets(), "packet");
@@ -156,60 +157,67 @@ fn print(out: &mut dyn Write, attachment: &Attachment) -> Result<()> {
             format!("the rule {name} would have dropped {dropped} of {seen}"),
         )?;
     }
-    describe::print_memory(out, state)?;
-    text::field(
+    let [used, slots, forgotten] =
+        [table.used.into(), table.slots.into(), table.evicted_in_debt].map(text::count);
+    Ok(text::field(
         out,
-        "evicted",
-        format!("{} in debt", text::count_of(pressure.evicted_in_debt, "source")),
-    )?;
-    if pressure.bypassed > 0 {
-        let bypassed = text::count(pressure.bypassed);
+        "sources",
+        format!("{used} of {slots} slots in use, {forgotten} forgotten early"),
+    )?)
+}
+
+fn print_policy(out: &mut dyn Write, running: &Running, is_verbose: bool) -> Result<()> {
+    let policy = running.attachment.state.policy();
+    if is_verbose {
+        describe::policy(out, policy)?;
+        coverage::print_the_rest(out, policy)?;
+    } else {
+        text::field(out, "policy", describe::outline(policy))?;
+    }
+    if let Some(path) = running.policy_file {
+        text::field(out, "file", format!("{path:?}"))?;
+        if running.changed_by_set {
+            text::field(
+                out,
+                "",
+                "changed since by `limiter set`, which `apply` or a restart undoes",
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn print_tables(out: &mut dyn Write, running: &Running) -> Result<()> {
+    let (state, table) = (&running.attachment.state, &running.table);
+    if let parts @ [_, ..] = &state.saved_parts()?[..] {
+        let dir = state.usage_dir()?;
+        text::field(out, "saved", format!("{}, in {:?}", text::series(parts), dir.path))?;
+    }
+    describe::print_memory(out, state)?;
+    if let Some(connections) = &running.connections {
+        let accepted =
+            connections.accepted.map(|count| format!(", and {} accepted", text::count(count)));
+        let opened = text::count_of(connections.opened, "connection");
+        text::field(
+            out,
+            "open",
+            format!("{opened} from this side{}", accepted.unwrap_or_default()),
+        )?;
+    }
+    if table.bypassed > 0 {
+        let bypassed = text::count(table.bypassed);
         text::field(
             out,
             "bypassed",
             format!("{bypassed} packets passed without being counted by source"),
         )?;
     }
-    let memory = match pressure.remembers_for_seconds {
+    let arriving = match table.remembers_for_seconds {
         Some(seconds) => format!(
             "{}, so a first packet is remembered for about {seconds:.2} s",
-            text::rate(pressure.newcomers_per_second, "sources/s")
+            text::rate(table.newcomers_per_second, "sources/s")
         ),
         None => "no new sources now, so none is being forgotten".into(),
     };
-    Ok(text::field(out, "arriving", memory)?)
-}
-
-fn as_json(name: &str, protection: &Protection) -> Value {
-    let attachment = match protection {
-        Protection::Protected(attachment) => attachment,
-        Protection::Unprotected(problem) => {
-            return json!({ "interface": name, "protected": false, "reason": problem.cause });
-        }
-    };
-    let state = &attachment.state;
-    let (_, pressure, floods) = sample(attachment);
-    let cautions = attachment.cautions().unwrap_or_default();
-    let warnings: Vec<_> = cautions.into_iter().map(|caution| caution.cause).collect();
-    let attached = json!({
-        "interface": attachment.interface.name,
-        "protected": true,
-        "mode": attachment.mode,
-        "program_id": state.program_id,
-        "attached_at": humantime::format_rfc3339_seconds(state.manifest.attached_at).to_string(),
-    });
-    let running = json!({
-        "trial_seconds_left": state.trial_left().map(|left| left.as_secs_f64()),
-        "cluster": ClusterReport::of(state),
-        "state_dir": state.state_dir().ok().flatten().map(|dir| dir.path.display().to_string()),
-        "policy_file": state.provenance().file.as_ref().map(|file| &file.path),
-        "changed_by_set": state.provenance().is_edited(state.policy()),
-        "stale_policy": policy_json::stale_policy(state.provenance()),
-        "stale_lists": policy_json::stale_lists(state.policy()),
-        "table": pressure,
-        "connections": ConnectionReport::of(state).ok().flatten(),
-        "floods": floods,
-        "warnings": warnings,
-    });
-    policy_json::between(attached, state.policy(), running)
+    Ok(text::field(out, "arriving", arriving)?)
 }

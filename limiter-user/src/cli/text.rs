@@ -2,7 +2,7 @@
 
 use std::{
     fmt::{Arguments, Display},
-    io::{self, Write},
+    io::{self, BufWriter, Write},
 };
 
 use anyhow::Result;
@@ -33,9 +33,21 @@ pub fn table<const N: usize>(
     writeln!(out, "{}", table.trim_fmt())
 }
 
+/// Something that a command has found. Its JSON is what it serialises to.
+pub trait Report: Serialize + Sized {
+    fn print(&self, out: &mut dyn Write) -> Result<()>;
+
+    fn show(&self, out: &mut dyn Write, as_json: bool) -> Result<()> {
+        if as_json { json(out, self) } else { self.print(out) }
+    }
+}
+
 /// One object on one line.
 pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
-    Ok(writeln!(out, "{}", serde_json::to_string(value)?)?)
+    let mut out = BufWriter::new(out);
+    serde_json::to_writer(&mut out, value).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
 }
 
 /// Unlike `eprintln!`, does not panic when the terminal has gone.

@@ -91,13 +91,21 @@ impl<'a> Explanation<'a> {
         Ok(Self::PartlyBanned(reports.collect(), rules))
     }
 
+    /// Those that its packets can reach.
+    pub fn reached_rules(&self) -> &[RuleStatus<'a>] {
+        match self {
+            Self::Listed(_) | Self::Banned(_) => &[],
+            Self::PartlyBanned(_, rules) | Self::Rules(rules) => rules,
+        }
+    }
+
     /// Those that are for a rule which the policy does not enforce.
     pub fn idle_bans(state: &State, address: IpAddr, now: u64) -> Result<Vec<BanReport>> {
         let (_, idle) = bans_of(state, address.into(), now)?;
         Ok(idle.iter().map(|ban| BanReport::of(ban, Uptime(now))).collect())
     }
 
-    fn rules(state: &'a State, address: IpAddr, now: u64) -> Result<Vec<RuleStatus<'a>>> {
+    pub fn rules(state: &'a State, address: IpAddr, now: u64) -> Result<Vec<RuleStatus<'a>>> {
         let (policy, source) = (state.policy(), Prefix::from(address));
         let customer = policy.customer_of(source);
         let accounts = policy.customers.as_ref().map(|_| state.accounts()).transpose()?;

@@ -27,16 +27,17 @@ pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{
     Course, Flood, FloodRecord, FloodTracker, Handling, Marks, OpenRecord, Senders, Tally,
 };
+pub use known::Acquaintance;
 pub use memory::Memory;
 pub use nodes::NodeLoad;
 pub use order::Order;
 pub use pressure::Pressure;
 pub use report::Report;
 pub use sampler::{Sampler, Tick};
-pub use service::{Level, Service, Way};
+pub use service::{Level, Observation, Service, Way};
 pub use sources::{Merged, Reading, SourceCounts, Sources};
 pub use survey::{PartReport, Rates, Samples};
 pub use usage::{ActiveCustomer, Names};
-pub use verdict::{Lately, Verdict};
+pub use verdict::{Lately, NamedLimit, Verdict};
 
 pub use crate::counters::{Counts, Totals, Traffic, Usage, reason_text};

@@ -6,6 +6,7 @@ use anyhow::Result;
 use limiter_common::layout::counters::Reason;
 use serde::Serialize;
 
+use super::RuleStatus;
 use crate::{
     attachment::State,
     counters::Counts,
@@ -68,15 +69,16 @@ impl<'a> Observation<'a> {
         Ok(Self { state, customer, readings, at: Instant::now() })
     }
 
-    pub fn end(self) -> Result<Service> {
+    /// `rules` are those that its packets reach, each way.
+    pub fn end(self, rules: &[RuleStatus]) -> Result<Service> {
         let later = Self::begin(self.state, self.customer)?;
         let [up, down] = [0, 1].map(|index| {
             let (before, after) = (self.readings[index], later.readings[index]);
             let Counts { passed, dropped } = after.counts.since(before.counts);
             let waited = after.waited.saturating_sub(before.waited);
             let is_held = dropped.packets != 0 || !waited.is_zero() || self.customer.is_suspended();
-            let level =
-                || level(self.state.policy(), self.customer, Direction::WAYS[index], after.held_by);
+            let way = Direction::WAYS[index];
+            let level = || level(self.state.policy(), self.customer, way, rules, after.held_by);
             Way {
                 bits_per_second: passed.bytes as f64 * 8.0 / (later.at - self.at).as_secs_f64(),
                 wait_seconds: waited.as_secs_f64() / passed.packets.max(1) as f64,
@@ -88,11 +90,35 @@ impl<'a> Observation<'a> {
     }
 }
 
-/// From the word that the data path leaves in the account. A plan that only drops leaves none.
-fn level(policy: &Policy, customer: Customer, way: Direction, word: u64) -> Option<Level> {
-    if customer.is_suspended() {
+fn level(
+    policy: &Policy,
+    customer: Customer,
+    way: Direction,
+    rules: &[RuleStatus],
+    word: u64,
+) -> Option<Level> {
+    let enforced = || rules.iter().filter(|status| status.direction == way && !status.rule.dry_run);
+    let limits = || enforced().flat_map(|status| &status.limits);
+    if customer.is_suspended() && limits().any(|limit| limit.per == Per::Customer) {
         return Some(Level::Suspension);
     }
+    if word != 0 && limits().any(|limit| limit.max_delay().is_some()) {
+        return delaying_level(policy, customer, way, word);
+    }
+    // A limit that drops leaves no word, but keeps its bucket low.
+    let buckets =
+        enforced().flat_map(|status| &status.buckets).filter(|bucket| bucket.fullness() < 0.5);
+    let emptiest = buckets.min_by(|a, b| a.fullness().total_cmp(&b.fullness()))?;
+    let rate = emptiest.quota.rate.to_string();
+    Some(if emptiest.per == Per::Customer {
+        Level::Plan { rate }
+    } else {
+        Level::Limit { per: emptiest.per, rate }
+    })
+}
+
+/// From the word that the queue leaves in the account.
+fn delaying_level(policy: &Policy, customer: Customer, way: Direction, word: u64) -> Option<Level> {
     let reasons = [
         (Reason::TotalLimit, Per::All),
         (Reason::SubnetLimit, Per::Subnet),

@@ -205,7 +205,6 @@ impl Dashboard {
     fn command(&mut self, key: KeyCode) -> Option<Errand> {
         match key {
             KeyCode::Char('q') => return Some(Errand::Quit),
-            KeyCode::Esc if self.query.search.is_empty() => return Some(Errand::Quit),
             KeyCode::Enter | KeyCode::Char('e') => return self.target().map(Errand::Explain),
             KeyCode::Char('u') => return self.target().map(Errand::Unban),
             KeyCode::Char('b') => self.mode = Mode::Banning(self.target()?, String::new()),
@@ -227,7 +226,9 @@ impl Dashboard {
             KeyCode::PageUp => self.move_by(-PAGE),
             KeyCode::End => self.move_by(isize::MAX),
             KeyCode::Home => self.turn_to(self.position()),
-            KeyCode::Esc => self.requery(|query| query.search.clear()),
+            KeyCode::Esc if !self.query.search.is_empty() => {
+                self.requery(|query| query.search.clear())
+            }
             KeyCode::Char('s') => self.requery(|query| query.order = query.order.next()),
             KeyCode::Char('p') => self.requery(|query| query.in_bits = !query.in_bits),
             _ => {}

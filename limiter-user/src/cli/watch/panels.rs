@@ -127,7 +127,12 @@ fn load(tick: &Tick, name: String, usage: Usage, [most_down, most_up]: [&Rate; 2
     let [[down, of_down], [up, of_up]] =
         [(usage.down, most_down), (usage.up, most_up)].map(|(counts, most)| {
             let bits = tick.bit_rate(counts.passed);
-            let share = format!("{:.0}%", bits / 8.0 / most.per_second() * 100.0);
+            let Traffic { packets, bytes } = counts.passed;
+            // Rates count the link's framing, and usage does not.
+            let mean_size = bytes.checked_div(packets).unwrap_or(0) as u32;
+            let framing = u64::from(tick.policy().framing().size_of(mean_size, 1) - mean_size);
+            let on_the_line = tick.bit_rate(Traffic { packets, bytes: bytes + packets * framing });
+            let share = format!("{:.0}%", on_the_line / 8.0 / most.per_second() * 100.0);
             [rate(bits, true), if most.is_zero() { "-".into() } else { share }]
         });
     let dropped = usage.both_ways().dropped;

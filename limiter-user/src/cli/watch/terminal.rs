@@ -13,13 +13,15 @@ use super::{
 use crate::{
     attachment::{Attachment, Editor, PinRoot},
     cli::{
-        ban, explain,
+        ban,
         screen::{Input, Screen},
+        text::Report,
     },
     operations::{
         bans::{Impose, Lift},
         mitigate::{USUAL_TRIAL, mitigate},
     },
+    reports::AddressReport,
 };
 
 pub async fn show(root: &PinRoot, mut ticks: Ticks) -> Result<()> {
@@ -57,11 +59,8 @@ fn perform(errand: Errand, root: &PinRoot, interface: String) -> Result<String> 
     let warnings = match errand {
         Errand::Quit => Vec::new(),
         Errand::Explain(source) => {
-            explain::print(
-                &mut said,
-                &Attachment::open(root, &interface)?.state,
-                source.address(),
-            )?;
+            AddressReport::of(&Attachment::open(root, &interface)?, source.address())?
+                .print(&mut said)?;
             Vec::new()
         }
         // The screen shows what these three have done.

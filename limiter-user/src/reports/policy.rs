@@ -1,29 +1,19 @@
 //! A policy as `status --json` and `check --json` give it.
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::policy::{Limit, List, Policy, Provenance, Rule, StandIn, written};
+use crate::policy::{Limit, List, Policy, Rule, written};
 
 /// The keys of a `[[rule]]` that are not conditions.
 const EFFECTS: [&str; 7] = ["name", "direction", "dry_run", "action", "max_delay", "ban", "limit"];
 
-/// One object: the fields of `first`, the policy's own, and those of `last`.
-pub fn between(first: Value, policy: &Policy, last: Value) -> Value {
-    [first, policy_json(policy), last].into_iter().flat_map(fields).collect::<Map<_, _>>().into()
-}
+pub struct PolicyReport<'a>(pub &'a Policy);
 
-pub fn stale_lists(policy: &Policy) -> Value {
-    let each = policy.stale_lists().map(|(list, stale)| {
-        let since = humantime::format_rfc3339_seconds(stale.since).to_string();
-        json!({ "path": list.path, "cause": stale.cause, "since": since })
-    });
-    each.collect()
-}
-
-pub fn stale_policy(provenance: &Provenance) -> Option<Value> {
-    let StandIn { path, cause, since, left_out, .. } = provenance.stand_in.as_ref()?;
-    let since = humantime::format_rfc3339_seconds(*since).to_string();
-    Some(json!({ "path": path, "cause": cause, "since": since, "left_out": left_out }))
+impl Serialize for PolicyReport<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        policy_json(self.0).serialize(serializer)
+    }
 }
 
 fn fields(object: Value) -> Map<String, Value> {
