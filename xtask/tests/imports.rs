@@ -1,6 +1,10 @@
 //! Modules import each other in one direction only, so that each can be read without the later ones.
 
-use std::{fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 use syn::{
     Ident, ItemMod, ItemUse, Macro, UseTree, VisRestricted,
@@ -55,6 +59,72 @@ fn no_module_imports_a_later_one() {
 }
 
 #[test]
+fn no_folder_of_limiter_user_has_an_import_cycle() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../limiter-user/src");
+    let mut imports = BTreeMap::new();
+    for entry in WalkDir::new(&root) {
+        let path = entry.unwrap().into_path();
+        let file = path.strip_prefix(&root).unwrap().to_str().unwrap();
+        if file.ends_with(".rs") && !["lib.rs", "main.rs"].contains(&file) {
+            let module = module_of(file);
+            imports
+                .insert(module.clone(), Imports::of(module, &fs::read_to_string(&path).unwrap()));
+        }
+    }
+    let cycles = on_cycles(&imports);
+    assert!(cycles.is_empty(), "these imports lie on a cycle, or between two: {cycles:#?}");
+}
+
+#[test]
+fn a_cycle_is_found_through_a_re_export() {
+    let files = [
+        ("a/mod.rs", "pub use one::One;"),
+        ("a/one.rs", "use super::two::Two;"),
+        ("a/two.rs", "use super::One;"),
+    ];
+    let imports =
+        files.map(|(file, source)| (module_of(file), Imports::of(module_of(file), source)));
+    assert_eq!(on_cycles(&imports.into()), ["a::one -> a::two", "a::two -> a::one"]);
+}
+
+type Module = Vec<String>;
+
+/// The imports between neighbours in one folder that are left once all that lead to no cycle are gone.
+fn on_cycles(imports: &BTreeMap<Module, Imports>) -> Vec<String> {
+    let mut edges = BTreeSet::new();
+    for (from, file) in imports {
+        for to in file.paths.iter().map(|path| defining_module(imports, path)) {
+            let shared = from.iter().zip(&to).take_while(|(one, other)| one == other).count();
+            if shared < from.len().min(to.len()) {
+                edges.insert((from[..=shared].join("::"), to[..=shared].join("::")));
+            }
+        }
+    }
+    loop {
+        let before = edges.clone();
+        edges.retain(|(from, to)| {
+            before.iter().any(|edge| edge.0 == *to) && before.iter().any(|edge| edge.1 == *from)
+        });
+        if edges == before {
+            return edges.iter().map(|(from, to)| format!("{from} -> {to}")).collect();
+        }
+    }
+}
+
+/// Follows a `mod.rs` that re-exports the name from one of its own files.
+fn defining_module(imports: &BTreeMap<Module, Imports>, path: &[String]) -> Module {
+    let length =
+        (0..=path.len()).rfind(|length| imports.contains_key(&path[..*length])).unwrap_or(0);
+    let (module, name) = (&path[..length], path.get(length));
+    let mut own = imports.get(module).into_iter().flat_map(|file| &file.relative);
+    let inner = own.find(|import| import.last() == name).map(|import| [module, import].concat());
+    match inner.filter(|inner| imports.contains_key(&inner[..=length])) {
+        Some(inner) => defining_module(imports, &inner),
+        None => module.to_vec(),
+    }
+}
+
+#[test]
 fn an_import_is_found_however_it_is_written() {
     let faults = |source| faults_in(&[], "middle/part.rs", source, "early middle late").len();
     for source in [
@@ -77,8 +147,7 @@ fn faults_in(parent: &[String], file: &str, source: &str, order: &str) -> Vec<St
     let Some(own_position) = position(&own) else {
         return vec![format!("`{own}` has no place in the order")];
     };
-    let mut imports = Imports { module, paths: Vec::new() };
-    imports.visit_file(&syn::parse_file(source).unwrap());
+    let imports = Imports::of(module, source);
     // A name that is not listed is a re-export of the parent's, which could hide any module.
     (imports.paths.iter())
         .filter_map(|path| path.strip_prefix(parent)?.first())
@@ -96,15 +165,25 @@ fn module_of(file: &str) -> Vec<String> {
 struct Imports {
     module: Vec<String>,
     paths: Vec<Vec<String>>,
+    /// The other imports, as they are written.
+    relative: Vec<Vec<String>>,
 }
 
 impl Imports {
+    fn of(module: Module, source: &str) -> Self {
+        let mut imports = Self { module, paths: Vec::new(), relative: Vec::new() };
+        imports.visit_file(&syn::parse_file(source).unwrap());
+        imports
+    }
+
     fn add(&mut self, path: &[String]) {
         let supers = path.iter().take_while(|segment| *segment == "super").count();
         if path[0] == "crate" {
             self.paths.push(path[1..].to_vec());
         } else if supers > 0 {
             self.paths.push([&self.module[..self.module.len() - supers], &path[supers..]].concat());
+        } else if path.len() > 1 {
+            self.relative.push(path.iter().skip_while(|part| *part == "self").cloned().collect());
         }
     }
 

@@ -11,11 +11,11 @@ use super::{
     known::flood_memory_for,
     lifecycle::{own_dir, undone_dir},
     link::{self, Linked},
+    lock::Lock,
     pins::PinDir,
     prerequisites,
     state::{blank_manifest, new_environment},
     tc_setup::{self, tcx},
-    turn::Turn,
 };
 use crate::{
     kernel::device::{Interface, Mode, stacking},
@@ -67,7 +67,7 @@ impl Attachment {
         Interface::named(name)?.has_ethernet()?;
         prerequisites::to_load()?;
         let warning = root.prepare()?;
-        let turn = Turn::take(root, name)?;
+        let lock = Lock::take(root, name)?;
         if let Some(dir) = undone_dir(root, &Interface::named(name)?)? {
             dir.detach()?;
         }
@@ -76,12 +76,12 @@ impl Attachment {
             if !is_second_try(&dir, &interface, &change, setup) {
                 bail!(already_attached(&interface));
             }
-            drop(turn);
+            drop(lock);
             return Ok(Attached { editor: Editor::open(root, name)?, fallback: None, warning });
         }
         let setup = &Setup { mode: setup.mode.or(exact_mode(&interface)?), ..setup.clone() };
         require_room(root, &interface, setup.mode)?;
-        let cleared = clear_remains(root, &turn)?;
+        let cleared = clear_remains(root, &lock)?;
 
         let dir = root.create_dir(&interface, 0)?;
         let (state, Linked { mode, fallback }) = load_and_link(&dir, &interface, change, setup)
@@ -94,7 +94,7 @@ impl Attachment {
             }
             Err(_) => interface,
         };
-        let mut editor = Editor::new(Self { interface, mode, state }, turn);
+        let mut editor = Editor::new(Self { interface, mode, state }, lock);
         cleared.warnings.into_iter().for_each(|warning| editor.warn(warning));
         editor.conclude(Operation::Attach);
         let state = &editor.attachment.state;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Editor, editor::Operation, saving::Part};
+use super::{Editor, editor::Operation, saved_parts::Part};
 use crate::{
     bans::{Ban, BanChange, Moment, Source, Uptime},
     problem::{Problem, cause_of},

@@ -9,10 +9,10 @@ use super::{
     editor::untidy,
     lifecycle::own_dir,
     link,
+    lock::Lock,
     pins::{Owner, PinDir, if_present, keep_only, link_pin},
-    saving::{self, Part, STATE_DIR},
+    saved_parts::{self, Part, STATE_DIR},
     tc_setup::{self, tcx},
-    turn::Turn,
     usage::is_out_of_reach,
 };
 use crate::{
@@ -37,17 +37,17 @@ pub struct Detached {
 impl Attachment {
     /// It needs nothing but the link, so it works with any pinned format.
     pub fn remove(root: &PinRoot, name: &str) -> Result<Detached> {
-        let turn = Turn::take(root, name)?;
+        let lock = Lock::take(root, name)?;
         let interface = Interface::find(name)?;
         let own = interface.as_ref().map(|found| own_dir(root, found)).transpose()?.flatten();
         if let Some(dir) = own {
             dir.detach()?;
-            let cleared = clear_remains(root, &turn);
+            let cleared = clear_remains(root, &lock);
             let warnings =
                 cleared.map_or_else(|error| vec![untidy(name, &error)], |done| done.warnings);
             return Ok(Detached { was_attached: true, warnings });
         }
-        let cleared = clear_remains(root, &turn)?;
+        let cleared = clear_remains(root, &lock)?;
         if !cleared.owners.contains(&Owner::here(name)?) {
             bail!(match interface {
                 Some(interface) => not_attached(root, &interface),
@@ -74,9 +74,9 @@ pub(super) struct Cleared {
 }
 
 /// Removes the pins that enforce nothing, of any interface that no other command has.
-pub(super) fn clear_remains(root: &PinRoot, turn: &Turn) -> Result<Cleared> {
+pub(super) fn clear_remains(root: &PinRoot, lock: &Lock) -> Result<Cleared> {
     let mut cleared = Cleared::default();
-    turn.for_each_remains(root, |dir| {
+    lock.for_each_remains(root, |dir| {
         cleared.warnings.extend(dir.save_last()?);
         match dir.save_last_usage() {
             Ok(warning) => {
@@ -120,7 +120,7 @@ impl PinDir {
 
     /// Saves what an attachment that has ended still owes the disk, and gives the warnings.
     fn save_last(&self) -> Result<Vec<Problem>> {
-        let Some(dir) = saving::state_dir(&self.path)? else { return Ok(Vec::new()) };
+        let Some(dir) = saved_parts::state_dir(&self.path)? else { return Ok(Vec::new()) };
         let state = match self.last_state() {
             Ok(state) => state,
             // It is of another format, or the attach did not get that far.

@@ -6,15 +6,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{
-    Attachment, PinRoot,
-    lifecycle::not_confirmed,
-    migrate::{self, OnTrial},
-    prerequisites,
-    saving::Part,
-    tc_setup,
-    turn::Turn,
-};
+use super::{Attachment, Part, lifecycle::not_confirmed, lock::Lock, tc_setup};
 use crate::{bans::Ban, kernel::bpf::clock, problem::Problem};
 
 /// Part of the pinned format.
@@ -43,40 +35,19 @@ pub struct Editor {
     is_tidy: bool,
     pub(super) restored: Vec<Ban>,
     pub(super) warnings: Vec<Problem>,
-    _turn: Turn,
+    _lock: Lock,
 }
 
 impl Editor {
-    pub(super) fn new(attachment: Attachment, turn: Turn) -> Self {
+    pub(super) fn new(attachment: Attachment, lock: Lock) -> Self {
         Self {
             attachment,
             interrupted: None,
             is_tidy: true,
             restored: Vec::new(),
             warnings: Vec::new(),
-            _turn: turn,
+            _lock: lock,
         }
-    }
-
-    /// Waits for other commands, and finishes whatever they have left.
-    pub fn open(root: &PinRoot, name: &str) -> Result<Self> {
-        Self::open_even_if_undone(root, name)?.unless_undone()
-    }
-
-    /// Also opens an attach that was not confirmed, whose saved bans would come back with the next.
-    pub fn open_even_if_undone(root: &PinRoot, name: &str) -> Result<Self> {
-        Self::open_with(root, name, OnTrial::Refuse)
-    }
-
-    pub(super) fn open_with(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Self> {
-        prerequisites::privileges()?;
-        let turn = Turn::take(root, name)?;
-        let warnings = migrate::pins(root, name, on_trial)?;
-        let attachment = Attachment::open_even_if_undone(root, name)?;
-        let mut editor = Self { warnings, ..Self::new(attachment, turn) };
-        editor.resume();
-        migrate::program(&mut editor)?;
-        Ok(editor)
     }
 
     pub(super) fn unless_undone(self) -> Result<Self> {
@@ -86,7 +57,7 @@ impl Editor {
         Ok(self)
     }
 
-    fn resume(&mut self) {
+    pub(super) fn resume(&mut self) {
         self.interrupted = Operation::numbered(self.attachment.state.control().unfinished.get());
         if self.interrupted.is_some() || self.attachment.state.is_behind_on_disk() {
             self.remove_unused();
@@ -154,7 +125,7 @@ impl Editor {
         std::mem::take(&mut self.warnings)
     }
 
-    /// Lets other commands have their turn.
+    /// Lets other commands have the interface.
     pub fn finish(self) -> Attachment {
         self.attachment
     }
@@ -172,7 +143,7 @@ impl Attachment {
     pub(super) fn unfinished_command(&self) -> Result<Option<Problem>> {
         let has_begun = || self.state.control().unfinished.get() != 0;
         // The command may finish between the first two looks.
-        let is_abandoned = has_begun() && !Turn::is_taken(&self.state.dir)? && has_begun();
+        let is_abandoned = has_begun() && !Lock::is_taken(&self.state.dir)? && has_begun();
         // Trouble with the disk has warnings of its own.
         Ok((is_abandoned && !self.state.is_behind_on_disk()).then(|| {
             Problem::new(

@@ -2,21 +2,11 @@
 
 use anyhow::Result;
 
-use super::{PinRoot, State, link, pins::PinDir, tc_setup};
-use crate::{
-    kernel::device::{Interface, Mode},
-    problem::Problem,
-};
+use super::{Attachment, PinRoot, State, link, pins::PinDir, tc_setup};
+use crate::{kernel::device::Interface, problem::Problem};
 
 /// The generation of the policy that `attach` brings.
 const FIRST_GENERATION: u32 = 1;
-
-/// An interface that limiter protects.
-pub struct Attachment {
-    pub interface: Interface,
-    pub mode: Mode,
-    pub state: State,
-}
 
 pub enum Protection {
     Protected(Box<Attachment>),

@@ -70,7 +70,7 @@ pub fn create(
 /// A limiter on the interface, for a command that has not found its pins.
 pub fn other_limiter(interface: &Interface, pin_root: &Path) -> Option<Problem> {
     const NAMES: [&str; 2] = [ROOT_PROGRAM, ANCHOR_PROGRAM];
-    let in_tc = tcx::programs(interface.index, Direction::Ingress).unwrap_or_default();
+    let in_tc = programs::on_tcx(interface.index, Direction::Ingress).unwrap_or_default();
     let mut ids = interface.xdp.map(|(id, _)| id).into_iter().chain(in_tc);
     let id = ids.find(|id| NAMES.contains(&programs::name_of(*id).as_str()))?;
     Some(Problem::new(

@@ -34,9 +34,9 @@ use super::{
     editor::Operation,
     known::flood_memory_for,
     lifecycle::own_dir,
-    pins::{PinDir, if_present, keep_only, link_pin},
+    pins::{if_present, keep_only, link_pin},
     resize::Transfer,
-    saving, tc_setup,
+    saved_parts, tc_setup,
 };
 use crate::{
     bans::{Ban, BanOwner, Date, Moment, Origin, Source, TrieKey, Uptime},
@@ -45,7 +45,7 @@ use crate::{
             batch::BatchMap,
             clock,
             logs::pool_dir,
-            manifest::{self, FORMAT, Manifest, RootManifest, program_dir},
+            manifest::{self, Manifest, RootManifest, program_dir},
             mapped::Mapped,
             object::{CONTROL, MANUAL_BANS, TABLE},
         },
@@ -84,28 +84,6 @@ pub enum OnTrial {
     Confirm,
 }
 
-/// Refuses the pins in `dir` if their format cannot be read as it stands.
-pub fn require_readable(format: u32, dir: &Path) -> Result<()> {
-    let name = || PinDir::at(dir).owner().map(|owner| owner.name);
-    bail!(match format {
-        WITHOUT_UNBANS | FORMAT => return Ok(()),
-        WITHOUT_ROOT => Problem::new(
-            format!("{} runs the program of an earlier limiter", name()?),
-            format!("run `limiter upgrade {}` first, which keeps all its state", name()?),
-        ),
-        ..WITHOUT_ROOT => Problem::new(
-            format!("no release of limiter pinned this state (format {format})"),
-            "run `limiter detach`, which works with every format, and attach again",
-        ),
-        _ => Problem::new(
-            format!(
-                "a newer limiter pinned this state (format {format}; this one reads up to {FORMAT})"
-            ),
-            "use the newer limiter, or run `limiter detach`, which works with every format",
-        ),
-    })
-}
-
 /// Brings an interface's pins to the current format, under traffic. Gives its warnings.
 pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem>> {
     let Some(interface) = Interface::find(name)? else { return Ok(Vec::new()) };
@@ -119,7 +97,7 @@ pub fn pins(root: &PinRoot, name: &str, on_trial: OnTrial) -> Result<Vec<Problem
     let control = Mapped::<Control>::open(&dir.path.join(CONTROL.1))?;
     control[0].has_shared_bans.set((control[0].cluster.synced_at.get() != 0).into());
     // The kernel's bans are the truth, as these formats kept no record of an unsaved unban.
-    let stamp = saving::state_dir(&dir.path)?.and_then(|saved| saved.stamp_of_bans().ok());
+    let stamp = saved_parts::state_dir(&dir.path)?.and_then(|saved| saved.stamp_of_bans().ok());
     control[0].saving.bans_stamp.set(stamp.unwrap_or_default());
     control[0].has_unsaved_bans.set(1);
     control[0].saving.date_of_boot.set(Moment::now().date_of_boot().milliseconds());

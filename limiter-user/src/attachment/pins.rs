@@ -9,11 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{State, tc_setup::tcx};
 use crate::{
     kernel::{
         bpf::{
-            bpffs,
+            bpffs, programs,
             sys::{LinkFacts, RawLink},
         },
         device::{Interface, Mode},
@@ -132,20 +131,11 @@ impl PinDir {
             return interface.xdp.filter(|(id, _)| *id == link.program_id).map(|(_, mode)| mode);
         }
         // Another namespace may have the same index. Not every reader may list the programs.
-        let is_here = || match tcx::programs(interface.index, Direction::Ingress) {
+        let is_here = || match programs::on_tcx(interface.index, Direction::Ingress) {
             Ok(programs) => programs.contains(&link.program_id),
             Err(_) => self.local_name().is_some(),
         };
         (link.device == interface.index && is_here()).then_some(Mode::Tc)
-    }
-
-    pub fn state(&self) -> Result<State> {
-        State::open(&self.path, self.program_id()?)
-    }
-
-    /// The same, once the link is on no device.
-    pub fn last_state(&self) -> Result<State> {
-        State::open(&self.path, RawLink::open(&link_pin(&self.path))?.facts()?.program_id)
     }
 
     pub fn program_id(&self) -> Result<u32> {

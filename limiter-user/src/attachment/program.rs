@@ -11,7 +11,7 @@ use limiter_common::layout::{
 };
 
 use super::{
-    Root,
+    Root, TimeSource,
     connections::WarmUp,
     state::{State, blank_manifest, new_environment},
 };
@@ -38,13 +38,6 @@ const HANDOVER: Duration = Duration::from_millis(100);
 
 /// Exists if the kernel was built with IPsec.
 const IPSEC_SETTING: &str = "/proc/sys/net/core/xfrm_acq_expires";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TimeSource {
-    Kernel,
-    /// Whatever a test writes to [`State::control`].
-    Scripted,
-}
 
 impl TimeSource {
     pub(super) fn now(self, state: &State) -> u64 {

@@ -10,8 +10,14 @@ use aya::{
 use bytemuck::Zeroable;
 use limiter_common::layout::plan::Settings;
 
-use super::TimeSource;
 use crate::kernel::bpf::object::{self, ANCHOR_PROGRAM, ROOT_PROGRAM, TC_PROGRAMS, XDP_PROGRAMS};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TimeSource {
+    Kernel,
+    /// Whatever a test writes to the control map.
+    Scripted,
+}
 
 pub struct Root {
     ebpf: Ebpf,

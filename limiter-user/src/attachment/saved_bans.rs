@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Editor, State, saving::not_restored};
+use super::{Editor, State, saved_parts::not_restored};
 use crate::{
     bans::{
         Ban, BanChange, Date, Moment, Source,

@@ -19,8 +19,8 @@ use limiter_common::{
 };
 
 use super::{
-    migrate,
-    pins::{keep_only, link_pin, live_link},
+    format::require_readable,
+    pins::{PinDir, keep_only, link_pin, live_link},
 };
 use crate::{
     bans::Bans,
@@ -39,6 +39,7 @@ use crate::{
         programs,
         sharing::PinnedSharing,
         survey::PinnedSurvey,
+        sys::RawLink,
     },
     plan::{BanTerms, Environment, Registry, TcSetup, View},
     policy::{Policy, Provenance},
@@ -67,7 +68,7 @@ impl State {
     pub(super) fn open(dir: &Path, program_id: u32) -> Result<Self> {
         // The format comes first, as it says whether the rest can be understood.
         let root = RootManifest::open(&program_dir(dir, program_id))?;
-        migrate::require_readable(root.format, dir)?;
+        require_readable(root.format, dir)?;
         let control = Mapped::<Control>::open(&dir.join(CONTROL.1))?;
         let in_force = || generation_in_force(&control[0]).max(root.first_generation);
         loop {
@@ -144,8 +145,7 @@ impl State {
         if let Some(Trial { fallback, .. }) = *trial {
             needed.extend([generation_dir(&self.dir, fallback), loaded_dir(&self.dir, fallback)]);
         }
-        keep_only(&self.dir, &needed)?;
-        Ok(migrate::remove_leftovers(&self.dir)?)
+        Ok(keep_only(&self.dir, &needed)?)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -208,6 +208,17 @@ impl State {
 
     pub fn slots(&self) -> u32 {
         self.manifest.environment.slots()
+    }
+}
+
+impl PinDir {
+    pub fn state(&self) -> Result<State> {
+        State::open(&self.path, self.program_id()?)
+    }
+
+    /// The same, once the link is on no device.
+    pub fn last_state(&self) -> Result<State> {
+        State::open(&self.path, RawLink::open(&link_pin(&self.path))?.facts()?.program_id)
     }
 }
 

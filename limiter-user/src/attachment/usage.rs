@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     PinRoot, State,
     pins::{PinDir, link_pin, live_link},
-    random_words, saving,
+    random_words, saved_parts,
 };
 use crate::{
     counters::UsageByName,
@@ -78,7 +78,7 @@ impl PinDir {
     }
 
     fn usage_dir(&self) -> Result<StateDir> {
-        match saving::state_dir(&self.path)? {
+        match saved_parts::state_dir(&self.path)? {
             Some(dir) => Ok(dir),
             None => Ok(StateDir::new(DEFAULT_RECORDS_DIR.as_ref(), &self.owner()?.name)?),
         }

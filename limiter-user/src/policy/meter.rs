@@ -4,6 +4,19 @@ use std::time::Duration;
 
 use super::{Action, Rate, Scope, Share, keyword::keywords};
 
+/// A dropped TCP flow can stall for a 200 ms timeout. The bucket has to hold what accrues meanwhile.
+const DEFAULT_BYTE_DEPTH: Duration = Duration::from_millis(250);
+
+/// A queue absorbs bursts in place of the bucket, which then only has to cover scheduling jitter.
+const DEFAULT_SHAPED_DEPTH: Duration = Duration::from_millis(10);
+
+/// TCP opens with ten full segments.
+pub(super) const MIN_DEFAULT_BYTES: u64 = 15_000;
+
+pub(super) fn byte_depth(is_queued: bool) -> Duration {
+    if is_queued { DEFAULT_SHAPED_DEPTH } else { DEFAULT_BYTE_DEPTH }
+}
+
 keywords!(MeterKind, "a meter", {
     /// A rate, with bursts up to a capacity
     #[default]

@@ -4,20 +4,12 @@ use std::time::Duration;
 
 use super::{
     Action, Capacity, Invalid, Limit, Meter, MeterKind, Per, Quota, Rate, Rule, Scope, Unit,
+    meter::{MIN_DEFAULT_BYTES, byte_depth},
     written,
 };
 use crate::problem::Problem;
 
-/// A dropped TCP flow can stall for a 200 ms timeout. The bucket has to hold what accrues meanwhile.
-const DEFAULT_BYTE_DEPTH: Duration = Duration::from_millis(250);
-
-/// A queue absorbs bursts in place of the bucket, which then only has to cover scheduling jitter.
-const DEFAULT_SHAPED_DEPTH: Duration = Duration::from_millis(10);
-
 const DEFAULT_MAX_DELAY: Duration = Duration::from_millis(50);
-
-/// TCP opens with ten full segments.
-pub(super) const MIN_DEFAULT_BYTES: u64 = 15_000;
 
 impl written::Limit {
     /// Fails only where no [`Meter`] can be made. [`Self::check`] also judges the values.
@@ -82,10 +74,6 @@ impl written::Limit {
             Invalid::at("meter", problem)
         })
     }
-}
-
-pub(super) fn byte_depth(is_queued: bool) -> Duration {
-    if is_queued { DEFAULT_SHAPED_DEPTH } else { DEFAULT_BYTE_DEPTH }
 }
 
 fn derived_capacity(rate: &Rate, cost: u64, is_queued: bool) -> u64 {

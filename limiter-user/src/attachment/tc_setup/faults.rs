@@ -40,7 +40,7 @@ impl Attachment {
         if own.is_none() || self.queue_kind(way) != Some(QueueKind::Ifb) {
             return Ok(None);
         }
-        let programs = tcx::programs(device, way).unwrap_or_default();
+        let programs = programs::on_tcx(device, way).unwrap_or_default();
         match programs.into_iter().find(|id| Some(*id) != own) {
             Some(other) => Ok(Some(tcx_program(other))),
             None => filter_ahead_of(Filter::Selector, device, way),
@@ -75,7 +75,7 @@ impl Attachment {
     fn ahead_of_dispatcher(&self, way: Direction) -> Result<Option<String>> {
         let (own, device) = (tcx::acting_program(&self.state.dir, way)?, self.interface.index);
         // The list needs a capability that readers may lack.
-        let programs = tcx::programs(device, way).unwrap_or_default();
+        let programs = programs::on_tcx(device, way).unwrap_or_default();
         let mut ahead = programs.into_iter().take_while(|id| Some(*id) != own);
         // During a change, the next dispatcher is there before it acts.
         let next = tcx::next_program(&self.state.dir, way)?;

@@ -7,25 +7,19 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType, links::FdLink, tc::TcAttachOptions};
-use aya_obj::generated::bpf_attach_type::{BPF_TCX_EGRESS, BPF_TCX_INGRESS};
 
 use super::{Dispatchers, acting_serial, control, dispatcher_name};
 use crate::{
     attachment::pins::{if_present, live_link},
     kernel::{
-        bpf::sys::{self, RawLink},
+        bpf::{programs, sys::RawLink},
         device::Interface,
     },
     policy::Direction,
 };
 
-/// The ids of the tcx programs, whoever attached them. It needs `CAP_NET_ADMIN`.
-pub fn programs(device: u32, way: Direction) -> io::Result<Vec<u32>> {
-    sys::tcx_programs(device, if way.is_ingress() { BPF_TCX_INGRESS } else { BPF_TCX_EGRESS })
-}
-
 pub fn is_offered(device: u32) -> bool {
-    programs(device, Direction::Ingress).is_ok()
+    programs::on_tcx(device, Direction::Ingress).is_ok()
 }
 
 /// The id of the dispatcher that acts, if it is on a link that is still attached.
@@ -45,7 +39,7 @@ fn program_on(pin: &Path) -> Result<Option<u32>> {
 /// Unless the dispatcher that acts is first already, hands over to a new one that is.
 pub fn put_first(dir: &Path, interface: &Interface, way: Direction) -> Result<()> {
     let acting = acting_program(dir, way)?;
-    if acting.is_some() && programs(interface.index, way)?.first() == acting.as_ref() {
+    if acting.is_some() && programs::on_tcx(interface.index, way)?.first() == acting.as_ref() {
         return Ok(());
     }
     let serial = acting_serial(dir, way)? + 1;

@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use crossterm::event::KeyCode;
+use ratatui::Frame;
 
-use super::view;
 use crate::{
     cli::screen::{Input, Screen},
     policy::{
@@ -63,10 +63,10 @@ impl Session {
         })
     }
 
-    pub async fn show(mut self) -> Result<()> {
+    pub async fn show(mut self, draw: fn(&mut Frame, &Self)) -> Result<()> {
         let mut screen = Screen::open()?;
         loop {
-            screen.draw(|frame| view::draw(frame, &self))?;
+            screen.draw(|frame| draw(frame, &self))?;
             let input = tokio::select! {
                 input = screen.input() => input?,
                 () = tokio::time::sleep(FRAME), if self.running.is_some() => Input::Redraw,

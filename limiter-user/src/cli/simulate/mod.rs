@@ -66,7 +66,7 @@ impl Simulate {
                 .usage()
             );
         }
-        until_stopped(session.show())
+        until_stopped(session.show(view::draw))
     }
 }
 

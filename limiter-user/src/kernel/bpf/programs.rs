@@ -1,16 +1,28 @@
 //! The pinned arrays from which the root program and the tc dispatchers pick a policy's programs.
 
-use std::{io::ErrorKind, path::Path};
+use std::{
+    io::{self, ErrorKind},
+    path::Path,
+};
 
 use anyhow::Result;
 use aya::{
     maps::{Array, Map, MapData, MapError, ProgramArray},
     programs::{ProgramFd, loaded_programs},
 };
+use aya_obj::generated::bpf_attach_type::{BPF_TCX_EGRESS, BPF_TCX_INGRESS};
 use limiter_common::layout::control::{STEADY_PLACE, tc_place, xdp_place};
 
-use super::object::{TC_PROGRAMS, XDP_PROGRAMS};
+use super::{
+    object::{TC_PROGRAMS, XDP_PROGRAMS},
+    sys,
+};
 use crate::policy::Direction;
+
+/// The ids of the tcx programs, whoever attached them. It needs `CAP_NET_ADMIN`.
+pub fn on_tcx(device: u32, way: Direction) -> io::Result<Vec<u32>> {
+    sys::tcx_programs(device, if way.is_ingress() { BPF_TCX_INGRESS } else { BPF_TCX_EGRESS })
+}
 
 pub fn set_xdp(dir: &Path, generation: u32, program: Option<&ProgramFd>) -> Result<()> {
     set(&dir.join(XDP_PROGRAMS.1), xdp_place(generation), program)

@@ -25,17 +25,17 @@ use crate::{kernel::device::Interface, problem::Problem};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The right to change one interface. It holds nothing if there is no pin directory.
-pub(super) struct Turn {
+pub(super) struct Lock {
     directory: Option<File>,
     held: Vec<Owner>,
 }
 
-impl Turn {
+impl Lock {
     pub fn take(root: &PinRoot, name: &str) -> Result<Self> {
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
-            if let Some(turn) = Self::try_take(root, name)? {
-                return Ok(turn);
+            if let Some(lock) = Self::try_take(root, name)? {
+                return Ok(lock);
             }
             // Two commands that came at the same instant have both given way.
             let [random] = random_words()?;
@@ -49,18 +49,18 @@ impl Turn {
 
     fn try_take(root: &PinRoot, name: &str) -> Result<Option<Self>> {
         let directory = if_present(File::open(root.path())).with_context(|| root.unreadable())?;
-        let (mut turn, interface) = (Self { directory, held: Vec::new() }, Interface::find(name)?);
-        if !turn.hold(Owner::here(interface.as_ref().map_or(name, |its| &its.name))?)? {
+        let (mut lock, interface) = (Self { directory, held: Vec::new() }, Interface::find(name)?);
+        if !lock.hold(Owner::here(interface.as_ref().map_or(name, |its| &its.name))?)? {
             return Ok(None);
         }
         // The interface may have had another name when it was attached.
         for dir in root.dirs()? {
             let is_own = interface.as_ref().is_some_and(|its| dir.mode_on(its).is_some());
-            if is_own && !turn.hold(dir.owner()?)? {
+            if is_own && !lock.hold(dir.owner()?)? {
                 return Ok(None);
             }
         }
-        Ok(Some(turn))
+        Ok(Some(lock))
     }
 
     /// Whether some command has the interface whose pins are in `dir`.
