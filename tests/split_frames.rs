@@ -81,7 +81,8 @@ fn assert_same_at_every_split(toml: &str, frames: &[Frame], has_ethernet: bool) 
 #[test]
 #[ignore = "needs root"]
 fn verdicts_marks_and_counts_are_the_same_wherever_a_frame_is_split() {
-    let packets: Vec<Frame> = ip_frames().iter().map(|its| its[ETHERNET_LENGTH..].into()).collect();
+    let packets: Vec<Frame> =
+        ip_frames().iter().map(|frame| frame[ETHERNET_LENGTH..].into()).collect();
     for toml in [PLAIN, EVERY_CONDITION] {
         assert_same_at_every_split(toml, &ethernet_frames(), true);
         assert_same_at_every_split(toml, &packets, false);

@@ -118,7 +118,8 @@ pub fn limiter_return(context: TcContext) -> i32 {
 /// Gives true once, for a packet that has left its queue.
 #[inline(always)]
 pub fn is_back(context: &TcContext, is_egress: bool) -> bool {
-    let is_from_ifb = is_egress && maps::control().is_some_and(|its| its.outgoing_queue.get() == 0);
+    let is_from_ifb =
+        is_egress && maps::control().is_some_and(|control| control.outgoing_queue.get() == 0);
     Queued(context.skb.skb).swap_note(WAS_QUEUED, if is_from_ifb { HAS_LEFT_IFB } else { 0 })
 }
 

@@ -68,7 +68,7 @@ pub struct Routed {
 pub struct Judged {
     pub verdict: Verdict,
     /// It was dropped by a limit that others drained, or was forged in its source's name.
-    pub is_blameless: bool,
+    pub is_collateral: bool,
     /// The rule that it may or may not match. It is then neither charged nor counted.
     pub undecided_rule: Option<usize>,
     pub origin: Origin,
@@ -80,7 +80,7 @@ pub struct Engine {
     environment: Environment,
     plan: Plan,
     table: Box<[Group]>,
-    blameless_drops: Box<[Word]>,
+    collateral_drops: Box<[Word]>,
     cpus: Cpus,
     control: Box<Control>,
     busy_slots: Box<BusySlots>,
@@ -136,7 +136,7 @@ impl Engine {
             backlogs: zeroed_slice_box(if_queued(BACKLOGS)),
             plan,
             table: zeroed_slice_box((RESERVED_GROUPS + environment.groups) as usize),
-            blameless_drops: zeroed_slice_box(
+            collateral_drops: zeroed_slice_box(
                 (RESERVED_GROUPS + environment.groups) as usize * WAYS,
             ),
             policy,
@@ -182,7 +182,7 @@ impl Engine {
         let outcome = self.decide(now, frame);
         Judged {
             verdict: outcome.verdict,
-            is_blameless: outcome.verdict == Verdict::Drop && outcome.is_blameless,
+            is_collateral: outcome.verdict == Verdict::Drop && outcome.is_collateral,
             undecided_rule: outcome.undecided_rule.and_then(|place| self.rule_at(place)),
             origin: self.memory.borrow().packet.origin,
         }
@@ -223,11 +223,11 @@ impl Engine {
         let counts = |number| self.account(account_of(number, false)).map(Counts::from);
         self.policy
             .each_customer()
-            .filter_map(move |its| Some((its.name, counts(its.index as u32)?)))
+            .filter_map(move |customer| Some((customer.name, counts(customer.index as u32)?)))
     }
 
     fn rule_at(&self, place: u32) -> Option<usize> {
-        rule_places(&self.registry, Direction::Ingress).position(|its| its == Some(place))
+        rule_places(&self.registry, Direction::Ingress).position(|taken| taken == Some(place))
     }
 
     pub fn view(&self) -> View<'_> {
@@ -235,7 +235,7 @@ impl Engine {
             policy: &self.policy,
             registry: &self.registry,
             environment: &self.environment,
-            table: TableSlice { groups: &self.table, blameless_drops: &self.blameless_drops },
+            table: TableSlice { groups: &self.table, collateral_drops: &self.collateral_drops },
             sharing: Some(SharingView {
                 state: &self.sharing,
                 logs: std::slice::from_ref(&self.flood_log),
@@ -345,8 +345,8 @@ impl Groups for Engine {
         self.environment.groups
     }
 
-    fn blameless_drops(&self, slot: u32) -> Option<&Word> {
-        self.blameless_drops.get(slot as usize)
+    fn collateral_drops(&self, slot: u32) -> Option<&Word> {
+        self.collateral_drops.get(slot as usize)
     }
 }
 

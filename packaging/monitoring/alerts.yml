@@ -62,7 +62,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.interface }} forgets sources that are still in debt"
+          summary: "{{ $labels.interface }} forgets sources before their buckets have refilled"
           description: "Run `limiter upgrade {{ $labels.interface }} --max-sources N` with a larger N."
 
       - alert: LimiterConnectionsFull

@@ -101,7 +101,10 @@ fn the_dashboard_names_a_flood_offers_no_client_for_a_ban_and_says_when_it_ends(
     sending(&server, clients_and(forged), || {
         let screen = terminal.wait_for("100% of known clients' traffic passes");
         println!("{screen}");
-        assert_says(&screen, &["look forged", "TTL 241", "BLAMELESS", " 10.0.0.1 known", "q quit"]);
+        assert_says(
+            &screen,
+            &["look forged", "TTL 241", "COLLATERAL", " 10.0.0.1 known", "q quit"],
+        );
         assert!(!screen.contains('>'), "{screen}");
         terminal.press("b Down");
         assert!(!terminal.wait_for(">10.0.0.").contains("Ban 10."));
@@ -149,7 +152,7 @@ fn an_offender_ranks_above_a_victim_that_loses_more() {
     let sources = &json("stats eth0")["sources"];
     assert_eq!([&sources[0]["source"], &sources[1]["source"]], ["10.0.0.1", "10.0.0.2"]);
     assert_eq!([&sources[1]["dropped"]["packets"], &sources[1]["blameless_packets"]], [500, 500]);
-    assert_says(&limiter("stats eth0"), &["OWN  BLAMELESS"]);
+    assert_says(&limiter("stats eth0"), &["OWN  COLLATERAL"]);
     assert_says(&limiter("explain eth0 10.0.0.1"), &["over a limit", "its own"]);
     assert_says(&limiter("explain eth0 10.0.0.2"), &["within its own limits", "the total limit"]);
 }
@@ -165,7 +168,7 @@ fn known_sources_that_overrun_a_limit_are_not_called_forged() {
 
 #[test]
 #[ignore = "needs root"]
-fn bots_are_told_apart_from_impostors() {
+fn bots_are_told_apart_from_spoofed_clients() {
     let server = with_known_clients("--total-rate 200pps --rate 100000pps");
     sending(&server, clients_and(|n| forged(n % 21)), || status_with("sources keep sending"));
     sending(&server, clients_and(|n| v4(1 + n % 2)), || {

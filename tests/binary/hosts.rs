@@ -68,7 +68,7 @@ fn thirty_interfaces_attach_at_once_and_none_waits_for_a_busy_one() {
     at_once("attach", "--rate 10pps --max-sources 64");
     let listed = json("status");
     let protected = listed["interfaces"].as_array().unwrap().iter();
-    assert_eq!(protected.filter(|its| its["protected"] == true).count(), 31);
+    assert_eq!(protected.filter(|status| status["protected"] == true).count(), 31);
     at_once("detach", "");
     limiter("detach eth0");
     assert_eq!(pins(), "");

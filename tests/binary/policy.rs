@@ -14,7 +14,7 @@ fn every_example_loads_and_its_policy_applies_again_unchanged() {
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap();
     let policies: Vec<_> = examples
         .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().is_some_and(|its| its == "toml"))
+        .filter(|path| path.extension().is_some_and(|extension| extension == "toml"))
         .map(|path| std::fs::read_to_string(path).unwrap())
         .collect();
     assert!(policies.len() >= 4);

@@ -6,7 +6,7 @@ use limiter_tests::{
     sockets::{ask, connection, datagrams, transfer, udp_in},
 };
 
-/// Room for a stranger's first few packets, and no more.
+/// Room for an unknown source's first few packets, and no more.
 const ATTACH: &str = "attach eth0 --rate 1/hour --capacity 10 --allow-replies";
 
 fn dropped() -> u64 {
@@ -30,14 +30,14 @@ fn a_container_loses_nothing_of_a_download_or_of_a_udp_answer() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_at_a_published_port_is_limited_however_it_is_answered() {
+fn an_unknown_source_at_a_published_port_is_limited_however_it_is_answered() {
     let Gateway { server, container } = Gateway::start();
     limiter(ATTACH);
     let [far, near] = connection(&server.client, "192.0.2.1:8080", &container, "0.0.0.0:80");
     transfer(&near, &far, 10);
     let (near, far) = (udp_in(&container, "0.0.0.0:80"), udp_in(&server.client, "0.0.0.0:0"));
-    let stranger = ask(&far, "192.0.2.1:8080", &near);
-    assert_eq!(datagrams(&near, stranger, &far, 5), 5);
+    let unknown = ask(&far, "192.0.2.1:8080", &near);
+    assert_eq!(datagrams(&near, unknown, &far, 5), 5);
     assert!(datagrams(&far, "192.0.2.1:8080".parse().unwrap(), &near, 100) < 10);
     assert_eq!(counted("reply"), 0);
 }

@@ -65,7 +65,7 @@ fn explain_gives_a_script_the_entry_or_the_ban_and_always_the_same_fields() {
     assert_eq!(denied["entry"]["line"], 2);
     assert_eq!(banned["ban"]["source"], "10.8.0.0/16");
     let fields = all.each_ref().map(|one| one.as_object().unwrap().keys().collect::<Vec<_>>());
-    assert!(fields.iter().all(|its| *its == fields[0]), "{fields:?}");
+    assert!(fields.iter().all(|other| *other == fields[0]), "{fields:?}");
 }
 
 #[test]

@@ -47,7 +47,10 @@ pub(super) fn shares<const N: usize>(
 
 #[track_caller]
 pub(super) fn assert_near<const N: usize>(got: [u32; N], wanted: [u32; N]) {
-    assert!(got.iter().zip(wanted).all(|(got, its)| got.abs_diff(its) <= its / 20), "{got:?}");
+    assert!(
+        got.iter().zip(wanted).all(|(got, share)| got.abs_diff(share) <= share / 20),
+        "{got:?}"
+    );
 }
 
 /// Fills the bucket of [`OWN_LIMIT`], and this many milliseconds of its queue.

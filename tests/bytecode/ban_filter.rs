@@ -23,8 +23,8 @@ fn unban(link: &Link, prefix: &str) {
 /// With one bit flipped, counted from the first.
 fn flipped(address: IpAddr, bit: u8) -> IpAddr {
     match address {
-        IpAddr::V4(its) => (its.to_bits() ^ 1 << (31 - bit)).to_be_bytes().into(),
-        IpAddr::V6(its) => (its.to_bits() ^ 1 << (127 - bit)).to_be_bytes().into(),
+        IpAddr::V4(bits) => (bits.to_bits() ^ 1 << (31 - bit)).to_be_bytes().into(),
+        IpAddr::V6(bits) => (bits.to_bits() ^ 1 << (127 - bit)).to_be_bytes().into(),
     }
 }
 

@@ -54,6 +54,9 @@ fn both_routes_give_every_frame_the_same_rule_and_reason() {
             Vec::from_iter(link.report().rules.into_iter().map(|rule| (rule.name, rule.counts)))
         });
         assert_eq!(hot, general);
-        assert!(hot.iter().all(|(_, its)| its.passed.packets + its.dropped.packets > 0), "{hot:?}");
+        assert!(
+            hot.iter().all(|(_, counts)| counts.passed.packets + counts.dropped.packets > 0),
+            "{hot:?}"
+        );
     }
 }

@@ -43,8 +43,8 @@ fn sent(link: &Link, name: &str) -> (u64, u64) {
 #[ignore = "needs root"]
 fn all_of_a_customers_addresses_share_one_bucket_each_way() {
     let mut link = Link::new(plans(ROWS), 4096, true);
-    let bursts =
-        ["10.0.0.1", "10.0.1.9", "2001:db8:1:2::3", "10.0.0.2"].map(|its| burst(&link, 0.0, its));
+    let bursts = ["10.0.0.1", "10.0.1.9", "2001:db8:1:2::3", "10.0.0.2"]
+        .map(|source| burst(&link, 0.0, source));
     assert_eq!(bursts, [100, 0, 0, 25]);
     assert_eq!(burst(&link, 0.1, "2001:db8:1:ffff::1"), 40);
     let download = mirror(&udp_of_size(ip("10.0.1.200"), 1000));
@@ -58,7 +58,7 @@ fn all_of_a_customers_addresses_share_one_bucket_each_way() {
 fn addresses_in_no_row_share_the_limits_own_rate() {
     let link = Link::new(plans(ROWS), 4096, true);
     assert_eq!(
-        ["10.0.0.3", "10.0.2.0", "2001:db8:2::1"].map(|its| burst(&link, 0.0, its)),
+        ["10.0.0.3", "10.0.2.0", "2001:db8:2::1"].map(|source| burst(&link, 0.0, source)),
         [20, 0, 0]
     );
     assert_eq!((link.counted(Reason::CustomerLimit), sent(&link, "Ann")), (880, (0, 0)));
@@ -69,12 +69,12 @@ fn addresses_in_no_row_share_the_limits_own_rate() {
 #[ignore = "needs root"]
 fn a_new_plan_refills_nothing_and_disturbs_nobody_else() {
     let mut link = Link::new(plans(ROWS), 4096, true);
-    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|its| burst(&link, 0.0, its)), [100, 25]);
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|source| burst(&link, 0.0, source)), [100, 25]);
     let reordered =
         "Cid,10.0.0.3,1mbit,1mbit\nBob,10.0.0.2,200kB/s,100kB/s\nAnn,10.0.0.1,1mbit,1MB/s";
     link.apply_at(secs(0.0), plans(reordered));
-    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|its| burst(&link, 0.0, its)), [0, 0]);
-    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|its| burst(&link, 0.1, its)), [100, 10]);
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|source| burst(&link, 0.0, source)), [0, 0]);
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|source| burst(&link, 0.1, source)), [100, 10]);
     assert_eq!(
         ["Ann", "Bob", "Cid"].map(|name| sent(&link, name)),
         [(200, 700), (35, 865), (0, 0)]
@@ -101,7 +101,8 @@ fn usage_counts_what_other_rules_and_lists_decide() {
     let policy = "allow = '10.0.1.1'\ndeny = '10.0.1.2'
         rule = [{ name = 'free', from = '10.0.1.3' }, { name = 'slow', limit = [{ rate = 1 }] }]";
     let link = Link::new(policy_with_customers(ROWS, policy), 4096, true).with_real_ticks();
-    let bursts = ["10.0.1.1", "10.0.1.2", "10.0.1.3", "10.0.1.4"].map(|its| burst(&link, 0.0, its));
+    let bursts =
+        ["10.0.1.1", "10.0.1.2", "10.0.1.3", "10.0.1.4"].map(|source| burst(&link, 0.0, source));
     assert_eq!((bursts, sent(&link, "Ann")), ([300, 0, 300, 1], (601, 599)));
 }
 
@@ -121,7 +122,7 @@ fn a_plan_is_charged_only_with_the_other_limits() {
     for other in ["rate = '50/s'", "per = 'all', rate = '50/s'"] {
         let rule = RULE.replace("limit = [", &format!("limit = [{{ {other} }}, "));
         let link = Link::new(policy_with_customers(ROWS, &rule), 4096, true);
-        assert_eq!(["10.0.0.2", "10.0.0.2"].map(|its| burst(&link, 0.0, its)), [25, 0]);
+        assert_eq!(["10.0.0.2", "10.0.0.2"].map(|source| burst(&link, 0.0, source)), [25, 0]);
         assert_eq!(burst(&link, 2.0, "10.0.0.1"), 50);
     }
 }
@@ -158,8 +159,8 @@ fn each_of_many_customers_has_its_own_plan() {
     (0..count).for_each(|number| _ = link.send(&udp_of_size(v4(number), 1000)));
     let each = Usage::of_each(&link.program.state).unwrap();
     assert!(
-        each.iter()
-            .all(|(its, usage)| usage.up.packets() == 1 + 300 * u64::from(its.index % 997 == 0))
+        each.iter().all(|(customer, usage)| usage.up.packets()
+            == 1 + 300 * u64::from(customer.index % 997 == 0))
     );
 }
 
@@ -167,7 +168,7 @@ fn each_of_many_customers_has_its_own_plan() {
 #[ignore = "needs root"]
 fn a_flooding_neighbour_in_no_row_costs_a_customer_nothing() {
     let link = Link::new(plans("Ann,2001:db8::1,800kB/s,400kB/s"), 4096, true).with_real_ticks();
-    assert_eq!(["2001:db8::99", "2001:db8::1"].map(|its| burst(&link, 0.0, its)), [20, 100]);
+    assert_eq!(["2001:db8::99", "2001:db8::1"].map(|source| burst(&link, 0.0, source)), [20, 100]);
 }
 
 #[test]
@@ -198,7 +199,7 @@ fn every_fragment_of_a_tunnel_s_packet_counts_for_the_customer_inside() {
 #[ignore = "needs root"]
 fn the_longest_prefix_says_whose_an_address_is() {
     let link = Link::new(plans(&format!("{ROWS}\nCid,10.0.1.7,1mbit,200kB/s")), 4096, true);
-    assert_eq!(["10.0.1.7", "10.0.1.8"].map(|its| burst(&link, 0.0, its)), [50, 100]);
+    assert_eq!(["10.0.1.7", "10.0.1.8"].map(|source| burst(&link, 0.0, source)), [50, 100]);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn a_crowd_in_a_dry_rule_frees_no_source_from_a_full_table_or_pool() {
         for source in 100..200 {
             assert_eq!(link.passes_at(secs(0.0), &udp_between(v4(source), 1, 53, 0), 20), 20);
         }
-        assert_eq!((passes(20), link.report().totals.evicted_in_debt), (72, 0), "{meter}");
+        assert_eq!((passes(20), link.report().totals.forgotten_early), (72, 0), "{meter}");
     }
 }
 

@@ -85,14 +85,14 @@ fn known_sources_outlast_changes_of_policy() {
     assert_eq!(through_a_flood(&link, 3600.0, 1), 20);
     let log = &link.program.state.view().sharing.unwrap().logs;
     assert_eq!(
-        log.iter().flat_map(|its| &its.rules).map(|its| its.known_passed.get()).sum::<u64>(),
+        log.iter().flat_map(|cpu| &cpu.rules).map(|rule| rule.known_passed.get()).sum::<u64>(),
         20
     );
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_cached_drop_of_an_impostor_does_not_refuse_the_real_client() {
+fn a_cached_drop_of_a_spoofed_packet_does_not_refuse_the_real_client() {
     let link = Link::limited("--rate 100pps --total-rate 10kpps").with_real_ticks();
     let (real, forged) = (udp(v4(1)), with_ttl(&udp(v4(1)), 57));
     assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &real, 1)), [1, 1]);
@@ -124,7 +124,7 @@ fn each_limit_of_a_source_keeps_half_from_a_flood_in_its_name() {
 
 #[test]
 #[ignore = "needs root"]
-fn outgoing_packets_from_any_distance_share_their_destination_s_whole_bucket() {
+fn outgoing_packets_with_any_hop_count_share_their_destination_s_whole_bucket() {
     let mut link = Link::limited("--rate 100pps --total-rate 10kpps --direction egress");
     let mut passes_at = |time, ttl, times| {
         link.set_time(secs(time));

@@ -112,8 +112,8 @@ fn mpls_labels_do_not_hide_a_packet() {
     }
     let under_all = tagged(&in_pppoe(&labelled(&udp(v4(1)), 16), &[2, 0x81]), &[0x8100; 4]);
     let pseudowire = labelled(&ethernet(SENDER_MAC, 0, &[0; 60]), 1);
-    let reasons =
-        [under_all, pseudowire, labelled(&udp(v4(3)), 17)].map(|its| limiter.xdp.reason_for(&its));
+    let reasons = [under_all, pseudowire, labelled(&udp(v4(3)), 17)]
+        .map(|frame| limiter.xdp.reason_for(&frame));
     assert_eq!(reasons, [Reason::SourceLimit, Reason::NotIp, Reason::Malformed]);
     assert_eq!(limiter.xdp.counts_of(v4(2)).unwrap().passed.bytes, 10 * 46);
 }

@@ -26,8 +26,9 @@ const EXCHANGE: i32 = 0xe1;
 fn only_the_object_for_weakly_ordered_cpus_has_barriers() {
     let barriers = |object| {
         let functions = Object::parse(object).unwrap().functions.into_values();
-        let is_barrier = |its: &bpf_insn| (its.code, its.imm) == (ATOMIC, EXCHANGE);
-        let with = functions.filter(|its| its.instructions.iter().any(is_barrier));
+        let is_barrier =
+            |instruction: &bpf_insn| (instruction.code, instruction.imm) == (ATOMIC, EXCHANGE);
+        let with = functions.filter(|function| function.instructions.iter().any(is_barrier));
         with.map(|function| function.name).collect::<BTreeSet<_>>()
     };
     assert_eq!(barriers(FOR_X86), BTreeSet::new());

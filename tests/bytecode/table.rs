@@ -26,7 +26,7 @@ fn a_crowd_neither_frees_an_offender_nor_locks_out_a_newcomer() {
         assert_eq!(link.passes_at(secs(10.0), &udp(v4(source)), 3), 3);
     }
     assert_eq!([link.send(&offender), link.send(&udp(ip("192.0.2.10")))], [Drop, Pass]);
-    assert_eq!(link.report().totals.evicted_in_debt, 5002 - 64);
+    assert_eq!(link.report().totals.forgotten_early, 5002 - 64);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_newcomer_replaces_a_full_bucket_before_one_in_debt() {
     for source in 100..200 {
         assert_eq!(link.send_at(secs(source.into()), &udp(v4(source)), 1), [Pass]);
     }
-    assert_eq!(link.report().totals.evicted_in_debt, 0);
+    assert_eq!(link.report().totals.forgotten_early, 0);
     for source in 0..7 {
         assert_eq!(link.passes_at(secs(200.0), &udp(v4(source)), 400), 300);
     }
@@ -150,7 +150,7 @@ fn two_cpus_claiming_a_slot_for_one_source_give_it_one_bucket() {
         }
     });
     let totals = link.report().totals;
-    assert_eq!((totals.newcomers, totals.evicted_in_debt), (4 * u64::from(rounds), 0));
+    assert_eq!((totals.newcomers, totals.forgotten_early), (4 * u64::from(rounds), 0));
     assert_eq!(totals.counts().passed.packets, 4 * u64::from(rounds));
 }
 

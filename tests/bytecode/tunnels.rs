@@ -36,8 +36,8 @@ fn each_source_in_a_peer_s_tunnel_has_its_own_bucket() {
 #[ignore = "needs root"]
 fn nobody_else_can_choose_a_source_by_wrapping_a_packet() {
     let mut limiter = Everywhere::new(&format!("{PEERS}\nallow = '10.0.0.1'\nrule = [{TEN}]"));
-    let (stranger, [peer, _]) = (ip("203.0.113.2"), peers());
-    assert_eq!(limiter.passes((0..50).map(|n| in_tunnel(stranger, GRE, &udp(v4(n))))), 10);
+    let (unknown, [peer, _]) = (ip("203.0.113.2"), peers());
+    assert_eq!(limiter.passes((0..50).map(|n| in_tunnel(unknown, GRE, &udp(v4(n))))), 10);
     let twice = |n| in_tunnel(peer, GRE, &in_tunnel(v4(99), GRE, &udp(v4(n))));
     assert_eq!(limiter.passes((0..50).map(twice)), 10);
     let with_routing = |n| in_tunnel(peer, Some(0x40), &udp(v4(n)));
@@ -65,8 +65,11 @@ fn fragments_follow_their_first_inside_a_tunnel_and_outside_it() {
         Everywhere::new(&format!("{PEERS}\nrule = [{{ name = 'vpn', port = 51820 }}, {TEN}]"));
     for (peer, source) in peers().into_iter().zip([ip("2001:db8::1"), v4(1)]) {
         let [vpn, other] = [51820, 9].map(|port| udp_between(source, 1, port, 1400));
-        let inside =
-            |id| fragments(&vpn, id, 800).into_iter().map(move |its| in_tunnel(peer, GRE, &its));
+        let inside = |id| {
+            fragments(&vpn, id, 800)
+                .into_iter()
+                .map(move |fragment| in_tunnel(peer, GRE, &fragment))
+        };
         assert_eq!(limiter.passes((0..20).flat_map(inside)), 40);
         let outside = |frame, id| fragments(&in_tunnel(peer, GRE, frame), id, 800);
         assert_eq!(limiter.passes((0..20).flat_map(|id| outside(&vpn, id))), 40);

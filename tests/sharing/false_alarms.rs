@@ -91,7 +91,7 @@ fn alarms(site: Site, seconds: u32) -> Vec<(u32, Option<String>)> {
         site.add_clients(second, &mut random, &mut frames);
         let bulk = transfer(second);
         let mut all: Vec<_> =
-            frames.iter().chain(bulk.iter().flat_map(|its| [its; 5000])).collect();
+            frames.iter().chain(bulk.iter().flat_map(|frame| [frame; 5000])).collect();
         random.shuffle(&mut all);
         for (index, frame) in all.iter().enumerate() {
             passes(&engine, secs(f64::from(second) + index as f64 / all.len() as f64), frame);

@@ -150,9 +150,9 @@ fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
         let ban = "ban = { after = 100, within = '10s', for = '1h' }";
         let rule = format!("rule = [{{ name = 'a', {ban}, limit = [{{ rate = 1000 }}{total}] }}]");
         let (engine, client) = (Engine::new(policy(&rule), 64), from(v4(1)));
-        let impostor = |_: &mut Rng| with_ttl(&udp(v4(1)), 57);
+        let spoofed = |_: &mut Rng| with_ttl(&udp(v4(1)), 57);
         rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
-        let flooded: [Sender; 2] = [(&client, 300.0), (&impostor, 50_000.0)];
+        let flooded: [Sender; 2] = [(&client, 300.0), (&spoofed, 50_000.0)];
         rates(&engine, 3.0, 4.0, &flooded);
         let passed = rates(&engine, 4.0, 24.0, &flooded);
         assert_near(&passed, &[300.0], 0.03);
@@ -228,8 +228,8 @@ fn no_choice_of_ttls_gets_a_known_client_banned() {
         let (engine, client) = (Engine::new(policy(rule), 64), from(v4(1)));
         // Its first packets come all at once, and the rest seldom.
         [0.0, 0.0, 0.0, 0.0, 2.0].iter().for_each(|time| _ = burst(&engine, *time, 1..2));
-        let impostor = |random: &mut Rng| with_ttl(&udp(v4(1)), random.u8(ttls.clone()));
-        rates(&engine, 3.0, 13.0, &[(&client, 5.0), (&impostor, 20_000.0)]);
+        let spoofed = |random: &mut Rng| with_ttl(&udp(v4(1)), random.u8(ttls.clone()));
+        rates(&engine, 3.0, 13.0, &[(&client, 5.0), (&spoofed, 20_000.0)]);
         assert_eq!(burst(&engine, 15.0, 1..2), 1, "{ttls:?}");
     }
 }

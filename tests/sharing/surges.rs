@@ -90,7 +90,10 @@ fn a_flood_that_passes_is_named_within_a_second_with_the_command_that_stops_it()
         let floods = Server::under(PLAIN).after(1, &[(make, 24_000)]);
         let [flood] = &floods[..] else { panic!("{floods:?}") };
         assert_eq!((flood.traffic.as_deref(), flood.handling), (Some(traffic), Handling::Nothing));
-        assert!(flood.remedy.as_ref().is_some_and(|its| its.starts_with(remedy)), "{flood:?}");
+        assert!(
+            flood.remedy.as_ref().is_some_and(|offered| offered.starts_with(remedy)),
+            "{flood:?}"
+        );
         assert!((20_000.0..29_000.0).contains(&flood.size().packets), "{flood:?}");
     }
 }
@@ -99,7 +102,7 @@ fn a_flood_that_passes_is_named_within_a_second_with_the_command_that_stops_it()
 fn two_floods_at_once_are_two_and_the_dns_example_holds_each_with_a_total() {
     let floods = Server::under(DNS).after(4, &[(reflected, 24_000), (forged_syn, 20_000)]);
     let mut seen: Vec<_> =
-        floods.iter().map(|its| (its.traffic.as_deref(), its.handling)).collect();
+        floods.iter().map(|flood| (flood.traffic.as_deref(), flood.handling)).collect();
     seen.sort_by_key(|(traffic, _)| *traffic);
     let held = |traffic| (Some(traffic), Handling::SharedLimit);
     assert_eq!(seen, [held("TCP SYN to port 53"), held("UDP from port 389")]);
@@ -126,7 +129,7 @@ fn a_flood_that_passes_for_minutes_does_not_become_usual() {
 }
 
 #[test]
-fn the_sources_of_a_flood_that_passes_are_strangers_in_its_second_wave() {
+fn the_sources_of_a_flood_that_passes_are_unknown_in_its_second_wave() {
     let mut server = Server::under(PLAIN);
     assert_eq!(server.after(5, &[(reflected, 12_000)])[0].senders, Senders::Repeating);
     server.after(15, &[]);

@@ -118,7 +118,7 @@ impl Workload {
                 senders
                     .extend(waiting.map(|client| (Sender::New(client), 1 << 20 | client as u32)));
                 senders.extend(
-                    self.flood_senders(elapsed, &mut random).map(|its| (Sender::Flood, its)),
+                    self.flood_senders(elapsed, &mut random).map(|frame| (Sender::Flood, frame)),
                 );
             } else if self.flood == Flood::QuietBots {
                 let bots = (now as u32 % 1000..self.bots()).step_by(1000);
@@ -192,7 +192,7 @@ impl Workload {
         let per_second = self.new_clients_per_second;
         let started = TRIES.into_iter().filter_map(move |delay| elapsed.checked_sub(delay));
         started.flat_map(move |at| {
-            (at * per_second / 1000..(at + 1) * per_second / 1000).map(|its| its as usize)
+            (at * per_second / 1000..(at + 1) * per_second / 1000).map(|number| number as usize)
         })
     }
 

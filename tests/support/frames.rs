@@ -119,7 +119,7 @@ pub fn with_traffic_class(frame: &[u8], class: u8) -> Frame {
     changed(frame.to_vec(), ETHERNET_LENGTH, &header.to_bytes())
 }
 
-/// The untagged IPv4 frame, from another distance.
+/// The untagged IPv4 frame, with another hop count.
 pub fn with_ttl(frame: &[u8], ttl: u8) -> Frame {
     changed(frame.to_vec(), ETHERNET_LENGTH + 8, &[ttl])
 }

@@ -129,8 +129,10 @@ fn customers(input: &[u8]) {
     let (engine, mut sent) = (Engine::new(policy.clone(), 8), Vec::new());
     for customer in policy.each_customer() {
         let own = customer.prefixes().map(|prefix| Prefix::from(prefix.address()));
-        let frames: Vec<_> =
-            own.filter(|its| its.translated() == *its).map(|its| udp(its.address())).collect();
+        let frames: Vec<_> = own
+            .filter(|prefix| prefix.translated() == *prefix)
+            .map(|prefix| udp(prefix.address()))
+            .collect();
         frames.iter().for_each(|frame| _ = engine.send(0, &&frame[..]));
         sent.push(frames.len() as u64);
     }

@@ -49,7 +49,8 @@ impl Router {
     pub fn with_hosts(hosts: u8) -> Self {
         let (server, far) = (Server::start(), quiet_namespace());
         server.add_addresses();
-        (0..hosts).for_each(|its| server.client.add_address("eth0", host(its).into(), 24).unwrap());
+        (0..hosts)
+            .for_each(|number| server.client.add_address("eth0", host(number).into(), 24).unwrap());
         server.on_client("ip route add default via 192.0.2.1");
         server.namespace.connect(&far, "wan").unwrap();
         shell(&format!(
@@ -183,7 +184,8 @@ impl Drop for Transfer {
 
 /// What each transfer gets while `meanwhile` runs, in megabits of IP packets a second.
 pub fn rates<T>(transfers: &[Transfer], meanwhile: impl FnOnce() -> T) -> (Vec<f64>, T) {
-    let counts = || transfers.iter().map(|its| its.received.load(Relaxed)).collect::<Vec<_>>();
+    let counts =
+        || transfers.iter().map(|transfer| transfer.received.load(Relaxed)).collect::<Vec<_>>();
     let (before, started, result) = (counts(), Instant::now(), meanwhile());
     let per_byte = IP_BYTES_PER_BYTE * 8e-6 / started.elapsed().as_secs_f64();
     (

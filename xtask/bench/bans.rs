@@ -81,7 +81,9 @@ fn commands(by_hand: bool) -> Vec<String> {
     let memory = slab_mebibytes() - before;
     assert!(banned("eth0") * 100 >= sources.len() * 95, "the bans were not imposed");
     let each = |command: &dyn Fn(&str) -> String| {
-        whole(median(sources.iter().rev().take(ROUNDS).map(|its| timed(&command(its))).collect()))
+        whole(median(
+            sources.iter().rev().take(ROUNDS).map(|source| timed(&command(source))).collect(),
+        ))
     };
     let explain = each(&|source| format!("explain eth0 {source}"));
     let stats = each(&|_| "stats eth0".into());

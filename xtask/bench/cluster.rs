@@ -48,7 +48,8 @@ fn per_packet(title: &str, flags: &str) {
     pin_to_cpu(0);
     let [_, alone, clustered] = rows(|sending| {
         let mut subjects = [Subject::only_drop(), Subject::with_policy(&policy, ROOM)];
-        let [floor, alone] = subjects.each_mut().map(|its| its.driver(Traffic::Ipv4, sending));
+        let [floor, alone] =
+            subjects.each_mut().map(|subject| subject.driver(Traffic::Ipv4, sending));
         time([floor, alone, driver(&member, sending)], sending)
     });
     print_table(

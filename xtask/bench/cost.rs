@@ -61,7 +61,7 @@ pub fn run_other_traffic() {
         "\nEight flooders among 100,000 polite sources: textbook {textbook:.0} ns, limiter {limiter:.0} ns"
     );
 
-    let [floor, textbook, limiter] = all_three().map(|its| speed_up(its, Traffic::Ipv4, 1));
+    let [floor, textbook, limiter] = all_three().map(|subject| speed_up(subject, Traffic::Ipv4, 1));
     let forged = speed_up(Subject::with_policy(&policy(DNS), ROOM), Traffic::ToPort(53), FORGED);
     println!(
         "Two CPUs over one (target 1.8). One source's flood: only dropping {floor:.2}, \

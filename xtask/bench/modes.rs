@@ -11,7 +11,9 @@ use crate::{
 
 pub fn run() {
     let columns = SENDING.map(|sending| {
-        measure([Mode::Tc, Mode::Native].map(Rig::attached), sending, |its| udp(scattered(its)))
+        measure([Mode::Tc, Mode::Native].map(Rig::attached), sending, |number| {
+            udp(scattered(number))
+        })
     });
     veth::print("One plain limit", &HEADINGS, ["tc", "native"], &columns);
 }

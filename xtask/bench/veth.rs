@@ -79,15 +79,17 @@ pub fn print<const N: usize>(
     };
     let (ours, last) = (names[N - 1], N - 1);
     let costs = (0..N).map(|at| {
-        row(names[at].into(), &|its| format!("{:.0} ({:.0})", its[at].above_floor, its[at].whole))
+        row(names[at].into(), &|costs| {
+            format!("{:.0} ({:.0})", costs[at].above_floor, costs[at].whole)
+        })
     });
     let ratios = (0..last).map(|at| {
         let name = format!("{} / {ours}", names[at]);
-        row(name, &|its| format!("{:.1}", its[at].above_floor / its[last].above_floor))
+        row(name, &|costs| format!("{:.1}", costs[at].above_floor / costs[last].above_floor))
     });
     let passed = (0..N).map(|at| {
         let name = format!("Passed by {}", names[at]);
-        row(name, &|its| format!("{:.0}%", 100.0 * its[at].share_passed))
+        row(name, &|costs| format!("{:.0}%", 100.0 * costs[at].share_passed))
     });
     print_cells(
         &format!("{title}: nanoseconds per packet over veth, above the floor (and whole)"),

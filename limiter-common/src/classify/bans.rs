@@ -35,7 +35,7 @@ pub fn may_be_banned(
         return true;
     }
     let is_set =
-        |mark: Mark| bans.ban_filter(mark.index).is_none_or(|its| !its.get() & mark.bits == 0);
+        |mark: Mark| bans.ban_filter(mark.index).is_none_or(|word| !word.get() & mark.bits == 0);
     if origin.family == Family::Ipv4 {
         let [coarse, fine] = Mark::of_ipv4(origin.source, 32);
         return is_set(coarse) && is_set(fine);

@@ -31,7 +31,7 @@ pub enum Phase {
     /// This side has sent a FIN or a RST.
     Closing = 0b100,
     /// Only the peer's word, which may be forged, says that it has begun or been reset.
-    Doubtful = 0b001,
+    Unconfirmed = 0b001,
     Open = 0b011,
 }
 
@@ -90,10 +90,12 @@ impl Entry {
             Event::SegmentSent if !self.is_in(Phase::Closing) => self.renewed(Phase::Open, now),
             Event::SegmentSent | Event::FinSent => self.renewed(Phase::Closing, now),
             // A peer can draw a RST at will, so one must not keep its connection alive.
-            Event::ResetSent if self.is_in(Phase::Open) || self.is_in(Phase::Doubtful) => {
+            Event::ResetSent if self.is_in(Phase::Open) || self.is_in(Phase::Unconfirmed) => {
                 self.renewed(Phase::Closing, now)
             }
-            Event::ResetReceived if self.is_in(Phase::Open) => self.renewed(Phase::Doubtful, now),
+            Event::ResetReceived if self.is_in(Phase::Open) => {
+                self.renewed(Phase::Unconfirmed, now)
+            }
             Event::End => Self(0),
             Event::Nothing | Event::ResetSent | Event::ResetReceived => self,
         }

@@ -68,7 +68,7 @@ pub static BUSY_SLOTS: Array<BusySlots> = Array::with_max_entries(1, BPF_F_MMAPA
 
 /// By slot.
 #[map]
-pub static BLAMELESS_DROPS: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static COLLATERAL_DROPS: Array<Word> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static SHARING: Array<Sharing> = Array::with_max_entries(1, BPF_F_MMAPABLE);

@@ -177,8 +177,8 @@ impl Groups for Kernel {
     }
 
     #[inline(always)]
-    fn blameless_drops(&self, slot: u32) -> Option<&Word> {
-        maps::BLAMELESS_DROPS.get(slot)
+    fn collateral_drops(&self, slot: u32) -> Option<&Word> {
+        maps::COLLATERAL_DROPS.get(slot)
     }
 }
 

@@ -52,7 +52,7 @@ impl Mark {
     /// How many words each of those two marks stands for.
     pub fn words_of_ipv4(length: u8) -> [usize; 2] {
         [IPV4_LENGTH_OF_A_WORD - 8, IPV4_LENGTH_OF_A_WORD]
-            .map(|its| 1 << its.saturating_sub(length))
+            .map(|longest| 1 << longest.saturating_sub(length))
     }
 
     #[inline(always)]

@@ -29,7 +29,7 @@ pub struct Cpu {
     /// Slots claimed.
     pub newcomers: Word,
     /// Debts that were forgotten for lack of room.
-    pub evicted_in_debt: Word,
+    pub forgotten_early: Word,
     /// The tick in which `crowded_searches` were made.
     pub search_tick: Word,
     /// Searches of a whole group that found no free slot.
@@ -94,12 +94,12 @@ pub struct Pending {
     pub hash: KeyHash,
     pub packets: u64,
     pub bytes: u64,
-    pub is_blameless: bool,
+    pub is_collateral: bool,
 }
 
 impl CachedDrop {
     const PACKET_BITS: u32 = 24;
-    pub const BLAMELESS: u32 = 1 << 7;
+    pub const COLLATERAL: u32 = 1 << 7;
     /// Its drops count among those that known sources lose to a shared limit.
     pub const LOSS_OF_KNOWN: u32 = 1 << 6;
 
@@ -132,7 +132,7 @@ impl CachedDrop {
             hash: KeyHash(self.hash.get()),
             packets: drops & ((1 << Self::PACKET_BITS) - 1),
             bytes: drops >> Self::PACKET_BITS,
-            is_blameless: self.refusal.get() as u32 & Self::BLAMELESS != 0,
+            is_collateral: self.refusal.get() as u32 & Self::COLLATERAL != 0,
         }
     }
 

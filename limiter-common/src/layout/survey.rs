@@ -91,7 +91,7 @@ impl Sample {
     pub const OUTGOING: u8 = 4;
     pub const REPLY: u8 = 8;
     pub const KNOWN: u8 = 16;
-    pub const IMPOSTOR: u8 = 32;
+    pub const SPOOFED: u8 = 32;
     /// It lacks its protocol's header, as a later fragment does.
     pub const UNREADABLE: u8 = 64;
     /// It was dropped, or would have been if this were no dry run.

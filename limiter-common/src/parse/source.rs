@@ -152,7 +152,7 @@ pub(super) fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Op
         return None;
     }
     (origin.family, origin.version) = (Family::Ipv4, Version::Ipv4);
-    origin.ttl = distance(frame, header.ttl);
+    origin.ttl = hop_count(frame, header.ttl);
     origin.source =
         ipv4_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     Some(Kind::Ip)
@@ -165,7 +165,7 @@ pub(super) fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Op
         return None;
     }
     (origin.family, origin.version) = (Family::Ipv6, Version::Ipv6);
-    origin.ttl = distance(frame, header.hop_limit);
+    origin.ttl = hop_count(frame, header.hop_limit);
     origin.source =
         ipv6_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
     // Routers lower the hop limit, so only a neighbour can claim the control budget.
@@ -179,7 +179,7 @@ pub(super) fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Op
 
 /// An outgoing packet's TTL says nothing of its destination.
 #[inline(always)]
-fn distance(frame: &impl Frame, ttl: u8) -> u8 {
+fn hop_count(frame: &impl Frame, ttl: u8) -> u8 {
     if frame.is_outgoing() { 0 } else { ttl }
 }
 

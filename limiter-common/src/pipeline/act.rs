@@ -154,14 +154,14 @@ pub(super) fn after_refusal(
     attempt: &Attempt,
     refusal: Refusal,
 ) -> bool {
-    let is_blameless = count_refusal(host, packet, sender, attempt, refusal);
+    let is_collateral = count_refusal(host, packet, sender, attempt, refusal);
     let Cause { reason, is_early, .. } = refusal.cause;
     if host.settings().bans.has_automatic() && reason == Reason::SourceLimit {
         let slot = attempt.source().ticket.index();
-        let offence = Offence { slot, is_impostor: is_blameless, is_early, padding: [0; 2] };
+        let offence = Offence { slot, is_spoofed: is_collateral, is_early, padding: [0; 2] };
         strikes::strike(host, packet, attempt.rule(host), offence);
     }
-    is_blameless
+    is_collateral
 }
 
 /// For fair sharing, for its source, and in the drop cache.
@@ -177,17 +177,17 @@ fn count_refusal(
     let rule = attempt.rule(host);
     let Cause { reason, position, mut may_cache, .. } = refusal.cause;
     let plan = host.plans().bucket_of(rule, position.into());
-    let mut is_blameless = reason.is_of_a_shared_limit();
+    let mut is_collateral = reason.is_of_a_shared_limit();
     let mut is_loss_of_known = false;
     if share::sender::matters(host, rule) {
         share::sender::recognise_once(host, origin, sender);
-        if is_blameless && plan.is_shared_fairly() {
+        if is_collateral && plan.is_shared_fairly() {
             let reading = attempt.charge(position.into()).reading(plan);
             may_cache &= share::record::refusal(host, packet, rule, sender, &reading);
             is_loss_of_known = sender.standing == Standing::Known;
         }
         may_cache &= sender.is_settled();
-        is_blameless |= sender.standing == Standing::Impostor;
+        is_collateral |= sender.standing == Standing::Spoofed;
     }
 
     // What the cache refuses is never sampled, which keeps that check off its path.
@@ -199,7 +199,7 @@ fn count_refusal(
         key: refusal.variant.key(source.key.hash),
         slot: source.ticket.index(),
         reason,
-        is_blameless,
+        is_collateral,
         is_loss_of_known,
         from_size: match plan.bucket.cost_per_byte {
             _ if !may_cache => NO_SIZE,
@@ -217,5 +217,5 @@ fn count_refusal(
     if plan.guard == Guard::Source && sender.standing != Standing::Unknown {
         Table(host).set_drained(attempt.charge(position.into()).ticket.index(), true);
     }
-    is_blameless
+    is_collateral
 }

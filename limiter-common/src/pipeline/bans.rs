@@ -56,7 +56,7 @@ fn of_suspect(host: &impl Host, packet: &mut Packet, rule: u32) -> Reach {
     let origin = &packet.origin;
     let reach = match look_up(host, origin, rule) {
         // A source behind NAT64 can be banned by either of its addresses.
-        Reach::None => origin.untranslated().map_or(Reach::None, |its| look_up(host, &its, rule)),
+        Reach::None => origin.untranslated().map_or(Reach::None, |ipv6| look_up(host, &ipv6, rule)),
         reach => reach,
     };
     packet.ban_tag = if reach == Reach::Alike { tag(rule, origin.ttl) } else { ALL_FLOWS };

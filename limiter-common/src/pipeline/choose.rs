@@ -30,7 +30,7 @@ struct Candidates {
     /// The rules that nothing has ruled out yet.
     possible: RuleSet,
     /// Those that the packet might match, if all of it could be read.
-    doubtful: RuleSet,
+    unreadable: RuleSet,
     /// Those that cannot be judged from a capture.
     undecided: RuleSet,
     /// Those whose patterns are still to be looked for in its payload.
@@ -52,7 +52,7 @@ pub(super) fn rule(
     }
     packet.dry_rules = candidates.possible & classifier.dry;
     candidates.possible &= !classifier.dry;
-    if candidates.doubtful != 0 && candidates.would_escape(classifier, packet.flow.piece) {
+    if candidates.unreadable != 0 && candidates.would_escape(classifier, packet.flow.piece) {
         return Choice::Rule(UNREADABLE_RULE);
     }
     match !frame.is_live() && first(candidates.possible) & candidates.undecided != 0 {
@@ -95,13 +95,13 @@ fn narrow(host: &impl Host, frame: &impl Carrier, packet: &Packet, candidates: &
 #[needs(asks_for_known())]
 fn match_standing(host: &impl Host, packet: &Packet, candidates: &mut Candidates) {
     let classifier = &host.settings().classifier;
-    if (candidates.possible | candidates.doubtful) & classifier.with_standing() == 0 {
+    if (candidates.possible | candidates.unreadable) & classifier.with_standing() == 0 {
         return;
     }
     let is_known = sender::standing(host, &packet.origin) == Standing::Known;
     let ruled_out = if is_known { classifier.not_known } else { classifier.known };
     candidates.possible &= !ruled_out;
-    candidates.doubtful &= !ruled_out;
+    candidates.unreadable &= !ruled_out;
 }
 
 /// The place of its plan.
@@ -124,7 +124,7 @@ fn match_headers(host: &impl Host, flow: &Flow, candidates: &mut Candidates) {
     }
     if flow.is_unreadable() {
         let might_fit = classify::by_flow(host, &classifier.fields, flow, Missing::MightFit);
-        candidates.doubtful = candidates.possible & might_fit;
+        candidates.unreadable = candidates.possible & might_fit;
         candidates.possible &= !(classifier.with_payload | classifier.with_connections());
     }
     candidates.possible &= classify::by_flow(host, &classifier.fields, flow, Missing::RulesOut);
@@ -180,7 +180,7 @@ fn try_pattern(
             candidates.undecided &= !pattern.rule;
         }
         Finding::Absent => {}
-        Finding::Elsewhere => candidates.doubtful |= pattern.rule,
+        Finding::Elsewhere => candidates.unreadable |= pattern.rule,
         Finding::NotCaptured if frame.is_live() => {}
         Finding::NotCaptured => candidates.leave_undecided(pattern.rule),
     }
@@ -273,9 +273,9 @@ impl Candidates {
         let Classifier { restrictive, dropping, .. } = *classifier;
         let strict_enough = if piece == Piece::Later { restrictive } else { dropping };
         if piece != Piece::Later {
-            self.possible |= self.doubtful & dropping;
+            self.possible |= self.unreadable & dropping;
         }
-        self.doubtful & before(self.possible) & restrictive != 0
+        self.unreadable & before(self.possible) & restrictive != 0
             && first(self.possible) & strict_enough == 0
     }
 }

@@ -40,7 +40,7 @@ pub(super) struct Entry {
     /// The source's slot, in which its drops are counted.
     pub slot: u32,
     pub reason: Reason,
-    pub is_blameless: bool,
+    pub is_collateral: bool,
     /// It counts as a packet that a known source lost to a shared limit.
     pub is_loss_of_known: bool,
     pub from_size: u32,
@@ -160,10 +160,10 @@ pub(super) fn refuse(
 pub(super) fn record(host: &impl Host, origin: &Origin, new: &Entry) {
     let Some(cpu) = host.cpu() else { return };
     let table = Table(host);
-    let Entry { key, slot, is_blameless, .. } = *new;
+    let Entry { key, slot, is_collateral, .. } = *new;
     let counted = table.drops(slot);
     let packets = origin.segments.into();
-    let this_drop = Pending { slot, hash: key, packets, bytes: origin.size.into(), is_blameless };
+    let this_drop = Pending { slot, hash: key, packets, bytes: origin.size.into(), is_collateral };
     if counted < UNCACHED_DROPS {
         table.add_drops(&this_drop);
         return;
@@ -175,10 +175,10 @@ pub(super) fn record(host: &impl Host, origin: &Origin, new: &Entry) {
     let entry = find(host, cpu, key).unwrap_or_else(|| vacancy(host, cpu, key, tick));
     let pending = entry.pending();
     let is_alike =
-        pending.hash == key && pending.slot == slot && pending.is_blameless == is_blameless;
+        pending.hash == key && pending.slot == slot && pending.is_collateral == is_collateral;
     // Gathering pays only for a source that comes back within the tick.
     let gathers = is_alike && entry.tick() == tick;
-    let flags = (CachedDrop::BLAMELESS * u32::from(is_blameless))
+    let flags = (CachedDrop::COLLATERAL * u32::from(is_collateral))
         | (CachedDrop::LOSS_OF_KNOWN * u32::from(new.is_loss_of_known));
     entry
         .refusal

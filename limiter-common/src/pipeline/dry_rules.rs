@@ -64,7 +64,7 @@ fn count_for_source(host: &impl Host, memory: &Memory, cause: Cause) {
         hash: source.key.hash,
         packets: origin.segments.into(),
         bytes: origin.size.into(),
-        is_blameless: cause.reason.is_of_a_shared_limit(),
+        is_collateral: cause.reason.is_of_a_shared_limit(),
     });
 }
 

@@ -23,7 +23,7 @@ pub struct Outcome {
     /// When a packet that is to be queued may leave. Otherwise zero.
     pub departure: u64,
     /// It was refused by a limit that others drained, or was forged in its source's name.
-    pub is_blameless: bool,
+    pub is_collateral: bool,
     /// The rule that a captured frame may or may not match. It is then neither charged nor counted.
     pub undecided_rule: Option<u32>,
 }
@@ -31,7 +31,7 @@ pub struct Outcome {
 impl From<Verdict> for Outcome {
     #[inline(always)]
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, departure: 0, is_blameless: false, undecided_rule: None }
+        Self { verdict, departure: 0, is_collateral: false, undecided_rule: None }
     }
 }
 
@@ -85,7 +85,7 @@ fn judge(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<
     if let Some(reason) = share::screen::before_the_meters(host, packet, rule, sender) {
         host.report(&packet.origin);
         let verdict = count::in_rule(host, frame, packet, rule, reason)?;
-        return Some(Outcome { is_blameless: true, ..verdict.into() });
+        return Some(Outcome { is_collateral: true, ..verdict.into() });
     }
 
     match meter::charge(host, packet, rule, sender, attempt, passage) {
@@ -99,9 +99,9 @@ fn judge(host: &impl Host, frame: &impl Carrier, memory: &mut Memory) -> Option<
         Ruling::Refused(cause) => {
             host.report(&packet.origin);
             let refusal = Refusal { cause, variant };
-            let is_blameless = act::after_refusal(host, packet, sender, attempt, refusal);
+            let is_collateral = act::after_refusal(host, packet, sender, attempt, refusal);
             let verdict = count::in_rule(host, frame, packet, attempt.rule(host), cause.reason)?;
-            Some(Outcome { is_blameless, ..verdict.into() })
+            Some(Outcome { is_collateral, ..verdict.into() })
         }
         Ruling::LeftToTc => Some(Verdict::Pass.into()),
     }

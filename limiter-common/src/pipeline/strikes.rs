@@ -39,7 +39,7 @@ pub(super) struct Offence {
     /// The source's.
     pub slot: u32,
     /// It has a known source's address and another TTL, so only that TTL is banned.
-    pub is_impostor: bool,
+    pub is_spoofed: bool,
     /// It was dropped as a signal, from a queue that had room. It is excused whatever its size.
     pub is_early: bool,
     pub padding: [u8; 2],
@@ -55,7 +55,7 @@ pub(super) fn strike(
     rule: &RulePlan,
     offence: Offence,
 ) -> Option<()> {
-    let Offence { slot, is_impostor, is_early, .. } = offence;
+    let Offence { slot, is_spoofed, is_early, .. } = offence;
     let origin = &packet.origin;
     // A DHCP client has no address to ban.
     if rule.ban.after == 0 || origin.family == Family::Mac {
@@ -65,10 +65,10 @@ pub(super) fn strike(
     if packet.is_reply || is_upkeep(packet) {
         return None;
     }
-    if !is_impostor && is_mostly_blameless(host, slot) {
+    if !is_spoofed && is_mostly_collateral(host, slot) {
         return None;
     }
-    let ttl = if is_impostor { BannedTtl::only(origin.ttl) } else { BannedTtl::ANY };
+    let ttl = if is_spoofed { BannedTtl::only(origin.ttl) } else { BannedTtl::ANY };
     // That rule is always there, and keyed by source.
     let keying = host.plans().rule(DENIED_RULE).keyings.of(origin.family, origin.source);
     let offender = Offender::new(keying.prefix_of(origin.source), keying.shape());
@@ -89,8 +89,8 @@ pub(super) fn strike(
 
 /// A flood in a source's name that tries every TTL also hits the right one.
 #[inline(always)]
-fn is_mostly_blameless(host: &impl Host, slot: u32) -> bool {
-    2 * Table(host).blameless_drops(slot) > Table(host).drops(slot)
+fn is_mostly_collateral(host: &impl Host, slot: u32) -> bool {
+    2 * Table(host).collateral_drops(slot) > Table(host).drops(slot)
 }
 
 /// The forbearance that this loss uses up.

@@ -83,7 +83,7 @@ fn describe(host: &impl Host, frame: &impl Carrier, packet: &Packet, sample: &mu
         | flag(Sample::IPV6, origin.family == Family::Ipv6)
         | flag(Sample::REPLY, packet.is_reply)
         | flag(Sample::KNOWN, standing == Standing::Known)
-        | flag(Sample::IMPOSTOR, standing == Standing::Impostor)
+        | flag(Sample::SPOOFED, standing == Standing::Spoofed)
         | flag(Sample::UNREADABLE, flow.is_unreadable());
 }
 

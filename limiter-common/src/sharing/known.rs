@@ -1,4 +1,4 @@
-//! The set of known sources, each with its distance and its usage.
+//! The set of known sources, each with its hop count and its usage.
 //!
 //! A source is a *candidate* when it is first seen, and becomes known when it is seen again later.
 //! So the first moments of a flood, before the limit has noticed it, make nobody known.
@@ -16,10 +16,10 @@ const SECOND: u64 = 1_000_000_000;
 /// A known source gives way to a newcomer only after this much silence.
 const KEPT_FOR: u64 = 2 * 3600 * SECOND;
 
-/// After this much silence at its old distance, a source may be learned at a new one.
+/// After this much silence at its old hop count, a source may be learned at a new one.
 const MOVES_AFTER: u64 = 60 * SECOND;
 
-/// In a flood that takes only this much, if the new distance is within so many hops.
+/// In a flood that takes only this much, if the new hop count is within so many of the old.
 const REROUTED_AFTER: u64 = 2 * SECOND;
 const MOST_HOPS: u8 = 4;
 
@@ -29,8 +29,8 @@ pub enum Standing {
     /// Nobody has asked yet.
     Unchecked = 0,
     Unknown,
-    /// Its address is known, at another distance.
-    Impostor,
+    /// Its address is known, at another hop count.
+    Spoofed,
     Known,
 }
 
@@ -122,16 +122,16 @@ pub fn recognise(line: &KnownLine, hash: KeyHash, ttl: u8) -> (Standing, u32) {
             if entry.is_at(ttl) {
                 return (Standing::Known, place);
             }
-            standing = Standing::Impostor;
+            standing = Standing::Spoofed;
         }
     }
     (standing, 0)
 }
 
-/// The entries of an address that are known, at whatever distance, each with its place.
+/// The entries of an address that are known, at whatever hop count, each with its place.
 pub fn places_of(line: &KnownLine, hash: KeyHash) -> impl Iterator<Item = (usize, Entry)> {
     let entries = line.0.iter().map(|word| Entry(word.get())).enumerate();
-    entries.filter(move |(_, its)| its.is_of(hash) && its.is_known())
+    entries.filter(move |(_, entry)| entry.is_of(hash) && entry.is_known())
 }
 
 /// Where a source's entry is, or else where a new one may go.

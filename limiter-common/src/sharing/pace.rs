@@ -96,7 +96,7 @@ mod tests {
         for weight in [1300, EQUAL, 5_243_001, 1 << 36] {
             let steering = Steering::for_one_child(weight);
             assert_eq!(
-                [weight / 2, weight, 3 * weight].map(|its| steering.share(1000, its)),
+                [weight / 2, weight, 3 * weight].map(|child| steering.share(1000, child)),
                 [1000, 1000, 3000]
             );
         }

@@ -82,7 +82,9 @@ mod tests {
         for (per_second, expected) in [(1, 3..=3), (10, 4..=5), (30, 5..=6), (200, 6..=7)] {
             let packets = (0..10 * per_second).map(|packet| (1, packet * 1000 / per_second));
             assert!(
-                classes(packets).skip(5 * per_second as usize).all(|its| expected.contains(&its))
+                classes(packets)
+                    .skip(5 * per_second as usize)
+                    .all(|class| expected.contains(&class))
             );
         }
     }

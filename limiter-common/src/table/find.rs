@@ -28,7 +28,7 @@ pub struct Absence {
 
 impl Absence {
     /// No home has this header, so a claim on it fails.
-    const IN_DOUBT: Self = Self { home: Header(u64::MAX), spills: 0 };
+    const UNCERTAIN: Self = Self { home: Header(u64::MAX), spills: 0 };
 }
 
 impl<'a, G: Groups> Table<'a, G> {
@@ -80,7 +80,7 @@ impl<'a, G: Groups> Table<'a, G> {
             if header.identity() == Header::identity_of(key)
                 && !header.is_same_tenure(Header(slot.header.load(Acquire)))
             {
-                return Some(Lookup::Absent(Absence::IN_DOUBT));
+                return Some(Lookup::Absent(Absence::UNCERTAIN));
             }
             if header.identity() == 0 || header.home_way() != home_way {
                 spills &= !(1 << way);

@@ -13,7 +13,7 @@ use crate::layout::{
     word::Atomic,
 };
 
-/// The top bit of a slot's count of blameless drops.
+/// The top bit of a slot's count of collateral drops.
 const DRAINED: u64 = 1 << 63;
 
 /// A [`Handle`] as plain numbers, which can be kept in a map.
@@ -121,12 +121,12 @@ impl<'a, G: Groups> Table<'a, G> {
     /// Counts drops for the resident of a slot.
     #[inline(always)]
     pub fn add_drops(&self, drops: &Pending) -> Option<()> {
-        let (tally, blameless) = (self.tally_for(drops)?, self.0.blameless_drops(drops.slot));
-        if let Some(count) = blameless {
+        let (tally, collateral) = (self.tally_for(drops)?, self.0.collateral_drops(drops.slot));
+        if let Some(count) = collateral {
             if tally.packets.get() == 0 {
                 count.set(0);
             }
-            if drops.is_blameless {
+            if drops.is_collateral {
                 count.add(drops.packets);
             }
         }
@@ -147,22 +147,22 @@ impl<'a, G: Groups> Table<'a, G> {
 
     /// How many of them were not its source's doing.
     #[inline(always)]
-    pub fn blameless_drops(&self, slot: u32) -> u64 {
+    pub fn collateral_drops(&self, slot: u32) -> u64 {
         self.0
-            .blameless_drops(slot)
+            .collateral_drops(slot)
             .map_or(0, |count| (count.get() & !DRAINED).min(self.drops(slot)))
     }
 
     /// Whether the slot's bucket has been marked as having refused a packet.
     #[inline(always)]
     pub fn is_drained(&self, slot: u32) -> bool {
-        self.0.blameless_drops(slot).is_some_and(|word| word.get() & DRAINED != 0)
+        self.0.collateral_drops(slot).is_some_and(|word| word.get() & DRAINED != 0)
     }
 
     /// A mark that loses a race is made by the next packet.
     #[inline(always)]
     pub fn set_drained(&self, slot: u32, is_drained: bool) {
-        let Some(word) = self.0.blameless_drops(slot) else { return };
+        let Some(word) = self.0.collateral_drops(slot) else { return };
         let seen = word.get();
         let next = if is_drained { seen | DRAINED } else { seen & !DRAINED };
         if next != seen {

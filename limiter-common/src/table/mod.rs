@@ -38,7 +38,7 @@ pub trait Groups {
     /// For each slot, how many of its drops were not its source's doing. It is meaningless in a slot
     /// with no drops, so a claim need not clear it.
     #[inline(always)]
-    fn blameless_drops(&self, _slot: u32) -> Option<&Word> {
+    fn collateral_drops(&self, _slot: u32) -> Option<&Word> {
         None
     }
 

@@ -14,7 +14,7 @@ use crate::layout::{
 #[derive(Clone, Copy)]
 pub struct TableSlice<'a> {
     pub groups: &'a [Group],
-    pub blameless_drops: &'a [Word],
+    pub collateral_drops: &'a [Word],
 }
 
 impl Groups for TableSlice<'_> {
@@ -31,8 +31,8 @@ impl Groups for TableSlice<'_> {
     }
 
     #[inline]
-    fn blameless_drops(&self, slot: u32) -> Option<&Word> {
-        self.blameless_drops.get(slot as usize)
+    fn collateral_drops(&self, slot: u32) -> Option<&Word> {
+        self.collateral_drops.get(slot as usize)
     }
 }
 
@@ -67,7 +67,8 @@ impl<'a, G: Groups> Table<'a, G> {
     #[inline]
     fn read_resident(&self, index: u32) -> Option<Resident<'a, G::Word>> {
         let slot = self.slot(index)?;
-        let header = Some(Header(slot.header.load(Acquire))).filter(|its| its.identity() != 0)?;
+        let header =
+            Some(Header(slot.header.load(Acquire))).filter(|header| header.identity() != 0)?;
         let [high, low] = slot.address.each_ref().map(|half| half.load(Acquire));
         let (identity, address) = (header.identity(), Address { high, low });
         let salt = self.salt(identity, address);

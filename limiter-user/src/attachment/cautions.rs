@@ -87,7 +87,7 @@ impl Attachment {
         let names = self.state.bans()?.rules_named(Uptime::now())?.into_iter();
         let policy = self.state.policy();
         let gone =
-            names.filter(|name| policy.deciding_rules().all(|its| its.name != name.as_str()));
+            names.filter(|name| policy.deciding_rules().all(|rule| rule.name != name.as_str()));
         Ok(gone.map(|name| {
             Problem::new(
                 format!(
@@ -105,7 +105,7 @@ impl Attachment {
         let since = Duration::from_nanos(clock::now().saturating_sub(tracker.last_overflow.get()));
         (tracker.overflows.get() != 0 && since < RECENTLY).then(|| {
             Problem::new(
-                "the table of connections is full, so the rules take some new ones for strangers",
+                "the table of connections is full, so the rules take some new ones for unknown",
                 "look for a host on this side that scans or floods, and limit its egress",
             )
         })

@@ -200,7 +200,7 @@ fn native_support(interface: &Interface, support: Option<&XdpSupport>) -> Findin
 
 fn mtu(interface: &Interface, support: Option<&XdpSupport>) -> Finding {
     let mtu = interface.mtu;
-    if mtu <= ONE_PAGE_MTU || support.is_some_and(|its| its.has_fragments || !its.is_native) {
+    if mtu <= ONE_PAGE_MTU || support.is_some_and(|xdp| xdp.has_fragments || !xdp.is_native) {
         return Finding::fine("MTU", mtu.to_string());
     }
     Finding::hinders(

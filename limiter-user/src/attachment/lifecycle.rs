@@ -94,7 +94,8 @@ impl Attachment {
     /// The interfaces here that limiter protects, or did until they were deleted.
     pub fn names(root: &PinRoot) -> Result<Vec<String>> {
         let interfaces = Interface::all()?;
-        let running = |dir: &PinDir| interfaces.iter().find(|its| dir.mode_on(its).is_some());
+        let running =
+            |dir: &PinDir| interfaces.iter().find(|interface| dir.mode_on(interface).is_some());
         let mut names: Vec<String> = root
             .dirs()?
             .iter()
@@ -142,7 +143,8 @@ pub(super) fn has_come_undone(state: &State) -> bool {
 
 /// The pins of an attach that was not confirmed in time.
 pub(super) fn undone_dir(root: &PinRoot, interface: &Interface) -> Result<Option<PinDir>> {
-    Ok(own_dir(root, interface)?.filter(|dir| dir.state().is_ok_and(|its| has_come_undone(&its))))
+    Ok(own_dir(root, interface)?
+        .filter(|dir| dir.state().is_ok_and(|state| has_come_undone(&state))))
 }
 
 pub(super) fn not_confirmed(interface: &Interface) -> Problem {

@@ -50,12 +50,12 @@ impl Lock {
     fn try_take(root: &PinRoot, name: &str) -> Result<Option<Self>> {
         let directory = if_present(File::open(root.path())).with_context(|| root.unreadable())?;
         let (mut lock, interface) = (Self { directory, held: Vec::new() }, Interface::find(name)?);
-        if !lock.hold(Owner::here(interface.as_ref().map_or(name, |its| &its.name))?)? {
+        if !lock.hold(Owner::here(interface.as_ref().map_or(name, |found| &found.name))?)? {
             return Ok(None);
         }
         // The interface may have had another name when it was attached.
         for dir in root.dirs()? {
-            let is_own = interface.as_ref().is_some_and(|its| dir.mode_on(its).is_some());
+            let is_own = interface.as_ref().is_some_and(|found| dir.mode_on(found).is_some());
             if is_own && !lock.hold(dir.owner()?)? {
                 return Ok(None);
             }

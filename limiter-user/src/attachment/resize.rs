@@ -33,7 +33,7 @@ struct Contents {
     address: Address,
     empty_at: u64,
     counts: Counts,
-    blameless_drops: u64,
+    collateral_drops: u64,
 }
 
 pub struct Transfer<G> {
@@ -109,11 +109,11 @@ impl<G: Groups<Word = Word>> Transfer<G> {
                 let is_same = (then.limit_id, then.address) == (latest.limit_id, latest.address);
                 let copied = (is_same && !is_new).then_some(*then);
                 let further = latest
-                    .blameless_drops
-                    .saturating_sub(copied.map_or(0, |its| its.blameless_drops));
-                let blameless = Table(new).blameless_drops(to.ticket.index()) + further;
+                    .collateral_drops
+                    .saturating_sub(copied.map_or(0, |copy| copy.collateral_drops));
+                let collateral = Table(new).collateral_drops(to.ticket.index()) + further;
                 visit(&self.plans, &to, copied, latest);
-                new.blameless_drops(to.ticket.index()).inspect(|count| count.set(blameless));
+                new.collateral_drops(to.ticket.index()).inspect(|count| count.set(collateral));
                 *then = latest;
             }
         }
@@ -147,7 +147,7 @@ fn read(
             address,
             empty_at,
             counts,
-            blameless_drops: old.blameless_drops(handle.ticket.index()),
+            collateral_drops: old.collateral_drops(handle.ticket.index()),
         },
     ))
 }
@@ -163,7 +163,8 @@ fn slot_for<'a>(
     (0..CLAIMS).find_map(|_| match table.find(key)? {
         Lookup::Found(handle) => Some((handle, false)),
         Lookup::Absent(absence) => {
-            let victim = table.choose_victim(key.hash, 0, FREE, |its| rank_of(plans, &its, now))?;
+            let victim = table
+                .choose_victim(key.hash, 0, FREE, |resident| rank_of(plans, &resident, now))?;
             match table.claim(key, &absence, &victim, plan.bucket.full(plan.clock.read(now))) {
                 Claim::Made(ticket) => Some((table.handle(ticket)?, true)),
                 Claim::Raced | Claim::Withdrawn => None,

@@ -32,7 +32,7 @@ pub struct SharedGroup {
 /// Narrow bans go in a second list, which an earlier release does not read.
 pub fn encode(groups: &[SharedGroup]) -> postcard::Result<Vec<u8>> {
     let (wide, narrow): (Vec<_>, Vec<_>) =
-        groups.iter().partition(|its| its.covers.is_everything());
+        groups.iter().partition(|group| group.covers.is_everything());
     let narrow: Vec<_> = narrow.into_iter().map(|group| (&group.covers, group)).collect();
     postcard::to_stdvec(&(wide, narrow))
 }

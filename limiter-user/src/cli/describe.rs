@@ -187,7 +187,7 @@ pub fn memory(memory: &Memory) -> Vec<(&'static str, String)> {
         format!("room for {} {what}, in {}", text::count(count), text::bytes(bytes))
     };
     let Memory { slots, cpus, bytes_of_cpus, floods, logs, .. } = *memory;
-    // Beside each slot is its count of blameless drops.
+    // Beside each slot is its count of collateral drops.
     let bytes_of_a_slot = (size_of::<Slot>() + size_of::<Word>()) as u64;
     let (each, all) = (text::bytes(bytes_of_cpus / cpus), text::bytes(bytes_of_cpus));
     let mut lines = vec![

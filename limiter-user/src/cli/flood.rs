@@ -9,8 +9,8 @@ use crate::{
     stats::{Flood, Handling, Rates, Senders},
 };
 
-/// The start of the line that says what marks a flood out.
-pub const MARKS: &str = "mostly";
+/// The start of the line that gives a flood's signature.
+pub const SIGNATURE: &str = "mostly";
 
 /// What it is, then who sends it, who suffers and what to do. With a short rule name, each fits 80 columns.
 pub fn lines(flood: &Flood) -> Vec<String> {
@@ -19,7 +19,7 @@ pub fn lines(flood: &Flood) -> Vec<String> {
         return ending(flood, lasted);
     }
     let lasted = lasted.map(|lasted| format!(", for {} now", text::duration(lasted)));
-    let marks = Some(flood.marks.to_string()).filter(|marks| !marks.is_empty());
+    let signature = Some(flood.signature.to_string()).filter(|signature| !signature.is_empty());
     let start = match drained(flood) {
         Some(limit) => overrun(flood, &limit, &lasted.unwrap_or_default()),
         None => surge(flood, &lasted.unwrap_or_default()),
@@ -27,7 +27,7 @@ pub fn lines(flood: &Flood) -> Vec<String> {
     start
         .into_iter()
         .chain(senders(flood).map(String::from))
-        .chain(marks.map(|marks| format!("{MARKS} {marks}")))
+        .chain(signature.map(|signature| format!("{SIGNATURE} {signature}")))
         .chain(victims(flood))
         .chain(flood.remedy.as_ref().map(|command| format!("to stop it: {command}")))
         .collect()
@@ -134,7 +134,7 @@ pub fn limit(per: Per, rate: &str, rule: &str) -> String {
 pub fn senders(flood: &Flood) -> Option<&'static str> {
     Some(match flood.senders {
         Senders::Forged => "its sources look forged: most send one packet, so bans will not help",
-        Senders::Impostors => "it is forged in the names of known clients: do not ban them",
+        Senders::Spoofed => "it is forged in the names of known clients: do not ban them",
         Senders::Repeating => "its sources keep sending, as bots, reflectors or a crowd do",
         Senders::Known if flood.per.is_none() => "it comes from known sources",
         Senders::Known => "they do not look forged: raise the limit, or slow the busiest",

@@ -107,12 +107,12 @@ fn report(out: &mut dyn Write, interface: &str, record: &FloodRecord) -> Result<
     let end = record.ended_at.map(|end| format!("{} UTC, after {}", date(end), lasted(record)));
     text::field(out, "ended", end.unwrap_or("not yet".into()))?;
     text::field(out, "peak", flood::size(record.peak))?;
-    let marks = Some(flood.marks.to_string()).filter(|marks| !marks.is_empty());
-    text::field(out, "packets", marks.unwrap_or("of no one kind".into()))?;
+    let signature = Some(flood.signature.to_string()).filter(|signature| !signature.is_empty());
+    text::field(out, "packets", signature.unwrap_or("of no one kind".into()))?;
     print_addresses(out, "to", &record.top_destinations, record.samples)?;
     text::field(out, "senders", flood::senders(flood).unwrap_or("too few were sampled to tell"))?;
     // To name a forged address would be to accuse its owner.
-    if !matches!(flood.senders, Senders::Forged | Senders::Impostors) {
+    if !matches!(flood.senders, Senders::Forged | Senders::Spoofed) {
         print_addresses(out, "from", &record.top_sources, record.samples)?;
     }
     let [passed, dropped] = fates(record);
@@ -167,8 +167,8 @@ fn plot(out: &mut dyn Write, course: &Course) -> Result<()> {
             _ => ' ',
         };
         let label = if row == PLOT_ROWS - 1 { text::rate(highest, "pps") } else { String::new() };
-        let marks: String = (0..PLOT_COLUMNS).map(column).map(mark).collect();
-        writeln!(out, "{label:>11} |{}", marks.trim_end())?;
+        let cells: String = (0..PLOT_COLUMNS).map(column).map(mark).collect();
+        writeln!(out, "{label:>11} |{}", cells.trim_end())?;
     }
     let end = text::duration(Duration::from_secs(course.step_seconds.saturating_mul(count as u64)));
     writeln!(out, "{:>11} +{}", 0, "-".repeat(PLOT_COLUMNS))?;

@@ -102,7 +102,7 @@ pub fn print(out: &mut dyn Write, report: &Report, queue: Option<Queue>) -> io::
 
 /// Drops are shown in two parts once some source has lost packets that were not its doing.
 fn sources_table(out: &mut dyn Write, sources: &[SourceCounts]) -> io::Result<()> {
-    if sources.iter().all(|entry| entry.blameless_packets == 0) {
+    if sources.iter().all(|entry| entry.collateral_packets == 0) {
         let rows = sources.iter().map(|entry| (entry.to_string(), entry.counts));
         return counts_table(out, "SOURCE", rows);
     }
@@ -116,10 +116,10 @@ fn sources_table(out: &mut dyn Write, sources: &[SourceCounts]) -> io::Result<()
             text::count(dropped.packets),
             text::bytes(dropped.bytes),
             text::count(entry.own_drops().packets),
-            text::count(entry.blameless_packets),
+            text::count(entry.collateral_packets),
         ]
     });
-    text::table(out, ["SOURCE", "PASSED", "BYTES", "DROPPED", "BYTES", "OWN", "BLAMELESS"], rows)
+    text::table(out, ["SOURCE", "PASSED", "BYTES", "DROPPED", "BYTES", "OWN", "COLLATERAL"], rows)
 }
 
 /// Nothing, if there are no rows.

@@ -158,7 +158,7 @@ fn print_traffic(out: &mut dyn Write, Running { traffic, table, .. }: &Running) 
         )?;
     }
     let [used, slots, forgotten] =
-        [table.used.into(), table.slots.into(), table.evicted_in_debt].map(text::count);
+        [table.used.into(), table.slots.into(), table.forgotten_early].map(text::count);
     Ok(text::field(
         out,
         "sources",

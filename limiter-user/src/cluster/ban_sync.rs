@@ -25,7 +25,7 @@ use crate::{
         cluster::{Clocks, Ledger},
     },
     kernel::now,
-    lockout::Lifelines,
+    lockout::GuardedPeers,
 };
 
 /// In a storm of bans, reading them takes at most one part in this many of the time.
@@ -173,10 +173,10 @@ impl BanSync {
 
     fn take_on(&mut self, session: &mut Session, mut bans: Vec<Ban>) -> Result<()> {
         if bans.iter().any(|ban| !ban.is_lifted) {
-            let (lifelines, policy) = (Lifelines::find()?, session.attachment.state.policy());
+            let (peers, policy) = (GuardedPeers::find()?, session.attachment.state.policy());
             session.held_back.extend(bans.extract_if(.., |ban| {
-                let lifeline = (!ban.is_lifted).then(|| lifelines.cut_by(ban, policy)).flatten();
-                let Some((role, address)) = lifeline else { return false };
+                let peer = (!ban.is_lifted).then(|| peers.cut_by(ban, policy)).flatten();
+                let Some((role, address)) = peer else { return false };
                 self.journal.once(format!(
                     "ignoring the cluster's ban of {}, which covers the {role} {address}, for as long as it does",
                     ban.prefix

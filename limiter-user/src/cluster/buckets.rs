@@ -89,9 +89,9 @@ impl Buckets {
         let limit = self.limits.iter().position(is_its_limit)?;
         let SharedLimit { id, plan, .. } = &self.limits[limit];
         let (shape, address) =
-            resident.as_ref().map(|its| (its.shape.0, its.address)).unwrap_or_default();
-        let key = resident.map(|its| {
-            plan.keyings.of(its.shape.split().0, address).key(address, &view.environment.secret)
+            resident.as_ref().map(|source| (source.shape.0, source.address)).unwrap_or_default();
+        let key = resident.map(|source| {
+            plan.keyings.of(source.shape.split().0, address).key(address, &view.environment.secret)
         });
         let address = key.map_or(address, |key| key.address);
         Some((digest(&(id, shape, u128::from(address))), Place { limit, key }))

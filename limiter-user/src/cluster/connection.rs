@@ -83,7 +83,7 @@ impl Connection {
                     Err(_) => {
                         return commands
                             .iter()
-                            .map(|its| forgiven(its.query(connection)))
+                            .map(|command| forgiven(command.query(connection)))
                             .collect();
                     }
                     Ok(replies) => replies,

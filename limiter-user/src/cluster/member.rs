@@ -100,8 +100,11 @@ impl Member {
     }
 
     fn tell_of_peers(&self, is_in_touch: bool) {
-        let peers =
-            self.session.iter().filter(|_| is_in_touch).flat_map(|its| its.node.peers.iter());
+        let peers = self
+            .session
+            .iter()
+            .filter(|_| is_in_touch)
+            .flat_map(|session| session.node.peers.iter());
         let notices = peers.map(|(&id, peer)| PeerNotice {
             id,
             digest: peer.batch.bans,

@@ -44,8 +44,9 @@ impl Peers {
         now: u64,
         mut visit: impl FnMut(Id, Usage),
     ) {
-        self.silent
-            .retain(|id, time| batches.iter().any(|(its, batch)| its == id && batch.time == *time));
+        self.silent.retain(|id, time| {
+            batches.iter().any(|(peer, batch)| peer == id && batch.time == *time)
+        });
         for (id, batch) in batches.into_iter().filter(|(id, _)| !self.silent.contains_key(id)) {
             let earlier = self.live.get(&id).map_or(&batch, |peer| &peer.batch);
             let is_news = batch.time > earlier.time;
@@ -53,7 +54,7 @@ impl Peers {
                 let before = earlier
                     .usage
                     .iter()
-                    .find(|(its, _)| its == limit)
+                    .find(|(listed, _)| listed == limit)
                     .map_or(&[][..], |(_, usages)| usages);
                 let mut before = before.iter().peekable();
                 for usage in usages {

@@ -85,7 +85,8 @@ impl Store {
             if !matches!(reply, Value::BulkString(_)) {
                 self.repairs.push(Cmd::srem(&nodes, peer));
             }
-            batches.extend(self.read("batch", peer, reply, Batch::decode).map(|its| (peer, its)));
+            batches
+                .extend(self.read("batch", peer, reply, Batch::decode).map(|batch| (peer, batch)));
         }
         self.read_members(&nodes, members.unwrap_or(Value::Nil));
         Ok(batches)

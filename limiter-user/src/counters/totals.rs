@@ -57,7 +57,7 @@ pub struct Totals {
     pub newcomers: u64,
     /// Packets admitted though their source could get no slot.
     pub bypassed: u64,
-    pub evicted_in_debt: u64,
+    pub forgotten_early: u64,
     /// Summed over delayed packets.
     pub delay: Duration,
 }
@@ -69,7 +69,7 @@ impl Totals {
         for cpu in cpus.iter() {
             totals.newcomers += cpu.newcomers.get();
             totals.bypassed += cpu.bypassed.get();
-            totals.evicted_in_debt += cpu.evicted_in_debt.get();
+            totals.forgotten_early += cpu.forgotten_early.get();
             totals.delay += Duration::from_micros(cpu.delay_microseconds.get());
             let rows = totals.by_row.iter_mut().zip(&mut totals.dry_by_row);
             for (row, (of_row, dry)) in cpu.tallies.iter().zip(rows) {
@@ -130,7 +130,7 @@ impl Totals {
                 .collect(),
             newcomers: self.newcomers.saturating_sub(earlier.newcomers),
             bypassed: self.bypassed.saturating_sub(earlier.bypassed),
-            evicted_in_debt: self.evicted_in_debt.saturating_sub(earlier.evicted_in_debt),
+            forgotten_early: self.forgotten_early.saturating_sub(earlier.forgotten_early),
             delay: self.delay.saturating_sub(earlier.delay),
         }
     }

@@ -78,18 +78,18 @@ impl<'a> Object<'a> {
         {
             return Ok(vec![format!("{first}-{last}").into()]);
         }
-        self.beyond_doubt(named)
+        self.unambiguous(named)
     }
 
     /// Under any key. Outside a row, a lone address is likelier to say who made the file.
     pub fn unnamed_entries(&self, is_row: bool) -> Result<Vec<Text<'a>>, Problem> {
         let texts = self.strings().map(|(_, text)| text);
         let is_entry = |text: &Text| resembles_an_address(text) && (is_row || !is_lone(text));
-        self.beyond_doubt(texts.filter(is_entry).collect())
+        self.unambiguous(texts.filter(is_entry).collect())
     }
 
     /// An object may have one entry of each family.
-    fn beyond_doubt(&self, mut texts: Vec<Text<'a>>) -> Result<Vec<Text<'a>>, Problem> {
+    fn unambiguous(&self, mut texts: Vec<Text<'a>>) -> Result<Vec<Text<'a>>, Problem> {
         // Some feeds give a network's first address as well as the network.
         if let Some(first) = texts.iter().find_map(|text| Some(text.split_once('/')?.0.to_owned()))
         {

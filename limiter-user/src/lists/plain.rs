@@ -127,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_doubtful_is_skipped_or_guessed() {
+    fn nothing_ambiguous_is_skipped_or_guessed() {
         for text in [
             "<html>",
             "192.0.2.7\nip",

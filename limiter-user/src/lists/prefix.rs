@@ -143,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_prefixes_are_refused() {
+    fn ambiguous_prefixes_are_refused() {
         for text in ["", "192.0.2", "192.0.2.0/33", "010.0.0.1/8", "example.com", "192.0.2.0/"] {
             assert!(text.parse::<Prefix>().is_err(), "{text}");
         }

@@ -1,4 +1,4 @@
-//! Finds out whether a policy's drop rules, or a ban for one rule, cut a lifeline, by sending it such packets offline.
+//! Finds out whether a policy's drop rules, or a ban for one rule, cut a guarded peer, by sending it such packets offline.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,7 +9,7 @@ use limiter_common::{
     parse::{Frame, Wire},
 };
 
-use super::lifelines::{Lifeline, Lifelines, Role};
+use super::peers::{GuardedPeer, GuardedPeers, Role};
 use crate::{
     offline::Engine,
     policy::{Direction, Policy, Rule},
@@ -32,11 +32,11 @@ const NO_OPERATION: u8 = 1;
 
 /// What `earlier` cuts already was forced if it had to be, and is no reason to refuse again.
 pub(super) fn check(policy: &Policy, earlier: &Policy) -> Result<()> {
-    // Finding the lifelines walks every socket of the host, which a new rate should not wait for.
+    // Finding the peers walks every socket of the host, which a new rate should not wait for.
     if !policy.rules.iter().any(is_dropping) || differs_only_in_limits(policy, earlier) {
         return Ok(());
     }
-    check_against(&Lifelines::find()?, policy, earlier)
+    check_against(&GuardedPeers::find()?, policy, earlier)
 }
 
 pub(super) fn differs_only_in_limits(policy: &Policy, earlier: &Policy) -> bool {
@@ -50,19 +50,15 @@ pub(super) fn differs_only_in_limits(policy: &Policy, earlier: &Policy) -> bool 
     policy.rules == earlier.rules && policy.changes_from(earlier).is_empty()
 }
 
-pub(super) fn check_against(
-    lifelines: &Lifelines,
-    policy: &Policy,
-    earlier: &Policy,
-) -> Result<()> {
+pub(super) fn check_against(peers: &GuardedPeers, policy: &Policy, earlier: &Policy) -> Result<()> {
     for way in Direction::WAYS {
         let Some(new) = Rules::of(policy, way, is_dropping) else { continue };
         let old = Rules::of(earlier, way, is_dropping);
-        for lifeline in &lifelines.0 {
-            if let Some(rule) = new.cutting(lifeline, is_dropping)
-                && old.as_ref().is_none_or(|old| old.cutting(lifeline, is_dropping).is_none())
+        for peer in &peers.0 {
+            if let Some(rule) = new.cutting(peer, is_dropping)
+                && old.as_ref().is_none_or(|old| old.cutting(peer, is_dropping).is_none())
             {
-                let (role, address) = (lifeline.role.name(), lifeline.remote.ip());
+                let (role, address) = (peer.role.name(), peer.remote.ip());
                 let to_or_from = if way.is_ingress() { "from" } else { "to" };
                 bail!(Problem::new(
                     format!("the rule {rule:?} drops packets {to_or_from} the {role} {address}"),
@@ -78,10 +74,10 @@ pub(super) fn check_against(
 }
 
 /// Whether it would be cut off by a ban for this rule.
-pub(super) fn depends_on(lifeline: &Lifeline, policy: &Policy, name: &str) -> bool {
+pub(super) fn depends_on(peer: &GuardedPeer, policy: &Policy, name: &str) -> bool {
     let is_banned = |rule: &Rule| rule.name == name;
     Rules::of(policy, Direction::Ingress, is_banned)
-        .is_some_and(|rules| rules.cutting(lifeline, is_banned).is_some())
+        .is_some_and(|rules| rules.cutting(peer, is_banned).is_some())
 }
 
 /// The rules of one direction. The data path reads outgoing packets in a mirror, so those rules
@@ -91,7 +87,7 @@ struct Rules {
     way: Direction,
 }
 
-/// Says which rules drop a lifeline's packets.
+/// Says which rules drop a guarded peer's packets.
 trait Test: Fn(&Rule) -> bool + Copy {}
 impl<T: Fn(&Rule) -> bool + Copy> Test for T {}
 
@@ -108,10 +104,10 @@ impl Rules {
 
     /// SSH needs each kind of packet. A gateway forwards whatever becomes of its own, so it counts
     /// as cut off only if none gets through.
-    fn cutting(&self, lifeline: &Lifeline, is_dropping: impl Test) -> Option<&str> {
+    fn cutting(&self, peer: &GuardedPeer, is_dropping: impl Test) -> Option<&str> {
         let mut rules =
-            probes(lifeline, self.way).into_iter().map(|probe| self.dropping(&probe, is_dropping));
-        match lifeline.role {
+            probes(peer, self.way).into_iter().map(|probe| self.dropping(&probe, is_dropping));
+        match peer.role {
             Role::SshClient => rules.find_map(|rule| rule),
             Role::Gateway => rules.reduce(|first, next| next.and(first))?,
         }
@@ -155,13 +151,14 @@ impl Carrier for Probe {
 }
 
 /// A new connection and one in use, as a session that cannot be reopened is as good as lost.
-fn probes(&Lifeline { role, remote, local }: &Lifeline, way: Direction) -> Vec<Probe> {
+fn probes(&GuardedPeer { role, remote, local }: &GuardedPeer, way: Direction) -> Vec<Probe> {
     let mut probes = Vec::new();
     let mut add = |segment: PacketBuilderStep<TcpHeader>, options, size, is_open| {
         let mut frame = Vec::new();
         let socket_port = if is_open { local.port() } else { 0 };
         let segment = segment.options_raw(&vec![NO_OPERATION; options]);
-        let is_built = segment.is_ok_and(|its| its.write(&mut frame, &vec![0xa5; size]).is_ok());
+        let is_built =
+            segment.is_ok_and(|builder| builder.write(&mut frame, &vec![0xa5; size]).is_ok());
         probes.extend(is_built.then_some(Probe { frame, socket_port }));
     };
     for ttl in TTLS {

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::{
-    Lifelines, check, check_against, drop_rules,
-    lifelines::{Lifeline, Role, SSH_PORT},
+    GuardedPeers, check, check_against, drop_rules,
+    peers::{GuardedPeer, Role, SSH_PORT},
 };
 use crate::{
     policy::{Guarded, Policy, Prefix, Side},
@@ -12,7 +12,7 @@ use crate::{
     saved::StateDir,
 };
 
-/// Refuses a policy that newly cuts a lifeline, unless the last good copies of its lists cut none.
+/// Refuses a policy that newly cuts a guarded peer, unless the last good copies of its lists cut none.
 /// At boot there is no route and no SSH client yet, so those that a list was held back for count too.
 pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy> {
     let verdict = check(&policy);
@@ -41,56 +41,55 @@ pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy
         },
         |(policy, _)| policy,
     );
-    let (mut lifelines, mut bans) = (Lifelines::find()?, Vec::new());
-    lifelines.0.retain(|lifeline| !is_cut(lifeline.remote.ip().into(), &last_in_force, &[]));
+    let (mut peers, mut bans) = (GuardedPeers::find()?, Vec::new());
+    peers.0.retain(|peer| !is_cut(peer.remote.ip().into(), &last_in_force, &[]));
     let check = |policy: &Policy| {
-        check_against(&lifelines, policy, &[])?;
-        drop_rules::check_against(&lifelines, policy, &last_in_force)
+        check_against(&peers, policy, &[])?;
+        drop_rules::check_against(&peers, policy, &last_in_force)
     };
     if check(&earlier).is_err() {
         return check(&policy).map(|()| policy);
     }
     for Guarded { address, is_gateway, is_banned } in &guarded {
-        if lifelines.0.iter().all(|known| known.remote.ip() != *address) {
+        if peers.0.iter().all(|known| known.remote.ip() != *address) {
             let role = if *is_gateway { Role::Gateway } else { Role::SshClient };
-            lifelines.0.push(Lifeline::from(role, *address, SSH_PORT));
+            peers.0.push(GuardedPeer::from(role, *address, SSH_PORT));
         }
         bans.extend(is_banned.then_some(Prefix::from(*address)));
     }
-    sparing(lifelines, &earlier, policy, &bans)
+    sparing(peers, &earlier, policy, &bans)
 }
 
-/// Takes from `fresh` each list that cuts no lifeline which `earlier` lets through, and marks the
+/// Takes from `fresh` each list that cuts no guarded peer which `earlier` lets through, and marks the
 /// others as stale. The two policies differ only in the entries of their lists.
 pub fn with_safe_lists(earlier: &Policy, fresh: Policy, bans: &[Prefix]) -> Result<Policy> {
-    sparing(Lifelines::find()?, earlier, fresh, bans)
+    sparing(GuardedPeers::find()?, earlier, fresh, bans)
 }
 
 fn sparing(
-    mut lifelines: Lifelines,
+    mut peers: GuardedPeers,
     earlier: &Policy,
     fresh: Policy,
     bans: &[Prefix],
 ) -> Result<Policy> {
-    lifelines.0.retain(|lifeline| !is_cut(lifeline.remote.ip().into(), earlier, bans));
+    peers.0.retain(|peer| !is_cut(peer.remote.ip().into(), earlier, bans));
     let objection = |policy: &Policy| {
-        let checked = check_against(&lifelines, policy, bans);
-        let error =
-            checked.and_then(|()| drop_rules::check_against(&lifelines, policy, earlier)).err();
+        let checked = check_against(&peers, policy, bans);
+        let error = checked.and_then(|()| drop_rules::check_against(&peers, policy, earlier)).err();
         error.map(anyhow::Error::downcast::<Problem>).transpose()
     };
     if objection(&fresh)?.is_none() {
         return Ok(fresh);
     }
-    let guarded = Vec::from_iter(lifelines.0.iter().map(|lifeline| Guarded {
-        address: lifeline.remote.ip(),
-        is_gateway: lifeline.role == Role::Gateway,
-        is_banned: bans.iter().any(|ban| ban.covers(lifeline.remote.ip().into())),
+    let guarded = Vec::from_iter(peers.0.iter().map(|peer| Guarded {
+        address: peer.remote.ip(),
+        is_gateway: peer.role == Role::Gateway,
+        is_banned: bans.iter().any(|ban| ban.covers(peer.remote.ip().into())),
     }));
     let mut safe = earlier.clone();
     for (index, list) in fresh.lists().enumerate() {
         let mut tried = safe.clone();
-        tried.lists_mut().nth(index).into_iter().for_each(|(.., its)| *its = list.clone());
+        tried.lists_mut().nth(index).into_iter().for_each(|(.., place)| *place = list.clone());
         match (objection(&tried)?, safe.lists_mut().nth(index)) {
             (Some(problem), Some((.., kept))) => kept.hold_back(problem, guarded.clone()),
             (None, Some((.., kept))) => *kept = list.clone(),

@@ -1,12 +1,12 @@
 //! Keeps an operator from cutting off the host, or themselves.
 
 mod drop_rules;
-mod lifelines;
 mod lists;
+mod peers;
 
 use anyhow::Result;
-pub use lifelines::Lifelines;
 pub use lists::{safe_to_attach, with_safe_lists};
+pub use peers::GuardedPeers;
 
 use crate::{
     attachment::State,
@@ -26,18 +26,17 @@ pub fn check_bans(policy: &Policy, bans: &[Ban]) -> Result<()> {
     if bans.is_empty() {
         return Ok(());
     }
-    let lifelines = Lifelines::find()?;
-    let cut =
-        |ban: &Ban| Some((format!("the ban of {}", ban.prefix), lifelines.cut_by(ban, policy)?));
-    bans.iter().find_map(cut).map_or(Ok(()), |(entry, lifeline)| Err(refusal(&entry, lifeline)))
+    let peers = GuardedPeers::find()?;
+    let cut = |ban: &Ban| Some((format!("the ban of {}", ban.prefix), peers.cut_by(ban, policy)?));
+    bans.iter().find_map(cut).map_or(Ok(()), |(entry, peer)| Err(refusal(&entry, peer)))
 }
 
-impl Lifelines {
+impl GuardedPeers {
     /// The first that the ban cuts off, and what it is.
     pub fn cut_by(&self, ban: &Ban, policy: &Policy) -> Option<(&'static str, Prefix)> {
         let Covers::Rule(name) = &ban.covers else { return self.covered_by(ban.prefix, policy) };
-        let covered = self.0.iter().filter(|its| ban.prefix.covers(its.remote.ip().into()));
-        let cut = covered.filter(|its| drop_rules::depends_on(its, policy, name.as_str()));
+        let covered = self.0.iter().filter(|peer| ban.prefix.covers(peer.remote.ip().into()));
+        let cut = covered.filter(|peer| drop_rules::depends_on(peer, policy, name.as_str()));
         Self(cut.copied().collect()).covered_by(ban.prefix, policy)
     }
 }
@@ -46,20 +45,18 @@ fn check_addresses(policy: &Policy, bans: &[Prefix]) -> Result<()> {
     if bans.is_empty() && policy.listings(Side::Deny).next().is_none() {
         return Ok(());
     }
-    check_against(&Lifelines::find()?, policy, bans)
+    check_against(&GuardedPeers::find()?, policy, bans)
 }
 
-fn check_against(lifelines: &Lifelines, policy: &Policy, bans: &[Prefix]) -> Result<()> {
-    let covered_by = |prefix| lifelines.covered_by(prefix, policy);
-    let denied = policy.listings(Side::Deny).find_map(|listing| {
-        covered_by(listing.prefix).map(|lifeline| (listing.to_string(), lifeline))
-    });
+fn check_against(peers: &GuardedPeers, policy: &Policy, bans: &[Prefix]) -> Result<()> {
+    let covered_by = |prefix| peers.covered_by(prefix, policy);
+    let denied = policy
+        .listings(Side::Deny)
+        .find_map(|listing| covered_by(listing.prefix).map(|peer| (listing.to_string(), peer)));
     let banned = || {
-        bans.iter().find_map(|ban| {
-            covered_by(*ban).map(|lifeline| (format!("the ban of {ban}"), lifeline))
-        })
+        bans.iter().find_map(|ban| covered_by(*ban).map(|peer| (format!("the ban of {ban}"), peer)))
     };
-    denied.or_else(banned).map_or(Ok(()), |(entry, lifeline)| Err(refusal(&entry, lifeline)))
+    denied.or_else(banned).map_or(Ok(()), |(entry, peer)| Err(refusal(&entry, peer)))
 }
 
 fn refusal(entry: &str, (role, address): (&str, Prefix)) -> anyhow::Error {
@@ -74,27 +71,27 @@ pub fn check_change(state: &State, policy: &Policy) -> Result<()> {
     check_drop_rules(state, policy)
 }
 
-/// Refuses a new policy whose rules or their bans drop a lifeline that those in force let through.
+/// Refuses a new policy whose rules or their bans drop a guarded peer that those in force let through.
 pub fn check_drop_rules(state: &State, policy: &Policy) -> Result<()> {
     drop_rules::check(policy, state.policy())?;
     check_narrow_bans(state, policy)
 }
 
-/// A rule that comes to take a lifeline's packets brings its bans down on them.
+/// A rule that comes to take a guarded peer's packets brings its bans down on them.
 fn check_narrow_bans(state: &State, policy: &Policy) -> Result<()> {
     let (bans, earlier) = (state.bans()?, state.policy());
     if drop_rules::differs_only_in_limits(policy, earlier) || !bans.has_narrow(Uptime::now())? {
         return Ok(());
     }
-    let lifelines = Lifelines::find()?;
-    let addresses = lifelines.0.iter().map(|its| its.remote.ip().into()).collect();
+    let peers = GuardedPeers::find()?;
+    let addresses = peers.0.iter().map(|peer| peer.remote.ip().into()).collect();
     for ban in bans.overlapping(&addresses, Uptime::now())? {
         if let Some(rule) = ban.covers.rule()
-            && lifelines.cut_by(&ban, earlier).is_none()
-            && let Some(lifeline) = lifelines.cut_by(&ban, policy)
+            && peers.cut_by(&ban, earlier).is_none()
+            && let Some(peer) = peers.cut_by(&ban, policy)
         {
             let entry = format!("the ban of {} from the rule {rule}", ban.prefix);
-            return Err(refusal(&entry, lifeline));
+            return Err(refusal(&entry, peer));
         }
     }
     Ok(())

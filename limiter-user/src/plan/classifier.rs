@@ -106,7 +106,8 @@ impl<'a> Fields<'a> {
         let others = [source_port, port].into_iter().chain(details);
         let starts = Vec::from_iter(others.map(|table| append(&mut field_entries, table)));
         let fields = *bytemuck::from_bytes(bytemuck::cast_slice(&starts));
-        let patterns: Vec<_> = self.payloads().map(|(rule, its)| pattern(rule, its)).collect();
+        let patterns: Vec<_> =
+            self.payloads().map(|(rule, payload)| pattern(rule, payload)).collect();
         settings.dhcp_class = match self.dhcp_clients {
             Class::Rules(rules) => append(&mut entries, &[rules]),
             Class::Listed(_) => ALLOWED,
@@ -135,7 +136,9 @@ impl<'a> Fields<'a> {
     /// Each pattern, with the position of its rule.
     pub(super) fn payloads(&self) -> impl Iterator<Item = (usize, &Payload)> {
         let rules = self.rules.iter().enumerate();
-        rules.flat_map(|(index, rule)| rule.payload.iter().flatten().map(move |its| (index, its)))
+        rules.flat_map(|(index, rule)| {
+            rule.payload.iter().flatten().map(move |payload| (index, payload))
+        })
     }
 }
 
@@ -175,7 +178,8 @@ fn table<'a, V: IntoIterator<Item = u16>>(
     if asked.iter().all(Option::is_none) {
         return Vec::new();
     }
-    let indifferent = (0..).zip(&asked).map(|(index, its)| RuleSet::from(its.is_none()) << index);
+    let indifferent =
+        (0..).zip(&asked).map(|(index, wanted)| RuleSet::from(wanted.is_none()) << index);
     let mut table = vec![indifferent.sum(); usize::from(most) + 2];
     for (index, values) in asked.into_iter().enumerate() {
         values.into_iter().flatten().for_each(|value| table[usize::from(value) + 1] |= 1 << index);

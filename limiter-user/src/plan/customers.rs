@@ -41,7 +41,7 @@ impl Plan {
             customer.prefixes().map(move |prefix| Holding { prefix, customer: terms })
         });
         let (ipv4, ipv6): (Vec<_>, Vec<_>) =
-            each.partition(|its| its.prefix.family() == Family::Ipv4);
+            each.partition(|holding| holding.prefix.family() == Family::Ipv4);
         let paces = ipv4.iter().chain(&ipv6).map(|holding| holding.customer.pace);
         let Some((slowest, unlisted)) = paces.max().zip(numbers.last()) else { return };
         let account = account_of(*unlisted, !way.is_ingress());
@@ -65,9 +65,11 @@ impl Plan {
 
     fn append(&mut self, holdings: &[Holding], stride: usize) -> PrefixTable {
         let (entries, mut counts) = (&mut self.lookup_tables, BTreeMap::<u8, usize>::new());
-        holdings.iter().for_each(|its| *counts.entry(its.prefix.length()).or_default() += 1);
+        holdings
+            .iter()
+            .for_each(|holding| *counts.entry(holding.prefix.length()).or_default() += 1);
         let mut lengths = Vec::from_iter(counts);
-        let mut prefixes = Vec::from_iter(holdings.iter().map(|its| its.prefix));
+        let mut prefixes = Vec::from_iter(holdings.iter().map(|holding| holding.prefix));
         prefixes.sort_unstable();
         // The longest has to win. Where no two overlap, the commonest ends the search soonest.
         match prefixes.windows(2).any(|pair| pair[0].contains(pair[1])) {
@@ -102,8 +104,10 @@ fn hashed(
     stride: usize,
     secret: u64,
 ) -> Option<Vec<u64>> {
-    let mut by_home: Vec<_> =
-        holdings.iter().map(|its| (table.home(its.prefix.first().into(), secret), its)).collect();
+    let mut by_home: Vec<_> = holdings
+        .iter()
+        .map(|holding| (table.home(holding.prefix.first().into(), secret), holding))
+        .collect();
     by_home.sort_unstable_by_key(|(home, _)| *home);
     let (mut places, mut next) = (vec![0; (table.place_count + MAX_PROBES) as usize * stride], 0);
     for (home, Holding { prefix, customer }) in by_home {

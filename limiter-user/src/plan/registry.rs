@@ -122,7 +122,7 @@ impl Registry {
     ) -> Vec<BucketRecord> {
         let earlier = self.rule(id).into_iter().flat_map(|entry| &entry.buckets);
         let inherited =
-            inherit(earlier.filter(|its| its.is_overall == is_overall).collect(), layers);
+            inherit(earlier.filter(|record| record.is_overall == is_overall).collect(), layers);
         let mut records: Vec<BucketRecord> = Vec::new();
         for (layer, record) in layers.iter().zip(inherited) {
             // The two buckets of a meter are compared, so they need one scale.

@@ -30,8 +30,8 @@ impl Fields<'_> {
             .map(|table| table.iter().copied().collect())
             .chain([
                 self.by_payload(),
-                self.by_flag(|its| its.established),
-                self.by_flag(|its| its.known),
+                self.by_flag(|rule| rule.established),
+                self.by_flag(|rule| rule.known),
             ])
             .chain([[those(self.rules, |rule| !rule.contradicts_itself())].into()])
             .collect();

@@ -20,7 +20,7 @@ pub fn brought_by(new: &Policy, old: &Policy) -> Vec<Problem> {
     let mut warnings = of_policy(new);
     if !warnings.is_empty() {
         for earlier in of_policy(old) {
-            if let Some(at) = warnings.iter().position(|its| its.cause == earlier.cause) {
+            if let Some(at) = warnings.iter().position(|warning| warning.cause == earlier.cause) {
                 warnings.remove(at);
             }
         }

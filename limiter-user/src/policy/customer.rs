@@ -47,7 +47,7 @@ impl List {
     /// None, in a list that is only of addresses.
     pub fn customers(&self) -> impl Iterator<Item = Customer<'_>> {
         let mut entries = self.entries().chunk_by(|one, next| one.line == next.line);
-        let rows = self.rows.iter().flat_map(|its| its.rows.iter().map(|row| (row, &its.rates)));
+        let rows = self.rows.iter().flat_map(|file| file.rows.iter().map(|row| (row, &file.rates)));
         rows.enumerate().map(move |(index, (row, rates))| {
             let [up, down] = row.rates.map(|position| &rates[position as usize]);
             let entries = entries.next().unwrap_or_default();
@@ -69,7 +69,8 @@ pub struct CustomerChanges<'a> {
 impl<'a> CustomerChanges<'a> {
     pub fn between(old: Option<&'a List>, new: Option<&'a List>) -> Self {
         let customers = |list: Option<&'a List>| list.into_iter().flat_map(List::customers);
-        let mut left: HashMap<_, _> = customers(old).map(|its| (its.name, its)).collect();
+        let mut left: HashMap<_, _> =
+            customers(old).map(|customer| (customer.name, customer)).collect();
         let mut changes = Self::default();
         for now in customers(new) {
             match left.remove(now.name) {
@@ -99,12 +100,15 @@ impl Policy {
     /// In any letter case, if only one fits.
     pub fn customer_named(&self, name: &str) -> Result<Customer<'_>, Problem> {
         let lower = name.trim().to_lowercase();
-        let like: Vec<_> =
-            self.each_customer().filter(|its| its.name.to_lowercase().contains(&lower)).collect();
-        let mut alike = like.iter().filter(|its| its.name.to_lowercase() == lower);
+        let like: Vec<_> = self
+            .each_customer()
+            .filter(|customer| customer.name.to_lowercase().contains(&lower))
+            .collect();
+        let mut alike = like.iter().filter(|customer| customer.name.to_lowercase() == lower);
         let only = alike.next().filter(|_| alike.next().is_none());
-        like.iter().find(|its| its.name == name).or(only).copied().ok_or_else(|| {
-            let names: Vec<_> = like.iter().map(|its| format!("{:?}", its.name)).collect();
+        like.iter().find(|customer| customer.name == name).or(only).copied().ok_or_else(|| {
+            let names: Vec<_> =
+                like.iter().map(|customer| format!("{:?}", customer.name)).collect();
             let remedy = match names.is_empty() {
                 true => "give a name from the customers file, in quotes if it has spaces".into(),
                 false => format!("give one whole, such as {}", some_of(&names, ", ")),
@@ -124,10 +128,10 @@ impl Policy {
     /// The customer with the longest prefix that holds all of `addresses`.
     pub fn customer_of(&self, addresses: Prefix) -> Option<Customer<'_>> {
         let addresses = addresses.translated();
-        let longest = |its: &Customer| {
-            its.prefixes().filter(|own| own.contains(addresses)).map(Prefix::length).max()
+        let longest = |customer: &Customer| {
+            customer.prefixes().filter(|own| own.contains(addresses)).map(Prefix::length).max()
         };
-        self.each_customer().filter(|its| longest(its).is_some()).max_by_key(longest)
+        self.each_customer().filter(|customer| longest(customer).is_some()).max_by_key(longest)
     }
 }
 

@@ -44,7 +44,7 @@ impl<L> Policy<L> {
             let cells = self
                 .cells
                 .filter(|cells| *cells != Cells::None)
-                .map(|its| format!(", in {its} cells"));
+                .map(|kind| format!(", in {kind} cells"));
             format!(
                 "{} bytes a packet{}{}",
                 self.overhead.unwrap_or(0),

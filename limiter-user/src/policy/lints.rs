@@ -160,7 +160,8 @@ fn small_burst(
 /// A limit that many share, and that is tighter in every way than the one for each of them.
 fn swapped(shared: &Limit, limits: &[Limit]) -> Option<Problem> {
     let size = |limit: &Limit| {
-        [limit.rate.per_second(), limit.capacity() as f64].map(|its| its / limit.cost() as f64)
+        [limit.rate.per_second(), limit.capacity() as f64]
+            .map(|tokens| tokens / limit.cost() as f64)
     };
     let is_idle = |each: &&Limit| {
         let ([rate, burst], [shared_rate, shared_burst]) = (size(each), size(shared));

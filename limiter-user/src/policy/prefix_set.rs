@@ -40,8 +40,10 @@ impl Policy {
         if self.listings(side).next().is_none() {
             return found;
         }
-        let mut forms: Vec<_> =
-            prefixes.iter().flat_map(|&its| [(its, its), (its.translated(), its)]).collect();
+        let mut forms: Vec<_> = prefixes
+            .iter()
+            .flat_map(|&prefix| [(prefix, prefix), (prefix.translated(), prefix)])
+            .collect();
         forms.sort_unstable();
         forms.dedup();
         for listing in self.listings(side) {
@@ -68,7 +70,10 @@ fn a_set_answers_as_trying_every_pair_does() {
         let set = PrefixSet::from_iter(members);
         let is_held = members.iter().any(|member| member.contains(other));
         assert_eq!(set.holding(other).is_some(), is_held);
-        assert_eq!(set.overlaps(other), is_held || members.iter().any(|its| other.contains(*its)));
+        assert_eq!(
+            set.overlaps(other),
+            is_held || members.iter().any(|member| other.contains(*member))
+        );
         let policy = Policy { deny: members.into(), ..Policy::default() };
         assert_eq!(policy.listings_of(Side::Deny, &[other]).len(), usize::from(is_held));
     }

@@ -82,7 +82,8 @@ impl Demand {
         match self {
             Self::Rate(ladder, histories) => {
                 ladder.rates().iter().enumerate().find_map(|(rung, rate)| {
-                    let needs = histories.values().map(|its| its.capacity_needed(*ladder, rung));
+                    let needs =
+                        histories.values().map(|history| history.capacity_needed(*ladder, rung));
                     fit(needs.collect(), share, *rate)
                 })
             }

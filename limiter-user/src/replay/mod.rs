@@ -87,7 +87,7 @@ pub fn replay(
         let packet = frame.with_neighbour_source(judged.origin);
         unreadable += u64::from(packet.kind == Kind::Malformed && frame.is_cut_short());
         let fate = match judged.verdict {
-            Verdict::Drop if judged.is_blameless => Fate::DroppedBlameless,
+            Verdict::Drop if judged.is_collateral => Fate::DroppedCollateral,
             Verdict::Drop => Fate::Dropped,
             _ => Fate::Passed,
         };

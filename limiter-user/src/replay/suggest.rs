@@ -74,7 +74,8 @@ fn with_a_limit_in_each_unit(policy: &Policy) -> Result<Policy> {
 
 /// The flags without which a suggestion would mean something else.
 fn other_flags(policy: &Policy) -> String {
-    let [given, default] = [policy, &Policy::default()].map(|its| its.prefix_lengths(Per::Source));
+    let [given, default] =
+        [policy, &Policy::default()].map(|policy| policy.prefix_lengths(Per::Source));
     let mut flags = Vec::new();
     for ((given, default), version) in given.into_iter().zip(default).zip([4, 6]) {
         flags.extend((given != default).then(|| format!(" --ipv{version}-prefix {given}")));

@@ -20,7 +20,7 @@ pub enum Fate {
     Passed,
     Dropped,
     /// By a shared limit, or as a forgery in the source's name.
-    DroppedBlameless,
+    DroppedCollateral,
 }
 
 /// A packet's source, its size and its fate.
@@ -66,7 +66,7 @@ impl Counter {
 #[derive(Clone, Copy, Default)]
 struct Sent {
     counts: Counts,
-    blameless_packets: u64,
+    collateral_packets: u64,
 }
 
 pub struct Tally {
@@ -82,17 +82,17 @@ impl Tally {
             self.counts.extend(kept);
             self.has_forgotten = true;
         }
-        let Sent { counts, blameless_packets } = self.counts.entry(source).or_default();
+        let Sent { counts, collateral_packets } = self.counts.entry(source).or_default();
         *if fate == Fate::Passed { &mut counts.passed } else { &mut counts.dropped } +=
             Traffic { packets: 1, bytes: size.into() };
-        *blameless_packets += u64::from(fate == Fate::DroppedBlameless);
+        *collateral_packets += u64::from(fate == Fate::DroppedCollateral);
     }
 
     pub fn worst(mut self, count: usize) -> Vec<SourceCounts> {
         let mut worst = self.take_worst(count);
         worst.sort_unstable_by_key(severity);
-        let named = worst.into_iter().map(|(source, Sent { counts, blameless_packets })| {
-            SourceCounts { source, direction: Direction::Ingress, counts, blameless_packets }
+        let named = worst.into_iter().map(|(source, Sent { counts, collateral_packets })| {
+            SourceCounts { source, direction: Direction::Ingress, counts, collateral_packets }
         });
         named.collect()
     }
@@ -109,6 +109,6 @@ impl Tally {
 
 /// As in `stats`: the most drops of its own first, and then the most sent.
 fn severity(&(source, sent): &(Prefix, Sent)) -> (Reverse<(u64, u64)>, Prefix) {
-    let own_drops = sent.counts.dropped.packets - sent.blameless_packets;
+    let own_drops = sent.counts.dropped.packets - sent.collateral_packets;
     (Reverse((own_drops, sent.counts.packets())), source)
 }

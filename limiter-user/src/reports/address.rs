@@ -13,7 +13,7 @@ use crate::{
     policy::{Listing, Policy, Prefix, Side},
     problem::Problem,
     stats::{
-        Acquaintance, BanReport, Explanation, Lately, Observation, RuleStatus, Service, Verdict,
+        BanReport, Explanation, KnownEntry, Lately, Observation, RuleStatus, Service, Verdict,
     },
 };
 
@@ -28,7 +28,7 @@ pub struct AddressReport<'a> {
     pub customer: Option<CustomerUsage<'a>>,
     pub service: Option<Service>,
     /// Nothing, if it reaches no rule.
-    pub known: Option<Vec<Acquaintance>>,
+    pub known: Option<Vec<KnownEntry>>,
     /// Those that are for a rule which the policy does not enforce.
     pub idle_bans: Vec<BanReport>,
     pub replies: Option<Replies>,
@@ -72,7 +72,7 @@ impl<'a> AddressReport<'a> {
                 .map(|(customer, usage)| CustomerUsage::of(customer, &usage)),
             service,
             known: learning
-                .map(|status| state.view().acquaintances(address.into(), status.direction, now())),
+                .map(|status| state.view().known_entries(address.into(), status.direction, now())),
             idle_bans: Explanation::idle_bans(state, address, now())?,
             replies: Replies::of(&explanation, state),
             explanation,
@@ -165,7 +165,7 @@ impl Serialize for AddressReport<'_> {
             }
             Explanation::Rules(_) => (None, None),
         };
-        let ttls = |known: &[Acquaintance]| known.iter().map(|one| one.ttl).collect::<Vec<_>>();
+        let ttls = |known: &[KnownEntry]| known.iter().map(|one| one.ttl).collect::<Vec<_>>();
         let so_far = self.lately.so_far;
         let counts = so_far.map(|reading| reading.counts).unwrap_or_default();
         let object = json!({
@@ -182,7 +182,7 @@ impl Serialize for AddressReport<'_> {
             "known_ttls": self.known.as_deref().map(ttls),
             "passed": counts.passed,
             "dropped": counts.dropped,
-            "blameless_packets": so_far.map_or(0, |reading| reading.blameless_packets),
+            "blameless_packets": so_far.map_or(0, |reading| reading.collateral_packets),
         });
         object.serialize(serializer)
     }

@@ -41,8 +41,8 @@ impl From<Numbers> for KnownSource {
 }
 
 impl From<KnownSource> for Numbers {
-    fn from(its: KnownSource) -> Self {
-        (its.slot, its.entry, its.history, its.idle_seconds, its.age_seconds)
+    fn from(source: KnownSource) -> Self {
+        (source.slot, source.entry, source.history, source.idle_seconds, source.age_seconds)
     }
 }
 
@@ -63,7 +63,11 @@ impl StateDir {
 
     pub fn write_known(&self, known: &SavedKnown, is_last: bool) -> io::Result<()> {
         let file = self.known_file();
-        let age = file.path.metadata().and_then(|its| its.modified()).map(|time| time.elapsed());
+        let age = file
+            .path
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .map(|time| time.elapsed());
         let is_resting = known.sources.len() > MANY && matches!(age, Ok(Ok(age)) if age < REST);
         if (is_resting && !is_last) || (known.sources.is_empty() && age.is_err()) {
             return Ok(());

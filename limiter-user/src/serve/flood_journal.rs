@@ -38,7 +38,7 @@ impl FloodJournal {
 }
 
 fn is_news(flood: &Flood, logged: &Flood, age: Duration) -> bool {
-    let has_changed = (flood.senders, flood.marks) != (logged.senders, logged.marks);
+    let has_changed = (flood.senders, flood.signature) != (logged.senders, logged.signature);
     let is_met_anew = (flood.handling, &flood.rule) != (logged.handling, &logged.rule);
     flood.ended
         || (is_met_anew && age >= MET_ANEW_AFTER)

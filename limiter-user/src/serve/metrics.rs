@@ -39,7 +39,7 @@ const TOP: [Metric; 2] = [
     ("top_source_packet_rate", "Packets a second from the worst sources"),
     ("top_source_byte_rate", "Bytes a second from the worst sources"),
 ];
-const TOP_BLAMELESS: Metric = (
+const TOP_COLLATERAL: Metric = (
     "top_source_blameless_packet_rate",
     "Their drops a second that a shared limit made, or that were forged in their name",
 );
@@ -49,7 +49,7 @@ const UNCHECKED: Metric =
     ("flood_unchecked_packet_rate", "Packets a second that pass, of floods that nothing holds");
 const FLOOD_PACKETS: Metric = ("flood_packet_rate", "Packets a second that it refuses");
 const FLOOD_BYTES: Metric = ("flood_byte_rate", "Bytes a second that it refuses");
-const FLOOD_INFO: Metric = ("flood_info", "Who sends a flood, and what marks it out");
+const FLOOD_INFO: Metric = ("flood_info", "Who sends a flood, and its signature");
 const KNOWN_PASSING: Metric =
     ("flood_known_passing_ratio", "The share of known sources' packets that passes in a flood");
 const DELAYED: Metric = ("delayed_packets_total", "Packets that waited for their tokens");
@@ -149,7 +149,7 @@ impl Page<'_> {
         self.add(DELAYED, &[], report.delayed.traffic.packets as f64)?;
         self.add(DELAY, &[], report.totals.delay.as_secs_f64())?;
         self.add(NEWCOMERS, &[], report.totals.newcomers as f64)?;
-        self.add(EVICTIONS, &[], report.totals.evicted_in_debt as f64)
+        self.add(EVICTIONS, &[], report.totals.forgotten_early as f64)
     }
 
     fn add_gauges(&mut self, Snapshot { tick, top }: &Snapshot) -> Result<()> {
@@ -193,7 +193,7 @@ impl Page<'_> {
         let seconds = tick.elapsed.as_secs_f64();
         top.iter().try_for_each(|entry| {
             let label = ("source", &*entry.to_string());
-            self.add(TOP_BLAMELESS, &[label], entry.blameless_packets as f64 / seconds)?;
+            self.add(TOP_COLLATERAL, &[label], entry.collateral_packets as f64 / seconds)?;
             self.add_counts(TOP, label, entry.counts, seconds)
         })
     }
@@ -225,7 +225,7 @@ impl Page<'_> {
             by_rule.entry(&flood.rule).or_default().push(flood);
         }
         for (rule, floods) in by_rule {
-            let name = match tick.policy().rules.iter().any(|its| its.name == *rule) {
+            let name = match tick.policy().rules.iter().any(|named| named.name == *rule) {
                 true => rule_label::of_rule(rule, Direction::Ingress),
                 false => rule_label::of_no_rule(Direction::Ingress),
             };
@@ -236,7 +236,7 @@ impl Page<'_> {
         self.add(
             UNCHECKED,
             &[],
-            unchecked.map(|its| its.passed_per_second.packets).fold(0.0, |a, b| a + b),
+            unchecked.map(|flood| flood.passed_per_second.packets).fold(0.0, |a, b| a + b),
         )
     }
 
@@ -268,17 +268,20 @@ impl Page<'_> {
     /// The largest first.
     fn add_floods_of(&mut self, limit: &[(&str, &str); 2], floods: Vec<&Flood>) -> Result<()> {
         let refused =
-            floods.iter().map(|its| its.refused_per_second).fold(Rates::default(), Rates::plus);
+            floods.iter().map(|flood| flood.refused_per_second).fold(Rates::default(), Rates::plus);
         self.add(FLOOD, limit, (!floods.is_empty()).into())?;
         self.add(FLOOD_PACKETS, limit, refused.packets)?;
         self.add(FLOOD_BYTES, limit, refused.bits / 8.0)?;
         let mut described = HashSet::new();
         for flood in &floods {
-            let marks = flood.marks.to_string();
+            let signature = flood.signature.to_string();
             let traffic = flood.traffic.as_deref().unwrap_or_default();
             if described.insert(traffic) {
-                let traits =
-                    [("senders", flood.senders.into()), ("marks", &*marks), ("traffic", traffic)];
+                let traits = [
+                    ("senders", flood.senders.into()),
+                    ("marks", &*signature),
+                    ("traffic", traffic),
+                ];
                 self.add(FLOOD_INFO, &[&limit[..], &traits].concat(), 1.0)?;
             }
         }

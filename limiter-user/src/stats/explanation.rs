@@ -84,8 +84,9 @@ impl<'a> Explanation<'a> {
         let closed =
             partial.iter().filter(|ban| ban.ttl.is_none()).filter_map(|ban| ban.covers.rule());
         let closed: Vec<_> = closed.map(|name| name.as_str()).collect();
-        rules
-            .retain(|its| !its.direction.is_ingress() || !closed.contains(&its.rule.name.as_str()));
+        rules.retain(|status| {
+            !status.direction.is_ingress() || !closed.contains(&status.rule.name.as_str())
+        });
         partial.sort_by_key(|ban| Reverse(ban.end));
         let reports = partial.iter().map(|ban| BanReport::of(ban, Uptime(now)));
         Ok(Self::PartlyBanned(reports.collect(), rules))
@@ -110,7 +111,8 @@ impl<'a> Explanation<'a> {
         let customer = policy.customer_of(source);
         let accounts = policy.customers.as_ref().map(|_| state.accounts()).transpose()?;
         // That of the unlisted comes after the customers'.
-        let position = customer.map_or_else(|| policy.each_customer().count(), |its| its.index);
+        let position =
+            customer.map_or_else(|| policy.each_customer().count(), |customer| customer.index);
         let mut statuses = Vec::new();
         for direction in Direction::WAYS {
             let status = |rule: &'a Rule, id: &RuleId| {
@@ -119,10 +121,11 @@ impl<'a> Explanation<'a> {
                 if let Some((accounts, numbers)) = &accounts
                     && let Some(account) =
                         numbers.get(position).and_then(|number| accounts.of(*number, direction))
-                    && let Some(limit) = limits.iter().find(|its| its.per == Per::Customer)
-                    && let Some(bucket) = buckets.iter_mut().find(|its| its.per == Per::Customer)
+                    && let Some(limit) = limits.iter().find(|limit| limit.per == Per::Customer)
+                    && let Some(bucket) =
+                        buckets.iter_mut().find(|bucket| bucket.per == Per::Customer)
                 {
-                    let rate = customer.map_or(&limit.rate, |its| its.rate(direction));
+                    let rate = customer.map_or(&limit.rate, |customer| customer.rate(direction));
                     let stored = account.bucket(rule.dry_run);
                     *bucket = BucketStatus::of_account(stored, limit, rate, FULL_PACKET, now);
                 }
@@ -130,11 +133,14 @@ impl<'a> Explanation<'a> {
             };
             let mut has_rest = true;
             for rule in &policy.rules {
-                if has_rest && rule.facing(direction).is_some_and(|its| its.matches_source(source))
+                if has_rest
+                    && rule.facing(direction).is_some_and(|facing| facing.matches_source(source))
                 {
                     statuses.push(status(rule, &RuleId::named(direction, &rule.name)));
                     has_rest = rule.dry_run
-                        || rule.facing(direction).is_some_and(|its| its.looks_past_the_source());
+                        || rule
+                            .facing(direction)
+                            .is_some_and(|facing| facing.looks_past_the_source());
                 }
             }
             let unmatched = RuleId { direction, kind: RuleKind::Unmatched };
@@ -150,6 +156,6 @@ impl<'a> Explanation<'a> {
 fn bans_of(state: &State, source: Prefix, now: u64) -> Result<(Vec<Ban>, Vec<Ban>)> {
     let forms = [source, source.translated()].into_iter().collect();
     let bans = state.bans()?.overlapping(&forms, Uptime(now))?.into_iter();
-    let has_rule = |name: &str| state.policy().deciding_rules().any(|its| its.name == name);
+    let has_rule = |name: &str| state.policy().deciding_rules().any(|rule| rule.name == name);
     Ok(bans.partition(|ban| ban.covers.rule().is_none_or(|name| has_rule(name.as_str()))))
 }

@@ -7,15 +7,15 @@ use crate::{
     policy::{Direction, Prefix},
 };
 
-/// A source at one distance. One behind NAT can have several.
-pub struct Acquaintance {
+/// A source at one hop count. One behind NAT can have several.
+pub struct KnownEntry {
     pub ttl: u8,
     pub usual_packets_per_second: f64,
 }
 
 impl View<'_> {
-    /// None for a stranger, or for a source that has come with a surge.
-    pub fn acquaintances(&self, source: Prefix, way: Direction, now: u64) -> Vec<Acquaintance> {
+    /// None for an unknown source, or for a source that has come with a surge.
+    pub fn known_entries(&self, source: Prefix, way: Direction, now: u64) -> Vec<KnownEntry> {
         let Some(known) = self.known else { return Vec::new() };
         let keyings = known_keyings(self.policy, way, self.environment);
         let (family, address) = (source.translated().family(), source.translated().first().into());
@@ -23,16 +23,20 @@ impl View<'_> {
         let line = hash.group(known.lines.len() as u32) as usize;
         let crowd = self.survey.map(|survey| &survey.state.crowd);
         let found = places_of(&known.lines[line], hash).filter_map(|(place, entry)| {
-            let history = History(known.histories.get(line).map_or(0, |its| its.0[place].get()));
+            let history =
+                History(known.histories.get(line).map_or(0, |histories| histories.0[place].get()));
             let usual_packets_per_second = history.usual_packets_per_second();
             crowd
                 .is_none_or(|crowd| !crowd.includes(history, now))
-                .then(|| Acquaintance { ttl: entry.ttl(), usual_packets_per_second })
+                .then(|| KnownEntry { ttl: entry.ttl(), usual_packets_per_second })
         });
         found.collect()
     }
 
     pub fn known_ttls(&self, source: Prefix, way: Direction) -> Vec<u8> {
-        self.acquaintances(source, way, crate::kernel::now()).iter().map(|its| its.ttl).collect()
+        self.known_entries(source, way, crate::kernel::now())
+            .iter()
+            .map(|entry| entry.ttl)
+            .collect()
     }
 }

@@ -25,9 +25,9 @@ pub use cluster::ClusterReport;
 pub use connections::ConnectionReport;
 pub use explanation::{Explanation, FULL_PACKET, RuleStatus};
 pub use flood::{
-    Course, Flood, FloodRecord, FloodTracker, Handling, Marks, OpenRecord, Senders, Tally,
+    Course, Flood, FloodRecord, FloodTracker, Handling, OpenRecord, Senders, Signature, Tally,
 };
-pub use known::Acquaintance;
+pub use known::KnownEntry;
 pub use memory::Memory;
 pub use nodes::NodeLoad;
 pub use order::Order;

@@ -26,10 +26,14 @@ impl Order {
     fn compare(self, a: &Reading, b: &Reading) -> Ordering {
         let most = |amount: fn(&Reading) -> u64| amount(b).cmp(&amount(a));
         match self {
-            Self::Dropped => a.severity(|its| its.packets).cmp(&b.severity(|its| its.packets)),
-            Self::Passed => most(|its| its.counts.passed.packets),
-            Self::Packets => most(|its| its.counts.packets()),
-            Self::Bytes => most(|its| its.counts.passed.bytes + its.counts.dropped.bytes),
+            Self::Dropped => {
+                a.severity(|traffic| traffic.packets).cmp(&b.severity(|traffic| traffic.packets))
+            }
+            Self::Passed => most(|reading| reading.counts.passed.packets),
+            Self::Packets => most(|reading| reading.counts.packets()),
+            Self::Bytes => {
+                most(|reading| reading.counts.passed.bytes + reading.counts.dropped.bytes)
+            }
             Self::Address => a.source().cmp(&b.source()),
         }
     }

@@ -10,7 +10,8 @@ use super::Totals;
 pub struct Pressure {
     pub slots: u32,
     pub used: u32,
-    pub evicted_in_debt: u64,
+    #[serde(rename = "evicted_in_debt")]
+    pub forgotten_early: u64,
     /// Packets that are in the totals, and in no source's counters.
     pub bypassed: u64,
     pub newcomers_per_second: f64,
@@ -24,7 +25,7 @@ impl Pressure {
         Self {
             slots,
             used,
-            evicted_in_debt: after.evicted_in_debt,
+            forgotten_early: after.forgotten_early,
             bypassed: after.bypassed,
             newcomers_per_second: recent.newcomers as f64 / seconds,
             remembers_for_seconds: (recent.newcomers > 0)

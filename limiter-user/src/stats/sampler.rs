@@ -158,7 +158,7 @@ impl Sampler {
             queue: attachment.queue()?,
             damage: attachment
                 .lasting_damage()?
-                .map(|its| format!("{}.\n{}", its.cause, its.remedy)),
+                .map(|problem| format!("{}.\n{}", problem.cause, problem.remedy)),
             attachment,
         })
     }

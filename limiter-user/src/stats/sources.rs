@@ -39,8 +39,8 @@ pub struct SourceCounts {
     #[serde(flatten)]
     pub counts: Counts,
     /// Those of its drops that a shared limit made, or that were forged in its name.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub blameless_packets: u64,
+    #[serde(rename = "blameless_packets", skip_serializing_if = "is_zero")]
+    pub collateral_packets: u64,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -49,7 +49,7 @@ fn is_zero(count: &u64) -> bool {
 
 impl SourceCounts {
     pub fn own_drops(&self) -> Traffic {
-        self.counts.dropped.without(self.blameless_packets)
+        self.counts.dropped.without(self.collateral_packets)
     }
 }
 
@@ -59,7 +59,7 @@ impl fmt::Display for SourceCounts {
     }
 }
 
-/// One slot. There may be millions, so it is kept as small as one with its blameless drops.
+/// One slot. There may be millions, so it is kept as small as one with its collateral drops.
 #[derive(Clone, Copy)]
 pub struct Reading {
     slot: u32,
@@ -70,7 +70,7 @@ pub struct Reading {
     is_dry: bool,
     address: Address,
     pub counts: Counts,
-    pub blameless_packets: u64,
+    pub collateral_packets: u64,
     /// In tokens or bytes. Infinite where the slot only counts.
     pub balance: f32,
     /// The balance as a share of the capacity.
@@ -88,16 +88,16 @@ impl Reading {
             source: self.source()?,
             direction: self.direction,
             counts: self.counts,
-            blameless_packets: self.blameless_packets,
+            collateral_packets: self.collateral_packets,
         })
     }
 
     /// What it lost by its own doing.
     pub fn own_drops(&self) -> Traffic {
-        self.counts.dropped.without(self.blameless_packets)
+        self.counts.dropped.without(self.collateral_packets)
     }
 
-    pub fn blameless_drops(&self) -> Traffic {
+    pub fn collateral_drops(&self) -> Traffic {
         self.counts.dropped.since(self.own_drops())
     }
 
@@ -110,7 +110,7 @@ impl Reading {
     pub fn since(&self, earlier: &Self) -> Self {
         let counts = self.counts.since(earlier.counts);
         let own = self.own_drops().since(earlier.own_drops()).packets;
-        Self { counts, blameless_packets: counts.dropped.packets.saturating_sub(own), ..*self }
+        Self { counts, collateral_packets: counts.dropped.packets.saturating_sub(own), ..*self }
     }
 
     fn identity(&self) -> (Shape, Address, Direction) {
@@ -119,7 +119,7 @@ impl Reading {
 
     fn absorb(&mut self, other: &Self) {
         self.counts += other.counts;
-        self.blameless_packets += other.blameless_packets;
+        self.collateral_packets += other.collateral_packets;
         if other.fullness < self.fullness {
             (self.balance, self.fullness) = (other.balance, other.fullness);
         }
@@ -181,7 +181,7 @@ impl Sources {
                 ) as f32,
                 false => f32::INFINITY,
             };
-            let (counts, blameless_packets) = counts_and_blameless(&table, &resident.handle);
+            let (counts, collateral_packets) = counts_and_collateral(&table, &resident.handle);
             let reading = Reading {
                 slot: index,
                 limit_id: gauge.limit_id,
@@ -190,7 +190,7 @@ impl Sources {
                 is_dry: gauge.is_dry,
                 address: resident.address,
                 counts,
-                blameless_packets,
+                collateral_packets,
                 balance: units / gauge.scale as f32,
                 fullness: units / gauge.capacity as f32,
             };
@@ -220,8 +220,8 @@ impl Sources {
             {
                 self.readings[at].counts.dropped +=
                     Traffic { packets: pending.packets, bytes: pending.bytes };
-                if pending.is_blameless {
-                    self.readings[at].blameless_packets += pending.packets;
+                if pending.is_collateral {
+                    self.readings[at].collateral_packets += pending.packets;
                 }
             }
         }
@@ -236,7 +236,8 @@ impl Sources {
                 (then.slot, then.limit_id, then.identity())
                     == (now.slot, now.limit_id, now.identity())
             });
-            Some(same.map_or(*now, |then| now.since(then))).filter(|its| its.counts.packets() > 0)
+            Some(same.map_or(*now, |then| now.since(then)))
+                .filter(|recent| recent.counts.packets() > 0)
         });
         Self { readings: readings.collect(), slots_used: self.slots_used }
     }
@@ -283,13 +284,13 @@ impl Sources {
 }
 
 /// A drop that lands between the two reads would be taken for the source's own at the next pass.
-fn counts_and_blameless(table: &Table<TableSlice>, handle: &Handle<Word>) -> (Counts, u64) {
+fn counts_and_collateral(table: &Table<TableSlice>, handle: &Handle<Word>) -> (Counts, u64) {
     const TRIES: usize = 4;
-    let read = || (Counts::from(handle), table.blameless_drops(handle.ticket.index()));
+    let read = || (Counts::from(handle), table.collateral_drops(handle.ticket.index()));
     let is_settled =
         |(counts, _): &(Counts, u64)| counts.dropped.packets == handle.dropped().packets.get();
-    let (counts, blameless) = repeat_with(read).take(TRIES).find(is_settled).unwrap_or_else(read);
-    (counts, blameless.min(counts.dropped.packets))
+    let (counts, collateral) = repeat_with(read).take(TRIES).find(is_settled).unwrap_or_else(read);
+    (counts, collateral.min(counts.dropped.packets))
 }
 
 fn gauges(view: View) -> Vec<Gauge> {

@@ -46,7 +46,8 @@ impl Samples {
     pub fn read(view: View, span: u64, now: u64) -> Self {
         let slots = view.survey.map_or(&[][..], |survey| survey.samples);
         let mut all: Vec<_> = slots.iter().filter_map(sample_in).collect();
-        let is_full = view.survey.is_some_and(|its| its.state.written.get() > slots.len() as u64);
+        let is_full =
+            view.survey.is_some_and(|survey| survey.state.written.get() > slots.len() as u64);
         let oldest = all.iter().map(|sample| sample.time).min().filter(|_| is_full);
         let from = now.saturating_sub(span).max(oldest.unwrap_or(0));
         all.retain(|sample| (from..=now).contains(&sample.time));
@@ -81,7 +82,7 @@ impl Samples {
 
     pub fn rates(&self) -> Rates {
         let bytes: u64 =
-            self.all.iter().map(|its| u64::from(its.weight) * u64::from(its.size)).sum();
+            self.all.iter().map(|sample| u64::from(sample.weight) * u64::from(sample.size)).sum();
         let total = Rates { packets: self.packets() as f64, bits: bytes as f64 * 8.0 };
         if self.all.is_empty() { total } else { total.times(1.0 / self.seconds) }
     }
@@ -105,7 +106,7 @@ impl Samples {
 
     /// The share of known sources' packets that passes, if they send any.
     pub fn known_passing(&self) -> Option<f64> {
-        let known = self.only(|its| its.is(Sample::KNOWN) && !its.is(Sample::OUTGOING));
+        let known = self.only(|sample| sample.is(Sample::KNOWN) && !sample.is(Sample::OUTGOING));
         (!known.all.is_empty()).then(|| known.share(|sample| !sample.is(Sample::DROPPED)))
     }
 
@@ -118,7 +119,7 @@ impl Samples {
     /// have the same. A client among a forged flood must not outweigh it, so none counts for much.
     pub fn repeats(&self) -> f64 {
         let count = self.all.len().max(1) as f64;
-        let groups = self.by_source().into_values().map(|its| its.all.len());
+        let groups = self.by_source().into_values().map(|samples| samples.all.len());
         let repeated: usize = groups.filter(|samples| *samples > 1).sum();
         let chance = (repeated as f64 / count).min(0.999_999);
         -(1.0 - chance).ln() * self.packets() as f64 / count

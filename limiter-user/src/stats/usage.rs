@@ -52,7 +52,7 @@ impl Names {
     pub fn among(customers: &[ActiveCustomer]) -> Self {
         let each = customers
             .iter()
-            .flat_map(|its| its.prefixes.iter().map(|own| (*own, its.name.clone())));
+            .flat_map(|customer| customer.prefixes.iter().map(|own| (*own, customer.name.clone())));
         Self(each.collect())
     }
 

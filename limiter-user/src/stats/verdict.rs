@@ -48,8 +48,8 @@ impl Lately {
         self.sent.is_some_and(|sent| drops(&sent).packets > 0)
     }
 
-    pub fn has_blameless_drops(&self) -> bool {
-        self.has_lost(Reading::blameless_drops)
+    pub fn has_collateral_drops(&self) -> bool {
+        self.has_lost(Reading::collateral_drops)
     }
 }
 
@@ -100,16 +100,16 @@ impl<'a> Verdict<'a> {
             return Self::Dropped(last.rule);
         }
         let is_own_ample =
-            |status: &&RuleStatus| status.own_bucket().is_none_or(|its| its.fullness() > 0.5);
+            |status: &&RuleStatus| status.own_bucket().is_none_or(|bucket| bucket.fullness() > 0.5);
         let limits =
-            enforced().flat_map(|status| status.limits.iter().map(move |its| (status, *its)));
+            enforced().flat_map(|status| status.limits.iter().map(move |limit| (status, *limit)));
         let mut refusing = limits.filter(|(status, limit)| match limit.per {
             Per::Flow => {
-                lately.has_lost(Reading::own_drops) && enforced().all(|its| is_own_ample(&its))
+                lately.has_lost(Reading::own_drops) && enforced().all(|other| is_own_ample(&other))
             }
             Per::Destination => {
                 let id = RuleId::named(status.direction, &status.rule.name);
-                lately.has_blameless_drops()
+                lately.has_collateral_drops()
                     && !lately.has_lost(Reading::own_drops)
                     && lately.floods.iter().any(|flood| flood.drains(&id, limit.per))
             }

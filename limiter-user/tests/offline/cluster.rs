@@ -94,7 +94,7 @@ fn simulate(
                 let batch = node.report(engine.view(), now);
                 if random.f64() >= network.loss {
                     on_the_way.push((time + random.u64(..=network.delay), (id, batch)));
-                    let others = redis.iter().filter(|(its, _)| **its != id);
+                    let others = redis.iter().filter(|(other, _)| **other != id);
                     node.settle(
                         engine.view(),
                         others.map(|(id, batch)| (*id, batch.clone())).collect(),

@@ -16,11 +16,12 @@ fn read_under(csv: &[u8], rule: &str) -> Result<Vec<String>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(file.path(), csv).unwrap();
     let toml = format!("customers = {:?}\n{rule}", file.path());
-    let policy = PolicyFile::parse("p.toml".as_ref(), toml).map_err(|its| its.to_string())?.policy;
-    let each = policy.each_customer().map(|its| {
-        let prefixes: Vec<_> = its.prefixes().map(|prefix| prefix.to_string()).collect();
-        let [down, up] = [its.down, its.up].map(|rate| rate.per_second() * 8e-6);
-        format!("{}: {} {down}/{up}", its.name, prefixes.join(" "))
+    let policy =
+        PolicyFile::parse("p.toml".as_ref(), toml).map_err(|problem| problem.to_string())?.policy;
+    let each = policy.each_customer().map(|customer| {
+        let prefixes: Vec<_> = customer.prefixes().map(|prefix| prefix.to_string()).collect();
+        let [down, up] = [customer.down, customer.up].map(|rate| rate.per_second() * 8e-6);
+        format!("{}: {} {down}/{up}", customer.name, prefixes.join(" "))
     });
     Ok(each.collect())
 }
@@ -70,7 +71,7 @@ fn a_name_is_kept_as_it_was_written() {
 }
 
 #[test]
-fn a_doubtful_row_is_refused_with_its_line_and_cause() {
+fn an_ambiguous_row_is_refused_with_its_line_and_cause() {
     for (row, cause) in [
         ("Bob,10.0.0.1,1mbit,1mbit", r#""Ann" on line 2 and to "Bob" on line 3"#),
         ("Ann,10.0.0.2,1mbit,1mbit", "is on line 2 too"),

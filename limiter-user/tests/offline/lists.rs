@@ -289,7 +289,7 @@ fn a_where_that_picks_nothing_says_what_there_is() {
 }
 
 #[test]
-fn nothing_doubtful_is_skipped_or_guessed() {
+fn nothing_ambiguous_is_skipped_or_guessed() {
     for (filter, list, phrase) in [
         ("", "<!DOCTYPE html>\n<p>$A</p>", "list.txt:1: this is a web page"),
         (XA, "<html>\nip,country\n$A,XA", "web page"),

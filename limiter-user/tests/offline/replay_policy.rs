@@ -102,8 +102,9 @@ const EVERY_KEY: &str = r#"
 #[test]
 fn every_limit_gets_numbers_in_the_order_of_the_file() {
     let limits = proposed(&pcap(&busy_minute()), EVERY_KEY);
-    let names =
-        limits.iter().map(|its| json!([its["rule"], its["index"], its["per"], its["unit"]]));
+    let names = limits
+        .iter()
+        .map(|limit| json!([limit["rule"], limit["index"], limit["per"], limit["unit"]]));
     let expected = json!([
         ["dns", 0, "all", "tokens"],
         ["dns", 1, "source", "tokens"],

@@ -71,9 +71,9 @@ fn hosts_get_equal_shares_whatever_their_number_of_flows() {
     let router = shared_link(3, "delay");
     for way in [Way::Down, Way::Up] {
         let transfers = load(&router, &[16, 1, 1], way, "cubic");
-        let its = measure(&format!("limiter, {way:?}"), &router, &transfers);
-        assert!(its.shares.iter().all(|share| (90.0..=110.0).contains(share)), "{its:?}");
-        assert!((95.0..=101.0).contains(&its.used) && its.ping[1] <= 5.0, "{its:?}");
+        let outcome = measure(&format!("limiter, {way:?}"), &router, &transfers);
+        assert!(outcome.shares.iter().all(|share| (90.0..=110.0).contains(share)), "{outcome:?}");
+        assert!((95.0..=101.0).contains(&outcome.used) && outcome.ping[1] <= 5.0, "{outcome:?}");
     }
 }
 
@@ -99,8 +99,8 @@ fn the_same_hosts_fill_the_link_under_cake_and_under_htb() {
         "tc qdisc add dev eth0 root cake bandwidth 20mbit besteffort dual-dsthost overhead 0";
     for (name, setup) in [("CAKE", cake), ("HTB with fq_codel", &htb)] {
         shell(setup);
-        let its = measure(name, &router, &load(&router, &[16, 1, 1], Way::Down, "cubic"));
-        assert!((90.0..=102.0).contains(&its.used), "{its:?}");
+        let outcome = measure(name, &router, &load(&router, &[16, 1, 1], Way::Down, "cubic"));
+        assert!((90.0..=102.0).contains(&outcome.used), "{outcome:?}");
         shell("tc qdisc del dev eth0 root");
     }
 }
@@ -141,8 +141,8 @@ fn a_total_that_drops_leaves_each_host_most_of_its_share() {
         // Sources become known in calm times.
         (0..3).for_each(|number| _ = router.pings(number));
         let transfers = load(&router, &[16, 1, 1], way, "cubic");
-        let its = measure(&format!("dropping, {way:?}"), &router, &transfers);
-        assert!(its.shares.iter().all(|share| *share >= 70.0), "{its:?}");
+        let outcome = measure(&format!("dropping, {way:?}"), &router, &transfers);
+        assert!(outcome.shares.iter().all(|share| *share >= 70.0), "{outcome:?}");
     }
 }
 
@@ -154,12 +154,15 @@ fn a_busy_host_keeps_its_ping_and_a_short_queue() {
     for congestion in ["cubic", "bbr"] {
         for (flows, way) in [(1, Way::Down), (8, Way::Down), (8, Way::Up)] {
             let transfers = load(&router, &[flows], way, congestion);
-            let its = measure(&format!("{flows} x {congestion}, {way:?}"), &router, &transfers);
+            let outcome = measure(&format!("{flows} x {congestion}, {way:?}"), &router, &transfers);
             // The wait of many flows varies by a millisecond or two from one second to the next.
             let seconds = if flows == 1 { 1 } else { 6 };
             let later: f64 = (1..seconds).map(|_| transfers[0].wait()).sum();
-            let wait = (its.wait + later) / f64::from(seconds);
-            assert!(its.ping[1] <= 5.0 && wait <= 16.0 && its.used >= 95.0, "{its:?}, {wait}");
+            let wait = (outcome.wait + later) / f64::from(seconds);
+            assert!(
+                outcome.ping[1] <= 5.0 && wait <= 16.0 && outcome.used >= 95.0,
+                "{outcome:?}, {wait}"
+            );
         }
     }
 }
@@ -173,7 +176,7 @@ fn flows_with_ecn_are_marked_and_lose_nothing() {
     for way in [Way::Down, Way::Up] {
         let transfers = load(&router, &[4], way, "cubic");
         let dropped = || packets(&json("stats eth0")).1;
-        let (before, its) = (dropped(), measure(&format!("ECN, {way:?}"), &router, &transfers));
-        assert!(its.wait <= 16.0 && its.used >= 95.0 && dropped() == before, "{its:?}");
+        let (before, outcome) = (dropped(), measure(&format!("ECN, {way:?}"), &router, &transfers));
+        assert!(outcome.wait <= 16.0 && outcome.used >= 95.0 && dropped() == before, "{outcome:?}");
     }
 }

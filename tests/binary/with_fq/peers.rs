@@ -45,7 +45,7 @@ impl Peer {
         let mut rates = vec![f64::INFINITY];
         for Class { id, parent, megabits, host: number } in classes {
             let siblings =
-                classes.iter().filter(|its| its.parent == *parent).map(|its| its.megabits);
+                classes.iter().filter(|child| child.parent == *parent).map(|child| child.megabits);
             let rate = megabits.min(rates[usize::from(*parent)] * megabits / siblings.sum::<f64>());
             rates.push(rate);
             let quantum = (megabits * 150.0).clamp(1514.0, 60_000.0);

@@ -106,7 +106,8 @@ impl Site {
             let (started, mut sent, mut scheduled) = (Instant::now(), 0, 0);
             let due = || (started.elapsed().as_secs_f64() * per_second as f64) as usize;
             // Never sleeps: tokens would gather in the gaps, and clients slip through with them.
-            while !clients.iter().all(|its| its.is_finished()) && started.elapsed() < LONGEST_FLOOD
+            while !clients.iter().all(|client| client.is_finished())
+                && started.elapsed() < LONGEST_FLOOD
             {
                 let owed = due() - scheduled;
                 // A stall of over 10 ms is not made up for.
@@ -121,7 +122,7 @@ impl Site {
             let kept = sent as f64 / due() as f64;
             let warning = (kept < LEAST_PACE)
                 .then(|| format!("the flood kept {} of its pace", percent(kept)));
-            (clients.map(|its| its.join().unwrap()), warning)
+            (clients.map(|client| client.join().unwrap()), warning)
         })
     }
 }

@@ -100,7 +100,7 @@ fn look_up_established(host: &impl Host, frame: &impl Carrier, packet: &Packet) 
 fn accept(host: &impl Host, frame: &impl Carrier, packet: &Packet, hash: u64) -> bool {
     let finishes = finishes_handshake(host, frame, packet, hash);
     if finishes {
-        add(host, Room::Accepted, hash, Phase::Doubtful);
+        add(host, Room::Accepted, hash, Phase::Unconfirmed);
     }
     finishes || identify::is_warming_up(host)
 }

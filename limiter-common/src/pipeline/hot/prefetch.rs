@@ -21,7 +21,7 @@ impl Lines {
     pub const FILTER: Self = Self(1);
     pub const KNOWN: Self = Self(1 << 8);
     pub const SLOTS: Self = Self(1 << 16);
-    pub const BLAMELESS_DROPS: Self = Self(1 << 24);
+    pub const COLLATERAL_DROPS: Self = Self(1 << 24);
 
     /// Those that a quarter or more of the last few packets have needed.
     #[inline(always)]
@@ -76,8 +76,8 @@ pub(super) fn of_table(host: &impl Host, packet: &Packet, rule: &RulePlan, lines
     let table = Table(host);
     let source = locate::key_of(host, &rule.hot[0], packet).hash;
     table.prefetch(source);
-    if lines.has(Lines::BLAMELESS_DROPS) {
-        host.blameless_drops(table.home(source)).map(Word::own);
+    if lines.has(Lines::COLLATERAL_DROPS) {
+        host.collateral_drops(table.home(source)).map(Word::own);
     }
     if rule.buckets > 1 && !rule.hot[1].is_total {
         table.prefetch(locate::key_of(host, &rule.hot[1], packet).hash);

@@ -135,7 +135,7 @@ fn meter(
             Lines::FILTER.note(cpu);
             return Some(reason);
         }
-        needed = Lines::FILTER.and(Lines::SLOTS).and(Lines::BLAMELESS_DROPS);
+        needed = Lines::FILTER.and(Lines::SLOTS).and(Lines::COLLATERAL_DROPS);
         if sender.standing != Standing::Unknown {
             needed = needed.and(Lines::KNOWN);
         }

@@ -81,7 +81,7 @@ fn insist(
     match bucket.insist(charge.cost, charge.least, balance_of) {
         Insisted::Short => return None,
         // That is as if the charge had come first.
-        Insisted::Evicted => host.cpu()?.evicted_in_debt.bump(1),
+        Insisted::Evicted => host.cpu()?.forgotten_early.bump(1),
         Insisted::Paid { balance } if waits_for_its_debt(plan) => {
             let short = (plan.bucket.needs(charge.cost) - balance).max(0) as u64;
             passage.delay_by_at_least(plan.time_to_accrue.read(short));
@@ -167,7 +167,7 @@ fn lock_log(host: &impl Host, attempt: &mut Attempt, position: u32) -> bool {
     }
     if is_last && let Some(cpu) = host.cpu() {
         charge.has_log = false;
-        cpu.evicted_in_debt.bump(1);
+        cpu.forgotten_early.bump(1);
     }
     is_last
 }

@@ -215,7 +215,7 @@ fn room_in_log(
             return Some(Room::Some);
         }
         if host.claim(&mut seen, hash, now)? {
-            host.cpu()?.evicted_in_debt.bump(1);
+            host.cpu()?.forgotten_early.bump(1);
         }
     }
     let wait = host.wait(seen, &plan.window, packets, now)?;

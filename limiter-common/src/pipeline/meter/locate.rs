@@ -152,7 +152,7 @@ fn claim(host: &impl Host, attempt: &mut Attempt, position: u32, victim: &Victim
     }
     let claim = Table(host).claim(&charge.key, &charge.absence, victim, full);
     if !matches!(claim, Claim::Raced) {
-        cpu.evicted_in_debt.bump((victim.rank < ENFORCED_DEBT).into());
+        cpu.forgotten_early.bump((victim.rank < ENFORCED_DEBT).into());
         cpu.crowded_searches.bump((victim.rank != FREE).into());
     }
     if let Claim::Made(ticket) = claim {
@@ -160,7 +160,7 @@ fn claim(host: &impl Host, attempt: &mut Attempt, position: u32, victim: &Victim
         charge.ticket = ticket;
     } else {
         must_go_on.then_some(())?;
-        cpu.evicted_in_debt.bump(1);
+        cpu.forgotten_early.bump(1);
         charge.ticket = Ticket::without_slot(full);
     }
     Some(())

@@ -39,8 +39,8 @@ pub struct Seen {
 pub fn of(host: &impl Host, plan: &BucketPlan, sender: &Sender, bucket: Seen) -> i64 {
     let is_known = sender.standing == Standing::Known;
     let floor = match plan.guard {
-        Guard::Source if sender.standing == Standing::Impostor => {
-            for_impostor(host, plan, bucket.slot, bucket.balance)
+        Guard::Source if sender.standing == Standing::Spoofed => {
+            for_spoofed(host, plan, bucket.slot, bucket.balance)
         }
         Guard::Subnet if sender.is_subnet_overrun && !is_known => {
             in_subnet(host, plan, sender, bucket.key)
@@ -65,7 +65,7 @@ fn for_known(_host: &impl Host, plan: &BucketPlan, sender: &Sender) -> u64 {
 /// Only from a refusal until the bucket has refilled, as a client may well have a second path.
 #[apply(step)]
 #[needs(has_known_sources)]
-fn for_impostor(host: &impl Host, plan: &BucketPlan, slot: u32, balance: i64) -> u64 {
+fn for_spoofed(host: &impl Host, plan: &BucketPlan, slot: u32, balance: i64) -> u64 {
     let capacity = plan.bucket.capacity;
     if balance >= (capacity - capacity / 4) as i64 {
         Table(host).set_drained(slot, false);
@@ -117,7 +117,7 @@ impl Headroom {
             Guard::None => {}
             Guard::Source => {
                 let is_nearly_full = balance >= floors.nearly_full(plan.bucket.capacity);
-                self.is_suspect |= sender.standing == Standing::Impostor && !is_nearly_full;
+                self.is_suspect |= sender.standing == Standing::Spoofed && !is_nearly_full;
             }
             Guard::Subnet => self.is_tight |= is_near_floor,
             Guard::Total => {

@@ -91,7 +91,7 @@ impl Sender {
     pub fn identify(&mut self, host: &impl Host, packet: &Packet, rule: &RulePlan) -> Option<()> {
         self.recognise(host, &packet.origin)?;
         let line = host.settings().line_of(self.hash);
-        if self.standing == Standing::Impostor {
+        if self.standing == Standing::Spoofed {
             follow_route(host, self.hash, packet.origin.ttl.into(), self.now);
         }
         if self.standing == Standing::Known {
@@ -176,7 +176,7 @@ pub fn is_of_the_crowd(host: &impl Host, history: History, now: u64) -> bool {
     host.survey().is_some_and(|survey| survey.crowd.includes(history, now))
 }
 
-/// Makes a client known at a second distance, for its next packet. The first stays, as this packet
+/// Makes a client known at a second hop count, for its next packet. The first stays, as this packet
 /// may be forged.
 #[apply(step)]
 #[needs(has_known_sources)]

@@ -51,7 +51,7 @@ pub(super) fn each(mut visit: impl FnMut(Found)) -> Result<()> {
         let (opened, accepted) = match original.protocol {
             TCP if is_assured => (Phase::Open, Some(Phase::Open)),
             TCP => (Phase::Brief, None),
-            UDP => (Phase::Brief, Some(Phase::Doubtful)),
+            UDP => (Phase::Brief, Some(Phase::Unconfirmed)),
             _ => return,
         };
         let comes_from_here = own.contains(&original.from.ip());

@@ -103,7 +103,7 @@ impl WarmUp {
             let source = address_of(Prefix::from(found.remote.ip()).translated().address());
             Client::new(source, self.secret[0]).note(maps, port, now);
             // It counts as established only if a connected socket answers it.
-            if found.phase == Phase::Doubtful {
+            if found.phase == Phase::Unconfirmed {
                 return;
             }
         }

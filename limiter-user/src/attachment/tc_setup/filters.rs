@@ -48,7 +48,8 @@ pub fn put_first(
     require_qdisc(dir, interface, way)?;
     let mut dispatchers = Dispatchers::load(dir, interface, 0)?;
     let mut steps = wanted.to_vec();
-    if !present(device, way)?.starts_with(&steps.iter().map(|its| *its as u32).collect::<Vec<_>>())
+    if !present(device, way)?
+        .starts_with(&steps.iter().map(|step| *step as u32).collect::<Vec<_>>())
     {
         remove(device, way, wanted)?;
         steps.reverse();

@@ -185,7 +185,7 @@ pub fn resize(device: u32, kind: QueueKind, length: u32) -> Result<()> {
 }
 
 pub fn is_whole(device: u32, kind: QueueKind) -> Result<bool> {
-    let up = |name: String| anyhow::Ok(Interface::find(&name)?.filter(|its| its.is_up));
+    let up = |name: String| anyhow::Ok(Interface::find(&name)?.filter(|found| found.is_up));
     let Some(queue) = up(name(device, kind))? else { return Ok(false) };
     let has_exit = match kind {
         QueueKind::Ifb => true,

@@ -139,10 +139,10 @@ impl Bans {
             let scopes = ScopeEntries::of(&held);
             let mut of_the_program = Vec::<Ban>::new();
             for ban in of_prefix.iter().filter(|ban| ban.is_automatic()) {
-                if of_the_program.iter().all(|its| its.covers != ban.covers) {
+                if of_the_program.iter().all(|held| held.covers != ban.covers) {
                     let found = self.automatic.like(ban, now)?;
                     // One for a single TTL does not stand in for a ban of the whole source.
-                    of_the_program.extend(found.filter(|its| ban.is_lifted || its.ttl.is_none()));
+                    of_the_program.extend(found.filter(|held| ban.is_lifted || held.ttl.is_none()));
                 }
             }
             held.extend(of_the_program.iter().cloned());

@@ -63,7 +63,7 @@ impl Bans {
     pub(super) fn install_filter(&self, draft: &Draft, now: Uptime) -> Result<()> {
         let (Some(filter), control) = (&self.filter, &self.control[0]) else { return Ok(()) };
         control.ban_filter.commits.set(INCOMPLETE);
-        filter.iter().zip(&draft.words).for_each(|(word, its)| word.set(its.get()));
+        filter.iter().zip(&draft.words).for_each(|(word, drafted)| word.set(drafted.get()));
         control.ban_filter.ipv6_levels.set(draft.ipv6_levels.get());
         // The program may have marked a ban in a word that has just been overwritten.
         fence(SeqCst);

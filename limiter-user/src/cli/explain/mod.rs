@@ -16,7 +16,7 @@ use crate::{
     attachment::{Attachment, PinRoot},
     policy::Side,
     reports::{AddressReport, Replies, address_of},
-    stats::{Acquaintance, Explanation, Reading, RuleStatus},
+    stats::{Explanation, KnownEntry, Reading, RuleStatus},
 };
 
 #[derive(Args)]
@@ -120,7 +120,7 @@ fn print_explanation(out: &mut dyn Write, report: &AddressReport) -> io::Result<
     }
 }
 
-fn print_standing(out: &mut dyn Write, known: &[Acquaintance]) -> io::Result<()> {
+fn print_standing(out: &mut dyn Write, known: &[KnownEntry]) -> io::Result<()> {
     let Some(usual) = known.iter().map(|one| one.usual_packets_per_second).reduce(f64::max) else {
         return writeln!(
             out,
@@ -137,12 +137,12 @@ fn print_standing(out: &mut dyn Write, known: &[Acquaintance]) -> io::Result<()>
 }
 
 fn print_counts(out: &mut dyn Write, report: &AddressReport) -> io::Result<()> {
-    if let Some(Reading { counts, blameless_packets, .. }) = report.lately.so_far {
+    if let Some(Reading { counts, collateral_packets, .. }) = report.lately.so_far {
         let [passed, dropped] = [counts.passed.packets, counts.dropped.packets].map(text::count);
         writeln!(out, "So far {passed} of its packets have passed and {dropped} were dropped.")?;
-        if blameless_packets > 0 {
-            let blameless = text::count(blameless_packets);
-            writeln!(out, "Of those, {blameless} met a shared limit or were forged in its name.")?;
+        if collateral_packets > 0 {
+            let collateral = text::count(collateral_packets);
+            writeln!(out, "Of those, {collateral} met a shared limit or were forged in its name.")?;
         }
     }
     if let Some(customer) = &report.customer {

@@ -30,7 +30,7 @@ fn print_verdict(out: &mut dyn Write, report: &AddressReport) -> io::Result<()> 
     let mut drop_rules = rules.filter(|rule| rule.drops_all() && !rule.dry_run);
     match &report.verdict {
         Verdict::Drained(limit, flood) => {
-            let verb = if lately.has_blameless_drops() { "loses packets to" } else { "shares" };
+            let verb = if lately.has_collateral_drops() { "loses packets to" } else { "shares" };
             writeln!(out, "{address} is within its own limits, but {verb} one that is drained:")?;
             writeln!(out, "{}.", in_words(limit))?;
             for line in flood.iter().flat_map(|flood| flood::lines(flood).into_iter().skip(1)) {
@@ -63,7 +63,7 @@ fn print_verdict(out: &mut dyn Write, report: &AddressReport) -> io::Result<()> 
         Verdict::Dropped(rule) => {
             writeln!(out, "{address} is dropped by the rule {}.", describe::rule_name(rule))
         }
-        _ if lately.has_blameless_drops() => writeln!(
+        _ if lately.has_collateral_drops() => writeln!(
             out,
             "{address} is within its own limits. What it loses was forged in its name,\n\
              or met a shared limit that was empty for a moment."

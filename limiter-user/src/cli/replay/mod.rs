@@ -111,7 +111,8 @@ impl Replay {
         }
         writeln!(out)?;
         stats::print(out, &replayed.report, None)?;
-        let customers = replayed.customers.into_iter().map(|its| (its.name, its.counts));
+        let customers =
+            replayed.customers.into_iter().map(|customer| (customer.name, customer.counts));
         Ok(stats::counts_table(out, "CUSTOMER", customers)?)
     }
 

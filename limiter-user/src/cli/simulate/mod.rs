@@ -78,7 +78,7 @@ fn colour(event: &Event, limit: &Limit) -> Option<&'static str> {
             .actions()
             .into_iter()
             .zip(["green", "yellow", "red"])
-            .filter(|(its, _)| *its == action);
+            .filter(|(other, _)| *other == action);
         colours.next().filter(|_| colours.next().is_none()).map(|(_, name)| name)
     };
     match reason {

@@ -167,7 +167,7 @@ impl Dashboard {
     /// Whether sources are losing packets, or may be, through no fault of their own.
     pub fn has_victims(&self) -> bool {
         self.tick.as_ref().is_some_and(|tick| !tick.floods.is_empty())
-            || self.sources.iter().any(|reading| reading.blameless_packets > 0)
+            || self.sources.iter().any(|reading| reading.collateral_packets > 0)
     }
 
     /// The row under the cursor. Among victims, it rests on none unless it was put there.

@@ -91,8 +91,8 @@ fn as_json(tick: &Tick) -> Value {
         per_second["blameless"] = rate(entry.counts.dropped.since(entry.own_drops()));
         json!({ "source": entry.source, "direction": entry.direction, "per_second": per_second })
     });
-    let customers = busiest_customers(tick).into_iter().take(SOURCES_IN_JSON).map(|its| {
-        json!({ "name": its.name, "per_second": { "down": rates(its.recent.down), "up": rates(its.recent.up) } })
+    let customers = busiest_customers(tick).into_iter().take(SOURCES_IN_JSON).map(|customer| {
+        json!({ "name": customer.name, "per_second": { "down": rates(customer.recent.down), "up": rates(customer.recent.up) } })
     });
     json!({
         "time": humantime::format_rfc3339_millis(tick.time).to_string(),

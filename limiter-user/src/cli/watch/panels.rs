@@ -80,7 +80,7 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         }
         Tab::Bans => {
             let rows = dashboard.bans.iter().map(|ban| {
-                let origins: Vec<_> = ban.each().map(|its| its.origin()).collect();
+                let origins: Vec<_> = ban.each().map(|one| one.origin()).collect();
                 let term = Line::from(describe::ban_term(ban)).right_aligned();
                 Row::new([ban.source.to_string().into(), term, origins.join(", ").into()])
             });
@@ -108,10 +108,9 @@ fn traffic(tick: &Tick, in_bits: bool) -> Table<'static> {
 }
 
 fn customers(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
-    let rows = dashboard
-        .customers
-        .iter()
-        .map(|its| load(tick, its.name.clone(), its.recent, [&its.down_plan, &its.up_plan]));
+    let rows = dashboard.customers.iter().map(|customer| {
+        load(tick, customer.name.clone(), customer.recent, [&customer.down_plan, &customer.up_plan])
+    });
     list(["CUSTOMER", "DOWN", "OF PLAN", "UP", "OF PLAN", "DROPPED"], &[12, 7, 12, 7, 10], rows)
 }
 
@@ -156,7 +155,7 @@ fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
     let named = dashboard.sources.iter().filter_map(|reading| {
         let source = reading.named()?;
         let is_known = !view.known_ttls(source.source, source.direction).is_empty();
-        let is_victim = reading.blameless_packets > 0 && reading.own_drops().packets == 0;
+        let is_victim = reading.collateral_packets > 0 && reading.own_drops().packets == 0;
         let standing = match is_known {
             true if is_victim && !are_known_to_blame => " victim",
             true => " known",
@@ -171,10 +170,10 @@ fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         if has_units { rate(amount, in_bits) } else { text::short(amount) }
     };
     let rows = named.into_iter().map(|(name, reading)| {
-        let (own, blameless) = (reading.own_drops(), reading.blameless_drops());
-        let [passed, lost, suffered] = [reading.counts.passed, own, blameless].map(figure);
+        let (own, collateral) = (reading.own_drops(), reading.collateral_drops());
+        let [passed, lost, suffered] = [reading.counts.passed, own, collateral].map(figure);
         let row = row([name, passed, lost, suffered, balance(reading)], own.packets > 0);
-        if own.packets == 0 && blameless.packets > 0 { row.yellow() } else { row }
+        if own.packets == 0 && collateral.packets > 0 { row.yellow() } else { row }
     });
     let mark =
         |name, order| format!("{}{name}", if order == dashboard.query.order { "*" } else { "" });
@@ -182,10 +181,10 @@ fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         mark("SOURCE", Order::Address),
         mark("PASSED", Order::Passed),
         mark(if has_units { "OWN DROPS" } else { "OWN" }, Order::Dropped),
-        "BLAMELESS".into(),
+        "COLLATERAL".into(),
         mark("BALANCE", Order::Balance),
     ];
-    list(header, if has_units { &[12, 12, 12, 8] } else { &[7, 7, 9, 8] }, rows)
+    list(header, if has_units { &[12, 12, 12, 8] } else { &[7, 7, 10, 8] }, rows)
 }
 
 fn balance(reading: &Reading) -> String {

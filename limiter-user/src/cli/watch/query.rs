@@ -51,19 +51,19 @@ impl Query {
     /// The busiest come first, unless the order is by address, which stands for the name.
     pub fn run_on_customers(&self, customers: &[ActiveCustomer]) -> Vec<ActiveCustomer> {
         let mut has_address = self.matcher(|prefix: &Prefix| Some(*prefix));
-        let is_wanted = |its: &&ActiveCustomer| {
-            its.prefixes.iter().any(&mut has_address)
-                || its.name.to_lowercase().contains(&self.search)
+        let is_wanted = |customer: &&ActiveCustomer| {
+            customer.prefixes.iter().any(&mut has_address)
+                || customer.name.to_lowercase().contains(&self.search)
         };
         let mut wanted: Vec<_> = customers.iter().filter(is_wanted).collect();
-        wanted.sort_by_key(|its| {
-            let counts = its.recent.both_ways();
+        wanted.sort_by_key(|customer| {
+            let counts = customer.recent.both_ways();
             let amount = match self.order {
                 Order::Dropped => (counts.dropped.bytes, counts.passed.bytes),
                 Order::Passed | Order::Balance => (counts.passed.bytes, 0),
                 Order::Address => (0, 0),
             };
-            (Reverse(amount), &its.name)
+            (Reverse(amount), &customer.name)
         });
         wanted.into_iter().take(ROWS).cloned().collect()
     }

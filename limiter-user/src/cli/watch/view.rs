@@ -105,11 +105,11 @@ fn notes(tick: &Tick, dashboard: &Dashboard) -> Text<'static> {
     let table = &tick.pressure;
     let mut notes = Text::from(flood_lines(tick, dashboard));
     notes.push_line(format!(
-        "table: {}% of {} used, {} new a second, {} evicted in debt",
+        "table: {}% of {} used, {} new a second, {} forgotten early",
         u64::from(table.used) * 100 / u64::from(table.slots),
         text::count(table.slots.into()),
         text::short(table.newcomers_per_second.round()),
-        text::count(table.evicted_in_debt),
+        text::count(table.forgotten_early),
     ));
     if let Some(Queue { waiting, overflowed }) = tick.queue {
         notes.push_line(format!(
@@ -155,14 +155,16 @@ fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
     };
     let styled = flood::lines(first).into_iter().enumerate().map(|(index, line)| match index {
         0 => line.red().bold().into(),
-        _ if line.starts_with(flood::MARKS) && offered.is_some() => {
+        _ if line.starts_with(flood::SIGNATURE) && offered.is_some() => {
             Line::from_iter([format!("  {line}").into(), "  r: a rule for it".dim()])
         }
         _ => format!("  {line}").into(),
     });
     let mut lines: Vec<Line> = styled.collect();
     let mut others = tick.ongoing_floods().filter(|flood| flood.serial != first.serial);
-    lines.extend(others.by_ref().take(OTHERS_NAMED).map(|its| flood::headline(its).red().into()));
+    lines.extend(
+        others.by_ref().take(OTHERS_NAMED).map(|other| flood::headline(other).red().into()),
+    );
     lines.extend(Some(others.count() as u64).filter(|count| *count > 0).map(|count| {
         let (more, interface) = (text::count_of(count, "more flood"), &tick.attachment.interface);
         format!("and {more}: see `limiter status {interface}`").red().into()

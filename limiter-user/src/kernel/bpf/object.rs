@@ -39,7 +39,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/limiter-barrier
 
 /// The maps that outlive any one program: each one's name in the object, and its pin.
 pub const TABLE: (&str, &str) = ("TABLE", "table");
-pub const BLAMELESS_DROPS: (&str, &str) = ("BLAMELESS_DROPS", "blameless-drops");
+pub const COLLATERAL_DROPS: (&str, &str) = ("COLLATERAL_DROPS", "blameless-drops");
 pub const SAMPLES: (&str, &str) = ("SAMPLES", "samples");
 pub const CONTROL: (&str, &str) = ("CONTROL", "control");
 pub const MANUAL_BANS: (&str, &str) = ("MANUAL_BANS", "bans");
@@ -83,7 +83,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
     survey::use_pins(&mut loader, dir);
     std::fs::create_dir_all(table_dir(dir, environment))?;
     loader.map_pin_path(TABLE.0, table_pin(dir, environment));
-    loader.map_pin_path(BLAMELESS_DROPS.0, table_dir(dir, environment).join(BLAMELESS_DROPS.1));
+    loader.map_pin_path(COLLATERAL_DROPS.0, table_dir(dir, environment).join(COLLATERAL_DROPS.1));
     for (name, pin) in [CPUS, CONTROL, MANUAL_BANS, SAMPLES, BUSY_SLOTS] {
         loader.map_pin_path(name, dir.join(pin));
     }
@@ -133,7 +133,7 @@ pub fn load(dir: &Path, environment: &Environment, plan: &Plan) -> Result<Ebpf> 
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
         .map_max_entries(TABLE.0, RESERVED_GROUPS + plan.settings.groups)
-        .map_max_entries(BLAMELESS_DROPS.0, (RESERVED_GROUPS + plan.settings.groups) * WAYS as u32)
+        .map_max_entries(COLLATERAL_DROPS.0, (RESERVED_GROUPS + plan.settings.groups) * WAYS as u32)
         .map_max_entries(BUSY_SLOTS.0, cpus.min(MOST_RINGS))
         .map_max_entries("LOOKUP_TABLES", plan.lookup_tables.len().try_into()?)
         .load(OBJECT)

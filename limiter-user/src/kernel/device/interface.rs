@@ -156,7 +156,7 @@ impl Interface {
     }
 
     pub fn with_index(index: u32) -> Result<Option<Self>> {
-        Ok(Self::all()?.into_iter().find(|its| its.index == index))
+        Ok(Self::all()?.into_iter().find(|interface| interface.index == index))
     }
 
     /// Whether XDP sees frames start with an Ethernet header, or else with the IP header.
@@ -211,8 +211,10 @@ impl From<LinkMessage> for Interface {
             alternative_names: Vec::new(),
             link_type: message.header.link_layer_type,
         };
-        let is_parent_here =
-            !message.attributes.iter().any(|its| matches!(its, LinkAttribute::LinkNetNsId(_)));
+        let is_parent_here = !message
+            .attributes
+            .iter()
+            .any(|attribute| matches!(attribute, LinkAttribute::LinkNetNsId(_)));
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => interface.name = name,

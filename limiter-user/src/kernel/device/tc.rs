@@ -105,7 +105,11 @@ pub fn backlog_and_drops(device: u32) -> Result<Option<(u32, u32)>> {
     let mut attributes =
         qdisc(device, TcHandle::ROOT)?.into_iter().flat_map(|qdisc| qdisc.attributes);
     Ok(attributes.find_map(|attribute| {
-        if let TcAttribute::Stats(its) = attribute { Some((its.qlen, its.drops)) } else { None }
+        if let TcAttribute::Stats(stats) = attribute {
+            Some((stats.qlen, stats.drops))
+        } else {
+            None
+        }
     }))
 }
 

@@ -14,7 +14,7 @@ const SLOWEST_PLAN: f64 = 1000.0;
 
 /// With the heading's unit, if it has none.
 pub fn spelled_rate(cell: &str, column: &RateColumn, table: &Table) -> Result<String, Problem> {
-    refuse_doubtful_point(cell, table)?;
+    refuse_ambiguous_point(cell, table)?;
     let is_bare = cell.ends_with(|last: char| last.is_ascii_digit());
     Ok(if is_bare { format!("{cell} {}", column.unit).trim().into() } else { cell.into() })
 }
@@ -54,7 +54,7 @@ pub fn checked_name(cell: &str) -> Result<String, Problem> {
 }
 
 /// Spreadsheets that put no commas between cells may write fifty thousand as `50.000`.
-fn refuse_doubtful_point(cell: &str, table: &Table) -> Result<(), Problem> {
+fn refuse_ambiguous_point(cell: &str, table: &Table) -> Result<(), Problem> {
     let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
     match cell.split_once('.') {
         Some((whole, rest)) if table.delimiter != b',' && whole != "0" && digits(rest) == 3 => {

@@ -243,9 +243,9 @@ impl Reader<'_> {
 }
 
 fn refuse_stray_addresses(heading: &Heading, cells: &[&str]) -> Result<(), Problem> {
-    let is_doubtful =
+    let is_ambiguous =
         |(at, _): &&(usize, String)| cells.get(*at).is_some_and(|cell| has_an_address(cell));
-    heading.doubtful.iter().find(is_doubtful).map_or(Ok(()), |(_, label)| {
+    heading.ambiguous.iter().find(is_ambiguous).map_or(Ok(()), |(_, label)| {
         Err(Problem::new(
             format!("the column {label:?} has an address, which may or may not be the customer's"),
             "head that column \"addresses\" to use it, or \"notes\" to leave it out",

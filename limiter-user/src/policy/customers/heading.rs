@@ -27,7 +27,7 @@ pub struct Heading {
     pub name: usize,
     pub addresses: Vec<usize>,
     /// Other columns that sound like addresses, with their labels.
-    pub doubtful: Vec<(usize, String)>,
+    pub ambiguous: Vec<(usize, String)>,
     pub down: RateColumn,
     pub up: RateColumn,
     pub parent: Option<usize>,
@@ -104,10 +104,11 @@ impl Heading {
             }
             Of::Nodes => first(PARENT).map(|_| Vec::new())?,
         };
-        let doubtful = all(&sounds_like_addresses).into_iter().filter(|at| !addresses.contains(at));
+        let ambiguous =
+            all(&sounds_like_addresses).into_iter().filter(|at| !addresses.contains(at));
         Some(Self {
             name: NAME.into_iter().find_map(first)?,
-            doubtful: doubtful.map(|at| (at, cells[at].into())).collect(),
+            ambiguous: ambiguous.map(|at| (at, cells[at].into())).collect(),
             addresses,
             down: rate(DOWN)?,
             up: rate(UP)?,

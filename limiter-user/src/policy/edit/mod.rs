@@ -187,7 +187,7 @@ impl LimitFlags {
             return Err(Problem::new("no limit is shared by several sources", remedy).usage());
         }
         // The default is left unwritten, as nodes of a cluster compare what is written.
-        shared.for_each(|limit| limit.share = Some(share).filter(|its| *its != Share::Fair));
+        shared.for_each(|limit| limit.share = Some(share).filter(|given| *given != Share::Fair));
         Ok(())
     }
 }

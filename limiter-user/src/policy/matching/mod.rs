@@ -34,7 +34,9 @@ impl<L: Clone> Rule<L> {
     }
 
     fn names_protocol(&self, number: u8) -> bool {
-        self.protocol.as_ref().is_none_or(|all| all.iter().any(|its| its.0.contains(&number)))
+        self.protocol
+            .as_ref()
+            .is_none_or(|all| all.iter().any(|protocol| protocol.0.contains(&number)))
     }
 
     pub fn has_tcp_flags(&self) -> bool {
@@ -100,8 +102,11 @@ impl<L: Clone> Rule<L> {
 
     /// Whether two conditions on different fields rule each other out.
     pub fn contradicts_itself(&self) -> bool {
-        let ends =
-            self.payload.iter().flatten().map(|its| usize::from(its.offset) + its.bytes.len());
+        let ends = self
+            .payload
+            .iter()
+            .flatten()
+            .map(|pattern| usize::from(pattern.offset) + pattern.bytes.len());
         let shortest = IP_HEADER + ends.min().map_or(0, |end| UDP_HEADER + end);
         let is_too_short = |lengths: &Vec<Lengths>| {
             lengths.iter().all(|lengths| usize::from(*lengths.0.end()) < shortest)
@@ -118,7 +123,7 @@ impl<L: Clone> Rule<L> {
             || (self.icmp_type.is_some()
                 && ![ICMP, ICMPV6]
                     .into_iter()
-                    .any(|its| self.names_protocol(its) && has_a_type(its)))
+                    .any(|protocol| self.names_protocol(protocol) && has_a_type(protocol)))
     }
 
     /// The conditions in words: `udp, port 53`.

@@ -62,9 +62,10 @@ impl Window<'_> {
             packets: refused.packets as f64 / seconds,
             bits: refused.bytes as f64 * 8.0 / seconds,
         };
-        let refusals =
-            self.samples.only(|its| its.row == self.record.row && limit_of(its) == Some(per));
-        let (senders, marks) = match self.evidence.is_mostly_of_known() {
+        let refusals = self
+            .samples
+            .only(|sample| sample.row == self.record.row && limit_of(sample) == Some(per));
+        let (senders, signature) = match self.evidence.is_mostly_of_known() {
             true => (Senders::Known, Default::default()),
             false => Senders::of(&refusals),
         };
@@ -87,7 +88,7 @@ impl Window<'_> {
             dry_run: self.rule.dry_run,
             refused_per_second,
             senders,
-            marks,
+            signature,
             known_passing: fair.and(self.evidence.known_passing()),
             ..Flood::default()
         };
@@ -100,7 +101,7 @@ impl Window<'_> {
         let overrun = if per == Per::All { &overruns.total } else { &overruns.subnet };
         let mut layers = self.rule.layers.iter().zip(&self.record.buckets);
         let (layer, _) =
-            layers.find(|(_, its)| u64::from(its.limit_id) == overrun.limit_id.get())?;
+            layers.find(|(_, layer)| u64::from(layer.limit_id) == overrun.limit_id.get())?;
         // The data path stamps it with the coarse clock, which can be some ticks behind.
         let is_recent = overrun.last_at.get() + SECOND / 10 >= self.from;
         (is_recent && layer.limit.is_fair() && layer.limit.per == per)

@@ -3,18 +3,18 @@
 
 mod drained;
 mod evidence;
-mod marks;
 mod offer;
 mod record;
 mod response;
+mod signature;
 mod surge;
 mod tracker;
 
 use limiter_common::{layout::survey::Sample, survey::part::Part};
-pub use marks::Marks;
 pub use record::{Course, FloodRecord, OpenRecord, Tally};
 pub use response::Handling;
 use serde::{Deserialize, Serialize};
+pub use signature::Signature;
 pub use tracker::FloodTracker;
 
 use super::survey::{Rates, Samples, Stream};
@@ -69,7 +69,8 @@ pub struct Flood {
     /// The command that would stop what passes of it.
     pub remedy: Option<String>,
     pub senders: Senders,
-    pub marks: Marks,
+    #[serde(rename = "marks")]
+    pub signature: Signature,
     /// The share of known sources' packets that passes, from 0 to 1, if they send any.
     pub known_passing: Option<f64>,
     /// Tells it from the other floods that this reader has seen.
@@ -89,9 +90,9 @@ impl Flood {
 
     /// Whether a sampled packet may be one of its own.
     pub fn includes(&self, sample: &Sample) -> bool {
-        let its = Stream::from(Part::of(sample));
+        let part = Stream::from(Part::of(sample));
         let fits = match self.stream {
-            Some(stream) => its == stream || (stream.port.is_none() && its.kind == stream.kind),
+            Some(stream) => part == stream || (stream.port.is_none() && part.kind == stream.kind),
             None => response::limit_of(sample) == self.per,
         };
         // What known clients send is theirs, and no provider's business.
@@ -107,8 +108,9 @@ impl Flood {
 pub enum Senders {
     /// Each address is seen once.
     Forged,
-    /// The addresses of known sources, from other distances.
-    Impostors,
+    /// The addresses of known sources, with other hop counts.
+    #[serde(rename = "impostors")]
+    Spoofed,
     /// Addresses that are not known, and keep sending.
     Repeating,
     Known,
@@ -118,21 +120,21 @@ pub enum Senders {
 }
 
 impl Senders {
-    /// With what marks their packets out.
-    fn of(samples: &Samples) -> (Self, Marks) {
-        let strangers = samples.only(|sample| !sample.is(Sample::KNOWN));
-        let senders = if samples.all.len() < marks::LEAST_SAMPLES {
+    /// With the signature of their packets.
+    fn of(samples: &Samples) -> (Self, Signature) {
+        let unknown = samples.only(|sample| !sample.is(Sample::KNOWN));
+        let senders = if samples.all.len() < signature::LEAST_SAMPLES {
             Self::Unclear
-        } else if 2 * strangers.packets() < samples.packets() {
-            return (Self::Known, Marks::of(&samples.all));
-        } else if strangers.share(|sample| sample.is(Sample::IMPOSTOR)) > 0.5 {
-            Self::Impostors
-        } else if strangers.repeats() < surge::FORGED {
+        } else if 2 * unknown.packets() < samples.packets() {
+            return (Self::Known, Signature::of(&samples.all));
+        } else if unknown.share(|sample| sample.is(Sample::SPOOFED)) > 0.5 {
+            Self::Spoofed
+        } else if unknown.repeats() < surge::FORGED {
             Self::Forged
         } else {
             Self::Repeating
         };
-        (senders, Marks::of(&strangers.all))
+        (senders, Signature::of(&unknown.all))
     }
 }
 
@@ -140,7 +142,7 @@ impl From<Senders> for &str {
     fn from(senders: Senders) -> Self {
         match senders {
             Senders::Forged => "forged",
-            Senders::Impostors => "impostors",
+            Senders::Spoofed => "impostors",
             Senders::Repeating => "repeating",
             Senders::Known => "known",
             Senders::Unclear => "unclear",

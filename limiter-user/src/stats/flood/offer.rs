@@ -1,6 +1,6 @@
 //! The rule that would drop a flood, and spare known clients.
 
-use super::{Flood, Marks};
+use super::{Flood, Signature};
 use crate::{
     policy::{Policy, Protocol, Rule, TcpFlags, written},
     problem::Problem,
@@ -27,7 +27,7 @@ impl Flood {
             lines
                 .push(format!("to = {:?}", to.iter().map(ToString::to_string).collect::<Vec<_>>()));
         }
-        lines.extend(conditions(&self.marks));
+        lines.extend(conditions(&self.signature));
         lines.push("action = \"drop\"".into());
         lines.join("\n")
     }
@@ -47,17 +47,17 @@ impl Flood {
     }
 }
 
-fn conditions(marks: &Marks) -> impl Iterator<Item = String> {
-    let protocol = marks.protocol.map(|number| Protocol(vec![number]).to_string());
-    // Reflectors stand at every distance, and their port says enough.
-    let is_reflected = marks.source_port.is_some_and(|port| port <= HIGHEST_SERVICE_PORT);
+fn conditions(signature: &Signature) -> impl Iterator<Item = String> {
+    let protocol = signature.protocol.map(|number| Protocol(vec![number]).to_string());
+    // Reflectors have every hop count, and their port says enough.
+    let is_reflected = signature.source_port.is_some_and(|port| port <= HIGHEST_SERVICE_PORT);
     [
         protocol.map(|name| format!("protocol = \"{name}\"")),
-        marks.tcp_flags.map(|flags| format!("tcp_flags = \"{}\"", TcpFlags::exactly(flags))),
-        marks.source_port.map(|port| format!("source_port = {port}")),
-        marks.port.map(|port| format!("port = {port}")),
-        marks.size.map(|size| format!("length = {}", size.min(u16::MAX.into()))),
-        marks.ttl.filter(|_| !is_reflected).map(|ttl| format!("ttl = {ttl}")),
+        signature.tcp_flags.map(|flags| format!("tcp_flags = \"{}\"", TcpFlags::exactly(flags))),
+        signature.source_port.map(|port| format!("source_port = {port}")),
+        signature.port.map(|port| format!("port = {port}")),
+        signature.size.map(|size| format!("length = {}", size.min(u16::MAX.into()))),
+        signature.ttl.filter(|_| !is_reflected).map(|ttl| format!("ttl = {ttl}")),
     ]
     .into_iter()
     .flatten()

@@ -139,9 +139,10 @@ impl OpenRecord {
             Prefix::from_key(family, address, if family == Family::Ipv6 { 128 } else { 32 })
         };
         let of_ip = || samples.iter().filter(|sample| sample.is(Sample::IP));
-        let sources = of_ip().filter_map(|its| whole(family(its.is(Sample::IPV6)), its.source));
+        let sources =
+            of_ip().filter_map(|sample| whole(family(sample.is(Sample::IPV6)), sample.source));
         let destinations =
-            of_ip().filter_map(|its| whole(family(its.is_to_ipv6 != 0), its.destination));
+            of_ip().filter_map(|sample| whole(family(sample.is_to_ipv6 != 0), sample.destination));
         record.top_sources = tally(&mut self.sources, sources);
         record.top_destinations = tally(&mut self.destinations, destinations);
         if flood.ended {

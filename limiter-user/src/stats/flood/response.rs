@@ -69,7 +69,7 @@ impl Flood {
         let typical =
             by_fate.max_by_key(Samples::packets).map_or(samples.all[0], |most| most.all[0]);
         let rule = view.registry.rules.iter().find(|rule| rule.row == typical.row);
-        let (senders, marks) = Senders::of(samples);
+        let (senders, signature) = Senders::of(samples);
         Self {
             rule: rule.and_then(|rule| rule.id.name()).unwrap_or(NO_RULE).into(),
             dry_run: view.policy.dry_run,
@@ -81,7 +81,7 @@ impl Flood {
             refused_per_second: size.times(1.0 - passing),
             handling: Handling::of(&typical),
             senders,
-            marks,
+            signature,
             known_passing: all.known_passing(),
             ..Self::default()
         }
@@ -98,7 +98,7 @@ impl Flood {
         let is_stopped = matches!(self.handling, Handling::DropRule | Handling::DenyList);
         self.direction.is_ingress()
             && self.senders != Senders::Known
-            && self.marks.protocol.is_some()
+            && self.signature.protocol.is_some()
             && !is_stopped
     }
 
@@ -115,7 +115,7 @@ impl Flood {
             .filter(|total| (*total as f64) < self.passed_per_second.packets);
         let has_total = view.policy.limits().any(|limit| limit.per == Per::All);
         let is_unused = self.known_passing.is_some() && usual + self.taken_for_usual < 1.0;
-        let is_unlike_clients = self.marks.source_port.is_some() || is_unused;
+        let is_unlike_clients = self.signature.source_port.is_some() || is_unused;
         // A rule for what new clients send too would shut them out, where a total lets them retry.
         // But a total that is there has been chosen, and a rule comes on trial.
         if self.can_be_mitigated() && (is_unlike_clients || has_total || total.is_none()) {

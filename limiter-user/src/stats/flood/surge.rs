@@ -115,7 +115,7 @@ impl Judge {
 /// A download or a backup: much from few, most of which passes.
 fn is_transfer(Surge { stream, samples, .. }: &Surge) -> bool {
     let (rates, first) = (samples.rates(), Part::of(&samples.all[0]));
-    if samples.share(|its| its.is(Sample::DROPPED)) >= 0.5
+    if samples.share(|sample| sample.is(Sample::DROPPED)) >= 0.5
         || (stream.port.is_some() && first.may_be_reflected())
     {
         return false;
@@ -128,7 +128,7 @@ fn is_transfer(Surge { stream, samples, .. }: &Surge) -> bool {
         Kind::Tcp => samples.repeats() >= FORGED && (is_bulk || is_from(MOST_TCP_PEERS)),
         Kind::Udp | Kind::OtherIp | Kind::Unreadable => {
             is_from(MOST_OTHER_PEERS)
-                && (is_bulk || samples.share(|its| its.is(Sample::KNOWN)) > 0.5)
+                && (is_bulk || samples.share(|sample| sample.is(Sample::KNOWN)) > 0.5)
         }
         Kind::Syn | Kind::SynAck | Kind::Icmp | Kind::NotIp => false,
     }

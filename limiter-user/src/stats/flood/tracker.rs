@@ -102,7 +102,8 @@ impl FloodTracker {
             self.followed.push(unseen);
         }
 
-        let mut floods: Vec<_> = self.followed.iter().map(|its| its.report(now)).collect();
+        let mut floods: Vec<_> =
+            self.followed.iter().map(|followed| followed.report(now)).collect();
         self.followed.retain(|followed| !followed.has_ended(now));
         let size = |flood: &Flood| flood.size().packets;
         floods.sort_by(|a, b| a.ended.cmp(&b.ended).then(size(b).total_cmp(&size(a))));
@@ -133,7 +134,7 @@ impl FloodTracker {
         flood.peak_refused = flood.refused_per_second.packets;
         if let Some(Sighting { flood: known, began_at, .. }) = known {
             if flood.senders == Senders::Unclear {
-                (flood.senders, flood.marks) = (known.senders, known.marks);
+                (flood.senders, flood.signature) = (known.senders, known.signature);
             }
             flood.peak = flood.peak.max(known.peak);
             flood.peak_refused = flood.peak_refused.max(known.peak_refused);
@@ -171,12 +172,15 @@ fn with_surges(view: View, drained: Vec<(u8, Sighting)>, now: u64) -> Vec<Sighti
     for surge in &surges {
         let mut flood = Flood::of_surge(view, surge, &samples);
         let mut began_at = surge.began_at;
-        let refusals = |samples: &Samples, (row, its): &(u8, Sighting)| {
-            samples.only(|sample| sample.row == *row && limit_of(sample) == its.flood.per).packets()
+        let refusals = |samples: &Samples, (row, sighting): &(u8, Sighting)| {
+            samples
+                .only(|sample| sample.row == *row && limit_of(sample) == sighting.flood.per)
+                .packets()
         };
         let limits =
-            drained.iter().enumerate().filter(|(_, its)| refusals(&surge.samples, its) != 0);
-        if let Some((index, limit)) = limits.max_by_key(|(_, its)| refusals(&surge.samples, its))
+            drained.iter().enumerate().filter(|(_, limit)| refusals(&surge.samples, limit) != 0);
+        if let Some((index, limit)) =
+            limits.max_by_key(|(_, limit)| refusals(&surge.samples, limit))
             && matches!(
                 flood.handling,
                 Handling::SharedLimit | Handling::Nothing | Handling::OwnLimits
@@ -210,7 +214,7 @@ fn joined(surge: Flood, limit: &Flood, share: f64) -> Flood {
             _ => refused,
         },
         senders: if limit.senders == Senders::Known { limit.senders } else { surge.senders },
-        marks: surge.marks,
+        signature: surge.signature,
         known_passing: limit.known_passing.or(surge.known_passing),
         ..limit.clone()
     }
@@ -225,6 +229,6 @@ impl Sighting {
         let ended = self.has_ended(now);
         let until = if ended { self.last_at } else { now };
         let milliseconds = self.began_at.map(|began| until.saturating_sub(began) / 1_000_000);
-        Flood { ended, seconds: milliseconds.map(|its| its as f64 / 1e3), ..self.flood.clone() }
+        Flood { ended, seconds: milliseconds.map(|count| count as f64 / 1e3), ..self.flood.clone() }
     }
 }

@@ -15,7 +15,7 @@ const TCP_FLAGS: [&str; 6] = ["FIN", "SYN", "RST", "PSH", "ACK", "URG"];
 
 /// Each is set if three samples in four agree on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct Signature {
     pub protocol: Option<u8>,
     pub tcp_flags: Option<u8>,
     pub source_port: Option<u16>,
@@ -25,7 +25,7 @@ pub struct Marks {
     pub ttl: Option<u8>,
 }
 
-impl Marks {
+impl Signature {
     pub fn of(samples: &[Sample]) -> Self {
         let protocol = usual(samples, |sample| sample.protocol).filter(|protocol| *protocol != 0);
         // Where other protocols have ports, ICMP has its type and its checksum.
@@ -51,7 +51,7 @@ fn usual<T: Copy + Ord>(samples: &[Sample], field: fn(&Sample) -> T) -> Option<T
 }
 
 /// `UDP from port 123, 468 bytes, TTL 241`, or nothing if the packets have nothing in common.
-impl fmt::Display for Marks {
+impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let flow = [
             self.protocol.map(protocol_name),
@@ -93,8 +93,8 @@ mod tests {
 
     use super::*;
 
-    fn marks(count: u16, sample: impl Fn(u16) -> Sample) -> String {
-        Marks::of(&(0..count).map(sample).collect::<Vec<_>>()).to_string()
+    fn signature(count: u16, sample: impl Fn(u16) -> Sample) -> String {
+        Signature::of(&(0..count).map(sample).collect::<Vec<_>>()).to_string()
     }
 
     #[test]
@@ -106,7 +106,7 @@ mod tests {
             ttl: 50 + n as u8 % 2,
             ..syn
         };
-        assert_eq!(marks(8, varied), "TCP SYN to port 443, 60 bytes");
-        assert_eq!([0, 3].map(|count| marks(count, |_| syn)), ["", ""]);
+        assert_eq!(signature(8, varied), "TCP SYN to port 443, 60 bytes");
+        assert_eq!([0, 3].map(|count| signature(count, |_| syn)), ["", ""]);
     }
 }

@@ -40,13 +40,13 @@ impl Role {
 
 /// A peer, and its connection to this host. What is not known of that is made up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Lifeline {
+pub(super) struct GuardedPeer {
     pub role: Role,
     pub remote: SocketAddr,
     pub local: SocketAddr,
 }
 
-impl Lifeline {
+impl GuardedPeer {
     fn between(role: Role, remote: SocketAddr, local: SocketAddr) -> Self {
         let [remote, local] =
             [remote, local].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
@@ -62,12 +62,13 @@ impl Lifeline {
     }
 }
 
-pub struct Lifelines(pub(super) Vec<Lifeline>);
+pub struct GuardedPeers(pub(super) Vec<GuardedPeer>);
 
-impl Lifelines {
+impl GuardedPeers {
     pub fn find() -> Result<Self> {
-        let gateways =
-            gateways()?.into_iter().map(|address| Lifeline::from(Role::Gateway, address, SSH_PORT));
+        let gateways = gateways()?
+            .into_iter()
+            .map(|address| GuardedPeer::from(Role::Gateway, address, SSH_PORT));
         Ok(Self(gateways.chain(ssh_clients()?).collect()))
     }
 
@@ -77,7 +78,7 @@ impl Lifelines {
         prefix: Prefix,
         policy: &Policy,
     ) -> Option<(&'static str, Prefix)> {
-        let all = self.0.iter().map(|its| (its.role.name(), its.remote.ip().into()));
+        let all = self.0.iter().map(|peer| (peer.role.name(), peer.remote.ip().into()));
         let mut covered = all.filter(|(_, address)| prefix.covers(*address));
         covered.find(|(_, address)| policy.listing_of(Side::Allow, *address).is_none())
     }
@@ -116,7 +117,7 @@ fn next_hops(attributes: &[RouteAttribute], found: &mut Vec<IpAddr>) {
 }
 
 /// The environment is not enough: sudo clears it, and colleagues are connected too.
-fn ssh_clients() -> Result<Vec<Lifeline>> {
+fn ssh_clients() -> Result<Vec<GuardedPeer>> {
     let mut clients =
         Vec::from_iter(["SSH_CONNECTION", "SSH_CLIENT"].into_iter().find_map(own_session));
     let server_sockets = ssh_server_sockets()?;
@@ -127,7 +128,7 @@ fn ssh_clients() -> Result<Vec<Lifeline>> {
         for socket in sockets.iter().filter(|socket| socket.state == TcpState::Established) {
             if socket.local_address.port() == SSH_PORT || server_sockets.contains(&socket.inode) {
                 let (remote, local) = (socket.remote_address, socket.local_address);
-                clients.push(Lifeline::between(Role::SshClient, remote, local));
+                clients.push(GuardedPeer::between(Role::SshClient, remote, local));
             }
         }
     }
@@ -137,17 +138,17 @@ fn ssh_clients() -> Result<Vec<Lifeline>> {
 }
 
 /// Both variables start with the client's address and end with the server's port.
-fn own_session(variable: &str) -> Option<Lifeline> {
+fn own_session(variable: &str) -> Option<GuardedPeer> {
     let value = std::env::var(variable).ok()?;
     let fields: Vec<_> = value.split(' ').filter_map(|field| field.split('%').next()).collect();
     let address = |index: usize| fields.get(index)?.parse::<IpAddr>().ok();
     let port = |index: usize| fields.get(index)?.parse::<u16>().ok();
     let whole = || {
         let (remote, local) = ((address(0)?, port(1)?), (address(2)?, port(3)?));
-        Some(Lifeline::between(Role::SshClient, remote.into(), local.into()))
+        Some(GuardedPeer::between(Role::SshClient, remote.into(), local.into()))
     };
     let server_port = port(fields.len() - 1).unwrap_or(SSH_PORT);
-    whole().or(Some(Lifeline::from(Role::SshClient, address(0)?, server_port)))
+    whole().or(Some(GuardedPeer::from(Role::SshClient, address(0)?, server_port)))
 }
 
 /// Finds a server on any port.
