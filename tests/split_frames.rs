@@ -92,7 +92,8 @@ fn verdicts_marks_and_counts_are_the_same_wherever_a_frame_is_split() {
 #[test]
 #[ignore = "needs root"]
 fn a_sample_holds_the_whole_of_a_split_frame() {
-    let (link, frame) = (Link::with_policy("deny = '10.0.0.1'"), udp(v4(1)));
+    let link = Link::with_policy("deny = '10.0.0.1'");
+    let frame = udp(v4(1));
     link.program.state.cpus.iter().for_each(|cpu| cpu.samples_left.set(1000));
     let mut ring = link.samples();
     for first_buffer in ETHERNET_LENGTH..frame.len() {

@@ -292,7 +292,8 @@ fn stop_a_claim(residents: Residents, way: u64) -> Outcome {
         for accesses in 0.. {
             let memory = Arc::<Memory>::default();
             settle(&memory, residents);
-            let (shared, others) = (memory.clone(), [(A, 3), (key(7, HOME), 4), (key(6, 1), 5)]);
+            let shared = memory.clone();
+            let others = [(A, 3), (key(7, HOME), 4), (key(6, 1), 5)];
             let meanwhile = move || {
                 others.iter().all(|(key, way)| {
                     let ticket = locate(&shared, key, *way, START);

@@ -42,7 +42,8 @@ const NO_MATCH: i32 = 0;
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub unsafe extern "C" fn limiter_enqueue(context: *mut __sk_buff, departure: u64) -> i32 {
-    let (packet, is_outgoing) = (Queued(context), maps::settings().hook == Hook::TcEgress);
+    let packet = Queued(context);
+    let is_outgoing = maps::settings().hook == Hook::TcEgress;
     let Some(control) = maps::control() else { return TC_ACT_UNSPEC };
     let veth =
         if is_outgoing { &control.outgoing_queue } else { &control.incoming_queue }.get() as u32;
@@ -208,7 +209,8 @@ impl Queued {
         }
         // SAFETY: the context is valid while the program runs, and the type has two bytes.
         unsafe {
-            let (ether_type, length) = ((*self.0).protocol as u16, EthHdr::LEN as u32);
+            let ether_type = (*self.0).protocol as u16;
+            let length = EthHdr::LEN as u32;
             bpf_skb_change_head(self.0, length, 0);
             bpf_skb_store_bytes(self.0, length - 2, (&raw const ether_type).cast(), 2, 0);
         }

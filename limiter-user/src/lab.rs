@@ -71,7 +71,8 @@ impl Namespace {
             namespace.run(|| {
                 let mut up = link_named(name);
                 up.header.index = Interface::named(current_name)?.index;
-                (up.header.flags, up.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+                up.header.flags = LinkFlags::Up;
+                up.header.change_mask = LinkFlags::Up;
                 netlink::change(RouteNetlinkMessage::SetLink(up))
             })?;
         }

@@ -120,8 +120,8 @@ impl Engine {
     }
 
     fn within(policy: Policy, environment: Environment) -> Self {
-        let (registry, pool) =
-            (Registry::default().successor(&policy), environment.pool_for(&policy));
+        let registry = Registry::default().successor(&policy);
+        let pool = environment.pool_for(&policy);
         let bans =
             BanTerms { shapes: BanTerms::shapes_of(&policy).collect(), ..BanTerms::default() };
         let room = NonZero::new(MAX_AUTOMATIC_BANS as usize).expect("there is room for bans");

@@ -24,8 +24,8 @@ fn attach_strict(server: &Server) -> String {
 }
 
 fn sent_out(server: &Server, times: usize) -> usize {
-    let (receiver, sender) =
-        (Wire::receiver(&server.client, ETH), Wire::sender(&server.namespace, ETH));
+    let receiver = Wire::receiver(&server.client, ETH);
+    let sender = Wire::sender(&server.namespace, ETH);
     (0..times).for_each(|_| sender.offer(&udp(v4(1))));
     receiver.drain().len()
 }

@@ -19,8 +19,10 @@ fn protected_server() -> Server {
 
 /// A shell command line that finds limiter and the tools as if they were installed.
 fn as_installed(line: &str) -> String {
-    let (tools, limiter) = (built("ban-tools"), binary());
-    let (tools, beside) = (tools.display(), limiter.parent().unwrap().display());
+    let tools = built("ban-tools");
+    let limiter = binary();
+    let tools = tools.display();
+    let beside = limiter.parent().unwrap().display();
     format!(
         "export PATH={tools}/usr/bin:{beside}:$PATH PYTHONPATH={tools}/usr/lib/python3/dist-packages \
          PYTHONDONTWRITEBYTECODE=1; {line}"
@@ -45,7 +47,8 @@ struct Fail2ban {
 impl Fail2ban {
     /// With Debian's filter for sshd, and these settings in its jail.
     fn start(server: &Server, settings: &str) -> Self {
-        let (config, log) = (server.path("fail2ban"), server.file("auth.log", ""));
+        let config = server.path("fail2ban");
+        let log = server.file("auth.log", "");
         shell(&format!(
             "cp -R {}/etc/fail2ban {config} && cp {PACKAGING}/fail2ban/limiter.conf {config}/action.d",
             built("ban-tools").display()
@@ -132,7 +135,8 @@ fn fail2ban_passes_a_rule_on() {
 
 /// Only CrowdSec's local API, which has no account with its makers. Gives the flag for `cscli`.
 fn start_crowdsec(server: &Server) -> (Daemon, String) {
-    let (dir, tools) = (server.path(""), built("ban-tools"));
+    let dir = server.path("");
+    let tools = built("ban-tools");
     server.file("index.json", "{}");
     server.file("simulation.yaml", "simulation: false\n");
     server.file("credentials.yaml", "url: http://127.0.0.1:8080\n");

@@ -15,7 +15,8 @@ fn a_capture_holds_the_dropped_frames_and_only_those() {
         shell("ip link set eth0 mtu 9000");
         server.on_client("ip link set eth0 mtu 9000");
         limiter(&format!("attach eth0 --rate 1/hour --allow 10.0.0.2 --mode {mode}"));
-        let (jumbo, broken) = (udp_of_size(v4(1), 8000), udp(v4(3))[..20].to_vec());
+        let jumbo = udp_of_size(v4(1), 8000);
+        let broken = udp(v4(3))[..20].to_vec();
         server.sender().send(&jumbo, 2);
         let file = server.file("drops.pcap", "");
         let mut capture = Daemon::start(&mut command(&format!("capture eth0 -w {file} -c 2")));
@@ -74,8 +75,10 @@ fn a_capture_can_pick_a_source_a_rule_or_what_passes() {
         &refused("capture eth0 -w - --rule dns"),
         &["no rule named \"dns\"", "\"ntp\", \"rest\""],
     );
-    let (ntp, six) = (udp_between(v4(3), 1, 123, 18), udp(ip("2001:db8::1")));
-    let (flood, allowed) = (udp(v4(1)), udp(v4(9)));
+    let ntp = udp_between(v4(3), 1, 123, 18);
+    let six = udp(ip("2001:db8::1"));
+    let flood = udp(v4(1));
+    let allowed = udp(v4(9));
     server.sender().send_all(&[&flood, &six]);
     for (flags, expected) in [
         ("--source 10.0.0.2/31", &ntp),

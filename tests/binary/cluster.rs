@@ -37,7 +37,8 @@ fn send<const N: usize>(
         })
     };
     let senders: Vec<_> = nodes.iter().map(|node| node.server.sender()).collect();
-    let (before, started) = (counts(), Instant::now());
+    let before = counts();
+    let started = Instant::now();
     // Paced by the clock, and never catching up: a burst after a stall would not be polite.
     while started.elapsed().as_secs() < seconds {
         let time = started.elapsed().as_millis() as u64;
@@ -48,7 +49,8 @@ fn send<const N: usize>(
         }
         std::thread::sleep(Duration::from_millis(time + 1).saturating_sub(started.elapsed()));
     }
-    let (took, after) = (started.elapsed().as_secs_f64(), counts());
+    let took = started.elapsed().as_secs_f64();
+    let after = counts();
     (
         std::array::from_fn(|source| {
             (after[source].0 - before[source].0, after[source].1 - before[source].1)
@@ -92,7 +94,8 @@ fn through_every_fault_each_node_enforces_the_whole_limit_and_then_rejoins() {
     };
     let signal =
         |redis: &Redis, signal| kill_process(Pid::from_child(&redis.daemon.child), signal).unwrap();
-    let (stopping, running) = (std::sync::atomic::AtomicBool::new(false), Instant::now());
+    let stopping = std::sync::atomic::AtomicBool::new(false);
+    let running = Instant::now();
     let senders: Vec<_> = nodes.iter().map(|node| node.server.sender()).collect();
     std::thread::scope(|scope| {
         // The flood never pauses, so every fault strikes in the middle of it.
@@ -214,7 +217,8 @@ fn redis_is_reached_over_tls_and_as_a_redis_cluster_and_no_password_is_shown() {
     shell("ip link set lo up");
     limiter(&format!("attach eth0 {LIMIT}"));
     let directories = [(); 3].map(|()| tempfile::tempdir().unwrap());
-    let (certificate, key) = (server.file("certificate.pem", ""), server.file("key.pem", ""));
+    let certificate = server.file("certificate.pem", "");
+    let key = server.file("key.pem", "");
     shell(&format!(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -out {certificate} -keyout {key} \
          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"

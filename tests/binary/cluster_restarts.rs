@@ -57,7 +57,8 @@ fn reboot(node: &mut Node) {
 fn an_unban_holds_that_was_made_while_serve_or_redis_was_down() {
     let directory = tempfile::tempdir().unwrap();
     let redis = Redis::start(directory.path(), "");
-    let (url, mut nodes) = (redis.url(), saving_nodes::<2>(&redis));
+    let url = redis.url();
+    let mut nodes = saving_nodes::<2>(&redis);
     nodes[0].limiter("ban eth0 10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4");
     wait_for_bans(&nodes, &(1..=4).map(|source| v4(source).to_string()).collect());
 
@@ -82,8 +83,8 @@ fn an_unban_holds_that_was_made_while_serve_or_redis_was_down() {
 #[ignore = "needs root"]
 fn nothing_that_was_lifted_comes_back_in_a_random_schedule_of_restarts() {
     for seed in 0..extent(1, 20) {
-        let (mut random, directory) =
-            (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let directory = tempfile::tempdir().unwrap();
         let mut redis = Some(Redis::start(directory.path(), ""));
         let url = redis.as_ref().unwrap().url();
         let mut nodes = saving_nodes::<3>(redis.as_ref().unwrap());

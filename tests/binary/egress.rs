@@ -16,8 +16,8 @@ fn reply(client: u8, port: u16) -> Frame {
 
 /// The frames that reach the client.
 fn sent(server: &Server, frame: &Frame, times: usize) -> Vec<Frame> {
-    let (receiver, sender) =
-        (Wire::receiver(&server.client, ETH), Wire::sender(&server.namespace, ETH));
+    let receiver = Wire::receiver(&server.client, ETH);
+    let sender = Wire::sender(&server.namespace, ETH);
     (0..times).for_each(|_| sender.offer(frame));
     receiver.drain()
 }

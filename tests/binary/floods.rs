@@ -22,7 +22,8 @@ fn sending<T: Send>(
     frames: impl Fn(u32) -> Vec<Frame>,
     work: impl FnOnce() -> T + Send,
 ) -> T {
-    let (sender, started) = (server.sender(), Instant::now());
+    let sender = server.sender();
+    let started = Instant::now();
     std::thread::scope(|scope| {
         let work = scope.spawn(work);
         for step in (0..).take_while(|_| !work.is_finished() && started.elapsed() < LONGEST) {

@@ -93,7 +93,8 @@ fn serve_needs_no_capability_changes_nothing_and_outlasts_slow_clients() {
 fn the_log_names_who_is_limited_or_banned_at_a_bounded_rate() {
     let server = Server::start();
     limiter("attach eth0 --rate 1/hour");
-    let (serve, started) = (serve("--top 3"), Instant::now());
+    let serve = serve("--top 3");
+    let started = Instant::now();
     server.sender().send(&udp(v4(0)), 5);
     serve.wait_for("eth0: 10.0.0.0 is limited");
     limiter("ban eth0 10.1.0.0/16");

@@ -60,7 +60,8 @@ fn a_ban_from_the_web_needs_no_force_and_leaves_an_ssh_session_alone() {
 #[ignore = "needs root"]
 fn one_owners_bans_of_different_scopes_stand_side_by_side_and_outlast_a_restart() {
     let server = Server::start();
-    let (file, dir) = (server.file("policy.toml", POLICY), server.path("state"));
+    let file = server.file("policy.toml", POLICY);
+    let dir = server.path("state");
     let restart = || {
         limiter("detach eth0");
         limiter(&format!("attach eth0 --config {file} --state-dir {dir}"));

@@ -4,8 +4,10 @@ use limiter_tests::server::{Server, assert_says, built, shell};
 #[ignore = "needs root"]
 fn the_package_installs_runs_and_is_removed_without_a_trace() {
     let _server = Server::without_bpffs();
-    let (root, packages) = (tempfile::tempdir().unwrap(), built("package"));
-    let (root, packages) = (root.path().display(), packages.display());
+    let root = tempfile::tempdir().unwrap();
+    let packages = built("package");
+    let root = root.path().display();
+    let packages = packages.display();
     shell(&format!("mkdir -p {root}/var/lib/dpkg"));
     let dpkg = format!(
         "dpkg --root={root} --log=/dev/null --force-depends --force-script-chrootless --path-include='*'"

@@ -9,7 +9,8 @@ fn a_preview_prints_the_changes_and_warnings_and_makes_none() {
     let server = Server::start();
     limiter("attach eth0 --rate 1000pps");
     let policy = "deny = '10.0.0.0/8'\nrule = [{ name = 'new', limit = [{ rate = '100M' }] }]";
-    let (file, before) = (server.file("new.toml", policy), pins());
+    let file = server.file("new.toml", policy);
+    let before = pins();
     let preview = limiter(&format!("apply eth0 {file} --preview --confirm-within 1m"));
     assert_says(&preview, &["+ deny 10.0.0.0/8", "- rule default", "Nothing was applied"]);
     assert_says(&warnings(&format!("apply eth0 {file} --preview")), &["new.toml:2", "100mbit"]);

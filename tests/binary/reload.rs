@@ -70,7 +70,8 @@ fn a_list_that_cannot_be_used_stays_as_it_was_and_is_reported_until_it_is_mended
     let server = Server::start();
     limiter(&with_lists(&server));
     shell("ip link set lo up");
-    let (_serve, path) = (Daemon::start(&mut command("serve eth0")), server.path("a.txt"));
+    let _serve = Daemon::start(&mut command("serve eth0"));
+    let path = server.path("a.txt");
     let wait_for_stale = |value: u8| {
         let series = format!(r#"limiter_list_stale{{interface="eth0",path="{path}"}} {value}"#);
         wait_for(&series, || http(9743, "GET /metrics"));
@@ -172,7 +173,8 @@ fn an_allow_list_or_a_customers_file_that_has_lost_most_of_its_rows_needs_force(
     };
     let policy = "allow_files = 'allow.txt'\ndeny = '10.0.0.0/24'\ncustomers = 'plans.csv'
                   rule = [{ name = 'a', limit = [{ per = 'customer', rate = '1mbit' }] }]";
-    let (policy, state) = (server.file("policy.toml", policy), server.path("state"));
+    let policy = server.file("policy.toml", policy);
+    let state = server.path("state");
     let attach = format!("attach eth0 --config {policy} --state-dir {state}");
     write(100);
     limiter(&attach);

@@ -77,7 +77,8 @@ fn a_download_from_a_denied_peer_loses_no_packet_from_handshake_to_close() {
 fn a_source_that_is_being_refused_gets_its_replies_however_they_are_wrapped() {
     let server = host();
     limiter("attach eth0 --rate 1/hour --capacity 5 --allow-replies");
-    let ((_v4, ipv4), (_v6, ipv6)) = (query("192.0.2.7"), query("2001:db8:ffff::7"));
+    let (_v4, ipv4) = query("192.0.2.7");
+    let (_v6, ipv6) = query("2001:db8:ffff::7");
     let mut frames = Vec::new();
     for (peer, wrapped, answer) in [
         ("192.0.2.7", with_options(&ipv4), ipv4),
@@ -110,7 +111,8 @@ fn a_client_of_a_server_here_is_no_reply_even_on_an_ephemeral_port() {
     let server = host_with_ipv6_peer();
     limiter("attach eth0 --rate 1000pps --allow-replies");
     for address in ["192.0.2.1:80", "192.0.2.1:50000", "[2001:db8:ffff::1]:50000"] {
-        let (listener, address) = (TcpListener::bind(address).unwrap(), address.parse().unwrap());
+        let listener = TcpListener::bind(address).unwrap();
+        let address = address.parse().unwrap();
         drop(server.client.run(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?)).unwrap());
         let (mut accepted, _) = listener.accept().unwrap();
         accepted.set_read_timeout(Some(PATIENCE)).unwrap();

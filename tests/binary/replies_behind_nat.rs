@@ -21,7 +21,8 @@ fn a_container_loses_nothing_of_a_download_or_of_a_udp_answer() {
         limiter(&format!("{ATTACH} --mode {mode}"));
         let [near, far] = connection(&container, "192.0.2.7:80", &server.client, "0.0.0.0:80");
         transfer(&far, &near, 5_000_000);
-        let (near, far) = (udp_in(&container, "0.0.0.0:0"), udp_in(&server.client, "0.0.0.0:53"));
+        let near = udp_in(&container, "0.0.0.0:0");
+        let far = udp_in(&server.client, "0.0.0.0:53");
         let outside = ask(&near, "192.0.2.7:53", &far);
         assert_eq!((datagrams(&far, outside, &near, 30), dropped()), (30, 0), "{mode}");
         assert_eq!(json("status eth0")["connections"]["opened"], 2);
@@ -35,7 +36,8 @@ fn an_unknown_source_at_a_published_port_is_limited_however_it_is_answered() {
     limiter(ATTACH);
     let [far, near] = connection(&server.client, "192.0.2.1:8080", &container, "0.0.0.0:80");
     transfer(&near, &far, 10);
-    let (near, far) = (udp_in(&container, "0.0.0.0:80"), udp_in(&server.client, "0.0.0.0:0"));
+    let near = udp_in(&container, "0.0.0.0:80");
+    let far = udp_in(&server.client, "0.0.0.0:0");
     let unknown = ask(&far, "192.0.2.1:8080", &near);
     assert_eq!(datagrams(&near, unknown, &far, 5), 5);
     assert!(datagrams(&far, "192.0.2.1:8080".parse().unwrap(), &near, 100) < 10);
@@ -60,7 +62,8 @@ fn a_denied_peer_answers_a_container_and_its_errors_pass() {
 #[ignore = "needs root"]
 fn connections_that_were_open_before_go_on_through_an_attach_a_trial_and_an_upgrade() {
     let Gateway { server, container } = Gateway::start();
-    let (host, peer) = (&server.namespace, &server.client);
+    let host = &server.namespace;
+    let peer = &server.client;
     let opened = [
         connection(&container, "192.0.2.7:80", peer, "0.0.0.0:80"),
         connection(host, "192.0.2.7:81", peer, "0.0.0.0:81"),
@@ -69,7 +72,8 @@ fn connections_that_were_open_before_go_on_through_an_attach_a_trial_and_an_upgr
         connection(peer, "192.0.2.1:8080", &container, "0.0.0.0:80"),
         connection(peer, "192.0.2.1:82", host, "0.0.0.0:82"),
     ];
-    let (near, far) = (udp_in(&container, "0.0.0.0:0"), udp_in(peer, "0.0.0.0:53"));
+    let near = udp_in(&container, "0.0.0.0:0");
+    let far = udp_in(peer, "0.0.0.0:53");
     let outside = ask(&near, "192.0.2.7:53", &far);
     let policy = "allow_replies = true
         rule = [{ name = 'open', established = true }, { name = 'rest', action = 'drop' }]";

@@ -34,7 +34,8 @@ fn explain_gives_a_script_the_limit_the_balances_and_the_wait() {
         over["limit"],
         json!({ "rule": "53", "direction": "ingress", "per": "source", "rate": "1/hour" })
     );
-    let (rule, subnet) = (&over["rules"][0], &over["rules"][0]["buckets"][1]);
+    let rule = &over["rules"][0];
+    let subnet = &over["rules"][0]["buckets"][1];
     assert!((3500.0..=3600.0).contains(&rule["wait_seconds"].as_f64().unwrap()), "{rule}");
     assert_eq!((&subnet["prefix"], &subnet["capacity"]), (&json!("10.0.0.0/24"), &json!(4)));
     assert!((2.0..2.01).contains(&subnet["balance"].as_f64().unwrap()), "{subnet}");
@@ -87,7 +88,8 @@ fn stats_sorts_all_sources_before_it_takes_the_top() {
         ("address", ["10.0.0.2", "10.0.0.10"]),
     ] {
         let line = format!("stats eth0 --top 2 --sort {order}");
-        let (text, stats) = (limiter(&line), json(&line));
+        let text = limiter(&line);
+        let stats = json(&line);
         let in_text = text.split_whitespace().filter(|word| word.starts_with("10.0.0."));
         assert_eq!(in_text.collect::<Vec<_>>(), first, "{order}");
         assert_eq!([0, 1].map(|row| &stats["sources"][row]["source"]), first, "{order}");

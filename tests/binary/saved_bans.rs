@@ -25,7 +25,8 @@ struct Host {
 impl Host {
     fn start() -> Self {
         let server = Server::start();
-        let (policy, state) = (server.file("policy.toml", BANNING), server.path("state"));
+        let policy = server.file("policy.toml", BANNING);
+        let state = server.path("state");
         let attach = format!("attach eth0 --config {policy} --state-dir {state}");
         Self { file: server.path("state/eth0/bans"), server, attach }
     }
@@ -153,7 +154,8 @@ fn a_full_disk_stops_no_ban_and_the_file_catches_up() {
 fn a_command_that_is_killed_before_it_has_saved_is_caught_up_with() {
     let host = Host::attached();
     limiter("ban eth0 10.0.0.1");
-    let (file, binary) = (&host.file, binary().display().to_string());
+    let file = &host.file;
+    let binary = binary().display().to_string();
     shell(&format!(
         "! strace -o /dev/null -P {file} -e inject=openat:signal=KILL {binary} ban eth0 10.0.0.2"
     ));

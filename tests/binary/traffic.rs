@@ -14,8 +14,10 @@ fn a_flooder_is_held_and_everyone_else_is_untouched() {
     for mode in MODES {
         let server = Server::start();
         limiter(&format!("attach eth0 --rate 1/hour --capacity 20 --mode {mode}"));
-        let (sender, receiver) = (server.sender(), server.receiver());
-        let (flood, polite) = (udp(ip("192.0.2.66")), udp(ip("2001:db8::7")));
+        let sender = server.sender();
+        let receiver = server.receiver();
+        let flood = udp(ip("192.0.2.66"));
+        let polite = udp(ip("2001:db8::7"));
         sender.send(&flood, 500);
         sender.send(&polite, 20);
 
@@ -58,7 +60,8 @@ fn an_offender_stays_limited_in_a_crowd_larger_than_the_table() {
     for mode in MODES {
         let server = Server::start();
         limiter(&format!("attach eth0 --rate 1/hour --capacity 5 --max-sources 256 --mode {mode}"));
-        let (senders, offender) = ([server.sender(), server.sender()], udp(ip("192.0.2.66")));
+        let senders = [server.sender(), server.sender()];
+        let offender = udp(ip("192.0.2.66"));
         senders[0].send(&offender, 6);
         on_two_cpus(|cpu| {
             let crowd = (0..10_000).flat_map(|n| vec![udp(v4(n * 2 + cpu as u32)); 3]);
@@ -91,7 +94,8 @@ fn changes_under_a_flood_leave_no_gap_and_refill_nothing() {
 fn a_sharp_cut_in_rate_leaves_no_debt() {
     let server = Server::start();
     limiter("attach eth0 --rate 1Gpps --capacity 100");
-    let (sender, frame) = (server.sender(), udp(v4(1)));
+    let sender = server.sender();
+    let frame = udp(v4(1));
     std::thread::scope(|scope| {
         let change = scope.spawn(|| limiter("set eth0 --rate 100pps"));
         while !change.is_finished() {

@@ -20,7 +20,8 @@ const NEW: &str = "rule = [
 fn revert_brings_back_the_old_rates_and_buckets_at_once_and_ends_the_trial_s_bans() {
     let server = Server::start();
     limiter(&format!("attach eth0 --config {}", server.file("old.toml", OLD)));
-    let (config, devices) = (limiter("status eth0 --config"), network());
+    let config = limiter("status eth0 --config");
+    let devices = network();
     let query = udp_between(v4(1), 9, 53, 0);
     assert_eq!(server.passes(&query, 3), 3);
     assert_says(&refused("revert eth0"), &["no policy on trial"]);

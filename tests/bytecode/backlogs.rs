@@ -134,8 +134,10 @@ fn a_light_flow_goes_ahead_and_is_still_charged() {
 #[test]
 #[ignore = "needs root"]
 fn no_packet_overtakes_its_own_flow() {
-    let (mut link, mut rng) = (Link::with_policy(TOTAL), fastrand::Rng::with_seed(1));
-    let (mut now, mut last_departures) = (Duration::ZERO, [Duration::ZERO; 12]);
+    let mut link = Link::with_policy(TOTAL);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut now = Duration::ZERO;
+    let mut last_departures = [Duration::ZERO; 12];
     for _ in 0..20_000 {
         now += Duration::from_micros(rng.u64(..600));
         link.set_time(now);
@@ -174,7 +176,8 @@ fn many_small_flows_gain_no_bytes_and_little_time() {
 #[test]
 #[ignore = "needs root"]
 fn a_standing_queue_is_kept_short_by_xdp_and_a_call_passes_it() {
-    let (mut link, mut longest) = (Link::limited(OWN_LIMIT), Duration::ZERO);
+    let mut link = Link::limited(OWN_LIMIT);
+    let mut longest = Duration::ZERO;
     let meanwhile = |link: &mut Link, time| {
         if time >= 500 && time % 20 == 0 {
             assert_eq!(link.wait_of(&packet(0, 2, 200)), Some(Duration::ZERO));
@@ -197,7 +200,8 @@ fn a_burst_that_fits_the_longest_delay_loses_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn a_flow_with_ecn_is_marked_and_dropped_only_if_it_ignores_that() {
-    let (mut link, frame) = (backlogged(12), with_traffic_class(&packet(1, 1, 1500), 2));
+    let mut link = backlogged(12);
+    let frame = with_traffic_class(&packet(1, 1, 1500), 2);
     let mut send = |time: Duration| {
         link.set_time(time);
         let passes = link.send(&frame) == Pass;

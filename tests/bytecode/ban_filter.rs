@@ -54,7 +54,8 @@ fn an_automatic_ban_covers_a_source_of_any_width() {
     for length in [8, 17, 18, 21, 32] {
         let ban = "ban = { after = 1, within = '1s', for = '1m' }, limit =";
         let toml = format!("ipv4_prefix = {length}\n{}", OPEN.replace("limit =", ban));
-        let (mut link, source) = (Link::with_policy(&toml), ip("203.77.201.99"));
+        let mut link = Link::with_policy(&toml);
+        let source = ip("203.77.201.99");
         link.send_at(secs(0.0), &udp(source), 1001);
         let neighbour = udp(if length == 32 { source } else { flipped(source, length) });
         assert_eq!(link.reason_for(&neighbour), Reason::Banned, "/{length}");
@@ -68,7 +69,8 @@ fn an_automatic_ban_covers_a_source_of_any_width() {
 #[test]
 #[ignore = "needs root"]
 fn a_ban_holds_that_was_made_without_the_filter() {
-    let (link, frame) = (open_link(), udp(ip("10.0.0.1")));
+    let link = open_link();
+    let frame = udp(ip("10.0.0.1"));
     link.ban("10.0.0.1", None);
     let pin = MapData::from_pin(link.pin("ban-filter")).unwrap();
     let word = Mark::of_ipv4(Address { high: 10 << 56, low: 0 }, 32)[1].index;
@@ -117,7 +119,8 @@ fn a_ban_through_nat64_leaves_the_ipv4_address_alone() {
 #[ignore = "needs root"]
 fn a_ban_stops_at_once_a_flooder_that_a_dry_run_was_passing() {
     limiter_tests::pin_to_cpu(0);
-    let (mut link, frame) = (open_link(), udp(ip("10.0.0.1")));
+    let mut link = open_link();
+    let frame = udp(ip("10.0.0.1"));
     let dry = policy(&OPEN.replace("limit =", "dry_run = true, limit ="));
     link.apply_at(secs(0.0), dry);
     assert_eq!(link.passes_at(secs(1.0), &frame, 1050), 1050);

@@ -13,7 +13,8 @@ fn banning(extra: &str, limit: &str) -> Link {
 #[ignore = "needs root"]
 fn a_source_that_keeps_exceeding_is_banned_from_everything_and_then_released() {
     for (source, neighbour) in [(v4(1), v4(1)), (ip("2001:db8::1"), ip("2001:db8::2"))] {
-        let (link, elsewhere) = (banning("", ""), udp_between(neighbour, 9, 22, 0));
+        let link = banning("", "");
+        let elsewhere = udp_between(neighbour, 9, 22, 0);
         assert_eq!(link.passes_at(secs(0.0), &udp(source), 109), 100);
         assert_eq!(
             [link.send(&elsewhere), link.send(&udp(source)), link.send(&elsewhere)],

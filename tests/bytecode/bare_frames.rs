@@ -20,7 +20,8 @@ fn random_frame(rng: &mut Rng) -> Frame {
     let host = rng.u32(..6);
     let source = if rng.bool() { v4(host) } else { ip(&format!("2001:db8:{host}::1")) };
     let mut port = || [53, 123, 4000][rng.usize(..3)];
-    let (from, to) = (port(), port());
+    let from = port();
+    let to = port();
     let mut frame = match rng.bool() {
         true => tcp(source, to, rng.bool(), rng.bool()),
         false => udp_between(source, from, to, rng.usize(..40)),

@@ -9,7 +9,8 @@ use limiter_tests::{
 #[test]
 #[ignore = "needs root"]
 fn a_refused_packet_costs_nothing() {
-    let (link, frame) = (Link::limited("--rate 2/s --capacity 5 --cost 2"), udp(v4(1)));
+    let link = Link::limited("--rate 2/s --capacity 5 --cost 2");
+    let frame = udp(v4(1));
     assert_eq!(link.send_at(secs(0.0), &frame, 3), [Pass, Pass, Drop]);
     assert_eq!(link.send_at(secs(1.0), &frame, 2), [Pass, Drop]);
     assert_eq!(link.send_at(secs(4.0), &frame, 3), [Pass, Pass, Drop]);
@@ -18,7 +19,8 @@ fn a_refused_packet_costs_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn an_empty_bucket_at_two_a_second_holds_three_after_a_second_and_a_half() {
-    let (link, frame) = (Link::limited("--rate 2/s --capacity 10"), udp(v4(1)));
+    let link = Link::limited("--rate 2/s --capacity 10");
+    let frame = udp(v4(1));
     assert_eq!(link.passes_at(secs(0.0), &frame, 11), 10);
     assert_eq!(link.passes_at(secs(1.5), &frame, 11), 3);
 }
@@ -26,7 +28,8 @@ fn an_empty_bucket_at_two_a_second_holds_three_after_a_second_and_a_half() {
 #[test]
 #[ignore = "needs root"]
 fn no_fraction_of_a_token_is_lost() {
-    let (link, frame) = (Link::limited("--rate 10pps --capacity 7").with_real_ticks(), udp(v4(1)));
+    let link = Link::limited("--rate 10pps --capacity 7").with_real_ticks();
+    let frame = udp(v4(1));
     let passed: usize =
         (0..=10_000).map(|ms| link.passes_at(Duration::from_millis(ms), &frame, 1)).sum();
     assert_eq!(passed, 100 + 7);
@@ -52,7 +55,8 @@ fn any_length_of_rest_earns_exactly_one_burst() {
 #[test]
 #[ignore = "needs root"]
 fn one_a_day_is_exact_to_the_millisecond() {
-    let (link, frame) = (Link::limited("--rate 1/day").with_real_ticks(), udp(v4(1)));
+    let link = Link::limited("--rate 1/day").with_real_ticks();
+    let frame = udp(v4(1));
     assert_eq!(link.send_at(secs(0.0), &frame, 2), [Pass, Drop]);
     assert_eq!(link.send_at(secs(86_399.8), &frame, 1), [Drop]);
     assert_eq!(link.send_at(secs(86_400.0), &frame, 2), [Pass, Drop]);
@@ -61,7 +65,8 @@ fn one_a_day_is_exact_to_the_millisecond() {
 #[test]
 #[ignore = "needs root"]
 fn four_hundred_gigabits_is_exact_to_the_packet() {
-    let (link, frame) = (Link::limited("--rate 400gbit --capacity 3000"), udp_of_size(v4(1), 1000));
+    let link = Link::limited("--rate 400gbit --capacity 3000");
+    let frame = udp_of_size(v4(1), 1000);
     let passed: usize =
         (0..=20_000).map(|step| link.passes_at(Duration::from_nanos(step * 7), &frame, 1)).sum();
     assert_eq!(passed, 3 + 140_000 * 50 / 1000);
@@ -70,7 +75,8 @@ fn four_hundred_gigabits_is_exact_to_the_packet() {
 #[test]
 #[ignore = "needs root"]
 fn timestamps_out_of_order_create_no_tokens() {
-    let (link, frame) = (Link::limited("--rate 2/s --capacity 5"), udp(v4(1)));
+    let link = Link::limited("--rate 2/s --capacity 5");
+    let frame = udp(v4(1));
     let passed = [10.0, 9.0, 10.0].map(|time| link.passes_at(secs(time), &frame, 9));
     assert_eq!(passed, [5, 0, 0]);
 }
@@ -79,7 +85,8 @@ fn timestamps_out_of_order_create_no_tokens() {
 #[ignore = "needs root"]
 fn a_frame_larger_than_the_bucket_passes_when_it_is_full_and_leaves_a_debt() {
     let link = Link::limited("--rate 1000B/s --capacity 1500");
-    let (merged, small) = (udp_of_size(v4(1), 7306), udp_of_size(v4(1), 100));
+    let merged = udp_of_size(v4(1), 7306);
+    let small = udp_of_size(v4(1), 100);
     assert_eq!(link.send_at(secs(0.0), &merged, 2), [Pass, Drop]);
     assert_eq!(link.report().counts.passed.bytes, 7306);
     assert_eq!(link.send_at(secs(5.905), &small, 1), [Drop]);
@@ -89,8 +96,8 @@ fn a_frame_larger_than_the_bucket_passes_when_it_is_full_and_leaves_a_debt() {
 #[test]
 #[ignore = "needs root"]
 fn a_source_in_the_drop_cache_loses_no_tokens() {
-    let (link, frame) =
-        (Link::limited("--rate 1000pps --capacity 100").with_real_ticks(), udp(v4(1)));
+    let link = Link::limited("--rate 1000pps --capacity 100").with_real_ticks();
+    let frame = udp(v4(1));
     let passed: usize =
         (0..=20_000).map(|step| link.passes_at(Duration::from_micros(step * 100), &frame, 1)).sum();
     assert_eq!(passed + link.passes_at(secs(2.02), &frame, 100), 100 + 2020);
@@ -100,8 +107,8 @@ fn a_source_in_the_drop_cache_loses_no_tokens() {
 #[test]
 #[ignore = "needs root"]
 fn a_bucket_too_shallow_for_the_drop_cache_still_gives_its_whole_rate() {
-    let (link, frame) =
-        (Link::limited("--rate 5000pps --capacity 2").with_real_ticks(), udp(v4(1)));
+    let link = Link::limited("--rate 5000pps --capacity 2").with_real_ticks();
+    let frame = udp(v4(1));
     let passed: usize =
         (0..=10_000).map(|step| link.passes_at(Duration::from_micros(step * 50), &frame, 1)).sum();
     assert_eq!(passed, 2 + 2500);

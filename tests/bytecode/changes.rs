@@ -7,7 +7,8 @@ use limiter_user::attachment::Change;
 #[test]
 #[ignore = "needs root"]
 fn a_new_rate_keeps_the_balance_and_the_counters() {
-    let (mut link, frame) = (Link::limited("--rate 1000pps --capacity 10"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1000pps --capacity 10");
+    let frame = udp(v4(1));
     assert_eq!(link.passes_at(secs(0.0), &frame, 6), 6);
     link.set_at(secs(0.0), "--rate 1/s");
     assert_eq!(link.passes_at(secs(2.0), &frame, 10), 4 + 2);
@@ -18,7 +19,8 @@ fn a_new_rate_keeps_the_balance_and_the_counters() {
 #[test]
 #[ignore = "needs root"]
 fn a_larger_capacity_refills_nothing() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 5"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1/s --capacity 5");
+    let frame = udp(v4(1));
     assert_eq!(link.passes_at(secs(0.0), &frame, 4), 4);
     link.set_at(secs(0.0), "--capacity 50");
     assert_eq!(link.passes_at(secs(0.0), &frame, 60), 1);
@@ -28,7 +30,8 @@ fn a_larger_capacity_refills_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn a_smaller_capacity_leaves_no_debt() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 100"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1/s --capacity 100");
+    let frame = udp(v4(1));
     assert_eq!(link.passes_at(secs(0.0), &frame, 100), 100);
     link.set_at(secs(0.0), "--capacity 5");
     assert_eq!(link.passes_at(secs(1.0), &frame, 5), 1);
@@ -37,7 +40,8 @@ fn a_smaller_capacity_leaves_no_debt() {
 #[test]
 #[ignore = "needs root"]
 fn a_change_from_packets_to_bytes_keeps_each_bucket_as_full_as_it_was() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 10"), udp_of_size(v4(1), 1000));
+    let mut link = Link::limited("--rate 1/s --capacity 10");
+    let frame = udp_of_size(v4(1), 1000);
     assert_eq!(link.passes_at(secs(0.0), &frame, 5), 5);
     link.set_at(secs(0.0), "--rate 1000B/s --capacity 100000");
     assert_eq!(link.passes_at(secs(0.0), &frame, 100), 50);
@@ -54,8 +58,9 @@ const TWO_RULES: &str = r#"
 #[test]
 #[ignore = "needs root"]
 fn a_rule_that_keeps_its_name_keeps_its_buckets_and_counters() {
-    let (mut link, dns, other) =
-        (Link::with_policy(TWO_RULES), udp_between(v4(1), 1, 53, 0), udp(v4(1)));
+    let mut link = Link::with_policy(TWO_RULES);
+    let dns = udp_between(v4(1), 1, 53, 0);
+    let other = udp(v4(1));
     assert_eq!([&dns, &other].map(|frame| link.passes_at(secs(0.0), frame, 4)), [4, 4]);
     let moved_and_renamed = r#"
         rule = [
@@ -77,7 +82,8 @@ fn a_rule_that_keeps_its_name_keeps_its_buckets_and_counters() {
 #[test]
 #[ignore = "needs root"]
 fn a_trial_ends_by_itself_and_keeps_the_balances() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 1000"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1/s --capacity 1000");
+    let frame = udp(v4(1));
     assert_eq!(link.passes_at(secs(0.0), &frame, 1000), 1000);
     let faster = policy(
         r#"deny = "10.0.0.2"
@@ -98,7 +104,8 @@ fn a_trial_ends_by_itself_and_keeps_the_balances() {
 #[test]
 #[ignore = "needs root"]
 fn a_cut_in_rate_that_comes_late_is_made_again_and_steps_no_clock_back() {
-    let (link, frame) = (Link::limited("--rate 100kpps --capacity 10"), udp(v4(1)));
+    let link = Link::limited("--rate 100kpps --capacity 10");
+    let frame = udp(v4(1));
     let mut cut =
         link.load(policy("rule = [{ name = 'default', limit = [{ rate = 100, capacity = 10 }] }]"));
     let offer = cut.offer(secs(0.02)).unwrap().unwrap();
@@ -114,7 +121,8 @@ fn a_cut_in_rate_that_comes_late_is_made_again_and_steps_no_clock_back() {
 #[test]
 #[ignore = "needs root"]
 fn a_confirmation_cannot_bring_back_a_trial_that_has_ended() {
-    let (mut link, denying) = (Link::limited("--rate 1000pps"), policy("deny = '10.0.0.1'"));
+    let mut link = Link::limited("--rate 1000pps");
+    let denying = policy("deny = '10.0.0.1'");
     link.apply_at(secs(0.0), Change { trial: Some(secs(10.0)), ..denying.clone().into() });
     let mut confirmed = link.load(denying);
     link.set_time(secs(9.99));
@@ -156,7 +164,8 @@ fn a_new_rate_loads_nothing_once_a_policy_has_stopped_banning() {
 #[test]
 #[ignore = "needs root"]
 fn new_numbers_take_over_in_the_programs_that_are_loaded() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 1"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1/s --capacity 1");
+    let frame = udp(v4(1));
     let first = link.program.state.deciding_program();
     // More changes than there are places for programs.
     for change in 1..10 {
@@ -174,7 +183,8 @@ fn new_numbers_take_over_in_the_programs_that_are_loaded() {
 #[test]
 #[ignore = "needs root"]
 fn new_numbers_that_are_never_accepted_change_nothing() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 5"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1/s --capacity 5");
+    let frame = udp(v4(1));
     let mut abandoned =
         link.load(policy("rule = [{ name = 'default', limit = [{ rate = 100 }] }]"));
     abandoned.offer(secs(0.02)).unwrap().unwrap();
@@ -187,7 +197,8 @@ fn new_numbers_that_are_never_accepted_change_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn a_trial_returns_to_the_numbers_that_were_set_last() {
-    let (mut link, frame) = (Link::limited("--rate 1/s --capacity 5"), udp(v4(1)));
+    let mut link = Link::limited("--rate 1/s --capacity 5");
+    let frame = udp(v4(1));
     link.set_at(secs(0.0), "--capacity 7");
     let wider = policy("rule = [{ name = 'default', limit = [{ rate = 1, capacity = 20 }] }]");
     link.apply_at(secs(0.0), Change { trial: Some(secs(100.0)), ..wider.into() });

@@ -42,7 +42,8 @@ fn send_out(link: &mut Link, frame: &[u8]) {
 
 /// A router says that the mirror image of this frame was too big.
 fn too_big(frame: &[u8]) -> Frame {
-    let (mut error, quoted) = (Frame::new(), &mirror(frame)[ETHERNET_LENGTH..]);
+    let mut error = Frame::new();
+    let quoted = &mirror(frame)[ETHERNET_LENGTH..];
     let for_ipv4 = DestUnreachableHeader::FragmentationNeeded { next_hop_mtu: 1400 };
     match quoted[0] >> 4 {
         4 => from(ip("203.0.113.1"))
@@ -119,7 +120,8 @@ fn a_client_is_established_only_once_it_has_acknowledged_the_right_number() {
 #[ignore = "needs root"]
 fn a_forged_flood_that_is_answered_adds_no_connection_and_ends_none() {
     let policy = "allow_replies = true\nrule = [{ name = 'open', established = true }]";
-    let (mut link, peer) = (Link::with_policy(policy), ip(PEERS[0]));
+    let mut link = Link::with_policy(policy);
+    let peer = ip(PEERS[0]);
     send_out(&mut link, &segment(peer, 50_000, "S", [1, 0]));
     send_out(&mut link, &segment(peer, 50_000, "A", [2, 2]));
     for source in (0..3000).map(v4) {
@@ -143,7 +145,8 @@ fn a_forged_flood_that_is_answered_adds_no_connection_and_ends_none() {
 #[test]
 #[ignore = "needs root"]
 fn a_connection_ends_when_it_is_closed_or_idle() {
-    let (mut link, peer) = (Link::with_policy(ONLY_CONNECTIONS), ip(PEERS[0]));
+    let mut link = Link::with_policy(ONLY_CONNECTIONS);
+    let peer = ip(PEERS[0]);
     let datagram = udp_between(peer, 53, 50_000, 18);
     send_out(&mut link, &datagram);
     for (port, flags) in [(1, "S"), (1, "A"), (2, "S"), (2, "A"), (2, "FA"), (3, "S")] {

@@ -110,7 +110,8 @@ fn usage_counts_what_other_rules_and_lists_decide() {
 #[ignore = "needs root"]
 fn a_delayed_packet_waits_for_its_plan_and_counts_once() {
     let policy = policy_with_customers(ROWS, &RULE.replace("limit =", "action = 'delay', limit ="));
-    let (mut link, frame) = (Link::new(&policy, 4096, true), udp_of_size(v4(2), 1000));
+    let mut link = Link::new(&policy, 4096, true);
+    let frame = udp_of_size(v4(2), 1000);
     let waits: Vec<_> = (0..25).filter_map(|_| link.wait_of(&frame)).collect();
     assert_eq!(waits[14..], [0, 10, 20, 30, 40, 50].map(Duration::from_millis));
     assert_eq!(sent(&link, "Bob"), (20, 5));
@@ -146,9 +147,11 @@ fn two_cpus_share_a_plan_exactly() {
 #[test]
 #[ignore = "needs root"]
 fn each_of_many_customers_has_its_own_plan() {
-    let (count, prefix) = (20_000, |number: u32| format!("2001:db8:{number:x}::"));
+    let count = 20_000;
+    let prefix = |number: u32| format!("2001:db8:{number:x}::");
     let row = |number| {
-        let (length, up) = (48 + number % 9, 66 + number % 300 * 4);
+        let length = 48 + number % 9;
+        let up = 66 + number % 300 * 4;
         format!("c{number},{} {}/{length},1gbit,{up}kB/s\n", v4(number), prefix(number))
     };
     let link = Link::new(plans(&(0..count).map(row).collect::<String>()), 8, true);
@@ -208,7 +211,8 @@ fn a_suspended_customer_passes_nothing_either_way() {
     for action in ["drop", "delay"] {
         let rule = RULE.replace("limit =", &format!("action = '{action}', limit ="));
         let policy = policy_with_customers("Ann,10.0.0.1,0,1mbit", &rule);
-        let (mut link, frame) = (Link::new(policy, 4096, true), udp_of_size(v4(1), 1000));
+        let mut link = Link::new(policy, 4096, true);
+        let frame = udp_of_size(v4(1), 1000);
         assert_eq!((burst(&link, 0.0, "10.0.0.1"), burst(&link, 60.0, "10.0.0.1")), (0, 0));
         assert!(!link.passes_tc(Direction::Egress, &mirror(&frame)));
     }

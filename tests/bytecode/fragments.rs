@@ -59,7 +59,8 @@ fn fragments_to_another_port_do_not_fall_under_the_example_s_limit_on_dns() {
 fn a_fragment_is_an_orphan_before_its_first_long_after_it_or_from_another_source() {
     let mut limiter = Everywhere::new(POLICY);
     for (source, other) in sources().into_iter().zip([v4(2), ip("2001:db8::2")]) {
-        let (own, others) = (datagram(source, 51820, 7), datagram(other, 51820, 7));
+        let own = datagram(source, 51820, 7);
+        let others = datagram(other, 51820, 7);
         let frames = [&own[1], &own[0], &others[1], &own[1]].map(Clone::clone);
         assert_eq!(rules_of(&mut limiter, &frames), ["rest", "vpn", "rest", "vpn"]);
         limiter.wait(secs(2.1));
@@ -79,7 +80,8 @@ fn a_second_first_fragment_cannot_win_the_rest_an_exemption() {
 #[test]
 #[ignore = "needs root"]
 fn a_fragment_does_not_follow_into_another_policy_s_rule() {
-    let (mut link, pieces) = (Link::with_policy(POLICY), datagram(v4(1), 53, 7));
+    let mut link = Link::with_policy(POLICY);
+    let pieces = datagram(v4(1), 53, 7);
     link.send(&pieces[0]);
     link.apply_at(secs(0.0), policy("rule = [{ name = 'ssh', port = 22 }, { name = 'rest' }]"));
     assert_eq!(link.rule_of(&pieces[1]).unwrap(), "rest");
@@ -88,7 +90,8 @@ fn a_fragment_does_not_follow_into_another_policy_s_rule() {
 #[test]
 #[ignore = "needs root"]
 fn a_ban_stops_the_rest_of_a_datagram() {
-    let (link, pieces) = (Link::with_policy(POLICY), datagram(v4(1), 51820, 7));
+    let link = Link::with_policy(POLICY);
+    let pieces = datagram(v4(1), 51820, 7);
     link.send(&pieces[0]);
     link.ban("10.0.0.1", None);
     assert_eq!(link.reason_for(&pieces[1]), Reason::Banned);

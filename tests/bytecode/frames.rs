@@ -16,7 +16,8 @@ const AD: u16 = 0x88a8;
 #[test]
 #[ignore = "needs root"]
 fn every_frame_is_counted_once_with_its_reason_and_its_real_size() {
-    let (four, six) = (udp(v4(1)), udp(ip("2001:db8::1")));
+    let four = udp(v4(1));
+    let six = udp(ip("2001:db8::1"));
     let cases: &[(&str, frames::Frame, Reason, u64)] = &[
         ("IPv4", four.clone(), WithinLimit, 46),
         ("IPv6", six.clone(), WithinLimit, 66),
@@ -54,7 +55,8 @@ fn every_frame_is_counted_once_with_its_reason_and_its_real_size() {
 #[test]
 #[ignore = "needs root"]
 fn one_address_has_one_bucket_however_it_is_wrapped() {
-    let (link, plain) = (Link::limited("--rate 1/s --capacity 5"), udp(v4(1)));
+    let link = Link::limited("--rate 1/s --capacity 5");
+    let plain = udp(v4(1));
     let wrapped = [
         tagged(&plain, &[Q]),
         tagged(&plain, &[AD, Q]),
@@ -69,7 +71,8 @@ fn one_address_has_one_bucket_however_it_is_wrapped() {
 #[test]
 #[ignore = "needs root"]
 fn ipv6_extension_headers_do_not_hide_a_packet() {
-    let (link, plain) = (Link::limited("--rate 1/s --capacity 1"), udp(ip("2001:db8::1")));
+    let link = Link::limited("--rate 1/s --capacity 1");
+    let plain = udp(ip("2001:db8::1"));
     let extended = with_extension(&with_extension(&plain, 44, [0, 0, 1, 0, 0, 0, 7]), 0, [0; 7]);
     assert_eq!([link.send(&extended), link.send(&plain), link.send(&extended)], [Pass, Drop, Drop]);
 }
@@ -110,7 +113,8 @@ fn an_ipv6_packet_cannot_spend_an_ipv4_source_s_tokens() {
 #[test]
 #[ignore = "needs root"]
 fn control_traffic_has_a_budget_of_its_own_for_each_sender() {
-    let (link, neighbour) = (Link::limited("--rate 1/s --capacity 1"), ip("fe80::1"));
+    let link = Link::limited("--rate 1/s --capacity 1");
+    let neighbour = ip("fe80::1");
     assert_eq!(link.send_at(secs(0.0), &udp(neighbour), 2), [Pass, Drop]);
     assert_eq!(link.send(&neighbour_solicitation(neighbour, 255)), Pass);
     assert_eq!(link.passes_at(secs(0.0), &arp(SENDER_MAC), 1100), 999);
@@ -151,8 +155,8 @@ fn frames_with_no_ethernet_header_are_limited() {
 #[test]
 #[ignore = "needs root"]
 fn no_damaged_frame_escapes_the_counters() {
-    let (link, mut random) =
-        (Link::limited("--rate 1/s --capacity 3"), fastrand::Rng::with_seed(7));
+    let link = Link::limited("--rate 1/s --capacity 3");
+    let mut random = fastrand::Rng::with_seed(7);
     let discovery = neighbour_solicitation(ip("fe80::1"), 255);
     let seeds = [udp(v4(1)), tagged(&in_pppoe(&discovery, &[0, 0x57]), &[Q; 4]), discovery];
     let mut dropped = 0;

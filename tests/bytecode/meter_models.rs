@@ -23,14 +23,17 @@ fn compare<M: FnMut(i64, i64) -> Reason + Clone>(
     for seed in 0..6 {
         let mut random = Rng::with_seed(seed);
         let (flags, gap, meter) = new(&mut random);
-        let (link, mut meters, mut now) = (Link::limited(&flags), [meter.clone(), meter], 0);
+        let link = Link::limited(&flags);
+        let mut meters = [meter.clone(), meter];
+        let mut now = 0;
         for step in 0..steps {
             now += match random.u32(..300) {
                 0 => 100 * gap,
                 1..150 => random.i64(0..=gap),
                 _ => 0,
             };
-            let (source, size) = (random.usize(..2), random.i64(28..=1500));
+            let source = random.usize(..2);
+            let size = random.i64(28..=1500);
             link.set_time(Duration::from_millis(now as u64));
             let reason = link.reason_for(&udp_of_size(v4(source as u32), size as usize));
             assert_eq!(reason, meters[source](now, size), "{flags}, step {step}");
@@ -44,10 +47,13 @@ fn compare<M: FnMut(i64, i64) -> Reason + Clone>(
 #[ignore = "needs root"]
 fn a_loose_bucket_is_that_of_rfc_3290() {
     compare(2, 2000, |random| {
-        let (rate, capacity) = (random.i64(1..100), random.i64(500..10_000));
-        let (mut tokens, mut then) = (capacity, 0);
+        let rate = random.i64(1..100);
+        let capacity = random.i64(500..10_000);
+        let mut tokens = capacity;
+        let mut then = 0;
         let meter = move |now: i64, size: i64| {
-            (tokens, then) = ((tokens + (now - then) * rate).min(capacity), now);
+            tokens = (tokens + (now - then) * rate).min(capacity);
+            then = now;
             if tokens <= 0 {
                 return Red;
             }
@@ -64,7 +70,8 @@ fn a_window_is_a_full_log_of_accepted_times() {
     let counts = std::cell::RefCell::new([1, 2, 7, 100, 1000, 1024].into_iter());
     compare(2, 6000, |random| {
         let count = counts.borrow_mut().next().unwrap();
-        let (length, mut log) = (count * random.i64(30..90), Vec::new());
+        let length = count * random.i64(30..90);
+        let mut log = Vec::new();
         let meter = move |now: i64, _| {
             if log.iter().filter(|accepted| now - *accepted < length).count() as i64 >= count {
                 return Red;
@@ -80,12 +87,17 @@ fn a_window_is_a_full_log_of_accepted_times() {
 #[ignore = "needs root"]
 fn the_single_rate_meter_is_that_of_rfc_2697() {
     compare(3, 2000, |random| {
-        let (cir, cbs, ebs) =
-            (random.i64(1..100), random.i64(1000..10_000), random.i64(1000..10_000));
-        let (mut c, mut e, mut then) = (cbs, ebs, 0);
+        let cir = random.i64(1..100);
+        let cbs = random.i64(1000..10_000);
+        let ebs = random.i64(1000..10_000);
+        let mut c = cbs;
+        let mut e = ebs;
+        let mut then = 0;
         let meter = move |now: i64, size: i64| {
             let filled = c + (now - then) * cir;
-            (c, e, then) = (filled.min(cbs), (e + (filled - cbs).max(0)).min(ebs), now);
+            c = filled.min(cbs);
+            e = (e + (filled - cbs).max(0)).min(ebs);
+            then = now;
             if c >= size {
                 c -= size;
                 Green
@@ -108,12 +120,17 @@ fn the_single_rate_meter_is_that_of_rfc_2697() {
 #[ignore = "needs root"]
 fn the_two_rate_meter_is_that_of_rfc_2698() {
     compare(3, 2000, |random| {
-        let (cir, cbs, pbs) =
-            (random.i64(1..100), random.i64(1000..10_000), random.i64(1000..10_000));
-        let (pir, mut c, mut p, mut then) = (cir + random.i64(0..=cir), cbs, pbs, 0);
+        let cir = random.i64(1..100);
+        let cbs = random.i64(1000..10_000);
+        let pbs = random.i64(1000..10_000);
+        let pir = cir + random.i64(0..=cir);
+        let mut c = cbs;
+        let mut p = pbs;
+        let mut then = 0;
         let meter = move |now: i64, size: i64| {
-            (c, p, then) =
-                ((c + (now - then) * cir).min(cbs), (p + (now - then) * pir).min(pbs), now);
+            c = (c + (now - then) * cir).min(cbs);
+            p = (p + (now - then) * pir).min(pbs);
+            then = now;
             if p < size {
                 return Red;
             }

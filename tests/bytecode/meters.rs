@@ -75,7 +75,8 @@ fn a_fresh_meter_colours_a_packet_by_its_size() {
 #[test]
 #[ignore = "needs root"]
 fn a_window_keeps_its_log_when_it_is_resized() {
-    let (mut link, frame) = (Link::limited("--meter sliding-window --rate 3/10s"), udp(v4(1)));
+    let mut link = Link::limited("--meter sliding-window --rate 3/10s");
+    let frame = udp(v4(1));
     assert_eq!(link.passes_at(secs(0.0), &frame, 5), 3);
     link.set_at(secs(9.0), "--rate 4/10s");
     assert_eq!(link.passes_at(secs(9.0), &frame, 5), 1);

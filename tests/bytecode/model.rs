@@ -35,7 +35,9 @@ fn random_rate(random: &mut Rng, in_bytes: bool) -> i128 {
 #[test]
 #[ignore = "needs root"]
 fn verdicts_are_those_of_an_exact_token_bucket() {
-    let (mut compared, mut passed, mut ties) = (0, 0, 0);
+    let mut compared = 0;
+    let mut passed = 0;
+    let mut ties = 0;
     for seed in 0..16 {
         let mut random = Rng::with_seed(seed);
         let in_bytes = seed % 2 == 1;
@@ -60,7 +62,8 @@ fn verdicts_are_those_of_an_exact_token_bucket() {
                     &format!("--rate {per_day}{suffix}/day"),
                 );
             }
-            let (source, size) = (random.usize(..buckets.len()), random.i128(28..=1500));
+            let source = random.usize(..buckets.len());
+            let size = random.i128(28..=1500);
             let price = if in_bytes { size } else { cost } * DAY;
             now += match random.u32(..200) {
                 0 => capacity * DAY / per_day,

@@ -114,7 +114,8 @@ fn a_ban_by_hand_follows_its_rule_by_name_and_takes_later_fragments_along() {
 fn a_bulk_sender_is_banned_only_far_above_its_limit() {
     let mut segment = Frame::new();
     from(v4(1)).tcp(40_000, 80, 1, 1000).ack(1).write(&mut segment, &[0; 1210]).unwrap();
-    let (large, small) = (udp_of_size(v4(1), 1250), udp_of_size(v4(1), 500));
+    let large = udp_of_size(v4(1), 1250);
+    let small = udp_of_size(v4(1), 500);
     // Each limit passes 1,000 of the large packets a second.
     for rate in ["10mbit", "1000pps"] {
         for (frame, per_second, is_banned) in [

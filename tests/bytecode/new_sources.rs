@@ -46,8 +46,10 @@ fn every_verdict_in_a_flood_is_that_of_a_calm_link() {
         "--rate 8mbit --capacity 3000",
     ] {
         let [calm, link] = [(); 2].map(|()| Link::with_table(limit, 1 << 18));
-        let (flood, mut random) = (Flood::on(&link), Rng::with_seed(1));
-        let (mut time, mut refused) = (WARM, 0);
+        let flood = Flood::on(&link);
+        let mut random = Rng::with_seed(1);
+        let mut time = WARM;
+        let mut refused = 0;
         for step in 0..1500 {
             time += Duration::from_micros(random.u64(..400));
             if step % 60 == 0 {
@@ -68,10 +70,8 @@ fn every_verdict_in_a_flood_is_that_of_a_calm_link() {
 fn a_debt_from_before_the_flood_is_kept() {
     pin_to_cpu(0);
     let link = Link::with_table("--rate 100pps --capacity 100", 1 << 18);
-    let (flood, frame) = (
-        Driver::of(Traffic::Ipv6, link.root.xdp().unwrap().fd().unwrap(), u32::MAX),
-        udp_of_size(v4(1), 46),
-    );
+    let flood = Driver::of(Traffic::Ipv6, link.root.xdp().unwrap().fd().unwrap(), u32::MAX);
+    let frame = udp_of_size(v4(1), 46);
     assert_eq!(link.passes_at(secs(0.0), &frame, 100), 100);
     for step in 0..=30 {
         link.set_time(secs(0.1) * step);
@@ -95,7 +95,8 @@ fn two_cpus_racing_for_slots_give_each_source_its_capacity() {
     }
     // The flood's own debts have run out.
     link.set_time(WARM + secs(0.005));
-    let (before, drivers) = (totals(&link), [link.driver(SOURCES), link.driver(SOURCES)]);
+    let before = totals(&link);
+    let drivers = [link.driver(SOURCES), link.driver(SOURCES)];
     on_two_cpus(|cpu| drivers[cpu].send(20 * SOURCES));
     let counted = totals(&link).since(&before);
     assert_eq!(counted.counts().passed.packets, 2 * u64::from(SOURCES));

@@ -21,8 +21,11 @@ rule = [
 #[test]
 #[ignore = "needs root"]
 fn replay_and_the_kernel_give_the_same_verdicts() {
-    let (link, engine) = (Link::with_policy(POLICY), Engine::new(policy(POLICY), 4096));
-    let (mut random, mut now, mut passed) = (Rng::with_seed(4), Duration::ZERO, 0);
+    let link = Link::with_policy(POLICY);
+    let engine = Engine::new(policy(POLICY), 4096);
+    let mut random = Rng::with_seed(4);
+    let mut now = Duration::ZERO;
+    let mut passed = 0;
     for step in 0..20_000 {
         now += Duration::from_micros(random.u64(..3000));
         let source = if random.u8(..4) == 0 { ip("2001:db8::7") } else { v4(random.u32(..7)) };

@@ -50,7 +50,8 @@ fn a_source_has_one_bucket_there_whichever_rules_it_meets() {
 #[ignore = "needs root"]
 fn it_needs_no_rule_and_keeps_its_debt_as_rules_come_and_go() {
     let alone = "limit = [{ per = 'all', rate = '40/min', share = 'first-come' }]";
-    let (mut link, frame) = (Link::with_policy(alone), udp_between(v4(1), 9, 2, 18));
+    let mut link = Link::with_policy(alone);
+    let frame = udp_between(v4(1), 9, 2, 18);
     assert_eq!(link.passes_at(secs(0.0), &frame, 15), 15);
     link.apply_at(secs(0.0), policy(POLICY));
     assert_eq!(link.passes_at(secs(0.0), &frame, 15), 15);

@@ -24,7 +24,8 @@ const POLICY: &str = r#"
 #[test]
 #[ignore = "needs root"]
 fn the_first_rule_that_matches_decides() {
-    let (four, six) = (v4(1), ip("2001:db8::1"));
+    let four = v4(1);
+    let six = ip("2001:db8::1");
     let dns = |source| udp_between(source, 5000, 53, 30);
     let extended = |count| (0..count).fold(dns(six), |frame, _| with_extension(&frame, 60, [0; 7]));
     let cases: &[(&str, Frame, Option<&str>)] = &[
@@ -131,7 +132,9 @@ fn sixty_four_rules_and_long_lists_agree_with_a_linear_search() {
     let mut blocks = |count, shortest| {
         (0..count).map(|_| Block::random(&mut random, shortest)).collect::<Vec<_>>()
     };
-    let (allow, deny, from) = (blocks(300, 26), blocks(3000, 28), [(); 64].map(|()| blocks(3, 1)));
+    let allow = blocks(300, 26);
+    let deny = blocks(3000, 28);
+    let from = [(); 64].map(|()| blocks(3, 1));
     let ports = [(); 64].map(|()| random.u16(..60)).map(|first| first..=first + 12);
     let rules = (0..64).map(|n| {
         format!(
@@ -141,13 +144,15 @@ fn sixty_four_rules_and_long_lists_agree_with_a_linear_search() {
             ports[n].end()
         )
     });
-    let (allowed, denied) = (Block::list(&allow), Block::list(&deny));
+    let allowed = Block::list(&allow);
+    let denied = Block::list(&deny);
     let link = Link::with_policy(&format!(
         "allow = {allowed:?}\ndeny = {denied:?}\nrule = [{}]",
         rules.collect::<Vec<_>>().join(",")
     ));
 
-    let (mut expected, known) = ([0; 64], [&allow[..], &deny, &from.concat()]);
+    let mut expected = [0; 64];
+    let known = [&allow[..], &deny, &from.concat()];
     for _ in 0..20_000 {
         // An address at, just inside or just outside the edge of some block.
         let mut source = *{

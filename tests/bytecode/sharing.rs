@@ -11,7 +11,9 @@ use limiter_user::{offline::Engine, policy::Direction};
 const LIMITS: &str = "--rate 100pps --subnet-rate 150pps --total-rate 200pps";
 
 fn small(flood: Flood) -> Workload {
-    let (flood_per_second, known_clients, new_clients_per_second) = (4000, 10, 10);
+    let flood_per_second = 4000;
+    let known_clients = 10;
+    let new_clients_per_second = 10;
     Workload {
         flood_per_second,
         known_clients,
@@ -94,7 +96,8 @@ fn known_sources_outlast_changes_of_policy() {
 #[ignore = "needs root"]
 fn a_cached_drop_of_a_spoofed_packet_does_not_refuse_the_real_client() {
     let link = Link::limited("--rate 100pps --total-rate 10kpps").with_real_ticks();
-    let (real, forged) = (udp(v4(1)), with_ttl(&udp(v4(1)), 57));
+    let real = udp(v4(1));
+    let forged = with_ttl(&udp(v4(1)), 57);
     assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &real, 1)), [1, 1]);
     assert_eq!(link.passes_at(secs(2.0), &forged, 200), 100);
     assert_eq!([&forged, &real].map(|frame| link.passes_at(secs(2.3), frame, 25)), [0, 25]);
@@ -104,7 +107,8 @@ fn a_cached_drop_of_a_spoofed_packet_does_not_refuse_the_real_client() {
 #[ignore = "needs root"]
 fn a_client_s_second_path_has_the_whole_bucket_once_that_has_refilled() {
     let link = Link::limited("--rate 100pps --total-rate 10kpps").with_real_ticks();
-    let (usual, longer) = (udp(v4(1)), with_ttl(&udp(v4(1)), 61));
+    let usual = udp(v4(1));
+    let longer = with_ttl(&udp(v4(1)), 61);
     assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &usual, 1)), [1, 1]);
     assert_eq!(link.passes_at(secs(2.0), &usual, 150), 100);
     assert_eq!(link.passes_at(secs(3.0), &longer, 90), 90);
@@ -116,7 +120,8 @@ fn each_limit_of_a_source_keeps_half_from_a_flood_in_its_name() {
     let limits = "{ rate = '10kpps' }, { rate = '4600B/s', capacity = 4600 }";
     let rule = format!("{{ name = 'a', limit = [{limits}, {{ per = 'all', rate = '10kpps' }}] }}");
     let link = Link::with_policy(&format!("rule = [{rule}]")).with_real_ticks();
-    let (real, forged) = (udp(v4(1)), with_ttl(&udp(v4(1)), 57));
+    let real = udp(v4(1));
+    let forged = with_ttl(&udp(v4(1)), 57);
     assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &real, 1)), [1, 1]);
     assert_eq!(link.passes_at(secs(2.0), &forged, 200), 100);
     assert_eq!([&forged, &real].map(|frame| link.passes_at(secs(2.3), frame, 25)), [0, 25]);
@@ -140,7 +145,8 @@ fn outgoing_packets_with_any_hop_count_share_their_destination_s_whole_bucket() 
 fn two_cpus_in_a_forged_flood_keep_the_total_and_leave_known_sources_their_part() {
     let link = Link::with_table("--rate 1000pps --total-rate 10000pps", 1 << 18).with_real_ticks();
     assert_eq!([0.0, 1.0].map(|time| link.passes_at(secs(time), &udp(v4(1)), 1)), [1, 1]);
-    let (drivers, mut served) = ([(); 2].map(|()| link.driver(u32::MAX)), 0);
+    let drivers = [(); 2].map(|()| link.driver(u32::MAX));
+    let mut served = 0;
     for step in 0..=40 {
         let time = secs(2.0 + f64::from(step) / 10.0);
         link.set_time(time);

@@ -22,7 +22,8 @@ fn discover(client: u8) -> Frame {
 #[ignore = "needs root"]
 fn each_dhcp_client_has_a_bucket_and_no_list_of_reserved_networks_stops_it() {
     for toml in [TEN.into(), BANNING.into(), format!("deny = '0.0.0.0/8'\n{TEN}")] {
-        let (link, replay) = (Link::with_policy(&toml), Engine::new(policy(&toml), 4096));
+        let link = Link::with_policy(&toml);
+        let replay = Engine::new(policy(&toml), 4096);
         assert_eq!(link.passes_at(secs(0.0), &discover(0), 100), 10);
         for client in 1..=50 {
             let frame = if client % 2 == 0 {
@@ -71,7 +72,8 @@ fn each_link_local_neighbour_is_a_source_and_is_banned_alone() {
 #[test]
 #[ignore = "needs root"]
 fn a_neighbour_s_debt_outlasts_a_change() {
-    let (mut link, frame) = (Link::with_policy(TEN), udp(ip("fe80::1")));
+    let mut link = Link::with_policy(TEN);
+    let frame = udp(ip("fe80::1"));
     link.passes_at(secs(0.0), &frame, 10);
     link.set_at(secs(0.0), "--capacity 11");
     assert_eq!(link.send(&frame), Drop);

@@ -18,8 +18,8 @@ use limiter_user::{
 #[test]
 #[ignore = "needs root"]
 fn a_crowd_neither_frees_an_offender_nor_locks_out_a_newcomer() {
-    let (link, offender) =
-        (Link::with_table("--rate 1/min --capacity 3", 64), udp(ip("192.0.2.66")));
+    let link = Link::with_table("--rate 1/min --capacity 3", 64);
+    let offender = udp(ip("192.0.2.66"));
     assert_eq!(link.passes_at(secs(0.0), &offender, 4), 3);
     // Each of the crowd empties its bucket later than the offender did, and so owes more.
     for source in 0..5000 {
@@ -33,8 +33,8 @@ fn a_crowd_neither_frees_an_offender_nor_locks_out_a_newcomer() {
 #[ignore = "needs root"]
 fn a_crowd_that_is_refused_too_does_not_outrank_an_offender() {
     for limit in ["--rate 1/min", "--rate 1/min --meter sliding-window"] {
-        let (link, offender) =
-            (Link::with_table(limit, 64).with_real_ticks(), udp(ip("192.0.2.66")));
+        let link = Link::with_table(limit, 64).with_real_ticks();
+        let offender = udp(ip("192.0.2.66"));
         let mut passed = 0;
         for (round, time) in (0..3).zip([0.0, 10.0, 20.0]) {
             passed += link.passes_at(secs(time), &offender, 100);
@@ -77,7 +77,8 @@ fn a_forged_flood_under_slow_limits_loses_nothing_to_contention() {
 #[ignore = "needs root"]
 fn two_cpus_that_read_the_real_clock_out_of_order_both_pass() {
     // Between two packets of one CPU, a token accrues many times over. So there is always one for each.
-    let (pins, limit) = (PrivateBpffs::new().unwrap(), "--rate 1Gpps --capacity 2");
+    let pins = PrivateBpffs::new().unwrap();
+    let limit = "--rate 1Gpps --capacity 2";
     let limit = policy_from_flags(Policy::default(), limit).unwrap();
     let (root, program) =
         Program::first(&pins.path(), &limit, 64, true, TimeSource::Kernel).unwrap();
@@ -134,7 +135,8 @@ fn two_cpus_racing_for_one_bucket_share_one_allowance() {
 fn two_cpus_claiming_a_slot_for_one_source_give_it_one_bucket() {
     // Each round brings four new sources, and leaves the last round's rested and evictable.
     let link = Link::with_table("--rate 1/s --capacity 1", 8).with_real_ticks();
-    let (ready, rounds) = (std::sync::atomic::AtomicU32::new(0), 20_000);
+    let ready = std::sync::atomic::AtomicU32::new(0);
+    let rounds = 20_000;
     let meet = |round: u32| {
         ready.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
         while ready.load(std::sync::atomic::Ordering::SeqCst) < 2 * (round + 1) {

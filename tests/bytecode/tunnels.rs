@@ -36,7 +36,8 @@ fn each_source_in_a_peer_s_tunnel_has_its_own_bucket() {
 #[ignore = "needs root"]
 fn nobody_else_can_choose_a_source_by_wrapping_a_packet() {
     let mut limiter = Everywhere::new(&format!("{PEERS}\nallow = '10.0.0.1'\nrule = [{TEN}]"));
-    let (unknown, [peer, _]) = (ip("203.0.113.2"), peers());
+    let unknown = ip("203.0.113.2");
+    let [peer, _] = peers();
     assert_eq!(limiter.passes((0..50).map(|n| in_tunnel(unknown, GRE, &udp(v4(n))))), 10);
     let twice = |n| in_tunnel(peer, GRE, &in_tunnel(v4(99), GRE, &udp(v4(n))));
     assert_eq!(limiter.passes((0..50).map(twice)), 10);
@@ -84,8 +85,10 @@ fn fragments_follow_their_first_inside_a_tunnel_and_outside_it() {
 fn a_mark_goes_on_the_inner_header_unless_that_would_break_the_tunnel_s_checksum() {
     let marking =
         "rule = [{ name = 'r', limit = [{ meter = 'srtcm', rate = 100, green = 'dscp:10' }] }]";
-    let (link, [peer, _]) = (Link::with_policy(&format!("{PEERS}\n{marking}")), peers());
-    let (four, six) = (udp(v4(1)), udp(ip("2001:db8::1")));
+    let link = Link::with_policy(&format!("{PEERS}\n{marking}"));
+    let [peer, _] = peers();
+    let four = udp(v4(1));
+    let six = udp(ip("2001:db8::1"));
     for (kind, inner, class) in
         [(None, &four, 40), (Some(0x80), &four, 40), (Some(0x80), &six, 0), (GRE, &six, 40)]
     {

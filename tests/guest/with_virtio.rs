@@ -16,7 +16,8 @@ const BIG_PACKETS_CARD: &str = "02:00:00:00:01:02";
 
 /// A server and a client whose `eth0` are such cards.
 fn server_on_virtio(card: &str, mtu: u32) -> Server {
-    let (guest, server) = (Namespace::current().unwrap(), Server::start());
+    let guest = Namespace::current().unwrap();
+    let server = Server::start();
     shell("ip link del eth0");
     for (address, namespace) in [(card, &server.namespace), (CLIENT_CARD, &server.client)] {
         let take = || {
@@ -41,7 +42,8 @@ fn a_flooder_is_held_in_the_driver_until_the_detach() {
     let server = server_on_virtio(USUAL_CARD, 1500);
     assert_says(&limiter("attach eth0 --rate 1/hour --capacity 20"), &["in native mode"]);
     assert_says(&shell("ethtool -i eth0; ip link show eth0"), &["driver: virtio_net", " xdp "]);
-    let (flood, polite) = (udp(ip("192.0.2.66")), udp(ip("2001:db8::7")));
+    let flood = udp(ip("192.0.2.66"));
+    let polite = udp(ip("2001:db8::7"));
     assert_eq!([server.passes(&flood, 200), server.passes(&polite, 20)], [20, 20]);
 
     limiter("set eth0 --rate 1/day --capacity 5");

@@ -47,7 +47,8 @@ impl Site {
                 udp_between(v4(resolver << 8), random.u16(1024..), 53, random.usize(30..110))
             })),
             Self::Web => (0..(80.0 * busy) as u32).for_each(|_| {
-                let (visitor, port) = (random.u32(..1 << 24), random.u16(32_768..));
+                let visitor = random.u32(..1 << 24);
+                let port = random.u16(32_768..);
                 frames.push(tcp(v4(visitor), 443, true, false));
                 let sizes = [570, 140, 700].into_iter().chain(vec![52; random.usize(4..24)]);
                 frames.extend(sizes.map(|size| segment(visitor, port, 443, size)));
@@ -82,10 +83,12 @@ fn transfer(second: u32) -> Option<Frame> {
 /// The start of each alarm, and what it named.
 fn alarms(site: Site, seconds: u32) -> Vec<(u32, Option<String>)> {
     const START: u32 = 21 * HOUR - 30;
-    let (engine, mut random) = (engine("--rate 100kpps"), Rng::with_seed(5));
+    let engine = engine("--rate 100kpps");
+    let mut random = Rng::with_seed(5);
     let nanoseconds = |second: u32| secs(second.into()).as_nanos() as u64;
     let mut tracker = FloodTracker::new(engine.view(), "eth0", nanoseconds(START));
-    let (mut alarms, mut frames) = (BTreeMap::new(), Vec::new());
+    let mut alarms = BTreeMap::new();
+    let mut frames = Vec::new();
     for second in START..START + seconds {
         frames.clear();
         site.add_clients(second, &mut random, &mut frames);

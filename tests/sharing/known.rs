@@ -15,7 +15,8 @@ type Sender<'a> = (&'a dyn Fn(&mut Rng) -> Vec<u8>, f64);
 
 /// Each source sends at its rate, at random moments. Gives what each got, in packets a second.
 fn rates(engine: &Engine, from: f64, to: f64, senders: &[Sender]) -> Vec<f64> {
-    let (mut random, mut passed) = (Rng::with_seed(2), vec![0.0; senders.len()]);
+    let mut random = Rng::with_seed(2);
+    let mut passed = vec![0.0; senders.len()];
     let total: f64 = senders.iter().map(|(_, rate)| rate).sum();
     for packet in 0..((to - from) * total) as u64 {
         let mut pick = random.f64() * total;
@@ -48,7 +49,8 @@ fn assert_near(got: &[f64], expected: &[f64], tolerance: f64) {
 
 #[test]
 fn known_sources_that_overrun_the_total_get_equal_shares_and_small_ones_lose_nothing() {
-    let (engine, sources) = (engine("--total-rate 10000pps"), [1, 2, 3, 4, 5].map(|n| from(v4(n))));
+    let engine = engine("--total-rate 10000pps");
+    let sources = [1, 2, 3, 4, 5].map(|n| from(v4(n)));
     let at = |rates: [f64; 5]| std::array::from_fn::<_, 5, _>(|n| (&sources[n] as _, rates[n]));
     rates(&engine, 0.0, 3.0, &at([20.0; 5]));
     let wanted = at([500.0, 2000.0, 4000.0, 10_000.0, 50_000.0]);
@@ -62,7 +64,9 @@ fn known_sources_that_overrun_the_total_get_equal_shares_and_small_ones_lose_not
 
 #[test]
 fn a_known_source_that_wants_everything_does_not_keep_a_newcomer_out() {
-    let (engine, greedy, newcomer) = (engine("--total-rate 1000pps"), from(v4(1)), from(v4(2)));
+    let engine = engine("--total-rate 1000pps");
+    let greedy = from(v4(1));
+    let newcomer = from(v4(2));
     rates(&engine, 0.0, 3.0, &[(&greedy, 20.0)]);
     rates(&engine, 3.0, 6.0, &[(&greedy, 5000.0)]);
     assert_near(
@@ -97,8 +101,8 @@ fn a_million_known_sources_outlast_an_hour_of_silence() {
 
 #[test]
 fn a_subnet_serves_its_known_sources_first() {
-    let (engine, client) =
-        (engine("--rate 1000pps --subnet-rate 500pps"), from(ip("2001:db8:0:1::1")));
+    let engine = engine("--rate 1000pps --subnet-rate 500pps");
+    let client = from(ip("2001:db8:0:1::1"));
     let neighbours =
         |random: &mut Rng| udp(IpAddr::from([0x2001, 0xdb8, 0, random.u16(2..), 0, 0, 0, 1]));
     rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
@@ -110,7 +114,8 @@ fn a_subnet_serves_its_known_sources_first() {
 #[test]
 fn a_flooded_destination_serves_its_known_sources_first() {
     let rules = "rule = [{ name = 'guests', limit = [{ per = 'destination', rate = 500 }] }]";
-    let (engine, client) = (Engine::new(policy(rules), 1 << 16), from(v4(1)));
+    let engine = Engine::new(policy(rules), 1 << 16);
+    let client = from(v4(1));
     rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
     let flooded: [Sender; 2] = [(&client, 300.0), (&forged, 10_000.0)];
     rates(&engine, 3.0, 4.0, &flooded);
@@ -137,7 +142,8 @@ fn a_limit_over_all_rules_serves_the_known_sources_of_each_first() {
 #[test]
 fn a_second_total_that_stays_full_does_not_end_the_first_one_s_overrun() {
     let totals = "limit = [{ per = 'all', rate = 500 }, { per = 'all', rate = '1gbit' }]";
-    let (engine, client) = (Engine::new(policy(totals), 1 << 16), from(v4(1)));
+    let engine = Engine::new(policy(totals), 1 << 16);
+    let client = from(v4(1));
     rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
     rates(&engine, 3.0, 9.0, &[(&client, 300.0), (&forged, 5000.0)]);
     let last_refusal = engine.view().sharing.unwrap().state.rules[0].total.last_at.get();
@@ -149,7 +155,8 @@ fn a_flood_in_a_client_s_name_neither_crowds_it_out_nor_gets_it_banned() {
     for total in ["", ", { per = 'all', rate = 10000 }"] {
         let ban = "ban = { after = 100, within = '10s', for = '1h' }";
         let rule = format!("rule = [{{ name = 'a', {ban}, limit = [{{ rate = 1000 }}{total}] }}]");
-        let (engine, client) = (Engine::new(policy(&rule), 64), from(v4(1)));
+        let engine = Engine::new(policy(&rule), 64);
+        let client = from(v4(1));
         let spoofed = |_: &mut Rng| with_ttl(&udp(v4(1)), 57);
         rates(&engine, 0.0, 3.0, &[(&client, 300.0)]);
         let flooded: [Sender; 2] = [(&client, 300.0), (&spoofed, 50_000.0)];
@@ -194,7 +201,8 @@ fn bursts_that_fit_the_capacity_do_not_keep_an_overrun_going() {
 
 #[test]
 fn clients_become_known_between_pulses() {
-    let (engine, client) = (engine("--total-rate 1000pps"), from(v4(1)));
+    let engine = engine("--total-rate 1000pps");
+    let client = from(v4(1));
     for start in [0.0, 5.0, 10.0] {
         rates(&engine, start, start + 0.1, &[(&forged, 20_000.0)]);
         rates(&engine, start + 0.1, start + 5.0, &[(&client, 5.0)]);
@@ -211,7 +219,8 @@ fn a_flood_cannot_make_itself_known_through_another_rule() {
         { name = 'ssh', port = 22, ban = { after = 99, within = '1s', for = '1h' }, limit = [{ rate = 100 }] },
         { name = 'rest', limit = [{ per = 'all', rate = 1000 }] },
     ]";
-    let (engine, client) = (Engine::new(policy(rules), 1 << 16), from(v4(1)));
+    let engine = Engine::new(policy(rules), 1 << 16);
+    let client = from(v4(1));
     rates(&engine, 0.0, 3.0, &[(&client, 200.0)]);
     let to_port =
         |port| move |random: &mut Rng| udp_between(v4(random.u32(100..5000)), 9, port, 18);
@@ -225,7 +234,8 @@ fn a_flood_cannot_make_itself_known_through_another_rule() {
 fn no_choice_of_ttls_gets_a_known_client_banned() {
     let rule = "rule = [{ name = 'a', ban = { after = 100, within = '10s', for = '1h' }, limit = [{ rate = 100 }] }]";
     for ttls in [0..=255, 128..=128] {
-        let (engine, client) = (Engine::new(policy(rule), 64), from(v4(1)));
+        let engine = Engine::new(policy(rule), 64);
+        let client = from(v4(1));
         // Its first packets come all at once, and the rest seldom.
         [0.0, 0.0, 0.0, 0.0, 2.0].iter().for_each(|time| _ = burst(&engine, *time, 1..2));
         let spoofed = |random: &mut Rng| with_ttl(&udp(v4(1)), random.u8(ttls.clone()));
@@ -236,7 +246,9 @@ fn no_choice_of_ttls_gets_a_known_client_banned() {
 
 #[test]
 fn a_newcomer_that_never_slows_down_gets_its_share_from_a_busy_known_source() {
-    let (engine, known, newcomer) = (engine("--total-rate 1000pps"), from(v4(1)), from(v4(2)));
+    let engine = engine("--total-rate 1000pps");
+    let known = from(v4(1));
+    let newcomer = from(v4(2));
     rates(&engine, 0.0, 3.0, &[(&known, 20.0)]);
     rates(&engine, 3.0, 8.0, &[(&known, 1200.0)]);
     let both: [Sender; 2] = [(&known, 1200.0), (&newcomer, 900.0)];

@@ -31,11 +31,13 @@ fn a_total_that_is_overrun_keeps_no_other_rule_from_learning() {
 fn clients_that_seldom_send_are_learned_between_honest_peaks() {
     const CLIENTS: u32 = 20_000;
     const FLOOD_AT: u32 = 310;
-    let (engine, mut random) = (engine(LIMITS), Rng::with_seed(3));
+    let engine = engine(LIMITS);
+    let mut random = Rng::with_seed(3);
     let mut served = Vec::new();
     // Each step is one client's turn, which comes round in 100 s.
     for step in 0..(FLOOD_AT + 10) * CLIENTS / 100 {
-        let (second, time) = (step * 100 / CLIENTS, secs(f64::from(step) * 0.005));
+        let second = step * 100 / CLIENTS;
+        let time = secs(f64::from(step) * 0.005);
         let (others, sources) = match second {
             FLOOD_AT.. => (500, 1 << 20..1 << 28),
             _ if second % 60 >= 58 => (100, 1 << 16..(1 << 16) + 300),

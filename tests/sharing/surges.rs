@@ -80,7 +80,8 @@ impl Server {
 
 #[test]
 fn a_flood_that_passes_is_named_within_a_second_with_the_command_that_stops_it() {
-    let (rule, total) = ("limiter mitigate eth0", "limiter set eth0 --total-rate");
+    let rule = "limiter mitigate eth0";
+    let total = "limiter set eth0 --total-rate";
     for (make, traffic, remedy) in [
         (reflected as Maker, "UDP from port 389", rule),
         (forged_syn, "TCP SYN to port 53", rule),

@@ -28,7 +28,8 @@ fn changes_under_a_flood_leave_no_gap_refill_nothing_and_lose_no_count() {
     assert_eq!(server.passes(&udp(v4(2)), 4), 4);
 
     let ((), sent) = server.flooded(&udp(v4(1)), || {
-        let (mut random, mut left) = (Rng::with_seed(1), extent(15, 1000));
+        let mut random = Rng::with_seed(1);
+        let mut left = extent(15, 1000);
         while left > 0 {
             let at_once = random.usize(1..=left.min(3));
             left -= at_once;

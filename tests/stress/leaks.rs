@@ -17,7 +17,9 @@ fn map_ids() -> Vec<u32> {
 
 fn cycle(limits: &[&str], cycles: usize) {
     let server = Server::start();
-    let (programs, maps, untouched) = (program_ids(), map_ids(), network());
+    let programs = program_ids();
+    let maps = map_ids();
+    let untouched = network();
     let sender = server.sender();
     for limit in limits.iter().cycle().take(cycles) {
         limiter(&format!("attach eth0 --rate 100pps --max-sources 1024 {limit}"));

@@ -34,7 +34,8 @@ fn printed(mut command: Command) -> Vec<u8> {
 #[test]
 #[ignore = "needs root"]
 fn a_huge_list_is_checked_applied_and_printed() {
-    let (server, entries) = (Server::start(), extent(100_000, 4_000_000));
+    let server = Server::start();
+    let entries = extent(100_000, 4_000_000);
     server.file("drop.txt", &(0..entries).map(|n| format!("{}\n", v4(2 * n))).collect::<String>());
     let policy = server.file("policy.toml", "deny_files = ['drop.txt']");
     let run = |arguments: &str| printed(capped(200 * entries, entries / 100_000, arguments));
@@ -55,7 +56,8 @@ fn a_huge_capture_of_new_sources_is_replayed_in_fixed_memory() {
     let mut replay = replay.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut capture = PcapWriter::new(BufWriter::new(replay.stdin.take().unwrap())).unwrap();
     for n in 0..count {
-        let (time, frame) = (Duration::from_micros(n.into()), udp(v4(n)));
+        let time = Duration::from_micros(n.into());
+        let frame = udp(v4(n));
         capture.write_packet(&PcapPacket::new(time, frame.len() as u32, &frame).unwrap()).unwrap();
     }
     drop(capture);
@@ -66,7 +68,8 @@ fn a_huge_capture_of_new_sources_is_replayed_in_fixed_memory() {
 #[test]
 #[ignore = "needs root"]
 fn a_huge_full_table_is_read_watched_and_resized() {
-    let (_server, slots) = (Server::start(), extent(1 << 16, 10 << 18));
+    let _server = Server::start();
+    let slots = extent(1 << 16, 10 << 18);
     limiter(&format!("attach eth0 --rate 1/min --max-sources {slots}"));
     Driver::on_eth0(2 * slots).send(8 * slots);
     assert!(json("status eth0")["table"]["used"].as_u64().unwrap() > u64::from(slots) * 9 / 10);

@@ -38,7 +38,9 @@ impl Everywhere {
     #[track_caller]
     pub fn send(&mut self, frame: &[u8]) -> (bool, Option<String>) {
         let captured = CapturedFrame::new(DataLink::ETHERNET, frame, frame.len() as u32).unwrap();
-        let (now, replay, xdp) = (self.now.as_nanos() as u64, &self.replay, &self.xdp);
+        let now = self.now.as_nanos() as u64;
+        let replay = &self.replay;
+        let xdp = &self.xdp;
         let in_replay = counted(|| replay.view(), || replay.send(now, &captured) == Pass);
         let in_xdp = counted(|| xdp.program.state.view(), || xdp.send(frame) == Pass);
         let before = Totals::read(&self.tc.program.state.cpus);

@@ -104,11 +104,16 @@ impl Workload {
 
     /// `deliver` sends a millisecond's frames, and says which of them arrived.
     pub fn run(&self, deliver: &mut Deliver) -> Outcome {
-        let (mut random, template) = (Rng::with_seed(1), self.template());
+        let mut random = Rng::with_seed(1);
+        let template = self.template();
         let new_clients = (self.length * self.new_clients_per_second / 1000) as usize + 1;
-        let (mut is_served, mut tries) = (vec![false; new_clients], vec![0; new_clients]);
-        let (mut known, mut counted, mut arrived) = ([0u64; 2], 0, 0);
-        let (mut senders, mut frames) = (Vec::new(), Vec::<Frame>::new());
+        let mut is_served = vec![false; new_clients];
+        let mut tries = vec![0; new_clients];
+        let mut known = [0u64; 2];
+        let mut counted = 0;
+        let mut arrived = 0;
+        let mut senders = Vec::new();
+        let mut frames = Vec::<Frame>::new();
         for now in 0..self.calm + self.length {
             let elapsed = now.checked_sub(self.calm);
             senders.clear();
@@ -207,7 +212,8 @@ impl Workload {
         (0..count).map(move |packet| match self.flood {
             Flood::Forged | Flood::Varied | Flood::BareSyns => random.u32(FIRST..),
             Flood::Repeated(times) => {
-                let (nth, each) = (packet % times as u64, most / times as u64);
+                let nth = packet % times as u64;
+                let each = most / times as u64;
                 FIRST + ((elapsed + 400 * nth) * (each + 1) + packet / times as u64) as u32
             }
             Flood::Botnet | Flood::QuietBots => FIRST + random.u32(..self.bots()),
@@ -238,8 +244,10 @@ impl Workload {
         client_ttl: Option<u8>,
         random: &mut Rng,
     ) {
-        let (mut size, mut ttl) = (random.usize(60..=120), client_ttl.unwrap_or(CLIENT_TTL));
-        let (mut source_port, mut port) = (random.u16(32_768..), 53);
+        let mut size = random.usize(60..=120);
+        let mut ttl = client_ttl.unwrap_or(CLIENT_TTL);
+        let mut source_port = random.u16(32_768..);
+        let mut port = 53;
         match self.flood {
             // Those of Windows, Linux and macOS.
             Flood::BareSyns => size = client_ttl.map_or(40, |_| [52, 60, 64][source as usize % 3]),

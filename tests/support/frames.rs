@@ -81,7 +81,8 @@ pub fn in_pppoe(frame: &[u8], protocol: &[u8]) -> Frame {
 
 /// Inserts an eight-byte extension header straight after the IPv6 header.
 pub fn with_extension(frame: &[u8], kind: u8, body: [u8; 7]) -> Frame {
-    let (next_header, end) = (ETHERNET_LENGTH + 6, ETHERNET_LENGTH + 40);
+    let next_header = ETHERNET_LENGTH + 6;
+    let end = ETHERNET_LENGTH + 40;
     let extended = [&frame[..end], &[frame[next_header]], &body, &frame[end..]].concat();
     let [high, low] = ((extended.len() - end) as u16).to_be_bytes();
     changed(extended, ETHERNET_LENGTH + 4, &[high, low, kind])
@@ -114,7 +115,8 @@ pub fn with_traffic_class(frame: &[u8], class: u8) -> Frame {
     let Ok((mut header, _)) = Ipv4Header::from_slice(packet) else {
         return changed(frame.to_vec(), ETHERNET_LENGTH, &[0x60 | class >> 4, class << 4]);
     };
-    (header.dscp, header.ecn) = ((class >> 2).try_into().unwrap(), (class & 3).try_into().unwrap());
+    header.dscp = (class >> 2).try_into().unwrap();
+    header.ecn = (class & 3).try_into().unwrap();
     header.header_checksum = header.calc_header_checksum();
     changed(frame.to_vec(), ETHERNET_LENGTH, &header.to_bytes())
 }
@@ -149,7 +151,8 @@ fn mirror_packet(packet: &mut [u8]) -> Option<()> {
     packet[addresses.clone()].rotate_left(addresses.len() / 2);
     while addresses.len() == 32 && [0, 44, 60].contains(&protocol) && !is_later {
         is_later = protocol == 44 && (packet[offset + 2], packet[offset + 3] >> 3) != (0, 0);
-        (protocol, offset) = (packet[offset], offset + 8);
+        protocol = packet[offset];
+        offset += 8;
     }
     let inside = packet.get_mut(offset..).filter(|_| !is_later)?;
     match protocol {
@@ -169,16 +172,20 @@ pub fn fragments(frame: &[u8], id: u16, size: usize) -> Vec<Frame> {
     let is_ipv6 = frame[ETHERNET_LENGTH] >> 4 == 6;
     let (headers, body) = frame.split_at(ETHERNET_LENGTH + if is_ipv6 { 40 } else { 20 });
     let pieces = body.chunks(size).enumerate().map(|(index, piece)| {
-        let (offset, has_more) = ((index * size / 8) as u16, (index + 1) * size < body.len());
-        let (packet, [id_high, id_low]) = ([headers, piece].concat(), id.to_be_bytes());
+        let offset = (index * size / 8) as u16;
+        let has_more = (index + 1) * size < body.len();
+        let packet = [headers, piece].concat();
+        let [id_high, id_low] = id.to_be_bytes();
         if is_ipv6 {
             let [high, low] = (offset << 3 | u16::from(has_more)).to_be_bytes();
             let extended = with_extension(&packet, 44, [0, high, low, 0, 0, id_high, id_low]);
             return changed(extended, ETHERNET_LENGTH + 4, &(piece.len() as u16 + 8).to_be_bytes());
         }
         let (mut header, _) = Ipv4Header::from_slice(&packet[ETHERNET_LENGTH..]).unwrap();
-        (header.identification, header.total_len) = (id, 20 + piece.len() as u16);
-        (header.dont_fragment, header.more_fragments) = (false, has_more);
+        header.identification = id;
+        header.total_len = 20 + piece.len() as u16;
+        header.dont_fragment = false;
+        header.more_fragments = has_more;
         header.fragment_offset = offset.try_into().unwrap();
         header.header_checksum = header.calc_header_checksum();
         changed(packet, ETHERNET_LENGTH, &header.to_bytes())

@@ -73,7 +73,8 @@ fn frame(input: &[u8]) {
 
 /// What the hot route makes of the frame.
 fn bare_origin(input: &[u8]) -> Option<Origin> {
-    let (link, control) = (Link::of(&input)?, Control::zeroed());
+    let link = Link::of(&input)?;
+    let control = Control::zeroed();
     if link.is_ipv4() {
         return Datagram::<_, IPV4_START>::at(&input, link.offset)?.origin(&control);
     }
@@ -126,7 +127,8 @@ fn customers(input: &[u8]) {
     std::fs::write(FILE.path(), input).unwrap();
     let rule = "rule = [{ name = 'a', limit = [{ per = 'customer', rate = '1mbit' }] }]";
     let Some(policy) = parsed(format!("customers = {:?}\n{rule}", FILE.path())) else { return };
-    let (engine, mut sent) = (Engine::new(policy.clone(), 8), Vec::new());
+    let engine = Engine::new(policy.clone(), 8);
+    let mut sent = Vec::new();
     for customer in policy.each_customer() {
         let own = customer.prefixes().map(|prefix| Prefix::from(prefix.address()));
         let frames: Vec<_> = own

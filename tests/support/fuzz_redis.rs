@@ -42,7 +42,8 @@ pub fn bans(input: &[u8]) {
         }
         Ledger::of(held.values().flatten().cloned().collect())
     };
-    let (mut own, mut other) = (BTreeMap::new(), BTreeMap::new());
+    let mut own = BTreeMap::new();
+    let mut other = BTreeMap::new();
     let (news, _) = Ledger::default().news(theirs.clone(), clocks, now);
     let ledger = merged(&mut own, news.clone(), Source::Copy);
     assert!(ledger.news(theirs, clocks, now).0.is_empty());

@@ -23,7 +23,8 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn start() -> Self {
-        let (server, container) = (Server::start(), quiet_namespace());
+        let server = Server::start();
+        let container = quiet_namespace();
         server.add_addresses();
         server.namespace.connect(&container, "docker0").unwrap();
         shell("ip address add 172.17.0.1/16 dev docker0; echo 1 > /proc/sys/net/ipv4/ip_forward");

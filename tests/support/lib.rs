@@ -30,7 +30,8 @@ pub fn pin_to_cpu(cpu: usize) {
 
 /// Runs `work` on CPUs 0 and 1 at once, and gives both results.
 pub fn on_two_cpus<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 2] {
-    let (work, start) = (&work, &std::sync::Barrier::new(2));
+    let work = &work;
+    let start = &std::sync::Barrier::new(2);
     std::thread::scope(|scope| {
         let threads = [0, 1].map(|cpu| {
             scope.spawn(move || {

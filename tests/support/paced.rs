@@ -28,7 +28,8 @@ pub struct Paced<Sender> {
 
 impl<Sender: FnMut(&[Frame])> Paced<Sender> {
     pub fn new(receivers: Vec<Wire>, send: Sender) -> Self {
-        let (numbered, history) = (Vec::new(), Vec::new());
+        let numbered = Vec::new();
+        let history = Vec::new();
         Self {
             send,
             receivers,

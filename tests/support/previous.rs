@@ -37,7 +37,8 @@ pub fn root(policy: &Policy, max_sources: u32) -> Root {
 
 fn load(release: fn(&str) -> String, policy: &Policy, max_sources: u32) -> Root {
     let attach = || {
-        let (server, mut text) = (Server::start(), Vec::new());
+        let server = Server::start();
+        let mut text = Vec::new();
         policy.export(&mut text).unwrap();
         let file = server.file("policy.toml", str::from_utf8(&text).unwrap());
         release(&format!("attach eth0 --config {file} --max-sources {max_sources}"));

@@ -47,7 +47,8 @@ pub fn host(number: u8) -> Ipv4Addr {
 
 impl Router {
     pub fn with_hosts(hosts: u8) -> Self {
-        let (server, far) = (Server::start(), quiet_namespace());
+        let server = Server::start();
+        let far = quiet_namespace();
         server.add_addresses();
         (0..hosts)
             .for_each(|number| server.client.add_address("eth0", host(number).into(), 24).unwrap());
@@ -72,7 +73,8 @@ impl Router {
             net::bind(&near, &SocketAddrV4::new(host(number), 0))?;
             sockopt::set_tcp_congestion(&near, congestion)?;
             net::connect(&near, &FAR)?;
-            let (near, (far, _)) = (TcpStream::from(near), self.listener.accept()?);
+            let near = TcpStream::from(near);
+            let (far, _) = self.listener.accept()?;
             sockopt::set_tcp_congestion(&far, congestion)?;
             anyhow::Ok(if way == Way::Up { [near, far] } else { [far, near] })
         };
@@ -186,7 +188,9 @@ impl Drop for Transfer {
 pub fn rates<T>(transfers: &[Transfer], meanwhile: impl FnOnce() -> T) -> (Vec<f64>, T) {
     let counts =
         || transfers.iter().map(|transfer| transfer.received.load(Relaxed)).collect::<Vec<_>>();
-    let (before, started, result) = (counts(), Instant::now(), meanwhile());
+    let before = counts();
+    let started = Instant::now();
+    let result = meanwhile();
     let per_byte = IP_BYTES_PER_BYTE * 8e-6 / started.elapsed().as_secs_f64();
     (
         counts().iter().zip(before).map(|(now, then)| (now - then) as f64 * per_byte).collect(),
@@ -198,7 +202,8 @@ pub fn rates<T>(transfers: &[Transfer], meanwhile: impl FnOnce() -> T) -> (Vec<f
 fn round_trip(stream: &TcpStream) -> f64 {
     // SAFETY: zero is a valid `tcp_info`.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
-    let (buffer, mut length) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
+    let buffer = (&raw mut info).cast();
+    let mut length = size_of_val(&info) as libc::socklen_t;
     // SAFETY: the buffer is this long.
     let result = unsafe {
         libc::getsockopt(

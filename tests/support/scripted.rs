@@ -162,7 +162,8 @@ impl Link {
     /// The frame as the tc program left it, unless it was dropped.
     pub fn output_of_tc(&mut self, way: Direction, frame: &[u8]) -> Option<Vec<u8>> {
         const TC_ACT_SHOT: u32 = 2;
-        let (program, mut output) = (self.program.tc(way).unwrap(), vec![0; frame.len()]);
+        let program = self.program.tc(way).unwrap();
+        let mut output = vec![0; frame.len()];
         let options = TestRunOptions {
             data_in: Some(frame),
             data_out: Some(&mut output),
@@ -184,7 +185,8 @@ impl Link {
     /// Sends the frame, and gives what it was counted as.
     pub fn reason_for(&self, frame: &[u8]) -> Reason {
         let totals = || Totals::read(&self.program.state.cpus);
-        let (before, verdict) = (totals(), self.send(frame));
+        let before = totals();
+        let verdict = self.send(frame);
         let counted = totals().since(&before);
         assert_eq!(counted.counts().passed.packets, u64::from(verdict == Pass));
         counted.reasons().find(|(_, traffic)| traffic.packets > 0).unwrap().0
@@ -220,7 +222,8 @@ impl Link {
         let state = &self.program.state;
         let now =
             Moment { uptime: Uptime(state.control().scripted_now.get()), ..Moment::default() };
-        let (mut bans, end) = (state.bans().unwrap(), now.uptime.after(duration));
+        let mut bans = state.bans().unwrap();
+        let end = now.uptime.after(duration);
         let ban = Ban::new(prefix.parse().unwrap(), BanOwner::Anonymous, now.date, end);
         let change =
             bans.prepare(vec![Ban { covers, ..ban }], Source::Command, false, now).unwrap();

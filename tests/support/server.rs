@@ -84,15 +84,17 @@ impl Server {
 
     /// How many of `times` frames that the server sends reach the client.
     pub fn delivers(&self, frame: &[u8], times: usize) -> usize {
-        let (receiver, sender) =
-            (Wire::receiver(&self.client, ETH), Wire::sender(&self.namespace, ETH));
+        let receiver = Wire::receiver(&self.client, ETH);
+        let sender = Wire::sender(&self.namespace, ETH);
         (0..times).for_each(|_| sender.offer(frame));
         receiver.drain().len()
     }
 
     /// Runs `work` while `frame` floods in, and gives its result and the frames sent.
     pub fn flooded<T: Send>(&self, frame: &[u8], work: impl FnOnce() -> T + Send) -> (T, u64) {
-        let (sender, started, mut sent) = (self.sender(), Instant::now(), 0);
+        let sender = self.sender();
+        let started = Instant::now();
+        let mut sent = 0;
         std::thread::scope(|scope| {
             let work = scope.spawn(work);
             while (sent == 0 || !work.is_finished()) && started.elapsed() < LONGEST_FLOOD {
@@ -243,8 +245,8 @@ pub fn shell(line: &str) -> String {
 }
 
 fn succeeded(output: Output, what: &str) -> String {
-    let (out, errors) =
-        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let out = String::from_utf8_lossy(&output.stdout);
+    let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "`{what}` failed: {out}{errors}");
     out.into_owned()
 }

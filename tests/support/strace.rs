@@ -38,8 +38,8 @@ impl Step {
     }
 
     fn inject(&self, line: &str, fault: &str) -> Output {
-        let (trace, inject) =
-            (format!("trace={}", self.call), format!("inject={}:{fault}", self.call));
+        let trace = format!("trace={}", self.call);
+        let inject = format!("inject={}:{fault}", self.call);
         strace(&["-o", "/dev/null", "-e", &trace, "-e", &inject], line)
     }
 }
@@ -53,7 +53,9 @@ pub fn steps_of(line: &str, state: &str) -> Vec<Step> {
         line,
     );
     assert!(output.status.success(), "`{line}`: {}", String::from_utf8_lossy(&output.stderr));
-    let (mut counts, mut pinned_maps, mut steps) = (HashMap::new(), HashSet::new(), Vec::new());
+    let mut counts = HashMap::new();
+    let mut pinned_maps = HashSet::new();
+    let mut steps = Vec::new();
     for text in std::fs::read_to_string(trace.path()).unwrap().lines() {
         let Some((call, arguments)) = text.split_once('(') else { continue };
         let nth = *counts.entry(call.to_owned()).and_modify(|nth| *nth += 1).or_insert(1);

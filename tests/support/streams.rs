@@ -32,8 +32,10 @@ impl Stream {
     /// `size` is that of its IP packets.
     pub fn start(sender: UdpSocket, receiver: UdpSocket, size: usize, megabits: f64) -> Self {
         let packets = Arc::new(Mutex::new(Vec::<(Instant, Option<Duration>)>::new()));
-        let (sent, received) = (Arc::downgrade(&packets), Arc::downgrade(&packets));
-        let (address, started) = (receiver.local_addr().unwrap(), Instant::now());
+        let sent = Arc::downgrade(&packets);
+        let received = Arc::downgrade(&packets);
+        let address = receiver.local_addr().unwrap();
+        let started = Instant::now();
         let gap = Duration::from_secs_f64(size as f64 * 8e-6 / megabits);
         std::thread::spawn(move || {
             let mut datagram = vec![0; size - HEADERS];

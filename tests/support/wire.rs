@@ -114,7 +114,8 @@ impl Wire {
 
 /// Makes each send one merged packet, of datagrams of this size.
 pub fn send_in_segments_of(socket: &UdpSocket, size: i32) {
-    let (socket, size) = (socket.as_raw_fd(), (&raw const size).cast());
+    let socket = socket.as_raw_fd();
+    let size = (&raw const size).cast();
     // SAFETY: the option is an integer, of the length given.
     assert_eq!(unsafe { libc::setsockopt(socket, libc::SOL_UDP, libc::UDP_SEGMENT, size, 4) }, 0);
 }

@@ -68,7 +68,8 @@ fn load(addresses: &[String]) -> [f64; 4] {
 fn commands(by_hand: bool) -> Vec<String> {
     let server = Server::start();
     limiter(&format!("attach eth0 --config {}", server.file("policy.toml", BANNING)));
-    let (before, sender) = (slab_mebibytes(), server.sender());
+    let before = slab_mebibytes();
+    let sender = server.sender();
     let sources: Vec<_> = match by_hand {
         true => addresses(1_000_000),
         false => (1..=STORM).map(|source| v4(source).to_string()).collect(),
@@ -95,7 +96,8 @@ fn commands(by_hand: bool) -> Vec<String> {
 
 /// Distinct, from all over the address space, and in no order.
 fn addresses(count: usize) -> Vec<String> {
-    let (mut random, mut distinct) = (Rng::with_seed(3), std::collections::BTreeSet::new());
+    let mut random = Rng::with_seed(3);
+    let mut distinct = std::collections::BTreeSet::new();
     while distinct.len() < count {
         distinct.insert(random.u32(1 << 24..224 << 24));
     }

@@ -108,9 +108,11 @@ fn load() {
         ]
     };
     flood(DURATION / 5);
-    let (before, started) = (read(), Instant::now());
+    let before = read();
+    let started = Instant::now();
     flood(DURATION);
-    let (after, seconds) = (read(), started.elapsed().as_secs_f64());
+    let after = read();
+    let seconds = started.elapsed().as_secs_f64();
     let [serve, redis, commands, bytes, passed, sent] =
         std::array::from_fn(|index| (after[index] - before[index]) / seconds);
     println!(

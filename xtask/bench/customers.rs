@@ -25,7 +25,8 @@ fn rule(per: &str) -> String {
 /// Each has an IPv4 address and an IPv6 /56.
 fn rows() -> String {
     let row = |number: u32| {
-        let (plan, prefix) = (number % PLANS, format!("{:x}:{:x}00", number >> 8, number & 0xff));
+        let plan = number % PLANS;
+        let prefix = format!("{:x}:{:x}00", number >> 8, number & 0xff);
         format!(
             "c{number},{} 2001:db8:{prefix}::/56,{}mbit,{}kbit\n",
             v4(number),
@@ -37,8 +38,8 @@ fn rows() -> String {
 }
 
 pub fn run() {
-    let (plain, plans) =
-        (policy(&rule("source")), policy_with_customers(&rows(), &rule("customer")));
+    let plain = policy(&rule("source"));
+    let plans = policy_with_customers(&rows(), &rule("customer"));
     let lines = [1, 1000, CUSTOMERS].map(|sending| {
         let subjects = [
             Subject::only_drop(),
@@ -62,8 +63,8 @@ pub fn run() {
 }
 
 fn time_commands() {
-    let (server, both_ways) =
-        (Server::start(), rule("customer").replace("limit =", "direction = 'both', limit ="));
+    let server = Server::start();
+    let both_ways = rule("customer").replace("limit =", "direction = 'both', limit =");
     // Usage is saved to a real disk.
     shell(&format!("mount --bind {} /var/lib", server.path("")));
     server.file("customers.csv", &rows());

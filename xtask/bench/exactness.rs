@@ -56,7 +56,8 @@ fn allowance(time: Duration) -> f64 {
 }
 
 fn flood_on_two_cpus(rig: &Rig) -> f64 {
-    let (wires, started) = ([(); 2].map(|()| Wire::sender(&rig.client, ETH)), Instant::now());
+    let wires = [(); 2].map(|()| Wire::sender(&rig.client, ETH));
+    let started = Instant::now();
     on_two_cpus(|cpu| {
         while started.elapsed() < DURATION {
             wires[cpu].send(&udp(ip(OFFENDER)), 200);
@@ -69,7 +70,9 @@ fn flood_on_two_cpus(rig: &Rig) -> f64 {
 /// Each round is a burst from the offender, one new source's packet, and a crowd of three packets each.
 fn in_a_crowd(rig: &Rig) -> (f64, f64) {
     let crowd: Vec<_> = (0..3 * CROWD).map(|packet| udp(v4(packet / 3))).collect();
-    let (started, mut newcomers, mut took) = (Instant::now(), 0, Duration::ZERO);
+    let started = Instant::now();
+    let mut newcomers = 0;
+    let mut took = Duration::ZERO;
     while took < DURATION {
         rig.wire.send(&udp(ip(OFFENDER)), 200);
         took = started.elapsed();

@@ -81,7 +81,8 @@ impl Mechanism {
 }
 
 pub fn run() {
-    let (mut rows, mut warnings) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut warnings = Vec::new();
     for (name, flood, course) in FLOODS {
         for mechanism in [Mechanism::Fair, Mechanism::FirstCome, Mechanism::Nftables] {
             // First-come cannot tell floods apart, so one of each course shows it.
@@ -123,7 +124,8 @@ fn at_full_speed() -> Vec<String> {
     Mechanism::Fair.install(&server);
     let workload = Workload { flood_per_second: 0, length: 8000, ..Workload::of(Flood::Forged) };
     let driver = Driver::on_eth0(1 << 31).sending(workload.forged_frame());
-    let (sender, receiver) = (server.sender(), Wire::ip_receiver(&server.namespace, ETH));
+    let sender = server.sender();
+    let receiver = Wire::ip_receiver(&server.namespace, ETH);
     let mut link = Paced::new(vec![receiver], |frames| sender.send_all(frames));
     let is_over = AtomicBool::new(false);
     let flood = || {
@@ -156,7 +158,8 @@ fn measure(mechanism: Mechanism, workload: Workload) -> ([f64; 3], Option<String
     let server = Server::start();
     mechanism.install(&server);
     // A plain receiver would see frames before netfilter's ingress hook does.
-    let (sender, receiver) = (server.sender(), Wire::ip_receiver(&server.namespace, ETH));
+    let sender = server.sender();
+    let receiver = Wire::ip_receiver(&server.namespace, ETH);
     let mut link = Paced::new(vec![receiver], |frames| sender.send_all(frames));
     let outcome = workload.run(&mut |_, frames| link.deliver(frames));
 

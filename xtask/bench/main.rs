@@ -151,8 +151,11 @@ fn print_cells(title: &str, heading: &[&str], rows: impl Iterator<Item = Vec<Str
 
 /// Ratios differ so much between processors that no table should travel without this.
 fn machine() -> String {
-    let (cpus, kernel) = (CpuInfo::current().unwrap(), rustix::system::uname());
+    let cpus = CpuInfo::current().unwrap();
+    let kernel = rustix::system::uname();
     let field = |name| cpus.get_field(0, name).unwrap_or("unknown");
-    let (name, family, model) = (field("model name"), field("cpu family"), field("model"));
+    let name = field("model name");
+    let family = field("cpu family");
+    let model = field("model");
     format!("{name} (family {family}, model {model}), Linux {}", kernel.release().to_string_lossy())
 }

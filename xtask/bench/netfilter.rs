@@ -48,7 +48,8 @@ pub fn run(chart: Option<&Path>) {
     let dns = DNS_CASES.map(|(_, sending, divisor)| {
         measure(dns_rigs(divisor), sending, |source| udp_between(scattered(source), 40_000, 53, 18))
     });
-    let (headings, names) = (DNS_CASES.map(|case| case.0), ["nftables", "limiter"]);
+    let headings = DNS_CASES.map(|case| case.0);
+    let names = ["nftables", "limiter"];
     veth::print("dns.toml", &headings, names, &dns);
     if let Some(path) = chart {
         let series = [0, 1].map(|at| (names[at], dns.map(|costs| costs[at].above_floor)));

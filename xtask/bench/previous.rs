@@ -41,7 +41,8 @@ fn without_refusals(text: &str) -> String {
 
 /// With no driver in front, as on an interface.
 fn cost_of_the_root() {
-    let (limit, frame) = (plain_limit(), udp(v4(1)));
+    let limit = plain_limit();
+    let frame = udp(v4(1));
     let mut subjects = [Subject::with_policy(&limit, ROOM), Subject::without_root(&limit, ROOM)];
     let mut round = || {
         let options =

@@ -38,7 +38,8 @@ pub struct Rig {
 impl Rig {
     /// What the rules accept, or leave alone, is counted and then dropped.
     pub fn nftables(declarations: &str, rules: &str) -> Self {
-        let (server, client) = (quiet_namespace(), quiet_namespace());
+        let server = quiet_namespace();
+        let client = quiet_namespace();
         server.connect(&client, ETH).unwrap();
         let wire = Wire::sender(&client, ETH);
         let rig = Self { hook: Hook::Nftables, wire, _subject: None, _pins: None, server, client };
@@ -60,7 +61,8 @@ impl Rig {
     }
 
     pub fn hashlimit(quota: Quota, room: u32) -> Self {
-        let (Quota { rate, capacity }, expiry) = (quota, 1000 * quota.seconds_to_fill());
+        let Quota { rate, capacity } = quota;
+        let expiry = 1000 * quota.seconds_to_fill();
         Self::iptables(&format!(
             "-m hashlimit --hashlimit-name bench --hashlimit-mode srcip \
              --hashlimit-above {rate}/sec --hashlimit-burst {capacity} \
@@ -77,7 +79,8 @@ impl Rig {
 
     /// tc has a socket buffer to drop, as nftables has, and so gets the same floors.
     pub fn attached(mode: Mode) -> Self {
-        let (rig, pins) = (Self::nftables("", ""), PrivateBpffs::new().unwrap());
+        let rig = Self::nftables("", "");
+        let pins = PrivateBpffs::new().unwrap();
         let attach = || Attachment::create(&pins.pin_root(), ETH, &plain_limit(), ROOM, Some(mode));
         rig.server.run(attach).unwrap();
         let hook = if mode == Mode::Tc { Hook::Nftables } else { Hook::Xdp };

@@ -43,7 +43,8 @@ pub fn measure<const N: usize>(
     let passed = || rigs.each_ref().map(|rig| rig.counted::<1>("end")[0]);
     let before = passed();
     let rounds = [(); ROUNDS].map(|()| {
-        let (settling, frames) = (batch(), batch());
+        let settling = batch();
+        let frames = batch();
         let time = |rig: &Rig| {
             // Reloads the caches that the other rigs have used.
             rig.wire.send_all(&settling);
@@ -77,7 +78,8 @@ pub fn print<const N: usize>(
     let row = |name: String, cell: &dyn Fn(&[Cost; N]) -> String| {
         [name].into_iter().chain(columns.iter().map(cell)).collect()
     };
-    let (ours, last) = (names[N - 1], N - 1);
+    let ours = names[N - 1];
+    let last = N - 1;
     let costs = (0..N).map(|at| {
         row(names[at].into(), &|costs| {
             format!("{:.0} ({:.0})", costs[at].above_floor, costs[at].whole)

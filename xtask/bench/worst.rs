@@ -173,8 +173,11 @@ fn measure(&Scenario(.., sources, setting, _): &Scenario, program: &Xdp) -> Cost
 }
 
 fn search(program: &Xdp, sources: u32) -> Costs {
-    let (mut random, started) = (fastrand::Rng::with_seed(1), Instant::now());
-    let (mut times, mut overruns, mut repeated) = (Vec::new(), Vec::new(), 0.0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let started = Instant::now();
+    let mut times = Vec::new();
+    let mut overruns = Vec::new();
+    let mut repeated = 0.0;
     while started.elapsed() < SEARCH {
         let frame = udp(v4(random.u32(..sources)));
         let first = time(program, &frame);

@@ -52,7 +52,8 @@ impl<'a> Apt<'a> {
     }
 
     fn command(&self, program: &str) -> Cmd<'a> {
-        let (state, arch) = (self.state.path(), self.arch.debian_name());
+        let state = self.state.path();
+        let arch = self.arch.debian_name();
         cmd!(self.shell, "{program} -o APT::Architecture={arch} -o APT::Architectures::={arch}")
             .arg(format!("-oDir::State={}", state.display()))
             .arg(format!("-oDir::State::status={}/status", state.display()))

@@ -82,7 +82,8 @@ fn core_source(shell: &Shell) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let release = rustc_fact(shell, "release")?;
     let prefix = setup::tools_dir().join(format!("rust-src-{release}"));
-    let (from_rustup, from_conda) = (sysroot(shell)?.join(LIBRARY), prefix.join(LIBRARY));
+    let from_rustup = sysroot(shell)?.join(LIBRARY);
+    let from_conda = prefix.join(LIBRARY);
     if let Some(present) = [&from_rustup, &from_conda].into_iter().find(|path| path.exists()) {
         return Ok(present.clone());
     }

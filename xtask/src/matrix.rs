@@ -39,7 +39,8 @@ pub enum Part {
 /// Runs the parts, or all if none is named. One that fails does not stop the rest.
 pub fn run(shell: &Shell, parts: &[Part]) -> Result<()> {
     let parts = if parts.is_empty() { Part::value_variants() } else { parts };
-    let (mut summary, mut all_passed) = (String::new(), true);
+    let mut summary = String::new();
+    let mut all_passed = true;
     for part in parts {
         let started = Instant::now();
         let outcome = match part.run(shell) {

@@ -115,7 +115,8 @@ fn on_cycles(imports: &BTreeMap<Module, Imports>) -> Vec<String> {
 fn defining_module(imports: &BTreeMap<Module, Imports>, path: &[String]) -> Module {
     let length =
         (0..=path.len()).rfind(|length| imports.contains_key(&path[..*length])).unwrap_or(0);
-    let (module, name) = (&path[..length], path.get(length));
+    let module = &path[..length];
+    let name = path.get(length);
     let mut own = imports.get(module).into_iter().flat_map(|file| &file.relative);
     let inner = own.find(|import| import.last() == name).map(|import| [module, import].concat());
     match inner.filter(|inner| imports.contains_key(&inner[..=length])) {

@@ -33,7 +33,8 @@ pub fn class_of(
     let ranges = by_family[opaque(is_ipv6.into()) as usize % 2];
     let top_bits = (address.high >> 32) >> (32u32.wrapping_sub(ranges.bits) & 63);
     let entry = tables.entry(ranges.directory.wrapping_add(top_bits as u32))?;
-    let (mut first, mut count) = ((entry >> 32) as u32, entry as u32);
+    let mut first = (entry >> 32) as u32;
+    let mut count = entry as u32;
     let stride = if is_ipv6 { IPV6_ENTRIES } else { IPV4_ENTRIES };
     for _ in 0..MAX_STEPS {
         if count <= 1 {

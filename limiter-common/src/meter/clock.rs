@@ -55,7 +55,10 @@ impl Clock {
 #[inline(always)]
 fn multiply_high(a: u64, b: u64) -> u64 {
     const LOW: u64 = u32::MAX as u64;
-    let (a_high, a_low, b_high, b_low) = (a >> 32, a & LOW, b >> 32, b & LOW);
+    let a_high = a >> 32;
+    let a_low = a & LOW;
+    let b_high = b >> 32;
+    let b_low = b & LOW;
     // Without `opaque`, LLVM recognises the idiom and calls a 128-bit routine that BPF lacks.
     let first = opaque(a_high * b_low + ((a_low * b_low) >> 32));
     let second = a_low * b_high + (first & LOW);

@@ -55,7 +55,8 @@ impl Ends {
         (offset + ICMP_LENGTH < MAX_IP_OFFSET).then_some(())?;
         let quoted = IpHeaders::of(frame, &packet.origin.at((offset + ICMP_LENGTH) as u32))?;
         let [a, b, c, d, e, f] = quoted.transport_field(frame, 0)?;
-        let (from, to) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
+        let from = u16::from_be_bytes([a, b]);
+        let to = u16::from_be_bytes([c, d]);
         let protocol = quoted.protocol.get()? as u8;
         let (local_port, remote_port) = match protocol {
             TCP | UDP if frame.is_outgoing() => (to, from),

@@ -26,7 +26,8 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
     let headers = IpHeaders::of(frame, origin)?;
     read_network(&headers, origin, flow);
     if headers.piece != Piece::Whole {
-        let (source, destination) = (origin.source, headers.destination);
+        let source = origin.source;
+        let destination = headers.destination;
         let id = u64::from(headers.id) << 1 | u64::from(origin.is_ipv6());
         let hash = stir(stir(stir(settings.datagram_seed, id), source.high), source.low);
         flow.datagram = stir(stir(hash, destination.high), destination.low);
@@ -49,11 +50,13 @@ pub fn flow(frame: &impl Frame, settings: &Settings, packet: &mut Packet) -> Opt
 
 #[inline(always)]
 pub(super) fn read_network(headers: &IpHeaders, origin: &Origin, flow: &mut Flow) {
-    (flow.destination, flow.family) =
-        (headers.destination, if origin.is_ipv6() { Family::Ipv6 } else { Family::Ipv4 });
+    flow.destination = headers.destination;
+    flow.family = if origin.is_ipv6() { Family::Ipv6 } else { Family::Ipv4 };
     flow.protocol = headers.protocol;
-    (flow.piece, flow.length) = (headers.piece, headers.length);
-    (flow.ttl, flow.dscp) = (headers.ttl, headers.traffic_class >> 2);
+    flow.piece = headers.piece;
+    flow.length = headers.length;
+    flow.ttl = headers.ttl;
+    flow.dscp = headers.traffic_class >> 2;
     flow.is_ecn_capable = headers.traffic_class & ECN != 0;
 }
 
@@ -69,9 +72,11 @@ pub(super) fn read_transport(
         [flow.source_port, flow.port, flow.icmp_type] = [flow.tcp_flags; 3];
         return None;
     };
-    let (first, second) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
+    let first = u16::from_be_bytes([a, b]);
+    let second = u16::from_be_bytes([c, d]);
     let (source_port, port) = if frame.is_outgoing() { (second, first) } else { (first, second) };
-    (flow.source_port, flow.port) = (Field::new(Some(source_port)), Field::new(Some(port)));
+    flow.source_port = Field::new(Some(source_port));
+    flow.port = Field::new(Some(port));
     let types = if headers.carries(ICMPV6) { ICMPV6_TYPES } else { 0 };
     flow.icmp_type = Field::new(Some(types + u16::from(a)));
     let [flags] =

@@ -23,7 +23,9 @@ impl Origin {
         if self.family == Family::Ipv6
             && let Some(ipv4) = self.source.behind_nat64()
         {
-            (self.source, self.family, self.version) = (ipv4, Family::Ipv4, Version::Nat64);
+            self.source = ipv4;
+            self.family = Family::Ipv4;
+            self.version = Version::Nat64;
         }
     }
 

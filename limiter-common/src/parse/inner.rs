@@ -47,10 +47,12 @@ pub fn is_tunnel(protocol: u32) -> bool {
 #[inline(always)]
 pub fn unwrap_tunnel(frame: &impl Frame, packet: &mut Packet) -> Option<()> {
     let headers = IpHeaders::of(frame, &packet.origin)?;
-    let (mut offset, mut has_checksum) = (headers.transport()?, false);
+    let mut offset = headers.transport()?;
+    let mut has_checksum = false;
     if headers.carries(GRE) {
         let [a, b, c, d] = headers.transport_field(frame, 0)?;
-        let (flags, ether_type) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
+        let flags = u16::from_be_bytes([a, b]);
+        let ether_type = u16::from_be_bytes([c, d]);
         (flags & IS_FOREIGN == 0 && matches!(ether_type, 0x0800 | 0x86dd)).then_some(())?;
         let has = |flag| usize::from(flags & flag != 0);
         offset += 4 * (1 + has(HAS_CHECKSUM) + has(HAS_KEY) + has(HAS_SEQUENCE));

@@ -154,10 +154,12 @@ impl IpHeaders {
         if opaque(headers.length.into()) == Ipv6Hdr::LEN as u64 && header.next_hdr == HOP_BY_HOP {
             headers.length = frame.length().wrapping_sub(offset as u32);
         }
-        let (mut next, mut offset) = (header.next_hdr, offset + Ipv6Hdr::LEN);
+        let mut next = header.next_hdr;
+        let mut offset = offset + Ipv6Hdr::LEN;
         for _ in 0..=MAX_EXTENSION_HEADERS {
             if !is_extension(next) {
-                (headers.protocol, headers.transport) = (Field::new(Some(next.into())), offset);
+                headers.protocol = Field::new(Some(next.into()));
+                headers.transport = offset;
                 break;
             }
             let Some([following, words, high, low, a, b, c, d]) = frame.header::<[u8; 8]>(offset)

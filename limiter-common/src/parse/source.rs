@@ -151,7 +151,8 @@ pub(super) fn ipv4(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Op
     if !(0x45..=0x4f).contains(&header.vihl) {
         return None;
     }
-    (origin.family, origin.version) = (Family::Ipv4, Version::Ipv4);
+    origin.family = Family::Ipv4;
+    origin.version = Version::Ipv4;
     origin.ttl = hop_count(frame, header.ttl);
     origin.source =
         ipv4_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });
@@ -164,7 +165,8 @@ pub(super) fn ipv6(frame: &impl Frame, offset: usize, origin: &mut Origin) -> Op
     if header.vcf[0] >> 4 != 6 {
         return None;
     }
-    (origin.family, origin.version) = (Family::Ipv6, Version::Ipv6);
+    origin.family = Family::Ipv6;
+    origin.version = Version::Ipv6;
     origin.ttl = hop_count(frame, header.hop_limit);
     origin.source =
         ipv6_address(if frame.is_outgoing() { header.dst_addr } else { header.src_addr });

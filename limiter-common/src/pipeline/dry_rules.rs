@@ -58,7 +58,8 @@ fn would_fit(host: &impl Host, rule: &RulePlan, memory: &mut Memory) -> bool {
 #[apply(step)]
 #[needs(tries_dry_rules())]
 fn count_for_source(host: &impl Host, memory: &Memory, cause: Cause) {
-    let (origin, source) = (&memory.packet.origin, memory.attempt.source());
+    let origin = &memory.packet.origin;
+    let source = memory.attempt.source();
     Table(host).add_drops(&Pending {
         slot: source.ticket.index(),
         hash: source.key.hash,

@@ -24,7 +24,8 @@ pub const STAYING: u32 = 3;
 /// that an earlier hook has counted it already.
 #[inline(always)]
 pub fn count(word: u64, hash: KeyHash, is_counted: bool, now: u64) -> (u64, u32) {
-    let (tag, period) = (hash.0 >> 21 & 0x7ff, now >> 30 & 7);
+    let tag = hash.0 >> 21 & 0x7ff;
+    let period = now >> 30 & 7;
     let [first, second, third] = [0, 1, 2].map(|place| word >> (place * ENTRY_BITS) & ENTRY);
     let (own, others) = if first >> 10 == tag {
         (first, second | third << ENTRY_BITS)
@@ -33,7 +34,8 @@ pub fn count(word: u64, hash: KeyHash, is_counted: bool, now: u64) -> (u64, u32)
     } else {
         (if third >> 10 == tag { third } else { 0 }, first | second << ENTRY_BITS)
     };
-    let (stored, elapsed) = (own & MOST_COUNT, period.wrapping_sub(own >> 7) & 7);
+    let stored = own & MOST_COUNT;
+    let elapsed = period.wrapping_sub(own >> 7) & 7;
     // It halves in each period, but a retry still counts as one after a pause.
     let count = if own == 0 || elapsed >= PERIODS_KEPT {
         0

@@ -58,7 +58,8 @@ impl PartRates {
     /// Gives whether the part is surging.
     #[inline(always)]
     pub fn count(&self, survey: &Survey, sample: &Sample) -> bool {
-        let (packets, now) = (u64::from(sample.weight), sample.time);
+        let packets = u64::from(sample.weight);
+        let now = sample.time;
         let has_passed = !sample.is(Sample::DROPPED);
         let period = now >> PERIOD_BITS;
         if period > self.period.get() {
@@ -82,7 +83,9 @@ impl PartRates {
 
     #[inline(always)]
     fn close(&self, survey: &Survey, now: u64) {
-        let (period, passed, usual) = (self.period.get(), self.passed.get(), self.usual.get());
+        let period = self.period.get();
+        let passed = self.passed.get();
+        let usual = self.usual.get();
         let idle = (now >> PERIOD_BITS).wrapping_sub(period + 1);
         let mut next = if self.surge_since.get() != 0 {
             self.after_surging(idle, now)
@@ -108,7 +111,9 @@ impl PartRates {
     /// Gives the usual rate from now on.
     #[inline(always)]
     fn after_surging(&self, idle: u64, now: u64) -> u64 {
-        let (offered, passed, usual) = (self.offered.get(), self.passed.get(), self.usual());
+        let offered = self.offered.get();
+        let passed = self.passed.get();
+        let usual = self.usual();
         let peak = self.peak.get().max(passed);
         self.peak.set(peak);
         if idle == 0 && offered >= (STILL_ABOVE * usual).max(LEAST_SURGE / 2) {

@@ -109,8 +109,10 @@ impl<G: Groups> Table<'_, G> {
     pub fn claim(&self, key: &Key, absence: &Absence, victim: &Victim, empty_at: u64) -> Claim {
         let home_index = self.home(key.hash);
         let Some(group) = self.0.group(home_index / WAYS as u32) else { return Claim::Raced };
-        let (home_way, way) = (home_index as usize % WAYS, bounded::<WAYS>(victim.way as u32));
-        let (home, slot) = (&group.0[home_way].header, &group.0[way]);
+        let home_way = home_index as usize % WAYS;
+        let way = bounded::<WAYS>(victim.way as u32);
+        let home = &group.0[home_way].header;
+        let slot = &group.0[way];
 
         let emptied = victim.header.with_identity(0).with_spills(victim.header.spills()).0;
         let home_now = if way == home_way { victim.header.0 } else { home.load(Acquire) };

@@ -54,7 +54,8 @@ impl<'a, G: Groups> Table<'a, G> {
     #[inline(always)]
     pub fn find(&self, key: &Key) -> Option<Lookup<'a, G::Word>> {
         let index = self.home(key.hash);
-        let (group, home_way) = (self.0.group(index / WAYS as u32)?, index as usize % WAYS);
+        let group = self.0.group(index / WAYS as u32)?;
+        let home_way = index as usize % WAYS;
         let home_slot = &group.0[home_way];
         let home = Header(home_slot.header.load(Acquire));
         if let Some(handle) = self.read_if_held(home_slot, index, home, key) {
@@ -68,8 +69,8 @@ impl<'a, G: Groups> Table<'a, G> {
             if spills & (1 << way) == 0 {
                 continue;
             }
-            let (header, index) =
-                (Header(slot.header.load(Acquire)), index - home_way as u32 + way as u32);
+            let header = Header(slot.header.load(Acquire));
+            let index = index - home_way as u32 + way as u32;
             // A newcomer is written to its slot before its home lists it, and may yet be withdrawn.
             if let Some(handle) = self.read_if_held(slot, index, header, key)
                 && Header(home_slot.header.load(Acquire)).spills() & (1 << way) != 0

@@ -121,7 +121,8 @@ impl<'a, G: Groups> Table<'a, G> {
     /// Counts drops for the resident of a slot.
     #[inline(always)]
     pub fn add_drops(&self, drops: &Pending) -> Option<()> {
-        let (tally, collateral) = (self.tally_for(drops)?, self.0.collateral_drops(drops.slot));
+        let tally = self.tally_for(drops)?;
+        let collateral = self.0.collateral_drops(drops.slot);
         if let Some(count) = collateral {
             if tally.packets.get() == 0 {
                 count.set(0);
@@ -184,7 +185,8 @@ impl<'a, W: Atomic> Handle<'a, W> {
     #[inline(always)]
     pub fn replace(&self, empty_at: u64) -> bool {
         let Ticket { salt, empty_at: seen, .. } = self.ticket;
-        let (seen, next) = (seen.wrapping_add(salt), empty_at.wrapping_add(salt));
+        let seen = seen.wrapping_add(salt);
+        let next = empty_at.wrapping_add(salt);
         self.slot.bucket.compare_exchange(seen, next, AcqRel)
     }
 

@@ -50,7 +50,8 @@ pub trait Logs {
     /// for each log of the set that the caller is using.
     #[inline(always)]
     fn best_for(&self, hash: KeyHash, held: u64, now: u64) -> Option<SeenLog> {
-        let (set, mut best) = (self.set_of(hash), 0);
+        let set = self.set_of(hash);
+        let mut best = 0;
         for (way, log) in self.set(set)?.0.iter().enumerate() {
             let rank = if log.hash.get() == hash.0 {
                 // Two CPUs may each have claimed one. Only one of them is ever written.
@@ -91,7 +92,8 @@ pub trait Logs {
     /// The time of the packet accepted `age` packets ago, where the latest is 1.
     #[inline(always)]
     fn accepted_at(&self, seen: SeenLog, age: u32) -> Option<u64> {
-        let (length, head) = (self.pool().length, seen.state.head());
+        let length = self.pool().length;
+        let head = seen.state.head();
         let position = if head >= age { head - age } else { head + length - age };
         Some(self.time(seen.index * length + position)?.get())
     }

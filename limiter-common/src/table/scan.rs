@@ -70,7 +70,8 @@ impl<'a, G: Groups> Table<'a, G> {
         let header =
             Some(Header(slot.header.load(Acquire))).filter(|header| header.identity() != 0)?;
         let [high, low] = slot.address.each_ref().map(|half| half.load(Acquire));
-        let (identity, address) = (header.identity(), Address { high, low });
+        let identity = header.identity();
+        let address = Address { high, low };
         let salt = self.salt(identity, address);
         let empty_at = slot.bucket.load(Acquire).wrapping_sub(salt);
         let handle =

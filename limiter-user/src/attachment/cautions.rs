@@ -128,7 +128,8 @@ impl Attachment {
 
     pub fn stale_lists(&self) -> Vec<Problem> {
         let each = self.state.policy().stale_lists().map(|(list, stale)| {
-            let (list, since) = (list.in_words(), humantime::format_rfc3339_seconds(stale.since));
+            let list = list.in_words();
+            let since = humantime::format_rfc3339_seconds(stale.since);
             Problem::new(
                 format!("the last good copy of {list} is in force since {since}: {}", stale.cause),
                 format!("{}; then run `limiter reload {}`", stale.remedy, self.interface),

@@ -27,7 +27,8 @@ impl Attachment {
 
     /// A driver may take a program and never run it, as virtio_net does with big packets.
     fn bypassed_by_driver(&self) -> Option<Problem> {
-        let (interface, state) = (&self.interface, &self.state);
+        let interface = &self.interface;
+        let state = &self.state;
         let before = state.control().received_at_attach.get().checked_sub(1)?;
         let unseen = interface.received.saturating_sub(before);
         let is_bypassed =
@@ -41,7 +42,8 @@ impl Attachment {
     }
 
     fn incoming_packets(&self) -> u64 {
-        let (totals, rules) = (Totals::read(&self.state.cpus), &self.state.manifest.registry.rules);
+        let totals = Totals::read(&self.state.cpus);
+        let rules = &self.state.manifest.registry.rules;
         let outgoing = rules.iter().filter(|rule| !rule.id.direction.is_ingress());
         let outgoing: u64 = outgoing.map(|rule| totals.row(rule.row).packets()).sum();
         totals.counts().packets().saturating_sub(outgoing)
@@ -49,7 +51,8 @@ impl Attachment {
 
     /// A packet passes on a CPU that the pinned counters have no place for.
     fn missing_cpus(&self) -> Result<Option<Problem>> {
-        let (interface, places) = (&self.interface, self.state.cpus.iter().len());
+        let interface = &self.interface;
+        let places = self.state.cpus.iter().len();
         Ok((places < cpus::places()? as usize).then(|| {
             Problem::new(
                 format!("{interface} is not protected on CPUs from number {places} on"),

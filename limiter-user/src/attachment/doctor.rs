@@ -120,7 +120,8 @@ pub fn examine_interface(root: &PinRoot, interface: &Interface) -> Vec<Finding> 
     };
     let (reset, cautions) = match Attachment::open(root, &interface.name) {
         Ok(attachment) => {
-            let (stale, unsaved) = (attachment.stale_lists(), attachment.state.saving_troubles());
+            let stale = attachment.stale_lists();
+            let unsaved = attachment.state.saving_troubles();
             findings.extend(attachment.stand_in().map(finding("policy", "the policy in the file")));
             findings
                 .extend(stale.into_iter().map(finding("lists", "keeping that list up to date")));

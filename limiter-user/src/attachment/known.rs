@@ -34,7 +34,8 @@ impl State {
 
     /// Those that have come with a surge are left out. Unless it `is_last`, a large file may rest.
     pub(super) fn save_known(&self, dir: &StateDir, is_last: bool) -> Result<()> {
-        let (view, now) = (self.view(), clock::now());
+        let view = self.view();
+        let now = clock::now();
         let Some(known) = view.known else { return Ok(()) };
         let crowd = view.survey.map(|survey| &survey.state.crowd);
         let entries = known.lines.iter().flat_map(|line| &line.0);
@@ -52,7 +53,8 @@ impl State {
             })
         });
         let environment = view.environment;
-        let (secret, lines) = (environment.secret, environment.flood_memory.known_lines);
+        let secret = environment.secret;
+        let lines = environment.flood_memory.known_lines;
         Ok(dir.write_known(&SavedKnown { secret, lines, sources: sources.collect() }, is_last)?)
     }
 
@@ -61,7 +63,8 @@ impl State {
         let Some(known) = self.view().known else { return Ok(()) };
         let ago = |seconds: u64| clock::now().wrapping_sub(seconds.wrapping_mul(SECOND));
         for source in &saved.sources {
-            let (line, place) = (source.slot as usize / 8, source.slot as usize % 8);
+            let line = source.slot as usize / 8;
+            let place = source.slot as usize % 8;
             let Some((entries, histories)) = known.lines.get(line).zip(known.histories.get(line))
             else {
                 continue;

@@ -32,7 +32,8 @@ pub fn create(
     dir: &Path,
 ) -> Result<Linked> {
     if mode == Some(Mode::Tc) {
-        let (way, order) = (Direction::Ingress, LinkOrder::last());
+        let way = Direction::Ingress;
+        let order = LinkOrder::last();
         tcx::attach(root.anchor()?, interface, way, order, &link_pin(dir))?;
         return Ok(Linked { mode: Mode::Tc, fallback: None });
     }

@@ -49,7 +49,8 @@ impl Lock {
 
     fn try_take(root: &PinRoot, name: &str) -> Result<Option<Self>> {
         let directory = if_present(File::open(root.path())).with_context(|| root.unreadable())?;
-        let (mut lock, interface) = (Self { directory, held: Vec::new() }, Interface::find(name)?);
+        let mut lock = Self { directory, held: Vec::new() };
+        let interface = Interface::find(name)?;
         if !lock.hold(Owner::here(interface.as_ref().map_or(name, |found| &found.name))?)? {
             return Ok(None);
         }
@@ -113,7 +114,8 @@ fn is_locked_by_another(directory: &File, byte: i64) -> io::Result<bool> {
 
 /// Gives the kind of lock that the kernel answers with.
 fn lock_byte(file: &File, command: i32, kind: i32, byte: i64) -> io::Result<i32> {
-    let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
+    let l_type = kind as i16;
+    let l_whence = libc::SEEK_SET as i16;
     let mut lock = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
     // SAFETY: both commands take a pointer to a `flock`.
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {

@@ -242,7 +242,8 @@ impl<'a> Format3<'a> {
         let Some(trie) = BatchMap::<TrieKey, BanWithoutOwner>::open(&pin)? else {
             return Ok(Vec::new());
         };
-        let (now, mut bans) = (clock::now(), Vec::new());
+        let now = clock::now();
+        let mut bans = Vec::new();
         trie.walk(|key, stored| {
             if let Some(prefix) = key.prefix().filter(|_| stored.until > now) {
                 let ban =

@@ -176,7 +176,8 @@ impl Program {
 
     /// Does at once what `fallback` would do after the trial of `state`.
     pub(super) fn returning(state: &State, fallback: &Manifest, change: Change) -> Result<Self> {
-        let (trial, time) = (&state.manifest, TimeSource::Kernel);
+        let trial = &state.manifest;
+        let time = TimeSource::Kernel;
         Self::load(&state.dir, state.program_id, trial, change, Some(&fallback.registry), time)
     }
 
@@ -233,8 +234,8 @@ impl Program {
         let last =
             follows.generation().max(earlier.generation + u32::from(earlier.trial.is_some()));
         let manifest = |policy: Policy, generation: u32| {
-            let (registry, environment) =
-                (earlier.registry.successor(&policy), environment.clone());
+            let registry = earlier.registry.successor(&policy);
+            let environment = environment.clone();
             Manifest {
                 attached_at: earlier.attached_at,
                 environment,

@@ -93,7 +93,8 @@ impl<G: Groups<Word = Word>> Transfer<G> {
         new: &TableSlice,
         visit: impl Fn(&Plans, &Handle<Word>, Option<Contents>, Contents),
     ) {
-        let (old, now) = (Table(&self.old), clock::now());
+        let old = Table(&self.old);
+        let now = clock::now();
         for (index, then) in (0..).zip(&mut self.copied) {
             let Some((key, latest)) = read(&old, index, &self.plans, &self.secret) else {
                 continue;
@@ -139,7 +140,8 @@ fn read(
         (None, plan.limit_id, old.total(plan.limit_id)?)
     };
     let address = key.map(|key| key.address).unwrap_or_default();
-    let (empty_at, counts) = (handle.ticket.empty_at(), (&handle).into());
+    let empty_at = handle.ticket.empty_at();
+    let counts = (&handle).into();
     Some((
         key,
         Contents {

@@ -60,8 +60,8 @@ impl Samples {
     }
 
     fn ask_for(&self, wanted: &Wanted, rows: u64) {
-        let (filter, source) =
-            (&self.attachment.state.control().capture, wanted.source.map(Prefix::translated));
+        let filter = &self.attachment.state.control().capture;
+        let source = wanted.source.map(Prefix::translated);
         filter.wants_passed.set(wanted.passed.into());
         filter.rows.set(rows);
         filter.family.set(source.map_or(0, |source| source.family() as u64 + 1));

@@ -24,7 +24,8 @@ const TOLERATED_STEP: Duration = Duration::from_secs(2);
 impl Editor {
     /// Imposes the saved bans if that is due, and writes the file unless it is up to date.
     pub(super) fn sync_bans(&mut self, dir: &StateDir) -> Result<()> {
-        let (state, now) = (&self.attachment.state, Moment::now());
+        let state = &self.attachment.state;
+        let now = Moment::now();
         let is_foreign = state.is_foreign(dir)?;
         if !is_foreign && !state.is_restore_due(now) && !state.has_unsaved_bans() {
             return Ok(());
@@ -107,8 +108,8 @@ impl State {
 
     /// After an attach, and once the date has been set, which may wake dormant bans.
     pub(super) fn is_restore_due(&self, now: Moment) -> bool {
-        let (then, now) =
-            (Date::from_milliseconds(self.control().saving.date_of_boot.get()), now.date_of_boot());
+        let then = Date::from_milliseconds(self.control().saving.date_of_boot.get());
+        let now = now.date_of_boot();
         self.awaits_restore() || then.until(now).max(now.until(then)) > TOLERATED_STEP
     }
 
@@ -122,7 +123,8 @@ impl State {
     /// A short cut for a file that was up to date before `change`. If it is not taken, the file
     /// counts as out of date, and writing it anew reports any trouble.
     pub(super) fn try_to_append(&self, change: &BanChange) {
-        let (saving, now) = (&self.control().saving, Moment::now());
+        let saving = &self.control().saving;
+        let now = Moment::now();
         let appends_left = saving.appends_left.get();
         if appends_left == 0 || self.is_restore_due(now) {
             return;
@@ -140,7 +142,8 @@ impl State {
 
     /// For an attachment that has ended, and so can be given no more bans. Gives its warnings.
     pub(super) fn save_last_bans(&self, dir: &StateDir) -> Result<Vec<Problem>> {
-        let (now, mut warnings) = (Moment::now(), Vec::new());
+        let now = Moment::now();
+        let mut warnings = Vec::new();
         let is_foreign = self.is_foreign(dir)?;
         if self.has_unsaved_bans() || self.awaits_restore() {
             let (saved, damage) = dir.read_bans(now)?;
@@ -155,7 +158,8 @@ impl State {
     }
 
     fn write_bans(&self, dir: &StateDir, saved: SavedBans, are_restored: bool) -> Result<()> {
-        let (saving, now) = (&self.control().saving, Moment::now());
+        let saving = &self.control().saving;
+        let now = Moment::now();
         let held = self.bans()?.in_trie(now.uptime, |_| true)?;
         let unbanned = unbanned(&held);
         let is_shared = self.has_shared_bans() || saved.is_shared;

@@ -25,7 +25,8 @@ impl Editor {
     }
 
     fn adopt(&self, offered: Option<StateDir>) -> Result<()> {
-        let (state, interface) = (&self.attachment.state, &self.attachment.interface);
+        let state = &self.attachment.state;
+        let interface = &self.attachment.interface;
         let Some(dir) = offered else {
             bail!(Problem::new(
                 format!("{interface} was attached with nowhere to save to"),

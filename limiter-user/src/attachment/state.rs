@@ -232,7 +232,8 @@ pub(super) fn new_environment(max_sources: u32, has_ethernet: bool) -> Result<En
 
 /// The manifest of an interface that has never had a policy.
 pub(super) fn blank_manifest(environment: Environment) -> Manifest {
-    let (policy, registry) = (Policy::default(), Registry::default());
+    let policy = Policy::default();
+    let registry = Registry::default();
     Manifest {
         attached_at: SystemTime::now(),
         environment,

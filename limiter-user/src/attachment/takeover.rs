@@ -52,10 +52,11 @@ impl Program {
             // From here on, the root reads the switch.
             programs::set_steady(&self.state.dir, None)?;
         }
-        let (control, now) = (self.state.control(), || self.time.now(&self.state));
+        let control = self.state.control();
+        let now = || self.time.now(&self.state);
         let (offer, deadline) = loop {
-            let (seen, deadline) =
-                (Switch(control.switch.get()), now() + patience.as_nanos() as u64);
+            let seen = Switch(control.switch.get());
+            let deadline = now() + patience.as_nanos() as u64;
             let has_ended = seen.has(Switch::ON_TRIAL) && now() >= control.trial_ends.get();
             if seen.generation() != self.follows || has_ended {
                 return Ok(None);
@@ -81,7 +82,8 @@ impl Program {
 
     /// Sets the end of any trial, and gives the switch that puts this policy in force.
     fn prepare_switch(&self) -> Switch {
-        let (control, manifest) = (self.state.control(), &self.state.manifest);
+        let control = self.state.control();
+        let manifest = &self.state.manifest;
         let plans = control.switch.get() & Switch::SECOND_PLANS;
         let turned = if self.is_in_place { Switch::SECOND_PLANS } else { 0 };
         let mut next = u64::from(manifest.generation) | (plans ^ turned);
@@ -120,7 +122,8 @@ impl Program {
         if self.state.manifest.environment.is_tc_mode {
             return Ok(());
         }
-        let (dir, is_on_trial) = (self.state.dir.clone(), self.state.manifest.trial.is_some());
+        let dir = self.state.dir.clone();
+        let is_on_trial = self.state.manifest.trial.is_some();
         programs::set_steady(&dir, Some(self.xdp()?.fd()?).filter(|_| !is_on_trial))
     }
 }

@@ -85,7 +85,8 @@ impl Ledger {
             if held.iter().any(|other| other.is_lifted && other.end > ban.end) {
                 ledger.changes_at = Some(ban.end.min(ledger.changes_at.unwrap_or(Uptime::NEVER)));
             }
-            let (address, length) = (ban.prefix.first(), ban.prefix.length());
+            let address = ban.prefix.first();
+            let length = ban.prefix.length();
             let terms = (address, length, &ban.owner, ban.made.0, ban.is_lifted);
             ledger.digest ^= match &ban.covers {
                 Covers::Everything => digest(&terms),
@@ -118,7 +119,8 @@ impl Ledger {
     /// What a peer says that is later than what this node does, and how many of its bans were
     /// skipped for an impossible date.
     pub fn news(&self, theirs: Vec<SharedGroup>, clocks: Clocks, now: Moment) -> (Vec<Ban>, usize) {
-        let (mut news, mut skipped) = (Vec::new(), 0);
+        let mut news = Vec::new();
+        let mut skipped = 0;
         for SharedGroup { owner, reason, bans, covers } in theirs {
             for shared in bans {
                 let end = clocks.ours.after(clocks.theirs.until(Uptime(shared.end)));

@@ -201,7 +201,8 @@ impl SavedBans {
     /// The bans and unbans that hold today.
     pub fn current(&self) -> Vec<Ban> {
         let current = |saved: &SavedBan| {
-            let (ban, end) = (&saved.ban, saved.end(self.today));
+            let ban = &saved.ban;
+            let end = saved.end(self.today);
             if end > self.now.uptime {
                 return Some(Ban { end, ..ban.clone() });
             }
@@ -226,7 +227,8 @@ impl SavedBans {
     /// The records of a file with all that the kernel holds, and with those of these bans that it
     /// has not been given: the dormant ones, and the others too unless they `are_restored`.
     pub fn merged(self, in_kernel: Vec<Ban>, are_restored: bool, is_shared: bool) -> Vec<Record> {
-        let (now, today) = (self.now, self.today);
+        let now = self.now;
+        let today = self.today;
         let mut bans: Vec<_> = in_kernel.into_iter().map(|ban| SavedBan::of(ban, now)).collect();
         bans.sort_by(|a, b| a.ban.subject().cmp(&b.ban.subject()));
         let mut absent = Vec::new();
@@ -274,7 +276,8 @@ fn standing(file: Vec<Record>, now: Moment) -> Vec<SavedBan> {
     bans.reverse();
     bans.sort_by(|a, b| a.ban.subject().cmp(&b.ban.subject()));
     bans.dedup_by(|earlier, later| {
-        let (earlier, later) = (&earlier.ban, &later.ban);
+        let earlier = &earlier.ban;
+        let later = &later.ban;
         earlier.subject() == later.subject() && (later.is_lifted || !earlier.is_lifted)
     });
     bans.retain(|saved| saved.ban.end > now.uptime);

@@ -103,7 +103,8 @@ impl Capture {
         writer: &mut PcapWriter<impl Write>,
         written: &mut u64,
     ) -> Result<()> {
-        let (started, round) = (Instant::now(), Duration::from_secs(1) / ROUNDS_PER_SECOND);
+        let started = Instant::now();
+        let round = Duration::from_secs(1) / ROUNDS_PER_SECOND;
         let due_by = |rounds: u64| (rounds * self.per_second).div_ceil(ROUNDS_PER_SECOND.into());
         for rounds in 0.. {
             writer.flush()?;

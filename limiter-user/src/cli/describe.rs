@@ -147,7 +147,8 @@ pub fn ban_term(ban: &BanReport) -> String {
 
 /// Nothing, unless the policy is on trial.
 pub fn trial(attachment: &Attachment) -> Option<String> {
-    let (left, interface) = (text::duration(attachment.state.trial_left()?), &attachment.interface);
+    let left = text::duration(attachment.state.trial_left()?);
+    let interface = &attachment.interface;
     let end =
         if attachment.is_on_trial() { "the attach comes undone" } else { "the old policy returns" };
     Some(format!(
@@ -189,7 +190,8 @@ pub fn memory(memory: &Memory) -> Vec<(&'static str, String)> {
     let Memory { slots, cpus, bytes_of_cpus, floods, logs, .. } = *memory;
     // Beside each slot is its count of collateral drops.
     let bytes_of_a_slot = (size_of::<Slot>() + size_of::<Word>()) as u64;
-    let (each, all) = (text::bytes(bytes_of_cpus / cpus), text::bytes(bytes_of_cpus));
+    let each = text::bytes(bytes_of_cpus / cpus);
+    let all = text::bytes(bytes_of_cpus);
     let mut lines = vec![
         ("table", room(slots.into(), "sources", u64::from(slots) * bytes_of_a_slot)),
         ("CPUs", format!("{each} each for {}, so {all}", text::count_of(cpus, "possible CPU"))),

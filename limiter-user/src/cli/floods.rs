@@ -152,7 +152,8 @@ fn plot(out: &mut dyn Write, course: &Course) -> Result<()> {
     let sum = |point: &[f64; 2]| point[0] + point[1];
     let highest = course.points.iter().map(sum).fold(1.0, f64::max);
     let column = |at: usize| {
-        let (first, last) = (at * count / PLOT_COLUMNS, ((at + 1) * count).div_ceil(PLOT_COLUMNS));
+        let first = at * count / PLOT_COLUMNS;
+        let last = ((at + 1) * count).div_ceil(PLOT_COLUMNS);
         let most = course.points[first..last].iter().max_by(|a, b| sum(a).total_cmp(&sum(b)));
         let rows = |rate: f64| rate / highest * PLOT_ROWS as f64;
         most.map_or([0.0; 2], |point| {

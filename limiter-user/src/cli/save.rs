@@ -26,7 +26,8 @@ impl Save {
         let mut editor = Editor::open(root, &self.interface)?;
         let saved = editor.save(offered.transpose()?);
         editor.take_warnings().iter().for_each(text::warn);
-        let (dir, saved) = (saved?, editor.attachment.state.saved_parts());
+        let dir = saved?;
+        let saved = editor.attachment.state.saved_parts();
         let interface = editor.finish().interface;
         text::report(|| {
             let saved = text::series(&saved?);

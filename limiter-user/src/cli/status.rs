@@ -188,7 +188,8 @@ fn print_policy(out: &mut dyn Write, running: &Running, is_verbose: bool) -> Res
 }
 
 fn print_tables(out: &mut dyn Write, running: &Running) -> Result<()> {
-    let (state, table) = (&running.attachment.state, &running.table);
+    let state = &running.attachment.state;
+    let table = &running.table;
     if let parts @ [_, ..] = &state.saved_parts()?[..] {
         let dir = state.usage_dir()?;
         text::field(out, "saved", format!("{}, in {:?}", text::series(parts), dir.path))?;

@@ -54,7 +54,8 @@ fn rows<'a>(report: &'a UsageReport) -> impl Iterator<Item = (&'a str, bool, sta
 impl Report for UsageReport<'_> {
     fn print(&self, out: &mut dyn Write) -> Result<()> {
         let rows = rows(self).map(|(name, has_left, usage)| {
-            let (down, up) = (usage.down.passed, usage.up.passed);
+            let down = usage.down.passed;
+            let up = usage.up.passed;
             [
                 if has_left { format!("{name} (left)") } else { name.into() },
                 text::bytes(down.bytes),

@@ -53,8 +53,8 @@ impl Allowance {
             (refilled - spent.own - spent.others).max(-limit.capacity - limit.rate * LONGEST_DEBT);
 
         let kept = (1.0 - elapsed / PROBATION).max(0.0);
-        (self.own, self.total) =
-            (self.own * kept + spent.own, self.total * kept + spent.own + spent.others);
+        self.own = self.own * kept + spent.own;
+        self.total = self.total * kept + spent.own + spent.others;
         self.nodes = spent.nodes.max(if self.is_rationed() { self.nodes } else { 1 });
         if self.balance < -limit.capacity - limit.rate * RATIONING_DEBT && self.nodes > 1 {
             self.probation = PROBATION;

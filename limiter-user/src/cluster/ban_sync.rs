@@ -173,7 +173,8 @@ impl BanSync {
 
     fn take_on(&mut self, session: &mut Session, mut bans: Vec<Ban>) -> Result<()> {
         if bans.iter().any(|ban| !ban.is_lifted) {
-            let (peers, policy) = (GuardedPeers::find()?, session.attachment.state.policy());
+            let peers = GuardedPeers::find()?;
+            let policy = session.attachment.state.policy();
             session.held_back.extend(bans.extract_if(.., |ban| {
                 let peer = (!ban.is_lifted).then(|| peers.cut_by(ban, policy)).flatten();
                 let Some((role, address)) = peer else { return false };
@@ -232,7 +233,9 @@ impl Session {
 
     /// Reads the ledger from the kernel, if it may have changed.
     fn look(&mut self) -> Result<()> {
-        let (started, now, state) = (Instant::now(), Moment::now(), &self.attachment.state);
+        let started = Instant::now();
+        let now = Moment::now();
+        let state = &self.attachment.state;
         let changes = state.control().ban_changes.get();
         let has_aged = started >= self.next_refresh
             || self.ledger.changes_at.is_some_and(|end| end <= now.uptime);

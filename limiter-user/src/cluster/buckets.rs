@@ -52,7 +52,9 @@ impl Buckets {
             let shared = layers
                 .filter(|((layer, _), _)| layer.limit.scope() == Scope::Cluster && is_own(layer));
             for (position, ((layer, record), plan)) in shared.enumerate() {
-                let (limit, rate, scale) = (&layer.limit, &layer.quota.rate, record.scale as f64);
+                let limit = &layer.limit;
+                let rate = &layer.quota.rate;
+                let scale = record.scale as f64;
                 limits.push(SharedLimit {
                     id: digest(&(&rule.id, position as u64, limit.per, rate.unit)),
                     rate: rate.per_second(),
@@ -99,7 +101,8 @@ impl Buckets {
 
     /// What the bucket has been charged on this node. Nothing, once its source has been evicted.
     pub fn consumed(&self, view: View, place: &Place) -> Option<u64> {
-        let (limit, handle) = (&self.limits[place.limit], self.read(&view.table, place)?);
+        let limit = &self.limits[place.limit];
+        let handle = self.read(&view.table, place)?;
         Some(limit.plan.usage(handle.passed(), 0, 0).0.get() * limit.cost)
     }
 
@@ -113,7 +116,8 @@ impl Buckets {
     /// Takes away whatever the bucket holds above `most`.
     pub fn lower(&self, view: View, place: &Place, most: f64, now: u64) -> Option<()> {
         let SharedLimit { plan, scale, .. } = &self.limits[place.limit];
-        let (most, issued) = ((most * scale) as i64 - plan.overdraft as i64, plan.clock.read(now));
+        let most = (most * scale) as i64 - plan.overdraft as i64;
+        let issued = plan.clock.read(now);
         loop {
             let handle = self.read(&view.table, place)?;
             if plan.bucket.balance(handle.ticket.empty_at(), issued) <= most

@@ -25,7 +25,8 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(log: Log, interface: &str) -> Self {
-        let (interface, now) = (interface.escape_debug().to_string(), Instant::now());
+        let interface = interface.escape_debug().to_string();
+        let now = Instant::now();
         Self { log, interface, state: None, next_state: now, events: [].into(), events_since: now }
     }
 
@@ -33,7 +34,8 @@ impl Journal {
     pub fn state(&mut self, state: String) {
         if self.state.as_ref() != Some(&state) && Instant::now() >= self.next_state {
             self.say(&state);
-            (self.state, self.next_state) = (Some(state), Instant::now() + QUIET);
+            self.state = Some(state);
+            self.next_state = Instant::now() + QUIET;
         }
     }
 
@@ -46,7 +48,8 @@ impl Journal {
 
     pub fn once(&mut self, event: String) {
         if self.events_since.elapsed() > EVENT_PERIOD {
-            (self.events, self.events_since) = ([].into(), Instant::now());
+            self.events = [].into();
+            self.events_since = Instant::now();
         }
         if self.events.len() < MOST_EVENTS && !self.events.contains(&event) {
             self.say(&event);

@@ -61,7 +61,8 @@ impl Member {
         log: Log,
     ) -> Result<(Self, BanSync)> {
         let [random] = random_words()?;
-        let (id, notices) = (random << 2 | 2, Arc::<Notices>::default());
+        let id = random << 2 | 2;
+        let notices = Arc::<Notices>::default();
         let store = |timeout| Store::new(Connection::new(server.clone(), timeout), cluster, id);
         let bans = BanSync {
             root: root.clone(),
@@ -71,7 +72,8 @@ impl Member {
             notices: notices.clone(),
             journal: Journal::new(log, &interface),
         };
-        let (store, journal) = (store(LIMITS_TIMEOUT), Journal::new(log, &interface));
+        let store = store(LIMITS_TIMEOUT);
+        let journal = Journal::new(log, &interface);
         Ok((Self { root, interface, id, store, journal, notices, session: None }, bans))
     }
 
@@ -166,7 +168,8 @@ impl Session {
     fn open(root: &PinRoot, interface: &str, earlier: Option<Self>) -> Result<Self> {
         let attachment = Attachment::open(root, interface)?;
         let state = &attachment.state;
-        let (policy, mut node) = (policy_digest(state.policy())?, Node::new(state.view()));
+        let policy = policy_digest(state.policy())?;
+        let mut node = Node::new(state.view());
         if let Some(earlier) = earlier.filter(|earlier| {
             earlier.attachment.state.manifest.attached_at == state.manifest.attached_at
         }) {

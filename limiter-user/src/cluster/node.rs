@@ -46,7 +46,8 @@ impl Local {
         let leaked = limit.rate / nodes as f64
             * seconds_between(std::mem::replace(&mut self.read_at, now), now);
         let left = (self.level - leaked).clamp(0.0, limit.capacity);
-        (self.level, self.is_busy) = (left + consumed as f64, left > 0.0);
+        self.level = left + consumed as f64;
+        self.is_busy = left > 0.0;
         consumed
     }
 }
@@ -124,10 +125,11 @@ impl Node {
 
     /// Charges this node's buckets with what the others have admitted.
     pub fn settle(&mut self, view: View, batches: Vec<(NodeId, Batch)>, now: u64) {
-        let (elapsed, staleness) =
-            (seconds_between(self.settled_at, now), self.peers.staleness(now));
+        let elapsed = seconds_between(self.settled_at, now);
+        let staleness = self.peers.staleness(now);
         self.settled_at = now;
-        let (limits, shared) = (&self.buckets.limits, &mut self.shared);
+        let limits = &self.buckets.limits;
+        let shared = &mut self.shared;
         self.peers.hear(batches, now, |limit, usage| {
             if usage.is_busy
                 && shared.len() < MOST_SHARED
@@ -173,8 +175,8 @@ impl Node {
             return None;
         }
         let limit = &self.buckets.limits[place.limit];
-        let (counted, debt) =
-            (self.buckets.consumed(view, &place)?, self.buckets.debt(view, &place, now)?);
+        let counted = self.buckets.consumed(view, &place)?;
+        let debt = self.buckets.debt(view, &place, now)?;
         let fresh = Local {
             place,
             counted,

@@ -55,8 +55,8 @@ pub struct Store {
 
 impl Store {
     pub fn new(connection: Connection, name: &ClusterName, node: NodeId) -> Self {
-        let (prefix, (peers, repairs, skipped)) =
-            (format!("limiter:{FORMAT}:{}", name.0), Default::default());
+        let prefix = format!("limiter:{FORMAT}:{}", name.0);
+        let (peers, repairs, skipped) = Default::default();
         Self { connection, prefix, node, peers, repairs, skipped }
     }
 
@@ -80,7 +80,8 @@ impl Store {
         commands.extend(self.peers.iter().map(|peer| Cmd::get(self.key("batch", *peer))));
 
         let mut replies = self.connection.run(commands)?.into_iter().skip(ignored);
-        let (members, mut batches) = (replies.next(), Vec::new());
+        let members = replies.next();
+        let mut batches = Vec::new();
         for (peer, reply) in std::mem::take(&mut self.peers).into_iter().zip(replies) {
             if !matches!(reply, Value::BulkString(_)) {
                 self.repairs.push(Cmd::srem(&nodes, peer));

@@ -73,7 +73,8 @@ impl Columns {
         let cell = |column: usize| cells.get(column).copied().unwrap_or_default();
         match &self.addresses {
             Addresses::Range(column) => {
-                let (first, last) = (cell(*column), cell(column + 1));
+                let first = cell(*column);
+                let last = cell(column + 1);
                 match numbered_range(first, last).filter(|_| self.country.is_some()) {
                     Some([first, last]) => between(first, last, add),
                     None => range(first, plain::without_comment(last), add),
@@ -118,7 +119,8 @@ impl Columns {
         let Addresses::In(columns) = &self.addresses else { return None };
         let mut others = self.names.iter().enumerate().filter(|(at, _)| !columns.contains(at));
         let (_, other) = others.find(|(_, name)| names_addresses(name))?;
-        let (read, other) = (excerpt(&self.names[columns[0]]), excerpt(other));
+        let read = excerpt(&self.names[columns[0]]);
+        let other = excerpt(other);
         Some(Fault::new(
             line,
             format!("the column {read:?} is read, and {other:?} is taken for a note"),

@@ -40,7 +40,8 @@ pub fn starts(line: &str) -> bool {
 }
 
 pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
-    let (mut header, mut missing) = (1, 0_u32);
+    let mut header = 1;
+    let mut missing = 0_u32;
     for (text, line) in lines::content(text) {
         if rows.picker.picks_all() {
             return Err(Fault { line, problem: covers_the_world("delegation", "country") });

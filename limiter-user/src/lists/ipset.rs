@@ -45,7 +45,8 @@ pub fn starts(line: &str) -> bool {
 }
 
 pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
-    let (mut sets, mut holes) = (HashMap::new(), holes_of(text)?);
+    let mut sets = HashMap::new();
+    let mut holes = holes_of(text)?;
     for (text, line) in lines::content(text) {
         match words(text)[..] {
             ["create", set, kind, ref options @ ..] => {

@@ -29,7 +29,8 @@ pub fn read(text: &str, rows: &mut Rows) -> Result<(), Fault> {
     // Beside tables, a variable is likelier to serve a rule than to be the list.
     let reads_variables = !lines::content(text).any(|(line, _)| line.starts_with("table "));
     let mut script = Script { tokens: tokens(text), lines: LineFinder::new(text), rows };
-    let (mut set, mut open) = (Set::default(), Vec::new());
+    let mut set = Set::default();
+    let mut open = Vec::new();
     while let Some((words, end)) = script.until(&["{", "}", ";", "\n"]) {
         let line = script.lines.line_of(words.first().unwrap_or(&end));
         match (&words[..], end) {

@@ -54,7 +54,8 @@ pub fn read(items: &str, lines: &mut LineFinder, rows: &mut Rows) -> Result<(), 
 fn element(value: &Value, add: Add) -> Result<(), Problem> {
     // An element with a timeout or a comment is wrapped.
     let value = value.pointer("/elem/val").unwrap_or(value);
-    let (prefix, ends) = (&value["prefix"], &value["range"]);
+    let prefix = &value["prefix"];
+    let ends = &value["range"];
     if let Some(text) = value.as_str() {
         word(text, add)
     } else if let Some(address) = prefix["addr"].as_str() {

@@ -23,7 +23,8 @@ impl<'a> Records<'a> {
         builder.delimiter(delimiter).has_headers(false).flexible(true).comment(Some(b'#'));
         // With a last line end, a quote that is left open always holds one.
         let reader = builder.from_reader(text.as_bytes().chain(&b"\n"[..]).take(0));
-        let (record, lines) = (StringRecord::new(), LineFinder::new(text));
+        let record = StringRecord::new();
+        let lines = LineFinder::new(text);
         Self { text, delimiter, reader, record, lines }
     }
 

@@ -58,7 +58,8 @@ pub(super) fn check_against(peers: &GuardedPeers, policy: &Policy, earlier: &Pol
             if let Some(rule) = new.cutting(peer, is_dropping)
                 && old.as_ref().is_none_or(|old| old.cutting(peer, is_dropping).is_none())
             {
-                let (role, address) = (peer.role.name(), peer.remote.ip());
+                let role = peer.role.name();
+                let address = peer.remote.ip();
                 let to_or_from = if way.is_ingress() { "from" } else { "to" };
                 bail!(Problem::new(
                     format!("the rule {rule:?} drops packets {to_or_from} the {role} {address}"),
@@ -173,8 +174,8 @@ fn probes(&GuardedPeer { role, remote, local }: &GuardedPeer, way: Direction) ->
         }
     }
     if role == Role::Gateway {
-        let (answer, mut frame) =
-            (headers(remote, local, TTLS[0]).udp(53, remote.port()), Vec::new());
+        let answer = headers(remote, local, TTLS[0]).udp(53, remote.port());
+        let mut frame = Vec::new();
         let is_built = answer.write(&mut frame, &[0xa5; 64]).is_ok();
         probes.extend(is_built.then_some(Probe { frame, socket_port: 0 }));
     }

@@ -41,7 +41,8 @@ pub fn safe_to_attach(policy: Policy, saved: Option<&StateDir>) -> Result<Policy
         },
         |(policy, _)| policy,
     );
-    let (mut peers, mut bans) = (GuardedPeers::find()?, Vec::new());
+    let mut peers = GuardedPeers::find()?;
+    let mut bans = Vec::new();
     peers.0.retain(|peer| !is_cut(peer.remote.ip().into(), &last_in_force, &[]));
     let check = |policy: &Policy| {
         check_against(&peers, policy, &[])?;

@@ -79,7 +79,8 @@ pub fn check_drop_rules(state: &State, policy: &Policy) -> Result<()> {
 
 /// A rule that comes to take a guarded peer's packets brings its bans down on them.
 fn check_narrow_bans(state: &State, policy: &Policy) -> Result<()> {
-    let (bans, earlier) = (state.bans()?, state.policy());
+    let bans = state.bans()?;
+    let earlier = state.policy();
     if drop_rules::differs_only_in_limits(policy, earlier) || !bans.has_narrow(Uptime::now())? {
         return Ok(());
     }

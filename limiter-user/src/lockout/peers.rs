@@ -127,7 +127,8 @@ fn ssh_clients() -> Result<Vec<GuardedPeer>> {
             .map_or_else(|_| Vec::new(), |entries| entries.0);
         for socket in sockets.iter().filter(|socket| socket.state == TcpState::Established) {
             if socket.local_address.port() == SSH_PORT || server_sockets.contains(&socket.inode) {
-                let (remote, local) = (socket.remote_address, socket.local_address);
+                let remote = socket.remote_address;
+                let local = socket.local_address;
                 clients.push(GuardedPeer::between(Role::SshClient, remote, local));
             }
         }
@@ -144,7 +145,8 @@ fn own_session(variable: &str) -> Option<GuardedPeer> {
     let address = |index: usize| fields.get(index)?.parse::<IpAddr>().ok();
     let port = |index: usize| fields.get(index)?.parse::<u16>().ok();
     let whole = || {
-        let (remote, local) = ((address(0)?, port(1)?), (address(2)?, port(3)?));
+        let remote = (address(0)?, port(1)?);
+        let local = (address(2)?, port(3)?);
         Some(GuardedPeer::between(Role::SshClient, remote.into(), local.into()))
     };
     let server_port = port(fields.len() - 1).unwrap_or(SSH_PORT);

@@ -56,7 +56,9 @@ fn bucket_plan(
     record: &BucketRecord,
     environment: &Environment,
 ) -> BucketPlan {
-    let (limit, rate, capacity) = (&layer.limit, &layer.quota.rate, record.capacity);
+    let limit = &layer.limit;
+    let rate = &layer.quota.rate;
+    let capacity = record.capacity;
     let longest_cached = environment.tick * MOST_TICKS_CACHED;
     let keyings = Keyings::new(record.limit_id, layer.prefix_lengths, &environment.secret);
     let nobody = Address::default();
@@ -139,7 +141,8 @@ fn time_to_accrue(rate: &Rate, scale: u64) -> Line {
 }
 
 fn bucket(Layer { limit, quota, purpose, .. }: &Layer, record: &BucketRecord) -> Bucket {
-    let (capacity, cost) = (record.capacity, limit.cost() * record.scale);
+    let capacity = record.capacity;
+    let cost = limit.cost() * record.scale;
     let always_enough = match limit.meter {
         Meter::Srtcm { .. } | Meter::Trtcm { .. } => u64::MAX,
         _ if limit.is_loose() => 1,

@@ -42,10 +42,8 @@ impl<'a> Fields<'a> {
             |side| policy.listings(side).map(move |listing| (listing.prefix, Tag::List(side)));
         let sources =
             || named(rules, Rule::sources).chain(listed(Side::Allow)).chain(listed(Side::Deny));
-        let (any_source, any_destination) = (
-            those(rules, |rule| rule.sources().is_none()),
-            those(rules, |rule| rule.destinations().is_none()),
-        );
+        let any_source = those(rules, |rule| rule.sources().is_none());
+        let any_destination = those(rules, |rule| rule.destinations().is_none());
         let bytes = || 0..=u16::from(u8::MAX);
         let tables = [
             table(rules, u8::MAX.into(), |rule| {
@@ -112,7 +110,8 @@ impl<'a> Fields<'a> {
             Class::Rules(rules) => append(&mut entries, &[rules]),
             Class::Listed(_) => ALLOWED,
         };
-        (settings.sources, settings.has_source_ranges) = (sources, has_sources);
+        settings.sources = sources;
+        settings.has_source_ranges = has_sources;
         settings.classifier = Classifier {
             all,
             restrictive: those(self.rules, Rule::restricts),

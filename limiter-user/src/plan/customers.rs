@@ -109,7 +109,8 @@ fn hashed(
         .map(|holding| (table.home(holding.prefix.first().into(), secret), holding))
         .collect();
     by_home.sort_unstable_by_key(|(home, _)| *home);
-    let (mut places, mut next) = (vec![0; (table.place_count + MAX_PROBES) as usize * stride], 0);
+    let mut places = vec![0; (table.place_count + MAX_PROBES) as usize * stride];
+    let mut next = 0;
     for (home, Holding { prefix, customer }) in by_home {
         let place = Some(home.max(next)).filter(|place| place - home < MAX_PROBES)?;
         let [high, low] = halves(prefix.first().into());

@@ -52,7 +52,8 @@ pub fn guard(rule: &LayeredRule, Layer { limit, purpose, .. }: &Layer) -> Guard 
 
 /// `lag` is how far the coarse clock can be behind.
 pub fn plan(Layer { limit, quota, .. }: &Layer, record: &BucketRecord, lag: Duration) -> FloorPlan {
-    let (rate, capacity) = (&quota.rate, record.capacity);
+    let rate = &quota.rate;
+    let capacity = record.capacity;
     let (packet, unit) = match rate.unit {
         Unit::Tokens => (limit.cost(), limit.cost()),
         Unit::Bytes => (FULL_PACKET, BYTES_IN_A_UNIT),

@@ -104,8 +104,8 @@ pub struct TcSetup {
 
 impl TcSetup {
     pub fn of(policy: &Policy, environment: &Environment) -> Self {
-        let (mut tc_setup, mut backlog) =
-            (Self { ingress: environment.is_tc_mode, ..Self::default() }, 0);
+        let mut tc_setup = Self { ingress: environment.is_tc_mode, ..Self::default() };
+        let mut backlog = 0;
         for rule in layered_rules(policy) {
             let is_ingress = rule.id.direction.is_ingress();
             tc_setup.ingress |= is_ingress && rule.queues();

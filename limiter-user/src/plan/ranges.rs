@@ -50,7 +50,9 @@ pub fn partition(
     }
     edges.sort_unstable_by_key(|edge| edge.0);
 
-    let (mut depths, mut inside, mut boundaries) = ([0i32; DENY + 1], 0u128, Boundaries::new());
+    let mut depths = [0i32; DENY + 1];
+    let mut inside = 0u128;
+    let mut boundaries = Boundaries::new();
     for here in edges.chunk_by(|a, b| a.0 == b.0) {
         for &(_, tag, step) in here {
             depths[usize::from(tag)] += i32::from(step);
@@ -95,7 +97,8 @@ pub fn lay_out(boundaries: &Boundaries, family: Family, entries: &mut Vec<u64>) 
     let containing = |address: u128| boundaries.partition_point(|(start, _)| *start <= address) - 1;
     for top_bits in 0..1u128 << bits {
         let start = top_bits << (128 - bits);
-        let (first, last) = (containing(start), containing(start | u128::MAX >> bits));
+        let first = containing(start);
+        let last = containing(start | u128::MAX >> bits);
         entries.push((base + first as u64 * stride) << 32 | (last - first + 1) as u64);
     }
     Ranges { directory, bits }

@@ -55,7 +55,8 @@ impl Policy {
                     if earlier.is_some() { '~' } else { '+' },
                     rule.name
                 ));
-                let (was, now) = (earlier.map(facts).unwrap_or_default(), facts(rule));
+                let was = earlier.map(facts).unwrap_or_default();
+                let now = facts(rule);
                 lines.extend(
                     was.iter()
                         .filter(|fact| !now.contains(fact))
@@ -110,7 +111,8 @@ impl Policy {
 impl List {
     /// How many prefixes.
     pub fn added_and_removed_since(&self, old: &Self) -> (u64, u64) {
-        let (was, now) = (sorted(old.prefixes()), sorted(self.prefixes()));
+        let was = sorted(old.prefixes());
+        let now = sorted(self.prefixes());
         (missing_from(&was, &now).len() as u64, missing_from(&now, &was).len() as u64)
     }
 }

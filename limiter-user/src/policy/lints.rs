@@ -114,7 +114,8 @@ fn missing_unit(rate: &Rate) -> Option<Problem> {
         return None;
     }
     let number = amount.strip_suffix(multiplier)?.trim_end();
-    let (lower, upper) = (multiplier.to_ascii_lowercase(), multiplier.to_ascii_uppercase());
+    let lower = multiplier.to_ascii_lowercase();
+    let upper = multiplier.to_ascii_uppercase();
     let meant = match &*lower {
         "m" | "g" => format!("{number}{lower}bit for bits"),
         "ki" | "mi" | "gi" => format!("{number}{}B/s for bytes", upper.replace('I', "i")),
@@ -164,7 +165,8 @@ fn swapped(shared: &Limit, limits: &[Limit]) -> Option<Problem> {
             .map(|tokens| tokens / limit.cost() as f64)
     };
     let is_idle = |each: &&Limit| {
-        let ([rate, burst], [shared_rate, shared_burst]) = (size(each), size(shared));
+        let [rate, burst] = size(each);
+        let [shared_rate, shared_burst] = size(shared);
         matches!((each.per, shared.per), (Per::Source, Per::Subnet) | (Per::Source | Per::Subnet, Per::All))
             && each.rate.unit == shared.rate.unit
             && each.only_drops()

@@ -52,7 +52,8 @@ impl Network {
             });
             std::collections::BTreeMap::from_iter(each)
         };
-        let (was, now) = (terms(old), terms(self));
+        let was = terms(old);
+        let now = terms(self);
         let changed = now
             .iter()
             .filter(|(name, terms)| was.get(*name).is_some_and(|earlier| earlier != *terms));

@@ -66,7 +66,8 @@ fn a_set_answers_as_trying_every_pair_does() {
         }
     };
     for _ in 0..2000 {
-        let (members, other) = ([(); 5].map(|()| prefix()), prefix());
+        let members = [(); 5].map(|()| prefix());
+        let other = prefix();
         let set = PrefixSet::from_iter(members);
         let is_held = members.iter().any(|member| member.contains(other));
         assert_eq!(set.holding(other).is_some(), is_held);

@@ -109,8 +109,8 @@ impl FromStr for Rate {
             quantity::suffix(unit_text).ok_or_else(|| refuse("has an unknown unit"))?;
         if is_bits_or_bytes(written_unit, unit_text) {
             let stem = &amount[..amount.len() - written_unit.len() + unit_text.len() - 1];
-            let (stem, period) =
-                (stem.to_ascii_uppercase().replace('I', "i"), period.unwrap_or("s"));
+            let stem = stem.to_ascii_uppercase().replace('I', "i");
+            let period = period.unwrap_or("s");
             return Err(Problem::new(
                 format!("the rate {text:?} means bytes to tc and bits to most other tools"),
                 format!("write {stem}bit/{period} for bits or {stem}B/{period} for bytes"),
@@ -120,7 +120,8 @@ impl FromStr for Rate {
         let period =
             period.ok_or_else(|| refuse("has no period such as s, 10s, min, hour or day"))?;
 
-        let (amount, unit) = (count * worth, unit.unwrap_or(Unit::Tokens));
+        let amount = count * worth;
+        let unit = unit.unwrap_or(Unit::Tokens);
         let per_nanosecond = amount.checked_div(&period.into());
         let per_nanosecond = per_nanosecond.ok_or_else(|| refuse("has too many digits"))?;
         check_range(text, per_nanosecond, unit)?;

@@ -14,7 +14,8 @@ const DEFAULT_MAX_DELAY: Duration = Duration::from_millis(50);
 impl written::Limit {
     /// Fails only where no [`Meter`] can be made. [`Self::check`] also judges the values.
     pub fn resolve(&self, rule: &Rule<Self>) -> Result<Limit, Invalid> {
-        let (rate, cost) = (&self.rate, self.cost.unwrap_or(1));
+        let rate = &self.rate;
+        let cost = self.cost.unwrap_or(1);
         let action = self.action.or(rule.action).unwrap_or(Action::Drop);
         let max_delay = (action == Action::Delay)
             .then(|| self.max_delay.or(rule.max_delay).map_or(DEFAULT_MAX_DELAY, |given| given.0));

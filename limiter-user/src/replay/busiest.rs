@@ -15,7 +15,8 @@ pub struct BusiestSecond {
 impl BusiestSecond {
     pub fn add(&mut self, now: u64, size: u32) {
         if now / SECOND != self.second {
-            (self.second, self.so_far) = (now / SECOND, Traffic::default());
+            self.second = now / SECOND;
+            self.so_far = Traffic::default();
         }
         self.so_far += Traffic { packets: 1, bytes: size.into() };
         self.most.packets = self.most.packets.max(self.so_far.packets);

@@ -39,7 +39,8 @@ impl Device {
     /// Nothing, in a capture of one device.
     pub fn of(record: &Record) -> Option<Self> {
         const OUTGOING: u8 = 4;
-        let (interface, data) = (record.interface, &*record.data);
+        let interface = record.interface;
+        let data = &*record.data;
         let (index, packet_type) = match record.link {
             DataLink::LINUX_SLL => (None, data.get(1)),
             DataLink::LINUX_SLL2 => (data.get(4..8)?.try_into().ok(), data.get(10)),
@@ -80,7 +81,8 @@ impl Copies {
     pub fn sight(&mut self, now: u64, device: Device, contents: Contents) -> Sighting {
         if self.used >= ROOM || now - self.recent_since > WINDOW_NANOSECONDS {
             self.older = std::mem::take(&mut self.recent);
-            (self.used, self.recent_since) = (0, now);
+            self.used = 0;
+            self.recent_since = now;
         }
         let run = self.recent.entry(fingerprint(contents)).or_insert_with_key(|fingerprint| {
             let run = self.older.remove(fingerprint).unwrap_or_default();

@@ -85,7 +85,8 @@ impl History {
                 self.add(ladder, now, size);
             }
             Self::Often { last_time, debts } => {
-                let (elapsed, cost) = (now - std::mem::replace(last_time, now), ladder.cost(size));
+                let elapsed = now - std::mem::replace(last_time, now);
+                let cost = ladder.cost(size);
                 for (debt, rate) in debts.iter_mut().zip(ladder.rates()) {
                     let left = debt.now.saturating_sub(rate.saturating_mul(elapsed));
                     debt.now = left.saturating_add(cost);

@@ -88,8 +88,10 @@ impl Unmerger {
     }
 
     fn infer(&mut self, frame: &Segmentable) -> Option<usize> {
-        let (headers, payload) = (frame.header_length(), frame.payload_length());
-        let (length, longest) = (headers + payload, self.mtu.unwrap_or(LONGEST_JUMBO));
+        let headers = frame.header_length();
+        let payload = frame.payload_length();
+        let length = headers + payload;
+        let longest = self.mtu.unwrap_or(LONGEST_JUMBO);
         let is_possible = |size: &usize| *size >= LEAST_SEGMENT && headers + size <= longest;
         let divides = |size: &usize| payload.is_multiple_of(*size);
         let full_under = |mtu: usize| mtu.checked_sub(headers).filter(is_possible);

@@ -72,10 +72,11 @@ pub fn replay(
     max_sources: u32,
     top: usize,
 ) -> Result<Replayed> {
-    let (engine, mut counter) =
-        (Engine::new(policy, max_sources), Counter::start(max_sources as usize));
+    let engine = Engine::new(policy, max_sources);
+    let mut counter = Counter::start(max_sources as usize);
     let view = engine.view();
-    let (mut unreadable, mut undecided) = (0, UndecidedCounts::default());
+    let mut unreadable = 0;
+    let mut undecided = UndecidedCounts::default();
     let mut lookout = Lookout::new(view);
     let capture = capture.read(|now, frame| {
         lookout.advance_to(view, now);

@@ -95,7 +95,8 @@ impl Proposal {
     fn of(limit: &Limit, demand: &Demand, fit: Fit) -> Option<Self> {
         let (rate, capacity) = match demand {
             Demand::Rate(ladder, _) => {
-                let (rate, capacity) = (fit.rate * limit.cost(), fit.capacity * limit.cost());
+                let rate = fit.rate * limit.cost();
+                let capacity = fit.capacity * limit.cost();
                 (ladder.unit() == Unit::Bytes || capacity <= MOST_TOKENS).then_some(())?;
                 let rate = ladder.spelled(rate);
                 // Tokens are not packets, where a packet costs several.

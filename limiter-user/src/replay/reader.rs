@@ -41,7 +41,8 @@ pub enum Ending {
 }
 
 pub fn read(input: impl Read, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Ending> {
-    let (mut input, mut records) = (Unpacked::new(input)?, 0_u64);
+    let mut input = Unpacked::new(input)?;
+    let mut records = 0_u64;
     let mut counting = |record: Record| {
         records += 1;
         visit(record)
@@ -82,7 +83,8 @@ fn pcap(input: impl Read, visit: &mut impl Visit) -> Result<Option<anyhow::Error
         };
         let time = Duration::from_secs(packet.ts_sec.into())
             + Duration::from_nanos(u64::from(packet.ts_frac) * fraction);
-        let (data, length) = (Cow::Borrowed(&*packet.data), packet.orig_len);
+        let data = Cow::Borrowed(&*packet.data);
+        let length = packet.orig_len;
         visit(Record { time: Some(time), interface: None, link, data, length })?;
     }
     Ok(None)

@@ -159,7 +159,9 @@ impl<'a> Segmentable<'a> {
 /// Where the innermost IP header and the transport header start, and whether that is TCP.
 fn find_transport(packet: &[u8]) -> Option<(usize, usize, bool)> {
     const CHECKSUM_KEY_AND_SEQUENCE: u8 = 0xb0;
-    let (mut inner, mut at, mut protocol) = (0, 0, IPV4_IN_IP);
+    let mut inner = 0;
+    let mut at = 0;
+    let mut protocol = IPV4_IN_IP;
     for _ in 0..MOST_HEADERS {
         let header = packet.get(at..).unwrap_or_default();
         let (length, next) = match protocol {
@@ -183,7 +185,8 @@ fn find_transport(packet: &[u8]) -> Option<(usize, usize, bool)> {
             }
             _ => return None,
         };
-        (at, protocol) = (at + length, next);
+        at += length;
+        protocol = next;
     }
     None
 }

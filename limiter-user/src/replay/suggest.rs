@@ -39,7 +39,8 @@ pub fn suggest(
     max_sources: u32,
 ) -> Result<Suggestions> {
     let survey = survey(capture, &with_a_limit_in_each_unit(policy)?, max_sources)?;
-    let (mut suggestions, other_flags) = (Vec::new(), other_flags(policy));
+    let mut suggestions = Vec::new();
+    let other_flags = other_flags(policy);
     for demand in survey.limits.iter().map(|limit| &limit.demand) {
         let Demand::Rate(ladder, _) = demand else { continue };
         suggestions.extend(demand.fits().map(|fit| {

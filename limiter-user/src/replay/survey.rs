@@ -51,7 +51,8 @@ pub fn survey(capture: Capture<impl Read>, policy: &Policy, max_buckets: u32) ->
             rule.buckets.iter().filter_map(|bucket| place_of(bucket.limit_id)).collect()
         })
         .collect();
-    let (mut busiest, mut undecided) = (BusiestSecond::default(), UndecidedCounts::default());
+    let mut busiest = BusiestSecond::default();
+    let mut undecided = UndecidedCounts::default();
     let capture = capture.read(|now, frame| {
         let routed = engine.route(now, frame);
         let Some(rule) = routed.rule else { return Ok(()) };

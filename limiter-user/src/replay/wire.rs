@@ -54,8 +54,10 @@ impl<R: Read> Capture<R> {
         self,
         mut visit: impl FnMut(u64, &CapturedFrame) -> Result<()>,
     ) -> Result<Summary> {
-        let (mut summary, mut sorter) = (Summary::default(), Sorter::default());
-        let (mut copies, mut unmerger) = (Copies::default(), Unmerger::new(self.mtu));
+        let mut summary = Summary::default();
+        let mut sorter = Sorter::default();
+        let mut copies = Copies::default();
+        let mut unmerger = Unmerger::new(self.mtu);
         let mut in_order = |record: &Record| {
             let now = summary.advance_to(record.time);
             let frame = CapturedFrame::new(record.link, &record.data, record.length)?;

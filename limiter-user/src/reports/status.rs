@@ -81,7 +81,8 @@ impl<'a> StatusReport<'a> {
 impl<'a> Running<'a> {
     fn of(attachment: &'a Attachment) -> Self {
         let state = &attachment.state;
-        let (policy, provenance) = (state.policy(), state.provenance());
+        let policy = state.policy();
+        let provenance = state.provenance();
         let (totals, table, floods) = sample(attachment);
         let stale_lists = policy.stale_lists().map(|(list, stale)| {
             json!({ "path": list.path, "cause": stale.cause, "since": date(stale.since) })
@@ -115,7 +116,8 @@ impl<'a> Running<'a> {
 
 fn sample(Attachment { interface, state, .. }: &Attachment) -> (Totals, Pressure, Vec<Flood>) {
     let tracker = FloodTracker::new(state.view(), &interface.name, now());
-    let (started, before) = (Instant::now(), Totals::read(&state.cpus));
+    let started = Instant::now();
+    let before = Totals::read(&state.cpus);
     let used = Sources::of(state).slots_used;
     std::thread::sleep(SAMPLE.saturating_sub(started.elapsed()));
     let totals = Totals::read(&state.cpus);

@@ -36,7 +36,8 @@ pub struct CustomerUsage<'a> {
 impl<'a> UsageReport<'a> {
     /// Of the customer `name`, or else of all who are in the file, and `with_departed` of the others too.
     pub fn of(attachment: &'a Attachment, name: Option<&str>, with_departed: bool) -> Result<Self> {
-        let (interface, policy) = (&attachment.interface, attachment.state.policy());
+        let interface = &attachment.interface;
+        let policy = attachment.state.policy();
         if policy.customers.is_none() && !with_departed {
             bail!(Problem::new(
                 format!("the policy of {interface} has no customers"),

@@ -32,8 +32,10 @@ enum Record {
 impl StateDir {
     /// `list` with the entries that it last had in force, if its copy is whole.
     pub fn last_good(&self, list: &List) -> Option<List> {
-        let (contents, mut entries) = (self.copy_of(list).read().ok()?, Vec::new());
-        let (mut rows, mut network) = (None, Arc::default());
+        let contents = self.copy_of(list).read().ok()?;
+        let mut entries = Vec::new();
+        let mut rows = None;
+        let mut network = Arc::default();
         let is_there = !contents.records.is_empty();
         for record in contents.records {
             match record {

@@ -21,7 +21,8 @@ pub struct FloodJournal {
 impl FloodJournal {
     /// Those that have begun, changed, gone on for long or ended.
     pub fn news<'a>(&mut self, floods: &'a [Flood], now: Instant) -> Vec<&'a Flood> {
-        let (earlier, mut news) = (std::mem::take(&mut self.logged), Vec::new());
+        let earlier = std::mem::take(&mut self.logged);
+        let mut news = Vec::new();
         for flood in floods {
             match earlier.iter().find(|(logged, _)| logged.serial == flood.serial) {
                 Some(last) if !is_news(flood, &last.0, now - last.1) => {

@@ -23,8 +23,8 @@ pub async fn export(
     with_customers: bool,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
-    let (listener, mut clients) =
-        (TcpListener::from_std(listener)?, VecDeque::<JoinHandle<_>>::new());
+    let listener = TcpListener::from_std(listener)?;
+    let mut clients = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, or the client has already gone.

@@ -116,7 +116,8 @@ struct Page<'a> {
 impl Page<'_> {
     /// Read at the scrape, or the age of the last tick would show as jitter in every rate.
     fn add_counters(&mut self, Snapshot { tick, .. }: &Snapshot) -> Result<()> {
-        let (state, registry) = (&tick.attachment.state, &tick.attachment.state.manifest.registry);
+        let state = &tick.attachment.state;
+        let registry = &tick.attachment.state.manifest.registry;
         let report = Report::cumulative(Totals::read(&state.cpus), &Merged::default(), registry, 0);
         let mut unaccounted = report.counts;
         for entry in &registry.rules {

@@ -94,7 +94,8 @@ impl Monitor {
         if self.discovers {
             self.discover();
         }
-        let (log, describe) = (self.log, self.describe);
+        let log = self.log;
+        let describe = self.describe;
         let snapshots = self.followed.iter_mut().map(|(name, followed)| {
             let shown = name.escape_debug();
             let tick = followed.sample(&self.root, name);

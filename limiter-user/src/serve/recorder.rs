@@ -58,7 +58,8 @@ impl Recorder {
 
     fn record(&mut self, tick: &Tick) -> Result<()> {
         let state = &tick.attachment.state;
-        let (dir, now) = (state.usage_dir()?, now());
+        let dir = state.usage_dir()?;
+        let now = now();
         let since = self.read_until.max(now.saturating_sub(2 * tick.elapsed.as_nanos() as u64));
         let frames = survey::frames(state.view(), since);
         self.read_until = frames.last().map_or(since, |(sample, _)| sample.time);

@@ -13,7 +13,8 @@ pub fn svg(run: &Run) -> Result<String> {
     let mut svg = String::new();
     let area = SVGBackend::with_string(&mut svg, (720, 320)).into_drawing_area();
     area.fill(&WHITE)?;
-    let ([lowest, highest], seconds) = (run.span_of_tokens(), run.now.as_secs_f64());
+    let [lowest, highest] = run.span_of_tokens();
+    let seconds = run.now.as_secs_f64();
     let seconds = if seconds > 0.0 { seconds } else { 1.0 };
     let mut chart = ChartBuilder::on(&area)
         .caption(run.limit.to_string(), ("sans-serif", 18))

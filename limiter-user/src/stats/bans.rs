@@ -128,11 +128,12 @@ pub(super) struct BanReader {
 
 impl BanReader {
     pub fn read(&mut self, state: &State) -> Result<Vec<BanReport>> {
-        let (seen, started) =
-            ((state.generation(), state.control().ban_changes.get()), Instant::now());
+        let seen = (state.generation(), state.control().ban_changes.get());
+        let started = Instant::now();
         let has_rested = self.rests_until.is_none_or(|until| started >= until);
         if seen.0 != self.seen.0 || (has_rested && seen != self.seen) {
-            (self.bans, self.seen) = (state.bans()?.active(Uptime::now())?, seen);
+            self.bans = state.bans()?.active(Uptime::now())?;
+            self.seen = seen;
             self.rests_until = Some(started + started.elapsed() * DUTY);
         }
         Ok(BanReport::by_prefix(&self.bans, Uptime::now()))

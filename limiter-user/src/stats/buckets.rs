@@ -52,7 +52,8 @@ impl View<'_> {
         };
         let source = Prefix::from(address).translated();
         let plans = bucket_plans(&layered, entry, self.environment);
-        let (mut statuses, mut committed) = (Vec::new(), 0);
+        let mut statuses = Vec::new();
+        let mut committed = 0;
         for ((layer, record), plan) in layered.layers.into_iter().zip(&entry.buckets).zip(plans) {
             let (empty_at, hash) = self.stored(&plan, source);
             let (_, length) =

@@ -64,7 +64,8 @@ impl RuleStatus<'_> {
 
 impl<'a> Explanation<'a> {
     pub fn of(state: &'a State, address: IpAddr, now: u64) -> Result<Self> {
-        let (policy, source) = (state.policy(), Prefix::from(address));
+        let policy = state.policy();
+        let source = Prefix::from(address);
         if let Some(listing) =
             [Side::Allow, Side::Deny].into_iter().find_map(|side| policy.listing_of(side, source))
         {
@@ -107,7 +108,8 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn rules(state: &'a State, address: IpAddr, now: u64) -> Result<Vec<RuleStatus<'a>>> {
-        let (policy, source) = (state.policy(), Prefix::from(address));
+        let policy = state.policy();
+        let source = Prefix::from(address);
         let customer = policy.customer_of(source);
         let accounts = policy.customers.as_ref().map(|_| state.accounts()).transpose()?;
         // That of the unlisted comes after the customers'.

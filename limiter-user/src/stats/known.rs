@@ -18,7 +18,8 @@ impl View<'_> {
     pub fn known_entries(&self, source: Prefix, way: Direction, now: u64) -> Vec<KnownEntry> {
         let Some(known) = self.known else { return Vec::new() };
         let keyings = known_keyings(self.policy, way, self.environment);
-        let (family, address) = (source.translated().family(), source.translated().first().into());
+        let family = source.translated().family();
+        let address = source.translated().first().into();
         let hash = keyings.of(family, address).key(address, &self.environment.secret).hash;
         let line = hash.group(known.lines.len() as u32) as usize;
         let crowd = self.survey.map(|survey| &survey.state.crowd);

@@ -21,7 +21,8 @@ pub struct Pressure {
 
 impl Pressure {
     pub fn new(slots: u32, used: u32, before: &Totals, after: &Totals, between: Duration) -> Self {
-        let (recent, seconds) = (after.since(before), between.as_secs_f64());
+        let recent = after.since(before);
+        let seconds = between.as_secs_f64();
         Self {
             slots,
             used,

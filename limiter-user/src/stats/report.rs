@@ -91,7 +91,8 @@ impl Report {
             .rules
             .iter()
             .filter_map(|entry| {
-                let (name, direction) = (entry.id.name()?.into(), entry.id.direction);
+                let name = entry.id.name()?.into();
+                let direction = entry.id.direction;
                 let counts =
                     if entry.is_dry { totals.dry_row(entry.row) } else { totals.row(entry.row) };
                 Some(RuleCounts { name, direction, dry_run: entry.is_dry, counts })

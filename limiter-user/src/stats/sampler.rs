@@ -114,7 +114,9 @@ impl Sampler {
 
     /// Takes the interface opened afresh, so that no change of policy is missed.
     pub fn sample(&mut self, attachment: Arc<Attachment>) -> Result<Tick> {
-        let (state, earlier, read_at) = (&attachment.state, &self.mapped.state, Instant::now());
+        let state = &attachment.state;
+        let earlier = &self.mapped.state;
+        let read_at = Instant::now();
         if earlier.manifest.attached_at != state.manifest.attached_at {
             (self.totals, self.sources, self.usage) = Default::default();
         } else if earlier.slots() != state.slots() {
@@ -124,7 +126,8 @@ impl Sampler {
         if (earlier.program_id, earlier.generation()) != (state.program_id, state.generation()) {
             self.mapped = attachment.clone();
         }
-        let (totals, elapsed) = (Totals::read(&state.cpus), read_at - self.read_at);
+        let totals = Totals::read(&state.cpus);
+        let elapsed = read_at - self.read_at;
         let before = std::mem::replace(&mut self.totals, totals.clone());
         self.read_at = read_at;
         let floods = self.floods.update(state.view(), now());
@@ -132,7 +135,8 @@ impl Sampler {
             Samples::read(state.view(), elapsed.max(LEAST_SAMPLED).as_nanos() as u64, now());
         std::mem::swap(&mut self.sources, &mut self.spare);
         self.sources.refresh(self.mapped.state.view());
-        let (registry, none) = (&state.manifest.registry, Merged::default());
+        let registry = &state.manifest.registry;
+        let none = Merged::default();
         let sources = self.sources.since(&self.spare);
         let customers = self.usage.update(state)?;
         Ok(Tick {

@@ -73,7 +73,8 @@ impl<'a> Observation<'a> {
     pub fn end(self, rules: &[RuleStatus]) -> Result<Service> {
         let later = Self::begin(self.state, self.customer)?;
         let [up, down] = [0, 1].map(|index| {
-            let (before, after) = (self.readings[index], later.readings[index]);
+            let before = self.readings[index];
+            let after = later.readings[index];
             let Counts { passed, dropped } = after.counts.since(before.counts);
             let waited = after.waited.saturating_sub(before.waited);
             let is_held = dropped.packets != 0 || !waited.is_zero() || self.customer.is_suspended();

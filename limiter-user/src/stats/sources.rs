@@ -121,7 +121,8 @@ impl Reading {
         self.counts += other.counts;
         self.collateral_packets += other.collateral_packets;
         if other.fullness < self.fullness {
-            (self.balance, self.fullness) = (other.balance, other.fullness);
+            self.balance = other.balance;
+            self.fullness = other.fullness;
         }
     }
 }
@@ -157,7 +158,8 @@ impl Sources {
 
     /// Reads the table again, into the memory of the last pass.
     pub fn refresh(&mut self, view: View) {
-        let (gauges, mut time) = (gauges(view), 0);
+        let gauges = gauges(view);
+        let mut time = 0;
         self.readings.clear();
         self.slots_used = 0;
         let table = Table(&view.table);
@@ -344,7 +346,8 @@ impl Merged {
     ) -> Vec<Reading> {
         let order =
             |a: &Reading, b: &Reading| order(a, b).then_with(|| a.identity().cmp(&b.identity()));
-        let (mut kept, mut beaten) = (Vec::new(), None);
+        let mut kept = Vec::new();
+        let mut beaten = None;
         for reading in &self.0 {
             if beaten.as_ref().is_none_or(|beaten| order(reading, beaten).is_lt())
                 && is_wanted(reading)

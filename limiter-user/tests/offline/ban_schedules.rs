@@ -85,17 +85,20 @@ struct Made {
 fn run(seed: u64, has_wrong_dates: bool) -> usize {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut nodes: Vec<_> = (0..3).map(|_| Node::default()).collect();
-    let (mut time, mut made, mut last_words) =
-        (Duration::ZERO, Vec::<Made>::new(), Vec::<Ban>::new());
+    let mut time = Duration::ZERO;
+    let mut made = Vec::<Made>::new();
+    let mut last_words = Vec::<Ban>::new();
     for _ in 0..60 {
         time += Duration::from_secs(random.u64(1..300));
-        let (index, kind) = (random.usize(..3), random.u8(..8));
+        let index = random.usize(..3);
+        let kind = random.u8(..8);
         let prefix: Prefix = format!("10.0.0.{}", random.u8(..2)).parse().unwrap();
         let owner =
             if random.bool() { BanOwner::Anonymous } else { BanOwner::Named("a".parse().unwrap()) };
         let scopes = [Covers::Everything, Covers::Rule("web".parse().unwrap())];
         let covers = random.choice(scopes).unwrap();
-        let (node, now) = (&nodes[index], nodes[index].now(time));
+        let node = &nodes[index];
+        let now = nodes[index].now(time);
         let held = node
             .held(time)
             .into_iter()

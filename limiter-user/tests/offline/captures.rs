@@ -44,7 +44,8 @@ impl Seen {
     fn record(&self, link: DataLink, snap_length: usize) -> (Duration, u32, Vec<u8>) {
         let ip: &[u8] = if self.packet[0] >> 4 == 6 { &[0x86, 0xdd] } else { &[8, 0] };
         let types = if self.is_tagged { [&[0x81, 0, 0, 5], ip].concat() } else { ip.into() };
-        let (sender, way) = ([2, 0, 0, 0, 0, 1, 0, 0], if self.is_outgoing { 4 } else { 0 });
+        let sender = [2, 0, 0, 0, 0, 1, 0, 0];
+        let way = if self.is_outgoing { 4 } else { 0 };
         let mut frame = match link {
             DataLink::LINUX_SLL => [&[0, way, 0, 1, 0, 6][..], &sender, &types].concat(),
             DataLink::LINUX_SLL2 => {
@@ -81,7 +82,9 @@ pub fn pcapng(seen: &[Seen]) -> Vec<u8> {
     }
     for seen in seen {
         let (timestamp, original_len, data) = seen.record(DataLink::ETHERNET, 128);
-        let (interface_id, data, options) = (seen.device.into(), data.into(), Vec::new());
+        let interface_id = seen.device.into();
+        let data = data.into();
+        let options = Vec::new();
         let packet = EnhancedPacketBlock { interface_id, timestamp, original_len, data, options };
         writer.write_pcapng_block(packet).unwrap();
     }
@@ -111,7 +114,8 @@ pub fn udp(source: &str, port: u16, payload: usize) -> Vec<u8> {
 }
 
 pub fn syn(source: &str, mss: u16) -> Vec<u8> {
-    let (mut packet, option) = (Vec::new(), TcpOptionElement::MaximumSegmentSize(mss));
+    let mut packet = Vec::new();
+    let option = TcpOptionElement::MaximumSegmentSize(mss);
     let segment =
         between(to_server(source)).tcp(4000, 443, 0, 1000).syn().options(&[option]).unwrap();
     segment.write(&mut packet, &[]).unwrap();
@@ -120,7 +124,8 @@ pub fn syn(source: &str, mss: u16) -> Vec<u8> {
 
 /// With timestamps, so its TCP header has 32 bytes. Past 64 KB its IP length is 0, as in BIG TCP.
 pub fn tcp(source: &str, payload: usize) -> Vec<u8> {
-    let (mut packet, option) = (Vec::new(), TcpOptionElement::Timestamp(1, 1));
+    let mut packet = Vec::new();
+    let option = TcpOptionElement::Timestamp(1, 1);
     let segment =
         between(to_server(source)).tcp(4000, 443, 1, 1000).ack(1).options(&[option]).unwrap();
     segment.write(&mut packet, &[]).unwrap();

@@ -92,10 +92,8 @@ fn an_error_names_its_file_line_and_key_and_a_remedy() {
 
 #[test]
 fn files_as_people_save_them_give_the_same_policy() {
-    let (policy, list) = (
-        "deny_files = ['list.txt']\n[[rule]]\nname = 'a'\nprotocol = 'udp'\n",
-        "# café\n10.0.0.0/8\n10.1.2.3/16\n2001:db8::/32\n",
-    );
+    let policy = "deny_files = ['list.txt']\n[[rule]]\nname = 'a'\nprotocol = 'udp'\n";
+    let list = "# café\n10.0.0.0/8\n10.1.2.3/16\n2001:db8::/32\n";
     let clean = check(policy, list);
     assert!(clean.0 && clean.1.contains("3 prefixes"), "{clean:?}");
     let from_windows = |text: &str| format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));

@@ -63,7 +63,8 @@ fn simulate(
     seed: u64,
     mut traffic: impl FnMut(u64, usize) -> (u64, u8),
 ) -> Outcome {
-    let (mut random, period) = (Rng::with_seed(seed), PERIOD.as_millis() as u64);
+    let mut random = Rng::with_seed(seed);
+    let period = PERIOD.as_millis() as u64;
     let policy = match flags_or_toml.starts_with("--") {
         true => policy_from_flags(Policy::default(), flags_or_toml).unwrap(),
         false => PolicyFile::parse("p.toml".as_ref(), flags_or_toml.into()).unwrap().policy,
@@ -80,7 +81,8 @@ fn simulate(
     for time in 0..START + RUN {
         redis.extend(on_the_way.extract_if(.., |(due, _)| *due <= time).map(|(_, entry)| entry));
         for (index, (node, engine, boot, next_round)) in nodes.iter_mut().enumerate() {
-            let (now, id) = (*boot + time * MILLISECOND, index as u64);
+            let now = *boot + time * MILLISECOND;
+            let id = index as u64;
             let (packets, source) =
                 time.checked_sub(START).map_or((0, 0), |time| traffic(time, index));
             let header = [0x45, 0, 0, 0, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, source, 192, 0, 2, 1];
@@ -135,8 +137,8 @@ fn a_flood_gets_one_allowance_however_it_is_spread() {
         ];
         for (name, spread) in spreads {
             let outcome = simulate(LIMIT, network, 1, |time, node| (spread(time, node), 7));
-            let (percent, burst) =
-                (outcome.total() as f64 / (100 + RUN) as f64 * 100.0, outcome.worst_burst());
+            let percent = outcome.total() as f64 / (100 + RUN) as f64 * 100.0;
+            let burst = outcome.worst_burst();
             println!("{nodes} nodes, {name}: {percent:.1}% of one allowance, worst burst {burst}");
             assert!(burst <= overshoot(network), "{nodes} nodes, {name}: {burst}");
             assert!(
@@ -152,7 +154,8 @@ fn a_source_within_its_limit_loses_nothing() {
     for (network, seed) in
         [(THREE, 1), (Network { nodes: 5, delay: 300, loss: 0.3 }, 2), (HUNDRED, 3)]
     {
-        let (mut random, mut chosen) = (Rng::with_seed(seed), 0);
+        let mut random = Rng::with_seed(seed);
+        let mut chosen = 0;
         // At 80% of the rate, mostly to a few nodes, and with a burst of 90 each second.
         let outcome = simulate(LIMIT, network, seed, |time, node| {
             if node == 0 {

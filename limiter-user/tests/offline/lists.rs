@@ -49,7 +49,8 @@ fn loaded(filter: &str, list: impl AsRef<[u8]>) -> (PolicyFile, tempfile::TempDi
 /// `check` only counts the prefixes, so the library says which they are.
 #[track_caller]
 fn assert_gives(filter: &str, list: impl AsRef<[u8]>, expected: &str) {
-    let (expected, shown) = (filled(expected), String::from_utf8_lossy(list.as_ref()));
+    let expected = filled(expected);
+    let shown = String::from_utf8_lossy(list.as_ref());
     let (is_valid, said) = check(policy(filter), &list);
     assert!(is_valid, "{shown}\n{said}");
     assert_eq!(
@@ -350,7 +351,8 @@ fn a_stream_may_be_in_any_layout_or_empty() {
 #[test]
 fn a_list_that_fails_to_read_again_changes_nothing() {
     let (mut file, _dir) = loaded(XA, sample("delegated.txt"));
-    let (list, mut room) = (&mut file.policy.deny_files[0], 1);
+    let list = &mut file.policy.deny_files[0];
+    let mut room = 1;
     assert!(list.read(&mut room, false).unwrap_err().cause.contains("more than 4000000"));
     assert_eq!((joined(list.prefixes()), room), (BOTH.into(), 1));
 

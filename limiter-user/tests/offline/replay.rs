@@ -30,7 +30,8 @@ const LINKS: [(DataLink, &[u8]); 5] = [
 ];
 
 fn record(header: &[u8], (milliseconds, source, size): Sent) -> (Duration, u32, Vec<u8>) {
-    let ([high, low], mut frame) = (source.to_be_bytes(), header.to_vec());
+    let [high, low] = source.to_be_bytes();
+    let mut frame = header.to_vec();
     let datagram = PacketBuilder::ipv4([10, 0, high, low], [192, 0, 2, 1], 64).udp(4000, 53);
     datagram.write(&mut frame, &vec![0; size - 28]).unwrap();
     let time = Duration::from_secs(1_700_000_000) + Duration::from_millis(milliseconds);
@@ -134,7 +135,8 @@ fn an_offender_is_counted_in_full_among_more_sources_than_there_is_room_for() {
 
 #[test]
 fn replaying_with_a_suggestion_bears_it_out() {
-    let (mut random, mut sent) = (Rng::with_seed(1), Vec::new());
+    let mut random = Rng::with_seed(1);
+    let mut sent = Vec::new();
     for source in 0..2000 {
         let count = 20_000 / (1 + usize::from(source)) + random.usize(..3);
         sent.extend((0..count).map(|_| (random.u64(..60_000), source, random.usize(28..1500))));

@@ -58,7 +58,9 @@ fn a_flood_over_both_links_of_a_bond_counts_in_full_and_once() {
 fn a_forwarded_packet_counts_once() {
     let forwarded = |seen: Seen| {
         let mut out = Seen { is_outgoing: true, ..seen.clone().on(1) };
-        (out.microseconds, out.packet[8], out.packet[10]) = (seen.microseconds + 30, 63, 0);
+        out.microseconds = seen.microseconds + 30;
+        out.packet[8] = 63;
+        out.packet[10] = 0;
         [seen, out]
     };
     let seen: Vec<_> = flood(CLIENTS[0], 500, 100_000).flat_map(forwarded).collect();

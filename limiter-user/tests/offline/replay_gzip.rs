@@ -24,7 +24,8 @@ fn captures() -> [Vec<u8>; 2] {
 #[test]
 fn a_gzipped_capture_gives_the_same_report_from_a_pipe_and_from_a_file() {
     for capture in captures() {
-        let (expected, file) = (report(&capture, "--rate 50pps"), tempfile::NamedTempFile::new());
+        let expected = report(&capture, "--rate 50pps");
+        let file = tempfile::NamedTempFile::new();
         let path = file.as_ref().unwrap().path();
         std::fs::write(path, gzip(&capture)).unwrap();
         let from_file = limiter(&format!("replay {} --rate 50pps --json", path.display()));

@@ -60,7 +60,8 @@ fn within_limit(report: &Value) -> u64 {
 
 /// A minute of 1,200 sources in both families, a few of them busy, to two ports of four hosts.
 fn busy_minute() -> Vec<Seen> {
-    let (mut random, mut seen) = (Rng::with_seed(2), Vec::new());
+    let mut random = Rng::with_seed(2);
+    let mut seen = Vec::new();
     for n in 0..1200 {
         for _ in 0..3000 / (1 + n) + random.usize(1..3) {
             let host = random.u8(1..5);
@@ -122,7 +123,8 @@ fn every_limit_gets_numbers_in_the_order_of_the_file() {
 #[test]
 fn the_proposed_policy_drops_nothing_and_no_limit_of_it_has_much_to_spare() {
     let seen = busy_minute();
-    let (capture, total) = (pcap(&seen), seen.len() as u64);
+    let capture = pcap(&seen);
+    let total = seen.len() as u64;
     let limits = proposed(&capture, EVERY_KEY);
     assert_eq!(packets(&replayed(&capture, &generous(EVERY_KEY, &limits))), [total, 0]);
     for tightened in 0..limits.len() {
@@ -195,9 +197,11 @@ fn each_meter_gets_numbers_in_its_own_terms_that_keep_all_within_the_limit() {
             json!({ "rate": "50pps", "capacity": 1, "peak_rate": "50pps", "peak_capacity": 2 }),
         ),
     ] {
-        let (policy, mut expected) = (one_rule(limit), expected);
+        let policy = one_rule(limit);
+        let mut expected = expected;
         let limits = proposed(capture, &policy);
-        (expected["percent"], expected["buckets_limited"]) = (100.0.into(), 0.into());
+        expected["percent"] = 100.0.into();
+        expected["buckets_limited"] = 0.into();
         assert_eq!(limits[0]["suggestions"], json!([expected]));
         assert_eq!(within_limit(&replayed(capture, &generous(&policy, &limits))), 3000, "{limit}");
     }
@@ -238,7 +242,8 @@ fn allowed_and_denied_sources_shape_no_proposal() {
 
 #[test]
 fn what_cannot_get_a_proposal_is_refused_by_its_cause() {
-    let (capture, policy) = (pcap(&busy_minute()), one_rule("per = 'subnet', rate = '1pps'"));
+    let capture = pcap(&busy_minute());
+    let policy = one_rule("per = 'subnet', rate = '1pps'");
     run(&capture, "deny = ['10.0.0.2']", "--suggest").assert_refused(1, "has no limit");
     run(&capture, &policy, "--suggest --max-sources 8").assert_refused(1, "more than 8 subnets");
     run(&pcap(&[]), &policy, "--suggest").assert_refused(1, "no packets");
@@ -256,7 +261,8 @@ fn packets_that_may_be_established_are_reported_and_not_guessed() {
         limit = [{ rate = '1/min', capacity = 2 }]";
     let mut seen = steady(CLIENTS[0], 5, 0);
     seen.extend((0..7).map(|_| at(0, &tcp(CLIENTS[0], 10))));
-    let (capture, expected) = (pcap(&seen), json!([{ "rule": "open", "packets": 7 }]));
+    let capture = pcap(&seen);
+    let expected = json!([{ "rule": "open", "packets": 7 }]);
 
     let report = replayed(&capture, policy);
     assert_eq!(report["undecided"], expected);

@@ -128,7 +128,8 @@ fn a_hundred_busy_hosts_get_equal_shares() {
     let flows: Vec<_> = (0..100).map(|number| if number % 10 == 0 { 4 } else { 1 }).collect();
     let transfers = load(&router, &flows, Way::Down, "cubic");
     let (rates, ()) = rates(&transfers, || sleep(Duration::from_secs(5)));
-    let (index, used) = (jains_index(&rates), rates.iter().sum::<f64>() * 2.0);
+    let index = jains_index(&rates);
+    let used = rates.iter().sum::<f64>() * 2.0;
     println!("\n100 hosts: Jain's index {index:.4}, {used:.1}% of the link");
     assert!(index >= 0.98 && used >= 95.0, "{rates:.2?}");
 }
@@ -176,7 +177,8 @@ fn flows_with_ecn_are_marked_and_lose_nothing() {
     for way in [Way::Down, Way::Up] {
         let transfers = load(&router, &[4], way, "cubic");
         let dropped = || packets(&json("stats eth0")).1;
-        let (before, outcome) = (dropped(), measure(&format!("ECN, {way:?}"), &router, &transfers));
+        let before = dropped();
+        let outcome = measure(&format!("ECN, {way:?}"), &router, &transfers);
         assert!(outcome.wait <= 16.0 && outcome.used >= 95.0 && dropped() == before, "{outcome:?}");
     }
 }

@@ -28,7 +28,8 @@ fn a_burst_leaves_in_order_at_the_rate_and_the_rest_is_dropped() {
         } else {
             (&server.client, &server.namespace)
         };
-        let (sender, receiver) = (Wire::sender(from, ETH), Wire::ip_receiver(to, ETH));
+        let sender = Wire::sender(from, ETH);
+        let receiver = Wire::ip_receiver(to, ETH);
         let frames: Vec<_> = (0..20).map(|n| changed(udp_of_size(v4(1), 100), 60, &[n])).collect();
         let started = Instant::now();
         frames.iter().for_each(|frame| sender.offer(frame));
@@ -56,7 +57,8 @@ fn a_burst_leaves_in_order_at_the_rate_and_the_rest_is_dropped() {
 fn a_thousand_backlogged_sources_displace_nothing() {
     let server = Server::start();
     limiter("attach eth0 --rate 10pps --capacity 1 --action delay --max-delay 2s");
-    let (sender, receiver) = (server.sender(), Wire::ip_receiver(&server.namespace, ETH));
+    let sender = server.sender();
+    let receiver = Wire::ip_receiver(&server.namespace, ETH);
     let frames: Vec<_> = (0..20_000).map(|n| udp_of_size(v4(n / 20), 46)).collect();
     sender.send_all(&frames);
     std::thread::sleep(Duration::from_millis(2100));

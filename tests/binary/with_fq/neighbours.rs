@@ -22,7 +22,8 @@ const WAIT: Duration = Duration::from_millis(1300);
 
 /// Sends that burst, checks that it is paced, and gives what arrives.
 fn burst(send: impl Fn(), receiver: Wire) -> usize {
-    let (started, mut arrived) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut arrived = 0;
     (0..20).for_each(|_| send());
     while started.elapsed() < WAIT {
         arrived += receiver.drain().len();
@@ -76,7 +77,8 @@ fn delayed_traffic_meets_the_firewall_and_xdp_once_each() {
 fn a_long_flood_in_generic_mode_gets_the_whole_rate() {
     let server = Server::start();
     limiter("attach eth0 --rate 100pps --capacity 1 --action delay --mode generic");
-    let (sender, receiver) = (server.sender(), Wire::ip_receiver(&server.namespace, ETH));
+    let sender = server.sender();
+    let receiver = Wire::ip_receiver(&server.namespace, ETH);
     let started = Instant::now();
     while started.elapsed().as_secs() < 2 {
         sender.send(&udp(v4(1)), 3);

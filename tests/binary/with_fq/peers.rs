@@ -30,8 +30,8 @@ impl Peer {
     }
 
     pub fn cake(way: Way, megabits: f64, framing: &str) -> Self {
-        let (device, hosts) =
-            (Self::device(way), if way == Way::Up { "srchost" } else { "dsthost" });
+        let device = Self::device(way);
+        let hosts = if way == Way::Up { "srchost" } else { "dsthost" };
         shell(&format!(
             "tc qdisc add dev {device} root cake bandwidth {megabits}mbit besteffort dual-{hosts} {framing}"
         ));
@@ -40,7 +40,8 @@ impl Peer {
 
     /// With CAKE at each leaf. Ids count from one. Each class is guaranteed its share, and may borrow up to its rate.
     pub fn htb(way: Way, classes: &[Class]) -> Self {
-        let (device, end) = (Self::device(way), if way == Way::Up { "src" } else { "dst" });
+        let device = Self::device(way);
+        let end = if way == Way::Up { "src" } else { "dst" };
         shell(&format!("tc qdisc add dev {device} root handle 1: stab overhead -14 htb"));
         let mut rates = vec![f64::INFINITY];
         for Class { id, parent, megabits, host: number } in classes {

@@ -22,8 +22,8 @@ struct Attached(&'static str);
 
 impl Attached {
     fn to(interface: &'static str, router: &Router, policy: &str) -> Self {
-        let (policy, state) =
-            (router.server.file("policy.toml", policy), router.server.path("state"));
+        let policy = router.server.file("policy.toml", policy);
+        let state = router.server.path("state");
         limiter(&format!(
             "attach {interface} --config {policy} --state-dir {state} --max-sources 4096"
         ));
@@ -249,7 +249,8 @@ fn small_packets_pass_nearly_as_fast_as_under_htb_with_cake() {
     let most = |way| {
         let [sender, receiver] = router.datagram_ends(0, way);
         receiver.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        let (address, started) = (receiver.local_addr().unwrap(), Instant::now());
+        let address = receiver.local_addr().unwrap();
+        let started = Instant::now();
         for _ in 0..PACKETS / BATCH {
             (0..BATCH).for_each(|_| _ = sender.send_to(&[0; 72], address).unwrap());
             (0..BATCH).for_each(|_| _ = receiver.recv(&mut [0]).unwrap());

@@ -21,7 +21,8 @@ fn each_cpu_has_a_queue_no_flow_is_reordered_and_every_loss_is_counted() {
     );
     assert_eq!(shell("tc qdisc show | grep -c 'qdisc fq '").trim(), "2");
     for (from, to) in [(&server.client, &server.namespace), (&server.namespace, &server.client)] {
-        let (receiver, before) = (Wire::ip_receiver(to, ETH), packets(&json("stats eth0")).0);
+        let receiver = Wire::ip_receiver(to, ETH);
+        let before = packets(&json("stats eth0")).0;
         std::thread::scope(|scope| {
             for cpu in [0, 1] {
                 scope.spawn(move || {
@@ -36,7 +37,8 @@ fn each_cpu_has_a_queue_no_flow_is_reordered_and_every_loss_is_counted() {
             }
         });
         sleep(Duration::from_millis(2100));
-        let (arrived, stats) = (receiver.drain(), json("stats eth0"));
+        let arrived = receiver.drain();
+        let stats = json("stats eth0");
         for cpu in [0, 1] {
             let own = arrived.iter().filter(|frame| frame[33] == cpu);
             assert!(own.map(|frame| &frame[NUMBER_AT..][..2]).is_sorted());

@@ -91,7 +91,8 @@ fn the_lists_of_the_previous_release_are_reloaded() {
 #[ignore = "needs root"]
 fn the_lists_of_the_previous_release_are_saved() {
     let server = Server::start();
-    let (attach, state) = (with_lists(&server), server.path("state"));
+    let attach = with_lists(&server);
+    let state = server.path("state");
     previous(&attach);
     server.file("a.txt", "");
     limiter(&format!("save eth0 --state-dir {state}"));

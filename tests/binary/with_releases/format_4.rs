@@ -17,7 +17,8 @@ fn its_state_is_read_as_it_stands_and_taken_over_under_a_flood() {
     server.file("customers.csv", "name,addresses,down,up\nAnn,10.0.0.5,1mbit,1mbit\n");
     let policy = "customers = 'customers.csv'
                   rule = [{ name = 'all', limit = [{ rate = '1/day', capacity = 10 }] }]";
-    let (policy, state) = (server.file("policy.toml", policy), server.path("state"));
+    let policy = server.file("policy.toml", policy);
+    let state = server.path("state");
     let attach = format!("attach eth0 --config {policy} --state-dir {state}");
     of_format_4(&attach);
     of_format_4("ban eth0 10.0.0.2 10.0.0.3 10.0.0.4 --by sshd --reason root --for 1h");

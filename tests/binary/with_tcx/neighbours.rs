@@ -21,7 +21,8 @@ fn counted() -> u64 {
 
 /// Runs `change` while the server sends, and checks that each frame adds exactly one to `before`.
 fn counts_once_during(server: &Server, change: &str, before: u64) {
-    let (sender, is_done) = (Wire::sender(&server.namespace, ETH), AtomicBool::new(false));
+    let sender = Wire::sender(&server.namespace, ETH);
+    let is_done = AtomicBool::new(false);
     let sent = std::thread::scope(|scope| {
         let sending = scope.spawn(|| {
             let more = (0..5_000_000).take_while(|_| !is_done.load(Relaxed));

@@ -67,7 +67,8 @@ fn a_policy_gives_the_same_frames_and_counts_as_in_xdp() {
 #[ignore = "needs root"]
 fn it_runs_between_someone_else_s_xdp_and_tcx_programs_and_the_error_offers_it() {
     let server = Server::start();
-    let (mut first, last) = (Baseline::load("pass_all"), Baseline::accepting(Ingress));
+    let mut first = Baseline::load("pass_all");
+    let last = Baseline::accepting(Ingress);
     first.xdp().attach(ETH, XdpMode::Driver).unwrap();
     let before = network();
     assert_says(&refused("attach eth0 --rate 10pps"), &["pass_all", "--mode tc"]);

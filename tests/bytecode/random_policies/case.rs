@@ -54,7 +54,8 @@ pub struct Limit {
 
 impl Limit {
     fn random(random: &mut Rng) -> Self {
-        let (kind, per) = (random.u8(..6), random.usize(..4));
+        let kind = random.u8(..6);
+        let per = random.usize(..4);
         let per = [Per::Source, Per::Source, Per::Subnet, Per::All][per];
         // A shared limit is larger, or it would hide the others.
         let sharers = [1, 3, 10][per as usize];
@@ -108,7 +109,8 @@ impl Limit {
 
     /// The one place where a limit is written out.
     fn text(&self, step: Duration, is_first_come: bool) -> String {
-        let (unit, period) = (self.cost.map_or("B", |_| ""), (step * PERIOD as u32).as_millis());
+        let unit = self.cost.map_or("B", |_| "");
+        let period = (step * PERIOD as u32).as_millis();
         let rate = |amount| format!("'{amount}{unit}/{period}ms'");
         let per = ["source", "subnet", "all"][self.per as usize];
         let mut keys = vec![format!("per = '{per}'"), format!("rate = {}", rate(self.rate))];
@@ -184,7 +186,8 @@ impl Case {
             .collect();
         let mut step = Duration::from_millis([4, 40, 1000, 200_000][random.usize(..4)]);
         if load == Load::Flood {
-            (rules[0], step) = (vec![Limit::quick(random)], Duration::from_millis(4));
+            rules[0] = vec![Limit::quick(random)];
+            step = Duration::from_millis(4);
         }
         let (slots, crowd) = match room {
             Room::Plenty => (1 << 17, 24),
@@ -237,7 +240,8 @@ impl std::fmt::Display for Case {
 
 /// Bursts, half of them from four busy sources, with a pause now and then.
 fn traffic(random: &mut Rng, rules: usize, crowd: u32, load: Load) -> Vec<Packet> {
-    let (mut packets, mut time) = (Vec::new(), 0);
+    let mut packets = Vec::new();
+    let mut time = 0;
     for burst in 0..1500 {
         let is_warming_up = load == Load::Flood && burst <= 4;
         time += match random.u32(..200) {
@@ -247,7 +251,8 @@ fn traffic(random: &mut Rng, rules: usize, crowd: u32, load: Load) -> Vec<Packet
             _ => 0,
         };
         let among = if random.bool() { 4 } else { crowd };
-        let (source, rule) = (source(random.u32(..among)), random.usize(..rules));
+        let source = source(random.u32(..among));
+        let rule = random.usize(..rules);
         let has_surge = is_warming_up || (load == Load::Flood && random.u32(..150) == 0);
         for index in 0..random.usize(1..=3) {
             let size = random.i64(48..=LARGEST_PACKET);
@@ -265,7 +270,8 @@ fn traffic(random: &mut Rng, rules: usize, crowd: u32, load: Load) -> Vec<Packet
 
 /// A few sources to a subnet, in both families. Some IPv6 sources have two addresses.
 fn source(number: u32) -> IpAddr {
-    let (subnet, host) = (number / 9, number % 9);
+    let subnet = number / 9;
+    let host = number % 9;
     match host % 3 {
         0 => ip(&format!("fd00:0:{subnet}:{}::{host}", host / 6)),
         _ => ip(&format!("10.0.{subnet}.{host}")),

@@ -31,7 +31,8 @@ struct Seen {
 /// Stops at the first verdict that breaks a promise, and gives that packet's index. Where there is
 /// plenty of room, the promise is the model's own verdict, so any two subjects agree as well.
 fn check(case: &Case, subject: &impl Subject) -> Result<Seen, (Fault, usize)> {
-    let (mut model, mut seen) = (Model::default(), Seen::default());
+    let mut model = Model::default();
+    let mut seen = Seen::default();
     let mut surges = Counts::default();
     for (index, packet) in case.packets.iter().enumerate() {
         if packet.follows_surge {
@@ -78,7 +79,8 @@ fn expect_no_fault(case: &Case, subject: &impl Subject, name: &str, all: &mut Se
 
 /// A search in which nearly everything passes, or nothing is forgotten, would prove little.
 fn expect_variety(seen: &Seen, room: Room, load: Load) {
-    let (passed, packets) = (seen.counts.passed.packets, seen.counts.packets());
+    let passed = seen.counts.passed.packets;
+    let packets = seen.counts.packets();
     assert!((packets / 10..packets * 19 / 20).contains(&passed), "{seen:?}");
     // The rates of a flooded rule leave hardly any debt to forget.
     assert!(seen.forgiven > 0 || room == Room::Plenty || load == Load::Flood, "{seen:?}");

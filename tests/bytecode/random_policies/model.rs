@@ -65,7 +65,9 @@ impl Account {
     }
 
     fn admits(&self, packet: &Packet) -> bool {
-        let (price, committed, second) = (self.price(packet), &self.committed, &self.second);
+        let price = self.price(packet);
+        let committed = &self.committed;
+        let second = &self.second;
         match self.limit.meter {
             Meter::Strict => committed.parts >= price.min(committed.most),
             Meter::Loose => committed.parts > 0,

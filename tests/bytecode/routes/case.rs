@@ -174,7 +174,8 @@ fn traffic(random: &mut Rng, has_tunnels: bool) -> Vec<Packet> {
 
 /// Four subnets, with both families in each.
 fn source(number: u32) -> IpAddr {
-    let (subnet, host) = (number % 4, number / 4);
+    let subnet = number % 4;
+    let host = number / 4;
     match host % 3 {
         1 => ip(&format!("fd00:0:{subnet}:{host}::1")),
         _ => ip(&format!("10.0.{subnet}.{host}")),

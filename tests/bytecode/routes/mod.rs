@@ -78,7 +78,8 @@ fn assert_same(case: &Case, what: &str, run: &Run, expected: &Run) {
     if let Some(index) = run.0.iter().zip(&expected.0).position(|(one, other)| one != other) {
         let packet = &case.packets[index];
         let start = &packet.frame[..packet.frame.len().min(64)];
-        let (time, passes) = (packet.time, run.0[index]);
+        let time = packet.time;
+        let passes = run.0[index];
         panic!("{what}: frame {index} at {time:?} passes: {passes}, {start:02x?}\n{}", case.text);
     }
     assert_eq!(run.1.by_reason, expected.1.by_reason, "{what}\n{}", case.text);

@@ -260,7 +260,8 @@ fn the_limit_never_lapses_in_an_upgrade_from_the_previous_release() {
     let link = start_unit(&system, "upgrade0", &policy(5));
     limiter("ban upgrade0 10.0.0.9");
     let serve = || shell("systemctl show --value --property=MainPID limiter-serve");
-    let (old_serve, mut sent) = (serve(), 0);
+    let old_serve = serve();
+    let mut sent = 0;
     std::thread::scope(|scope| {
         let upgrade = scope.spawn(|| {
             system.install("limiter.deb");

@@ -98,7 +98,8 @@ impl Host {
             return Sight { in_force: None, warnings: String::new() };
         }
         assert_eq!(shell("ip link show eth0").contains("xdp"), report["mode"] != "tc");
-        let (policy, stats) = (limiter("status eth0 --config"), json("stats eth0"));
+        let policy = limiter("status eth0 --config");
+        let stats = json("stats eth0");
         let is_of = |entry: &Value, source| entry["source"] == v4(source).to_string();
 
         // The source has had its three tokens, now or before the command, and never more.
@@ -115,8 +116,8 @@ impl Host {
             |source| stats["bans"].as_array().unwrap().iter().any(|ban| is_of(ban, source));
         assert_eq!([passing[2] == 0, passing[3] == 0], BANNABLE.map(is_listed), "{stats}");
 
-        let (slots, is_on_trial) =
-            (&report["table"]["slots"], !report["trial_seconds_left"].is_null());
+        let slots = &report["table"]["slots"];
+        let is_on_trial = !report["trial_seconds_left"].is_null();
         let in_force = InForce {
             policy: format!("{policy}{slots} slots, on trial: {is_on_trial}"),
             banned: BANNABLE.into_iter().filter(|source| is_listed(*source)).collect(),
@@ -130,8 +131,8 @@ impl Host {
             LIMITED => udp(v4(source)),
             _ => udp_between(v4(source), 9, FREE_PORT, 0),
         });
-        let (sender, receiver) =
-            (self.server.sender(), Wire::ip_receiver(&self.server.namespace, ETH));
+        let sender = self.server.sender();
+        let receiver = Wire::ip_receiver(&self.server.namespace, ETH);
         frames.iter().for_each(|frame| sender.send(frame, 4));
         let received = receiver.drain();
         frames.map(|frame| received.iter().filter(|arrived| **arrived == frame).count())

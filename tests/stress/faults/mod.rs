@@ -89,7 +89,8 @@ fn sweep(case: &Case, mode: &str, release: fn(&str) -> String) {
     prepare();
     let old = host.look();
     let steps = steps_of(&line, STATE);
-    let (new, saved) = (host.look(), host.clean_up());
+    let new = host.look();
+    let saved = host.clean_up();
     assert!(old.in_force != new.in_force || line.starts_with("save"));
 
     let faults = faults_among(&steps);

@@ -75,7 +75,8 @@ impl Site {
         lines: impl Iterator<Item = String> + Send,
     ) -> Vec<String> {
         let start_all = || {
-            let (started, mut children) = (Instant::now(), Vec::new());
+            let started = Instant::now();
+            let mut children = Vec::new();
             for (index, line) in (0..).zip(lines) {
                 std::thread::sleep((gap * index).saturating_sub(started.elapsed()));
                 let mut words = line.split_whitespace();
@@ -98,12 +99,15 @@ impl Site {
         known: impl FnOnce() -> T + Send,
         new: impl FnOnce() -> T + Send,
     ) -> ([T; 2], Option<String>) {
-        let (sender, mut random) = (self.server.sender(), Rng::with_seed(1));
+        let sender = self.server.sender();
+        let mut random = Rng::with_seed(1);
         std::thread::scope(|scope| {
             let clients =
                 [scope.spawn(|| after_head_start(known)), scope.spawn(|| after_head_start(new))];
             pin_to_cpu(0);
-            let (started, mut sent, mut scheduled) = (Instant::now(), 0, 0);
+            let started = Instant::now();
+            let mut sent = 0;
+            let mut scheduled = 0;
             let due = || (started.elapsed().as_secs_f64() * per_second as f64) as usize;
             // Never sleeps: tokens would gather in the gaps, and clients slip through with them.
             while !clients.iter().all(|client| client.is_finished())

@@ -87,7 +87,8 @@ struct Modules<'a> {
 
 impl<'a> Modules<'a> {
     fn under(shell: &'a Shell, unpacked: &Path) -> Result<Self> {
-        let (mut files, mut built_in) = (HashMap::new(), Vec::new());
+        let mut files = HashMap::new();
+        let mut built_in = Vec::new();
         for entry in WalkDir::new(unpacked) {
             let path = entry?.into_path();
             if path.ends_with("modules.builtin") {

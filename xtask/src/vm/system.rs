@@ -32,7 +32,8 @@ const FILES: [(&str, &str); 3] = [
 
 /// Unpacks the packages, and all that they depend on, under `target/tools`.
 pub fn unpack(shell: &Shell, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
-    let (names, wanted) = (packages.join(" "), [BASE, packages].concat());
+    let names = packages.join(" ");
+    let wanted = [BASE, packages].concat();
     let digest = Sha256::digest(wanted.join(" "));
     let root = setup::tools_dir().join(format!("root-{}-{digest:.8x}", arch.debian_name()));
     if root.exists() {
@@ -42,7 +43,8 @@ pub fn unpack(shell: &Shell, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
     let partial = root.with_added_extension("partial");
     shell.remove_path(&partial)?;
     let _in_root = shell.push_dir(shell.create_dir(&partial)?);
-    let (apt, mut status) = (Apt::new(shell, arch)?, String::new());
+    let apt = Apt::new(shell, arch)?;
+    let mut status = String::new();
     for file in apt.download_with_dependencies(&wanted)? {
         cmd!(shell, "dpkg -x {file} .").quiet().run()?;
         // With this, dpkg in the guest checks the dependencies of what it installs.

@@ -80,7 +80,8 @@ fn add_tests(shell: &Shell, destination: &Path) -> Result<bool> {
     cmd!(shell, "strip -o {destination}/kernel {tests}").quiet().run()?;
     cmd!(shell, "ln -s /usr/bin/limiter {destination}/limiter").quiet().run()?;
     let staging = shell.create_temp_dir()?;
-    let (limiter, packages) = (staging.path().join("limiter"), staging.path().join("packages"));
+    let limiter = staging.path().join("limiter");
+    let packages = staging.path().join("packages");
     // Debug information is most of a binary, and slow to unpack under emulation.
     cmd!(shell, "strip -o {limiter} {outputs}/limiter").quiet().run()?;
     let deb = package::build(shell, &limiter, None, &packages)?;
@@ -109,7 +110,8 @@ fn add_tests(shell: &Shell, destination: &Path) -> Result<bool> {
 }
 
 fn make_disk(shell: &Shell, tree: &Path, kernel: Kernel) -> Result<Root> {
-    let (image, mke2fs) = (tree.with_file_name(format!("{kernel}.ext4")), setup::find("mke2fs"));
+    let image = tree.with_file_name(format!("{kernel}.ext4"));
+    let mke2fs = setup::find("mke2fs");
     let mke2fs = mke2fs.context("mke2fs is not installed")?;
     cmd!(shell, "{mke2fs} -q -t ext4 -d {tree} {image} 1G").quiet().ignore_stdout().run()?;
     Ok(Root::Disk(image))

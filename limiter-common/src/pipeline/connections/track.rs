@@ -73,7 +73,8 @@ fn sent(host: &impl Host, frame: &impl Carrier, packet: &Packet) {
 #[apply(step)]
 #[needs(tracks_opened)]
 fn segment_sent(host: &impl Host, frame: &impl Carrier, packet: &Packet) -> Option<()> {
-    let (flags, port) = (packet.flow.tcp_flags.get()?, packet.flow.port.get()?);
+    let flags = packet.flow.tcp_flags.get()?;
+    let port = packet.flow.port.get()?;
     let tracks_accepted = host.settings().tracks_accepted;
     let may_be_opened = host.tracker()?.has_opened_from(port);
     (may_be_opened || tracks_accepted || flags & (SYN | ACK) == SYN).then_some(())?;

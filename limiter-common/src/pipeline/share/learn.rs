@@ -143,7 +143,8 @@ fn meet(host: &impl Host, line: u32, place: u32, visit: Visit, now: u64) -> Opti
     let place = bounded::<8>(place);
     let word = &host.known_line(line)?.0[place];
     let stored = &host.known_histories(line)?.0[place];
-    let (entry, mut history) = (Entry(word.get()), History(stored.get()));
+    let entry = Entry(word.get());
+    let mut history = History(stored.get());
     // What a client sends during a surge is not its usual rate, and a bot's would be the flood's.
     let is_surge = host.survey()?.crowd.since(now).is_some();
     let is_counted = !is_surge || !entry.is_known() || is_of_the_crowd(host, history, now);

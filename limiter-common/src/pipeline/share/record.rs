@@ -40,7 +40,8 @@ pub fn admission(
     let overruns = overruns(host, rule)?;
     let weight = weight(host.plans().bucket(overruns.total.limit_id.get() as LimitId), origin);
     if is_known {
-        let (line, place) = (host.settings().line_of(sender.hash), bounded::<8>(sender.place));
+        let line = host.settings().line_of(sender.hash);
+        let place = bounded::<8>(sender.place);
         let word = &host.known_line(line)?.0[place];
         let entry = Entry(word.get());
         let idle = entry.usage().idle_for(sender.now);

@@ -95,7 +95,9 @@ impl WarmUp {
     }
 
     fn add(&self, found: &Found) {
-        let (maps, hash, now) = (&self.connections, self.hash_of(found), clock::now());
+        let maps = &self.connections;
+        let hash = self.hash_of(found);
+        let now = clock::now();
         let port = found.local.port().into();
         if found.room == Room::Opened {
             maps.state().note_opening_from(port);

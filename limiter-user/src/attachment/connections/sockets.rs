@@ -38,8 +38,8 @@ pub(super) fn each(mut visit: impl FnMut(Found)) -> Result<()> {
             sockets.into_iter().partition(|socket| socket.remote_address.port() == 0);
         let served: HashSet<_> = servers.iter().map(|socket| socket.local_address.port()).collect();
         for socket in connected {
-            let (local, remote) =
-                (canonical(socket.local_address), canonical(socket.remote_address));
+            let local = canonical(socket.local_address);
+            let remote = canonical(socket.remote_address);
             let is_accepted = served.contains(&local.port())
                 || !(ephemeral.contains(&local.port()) || remote.port() <= NFS);
             let room = if is_accepted { Room::Accepted } else { Room::Opened };

@@ -13,7 +13,8 @@ use crate::{
 impl Attachment {
     /// Says so if a part was removed, or if something runs first that could accept packets unseen.
     pub(in crate::attachment) fn tc_damage(&self) -> Result<Option<Problem>> {
-        let (setup, interface) = (self.state.manifest.tc_setup, &self.interface);
+        let setup = self.state.manifest.tc_setup;
+        let interface = &self.interface;
         for way in Direction::WAYS.into_iter().filter(|way| setup.has(*way)) {
             let (fault, repair) = if !self.is_whole(way)? {
                 ("limiter's tc programs or its queue were removed".into(), "puts them back")
@@ -35,7 +36,8 @@ impl Attachment {
     /// What runs between the egress dispatcher and its selector. A packet that it accepts has been
     /// held to the rate, and misses the queue.
     pub(in crate::attachment) fn ahead_of_selector(&self) -> Result<Option<String>> {
-        let (way, device) = (Direction::Egress, self.interface.index);
+        let way = Direction::Egress;
+        let device = self.interface.index;
         let own = tcx::acting_program(&self.state.dir, way)?;
         if own.is_none() || self.queue_kind(way) != Some(QueueKind::Ifb) {
             return Ok(None);
@@ -54,8 +56,10 @@ impl Attachment {
     }
 
     fn is_whole(&self, way: Direction) -> Result<bool> {
-        let (dir, device) = (&self.state.dir, self.interface.index);
-        let (has_tcx, queue) = (acting_serial(dir, way)? != 0, self.queue_kind(way));
+        let dir = &self.state.dir;
+        let device = self.interface.index;
+        let has_tcx = acting_serial(dir, way)? != 0;
+        let queue = self.queue_kind(way);
         let present = filters::present(device, way)?;
         let has_dispatcher = match has_tcx {
             true => tcx::acting_program(dir, way)?.is_some(),
@@ -73,7 +77,8 @@ impl Attachment {
     }
 
     fn ahead_of_dispatcher(&self, way: Direction) -> Result<Option<String>> {
-        let (own, device) = (tcx::acting_program(&self.state.dir, way)?, self.interface.index);
+        let own = tcx::acting_program(&self.state.dir, way)?;
+        let device = self.interface.index;
         // The list needs a capability that readers may lack.
         let programs = programs::on_tcx(device, way).unwrap_or_default();
         let mut ahead = programs.into_iter().take_while(|id| Some(*id) != own);

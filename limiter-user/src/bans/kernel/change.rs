@@ -106,7 +106,8 @@ impl Bans {
     pub fn commit(&self, change: &BanChange) -> Result<()> {
         let counts = &self.control().bans;
         // If this is killed, the next command counts afresh.
-        let (first_end, writes_left) = (counts.first_end.get(), counts.writes_left.get());
+        let first_end = counts.first_end.get();
+        let writes_left = counts.writes_left.get();
         counts.writes_left.set(0);
         let imposed = || change.bans.iter().filter(|ban| !ban.is_lifted);
         if change.imposes_any() {

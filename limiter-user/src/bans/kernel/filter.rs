@@ -94,7 +94,8 @@ impl Bans {
 
     /// For a change whose bans have been marked.
     pub(super) fn count_commit(&self) {
-        let (control, before) = (&self.control[0], self.control[0].bans.commits.get());
+        let control = &self.control[0];
+        let before = self.control[0].bans.commits.get();
         control.bans.commits.set(before + 1);
         if self.filter.is_some() {
             control.ban_filter.commits.replace(before, before + 1);
@@ -103,7 +104,8 @@ impl Bans {
 }
 
 fn mark(words: &[Word], ipv6_levels: &Word, prefix: Prefix) {
-    let (first, length) = (prefix.first().into(), prefix.length());
+    let first = prefix.first().into();
+    let length = prefix.length();
     let set = |(mark, count): (Mark, usize)| {
         words[mark.index as usize..][..count].iter().for_each(|word| word.set_bits(mark.bits));
     };

@@ -33,10 +33,13 @@ impl Bans {
     /// has. Then it counts what is left.
     pub(super) fn clear_out(&mut self, now: Uptime, surplus: usize) -> Result<()> {
         let unbans_until = self.end_of_first_unbans(surplus)?.max(now);
-        let (mut ended, mut partly_ended) = (Vec::new(), Vec::new());
-        let (mut census, mut first_end, mut labels) =
-            (Census::default(), FOREVER, HashSet::default());
-        let (filter, mut scopes) = (Draft::new(), ScopeEntries::default());
+        let mut ended = Vec::new();
+        let mut partly_ended = Vec::new();
+        let mut census = Census::default();
+        let mut first_end = FOREVER;
+        let mut labels = HashSet::default();
+        let filter = Draft::new();
+        let mut scopes = ScopeEntries::default();
         self.trie.walk(|prefix, key, page| {
             if key.is_of_a_scope() {
                 scopes.note(key, page.longest.until);

@@ -65,7 +65,9 @@ impl Labels {
         }
         let covers = |scope: Stored| unpadded(&scope.reason).map_or(Covers::All, Covers::Rule);
         // The scope is written first and removed last, so it is there if the rest is, before and after.
-        let (before, scope, after) = (self.stored(id)?, self.stored(id | SCOPE)?, self.stored(id)?);
+        let before = self.stored(id)?;
+        let scope = self.stored(id | SCOPE)?;
+        let after = self.stored(id)?;
         let texts = before.and(after).map(|Stored { name, reason }| {
             (unpadded(&name), unpadded(&reason), scope.map(covers).unwrap_or_default())
         });
@@ -127,7 +129,8 @@ fn key(id: u32) -> Key {
 }
 
 fn padded<const N: usize>(label: &Option<Label<N>>) -> [u8; N] {
-    let (mut bytes, text) = ([0; N], label.as_ref().map_or("", Label::as_str));
+    let mut bytes = [0; N];
+    let text = label.as_ref().map_or("", Label::as_str);
     bytes[..text.len()].copy_from_slice(text.as_bytes());
     bytes
 }

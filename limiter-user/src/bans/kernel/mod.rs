@@ -141,7 +141,8 @@ impl Bans {
         now: Uptime,
         is_wanted: impl Fn(Prefix) -> bool,
     ) -> Result<Vec<Ban>> {
-        let (mut bans, mut result) = (Vec::new(), Ok(()));
+        let mut bans = Vec::new();
+        let mut result = Ok(());
         self.trie.walk(|prefix, _, page| {
             if is_wanted(prefix) {
                 result = self.unpack(prefix, &page, now, &mut bans);

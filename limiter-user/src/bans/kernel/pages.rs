@@ -65,7 +65,8 @@ impl Bans {
                 pages[0].longest.until = pages[0].longest.until.max(ban.end.0);
             }
             let has_next_page = index / PLACES + 1 < pages.len();
-            let (page, place) = (&mut pages[index / PLACES], index % PLACES);
+            let page = &mut pages[index / PLACES];
+            let place = index % PLACES;
             page.longest.has_next_page = has_next_page.into();
             page.longest.lifted |= u8::from(ban.is_lifted) << place;
             page.ends[place] = ban.end.0;

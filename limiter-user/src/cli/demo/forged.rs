@@ -114,7 +114,8 @@ impl Traffic {
     }
 
     fn send_for_a_second(&mut self, forged_in_a_step: u32) -> Result<Arrivals> {
-        let (started, mut arrivals) = (Instant::now(), Arrivals::default());
+        let started = Instant::now();
+        let mut arrivals = Arrivals::default();
         for step in 1..=STEPS_IN_A_SECOND {
             // Tokens gather between steps, so a client that always went first would always pass.
             let clients_place = step % (forged_in_a_step + 1);

@@ -36,7 +36,9 @@ struct Client {
 }
 
 pub fn run(out: &mut dyn Write) -> Result<()> {
-    let (server, clients, bpffs) = (Namespace::new()?, Namespace::new()?, PrivateBpffs::new()?);
+    let server = Namespace::new()?;
+    let clients = Namespace::new()?;
+    let bpffs = PrivateBpffs::new()?;
     server.connect(&clients, INTERFACE)?;
     server.add_address(INTERFACE, SERVER.into(), 24)?;
     let receiver = server.run(|| Ok(UdpSocket::bind((SERVER, 0))?))?;
@@ -86,7 +88,8 @@ pub fn run(out: &mut dyn Write) -> Result<()> {
 fn send_for_a_second(clients: &mut [Client], receiver: &UdpSocket) -> Result<()> {
     const STEPS: u32 = 1000;
     for client in clients.iter_mut() {
-        (client.sent, client.arrived) = (0, 0);
+        client.sent = 0;
+        client.arrived = 0;
     }
     let started = Instant::now();
     for step in 1..=STEPS {

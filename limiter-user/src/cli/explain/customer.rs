@@ -46,7 +46,8 @@ fn print_service(
             }
             Some(Level::Limit { per, rate }) => format!("held by the limit of {rate} per {per}"),
         };
-        let (rate, wait) = (text::rate(way.bits_per_second, "bit/s"), way.wait_seconds * 1e3);
+        let rate = text::rate(way.bits_per_second, "bit/s");
+        let wait = way.wait_seconds * 1e3;
         text::field(
             out,
             name,

@@ -92,7 +92,8 @@ fn print_explanation(out: &mut dyn Write, report: &AddressReport) -> io::Result<
         }
         Explanation::PartlyBanned(bans, reached) => {
             for ban in bans {
-                let (source, origin) = (ban.source, ban.origin());
+                let source = ban.source;
+                let origin = ban.origin();
                 writeln!(
                     out,
                     "{address} loses some packets, because {source} is banned {origin}."

@@ -110,7 +110,8 @@ fn print_rule(out: &mut dyn Write, status: &RuleStatus, report: &AddressReport) 
 }
 
 fn print_bucket(out: &mut dyn Write, bucket: &BucketStatus) -> io::Result<()> {
-    let (rate, capacity) = (&bucket.quota.rate, bucket.quota.capacity);
+    let rate = &bucket.quota.rate;
+    let capacity = bucket.quota.capacity;
     let unit = if rate.unit == Unit::Bytes { "bytes" } else { "tokens" };
     let sharers = if bucket.per == Per::Customer { "the customer" } else { "all sources" };
     let owner = bucket.shared_by.map_or(sharers.into(), |prefix| prefix.to_string());

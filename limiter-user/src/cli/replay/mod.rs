@@ -106,7 +106,8 @@ impl Replay {
         writeln!(out, "Replayed {}.", extent(&replayed.capture))?;
         print_undecided(out, &replayed.undecided)?;
         for ReplayedFlood { noticed_after, flood } in replayed.floods.iter().take(self.top) {
-            let (traffic, peak) = (flood::traffic(flood), flood::size(flood.size()));
+            let traffic = flood::traffic(flood);
+            let peak = flood::size(flood.size());
             writeln!(out, "At {noticed_after:.0} s, a flood of {traffic}: up to {peak}.")?;
         }
         writeln!(out)?;

@@ -91,7 +91,8 @@ fn share(percent: f64, limited: usize) -> String {
 }
 
 fn print_busiest(out: &mut dyn Write, most: Traffic) -> io::Result<()> {
-    let (packets, bytes) = (text::count_of(most.packets, "packet"), text::bytes(most.bytes));
+    let packets = text::count_of(most.packets, "packet");
+    let bytes = text::bytes(most.bytes);
     writeln!(out, "At most {packets} and {bytes} would have met a limit in one second.")
 }
 

@@ -47,8 +47,9 @@ pub struct Simulate {
 impl Simulate {
     pub fn run(mut self, out: &mut dyn Write) -> Result<()> {
         if self.at.is_empty() && self.flags == MeterFlags::default() {
-            (self.flags.rate, self.flags.capacity, self.flags.cost) =
-                (Some("2/s".parse()?), Some("5".parse()?), Some(2));
+            self.flags.rate = Some("2/s".parse()?);
+            self.flags.capacity = Some("5".parse()?);
+            self.flags.cost = Some(2);
         }
         if self.flags.rate.is_none() {
             bail!(Problem::new("a simulation needs a rate", "add one, such as --rate 2/s").usage());

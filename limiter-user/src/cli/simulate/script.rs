@@ -92,7 +92,8 @@ pub fn print(out: &mut dyn Write, command: &Simulate) -> Result<()> {
                 .outcome
                 .filter(|_| !limit.only_drops())
                 .map(|(_, reason)| reason_text(reason).0);
-            let (time, tokens) = (event.time.as_secs_f64(), event.tokens);
+            let time = event.time.as_secs_f64();
+            let tokens = event.tokens;
             text::json(
                 out,
                 &Line {

@@ -46,7 +46,8 @@ fn fields(session: &Session) -> Line<'static> {
 }
 
 fn totals(session: &Session) -> Line<'static> {
-    let (run, state) = (&session.run, if session.running.is_some() { "running" } else { "paused" });
+    let run = &session.run;
+    let state = if session.running.is_some() { "running" } else { "paused" };
     Line::from(vec![
         format!(
             "time {:.2} s, {state}   balance {:<9}",
@@ -64,7 +65,8 @@ fn draw_graph(frame: &mut Frame, area: Rect, run: &Run) {
         let changes = run.graph().filter(|change| change.is_refusal || !only_refusals);
         changes.map(|change| (change.seconds, change.tokens)).collect()
     };
-    let (balance, refusals) = (points(false), points(true));
+    let balance = points(false);
+    let refusals = points(true);
     let start = balance[0].0;
     let axis = |[low, high]: [f64; 2], unit: &str| {
         let labels = [low, (low + high) / 2.0, high]

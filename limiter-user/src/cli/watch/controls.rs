@@ -244,7 +244,9 @@ impl Dashboard {
 
     fn turn_to(&mut self, position: usize) {
         let tabs = self.tabs();
-        (self.tab, self.cursor, self.follows) = (tabs[position % tabs.len()], 0, false);
+        self.tab = tabs[position % tabs.len()];
+        self.cursor = 0;
+        self.follows = false;
     }
 
     fn move_by(&mut self, rows: isize) {

@@ -21,7 +21,8 @@ pub fn start(root: PinRoot, name: String, interval: Duration, verbose: bool) -> 
         let messages = diagnostics.as_mut().map(|reader| reader.poll(&attachment.state, lease));
         Ok((attachment.into(), messages.transpose()?.unwrap_or_default()))
     };
-    let (mut sampler, (sender, receiver)) = (Sampler::new(open()?.0), channel(1));
+    let mut sampler = Sampler::new(open()?.0);
+    let (sender, receiver) = channel(1);
     std::thread::spawn(move || {
         loop {
             std::thread::sleep(interval.saturating_sub(sampler.read_at.elapsed()));

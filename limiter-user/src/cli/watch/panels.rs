@@ -34,7 +34,8 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         Tab::Sources if dashboard.has_victims() => sources_by_blame(tick, dashboard),
         Tab::Sources => {
             let rows = dashboard.sources.iter().filter_map(|reading| {
-                let (passed, dropped) = (reading.counts.passed, reading.counts.dropped);
+                let passed = reading.counts.passed;
+                let dropped = reading.counts.dropped;
                 let cells = [
                     name_of(&reading.named()?, dashboard),
                     rate(passed),
@@ -58,7 +59,8 @@ pub fn table(tab: Tab, tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         Tab::Traffic => traffic(tick, in_bits),
         Tab::Rules => {
             let rows = tick.recent.rules.iter().zip(&tick.total.rules).map(|(now, total)| {
-                let (passed, dropped) = (now.counts.passed, now.counts.dropped);
+                let passed = now.counts.passed;
+                let dropped = now.counts.dropped;
                 row(
                     [now.label(), rate(passed), rate(dropped), sum(total.counts.dropped)],
                     dropped.packets > 0,
@@ -99,7 +101,8 @@ fn traffic(tick: &Tick, in_bits: bool) -> Table<'static> {
     const MOST_PARTS: usize = 200;
     let figure = |rates: Rates| rate(if in_bits { rates.bits } else { rates.packets }, in_bits);
     let rows = tick.traffic.iter().take(MOST_PARTS).map(|part| {
-        let (name, sizes) = (part.traffic.clone(), part.sizes.clone());
+        let name = part.traffic.clone();
+        let sizes = part.sizes.clone();
         let cells =
             [name, sizes, figure(part.passed), figure(part.dropped), rate(part.usual, false)];
         row(cells, part.dropped.packets > 0.0)
@@ -150,7 +153,8 @@ fn name_of(source: &SourceCounts, dashboard: &Dashboard) -> String {
 fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
     /// What is left of 80 columns beside figures with units.
     const LONGEST_NAME: usize = 31;
-    let (in_bits, view) = (dashboard.query.in_bits, tick.attachment.state.view());
+    let in_bits = dashboard.query.in_bits;
+    let view = tick.attachment.state.view();
     let are_known_to_blame = tick.floods.iter().any(|flood| flood.senders == Senders::Known);
     let named = dashboard.sources.iter().filter_map(|reading| {
         let source = reading.named()?;
@@ -170,7 +174,8 @@ fn sources_by_blame(tick: &Tick, dashboard: &Dashboard) -> Table<'static> {
         if has_units { rate(amount, in_bits) } else { text::short(amount) }
     };
     let rows = named.into_iter().map(|(name, reading)| {
-        let (own, collateral) = (reading.own_drops(), reading.collateral_drops());
+        let own = reading.own_drops();
+        let collateral = reading.collateral_drops();
         let [passed, lost, suffered] = [reading.counts.passed, own, collateral].map(figure);
         let row = row([name, passed, lost, suffered, balance(reading)], own.packets > 0);
         if own.packets == 0 && collateral.packets > 0 { row.yellow() } else { row }

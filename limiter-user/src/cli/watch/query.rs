@@ -69,7 +69,8 @@ impl Query {
     }
 
     pub fn matcher<T>(&self, source_of: impl Fn(&T) -> Option<Prefix>) -> impl FnMut(&T) -> bool {
-        let (wanted, mut text) = (Prefix::parse(&self.search), String::new());
+        let wanted = Prefix::parse(&self.search);
+        let mut text = String::new();
         move |item| {
             self.search.is_empty()
                 || source_of(item).is_some_and(|source| {

@@ -25,8 +25,9 @@ use crate::{
 };
 
 pub async fn show(root: &PinRoot, mut ticks: Ticks) -> Result<()> {
-    let (mut screen, mut dashboard, mut errands) =
-        (Screen::open()?, Dashboard::default(), JoinSet::new());
+    let mut screen = Screen::open()?;
+    let mut dashboard = Dashboard::default();
+    let mut errands = JoinSet::new();
     loop {
         screen.draw(|frame| view::draw(frame, &dashboard))?;
         let input = tokio::select! {
@@ -42,7 +43,8 @@ pub async fn show(root: &PinRoot, mut ticks: Ticks) -> Result<()> {
         match (errand, &dashboard.tick) {
             (Some(Errand::Quit), _) => return Ok(()),
             (Some(errand), Some(tick)) => {
-                let (root, name) = (root.clone(), tick.attachment.interface.name.clone());
+                let root = root.clone();
+                let name = tick.attachment.interface.name.clone();
                 errands.spawn_blocking(move || {
                     perform(errand, &root, name).unwrap_or_else(|error| format!("error: {error:#}"))
                 });

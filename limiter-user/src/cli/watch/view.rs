@@ -80,8 +80,8 @@ pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
 
 /// Side by side and each on its own scale, as a flood would flatten what passes.
 fn draw_graphs(frame: &mut Frame, area: Rect, tick: &Tick, dashboard: &Dashboard) {
-    let (in_bits, areas) =
-        (dashboard.query.in_bits, Layout::horizontal([Fill(1); 2]).areas::<2>(area));
+    let in_bits = dashboard.query.in_bits;
+    let areas = Layout::horizontal([Fill(1); 2]).areas::<2>(area);
     for (verdict, (name, total)) in tick.verdicts(tick.total.counts).into_iter().enumerate() {
         let shown = dashboard.history.iter().take(areas[verdict].width.saturating_sub(2).into());
         let rates: Vec<_> = shown.map(|rates| rates[verdict][usize::from(in_bits)]).collect();
@@ -166,7 +166,8 @@ fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
         others.by_ref().take(OTHERS_NAMED).map(|other| flood::headline(other).red().into()),
     );
     lines.extend(Some(others.count() as u64).filter(|count| *count > 0).map(|count| {
-        let (more, interface) = (text::count_of(count, "more flood"), &tick.attachment.interface);
+        let more = text::count_of(count, "more flood");
+        let interface = &tick.attachment.interface;
         format!("and {more}: see `limiter status {interface}`").red().into()
     }));
     lines

@@ -113,9 +113,12 @@ impl<K: Pod, V: Pod> BatchMap<K, V> {
         [from, to]: [u64; 2],
     ) -> (usize, io::Result<()>) {
         let (attr, result) = bpf_with_reply(command, |attr| {
-            (attr.batch.in_batch, attr.batch.out_batch) = (from, to);
-            (attr.batch.keys, attr.batch.values) = (keys as u64, values as u64);
-            (attr.batch.count, attr.batch.map_fd) = (count as u32, self.fd());
+            attr.batch.in_batch = from;
+            attr.batch.out_batch = to;
+            attr.batch.keys = keys as u64;
+            attr.batch.values = values as u64;
+            attr.batch.count = count as u32;
+            attr.batch.map_fd = self.fd();
         });
         // SAFETY: every member of the union holds only integers.
         (unsafe { attr.batch.count } as usize, result.map(drop))

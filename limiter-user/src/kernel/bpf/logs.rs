@@ -48,7 +48,8 @@ impl PinnedLogs {
 
     /// Copies the logs that are still needed into this pool, which no program uses yet.
     pub fn take_over(&self, earlier: &Self, now: u64) {
-        let (from, to) = (earlier.slices(), self.slices());
+        let from = earlier.slices();
+        let to = self.slices();
         for index in 0..from.pool.sets * LOGS_IN_A_SET as u32 {
             copy(from, to, index, now);
         }
@@ -57,7 +58,8 @@ impl PinnedLogs {
 
 fn copy(from: LogSlices, to: LogSlices, index: u32, now: u64) -> Option<()> {
     let old = from.log(index).filter(|log| log.expires.get() > now)?;
-    let (seen, hash) = (SeenLog { index, state: old.state() }, KeyHash(old.hash.get()));
+    let seen = SeenLog { index, state: old.state() };
+    let hash = KeyHash(old.hash.get());
     let mut new = to.best_for(hash, 0, now)?;
     to.claim(&mut new, hash, now)?;
     let log = to.log(new.index)?;

@@ -33,7 +33,8 @@ impl Mapped<Word> {
     pub fn words(pin: &Path) -> Result<(Self, usize)> {
         with_pin(pin, |map| {
             let info = map.info()?;
-            let (size, entries) = (info.value_size() as usize, info.max_entries() as usize);
+            let size = info.value_size() as usize;
+            let entries = info.max_entries() as usize;
             let memory = MmapOptions::new().len(size * entries).map_raw(&map.fd().as_fd())?;
             Ok((Self { memory, entry: PhantomData }, size))
         })
@@ -87,7 +88,8 @@ fn with_pin<T>(pin: &Path, read: impl FnOnce(&MapData) -> Result<T>) -> Result<T
 
 /// For mapping the whole of an array of `T`.
 fn options<T>(map: &MapData) -> Result<MmapOptions> {
-    let (info, mut options) = (map.info()?, MmapOptions::new());
+    let info = map.info()?;
+    let mut options = MmapOptions::new();
     ensure!(info.value_size() as usize == size_of::<T>(), "its entries have an unexpected size");
     options.len(info.max_entries() as usize * size_of::<T>());
     Ok(options)
@@ -95,8 +97,8 @@ fn options<T>(map: &MapData) -> Result<MmapOptions> {
 
 /// Writes the start of an array.
 pub fn fill<T: Pod>(map: &MapData, entries: &[T]) -> Result<()> {
-    let (memory, bytes) =
-        (options::<T>(map)?.map_raw(&map.fd().as_fd())?, bytemuck::cast_slice(entries));
+    let memory = options::<T>(map)?.map_raw(&map.fd().as_fd())?;
+    let bytes = bytemuck::cast_slice(entries);
     ensure!(bytes.len() <= memory.len(), "the array is too short");
     // SAFETY: the mapping is long enough, and no reference points into it.
     unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };

@@ -81,8 +81,11 @@ pub fn create_mappable_array(name: &str, entry_size: usize, entries: u32) -> io:
     let fd = bpf(bpf_cmd::BPF_MAP_CREATE, |attr| {
         // SAFETY: every member of the union holds only integers.
         let map = unsafe { &mut attr.__bindgen_anon_1 };
-        (map.map_type, map.map_flags) = (bpf_map_type::BPF_MAP_TYPE_ARRAY as u32, BPF_F_MMAPABLE);
-        (map.key_size, map.value_size, map.max_entries) = (4, entry_size as u32, entries);
+        map.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
+        map.map_flags = BPF_F_MMAPABLE;
+        map.key_size = 4;
+        map.value_size = entry_size as u32;
+        map.max_entries = entries;
         map.map_name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as _);
     })?;
     // SAFETY: the call returned a new descriptor that nothing else owns.

@@ -105,7 +105,8 @@ impl Interface {
     pub(crate) fn add_veth(name: &str, peer: &str, queues: u32) -> Result<()> {
         let [mut veth, peer] = [name, peer].map(|name| {
             let mut end = LinkMessage::default();
-            (end.header.flags, end.header.change_mask) = (LinkFlags::Noarp, LinkFlags::Noarp);
+            end.header.flags = LinkFlags::Noarp;
+            end.header.change_mask = LinkFlags::Noarp;
             end.attributes = vec![
                 LinkAttribute::IfName(name.into()),
                 LinkAttribute::Mtu(u16::MAX.into()),
@@ -123,7 +124,8 @@ impl Interface {
     pub(crate) fn set_up(&self) -> Result<()> {
         let mut link = LinkMessage::default();
         link.header.index = self.index;
-        (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        link.header.flags = LinkFlags::Up;
+        link.header.change_mask = LinkFlags::Up;
         netlink::change(RouteNetlinkMessage::SetLink(link))
     }
 

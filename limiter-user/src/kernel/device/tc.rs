@@ -195,7 +195,8 @@ fn filter(device: u32, way: Direction, which: Filter) -> TcMessage {
 
 fn message(device: u32, parent: TcHandle, handle: u32, kind: &str) -> TcMessage {
     let mut message = TcMessage::with_index(device as i32);
-    (message.header.parent, message.header.handle) = (parent, handle.into());
+    message.header.parent = parent;
+    message.header.handle = handle.into();
     message.attributes.push(TcAttribute::Kind(kind.into()));
     message
 }
@@ -204,8 +205,9 @@ fn message(device: u32, parent: TcHandle, handle: u32, kind: &str) -> TcMessage 
 /// before Linux 6.4 only it keeps generic XDP from judging the packet again.
 fn redirect_to(device: u32) -> Vec<u8> {
     let mut mirror = TcMirror::default();
-    (mirror.generic.action, mirror.eaction, mirror.ifindex) =
-        (TcActionType::Stolen, TcMirrorActionType::EgressRedir, device);
+    mirror.generic.action = TcActionType::Stolen;
+    mirror.eaction = TcMirrorActionType::EgressRedir;
+    mirror.ifindex = device;
     let mut action = TcAction::default();
     action.attributes = vec![
         TcActionAttribute::Kind(TcActionMirror::KIND.into()),

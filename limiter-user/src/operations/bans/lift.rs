@@ -30,7 +30,8 @@ impl Lift {
         let wanted: PrefixSet = prefixes.iter().copied().collect();
         let mut editors = interfaces::edit(root, names, Editor::open_even_if_undone)?;
         let now = Moment::now();
-        let (mut lifted, mut staying) = (Vec::new(), Vec::new());
+        let mut lifted = Vec::new();
+        let mut staying = Vec::new();
         for editor in &editors {
             let bans = editor.attachment.state.bans()?.overlapping(&wanted, now.uptime)?;
             let (mut these, others): (Vec<_>, Vec<_>) =

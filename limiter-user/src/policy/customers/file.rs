@@ -255,7 +255,8 @@ fn refuse_stray_addresses(heading: &Heading, cells: &[&str]) -> Result<(), Probl
 
 /// As an interface's address is written, with the length of the network that it is in.
 fn host_in_a_prefix(word: &str) -> Option<Problem> {
-    let (address, prefix) = (Prefix::parse(word.split_once('/')?.0)?, Prefix::parse(word)?);
+    let address = Prefix::parse(word.split_once('/')?.0)?;
+    let prefix = Prefix::parse(word)?;
     (address.first() != prefix.first()).then(|| {
         Problem::new(
             format!("{word} is taken as all of {prefix}"),

@@ -151,7 +151,8 @@ fn as_a_tree(written: Vec<Written>) -> Result<Vec<Node>, Fault> {
             position_of(&positions, parent).map_err(|problem| Fault { line: *line, problem })?;
         children[usize::from(parent)].push(position);
     }
-    let (mut nodes, mut is_reached) = (Vec::new(), vec![false; written.len()]);
+    let mut nodes = Vec::new();
+    let mut is_reached = vec![false; written.len()];
     while let Some((position, parent, depth)) = left.pop() {
         let Written { line, node, .. } = &written[position];
         if depth > MOST_DEPTH {

@@ -39,7 +39,8 @@ impl List {
             Some(_) => (list.customers().count(), "customers"),
             None => (list.entries().len(), "entries"),
         };
-        let ((was, noun), (now, _)) = (size(earlier), size(self));
+        let (was, noun) = size(earlier);
+        let (now, _) = size(self);
         (was >= FEWEST_TO_TELL && 2 * now < was).then(|| {
             Problem::new(
                 format!("{self} has shrunk from {was} {noun} to {now}, as if it were cut short"),

@@ -63,7 +63,8 @@ impl Flood {
     pub(super) fn of_surge(view: View, surge: &Surge, all: &Samples) -> Self {
         let samples = &surge.samples;
         // The policy may have changed a moment ago.
-        let (size, latest) = (samples.rates(), samples.latest_quarter());
+        let size = samples.rates();
+        let latest = samples.latest_quarter();
         let passing = latest.share(|sample| !sample.is(Sample::DROPPED));
         let by_fate = latest.by(|sample| (Handling::of(sample) as u8, sample.row)).into_values();
         let typical =

@@ -62,7 +62,8 @@ pub fn surges(view: View, samples: &Samples, now: u64) -> Vec<Surge> {
         surge.began_at = surge.began_at.into_iter().chain(since).min();
     };
     let unasked = samples.incoming().only(|sample| !sample.is(Sample::REPLY));
-    let (mut rest, mut explained) = (Samples { all: Vec::new(), ..unasked }, Vec::new());
+    let mut rest = Samples { all: Vec::new(), ..unasked };
+    let mut explained = Vec::new();
     for (part, samples) in unasked.by(Part::of) {
         let rates = &survey.parts[part.place(view.environment.secret[4])];
         if judge.is_surge(&samples, rates, true) {
@@ -95,7 +96,8 @@ impl Judge {
 
     /// `are_all` says that the rates are of no other samples.
     fn is_surge(&self, samples: &Samples, rates: &PartRates, are_all: bool) -> bool {
-        let (rate, usual) = (samples.rates(), per_second(rates.usual()));
+        let rate = samples.rates();
+        let usual = per_second(rates.usual());
         let least = LEAST_SURGE as f64;
         if samples.all.len() < LEAST_SAMPLES || rate.packets < least / 2.0 {
             return false;
@@ -114,7 +116,8 @@ impl Judge {
 
 /// A download or a backup: much from few, most of which passes.
 fn is_transfer(Surge { stream, samples, .. }: &Surge) -> bool {
-    let (rates, first) = (samples.rates(), Part::of(&samples.all[0]));
+    let rates = samples.rates();
+    let first = Part::of(&samples.all[0]);
     if samples.share(|sample| sample.is(Sample::DROPPED)) >= 0.5
         || (stream.port.is_some() && first.may_be_reflected())
     {

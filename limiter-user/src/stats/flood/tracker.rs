@@ -112,7 +112,8 @@ impl FloodTracker {
 
     /// Each with its rule's row.
     fn drained(&self, view: View, reading: &Reading) -> Vec<(u8, Sighting)> {
-        let (from, now) = (self.readings[0].at, reading.at);
+        let from = self.readings[0].at;
+        let now = reading.at;
         let samples = &Samples::read(view, SAMPLES_LAST, now);
         let mut drained = Vec::new();
         for (rule, record) in layered_rules(view.policy).iter().zip(&view.registry.rules) {
@@ -134,7 +135,8 @@ impl FloodTracker {
         flood.peak_refused = flood.refused_per_second.packets;
         if let Some(Sighting { flood: known, began_at, .. }) = known {
             if flood.senders == Senders::Unclear {
-                (flood.senders, flood.signature) = (known.senders, known.signature);
+                flood.senders = known.senders;
+                flood.signature = known.signature;
             }
             flood.peak = flood.peak.max(known.peak);
             flood.peak_refused = flood.peak_refused.max(known.peak_refused);
@@ -168,7 +170,8 @@ fn with_surges(view: View, drained: Vec<(u8, Sighting)>, now: u64) -> Vec<Sighti
     let mut surges = surges(view, &samples, now);
     surges.sort_by_key(|surge| std::cmp::Reverse(surge.samples.packets()));
     surges.truncate(MOST_SURGES);
-    let (mut seen, mut explained) = (Vec::new(), Vec::new());
+    let mut seen = Vec::new();
+    let mut explained = Vec::new();
     for surge in &surges {
         let mut flood = Flood::of_surge(view, surge, &samples);
         let mut began_at = surge.began_at;

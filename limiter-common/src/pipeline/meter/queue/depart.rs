@@ -50,7 +50,8 @@ pub(in crate::pipeline::meter) fn join_all(
 #[apply(step)]
 #[needs(has_backlogs)]
 fn join(host: &impl Host, queueing: &Queueing, depth: u32, waits: bool) -> Option<()> {
-    let (parent, level) = (queueing.level(depth.wrapping_sub(1)), queueing.level(depth));
+    let parent = queueing.level(depth.wrapping_sub(1));
+    let level = queueing.level(depth);
     let is_shared = parent.hold().pace != 0;
     // Most flows never wait, and would only push out those that do.
     let is_needed = is_shared || level.kind != Kind::Flow || waits;
@@ -79,8 +80,10 @@ fn join(host: &impl Host, queueing: &Queueing, depth: u32, waits: bool) -> Optio
 #[apply(step)]
 #[needs(has_backlogs)]
 fn steer(host: &impl Host, queueing: &Queueing, depth: u32) -> Option<()> {
-    let (parent, child) = (queueing.level(depth.wrapping_sub(1)), queueing.level(depth));
-    let (stored, now) = (host.backlog(parent.index)?, queueing.now);
+    let parent = queueing.level(depth.wrapping_sub(1));
+    let child = queueing.level(depth);
+    let stored = host.backlog(parent.index)?;
+    let now = queueing.now;
     let whole = parent.hold();
     let mut span = time_of(queueing.amount, whole.pace);
     if whole.backlog < 0 {
@@ -123,7 +126,8 @@ fn take_over(backlog: &Backlog, tag: u64) {
 /// No packet overtakes its own flow.
 #[inline(always)]
 fn keep_order(host: &impl Host, passage: &mut Passage) -> Option<()> {
-    let (flow, now) = (passage.queueing.level(passage.queueing.depth), passage.queueing.now);
+    let flow = passage.queueing.level(passage.queueing.depth);
+    let now = passage.queueing.now;
     let stored = host.backlog(flow.index).filter(|stored| stored.tag.get() == flow.tag);
     let last_departure = stored.map_or(0, |stored| stored.own_ends_at.get());
     if passage.wait == 0 && last_departure + LATEST_DEPARTURE < now {

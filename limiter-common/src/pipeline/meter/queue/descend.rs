@@ -26,8 +26,10 @@ pub(super) fn descend(host: &impl Host, queueing: &mut Queueing) {
 #[apply(step)]
 #[needs(has_backlogs)]
 fn read_level(host: &impl Host, queueing: &mut Queueing, depth: u32) -> Option<()> {
-    let (parent, now) = (queueing.level(depth.wrapping_sub(1)), queueing.now);
-    let (is_shared, holder_above) = (parent.hold().pace != 0, parent.holder);
+    let parent = queueing.level(depth.wrapping_sub(1));
+    let now = queueing.now;
+    let is_shared = parent.hold().pace != 0;
+    let holder_above = parent.holder;
     let level = queueing.level_mut(depth);
     level.share = Hold::NONE;
     level.pace_of_share = 0;
@@ -45,7 +47,8 @@ fn read_level(host: &impl Host, queueing: &mut Queueing, depth: u32) -> Option<(
     if level.share.pace >= level.own.pace {
         level.holder = holder_above;
     }
-    let (hold, holder) = (level.hold(), level.holder);
+    let hold = level.hold();
+    let holder = level.holder;
     if hold.backlog > queueing.longest.backlog {
         queueing.longest = hold;
         queueing.longest_for = holder;
@@ -67,7 +70,8 @@ fn read_node(backlog: &Backlog, level: &mut Level, now: u64) {
 #[inline(always)]
 fn look_up(host: &impl Host, level: &mut Level) -> Option<()> {
     let index = (level.tag >> 32) as u32 % HASHED_BACKLOGS;
-    let (first, second) = (host.backlog(index)?, host.backlog(index ^ 1)?);
+    let first = host.backlog(index)?;
+    let second = host.backlog(index ^ 1)?;
     level.index = index;
     level.is_found = true;
     if first.tag.get() == level.tag {
@@ -84,8 +88,10 @@ fn look_up(host: &impl Host, level: &mut Level) -> Option<()> {
 #[apply(step)]
 #[needs(has_backlogs)]
 fn read_share(host: &impl Host, queueing: &mut Queueing, depth: u32) -> Option<()> {
-    let (parent, level) = (queueing.level(depth.wrapping_sub(1)), queueing.level(depth));
-    let (above, now) = (host.backlog(parent.index)?, queueing.now);
+    let parent = queueing.level(depth.wrapping_sub(1));
+    let level = queueing.level(depth);
+    let above = host.backlog(parent.index)?;
+    let now = queueing.now;
     let whole = parent.hold();
     let mut pace = steering(above, parent, level.weight, now).share(whole.pace, level.weight);
     // A child has whatever credit its parent has, so that an only child waits just as long.

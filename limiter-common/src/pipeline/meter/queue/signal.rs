@@ -27,7 +27,8 @@ pub(super) fn judge(
 ) -> Result<(), Stop> {
     let queueing = &mut passage.queueing;
     let last = queueing.level(queueing.depth);
-    let (backlog, holder) = (last.share.backlog.max(0) as u64, last.holder);
+    let backlog = last.share.backlog.max(0) as u64;
+    let holder = last.holder;
     if is_too_long(queueing, backlog) {
         return Err(refuse(host, packet, attempt, &queueing.longest_for, false));
     }
@@ -59,7 +60,8 @@ pub(super) fn judge(
 #[apply(step)]
 #[needs(has_backlogs)]
 fn in_turn(host: &impl Host, queueing: &Queueing, backlog: u64) -> u64 {
-    let (top, last) = (queueing.level(1).hold(), queueing.level(queueing.depth));
+    let top = queueing.level(1).hold();
+    let last = queueing.level(queueing.depth);
     let is_recent = |stored: &Backlog| {
         queueing.now < stored.steered_at.get() + time_of(3 * FULL_PACKET, last.pace_of_share)
     };
