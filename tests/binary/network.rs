@@ -40,9 +40,26 @@ fn explain_says_which_level_holds_a_customer() {
     );
     assert_says(&during_a_flood(2, "explain eth0 bob"), &["held by its own plan of 80kbit"]);
     assert_eq!(json("explain eth0 Cy")["service"]["down"]["held_by"]["level"], "suspension");
+    assert_says(&limiter("explain eth0 Cy"), &["because its customer is suspended"]);
     assert_says(&refused("explain eth0 Ann"), &["no customer is named", "\"Ann Lee\""]);
     let usage = json("usage eth0 Bob");
     assert!(usage["customers"][0]["parent"] == "Hill" && usage["customers"][1].is_null());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn explain_does_not_blame_a_plan_for_what_a_total_or_a_deny_list_drops() {
+    let server = Server::start();
+    server.file("customers.csv", &ROWS.replace("80kbit", "1gbit"));
+    let policy = "customers = 'customers.csv'\ndeny = '10.0.0.2'\n[[rule]]\nname = 'a'
+        limit = [{ per = 'customer', rate = '1mbit' }, { per = 'all', rate = '80kbit' }]";
+    limiter(&format!("attach eth0 --config {}", server.file("policy.toml", policy)));
+    let holder = |source| {
+        let explain = || json(&format!("explain eth0 10.0.0.{source}"));
+        server.flooded(&udp_of_size(v4(source), 1000), explain).0["service"]["up"]["held_by"]
+            .clone()
+    };
+    assert!(holder(1)["per"] == "all" && holder(2).is_null());
 }
 
 #[test]

@@ -30,6 +30,8 @@ fn assert_loads_and_applies_again(server: &Server, policy: &str, flags: &str) {
     server.file("network.csv", include_str!("../../examples/network.csv"));
     limiter(&format!("attach eth0 --config {} {flags}", server.file("example.toml", policy)));
     assert_eq!(server.passes_tc(&udp(v4(1)), 1), 1);
+    let status = limiter("status eth0");
+    assert!(status.lines().count() < 24 && status.lines().all(|line| line.len() <= 80), "{status}");
     let saved = server.file("saved.toml", &limiter("status eth0 --config"));
     assert_says(&limiter(&format!("apply eth0 {saved}")), &["Nothing has changed"]);
     limiter("detach eth0");

@@ -106,6 +106,9 @@ fn the_selected_source_can_be_explained_banned_and_unbanned() {
         terminal.wait_for("192.0.2.66 is over a limit");
         terminal.press("Escape");
         terminal.wait_for("SOURCE");
+        // With nothing to close, it does nothing.
+        terminal.press("Escape");
+        std::thread::sleep(std::time::Duration::from_millis(300));
         terminal.press("b 1 h Enter");
         terminal.wait_for("Banned 192.0.2.66 from eth0 for 1h");
         assert_eq!(json("stats eth0")["bans"][0]["source"], "192.0.2.66");

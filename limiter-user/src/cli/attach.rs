@@ -24,30 +24,32 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(override_usage = "limiter attach <IFACE> (--rate <RATE> | --config <FILE>) [OPTIONS]")]
 #[command(group = ArgGroup::new("policy").args(POLICY_FLAGS).multiple(true).required(true))]
 pub struct Attach {
+    /// The interface, such as eth0
     #[arg(value_name = "IFACE")]
     interface: String,
     /// Take the policy from a file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Stop limiting after this long, unless `limiter confirm` is run
+    /// Come undone after this long, unless confirmed
     #[arg(long, value_name = "TIME")]
     confirm_within: Option<Period>,
     /// Attach even if the policy cuts off the default gateway or an SSH client
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     force: bool,
     /// Sources to track at once, at 72 bytes each
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count())]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SOURCES, value_parser = source_count(), hide_short_help = true)]
     max_sources: u32,
     /// Memory for telling clients from a flood, such as 64MiB [default: by the link's speed, up to 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = flood_memory)]
+    #[arg(long, value_name = "SIZE", value_parser = flood_memory, hide_short_help = true)]
     flood_memory: Option<u64>,
     /// Keep bans, usage, known clients and the last good policy and lists under this directory, and start from those
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", hide_short_help = true)]
     state_dir: Option<PathBuf>,
     /// Where the program runs
-    #[arg(long, value_enum, default_value_t = ModeChoice::Auto)]
+    #[arg(long, value_enum, default_value_t = ModeChoice::Auto, hide_short_help = true)]
     mode: ModeChoice,
     #[command(flatten)]
     flags: LimitFlags,

@@ -12,6 +12,7 @@ mod explain;
 mod flags;
 mod flood;
 mod floods;
+mod help;
 mod mitigate;
 mod policy;
 mod reload;
@@ -42,7 +43,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[doc(hidden)]
 pub use self::flags::policy_from_flags;
@@ -58,10 +59,10 @@ Example:
 
 /// Holds each source of traffic to a rate, in the kernel, with no daemon
 #[derive(Parser)]
-#[command(name = "limiter", version, after_help = EXAMPLE, max_term_width = 100)]
+#[command(name = "limiter", version, after_help = EXAMPLE, max_term_width = 80)]
 struct Cli {
     /// Where state is pinned, on a BPF filesystem
-    #[arg(long, global = true, value_name = "DIR", env = "LIMITER_PIN_DIR", default_value = DEFAULT_PIN_DIR, display_order = 900)]
+    #[arg(long, global = true, value_name = "DIR", env = "LIMITER_PIN_DIR", default_value = DEFAULT_PIN_DIR, display_order = 900, hide_short_help = true)]
     pin_dir: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -73,25 +74,25 @@ enum Command {
     Attach(attach::Attach),
     /// Change the limit at once, keeping buckets and counters
     Set(set::Set),
-    /// Check a policy file; needs no privileges
+    /// Check a policy file
     Check(policy::Check),
     /// Switch to a policy file, all at once or not at all
     Apply(policy::Apply),
-    /// Read the policy's list and customer files again, and change nothing else
+    /// Read the policy's lists and customers again
     Reload(reload::Reload),
-    /// Keep a policy that was attached or applied with --confirm-within
+    /// Keep a policy that is on trial
     Confirm(trial::Confirm),
     /// End a trial now, as its deadline would
     Revert(trial::Revert),
     /// Drop everything from addresses or prefixes
     Ban(ban::Ban),
-    /// Lift every ban inside these prefixes, whether by hand or automatic
+    /// Lift every ban inside these prefixes
     Unban(ban::Unban),
-    /// Write usage, automatic bans and whatever else is not on disk yet
+    /// Write usage, bans and whatever else is not on disk yet
     Save(save::Save),
-    /// Say why an address passes or is dropped
+    /// Say why an address or a customer passes or is dropped
     Explain(explain::Explain),
-    /// Show what is in force; fails if the interface is not protected
+    /// Show health and floods; fails if the interface is not protected
     Status(status::Status),
     /// Show the counters and the worst offenders
     Stats(stats::Stats),
@@ -99,15 +100,15 @@ enum Command {
     Usage(usage::Usage),
     /// List the floods that `serve` has recorded, or report on one
     Floods(floods::Floods),
-    /// Put a rule on trial that drops the flood under way, and spares known clients
+    /// Put a rule on trial that drops the flood, and spares known clients
     Mitigate(mitigate::Mitigate),
     /// Follow rates and offenders live
     #[cfg(feature = "all-commands")]
     Watch(watch::Watch),
-    /// Write a sample of dropped packets, which tcpdump cannot see behind XDP, as a capture
+    /// Write a sample of dropped packets, which tcpdump cannot see
     #[cfg(feature = "all-commands")]
     Capture(capture::Capture),
-    /// Export Prometheus metrics, log who is limited, and share limits across a cluster
+    /// Export metrics, record floods, and join a cluster
     #[cfg(feature = "all-commands")]
     Serve(serve::Serve),
     /// Switch to this binary's program, keeping buckets, bans and counters
@@ -116,10 +117,10 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Stop limiting; usage and what is in a state directory are kept
     Detach(attach::Detach),
-    /// Try a limit on requests of your own; needs no privileges
+    /// Try a limit on requests of your own
     #[cfg(feature = "all-commands")]
     Simulate(simulate::Simulate),
-    /// See what a limit would have done to a capture, or get one suggested; needs no privileges
+    /// Get a policy from a capture, or see what one would have done
     #[cfg(feature = "all-commands")]
     Replay(replay::Replay),
     /// See a flood limited, on a private network that leaves nothing behind
@@ -128,7 +129,8 @@ enum Command {
 
 /// Runs the `limiter` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli =
+        Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
     match run(cli.command, &PinRoot::new(cli.pin_dir), &mut io::stdout()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => report(&error),
@@ -138,7 +140,7 @@ pub fn main() -> ExitCode {
 /// What man pages and completions are made from.
 #[doc(hidden)]
 pub fn definition() -> clap::Command {
-    Cli::command()
+    help::with_groups(Cli::command())
 }
 
 fn run(command: Command, root: &PinRoot, out: &mut dyn Write) -> Result<()> {

@@ -89,6 +89,12 @@ impl Totals {
         totals
     }
 
+    /// For replay, which tells them before the data path would.
+    pub fn with_replies(mut self, replies: Traffic) -> Self {
+        self.by_reason[Reason::Reply as usize] += replies;
+        self
+    }
+
     pub fn counts(&self) -> Counts {
         by_verdict(&self.by_reason)
     }

@@ -3,7 +3,10 @@
 mod busiest;
 mod copies;
 mod demand;
+mod downloads;
+mod draft;
 mod floods;
+mod flow;
 mod frame;
 mod ladder;
 mod merged;
@@ -11,6 +14,7 @@ mod order;
 mod propose;
 mod reader;
 mod segments;
+mod services;
 mod suggest;
 mod survey;
 mod tally;
@@ -21,6 +25,7 @@ mod wire;
 use std::io::Read;
 
 use anyhow::Result;
+pub use draft::draft_policy;
 use floods::Lookout;
 pub use floods::ReplayedFlood;
 pub use frame::CapturedFrame;
@@ -99,8 +104,12 @@ pub fn replay(
     })?;
     let tally = counter.finish();
     // Not the table's own counts, which leave out whoever was allowed, unlimited or evicted.
-    let mut report =
-        Report::cumulative(Totals::read(view.cpus), &Merged::default(), view.registry, 0);
+    let mut report = Report::cumulative(
+        Totals::read(view.cpus).with_replies(capture.downloads),
+        &Merged::default(),
+        view.registry,
+        0,
+    );
     let forgot_sources = tally.has_forgotten;
     report.sources = tally.worst(top);
     let undecided = undecided.named(view.registry);

@@ -40,7 +40,8 @@ pub fn suggest(
 ) -> Result<Suggestions> {
     let survey = survey(capture, &with_a_limit_in_each_unit(policy)?, max_sources)?;
     let mut suggestions = Vec::new();
-    let other_flags = other_flags(policy);
+    let spares_replies = policy.allow_replies || survey.capture.downloads.packets > 0;
+    let other_flags = other_flags(policy) + if spares_replies { " --allow-replies" } else { "" };
     for demand in survey.limits.iter().map(|limit| &limit.demand) {
         let Demand::Rate(ladder, _) = demand else { continue };
         suggestions.extend(demand.fits().map(|fit| {

@@ -7,16 +7,21 @@ use anyhow::Result;
 use super::{
     CapturedFrame,
     copies::{Copies, Device, Sighting},
+    downloads::Downloads,
+    flow::Segment,
     merged::{MergedFrames, Unmerger},
     order::Sorter,
     reader::{self, Ending, Record},
     segments::Segmentable,
 };
+use crate::stats::Traffic;
 
 pub struct Capture<R> {
     pub input: R,
     /// That of the link, if the operator gave it.
     pub mtu: Option<u16>,
+    /// Whether the host's own downloads are left out, as `allow_replies` would spare them.
+    pub spares_downloads: bool,
 }
 
 /// What there is to say of a capture besides its packets.
@@ -33,6 +38,8 @@ pub struct Summary {
     /// Frames that were counted, and may be such copies.
     pub suspected_copies: u64,
     pub merged: MergedFrames,
+    /// What was left out as the host's own.
+    pub downloads: Traffic,
     started: Option<Duration>,
 }
 
@@ -58,6 +65,7 @@ impl<R: Read> Capture<R> {
         let mut sorter = Sorter::default();
         let mut copies = Copies::default();
         let mut unmerger = Unmerger::new(self.mtu);
+        let mut downloads = Downloads::new();
         let mut in_order = |record: &Record| {
             let now = summary.advance_to(record.time);
             let frame = CapturedFrame::new(record.link, &record.data, record.length)?;
@@ -72,6 +80,15 @@ impl<R: Read> Capture<R> {
             }
             let mut send = |packet: &CapturedFrame| {
                 summary.packets += 1;
+                if self.spares_downloads
+                    && Segment::of(packet.contents())
+                        .is_some_and(|segment| downloads.includes(segment))
+                {
+                    let contents = packet.contents();
+                    let bytes = contents.length.saturating_sub(contents.start) as u64;
+                    summary.downloads += Traffic { packets: 1, bytes };
+                    return Ok(());
+                }
                 visit(now, packet)
             };
             if let Some(merged) = Segmentable::of(contents)

@@ -109,6 +109,12 @@ pub fn udp_between(addresses: [&str; 2], [from, to]: [u16; 2], payload: usize) -
     packet
 }
 
+pub fn tcp_between(addresses: [&str; 2], [from, to]: [u16; 2], payload: usize) -> Vec<u8> {
+    let mut packet = Vec::new();
+    between(addresses).tcp(from, to, 1, 1000).ack(1).write(&mut packet, &vec![0; payload]).unwrap();
+    packet
+}
+
 pub fn udp(source: &str, port: u16, payload: usize) -> Vec<u8> {
     udp_between(to_server(source), [4000, port], payload)
 }

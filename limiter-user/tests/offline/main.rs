@@ -13,6 +13,7 @@ mod replay_copies;
 mod replay_gzip;
 mod replay_merged;
 mod replay_policy;
+mod replay_suggest;
 mod simulate;
 mod tables;
 mod usage;

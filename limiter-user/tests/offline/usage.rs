@@ -53,3 +53,19 @@ fn set_with_nothing_to_change_is_wrong_usage() {
 fn control_characters_in_a_name_do_not_reach_the_terminal() {
     limiter("status \x1b[2J").assert_refused(1, r"\u{1b}[2J");
 }
+
+#[test]
+fn help_lists_every_command_under_a_task() {
+    let help = limiter("--help").out;
+    for command in limiter_user::cli::definition().get_subcommands() {
+        assert!(help.contains(&format!("\n  {} ", command.get_name())), "{}", command.get_name());
+    }
+    assert!(help.contains("\nUnder attack:\n  mitigate"), "{help}");
+}
+
+#[test]
+fn the_short_help_of_attach_fits_one_screen_and_the_long_one_has_the_rest() {
+    let short = limiter("attach -h").out;
+    assert!(short.lines().count() < 24 && short.lines().all(|line| line.len() <= 80), "{short}");
+    assert!(!short.contains("--peak-rate") && limiter("attach --help").out.contains("--peak-rate"));
+}

@@ -15,6 +15,7 @@ pub struct Flaws {
     cut_off: bool,
     copies: u64,
     merged_frames: u64,
+    download_packets: u64,
 }
 
 impl Flaws {
@@ -24,6 +25,7 @@ impl Flaws {
             cut_off: capture.ending != Ending::Whole,
             copies: capture.copies,
             merged_frames: capture.merged.frames,
+            download_packets: capture.downloads.packets,
         }
     }
 }
@@ -66,6 +68,12 @@ pub fn warn_of_flaws(capture: &Summary) {
         text::warn(format_args!(
             "{} timestamps step backwards, and each is taken as the latest one before it",
             text::count(capture.out_of_order)
+        ));
+    }
+    if capture.downloads.packets > 0 {
+        text::note(format_args!(
+            "{} of this host's own downloads meet no limit, as --allow-replies spares them",
+            text::count_of(capture.downloads.packets, "packet")
         ));
     }
     if capture.copies > 0 {

@@ -5,11 +5,12 @@ mod suggestions;
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Read, Seek, Write},
+    os::fd::AsFd,
     path::PathBuf,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args, value_parser};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -34,6 +35,9 @@ pub struct Replay {
     /// Propose limits that this traffic would have fitted; with --config, numbers for each of its limits
     #[arg(long, conflicts_with_all = POLICY_FLAGS.into_iter().filter(|flag| *flag != "config"))]
     suggest: bool,
+    /// With --suggest: print a whole policy, with a rule for each service
+    #[arg(long, requires = "suggest", conflicts_with_all = ["json", "config"])]
+    toml: bool,
     /// Take the policy from a file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -64,9 +68,12 @@ struct Output<T> {
 impl Replay {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let policy = policy_of(&self.flags, self.config.as_deref(), Leniency::NONE)?;
+        if self.toml {
+            return self.suggest_policy(out, &policy);
+        }
         if policy.allow_replies {
             text::note(
-                "a capture does not tell who opened each connection, so replies are judged like any other packet",
+                "a capture does not tell who opened each connection, so only replies that are plainly downloads are spared",
             );
         }
         if !self.suggest && policy.limits().any(|limit| limit.max_delay().is_some()) {
@@ -86,7 +93,12 @@ impl Replay {
     }
 
     fn replay(&self, out: &mut dyn Write, policy: Policy) -> Result<()> {
-        let replayed = replay::replay(self.open()?, policy, self.max_sources, self.top)?;
+        let replayed = replay::replay(
+            self.open(spares_downloads(&policy))?,
+            policy,
+            self.max_sources,
+            self.top,
+        )?;
         warn_of_flaws(&replayed.capture);
         if replayed.unreadable > 0 {
             text::warn(format_args!(
@@ -118,7 +130,7 @@ impl Replay {
     }
 
     fn suggest_flags(&self, out: &mut dyn Write, policy: &Policy) -> Result<()> {
-        let found = replay::suggest(self.open()?, policy, self.max_sources)?;
+        let found = replay::suggest(self.open(true)?, policy, self.max_sources)?;
         warn_of_flaws(&found.capture);
         if self.json {
             return print_json(out, &found.capture, &found);
@@ -127,7 +139,8 @@ impl Replay {
     }
 
     fn suggest_limits(&self, out: &mut dyn Write, policy: &Policy) -> Result<()> {
-        let found = replay::propose(self.open()?, policy, self.max_sources)?;
+        let found =
+            replay::propose(self.open(spares_downloads(policy))?, policy, self.max_sources)?;
         warn_of_flaws(&found.capture);
         if self.json {
             return print_json(out, &found.capture, &found);
@@ -135,9 +148,32 @@ impl Replay {
         Ok(suggestions::print_limits(out, &found)?)
     }
 
-    /// Shows progress on a terminal, until the reader is dropped.
-    fn open(&self) -> Result<Capture<impl Read>> {
-        let (input, length): (Box<dyn Read>, _) = if self.capture.as_os_str() == "-" {
+    fn suggest_policy(&self, out: &mut dyn Write, flags: &Policy) -> Result<()> {
+        let mut file = self.file()?;
+        // It is read several times, which a pipe cannot be.
+        if !file.metadata()?.is_file() {
+            let mut copy = tempfile::tempfile().context("cannot keep the capture in TMPDIR")?;
+            io::copy(&mut file, &mut copy).context("cannot keep the capture in TMPDIR")?;
+            file = copy;
+        }
+        let open = || {
+            file.rewind()?;
+            self.with_progress(file.try_clone()?, true)
+        };
+        let (policy, capture) = replay::draft_policy(open, flags, self.max_sources)?;
+        warn_of_flaws(&capture);
+        if capture.duration < suggestions::SHORTEST_USEFUL {
+            text::note("a capture of several minutes at a busy hour would be a better guide");
+        }
+        Ok(write!(out, "{policy}")?)
+    }
+
+    fn open(&self, spares_downloads: bool) -> Result<Capture<impl Read>> {
+        self.with_progress(self.file()?, spares_downloads)
+    }
+
+    fn file(&self) -> Result<File> {
+        if self.capture.as_os_str() == "-" {
             if io::stdin().is_terminal() {
                 bail!(
                     Problem::new(
@@ -147,21 +183,29 @@ impl Replay {
                     .usage()
                 );
             }
-            (Box::new(io::stdin().lock()), None)
-        } else {
-            let unreadable = |error| {
-                Problem::new(
-                    format!("cannot read {:?}: {error}", self.capture),
-                    "check the path and its permissions",
-                )
-            };
-            let file = File::open(&self.capture).map_err(unreadable)?;
-            let metadata = file.metadata()?;
-            if metadata.is_dir() {
-                bail!(unreadable(io::ErrorKind::IsADirectory.into()));
-            }
-            (Box::new(file), metadata.is_file().then_some(metadata.len()))
+            return Ok(io::stdin().as_fd().try_clone_to_owned()?.into());
+        }
+        let unreadable = |error| {
+            Problem::new(
+                format!("cannot read {:?}: {error}", self.capture),
+                "check the path and its permissions",
+            )
         };
+        let file = File::open(&self.capture).map_err(unreadable)?;
+        if file.metadata()?.is_dir() {
+            bail!(unreadable(io::ErrorKind::IsADirectory.into()));
+        }
+        Ok(file)
+    }
+
+    /// Shows progress on a terminal, until the reader is dropped.
+    fn with_progress(
+        &self,
+        input: File,
+        spares_downloads: bool,
+    ) -> Result<Capture<impl Read + use<>>> {
+        let metadata = input.metadata()?;
+        let length = metadata.is_file().then_some(metadata.len());
         let template = if length.is_some() {
             "{wide_bar} {bytes}/{total_bytes}, {eta} left"
         } else {
@@ -170,8 +214,13 @@ impl Replay {
         let bar = ProgressBar::with_draw_target(length, ProgressDrawTarget::stderr())
             .with_style(ProgressStyle::with_template(template)?)
             .with_finish(ProgressFinish::AndClear);
-        Ok(Capture { input: bar.wrap_read(input), mtu: self.mtu })
+        Ok(Capture { input: bar.wrap_read(input), mtu: self.mtu, spares_downloads })
     }
+}
+
+/// A router's policy limits the downloads that it forwards.
+fn spares_downloads(policy: &Policy) -> bool {
+    policy.allow_replies && !policy.shapes_a_network()
 }
 
 fn print_json(out: &mut dyn Write, capture: &Summary, result: &impl Serialize) -> Result<()> {

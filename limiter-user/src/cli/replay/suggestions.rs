@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A shorter capture says little of what sources sustain.
-const SHORTEST_USEFUL: Duration = Duration::from_secs(60);
+pub const SHORTEST_USEFUL: Duration = Duration::from_secs(60);
 
 pub fn print_flags(out: &mut dyn Write, found: &Suggestions) -> io::Result<()> {
     let sources = text::count_of(found.sources as u64, "source");

@@ -12,14 +12,18 @@ const HEADING: &str = "Conditions (other traffic is not limited by this rule)";
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct ConditionFlags {
-    /// Only this protocol: tcp, udp, icmp, a number, or "any"; may be repeated
+    /// Only this protocol: tcp, udp, icmp, a number, or "any"
+    ///
+    /// May be repeated.
     #[arg(long, value_name = "P", value_delimiter = ',', help_heading = HEADING)]
     protocol: Vec<ProtocolOrAny>,
-    /// Only packets to this port: 53, 27000-27100, or "any"; may be repeated
+    /// Only packets to this port: 53, 27000-27100, or "any"
+    ///
+    /// May be repeated.
     #[arg(long, value_name = "N", value_delimiter = ',', help_heading = HEADING)]
     port: Vec<PortsOrAny>,
     /// Only packets that open a TCP connection
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = HEADING)]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = HEADING, hide_short_help = true)]
     syn: Option<bool>,
 }
 

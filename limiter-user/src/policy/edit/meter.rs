@@ -10,44 +10,48 @@ use crate::{
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct MeterFlags {
-    /// What each source may send: 1000pps, 100/min, 10mbit, 5MB/s
+    /// What each source may send: 1000pps, 10mbit
+    ///
+    /// Other spellings are 100/min, 5/10s and 5MB/s.
     #[arg(long, allow_hyphen_values = true)]
     pub rate: Option<Rate>,
-    /// The largest burst, in tokens or bytes (200, 64KiB) [default: derived from the rate]
-    #[arg(long, visible_alias = "burst", value_name = "N", allow_hyphen_values = true)]
+    /// The largest burst: 200, 64KiB
+    ///
+    /// In tokens or bytes, as the rate is. Also spelled --burst. [default: derived from the rate]
+    #[arg(long, alias = "burst", value_name = "N", allow_hyphen_values = true)]
     pub capacity: Option<Capacity>,
     /// The tokens that one packet costs [default: 1]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = cost)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = cost, hide_short_help = true)]
     pub cost: Option<u64>,
     /// What is done with the excess: drop, delay, pass, ecn or dscp:NAME [default: drop]
-    #[arg(long, alias = "red")]
+    #[arg(long, alias = "red", hide_short_help = true)]
     pub(super) action: Option<Action>,
     /// For --action delay: drop what would wait longer than this [default: 50ms]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", hide_short_help = true)]
     max_delay: Option<Period>,
     /// How traffic is measured [default: token-bucket]
-    #[arg(long, ignore_case = true, help_heading = METERS)]
+    #[arg(long, ignore_case = true, help_heading = METERS, hide_short_help = true)]
     meter: Option<MeterKind>,
     /// For token-bucket [default: strict]
-    #[arg(long, ignore_case = true, help_heading = METERS)]
+    #[arg(long, ignore_case = true, help_heading = METERS, hide_short_help = true)]
     conformance: Option<Conformance>,
     /// For srtcm: the burst that is yellow [default: the capacity]
-    #[arg(long, value_name = "N", help_heading = METERS)]
+    #[arg(long, value_name = "N", help_heading = METERS, hide_short_help = true)]
     excess_capacity: Option<Capacity>,
     /// For trtcm: the rate above which traffic is red
-    #[arg(long, value_name = "RATE", help_heading = METERS)]
+    #[arg(long, value_name = "RATE", help_heading = METERS, hide_short_help = true)]
     peak_rate: Option<Rate>,
     /// For trtcm: the burst at the peak rate [default: derived from it]
-    #[arg(long, value_name = "N", help_heading = METERS)]
+    #[arg(long, value_name = "N", help_heading = METERS, hide_short_help = true)]
     peak_capacity: Option<Capacity>,
     /// For srtcm and trtcm: the action for green packets [default: pass]
-    #[arg(long, value_name = "ACTION", help_heading = METERS)]
+    #[arg(long, value_name = "ACTION", help_heading = METERS, hide_short_help = true)]
     green: Option<Action>,
     /// The action for yellow packets; red ones get --action [default: pass]
-    #[arg(long, value_name = "ACTION", help_heading = METERS)]
+    #[arg(long, value_name = "ACTION", help_heading = METERS, hide_short_help = true)]
     yellow: Option<Action>,
     /// For token-bucket: whether a cluster shares the limit per source [default: cluster]
-    #[arg(long, ignore_case = true, help_heading = METERS)]
+    #[arg(long, ignore_case = true, help_heading = METERS, hide_short_help = true)]
     scope: Option<Scope>,
 }
 

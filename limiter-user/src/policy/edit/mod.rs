@@ -23,34 +23,38 @@ pub struct LimitFlags {
     #[command(flatten)]
     conditions: ConditionFlags,
     /// Which traffic is limited [default: ingress]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, hide_short_help = true)]
     direction: Option<Direction>,
     /// What each /24 or /48 may send in all, or "off"
-    #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
+    #[arg(long, value_name = "RATE", allow_hyphen_values = true, hide_short_help = true)]
     subnet_rate: Option<SharedRate>,
     /// What all sources together may send, or "off"
     #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
     total_rate: Option<SharedRate>,
     /// Who gets the subnet's and the total rate once they are overrun [default: fair]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, hide_short_help = true)]
     share: Option<Share>,
-    /// Never limit this address or prefix; may be repeated
+    /// Never limit this address or prefix
+    ///
+    /// May be repeated.
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub allow: Vec<Prefix>,
-    /// Never limit or deny what answers a connection of this host, its containers or those behind it
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    /// Spare replies to this host's own connections
+    ///
+    /// They pass deny lists too. Its containers and the hosts behind it count as this host.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     allow_replies: Option<bool>,
     /// Count what would be dropped, and drop nothing
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     pub dry_run: Option<bool>,
     /// IPv4 addresses that share this many bits are one source [default: 32]
-    #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=32))]
+    #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=32), hide_short_help = true)]
     ipv4_prefix: Option<u8>,
     /// IPv6 addresses that share this many bits are one source [default: 64]
-    #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=128))]
+    #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=128), hide_short_help = true)]
     ipv6_prefix: Option<u8>,
     /// For sliding-window: the sources to keep logs for [default: as many as fit in 64 MiB]
-    #[arg(long, value_name = "N", help_heading = METERS)]
+    #[arg(long, value_name = "N", help_heading = METERS, hide_short_help = true)]
     window_sources: Option<u32>,
 }
 
