@@ -113,6 +113,6 @@ fn a_later_trial_returns_to_the_confirmed_policy() {
     let file = server.file("strict.toml", STRICT);
     limiter(&format!("apply eth0 {file} --confirm-within 1s"));
     sleep(Duration::from_millis(1200));
-    assert_says(&limiter("status eth0"), &["is protected", "capacity 2"]);
+    assert_says(&limiter("status eth0 -v"), &["is protected", "capacity 2"]);
     assert_eq!(server.passes(&udp(v4(9)), 5), 2);
 }

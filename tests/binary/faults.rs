@@ -95,7 +95,7 @@ fn commands_at_once_take_turns() {
     };
     assert_eq!(at_once([ATTACH; 3]), 1);
     assert_eq!(at_once(["set eth0 --rate 7pps", "set eth0 --capacity 9", "set eth0 --cost 2"]), 3);
-    assert_says(&limiter("status eth0"), &["7pps", "capacity 9", "2 tokens"]);
+    assert_says(&limiter("status eth0 -v"), &["7pps", "capacity 9", "2 tokens"]);
 }
 
 #[test]

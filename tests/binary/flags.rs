@@ -27,10 +27,20 @@ fn passing<const N: usize>(server: &Server, source: u32, ports: [u16; N]) -> [us
 
 #[test]
 #[ignore = "needs root"]
+fn set_prints_only_what_has_changed() {
+    let server = Server::start();
+    attach_two_rules(&server);
+    let said = limiter("set eth0 --allow 10.0.0.9");
+    assert_eq!(said, "Changed eth0, keeping its buckets and counters:\n  + allow 10.0.0.9\n");
+    assert_eq!(limiter("set eth0 --allow 10.0.0.9"), "Nothing has changed on eth0.\n");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn protocol_and_port_narrow_the_limit_and_the_rest_is_said_to_pass() {
     let server = Server::start();
     let said = limiter("attach eth0 --rate 2/day --protocol udp --port 53,100-200 --port 999");
-    for said in [&said, &limiter("set eth0 --cost 1"), &limiter("status eth0")] {
+    for said in [&said, &limiter("status eth0 --verbose")] {
         assert_says(said, &["udp, port 53 or 100-200 or 999", "other traffic is not limited"]);
     }
     assert!(!said.contains("SSH") && !said.contains("replies"), "{said}");

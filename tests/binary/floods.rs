@@ -202,7 +202,7 @@ fn attach_prints_its_memory_for_floods_and_takes_it_only_for_a_shared_limit() {
         attached.contains("known sources, in 2.0 MiB") && !attached.contains(FILTER),
         "{attached}"
     );
-    for arguments in ["set eth0 --total-rate 200pps", "upgrade eth0", "status eth0"] {
+    for arguments in ["set eth0 --total-rate 200pps", "upgrade eth0", "status eth0 -v"] {
         assert_says(&limiter(arguments), &[FILTER, "in 6.0 MiB"]);
     }
     assert_says(&wrong_usage("attach eth0 --rate 5pps --flood-memory 1"), &["from 2MiB to 4GiB"]);

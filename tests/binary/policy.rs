@@ -172,7 +172,7 @@ fn an_unconfirmed_policy_gives_way_with_no_process_left() {
     let file = server.file("policy.toml", "deny = '10.0.0.0/8'");
     limiter(&format!("apply eth0 {file} --confirm-within 3s"));
     assert_eq!(server.passes(&udp(v4(1)), 1), 0);
-    assert_says(&limiter("status eth0"), &["on trial", "10.0.0.0/8"]);
+    assert_says(&limiter("status eth0 -v"), &["on trial", "10.0.0.0/8"]);
     assert_says(&refused("set eth0 --dry-run"), &["on trial", "limiter confirm"]);
     limiter("ban eth0 10.0.0.2");
 

@@ -140,7 +140,7 @@ fn a_ban_stops_replies_even_from_a_source_that_is_denied_too() {
 fn the_setting_is_shown_and_changed_like_any_other() {
     let server = host();
     assert_says(&limiter("attach eth0 --rate 1000pps"), &["at most 12 Mbit/s", "--allow-replies"]);
-    assert_says(&limiter("set eth0 --allow-replies"), &["replies  pass"]);
+    assert_says(&limiter("set eth0 --allow-replies"), &["allow_replies: false -> true"]);
     assert_eq!(json("status eth0")["allow_replies"], true);
     assert_says(&limiter("explain eth0 192.0.2.7"), &["replies", "ahead of every rule"]);
     let saved = server.file("saved.toml", &limiter("status eth0 --config"));

@@ -78,7 +78,7 @@ impl Attachment {
         };
         Problem::new(
             format!("{} has no policy on trial: {outcome}", self.interface),
-            "see what is in force with `limiter status`, and apply the policy that you want",
+            "see what is in force with `limiter status --verbose`, and apply the policy that you want",
         )
     }
 }

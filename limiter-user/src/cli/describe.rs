@@ -146,14 +146,15 @@ pub fn ban_term(ban: &BanReport) -> String {
 }
 
 /// Nothing, unless the policy is on trial.
-pub fn trial(attachment: &Attachment) -> Option<String> {
+pub fn trial(attachment: &Attachment) -> Option<[String; 2]> {
     let left = text::duration(attachment.state.trial_left()?);
     let interface = &attachment.interface;
     let end =
         if attachment.is_on_trial() { "the attach comes undone" } else { "the old policy returns" };
-    Some(format!(
-        "{end} in {left} without `limiter confirm {interface}`, or now with `limiter revert {interface}`"
-    ))
+    Some([
+        format!("{end} in {left}"),
+        format!("keep it: limiter confirm {interface}; undo it now: limiter revert {interface}"),
+    ])
 }
 
 /// Nothing, if no packet has waited.

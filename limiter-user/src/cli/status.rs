@@ -115,8 +115,9 @@ fn print_health(out: &mut dyn Write, running: &Running) -> Result<()> {
         text::field(out, "warning", &warning.cause)?;
         text::field(out, "", &warning.remedy)?;
     }
-    if let Some(trial) = describe::trial(running.attachment) {
-        text::field(out, "on trial", trial)?;
+    if let Some([deadline, commands]) = describe::trial(running.attachment) {
+        text::field(out, "on trial", deadline)?;
+        text::field(out, "", commands)?;
     }
     if let Some(report) = running.cluster {
         text::field(out, "cluster", describe::cluster(report))?;

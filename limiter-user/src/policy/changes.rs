@@ -67,7 +67,9 @@ impl Policy {
                         .filter(|fact| !was.contains(fact))
                         .map(|fact| format!("    + {fact}")),
                 );
-                lines.extend((was == now).then(|| "    ~ other entries in its lists".into()));
+                lines.extend(
+                    earlier.filter(|_| was == now).map(|old| unseen_change(old, rule).into()),
+                );
             }
         }
         if self.order_of_rules_in(old) != old.order_of_rules_in(self) {
@@ -132,6 +134,17 @@ fn missing_from(held: &[Prefix], wanted: &[Prefix]) -> Vec<Prefix> {
         held.peek() != Some(prefix)
     };
     wanted.iter().filter(is_missing).copied().collect()
+}
+
+/// For two rules that read alike in words, which name only a few values of each condition.
+fn unseen_change(old: &Rule, new: &Rule) -> &'static str {
+    let conditions = |rule: &Rule| -> Rule {
+        Rule { limits: Vec::new(), action: None, max_delay: None, ..rule.clone() }
+    };
+    match conditions(old) == conditions(new) {
+        true => "    ~ written differently, to the same effect",
+        false => "    ~ other entries in its lists",
+    }
 }
 
 fn facts(rule: &Rule) -> Vec<String> {
