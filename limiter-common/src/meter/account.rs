@@ -1,5 +1,8 @@
 //! A customer's bucket. Its tokens are time, so every plan shares one clock, and a byte costs more
 //! of it the slower the plan is.
+//!
+//! That cost is in the policy's lookup tables, so a new plan writes nothing to the bucket. Each
+//! name keeps its account from one policy to the next.
 
 use super::{
     backlog::headroom,

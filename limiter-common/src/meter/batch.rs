@@ -4,6 +4,10 @@
 //! loses one when the clock is a whole capacity past its number. A batch is a run of those numbers,
 //! and loses its tokens by the same rule. Each is used at most once, and only while the bucket would
 //! still have held it. So no more passes than the bucket alone would let through.
+//!
+//! A batch is a 65,536th of the capacity, or of a second of the rate if that is less. Up to eight
+//! totals get batches, if one would pay for eight small packets. The oldest tokens of a full bucket
+//! would be lost at once, so a new batch skips as many as 256 batches hold.
 
 use super::bucket::Weighing;
 use crate::layout::{cpu::Batch, plan::BucketPlan};

@@ -3,6 +3,11 @@
 //! A bucket stores `empty_at`, the reading of its limit's clock at which its balance is zero. So
 //! the balance is `min(capacity, issued − empty_at)`. There is no refill step, a refusal writes
 //! nothing, and neither a new rate nor a new capacity touches what is stored.
+//!
+//! A token is a million units, a byte is a hundred, and the clock wraps at 2⁶⁴. An `empty_at` up to
+//! 2⁴⁴ units ahead of it is a debt, and anything else is a full bucket. So a bucket that is left
+//! for a whole lap (213 days at 1 Mpps, 42 days at 400 Gbit/s) has about one chance in a million of
+//! being read as in debt.
 
 use bytemuck::Zeroable;
 

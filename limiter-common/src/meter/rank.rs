@@ -1,4 +1,9 @@
 //! How little is lost by forgetting a bucket. Of a full group, the highest rank is evicted.
+//!
+//! That is a free slot, or else the bucket that has been full the longest, or else the one with the
+//! least debt as a share of its capacity. Sources that have been refused and are more than half
+//! empty go last, in order of their refusals. So under `1/min`, a source that was refused 99 times
+//! outlasts any crowd that is refused once each.
 
 use super::bucket::accrued;
 use crate::layout::plan::BucketPlan;

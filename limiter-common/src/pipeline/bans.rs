@@ -1,4 +1,11 @@
 //! Looks for a ban that covers a packet.
+//!
+//! Bans change while a program runs, so they live in a trie and an LRU hash, behind a bitmap. They
+//! are looked up once the rule is known, under three *scopes*: everything, that rule, and all
+//! rules. A rule's scope is a digest of its name.
+//!
+//! The bitmap is ignored while the trie is being changed, after a command was killed half-way, and
+//! under a policy that bans IPv4 sources wider than a /18.
 
 use bytemuck::NoUninit;
 

@@ -2,6 +2,11 @@
 //!
 //! Such a source is refused again until the kernel's tick advances, without the precise clock or
 //! the shared table. Its drops gather in the cache, so no cache line bounces between CPUs.
+//!
+//! It is used only if the bucket has room for six ticks' worth of tokens, so that none overflow,
+//! and only from a source's ninth refusal. A refusal by a flow's or a destination's limit holds for
+//! that flow alone. One that counts towards a ban is never cached, nor is a known source's under a
+//! fair total.
 
 use bytemuck::NoUninit;
 

@@ -1,4 +1,8 @@
 //! Sends a datagram's later fragments where its first one went.
+//!
+//! A first fragment leaves its ports, its source and its rule in one of 32,768 entries. The entry's
+//! hash includes the generation that loaded the programs, as it names the rule by its position. If
+//! two first fragments of one datagram choose different rules, neither is followed.
 
 use crate::{
     host::Host,

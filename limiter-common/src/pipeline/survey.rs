@@ -1,4 +1,8 @@
 //! Takes the sample that is always on: about a thousand packets a second on each busy CPU.
+//!
+//! Each CPU counts down a random interval, and samples at most one packet in four. The sample goes
+//! to a ring, and into the usual rate of its part of the traffic. So a surge is noticed with no
+//! daemon.
 
 use bytemuck::Zeroable;
 

@@ -4,6 +4,10 @@
 //! before that time or not at all. A command therefore *offers* the change, with a deadline, and
 //! then makes it by one swap of the switch. The first packet after the deadline withdraws the
 //! offer, and a swap that comes later than that fails.
+//!
+//! A policy on trial is loaded together with the one before it, as the next generation, and the
+//! first packet after its end advances the switch. Its automatic bans carry its generation, which
+//! the returning policy ignores.
 
 use crate::layout::control::{Control, Switch};
 

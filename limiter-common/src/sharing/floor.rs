@@ -3,6 +3,10 @@
 //! The more its sender has lately been given, the higher its floor. So an overrun bucket hovers at
 //! the floor of the largest senders, which share what is left equally, and every smaller one passes.
 //! Known sources have the lowest part of the depth, and the others the next quarter.
+//!
+//! Near its usual rate, a source's floor is lower the longer it has been known. Under a total in
+//! bytes, known sources' floors are three times as far apart, so that a download's bursts do not
+//! hide who has had more.
 
 use super::usage::{LEVEL_BITS, ONE};
 use crate::layout::sharing::FloorPlan;

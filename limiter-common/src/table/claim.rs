@@ -3,6 +3,13 @@
 //! A claim empties and pins a slot, fills it in private, and then makes it known with one swap of
 //! the home's header. Of two CPUs that claim for one key, only the first succeeds there. A CPU that
 //! stalls half-way keeps one slot out of use, and holds up nobody.
+//!
+//! Suppose CPUs A and B both see a new source, whose home is slot 3.
+//!
+//! 1. A empties and pins slot 5, and B slot 6. Both fill theirs in.
+//! 2. A lists slot 5 at home, by a swap from the header that its search saw.
+//! 3. B's swap fails, as the header has changed. B gives slot 6 up, searches again and charges slot
+//!    5.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 

@@ -1,4 +1,13 @@
 //! A bucket that has been read, and the ways to change it.
+//!
+//! At `1/hour`, two residents in a row can have the same `empty_at`, so a late swap could charge
+//! the wrong one. The stored number therefore has a *salt* added, made from the resident's address
+//! and hash. A refund is an addition, which cannot fail, so it pins the slot and checks the
+//! resident first. A reader checks the address before and after the bucket, as the header's version
+//! has only six bits.
+//!
+//! Counters are added just after the charge. A source that is evicted in that instant can leave one
+//! packet in its successor's.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 

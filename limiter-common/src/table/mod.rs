@@ -3,7 +3,10 @@
 //!
 //! A key's hash names a group of eight slots and a *home* among them. Most keys live at home, so a
 //! packet touches one cache line. No operation waits for another CPU: one that loses a race says
-//! so. docs/architecture.md has the argument, and `tests/races.rs` checks it on this code.
+//! so. `tests/races.rs` checks that on this code, under the model checker loom.
+//!
+//! A key that finds its home taken *spills* to another slot of the group, and the home's header
+//! lists that slot. A packet never evicts a slot that it is using itself.
 
 mod claim;
 mod datagrams;

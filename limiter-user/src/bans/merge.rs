@@ -1,5 +1,8 @@
 //! Which of an owner's bans and unbans of a prefix stands. Commands, the disk and the cluster all
 //! go by this, so the order in which a node hears of them makes no difference.
+//!
+//! A command's word is dated after all that its node holds, so a wrong clock cannot keep it from
+//! winning. Shortening a ban also makes an unban, which takes over when the short ban ends.
 
 use std::time::Duration;
 

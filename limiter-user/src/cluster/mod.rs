@@ -1,6 +1,10 @@
 //! One limit across many machines. docs/cluster.md gives the method and its bounds.
 //!
 //! Each node keeps enforcing in its own kernel. Redis only carries each node's latest [`Batch`].
+//!
+//! A source is *busy* on a node when it sends more than R ÷ N there, and only busy sources are
+//! published. A batch holds running totals, so one that is read twice counts once. Bans have a
+//! thread and a connection of their own, so that no number of them delays the exchange of limits.
 
 mod allowance;
 mod ban_sync;

@@ -2,6 +2,11 @@
 //!
 //! XDP sees packets before the host merges them (GRO), and tcpdump sees them after. A capture holds
 //! neither the MTU nor the size of a segment, so both are inferred from each flow.
+//!
+//! It takes the size that divides a frame exactly: the MSS of the flow's SYN, the size of its
+//! unmerged packets, or a full packet at an MTU of 1500, 9000 or 9001. Otherwise it takes the size
+//! that it last found for the flow. A frame that nothing explains is a jumbo frame up to 9,216
+//! bytes, unless other flows show merging and none shows jumbo frames.
 
 use std::num::NonZero;
 

@@ -1,4 +1,4 @@
-//! The Prometheus metrics. Their names and labels are public, and docs/operations.md lists them.
+//! The Prometheus metrics. Their names and labels are public, and docs/monitoring.md lists them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

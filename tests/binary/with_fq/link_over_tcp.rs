@@ -1,5 +1,5 @@
 //! A router's link under real TCP. `cargo xtask vm link_over_tcp --nocapture` prints the figures of
-//! docs/shaping.md.
+//! docs/performance.md.
 
 use std::{thread::sleep, time::Duration};
 

@@ -1,5 +1,5 @@
 //! Real TCP under a limit. `cargo xtask vm over_tcp --nocapture` prints the figures of
-//! docs/shaping.md.
+//! docs/performance.md.
 
 use std::time::Duration;
 

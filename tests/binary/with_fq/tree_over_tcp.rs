@@ -1,5 +1,5 @@
 //! The tree of shares under real TCP, beside CAKE and HTB. `cargo xtask vm tree_over_tcp --nocapture`
-//! prints the figures of docs/shaping.md.
+//! prints the figures of docs/performance.md.
 
 use std::{
     thread::sleep,

@@ -171,7 +171,7 @@ fn the_refresh_downloads_and_reloads_and_fails_on_a_bad_list() {
     let system = System::of_guest();
     system.write("/etc/limiter/feed.txt", "10.0.0.1\n");
     let link = start_unit(&system, "refresh0", "deny_files = ['feed.txt']");
-    // As docs/automation.md says, with a copy for the download.
+    // As docs/lists.md says, with a copy for the download.
     system.write(
         "/etc/systemd/system/limiter-refresh@refresh0.service.d/override.conf",
         "[Service]\nExecStartPre=-cp /run/published.txt /etc/limiter/feed.txt\n",

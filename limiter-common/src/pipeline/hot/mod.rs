@@ -5,6 +5,12 @@
 //! which then takes the [general route](super::general).
 //!
 //! Its halves are two programs, so that each has a stack to itself and the first stays short.
+//!
+//! The first passes a packet under up to three buckets that are in their home slots. The second has
+//! lists, bans, new sources, refusals and fair sharing.
+//!
+//! The first does not ask the kernel for the length of a frame whose first buffer holds an ordinary
+//! packet, until a driver is seen to split one.
 
 mod calm;
 pub mod first_half;

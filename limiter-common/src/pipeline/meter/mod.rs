@@ -1,4 +1,12 @@
 //! The meter stage: reads every bucket of a rule, judges the packet, and then charges them all.
+//!
+//! The clock is read after the buckets, as one that another CPU charged at a later time would look
+//! short. A charge that loses a race refunds the earlier ones, and the packet gets another
+//! *attempt*, up to eight.
+//!
+//! From the third, a charge is an addition, which cannot lose. In the last, a bucket that still has
+//! no slot counts as full, and a window whose log is still locked is held by its bucket alone. Both
+//! count as forgotten early.
 
 pub(super) mod attempt;
 pub(super) mod commit;

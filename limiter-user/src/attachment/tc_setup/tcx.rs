@@ -1,4 +1,7 @@
 //! Dispatchers on tcx links, which run ahead of every filter. Linux has them from 6.6 on.
+//!
+//! A tcx link cannot move. So each dispatcher has a serial number, and one word says which of them
+//! acts. A new one is attached in front, the word changes, and the old one goes.
 
 use std::{
     fs, io,

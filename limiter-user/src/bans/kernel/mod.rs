@@ -1,4 +1,9 @@
 //! The bans in force on one interface, as the kernel holds them.
+//!
+//! An entry of the trie holds eight records, and further ones go in pages under keys that the
+//! program never looks up. A narrow ban also has an entry under its scope's key, which is rebuilt
+//! from the records after a command was killed. An unban is kept for as long as its ban may have a
+//! copy elsewhere.
 
 mod automatic;
 mod change;
