@@ -12,9 +12,18 @@ use super::{
 };
 use crate::{problem::Problem, quote::excerpt};
 
+/// How a cell says that a row has no address of that family, without its punctuation.
+const NO_ADDRESS: &[&str] = &["", "n/a", "none"];
+
+/// Columns that say how far a network goes, and their values for a single address.
+const EXTENTS: &[&str] =
+    &["mask", "netmask", "subnetmask", "masklen", "prefixlen", "prefixlength", "lastip", "endip"];
+const ONE_ADDRESS: &[&str] = &["", "32", "128", "255.255.255.255"];
+
 pub struct Columns {
     names: Vec<String>,
     addresses: Addresses,
+    extent: Option<usize>,
     /// In a layout that is known to cover the world.
     country: Option<usize>,
 }
@@ -48,8 +57,14 @@ impl Columns {
             Some(column) => Addresses::Range(column),
             None => Addresses::In(address_columns(names)?),
         };
+        let extent = names.iter().position(|name| is_named(name, EXTENTS));
         let country = geolocation::country_column(names);
-        Some(Self { names: names.iter().map(|name| (*name).into()).collect(), addresses, country })
+        Some(Self {
+            names: names.iter().map(|name| (*name).into()).collect(),
+            addresses,
+            extent,
+            country,
+        })
     }
 
     pub fn read(&self, table: &Table, rows: &mut Rows) -> Result<(), Fault> {
@@ -57,6 +72,11 @@ impl Columns {
         let last_asked = self.names.iter().rposition(|name| rows.picker.asks_for(name));
         let mut only_country = OneCountry::default();
         table.each_row(|line, cells| {
+            // Where semicolons divide the columns, such a comment looks like an empty first cell.
+            let has_an_address = || cells.iter().any(|cell| resembles_an_address(cell));
+            if table.delimiter == b';' && matches!(cells, ["", _]) && !has_an_address() {
+                return Ok(());
+            }
             let cells = values(cells);
             self.check_width(table, &cells, last_asked)
                 .map_err(|problem| Fault { line, problem })?;
@@ -81,9 +101,21 @@ impl Columns {
                 }
             }
             Addresses::In(columns) => {
-                let texts = columns.iter().map(|column| plain::without_comment(cell(*column)));
-                let mut texts = texts.filter(|text| !text.is_empty()).peekable();
-                texts.peek().ok_or_else(unreadable)?;
+                let texts = columns.iter().map_while(|column| cells.get(*column));
+                let texts = texts.map(|text| plain::without_comment(text));
+                let mut texts = texts.filter(|text| !is_named(text, NO_ADDRESS)).peekable();
+                let is_lone = !texts.peek().ok_or_else(unreadable)?.contains(['/', '-']);
+                if let Some(column) =
+                    self.extent.filter(|column| is_lone && !ONE_ADDRESS.contains(&cell(*column)))
+                {
+                    return Err(Problem::new(
+                        format!(
+                            "the column {:?} may make a network of this address",
+                            excerpt(&self.names[column])
+                        ),
+                        "write the two as one prefix, or head them start and end, or rename that column",
+                    ));
+                }
                 texts.try_for_each(|text| plain::read_entry(text, add))
             }
         }
@@ -99,7 +131,7 @@ impl Columns {
         let has_extra = table.heading_line.is_some() && table.has_extra_cells(cells);
         let lacks = |column| column >= cells.len() && table.heading_line.is_some();
         let last_used = match &self.addresses {
-            Addresses::In(columns) => columns.iter().copied().max().unwrap_or(0),
+            Addresses::In(columns) => columns.last().copied().unwrap_or(0),
             Addresses::Range(column) => column + 1,
         };
         let is_commented = |cell: &str| plain::without_comment(cell) != cell;
@@ -134,13 +166,14 @@ fn address_columns(names: &[&str]) -> Option<Vec<usize>> {
     let first = names.iter().position(|name| is_named(name, ADDRESS));
     let first = first.or(names.iter().position(|name| names_addresses(name)))?;
     let chosen = plain_name(names[first]);
+    let other_family = if chosen.contains("v6") { "ipv4" } else { "ipv6" };
+    let without_family = |name: &str| name.replace("v4", "").replace("v6", "");
     let is_partner = |name: &str| {
         let name = plain_name(name);
-        name == chosen || name.contains("v6") != chosen.contains("v6")
+        without_family(&name) == without_family(&chosen) || name.starts_with(other_family)
     };
     let is_read = |at: &usize| names_addresses(names[*at]) && is_partner(names[*at]);
-    let others = (0..names.len()).filter(|at| *at != first).filter(is_read);
-    Some([first].into_iter().chain(others).collect())
+    Some((0..names.len()).filter(is_read).collect())
 }
 
 /// Without quotes that follow a space, which CSV leaves in, and without a comment at the end.

@@ -1,7 +1,7 @@
 //! The layouts of the published geolocation tables.
 
 use super::{
-    names::plain,
+    names::{RANGE_START, plain},
     rows::Fault,
     spelling::{address, resembles_an_address},
 };
@@ -15,16 +15,22 @@ const IP2LOCATION: &[&str] = &["start", "end", "country", "country_name", "regio
 const GEOFEED: &[&str] = &["prefix", "country", "region", "city", "postal_code"];
 
 /// How the headings of the tables that cover the world begin, and the column that says where a row is.
-const WORLDWIDE: [(&[&str], usize); 7] = [
-    // DB-IP's cities, and IP2Location or IPinfo.
+const WORLDWIDE: [(&[&str], usize); 11] = [
+    // DB-IP's cities.
     (&["start", "end", "continent", "country"], 3),
-    (&["start", "end", "country", "countryname"], 2),
-    (&["ipfrom", "ipto", "countrycode"], 2),
-    (&["startip", "endip", "country", "countryname"], 2),
-    (&["startip", "endip", "joinkey", "city", "region", "country"], 5),
+    // IP2Location.
+    (&["start", "end", "country", "countryname", "region"], 2),
+    (&["start", "end", "countrycode", "countryname"], 2),
+    // IPinfo.
+    (&["start", "end", "country", "countryname", "continent"], 2),
+    (&["start", "end", "joinkey", "city", "region", "country"], 5),
+    (&["start", "end", "city", "region", "country"], 4),
+    (&["start", "end", "asn", "name", "domain"], 2),
     (&["network", "country", "countrycode", "continent"], 2),
-    // GeoLite2's blocks.
+    (&["network", "city", "region", "regioncode", "country", "countrycode"], 5),
+    // GeoLite2.
     (&["network", "geonameid"], 1),
+    (&["network", "autonomoussystemnumber"], 1),
 ];
 
 /// The columns of a table that has no heading, from its first row.
@@ -55,8 +61,11 @@ pub fn implied_names(cells: &[&str]) -> Option<&'static [&'static str]> {
 /// Nothing, unless the layout is known to cover the world.
 pub fn country_column(names: &[&str]) -> Option<usize> {
     let names: Vec<_> = names.iter().map(|name| plain(name)).collect();
-    let names: Vec<_> = names.iter().map(String::as_str).collect();
-    if names == DB_IP || names == ["startip", "endip", "country"] {
+    let mut names: Vec<_> = names.iter().map(String::as_str).collect();
+    if names.first().is_some_and(|first| RANGE_START.contains(first)) && names.len() > 2 {
+        names[..2].copy_from_slice(&["start", "end"]);
+    }
+    if names == DB_IP {
         return Some(2);
     }
     WORLDWIDE.into_iter().find(|(start, _)| names.starts_with(start)).map(|(_, column)| column)

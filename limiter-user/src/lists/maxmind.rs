@@ -90,6 +90,8 @@ fn collect_fields<'a>(name: &'a str, value: &'a Value, fields: &mut Vec<(&'a str
                 match key.as_str() {
                     "iso_code" | "code" => collect_fields(name, member, fields),
                     "names" => collect_fields(name, &member["en"], fields),
+                    // Where its provider is registered is not where a network is.
+                    _ if name.ends_with("_country") => {}
                     _ => collect_fields(key, member, fields),
                 }
             }

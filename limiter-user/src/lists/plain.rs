@@ -34,9 +34,9 @@ fn read_line(text: &str, line: u32, rows: &mut Rows) -> Result<usize, Fault> {
     if !rows.picker.picks_all() {
         return Err(Fault { line, problem: no_fields() });
     }
-    if opens_a_quote(whole) {
-        let remedy = "close it, or give the columns a heading such as ip,note";
-        return Err(Fault::new(line, "a quote in this row is not closed", remedy));
+    if opens_a_long_note(whole, &text[whole.len()..]) {
+        let remedy = "give the columns a heading such as ip,note";
+        return Err(Fault::new(line, "a quote in this row closes only on a later line", remedy));
     }
     if words(content).next().is_some() {
         rows.add(line, true, |add| read_entry(content, add))?;
@@ -64,10 +64,14 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     parts.map(|word| word.trim_matches('"')).filter(|word| !word.is_empty())
 }
 
-/// The note would go on below, where an address in it would be taken for an entry.
-fn opens_a_quote(line: &str) -> bool {
+/// An address in the rest of such a note would be taken for an entry.
+fn opens_a_long_note(line: &str, below: &str) -> bool {
+    let ends_a_cell = |(_, after): (&str, &str)| {
+        after.chars().next().is_none_or(|next| next == '\n' || DELIMITERS.contains(&next))
+    };
     line.matches('"').count() % 2 == 1
         && without_comment(line).split(DELIMITERS).any(|cell| cell.starts_with('"'))
+        && below.split_once('"').is_some_and(ends_a_cell)
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@ const MOST_TITLES: usize = 20;
 /// How many bytes they may take, so that trying each delimiter stays cheap.
 const MAX_TOP: usize = 64 << 10;
 
+const MOST_COLUMNS: usize = 1024;
+
 pub struct Table<'a> {
     text: &'a str,
     pub delimiter: u8,
@@ -55,6 +57,9 @@ impl<'a> Table<'a> {
         let mut likely = None;
         for row in 0..=MOST_TITLES {
             let Ok(Some((line, cells))) = records.next() else { break };
+            if cells.len() > MOST_COLUMNS {
+                break;
+            }
             let cells: Vec<_> = cells.iter().map(|cell| cell.trim_matches('"')).collect();
             let table = |heading_line| Self { text, delimiter, heading_line, width: cells.len() };
             match classify(line, &cells) {

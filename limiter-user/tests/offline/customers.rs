@@ -83,6 +83,7 @@ fn an_ambiguous_row_is_refused_with_its_line_and_cause() {
         ("Bob,10.0.0.2,\"2,5mbit\",1mbit", "thousands or decimals"),
         ("Bob,10.0.0.2,10mbps,1mbit", "means bytes to tc"),
         ("Bob,10.0.0.2,1kbit,1mbit", "too low for a plan"),
+        ("Bob,45.9.148.0/2,1mbit,1mbit", "cut short"),
         ("Bob,10.0.0.2,0.Smbit,0", "0.Smbit"),
         (",10.0.0.2,1mbit,1mbit", "no usable name"),
         ("B\u{1b}[2J,10.0.0.2,1mbit,1mbit", "no usable name"),

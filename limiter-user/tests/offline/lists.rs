@@ -192,6 +192,7 @@ fn a_geolocation_file_needs_a_where() {
     let ranges = "198.51.100.0,198.51.100.127,XA\n192.0.2.0,192.0.2.255,XB\n";
     for (filter, list) in [
         (XA, ranges),
+        (XA, &format!("ip_start,ip_end,country\n{ranges}")),
         (XA, &format!("start_ip,end_ip,country\n{ranges}")),
         (XA, "198.51.100.0,198.51.100.127,EU,XA,a,b,1,2\n192.0.2.0,192.0.2.9,XA,XB,a,b,1,2"),
         (XA, "3325256704,3325256831,XA,Here\n3221225984,3221226239,XB,There"),
@@ -236,6 +237,17 @@ fn csv_is_read_as_spreadsheets_save_it() {
 fn only_the_columns_of_addresses_are_read() {
     assert_gives("", "note,ip\n\"scanner, 198.51.100.1\",192.0.2.7", "192.0.2.7");
     assert_gives("", filled("IPv4,note,IPv6\n$A,,::1\n,a,::2\n$B"), "$A ::1 ::2 $B");
+    for list in [
+        "ip,note\n$A,a\n; was 192.0.2.9,\"old\n$B,disk 5\"",
+        "ipv6,ipv4,dst_ip\n-,$A,192.0.2.9\nn/a,$B,192.0.2.9",
+        "ip,reporter_ipv6_address\n$A,::1\n$B,::1",
+        "IP;Count\n$A;3\n;Updated daily\n$B;1",
+        "$A,\"5 inch disk\n$B",
+        &format!("ip\n$A\n{}$B", "# 192.0.2.99 is gone\n".repeat(60_000)),
+    ] {
+        assert_gives("", filled(list), BOTH);
+    }
+    assert_refused("", "address,netmask\n192.0.2.0,255.255.255.0", "may make a network");
     let (_, said) = check(policy(""), filled("ip,network\n192.0.2.7,$C"));
     assert!(
         said.contains("1 prefix ") && said.contains("\"network\" is taken for a note"),

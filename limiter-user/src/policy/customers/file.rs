@@ -113,7 +113,7 @@ impl Reader<'_> {
         let spelled =
             |column: &RateColumn| spelled_rate(cell(column.position), column, table).map_err(here);
         let plan = [spelled(&heading.up)?, spelled(&heading.down)?];
-        let addresses = heading.addresses.iter().map(|column| cell(*column));
+        let addresses = heading.addresses.iter().map_while(|column| cells.get(*column).copied());
         if let Some(position) = circuit.and_then(|id| self.circuits.get(id)).copied() {
             self.compare_with_circuit(position, line, cell(heading.name), plan);
             return self
@@ -245,12 +245,17 @@ impl Reader<'_> {
 fn refuse_stray_addresses(heading: &Heading, cells: &[&str]) -> Result<(), Problem> {
     let is_ambiguous =
         |(at, _): &&(usize, String)| cells.get(*at).is_some_and(|cell| has_an_address(cell));
-    heading.ambiguous.iter().find(is_ambiguous).map_or(Ok(()), |(_, label)| {
-        Err(Problem::new(
-            format!("the column {label:?} has an address, which may or may not be the customer's"),
-            "head that column \"addresses\" to use it, or \"notes\" to leave it out",
-        ))
-    })
+    heading.ambiguous.iter().take_while(|(at, _)| *at < cells.len()).find(is_ambiguous).map_or(
+        Ok(()),
+        |(_, label)| {
+            Err(Problem::new(
+                format!(
+                    "the column {label:?} has an address, which may or may not be the customer's"
+                ),
+                "head that column \"addresses\" to use it, or \"notes\" to leave it out",
+            ))
+        },
+    )
 }
 
 /// As an interface's address is written, with the length of the network that it is in.
@@ -277,7 +282,10 @@ fn has_an_address(cell: &str) -> bool {
 fn read_addresses(cell: &str, add: spelling::Add) -> Result<(), Problem> {
     let cell = cell.replace(" - ", "-");
     words(&cell).try_for_each(|word| {
-        spelling::word(word, add).map_err(|_| {
+        spelling::word(word, add).map_err(|problem| {
+            if problem.cause != spelling::unreadable().cause {
+                return problem;
+            }
             Problem::new(
                 format!("{word:?} is not an address, a prefix or a range"),
                 "write them as in 100.64.0.7 2001:db8:7::/56, with spaces between",
