@@ -133,7 +133,7 @@ fn status_says_when_set_has_changed_a_policy_from_a_file() {
     assert!(!is_edited());
     limiter("set eth0 --capacity 60");
     limiter("ban eth0 10.0.0.4");
-    assert_says(&limiter("status eth0"), &["policy.toml", "changed since by `limiter set`"]);
+    assert_says(&limiter("status eth0"), &["policy.toml", "changed since by `set`"]);
     limiter(&format!("apply eth0 {} --confirm-within 1h", server.path("policy.toml")));
     assert!(!is_edited());
     limiter("revert eth0");

@@ -152,7 +152,7 @@ pub fn trial(attachment: &Attachment) -> Option<[String; 2]> {
     let end =
         if attachment.is_on_trial() { "the attach comes undone" } else { "the old policy returns" };
     Some([
-        format!("{end} in {left}"),
+        format!("{end} in {left}, and no other change is taken"),
         format!("keep it: limiter confirm {interface}; undo it now: limiter revert {interface}"),
     ])
 }

@@ -110,10 +110,11 @@ pub fn handling(flood: &Flood) -> String {
 pub fn headline(flood: &Flood) -> String {
     let size = flood.size().packets;
     let passing = flood.passed_per_second.packets * 100.0 / size.max(1.0);
+    let passes = if flood.dry_run { "would pass" } else { "passes" };
     match (&flood.traffic, drained(flood)) {
         (None, Some(limit)) => format!("and one on {limit}"),
         _ => format!(
-            "and one of {}: {}, of which {passing:.0}% passes",
+            "and one of {}: {}, of which {passing:.0}% {passes}",
             traffic(flood),
             text::rate(size, "pps")
         ),

@@ -1,6 +1,10 @@
 //! `status`.
 
-use std::io::{BufWriter, Write};
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, IsTerminal, Write},
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::Args;
@@ -14,9 +18,13 @@ use crate::{
     stats::Flood,
 };
 
-/// As many as leave the rest on one screen.
-const FLOODS_IN_FULL: usize = 2;
-const FLOODS_NAMED: usize = 4;
+const COLUMNS: usize = 80;
+
+/// Of 24, with room for the command and the next prompt.
+const ROWS: usize = 22;
+
+/// The start of a field's value.
+const INDENT: usize = 11;
 
 #[derive(Args)]
 pub struct Status {
@@ -95,25 +103,34 @@ impl Status {
                 "{name} is not protected: `limiter status {name}` says why."
             )?);
         };
-        print_health(out, running)?;
-        print_floods(out, &running.floods, self.verbose)?;
-        print_traffic(out, running)?;
-        print_policy(out, running, self.verbose)?;
-        if self.verbose {
-            return print_tables(out, running);
+        let mut above = Vec::new();
+        print_health(&mut above, running)?;
+        let mut below = Vec::new();
+        print_traffic(&mut below, running)?;
+        print_policy(&mut below, running, self.verbose)?;
+        match self.verbose {
+            true => print_tables(&mut below, running)?,
+            false => writeln!(
+                below,
+                "For the whole policy and the memory: limiter status {name} --verbose"
+            )?,
         }
-        Ok(writeln!(out, "For the whole policy and the memory: limiter status {name} --verbose")?)
+        let spare_rows = ROWS.saturating_sub(rows_of(&above) + rows_of(&below));
+        out.write_all(&above)?;
+        print_floods(out, &running.floods, if self.verbose { usize::MAX } else { spare_rows })?;
+        Ok(out.write_all(&below)?)
     }
 }
 
 fn print_health(out: &mut dyn Write, running: &Running) -> Result<()> {
     let Attachment { interface, mode, state } = running.attachment;
-    let age = text::duration(state.manifest.attached_at.elapsed().unwrap_or_default());
+    let seconds = state.manifest.attached_at.elapsed().unwrap_or_default().as_secs();
+    let age = text::duration(Duration::from_secs(seconds));
     let condition = if state.policy().dry_run { "in a dry run" } else { "protected" };
-    writeln!(out, "{interface} is {condition}, in {mode} mode, since {age} ago.")?;
+    writeln!(out, "{interface} is {condition}, in {mode} mode. It was attached {age} ago.")?;
     for warning in &running.warnings {
-        text::field(out, "warning", &warning.cause)?;
-        text::field(out, "", &warning.remedy)?;
+        wrapped_field(out, "warning", &warning.cause)?;
+        wrapped_field(out, "", &warning.remedy)?;
     }
     if let Some([deadline, commands]) = describe::trial(running.attachment) {
         text::field(out, "on trial", deadline)?;
@@ -125,23 +142,55 @@ fn print_health(out: &mut dyn Write, running: &Running) -> Result<()> {
     Ok(())
 }
 
-fn print_floods(out: &mut dyn Write, floods: &[Flood], is_verbose: bool) -> Result<()> {
-    let in_full = if is_verbose { floods.len() } else { FLOODS_IN_FULL };
+/// Those that nothing holds come first. As many are given in full as `rows` has room for.
+fn print_floods(out: &mut dyn Write, floods: &[Flood], rows: usize) -> Result<()> {
+    let mut floods: Vec<_> = floods.iter().collect();
+    floods.sort_by_key(|flood| flood.remedy.is_none());
     if floods.is_empty() {
         text::field(out, "flood", "none")?;
     }
-    for flood in floods.iter().take(in_full) {
-        for (index, line) in flood::lines(flood).iter().enumerate() {
-            text::field(out, if index == 0 { "flood" } else { "" }, line)?;
+    let mut used = 0;
+    let mut is_in_full = true;
+    for (index, flood) in floods.iter().enumerate() {
+        let lines = flood::lines(flood);
+        let later = floods.len() - index - 1;
+        is_in_full &= index == 0 || used + lines.len() + later <= rows;
+        if is_in_full {
+            for (number, line) in lines.iter().enumerate() {
+                text::field(out, if number == 0 { "flood" } else { "" }, line)?;
+            }
+            used += lines.len();
+        } else if later == 0 || used + 1 < rows {
+            text::field(out, "", flood::headline(flood))?;
+            used += 1;
+        } else {
+            return Ok(text::field(
+                out,
+                "",
+                format!("and {} more, which --verbose lists", later + 1),
+            )?);
         }
     }
-    for flood in floods.iter().take(FLOODS_NAMED).skip(in_full) {
-        text::field(out, "", flood::headline(flood))?;
-    }
-    if let more @ 1.. = floods.len().saturating_sub(in_full.max(FLOODS_NAMED)) {
-        text::field(out, "", format!("and {more} more"))?;
-    }
     Ok(())
+}
+
+fn rows_of(text: &[u8]) -> usize {
+    text.split_inclusive(|byte| *byte == b'\n').map(|line| (line.len() - 1).div_ceil(COLUMNS)).sum()
+}
+
+/// In a pipe it stays one line, for grep.
+fn wrapped_field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
+    let value = value.to_string();
+    if !io::stdout().is_terminal() {
+        return text::field(out, name, value);
+    }
+    let options = textwrap::Options::new(COLUMNS - INDENT)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let lines = textwrap::wrap(&value, options);
+    lines
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, line)| text::field(out, if index == 0 { name } else { "" }, line))
 }
 
 fn print_traffic(out: &mut dyn Write, Running { traffic, table, .. }: &Running) -> Result<()> {
@@ -181,7 +230,7 @@ fn print_policy(out: &mut dyn Write, running: &Running, is_verbose: bool) -> Res
             text::field(
                 out,
                 "",
-                "changed since by `limiter set`, which `apply` or a restart undoes",
+                "changed since by `set` or `mitigate`, until `apply` or a restart",
             )?;
         }
     }

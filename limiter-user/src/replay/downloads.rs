@@ -1,9 +1,12 @@
 //! Tells the capturing host's own downloads from what its clients send.
 //!
-//! A capture of incoming traffic does not show who opened a connection, so this goes by the ports. Only
-//! a flow that lasts counts, as a reflected flood has such ports too.
+//! A SYN-ACK shows that this side opened a connection, once more follows it. Of older connections and of
+//! QUIC only the ports tell. Either way a flow has to last, as a reflected flood looks like their start.
 
-use std::{net::IpAddr, num::NonZeroUsize};
+use std::{
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+};
 
 use foldhash::HashSet;
 use limiter_common::parse::ip::TCP;
@@ -18,7 +21,10 @@ const QUIC_PORT: u16 = 443;
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
 
 pub struct Downloads {
+    /// Of each flow that may be one. A SYN-ACK counts for the whole opening.
     packets: LruCache<Flow, u32>,
+    /// Those whose SYN-ACK has been followed by more.
+    servers: LruCache<SocketAddr, ()>,
     /// The only one that has sent to each address. Nothing, once a second has.
     senders: LruCache<IpAddr, Option<IpAddr>>,
     /// Those to which a client has sent a SYN.
@@ -29,6 +35,7 @@ impl Downloads {
     pub fn new() -> Self {
         Self {
             packets: LruCache::new(REMEMBERED),
+            servers: LruCache::new(REMEMBERED),
             senders: LruCache::new(REMEMBERED),
             listening_ports: HashSet::default(),
         }
@@ -41,24 +48,39 @@ impl Downloads {
         }
         let only_sender = self.senders.get_or_insert_mut(flow.to.ip(), || Some(flow.from.ip()));
         only_sender.take_if(|only| *only != flow.from.ip());
-        if self.may_be_one(flow) {
-            let packets = self.packets.get_or_insert_mut(flow, || 0);
-            *packets = packets.saturating_add(1);
-            return *packets > OPENING;
+        if self.is_from_the_host(flow) {
+            return self.has_lasted(flow.reversed());
         }
-        let reversed = flow.reversed();
-        self.may_be_one(reversed)
-            && self.packets.peek(&reversed).is_some_and(|packets| *packets > OPENING)
+        if is_syn && is_ack {
+            self.packets.put(flow, OPENING);
+            return self.servers.get(&flow.from).is_some();
+        }
+        if !self.packets.contains(&flow) && !self.has_a_downloads_ports(flow) {
+            return self.has_lasted(flow.reversed());
+        }
+        let packets = self.packets.get_or_insert_mut(flow, || 0);
+        *packets = packets.saturating_add(1);
+        if *packets == OPENING + 1 {
+            self.servers.put(flow.from, ());
+        }
+        self.has_lasted(flow)
     }
 
-    fn may_be_one(&self, Flow { protocol, from, to }: Flow) -> bool {
+    fn has_lasted(&self, flow: Flow) -> bool {
+        !self.is_from_the_host(flow)
+            && self.packets.peek(&flow).is_some_and(|packets| *packets > OPENING)
+    }
+
+    /// In a capture of both directions, that is the address that several send to.
+    fn is_from_the_host(&self, flow: Flow) -> bool {
+        self.senders.peek(&flow.from.ip()) == Some(&None)
+    }
+
+    fn has_a_downloads_ports(&self, Flow { protocol, from, to }: Flow) -> bool {
         let is_from_a_service = match protocol {
             TCP => from.port() < FIRST_CLIENT_PORT && !self.listening_ports.contains(&to.port()),
             _ => from.port() == QUIC_PORT,
         };
-        // In a capture of both directions, what several send to is the host, answering its clients.
-        is_from_a_service
-            && to.port() >= FIRST_CLIENT_PORT
-            && self.senders.peek(&from.ip()) != Some(&None)
+        is_from_a_service && to.port() >= FIRST_CLIENT_PORT
     }
 }

@@ -84,7 +84,7 @@ fn heading(capture: &Summary, dropped: u64) -> String {
     format!(
         "# Suggested from a capture of {packets} over {seconds:.1} s.\n\
          # Replayed under this policy, it loses {lost}.\n\
-         # Each rate has headroom, for a day {HEADROOM} times as busy. Each bucket holds a second of it.\n\n"
+         # Each rate has a headroom of {HEADROOM} times or more. Each bucket holds a second of it.\n\n"
     )
 }
 
@@ -96,8 +96,10 @@ fn write(flags: &Policy, services: &[Service], needs: &[Need]) -> Result<String>
         highest_rate = highest_rate.max(write_rule(&mut rules, service, *need)?);
     }
     let total = needs.last().copied().unwrap_or_default();
-    let (rate, reason) = total
-        .with_headroom(HEADROOM * highest_rate, "more, so that no one source can take all of it");
+    let (rate, reason) = total.with_headroom(
+        HEADROOM * highest_rate,
+        "twice the highest rate below, so that no one source can take it all",
+    );
     let mut text = settings(flags)?;
     writeln!(text, "\n# All traffic together {}.\n# {reason}.", total.in_words())?;
     writeln!(text, "# Raise it to what the server can bear. In a flood, known clients go first.")?;
@@ -106,8 +108,10 @@ fn write(flags: &Policy, services: &[Service], needs: &[Need]) -> Result<String>
 }
 
 fn settings(flags: &Policy) -> Result<String> {
-    let mut text =
-        String::from("# This host's own downloads are not limited, and have set no number here.\n");
+    let mut text = String::from(
+        "# This host's own downloads are not limited, and have set no number here.\n\
+# A capture cannot tell short UDP answers to it, so those count under everything-else.\n",
+    );
     writeln!(text, "allow_replies = true")?;
     if !flags.allow.is_empty() {
         writeln!(text, "allow = {}", toml::Value::try_from(&flags.allow)?)?;

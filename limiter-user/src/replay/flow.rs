@@ -21,6 +21,7 @@ pub struct Flow {
 pub struct Segment {
     pub flow: Flow,
     pub is_syn: bool,
+    /// A reset does not count.
     pub is_ack: bool,
 }
 
@@ -53,7 +54,7 @@ impl Segment {
             TransportSlice::Tcp(tcp) => Self {
                 flow: flow(TCP, tcp.source_port(), tcp.destination_port()),
                 is_syn: tcp.syn(),
-                is_ack: tcp.ack(),
+                is_ack: tcp.ack() && !tcp.rst(),
             },
             TransportSlice::Udp(udp) => Self {
                 flow: flow(UDP, udp.source_port(), udp.destination_port()),

@@ -36,8 +36,8 @@ impl Service {
 
     fn is_shown_by(self, seen: &Use, all_packets: u64) -> bool {
         let fewest_packets = if self.port < FIRST_UNPRIVILEGED_PORT { 3 } else { 10 };
-        seen.packets >= fewest_packets
-            && (!self.is_tcp || seen.has_ack || 100 * seen.packets >= all_packets)
+        let is_too_much_for_a_scan = seen.packets >= 30 && 100 * seen.packets >= all_packets;
+        seen.packets >= fewest_packets && (!self.is_tcp || seen.has_ack || is_too_much_for_a_scan)
     }
 }
 
@@ -53,7 +53,7 @@ pub fn services(capture: Capture<impl Read>) -> Result<Vec<Service>> {
         if is_syn && !is_ack {
             listening.insert(service);
         }
-        if listening.contains(&service) || !is_an_answer(flow) {
+        if !(is_syn && is_ack) && (listening.contains(&service) || !is_an_answer(flow)) {
             let seen = uses.entry(service).or_default();
             seen.packets += 1;
             seen.has_ack |= is_ack;

@@ -62,6 +62,28 @@ fn a_suggested_policy_is_clean_has_a_rule_for_each_service_and_loses_nothing() {
 }
 
 #[test]
+fn connections_that_begin_with_a_syn_ack_and_ports_that_are_only_scanned_get_no_rule() {
+    let with_flags = |flags: u8, mut segment: Vec<u8>| {
+        segment[33] = flags;
+        segment
+    };
+    let short_downloads = (0..3000).flat_map(|number| {
+        let data = tcp_between([MIRROR, HOST], [50_001, 20_000 + number as u16], 1400);
+        let syn_ack = with_flags(0x12, data.clone());
+        [syn_ack, data.clone(), data.clone(), data].map(|segment| at(number * 1000, &segment))
+    });
+    let scan = [(23, 0x02), (445, 0x14)].into_iter().flat_map(|(port, flags)| {
+        steady(2, with_flags(flags, tcp_between(["10.0.0.9", HOST], [4000, port], 0)))
+    });
+    let capture = a_server_that_downloads(short_downloads.chain(scan));
+    let policy = limiter_reading("replay - --suggest --toml", &capture).out;
+    assert!(
+        policy.matches("[[rule]]").count() == 3 && policy.ends_with("\"1kpps\" }]\n"),
+        "{policy}"
+    );
+}
+
+#[test]
 fn neither_a_reflected_flood_nor_a_client_that_the_host_answers_is_a_download() {
     let reflected = steady(100, udp_between([MIRROR, HOST], [123, 51_000], 400));
     let clients = ["10.0.0.1", "10.0.0.2"].into_iter().flat_map(|client| {

@@ -149,7 +149,8 @@ fn trial_lines(tick: &Tick) -> Vec<String> {
 fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
     const OTHERS_NAMED: usize = 2;
     let offered = dashboard.offered();
-    let Some(first) = offered.or(tick.ongoing_floods().next()) else {
+    let Some(first) = offered.or(tick.ongoing_floods().min_by_key(|flood| flood.remedy.is_none()))
+    else {
         let lines = dashboard.ended.iter().flat_map(|(ended, _)| flood::lines(ended));
         return lines.map(|line| line.green().into()).collect();
     };
@@ -168,7 +169,7 @@ fn flood_lines(tick: &Tick, dashboard: &Dashboard) -> Vec<Line<'static>> {
     lines.extend(Some(others.count() as u64).filter(|count| *count > 0).map(|count| {
         let more = text::count_of(count, "more flood");
         let interface = &tick.attachment.interface;
-        format!("and {more}: see `limiter status {interface}`").red().into()
+        format!("and {more}: see `limiter status {interface} --verbose`").red().into()
     }));
     lines
 }
