@@ -86,15 +86,6 @@ pub fn policy(out: &mut dyn Write, policy: &Policy) -> io::Result<()> {
     Ok(())
 }
 
-/// The limits on one line, or else how many rules there are.
-pub fn summary(policy: &Policy) -> String {
-    match &policy.rules[..] {
-        [] if !policy.overall.is_empty() => some_of(&policy.overall, "; "),
-        [rule] => rule.effects().join("; "),
-        rules => format!("{} rules", rules.len()),
-    }
-}
-
 /// Its size on one line, with the rates if it has only one rule.
 pub fn outline(policy: &Policy) -> String {
     let rate = |limit: &Limit| match limit.per {

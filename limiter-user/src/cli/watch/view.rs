@@ -52,7 +52,7 @@ pub fn draw(frame: &mut Frame, dashboard: &Dashboard) {
         "{} ({}): {}",
         attachment.interface,
         attachment.mode,
-        describe::summary(tick.policy())
+        describe::outline(tick.policy())
     );
     frame.render_widget(heading.bold(), title);
     draw_graphs(frame, graphs, tick, dashboard);
