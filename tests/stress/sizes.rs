@@ -52,7 +52,8 @@ fn a_huge_list_is_checked_applied_and_printed() {
 #[ignore = "needs root"]
 fn a_huge_capture_of_new_sources_is_replayed_in_fixed_memory() {
     let count = extent(500_000, 50_000_000);
-    let mut replay = capped(64 << 20, count / 200_000, "replay - --rate 100pps --json");
+    // Half of it is for known sources, which every policy learns.
+    let mut replay = capped(128 << 20, count / 200_000, "replay - --rate 100pps --json");
     let mut replay = replay.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut capture = PcapWriter::new(BufWriter::new(replay.stdin.take().unwrap())).unwrap();
     for n in 0..count {
