@@ -153,3 +153,11 @@ fn neither_a_total_that_is_there_nor_the_end_of_a_dry_run_is_offered_in_vain() {
         assert_eq!(flood.remedy.as_deref(), Some("limiter mitigate eth0"));
     }
 }
+
+#[test]
+fn a_flood_that_is_seldom_sampled_beside_a_larger_one_is_not_said_to_have_paused() {
+    let mut server = Server::under(PLAIN);
+    server.after(2, &[(reflected, 20_000), (forged_syn, 250_000)]);
+    let floods = server.after(1, &[(reflected, 1000), (forged_syn, 250_000)]);
+    assert!(floods.len() == 2 && floods[1].size().packets > 0.0, "{floods:?}");
+}

@@ -13,7 +13,7 @@ use crate::{
     kernel::now,
     plan::{RuleId, RuleRecord, View, layered_rules},
     policy::Per,
-    stats::survey::{Rates, Samples},
+    stats::survey::Samples,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -89,7 +89,8 @@ impl FloodTracker {
         let drained = self.drained(view, &reading);
         self.readings.push_back(reading);
         let mut earlier = std::mem::take(&mut self.followed);
-        for seen in with_surges(view, drained, now) {
+        let samples = Samples::read(view, WINDOW, now);
+        for seen in with_surges(view, &samples, drained, now) {
             let same = |is_same: fn(&Flood, &Flood) -> bool| {
                 earlier.iter().position(|known| is_same(&known.flood, &seen.flood))
             };
@@ -97,8 +98,12 @@ impl FloodTracker {
             self.follow(view, seen, known.map(|index| earlier.remove(index)));
         }
         for mut unseen in earlier {
-            unseen.flood.passed_per_second = Rates::default();
-            unseen.flood.refused_per_second = Rates::default();
+            // Beside a larger flood it may have too few samples to be found, and still go on.
+            let flood = &mut unseen.flood;
+            let few =
+                samples.incoming().only(|sample| flood.stream.is_some() && flood.includes(sample));
+            flood.passed_per_second = few.passed().rates();
+            flood.refused_per_second = few.dropped().rates();
             self.followed.push(unseen);
         }
 
@@ -165,15 +170,19 @@ fn is_one_overrun(a: &Flood, b: &Flood) -> bool {
 }
 
 /// A flood for each surge, and one for each drained limit that no surge explains.
-fn with_surges(view: View, drained: Vec<(u8, Sighting)>, now: u64) -> Vec<Sighting> {
-    let samples = Samples::read(view, WINDOW, now);
-    let mut surges = surges(view, &samples, now);
+fn with_surges(
+    view: View,
+    samples: &Samples,
+    drained: Vec<(u8, Sighting)>,
+    now: u64,
+) -> Vec<Sighting> {
+    let mut surges = surges(view, samples, now);
     surges.sort_by_key(|surge| std::cmp::Reverse(surge.samples.packets()));
     surges.truncate(MOST_SURGES);
     let mut seen = Vec::new();
     let mut explained = Vec::new();
     for surge in &surges {
-        let mut flood = Flood::of_surge(view, surge, &samples);
+        let mut flood = Flood::of_surge(view, surge, samples);
         let mut began_at = surge.began_at;
         let refusals = |samples: &Samples, (row, sighting): &(u8, Sighting)| {
             samples
@@ -190,7 +199,7 @@ fn with_surges(view: View, drained: Vec<(u8, Sighting)>, now: u64) -> Vec<Sighti
             )
             && 10 * refusals(&surge.samples, limit) >= surge.samples.dropped().packets()
         {
-            let share = refusals(&surge.samples, limit) as f64 / refusals(&samples, limit) as f64;
+            let share = refusals(&surge.samples, limit) as f64 / refusals(samples, limit) as f64;
             flood = joined(flood, &limit.1.flood, share);
             began_at = began_at.or(limit.1.began_at);
             explained.push(index);
