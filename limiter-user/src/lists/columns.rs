@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{
     geolocation::{self, OneCountry},
-    names::{ADDRESS, RANGE_START, is_named, names_addresses, plain as plain_name},
+    names::{ADDRESS, RANGE_START, is_named, is_same_name, names_addresses, plain as plain_name},
     plain,
     rows::{Fault, Rows},
     spelling::{Add, between, range, resembles_an_address, unreadable},
@@ -103,7 +103,8 @@ impl Columns {
             Addresses::In(columns) => {
                 let texts = columns.iter().map_while(|column| cells.get(*column));
                 let texts = texts.map(|text| plain::without_comment(text));
-                let mut texts = texts.filter(|text| !is_named(text, NO_ADDRESS)).peekable();
+                let is_none = |text: &str| NO_ADDRESS.iter().any(|none| is_same_name(text, none));
+                let mut texts = texts.filter(|text| !is_none(text)).peekable();
                 let is_lone = !texts.peek().ok_or_else(unreadable)?.contains(['/', '-']);
                 if let Some(column) =
                     self.extent.filter(|column| is_lone && !ONE_ADDRESS.contains(&cell(*column)))

@@ -131,7 +131,9 @@ impl Walk<'_, '_, '_> {
         }
         let at_line = |problem| Fault { line, problem };
         let matches = self.rows.picker.matches(object.fields()).within(&outer.matches);
-        if let Some(text) = object.plainly_named_entry().filter(|_| outer.depth == 0) {
+        if outer.depth == 0
+            && let Some(text) = object.plainly_named_entry()
+        {
             return self.add(&text, line, &matches).map(|()| Found::List);
         }
         let mut own = object.named_entries().map_err(at_line)?;

@@ -13,6 +13,10 @@ impl Policy {
             }
         }
         for side in [Side::Allow, Side::Deny] {
+            // Sorting millions of entries should not hold up a change of rate.
+            if old.side(side) == self.side(side) {
+                continue;
+            }
             let [was, now] = [old, self]
                 .map(|policy| sorted(policy.listings(side).map(|listing| listing.prefix)));
             for (mark, prefixes) in

@@ -65,7 +65,7 @@ impl<R: Read> Capture<R> {
         let mut sorter = Sorter::default();
         let mut copies = Copies::default();
         let mut unmerger = Unmerger::new(self.mtu);
-        let mut downloads = Downloads::new();
+        let mut downloads = self.spares_downloads.then(Downloads::new);
         let mut in_order = |record: &Record| {
             let now = summary.advance_to(record.time);
             let frame = CapturedFrame::new(record.link, &record.data, record.length)?;
@@ -80,7 +80,7 @@ impl<R: Read> Capture<R> {
             }
             let mut send = |packet: &CapturedFrame| {
                 summary.packets += 1;
-                if self.spares_downloads
+                if let Some(downloads) = &mut downloads
                     && Segment::of(packet.contents())
                         .is_some_and(|segment| downloads.includes(segment))
                 {
