@@ -135,15 +135,11 @@ fn report(out: &mut dyn Write, interface: &str, record: &FloodRecord) -> Result<
 }
 
 fn print_addresses(out: &mut dyn Write, name: &str, tallies: &[Tally], samples: u64) -> Result<()> {
-    for (index, tally) in tallies.iter().enumerate() {
+    let lines = tallies.iter().map(|tally| {
         let share = tally.samples as f64 * 100.0 / samples.max(1) as f64;
-        text::field(
-            out,
-            if index == 0 { name } else { "" },
-            format!("{} ({share:.1}%)", tally.address),
-        )?;
-    }
-    Ok(())
+        format!("{} ({share:.1}%)", tally.address)
+    });
+    Ok(text::field_lines(out, name, lines)?)
 }
 
 /// In plain ASCII, which survives any ticket system.

@@ -132,9 +132,8 @@ fn print_health(out: &mut dyn Write, running: &Running) -> Result<()> {
         wrapped_field(out, "warning", &warning.cause)?;
         wrapped_field(out, "", &warning.remedy)?;
     }
-    if let Some([deadline, commands]) = describe::trial(running.attachment) {
-        text::field(out, "on trial", deadline)?;
-        text::field(out, "", commands)?;
+    if let Some(lines) = describe::trial(running.attachment) {
+        text::field_lines(out, "on trial", lines)?;
     }
     if let Some(report) = running.cluster {
         text::field(out, "cluster", describe::cluster(report))?;
@@ -156,9 +155,7 @@ fn print_floods(out: &mut dyn Write, floods: &[Flood], rows: usize) -> Result<()
         let later = floods.len() - index - 1;
         is_in_full &= index == 0 || used + lines.len() + later <= rows;
         if is_in_full {
-            for (number, line) in lines.iter().enumerate() {
-                text::field(out, if number == 0 { "flood" } else { "" }, line)?;
-            }
+            text::field_lines(out, "flood", &lines)?;
             used += lines.len();
         } else if later == 0 || used + 1 < rows {
             text::field(out, "", flood::headline(flood))?;
@@ -186,11 +183,7 @@ fn wrapped_field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Re
     }
     let options = textwrap::Options::new(COLUMNS - INDENT)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let lines = textwrap::wrap(&value, options);
-    lines
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, line)| text::field(out, if index == 0 { name } else { "" }, line))
+    text::field_lines(out, name, textwrap::wrap(&value, options))
 }
 
 fn print_traffic(out: &mut dyn Write, Running { traffic, table, .. }: &Running) -> Result<()> {

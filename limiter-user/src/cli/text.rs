@@ -16,6 +16,16 @@ pub fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result
     writeln!(out, "  {name:<9}{value}")
 }
 
+/// A field of several lines, of which the first has the name.
+pub fn field_lines(
+    out: &mut dyn Write,
+    name: &str,
+    lines: impl IntoIterator<Item = impl Display>,
+) -> io::Result<()> {
+    let names = std::iter::once(name).chain(std::iter::repeat(""));
+    names.zip(lines).try_for_each(|(name, line)| field(out, name, line))
+}
+
 /// A table of numbers. Its first column is text, and so is one with no heading.
 pub fn table<const N: usize>(
     out: &mut dyn Write,
